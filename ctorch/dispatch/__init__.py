@@ -1,0 +1,71 @@
+"""Everything a plugin needs: dtypes, devices, op schemas, the contract and the registry."""
+
+from ctorch.dispatch import registry
+from ctorch.dispatch.contract import (
+    API_VERSION,
+    Backend,
+    DeviceUnavailableError,
+    Handle,
+    HostArray,
+    Kernel,
+    Plugin,
+    PluginError,
+    hookimpl,
+)
+from ctorch.dispatch.devices import device
+from ctorch.dispatch.dtypes import (
+    ALL_DTYPES,
+    FLOAT_DTYPES,
+    HALF_DTYPES,
+    INTEGER_DTYPES,
+    NUMERIC_DTYPES,
+    bfloat16,
+    bool_,
+    dtype,
+    dtype_from_numpy,
+    float16,
+    float32,
+    float64,
+    int8,
+    int16,
+    int32,
+    int64,
+    uint8,
+)
+from ctorch.dispatch.op import OPS, Op
+from ctorch.dispatch.spec import Shape, Spec
+
+__all__ = [
+    "ALL_DTYPES",
+    "API_VERSION",
+    "FLOAT_DTYPES",
+    "HALF_DTYPES",
+    "INTEGER_DTYPES",
+    "NUMERIC_DTYPES",
+    "OPS",
+    "Backend",
+    "DeviceUnavailableError",
+    "Handle",
+    "HostArray",
+    "Kernel",
+    "Op",
+    "Plugin",
+    "PluginError",
+    "Shape",
+    "Spec",
+    "bfloat16",
+    "bool_",
+    "device",
+    "dtype",
+    "dtype_from_numpy",
+    "float16",
+    "float32",
+    "float64",
+    "hookimpl",
+    "int8",
+    "int16",
+    "int32",
+    "int64",
+    "registry",
+    "uint8",
+]

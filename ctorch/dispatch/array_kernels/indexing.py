@@ -1,0 +1,31 @@
+"""Reads and writes at integer indices."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ctorch.dispatch.array_kernels.support import Array, c_order
+from ctorch.dispatch.contract import Kernel
+from ctorch.dispatch.dtypes import bool_
+
+
+def kernels(xp: Any) -> list[Kernel]:
+    def index(input: Array, indices: list[Array]) -> Array:
+        if indices[0].ndim == 0:  # NumPy would read these as plain integers, and return a view
+            return index(input, [each[None] for each in indices])[0, ...]
+        return c_order(input[tuple(indices)])
+
+    def index_put_(target: Array, indices: list[Array], values: Array, accumulate: bool) -> None:
+        if accumulate:
+            xp.add.at(target, tuple(indices), values)
+        else:
+            target[tuple(indices)] = values
+
+    def nonzero(input: Array, count: int) -> Array:
+        return xp.flatnonzero(input).astype("int64", copy=False)
+
+    return [
+        Kernel("index", index),
+        Kernel("index_put_", index_put_),
+        Kernel("nonzero", nonzero, (bool_,)),
+    ]

@@ -1,0 +1,77 @@
+"""Allocation, copies and views."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ctorch.dispatch.array_kernels.support import Array
+from ctorch.dispatch.contract import Kernel
+from ctorch.dispatch.devices import device
+from ctorch.dispatch.dtypes import NUMERIC_DTYPES, dtype
+from ctorch.dispatch.spec import Shape
+
+_ALL = slice(None)
+
+
+def view_kernels(xp: Any) -> list[Kernel]:
+    def permute(input: Array, dims: Shape) -> Array:
+        return input.transpose(dims)
+
+    def slice_(input: Array, dim: int, start: int, stop: int, step: int) -> Array:
+        if dim == 0:
+            return input[start:stop:step]
+        return input[(_ALL,) * dim + (slice(start, stop, step),)]
+
+    def select(input: Array, dim: int, index: int) -> Array:
+        # The ellipsis keeps a single element an array, where NumPy would copy out a scalar.
+        return input[index, ...] if dim == 0 else input[(_ALL,) * dim + (index, ...)]
+
+    def expand(input: Array, shape: Shape) -> Array:
+        added = len(shape) - input.ndim
+        kept = zip(input.shape, shape[added:], input.strides, strict=True)
+        strides = (0,) * added + tuple([stride * (old == new) for old, new, stride in kept])
+        # Unlike `broadcast_to`, this leaves each single element writable.
+        return xp.lib.stride_tricks.as_strided(input, shape, strides)
+
+    def view(input: Array, shape: Shape) -> Array:
+        return input.reshape(shape)
+
+    return [
+        Kernel("permute", permute),
+        Kernel("slice", slice_),
+        Kernel("select", select),
+        Kernel("expand", expand),
+        Kernel("view", view),
+    ]
+
+
+def kernels(xp: Any) -> list[Kernel]:
+    def empty(shape: Shape, dtype: dtype, device: device) -> Array:
+        return xp.empty(shape, dtype.numpy)
+
+    def full(shape: Shape, value: float, dtype: dtype, device: device) -> Array:
+        result = xp.empty(shape, dtype.numpy)
+        result.fill(value)
+        return result
+
+    def arange(count: int, dtype: dtype, device: device) -> Array:
+        return xp.arange(count).astype(dtype.numpy, copy=False)
+
+    def copy_(target: Array, source: Array) -> None:
+        xp.copyto(target, source, casting="unsafe")
+
+    def cat(tensors: list[Array], dim: int) -> Array:
+        shape = list(tensors[0].shape)
+        shape[dim] = sum(each.shape[dim] for each in tensors)
+        return xp.concatenate(tensors, dim, out=xp.empty(shape, tensors[0].dtype))
+
+    return [
+        Kernel("empty", empty),
+        Kernel("full", full),
+        Kernel("arange", arange, NUMERIC_DTYPES),
+        Kernel("copy_", copy_),
+        Kernel("cast", lambda input, dtype: input.astype(dtype.numpy)),
+        Kernel("clone", lambda input: input.copy(order="K")),
+        Kernel("contiguous", lambda input: input.copy(order="C")),
+        Kernel("cat", cat),
+    ]

@@ -1,0 +1,85 @@
+"""Element-by-element kernels. Operands broadcast, and all but one may be Python numbers."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ctorch.dispatch.array_kernels.support import Array, widened
+from ctorch.dispatch.contract import Kernel
+from ctorch.dispatch.dtypes import (
+    ALL_DTYPES,
+    FLOAT_DTYPES,
+    INTEGER_DTYPES,
+    NUMERIC_DTYPES,
+    bool_,
+)
+
+# Op name: the ufunc's name and the dtypes it serves.
+_ARITHMETIC = {
+    "add": ("add", ALL_DTYPES),
+    "sub": ("subtract", NUMERIC_DTYPES),
+    "mul": ("multiply", ALL_DTYPES),
+    "div": ("true_divide", FLOAT_DTYPES),
+    "maximum": ("maximum", ALL_DTYPES),
+    "minimum": ("minimum", ALL_DTYPES),
+    "neg": ("negative", NUMERIC_DTYPES),
+    "abs": ("absolute", NUMERIC_DTYPES),
+    "sqrt": ("sqrt", FLOAT_DTYPES),
+    "exp": ("exp", FLOAT_DTYPES),
+    "log": ("log", FLOAT_DTYPES),
+    "log1p": ("log1p", FLOAT_DTYPES),
+    "sin": ("sin", FLOAT_DTYPES),
+    "cos": ("cos", FLOAT_DTYPES),
+    "tanh": ("tanh", FLOAT_DTYPES),
+    "floor": ("floor", FLOAT_DTYPES),
+    "bitwise_and": ("bitwise_and", (bool_, *INTEGER_DTYPES)),
+    "bitwise_or": ("bitwise_or", (bool_, *INTEGER_DTYPES)),
+}
+_COMPARISONS = {
+    "eq": "equal",
+    "ne": "not_equal",
+    "lt": "less",
+    "le": "less_equal",
+}
+
+
+def kernels(xp: Any) -> list[Kernel]:
+    def power(input: Array, exponent: Array) -> Array:
+        if xp.result_type(input, exponent).kind == "f":
+            return xp.power(input, exponent)
+        # NumPy refuses negative integer powers. They truncate to 0, unless the base is 1 or -1.
+        negative = exponent < 0
+        result = xp.power(input, exponent - negative * (exponent - exponent % 2))
+        return result * ((exponent >= 0) | (abs(input) == 1))
+
+    def dividing(ufunc: Any) -> Any:
+        def kernel(input: Array, other: Array) -> Array:
+            result = ufunc(input, other)
+            if result.dtype.kind != "f" and result.size and not xp.all(other):
+                raise RuntimeError("ZeroDivisionError: integer division by zero")
+            return result
+
+        return kernel
+
+    def where(input: Array, other: Array, condition: Array) -> Array:
+        dtype = (input if hasattr(input, "dtype") else other).dtype
+        return xp.where(condition, xp.asarray(input, dtype), xp.asarray(other, dtype))
+
+    def relu(input: Array, out: Array = None) -> Array:
+        return xp.maximum(input, 0, out=out)
+
+    def relu_backward(grad: Array, result: Array) -> Array:
+        return xp.where(result <= 0, xp.zeros((), grad.dtype), grad)
+
+    found = [Kernel(op, getattr(xp, ufunc)) for op, ufunc in _COMPARISONS.items()]
+    for op, (ufunc, dtypes) in _ARITHMETIC.items():
+        found += widened(op, getattr(xp, ufunc), dtypes, accepts_out=True)
+    return [
+        *found,
+        *widened("pow", power, NUMERIC_DTYPES),
+        *widened("floor_divide", dividing(xp.floor_divide), NUMERIC_DTYPES),
+        *widened("fmod", dividing(xp.fmod), NUMERIC_DTYPES),
+        *widened("relu", relu, NUMERIC_DTYPES, accepts_out=True),
+        Kernel("relu_backward", relu_backward, FLOAT_DTYPES),
+        Kernel("where", where),
+    ]

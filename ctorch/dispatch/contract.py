@@ -1,0 +1,110 @@
+"""What a plugin gives ctorch: a `Plugin` record of a `Backend` and `Kernel`s."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+import pluggy
+
+from ctorch.dispatch.devices import device
+from ctorch.dispatch.dtypes import ALL_DTYPES, dtype
+from ctorch.dispatch.spec import Shape, is_dense
+
+API_VERSION = 1
+ENTRY_POINT_GROUP = "ctorch.backends"
+
+hookimpl = pluggy.HookimplMarker("ctorch")
+
+# A backend's own array object. ctorch reads its `shape` tuple and asks the backend for the rest.
+Handle: TypeAlias = Any
+HostArray: TypeAlias = np.ndarray[Any, np.dtype[Any]]
+
+
+class Backend(ABC):
+    """The memory of one device type. Kernels do the computing."""
+
+    dtypes: Sequence[dtype] = ALL_DTYPES
+
+    @abstractmethod
+    def from_host(self, array: HostArray, device: device) -> Handle:
+        """A C-contiguous copy of `array` on `device`."""
+
+    @abstractmethod
+    def to_host(self, handle: Handle) -> HostArray:
+        """The values as a NumPy array, once pending work is done. It may share their memory."""
+
+    @abstractmethod
+    def strides(self, handle: Handle) -> Shape:
+        """The distance between neighbours along each dimension, in elements."""
+
+    @abstractmethod
+    def address(self, handle: Handle) -> int:
+        """The address of the first element, in the device's own address space."""
+
+    def borrow_host(self, array: HostArray) -> Handle:
+        """A handle on the very memory of `array`. Only the host device needs this."""
+        raise BufferError("this device cannot share host memory")
+
+    def is_contiguous(self, handle: Handle) -> bool:
+        return is_dense(handle.shape, self.strides(handle))
+
+    def is_writable(self, handle: Handle) -> bool:
+        """False for memory that was lent read-only."""
+        return True
+
+    def device_count(self) -> int:
+        """How many devices there are. Raise to say why the driver cannot be reached."""
+        return 1
+
+    def current_index(self) -> int | None:
+        """The index that a bare device name stands for; None if devices are not numbered."""
+        return 0
+
+    def synchronize(self, device: device) -> None:  # noqa: B027 (synchronous devices need none)
+        """Wait for the work queued on `device`."""
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """`function` computes the op named `op` when its first operand has one of `dtypes`.
+
+    It takes handles and attributes by position and returns fresh handles, or `NotImplemented` to
+    pass the call on. With `accepts_out`, it also takes the keyword `out`: a handle of the result's
+    shape and dtype to fill and return, which may overlap an operand.
+    """
+
+    op: str
+    function: Callable[..., Any]
+    dtypes: Sequence[dtype] = ALL_DTYPES
+    _: KW_ONLY
+    accepts_out: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plugin:
+    """What the `ctorch_plugin` hook returns.
+
+    `api_version` is the contract the plugin was written against, as a literal number. One plugin
+    per device type brings the `backend`; others may lay kernels over it, the highest `priority`
+    first. `set_num_threads` is called on registration and whenever the user changes the count.
+    """
+
+    name: str
+    api_version: int
+    device_type: str
+    backend: Backend | None = None
+    kernels: Sequence[Kernel] = ()
+    priority: int = 0
+    set_num_threads: Callable[[int], None] | None = None
+
+
+class PluginError(RuntimeError):
+    """A plugin breaks the contract."""
+
+
+class DeviceUnavailableError(RuntimeError):
+    """No working plugin serves a device."""

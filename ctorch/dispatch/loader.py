@@ -1,0 +1,64 @@
+"""Finding installed plugins, and loading each on its own so that one failure stays its own."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cache
+from typing import TYPE_CHECKING
+
+import pluggy
+
+from ctorch.dispatch.contract import ENTRY_POINT_GROUP, Plugin, PluginError
+
+if TYPE_CHECKING:
+    from importlib.metadata import EntryPoint
+
+
+class _Hooks:
+    @pluggy.HookspecMarker("ctorch")(firstresult=True)
+    def ctorch_plugin(self) -> Plugin | None:
+        """Describe this plugin. Called once, when its device type is first used."""
+
+
+@dataclass
+class InstalledPlugin:
+    """An entry point, named after its device type, and what came of loading it."""
+
+    entry_point: EntryPoint
+    plugin: Plugin | None = None
+    error: Exception | None = None
+
+    @property
+    def device_type(self) -> str:
+        return self.entry_point.name
+
+    @property
+    def distribution(self) -> str:
+        found = self.entry_point.dist
+        return self.entry_point.value if found is None else f"{found.name} {found.version}"
+
+    def load(self) -> Plugin:
+        manager = pluggy.PluginManager("ctorch")
+        manager.add_hookspecs(_Hooks)
+        manager.register(self.entry_point.load())
+        manager.check_pending()
+        plugin = manager.hook.ctorch_plugin()
+        if not isinstance(plugin, Plugin):
+            raise PluginError(
+                f"{self.entry_point.value} has no ctorch_plugin hook that returns a Plugin"
+            )
+        if plugin.device_type != self.device_type:
+            raise PluginError(
+                f"the entry point is named {self.device_type!r}, but must be named after the "
+                f"plugin's device type, {plugin.device_type!r}"
+            )
+        return plugin
+
+
+@cache
+def installed_plugins() -> tuple[InstalledPlugin, ...]:
+    """Every installed plugin, in a stable order. Listing them imports none."""
+    from importlib.metadata import entry_points
+
+    found = sorted(entry_points(group=ENTRY_POINT_GROUP), key=lambda each: (each.name, each.value))
+    return tuple(map(InstalledPlugin, found))

@@ -1,0 +1,33 @@
+"""The meta device: a handle is a `Spec`, and every op's kernel is its shape rule."""
+
+from __future__ import annotations
+
+from ctorch.dispatch.contract import API_VERSION, Backend, HostArray, Kernel, Plugin
+from ctorch.dispatch.devices import device
+from ctorch.dispatch.dtypes import dtype_from_numpy
+from ctorch.dispatch.op import Op
+from ctorch.dispatch.spec import Shape, Spec
+
+
+class MetaBackend(Backend):
+    def from_host(self, array: HostArray, device: device) -> Spec:
+        return Spec.dense(array.shape, dtype_from_numpy(array.dtype))
+
+    def to_host(self, handle: Spec) -> HostArray:
+        raise NotImplementedError("a tensor on the meta device has a shape but no values to read")
+
+    def strides(self, handle: Spec) -> Shape:
+        return handle.strides
+
+    def address(self, handle: Spec) -> int:
+        return 0
+
+    def current_index(self) -> None:
+        return None
+
+
+META = Plugin(name="meta", api_version=API_VERSION, device_type="meta", backend=MetaBackend())
+
+
+def rule_as_kernel(op: Op) -> Kernel:
+    return Kernel(op.name, op.infer, op.dtypes)

@@ -1,0 +1,59 @@
+"""Op schemas: the one declaration of each operation that kernels implement."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from ctorch.dispatch.dtypes import ALL_DTYPES, dtype
+
+OPS: dict[str, Op] = {}
+
+
+class Op:
+    """An operation, declared by a signature such as `"conv(input, bias?; stride) -> result"`.
+
+    Operands (tensors) come before the semicolon and attributes (hashable values) after it. `?`
+    marks an operand that may be None, `[]` a list of them and `!` one that is written to. Kernels
+    are chosen by the first operand; an op with none ends in the attributes `dtype, device`.
+
+    `rule` maps the arguments, with a `Spec` for each tensor, to the specs of the results, and
+    raises for those the op refuses. An op with no `decomposition` is a primitive.
+    """
+
+    def __init__(
+        self,
+        signature: str,
+        rule: Callable[..., Any],
+        *,
+        dtypes: Sequence[dtype] = ALL_DTYPES,
+        decomposition: Callable[..., Any] | None = None,
+    ) -> None:
+        match = re.fullmatch(r"([\w.]+)\(([^;]*)(?:;(.*))?\)(?: -> (.+))?", signature)
+        if match is None:
+            raise ValueError(f"{signature!r} is not of the form 'name(operands; attributes)'")
+        marked = re.findall(r"(\w+)([^,]*)", match[2])
+        self.name = match[1]
+        self.signature = signature
+        self.operands = tuple(name for name, _ in marked)
+        self.optional = tuple(i for i, (_, marks) in enumerate(marked) if "?" in marks)
+        self.lists = tuple(i for i, (_, marks) in enumerate(marked) if "[]" in marks)
+        self.mutated = tuple(i for i, (_, marks) in enumerate(marked) if "!" in marks)
+        self.attributes = tuple(re.findall(r"\w+", match[3] or ""))
+        self.results = tuple(re.findall(r"\w+", match[4] or ("" if self.mutated else "result")))
+        self.rule = rule
+        self.dtypes = tuple(dtypes)
+        self.decomposition = decomposition
+        if OPS.setdefault(self.name, self) is not self:
+            raise ValueError(f"an op named {self.name} exists already; choose another name")
+
+    def infer(self, *arguments: Any) -> Any:
+        """Run the shape rule, naming this op in its errors."""
+        try:
+            return self.rule(*arguments)
+        except (RuntimeError, IndexError, ValueError) as error:
+            raise type(error)(f"{self.name}: {error}") from None
+
+    def __repr__(self) -> str:
+        return f"<op {self.signature}>"

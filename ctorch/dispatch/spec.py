@@ -1,0 +1,100 @@
+"""What is known of a tensor without its data, and the arithmetic of shapes and strides."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+from math import prod
+from typing import NamedTuple, TypeAlias
+
+from ctorch.dispatch.dtypes import dtype
+
+Shape: TypeAlias = tuple[int, ...]
+
+
+class Spec(NamedTuple):
+    """Shape, dtype and element strides. Shape rules take and return these."""
+
+    shape: Shape
+    dtype: dtype
+    strides: Shape
+
+    @staticmethod
+    def dense(shape: Shape, dtype: dtype, order: Shape | None = None) -> Spec:
+        """Gapless memory, with its dimensions in `order` from the outermost (default: C order)."""
+        return Spec(tuple(shape), dtype, dense_strides(shape, order))
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+
+def dense_strides(shape: Shape, order: Shape | None = None) -> Shape:
+    strides, step = [0] * len(shape), 1
+    for dim in reversed(range(len(shape)) if order is None else order):
+        strides[dim] = step
+        step *= max(shape[dim], 1)
+    return tuple(strides)
+
+
+@lru_cache(maxsize=1024)
+def is_dense(shape: Shape, strides: Shape, order: Shape | None = None) -> bool:
+    """Whether the strides are those of `dense_strides`, wherever they matter."""
+    expected = dense_strides(shape, order)
+    return 0 in shape or all(
+        size == 1 or stride == wanted
+        for size, stride, wanted in zip(shape, strides, expected, strict=True)
+    )
+
+
+@lru_cache(maxsize=1024)
+def memory_order(shape: Shape, strides: Shape) -> Shape:
+    """The dimensions from the outermost in memory. Broadcast and length-1 ones stay in place."""
+    movable = [dim for dim, size in enumerate(shape) if size > 1 and strides[dim]]
+    ranked = iter(sorted(movable, key=lambda dim: -strides[dim]))
+    return tuple(next(ranked) if dim in movable else dim for dim in range(len(shape)))
+
+
+def inverse_permutation(dims: Shape) -> Shape:
+    return tuple(sorted(range(len(dims)), key=dims.__getitem__))
+
+
+@lru_cache(maxsize=1024)
+def broadcast_shapes(*shapes: Shape) -> Shape:
+    """The shape that all of `shapes` expand to, aligned at their last dimension."""
+    result = [1] * max(map(len, shapes), default=0)
+    for shape in shapes:
+        for dim, size in enumerate(shape, len(result) - len(shape)):
+            if result[dim] == 1:
+                result[dim] = size
+            elif size not in (1, result[dim]):
+                raise RuntimeError(
+                    f"shapes {' and '.join(str(list(each)) for each in shapes)} do not broadcast: "
+                    f"sizes {result[dim]} and {size} meet at dimension {dim}, and must be equal "
+                    "unless one is 1"
+                )
+    return tuple(result)
+
+
+@lru_cache(maxsize=1024)
+def view_strides(shape: Shape, strides: Shape, new_shape: Shape) -> Shape | None:
+    """Strides that show the same elements as `new_shape`, or None if that takes a copy."""
+    if prod(shape) <= 1:
+        return dense_strides(new_shape)
+    runs: list[list[int]] = []  # [length, stride] of evenly spaced stretches, innermost last
+    for size, stride in zip(shape, strides, strict=True):
+        if size == 1:
+            continue
+        if runs and runs[-1][1] == size * stride:
+            runs[-1] = [runs[-1][0] * size, stride]
+        else:
+            runs.append([size, stride])
+    result = []
+    left, step = runs.pop()
+    for size in reversed(new_shape):
+        if left == 1 and size > 1:
+            left, step = runs.pop()
+        if left % size:
+            return None
+        result.append(step)
+        left, step = left // size, step * size
+    return tuple(reversed(result))
