@@ -1,0 +1,114 @@
+"""conv2d and its two gradients."""
+
+from collections.abc import Callable
+from itertools import product
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from ..native.launcher import Launch
+from ..native.tasks import planner
+from .correlation import Channels, plan_correlation
+from .filter_gradient import plan_filter_gradient
+from .patches import Window
+from .pointwise import assign, dense
+from .walks import Array, DType, Shape
+
+Pair: TypeAlias = tuple[int, int]
+
+
+def conv2d(input: Array, weight: Array, bias: Array | None, *settings: Any) -> Any:
+    """The settings, here and below, are stride, padding, dilation and groups."""
+    if not (input.size and weight.size):
+        return NotImplemented
+    launch, shape = _plan_forward(input.dtype, input.shape, weight.shape, *settings)
+    out = np.empty(shape, input.dtype)
+    launch(dense(input), dense(weight), bias if bias is None else dense(bias), out)
+    return out
+
+
+def conv2d_backward_input(grad: Array, weight: Array, input_shape: Shape, *settings: Any) -> Any:
+    if not (grad.size and weight.size) or 0 in input_shape:
+        return NotImplemented
+    dtype, grad, groups = grad.dtype, dense(grad), settings[-1]
+    phases, complete = _plan_backward_input(dtype, input_shape, weight.shape, *settings)
+    turned = dense(weight.reshape(groups, -1, *weight.shape[1:]).swapaxes(1, 2))
+    out = (np.empty if complete else np.zeros)(input_shape, dtype)
+    for launch, index in phases:
+        target = out[index]
+        if target.flags.c_contiguous:
+            launch(grad, turned, None, target)
+        else:
+            part = np.empty(target.shape, dtype)
+            launch(grad, turned, None, part)
+            assign(target, part)
+    return out
+
+
+def conv2d_backward_weight(grad: Array, input: Array, weight_shape: Shape, *settings: Any) -> Any:
+    if not (grad.size and input.size):
+        return NotImplemented
+    run = _plan_backward_weight(grad.dtype, input.shape, weight_shape, *settings)
+    out = np.empty(weight_shape, grad.dtype)
+    run(dense(grad), dense(input), out)
+    return out
+
+
+def _geometry(
+    shape: Shape, weight_shape: Shape, stride: Pair, padding: Pair, dilation: Pair, groups: int
+) -> tuple[Channels, Window, Window]:
+    rows, columns = map(Window.of, shape[2:], weight_shape[2:], stride, padding, dilation)
+    return Channels(shape[0], groups, weight_shape[1], weight_shape[0] // groups), rows, columns
+
+
+def _taps(weight_shape: Shape) -> Array:
+    return np.arange(weight_shape[2] * weight_shape[3]).reshape(weight_shape[2:])
+
+
+@planner
+def _plan_forward(
+    dtype: DType, shape: Shape, weight_shape: Shape, *settings: Any
+) -> tuple[Launch, Shape]:
+    channels, rows, columns = _geometry(shape, weight_shape, *settings)
+    taps = _taps(weight_shape)
+    launch = plan_correlation(dtype, channels, rows, columns, taps, taps.size)
+    return launch, (shape[0], weight_shape[0], rows.outputs, columns.outputs)
+
+
+@planner
+def _plan_backward_weight(
+    dtype: DType, shape: Shape, weight_shape: Shape, *settings: Any
+) -> Callable[[Array, Array, Array], None]:
+    return plan_filter_gradient(dtype, *_geometry(shape, weight_shape, *settings))
+
+
+@planner
+def _plan_backward_input(
+    dtype: DType, shape: Shape, weight_shape: Shape, *settings: Any
+) -> tuple[list[tuple[Launch, Any]], bool]:
+    """A launch and an index for each phase, and whether together they cover the input.
+
+    Inputs a stride apart meet the same taps, so each phase is a correlation of stride 1.
+    """
+    channels, rows, columns = _geometry(shape, weight_shape, *settings)
+    swapped = channels._replace(inputs=channels.outputs, outputs=channels.inputs)
+    taps, phases = _taps(weight_shape), []
+    for (top, down, row_taps), (left, along, column_taps) in product(
+        *map(_phases, (rows, columns))
+    ):
+        chosen = taps[np.ix_(row_taps, column_taps)]
+        launch = plan_correlation(dtype, swapped, down, along, chosen, taps.size)
+        phases.append((launch, np.s_[..., top :: rows.stride, left :: columns.stride]))
+    return phases, len(phases) == rows.stride * columns.stride
+
+
+def _phases(window: Window) -> list[tuple[int, Window, list[int]]]:
+    """For each phase that any tap reaches: its first input, the window backwards, and the taps."""
+    phases = []
+    for first in range(min(window.stride, window.inputs)):
+        shifts = [divmod(first - offset, window.stride) for offset in window.offsets]
+        if taps := [tap for tap, (_, rest) in enumerate(shifts) if rest == 0]:
+            count = len(range(first, window.inputs, window.stride))
+            offsets = tuple(shifts[tap][0] for tap in taps)
+            phases.append((first, Window(window.outputs, count, 1, offsets), taps))
+    return phases

@@ -1,0 +1,156 @@
+"""SGD and Adam steps, each one pass over a parameter and its state."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from ..native.launcher import Launch
+from ..native.simd import Simd
+from ..native.tasks import Effort, Staged, Task, ceil_div, planner
+from ..native.values import FLOAT32, FLOAT64, Pointer, Value, intrinsic, maximum, minimum, select
+from .pointwise import assign, dense, overlaps_itself, sqrt
+from .walks import Array, DType
+
+BLOCK = 4096  # elements
+
+
+def sgd_step_(
+    params: list[Array],
+    grads: list[Array],
+    buffers: list[Array],
+    steps: list[Array],
+    lr: Array,
+    skip: Array | None,
+    momentum: float,
+    dampening: float,
+    weight_decay: float,
+    nesterov: bool,
+    maximize: bool,
+) -> Any:
+    rule = _sgd, weight_decay != 0, bool(nesterov), bool(steps)
+    settings = momentum, dampening, weight_decay, -1 if maximize else 1
+    return _step(rule, [params, buffers] if buffers else [params], grads, steps, lr, skip, settings)
+
+
+def adam_step_(
+    params: list[Array],
+    grads: list[Array],
+    averages: list[Array],
+    squares: list[Array],
+    peaks: list[Array],
+    steps: list[Array],
+    lr: Array,
+    skip: Array | None,
+    beta1: float,
+    beta2: float,
+    eps: float,
+    weight_decay: float,
+    decoupled: bool,
+    maximize: bool,
+) -> Any:
+    rule = _adam, weight_decay != 0 and not decoupled, weight_decay != 0 and bool(decoupled)
+    state = [params, averages, squares, peaks] if peaks else [params, averages, squares]
+    settings = beta1, beta2, eps, weight_decay, -1 if maximize else 1
+    return _step(rule, state, grads, steps, lr, skip, settings)
+
+
+def _step(
+    rule: tuple[Any, ...],
+    state: list[list[Array]],
+    grads: list[Array],
+    steps: list[Array],
+    lr: Array,
+    skip: Array | None,
+    settings: tuple[float, ...],
+) -> Any:
+    """`state` has a list for each kind of array that is updated, the parameters first."""
+    dtype = lr.dtype
+    for arrays in state:
+        for array in arrays:
+            if array.dtype != dtype or not (array.flags.carray or _is_permuted(array)):
+                return NotImplemented
+    if any(grad.dtype != dtype for grad in grads) or not all(s.flags.writeable for s in steps):
+        return NotImplemented
+    if skip is not None and skip:
+        return None
+    reals = [float(setting) for setting in settings]
+    for grad, step, *arrays in zip(grads, steps or [None] * len(grads), *state, strict=True):
+        update, advance = _plan(rule, len(state), dtype, grad.size)
+        copies = [dense(array) for array in arrays]
+        update(dense(grad), *copies, lr, step, *reals)
+        for array, copy in zip(arrays, copies, strict=True):
+            if copy is not array:
+                assign(array, copy)
+        if step is not None:
+            advance(step)
+    return None
+
+
+def _is_permuted(array: Array) -> bool:
+    """Whether an array that is not plainly dense can still be written, through a copy."""
+    return array.flags.writeable and not overlaps_itself(array.shape, array.strides, array.itemsize)
+
+
+@planner
+def _plan(rule: tuple[Any, ...], arrays: int, dtype: DType, size: int) -> tuple[Launch, Launch]:
+    simd = Simd.of(dtype)
+    effort = Effort(ceil_div(size, BLOCK), size * 4 * arrays / simd.lanes)
+    update = update_block.bind(simd, rule, arrays, effort=effort, size=size)
+    return update, count_step.bind(effort=Effort(1, 0))
+
+
+# From a gradient and the vectors of the state to the new state.
+Update = Callable[..., Sequence[Value]]
+
+
+@Staged
+def update_block(
+    task: Task, simd: Simd, rule: tuple[Any, ...], arrays: int, *, size: Value
+) -> None:
+    start = task.unit * BLOCK
+    grad, *state = (pointer + start for pointer in task.pointers(simd.element, 1 + arrays))
+    lr, step = task.pointer(simd.element)[0].to(FLOAT64), task.pointer(FLOAT32)
+    prepare, *options = rule
+    update: Update = prepare(task, lr, step, *options)
+    for at, mask in simd.spans(minimum(size - start, BLOCK)):
+        updated = update(*(simd.load(pointer + at, mask) for pointer in (grad, *state)))
+        for pointer, value in zip(state, updated, strict=True):
+            simd.store(pointer + at, value, mask)
+
+
+@Staged
+def count_step(task: Task) -> None:
+    """A launch of its own, since every block of the update reads the old count."""
+    task.pointer(FLOAT32)[0] += 1
+
+
+def _sgd(task: Task, lr: Value, step: Pointer, decays: bool, nesterov: bool, damps: bool) -> Update:
+    momentum, dampening, weight_decay, sign = task.reals(4)
+    gain = select(step[0] > 0, 1 - dampening, 1) if damps else 1
+
+    def update(grad: Value, param: Value, buffer: Value | None = None) -> Sequence[Value]:
+        grad = grad * sign + param * weight_decay if decays else grad * sign
+        if buffer is None:
+            return [param - grad * lr]
+        buffer = buffer * momentum + grad * gain
+        return [param - (grad + buffer * momentum if nesterov else buffer) * lr, buffer]
+
+    return update
+
+
+def _adam(task: Task, lr: Value, step: Pointer, decays_grad: bool, decays_param: bool) -> Update:
+    beta1, beta2, eps, weight_decay, sign = task.reals(5)
+    count = step[0].to(FLOAT64) + 1
+    rate = lr / (1 - intrinsic("pow", beta1, count))
+    correction = 1 / sqrt(1 - intrinsic("pow", beta2, count))
+
+    def update(
+        grad: Value, param: Value, average: Value, square: Value, peak: Value | None = None
+    ) -> Sequence[Value]:
+        grad = grad * sign + param * weight_decay if decays_grad else grad * sign
+        param = param * (1 - lr * weight_decay) if decays_param else param
+        average += (grad - average) * (1 - beta1)
+        square = square * beta2 + grad * grad * (1 - beta2)
+        squares = [square] if peak is None else [square, maximum(peak, square)]
+        return [param - average * rate / (sqrt(squares[-1]) * correction + eps), average, *squares]
+
+    return update

@@ -1,0 +1,72 @@
+"""Run-time functions, loops and branches. Python's own `for` and `if` unroll and specialise."""
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from typing import TypeAlias
+
+from llvmlite import ir
+
+from .values import INT64, Index, Value, Variable, builder, current_builder, minimum
+
+Block: TypeAlias = AbstractContextManager[None]
+
+
+@contextmanager
+def function(module: ir.Module, name: str, arity: int) -> Iterator[list[Value]]:
+    """Define a C function from 64-bit words to one, which is 0 unless `give` says otherwise."""
+    defined = ir.Function(module, ir.FunctionType(INT64, [INT64] * arity), name)
+    defined.attributes.add("nounwind")
+    entry, body = defined.append_basic_block(), defined.append_basic_block()
+    ir.IRBuilder(entry).branch(body)
+    token = current_builder.set(ir.IRBuilder(body))
+    try:
+        yield [Value(argument) for argument in defined.args]
+        if not builder().block.is_terminated:
+            builder().ret(INT64(0))
+    finally:
+        current_builder.reset(token)
+
+
+def give(result: Value) -> None:
+    """Return from the function."""
+    builder().ret(result.raw)
+
+
+def loop(stop: Index, start: Index = 0, step: Index = 1) -> Iterator[Value]:
+    """`for i in loop(n)` emits its body once, to run n times. The step must be positive."""
+    counter = Variable(start)
+    test, body, after = (builder().append_basic_block() for _ in range(3))
+    builder().branch(test)
+    builder().position_at_end(test)
+    index = counter.value
+    builder().cbranch((index < stop).raw, body, after)
+    builder().position_at_end(body)
+    yield index
+    counter.value = index + step
+    builder().branch(test)
+    builder().position_at_end(after)
+
+
+def blocks(stop: Value, size: Index) -> Iterator[tuple[Value, Value]]:
+    """Loop over the start and length of each block; the last may be short."""
+    for start in loop(stop, step=size):
+        yield start, minimum(stop - start, size)
+
+
+def when(condition: Value) -> Block:
+    block: Block = builder().if_then(condition.raw)
+    return block
+
+
+def either(condition: Value) -> AbstractContextManager[tuple[Block, Block]]:
+    """`with either(c) as (then, otherwise)`, and inside it a `with` for each of the two."""
+    branches: AbstractContextManager[tuple[Block, Block]] = builder().if_else(condition.raw)
+    return branches
+
+
+def cases(condition: Value) -> Iterator[bool]:
+    """Emit the body twice, specialised to each outcome of the condition."""
+    with either(condition) as branches:
+        for outcome, branch in zip((True, False), branches, strict=True):
+            with branch:
+                yield outcome

@@ -1,0 +1,24 @@
+"""Where Python and compiled code find each 64-bit word of the records that they share."""
+
+LINE = 8  # words in a cache line
+
+
+class Job:
+    """One bound kernel. Its sizes follow these words."""
+
+    TASK, TASKS, UNITS, SCRATCH_BYTES, SCHEDULER, POOL, NONE, FLOAT, SIZES = range(9)
+
+
+class Pool:
+    """Words that different threads write are on different cache lines."""
+
+    THREADS, TEAM, JOB, OPERANDS, SCRATCH, SCRATCH_BYTES, WORKERS, WORKER_CODE = range(LINE)
+    TAKEN = LINE
+    UNFINISHED = 2 * LINE
+    SEATS = 3 * LINE
+
+
+class Seat:
+    """A line for each thread; the first is the caller's."""
+
+    TASKS, ASLEEP, ALARM, NUMBER, THREAD = range(5)

@@ -1,0 +1,178 @@
+"""Vector loads, stores and shuffles, at the width of the host's registers."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from llvmlite import ir
+
+from . import compiler
+from .control import cases, loop, when
+from .values import (
+    FLOAT32,
+    FLOAT64,
+    INT32,
+    INT64,
+    VOID,
+    Index,
+    Number,
+    Pointer,
+    Value,
+    builder,
+    call,
+    minimum,
+    number,
+    type_suffix,
+)
+
+Mask: TypeAlias = Value | None  # None stands for every lane
+Combine: TypeAlias = Callable[[Value, Value], Value]
+
+REALS = {4: FLOAT32, 8: FLOAT64}
+
+
+class VectorUnit(NamedTuple):
+    width: int  # bytes
+    registers: int
+
+
+AVX512, AVX2 = VectorUnit(64, 32), VectorUnit(32, 16)
+NEON, SSE = VectorUnit(16, 32), VectorUnit(16, 16)
+
+
+def vector_unit() -> VectorUnit:
+    host = compiler.host()
+    features = host.features.split(",")
+    if "+avx512f" in features:
+        return AVX512
+    if "+avx" in features:
+        return AVX2
+    return SSE if host.is_x86 else NEON
+
+
+class Simd(NamedTuple):
+    """Vectors of one real type. Pointers to other types load and store as many lanes."""
+
+    itemsize: int
+    lanes: int
+    registers: int
+
+    @classmethod
+    def of(cls, dtype: np.dtype[Any]) -> Simd:
+        unit = vector_unit()
+        return cls(dtype.itemsize, unit.width // dtype.itemsize, unit.registers)
+
+    @property
+    def element(self) -> ir.Type:
+        return REALS[self.itemsize]
+
+    def splat(self, value: Number) -> Value:
+        return number(0, self.element).like(value).splat(self.lanes)
+
+    def positions(self, count: int | None = None, element: ir.Type = INT32) -> Value:
+        """The vector 0, 1, 2, ..."""
+        numbers = list(range(count or self.lanes))
+        return Value(ir.Constant(ir.VectorType(element, len(numbers)), numbers))
+
+    def first(self, count: Value) -> Value:
+        """A mask of the first `count` lanes."""
+        return self.positions() < minimum(count, self.lanes)
+
+    def spans(self, stop: Value, start: Index = 0) -> Iterator[tuple[Value, Mask]]:
+        """Emit the body twice: in a loop over the whole vectors, then masked for the rest."""
+        rest = (stop - start) & (self.lanes - 1)
+        for offset in loop(stop - rest, start, self.lanes):
+            yield offset, None
+        with when(rest > 0):
+            yield stop - rest, self.first(rest)
+
+    def masks(self, count: Value) -> Iterator[Mask]:
+        """Emit the body twice, so that a whole vector does not pay for masking."""
+        for whole in cases(count >= self.lanes):
+            yield None if whole else self.first(count)
+
+    def load(self, source: Pointer, mask: Mask = None, step: Index = 1, fill: float = 0) -> Value:
+        """Elements `step` apart. Lanes outside the mask touch no memory and hold `fill`."""
+        if isinstance(step, Value):
+            addresses = self._addresses(source, step)
+            return _masked_load("gather", addresses, source.element, self._or_all(mask), fill)
+        if step == 0:
+            return source[0].splat(self.lanes)
+        if mask is None and step == 1:
+            kind = ir.VectorType(source.element, self.lanes)
+            return Value(builder().load(source.raw, typ=kind, align=1))
+        return _masked_load("load", source.raw, source.element, self._or_all(mask), fill)
+
+    def store(self, target: Pointer, value: Value, mask: Mask = None, step: Index = 1) -> None:
+        stored = value.to(target.element).raw
+        if isinstance(step, Value):
+            action, place = "scatter", self._addresses(target, step)
+        elif mask is None:
+            builder().store(stored, target.raw, align=1)
+            return
+        else:
+            action, place = "store", target.raw
+        name = _masked_name(action, stored.type, place)
+        call(name, VOID, stored, place, INT32(1), self._or_all(mask).raw)
+
+    def row_reader(
+        self, start: Value, width: Value, step: Index, fill: float
+    ) -> Callable[[Pointer], Value]:
+        """Reads columns start, start + step, ... of a row, with `fill` outside its width.
+
+        The mask is worked out here, once for all rows.
+        """
+        if isinstance(step, Value):
+            inside = (self.positions() * step + start).indexes(width)
+            return lambda row: self.load(row + start, inside, step, fill)
+        inside = (self.positions(self.lanes * step) + start).indexes(width)
+        picks = range(0, self.lanes * step, step)
+        return lambda row: self.load(row + start, inside, fill=fill).shuffle(picks)
+
+    def _or_all(self, mask: Mask) -> Value:
+        return self.positions() >= 0 if mask is None else mask
+
+    def _addresses(self, start: Pointer, step: Value) -> ir.Value:
+        itemsize = 8 if start.element in (FLOAT64, INT64) else 4
+        addresses = self.positions(element=INT64) * (step * itemsize) + start.address
+        return builder().inttoptr(addresses.raw, ir.VectorType(start.raw.type, self.lanes))
+
+
+def known_step(step: int) -> int | None:
+    """The step as a constant for `row_reader`, where shuffling whole vectors beats a gather."""
+    return step if step <= 3 else None
+
+
+def fold(vector: Value, combine: Combine) -> Value:
+    """Combine the lanes into a scalar, halves first."""
+    while vector.lanes > 1:
+        half = vector.lanes // 2
+        vector = combine(vector.shuffle(range(half)), vector.shuffle(range(half, 2 * half)))
+    return vector.lane(0)
+
+
+def transpose(rows: Sequence[Value]) -> list[Value]:
+    """Transpose a square of vectors, by swapping ever smaller blocks across the diagonal."""
+    rows, size = list(rows), len(rows)
+    block = size // 2
+    while block:
+        low = [lane - block + size if lane & block else lane for lane in range(size)]
+        high = [lane + size if lane & block else lane + block for lane in range(size)]
+        for row in (row for row in range(size) if not row & block):
+            upper, lower = rows[row], rows[row + block]
+            rows[row], rows[row + block] = upper.shuffle(low, lower), upper.shuffle(high, lower)
+        block //= 2
+    return rows
+
+
+def _masked_load(action: str, place: ir.Value, element: ir.Type, mask: Value, fill: float) -> Value:
+    fallback = number(fill, element).splat(mask.lanes).raw
+    name = _masked_name(action, fallback.type, place)
+    return call(name, fallback.type, place, INT32(1), mask.raw, fallback)
+
+
+def _masked_name(action: str, kind: ir.Type, place: ir.Value) -> str:
+    pointers = f"v{kind.count}p0" if isinstance(place.type, ir.VectorType) else "p0"
+    return f"llvm.masked.{action}.{type_suffix(kind)}.{pointers}"
