@@ -28,6 +28,8 @@ class Backend(ABC):
     """The memory of one device type. Kernels do the computing."""
 
     dtypes: Sequence[dtype] = ALL_DTYPES
+    # False for a device that tracks only shapes.
+    holds_values: bool = True
 
     @abstractmethod
     def from_host(self, array: HostArray, device: device) -> Handle:

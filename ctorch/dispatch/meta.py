@@ -5,11 +5,13 @@ from __future__ import annotations
 from ctorch.dispatch.contract import API_VERSION, Backend, HostArray, Kernel, Plugin
 from ctorch.dispatch.devices import device
 from ctorch.dispatch.dtypes import dtype_from_numpy
-from ctorch.dispatch.op import Op
+from ctorch.dispatch.op import OPS, Op
 from ctorch.dispatch.spec import Shape, Spec
 
 
 class MetaBackend(Backend):
+    holds_values = False
+
     def from_host(self, array: HostArray, device: device) -> Spec:
         return Spec.dense(array.shape, dtype_from_numpy(array.dtype))
 
@@ -29,5 +31,6 @@ class MetaBackend(Backend):
 META = Plugin(name="meta", api_version=API_VERSION, device_type="meta", backend=MetaBackend())
 
 
-def rule_as_kernel(op: Op) -> Kernel:
-    return Kernel(op.name, op.infer, op.dtypes)
+def rule_kernels(op: Op) -> list[Kernel]:
+    """The meta kernel of `op`. It is made on demand, so that ops declared later have one too."""
+    return [Kernel(op.name, op.infer, op.dtypes)] if op.name in OPS else []

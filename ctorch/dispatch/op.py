@@ -30,7 +30,7 @@ class Op:
         dtypes: Sequence[dtype] = ALL_DTYPES,
         decomposition: Callable[..., Any] | None = None,
     ) -> None:
-        match = re.fullmatch(r"([\w.]+)\(([^;]*)(?:;(.*))?\)(?: -> (.+))?", signature)
+        match = re.fullmatch(r"([\w.]+)\(([^;)]*)(?:;([^)]*))?\)(?: -> (.+))?", signature)
         if match is None:
             raise ValueError(f"{signature!r} is not of the form 'name(operands; attributes)'")
         marked = re.findall(r"(\w+)([^,]*)", match[2])

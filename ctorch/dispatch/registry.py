@@ -21,7 +21,7 @@ from ctorch.dispatch.contract import (
 from ctorch.dispatch.devices import device
 from ctorch.dispatch.dtypes import dtype
 from ctorch.dispatch.loader import InstalledPlugin, installed_plugins
-from ctorch.dispatch.meta import META, rule_as_kernel
+from ctorch.dispatch.meta import META, rule_kernels
 from ctorch.dispatch.op import OPS, Op
 from ctorch.dispatch.threads import default_thread_count
 
@@ -94,7 +94,8 @@ def backend_for(device_type: str) -> Backend:
         raise DeviceUnavailableError(
             f"device {device_type!r} is unavailable: {reasons}"
         ) from failures[0].error
-    others = {each.device_type for each in (*installed_plugins(), *_plugins.values())}
+    others = {each.device_type for each in installed_plugins()}
+    others.update(plugin.device_type for plugin in _plugins.values())
     hint = install_hints.get(
         device_type,
         f"Check the spelling, or install a package with a {ENTRY_POINT_GROUP} entry point "
@@ -112,7 +113,7 @@ def kernels_for(op: Op, device_type: str, dtype: dtype) -> list[tuple[Plugin, Ke
         (plugin, kernel)
         for plugin in plugins_for(device_type)
         if plugin.name not in _disabled
-        for kernel in ([rule_as_kernel(op)] if plugin is META else plugin.kernels)
+        for kernel in (rule_kernels(op) if plugin is META else plugin.kernels)
         if kernel.op == op.name and dtype in kernel.dtypes
     ]
 

@@ -6,7 +6,7 @@ from functools import lru_cache
 from math import prod
 from typing import NamedTuple, TypeAlias
 
-from ctorch.dispatch.dtypes import dtype
+from ctorch.dispatch.dtypes import dtype as DType
 
 Shape: TypeAlias = tuple[int, ...]
 
@@ -15,11 +15,11 @@ class Spec(NamedTuple):
     """Shape, dtype and element strides. Shape rules take and return these."""
 
     shape: Shape
-    dtype: dtype
+    dtype: DType
     strides: Shape
 
     @staticmethod
-    def dense(shape: Shape, dtype: dtype, order: Shape | None = None) -> Spec:
+    def dense(shape: Shape, dtype: DType, order: Shape | None = None) -> Spec:
         """Gapless memory, with its dimensions in `order` from the outermost (default: C order)."""
         return Spec(tuple(shape), dtype, dense_strides(shape, order))
 

@@ -15,7 +15,7 @@ def kernels(xp: Any) -> list[Kernel]:
             return index(input, [each[None] for each in indices])[0, ...]
         return c_order(input[tuple(indices)])
 
-    def index_put_(target: Array, indices: list[Array], values: Array, accumulate: bool) -> None:
+    def index_put_(target: Array, values: Array, indices: list[Array], accumulate: bool) -> None:
         if accumulate:
             xp.add.at(target, tuple(indices), values)
         else:

@@ -1,0 +1,1 @@
+"""The graph that ops record, and the engine that walks it backwards."""

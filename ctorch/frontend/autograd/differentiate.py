@@ -1,0 +1,148 @@
+"""The ways to start a backward pass."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from ctorch.frontend import core
+from ctorch.frontend.autograd.engine import BackwardPass
+from ctorch.frontend.autograd.graph import Node
+from ctorch.frontend.autograd.history import node_of
+from ctorch.frontend.modes import set_grad_enabled
+
+if TYPE_CHECKING:
+    from ctorch.frontend.tensor import Tensor
+
+Tensors: TypeAlias = "Tensor | Iterable[Tensor]"
+Seeds: TypeAlias = "Tensor | Sequence[Tensor | None] | None"
+
+
+def backward(
+    tensors: Tensors,
+    grad_tensors: Seeds = None,
+    retain_graph: bool | None = None,
+    create_graph: bool = False,
+    *,
+    inputs: Tensors | None = None,
+) -> None:
+    """Add the gradients of `tensors` to the `grad` of the leaves they depend on, or of `inputs`.
+
+    A tensor of several elements needs a seed of its shape in `grad_tensors`. Saved tensors are
+    freed unless `retain_graph`; `create_graph` records the pass, for higher derivatives.
+    """
+    if inputs is None:
+        _run("backward", tensors, grad_tensors, retain_graph, create_graph, None)
+        return
+    receivers = {_node("backward", "an input", each): each for each in _as_tuple(inputs)}
+    done = _run("backward", tensors, grad_tensors, retain_graph, create_graph, list(receivers))
+    with set_grad_enabled(create_graph):
+        for node, grad in done.captured.items():
+            if not receivers[node].retains_grad:
+                done.accumulate(receivers[node], grad)
+
+
+def grad(
+    outputs: Tensors,
+    inputs: Tensors,
+    grad_outputs: Seeds = None,
+    retain_graph: bool | None = None,
+    create_graph: bool = False,
+    *,
+    allow_unused: bool | None = None,
+    materialize_grads: bool = False,
+) -> tuple[Any, ...]:
+    """The gradients of `outputs` with respect to each of `inputs`. No `grad` attribute changes.
+
+    An input that the outputs do not depend on is an error; it gives None with `allow_unused`, and
+    zeros with `materialize_grads`. The other arguments are those of `backward`.
+    """
+    if materialize_grads and allow_unused is False:
+        raise ValueError("grad: materialize_grads=True contradicts allow_unused=False")
+    inputs = _as_tuple(inputs)
+    nodes = [_node("grad", "an input", each) for each in inputs]
+    captured = _run("grad", outputs, grad_outputs, retain_graph, create_graph, nodes).captured
+    grads = [captured.get(node) for node in nodes]
+    for position, (each, found) in enumerate(zip(inputs, grads, strict=True)):
+        if found is not None:
+            grads[position] = found if create_graph else found.detach()
+        elif materialize_grads:
+            grads[position] = each.new_zeros(each.shape, requires_grad=create_graph)
+        elif not allow_unused:
+            raise RuntimeError(
+                f"grad: input {position} appears to not have been used in the graph. Pass "
+                "allow_unused=True to get None for it"
+            )
+    return tuple(grads)
+
+
+def grad_values(output: Tensor, inputs: Tensors, seed: Tensor | None = None) -> tuple[Any, ...]:
+    """The gradient of `output` for each of `inputs`, or None for one that it does not depend on.
+
+    No `grad` attribute changes. An output of several elements needs a `seed` of its shape.
+    """
+    inputs = _as_tuple(inputs)
+    tracked = [each for each in inputs if each.requires_grad]
+    if not (tracked and output.requires_grad):
+        return (None,) * len(inputs)
+    grads = iter(grad(output, tracked, seed, allow_unused=True))
+    return tuple(next(grads) if each.requires_grad else None for each in inputs)
+
+
+def _run(
+    caller: str,
+    outputs: Tensors,
+    seeds: Seeds,
+    retain_graph: bool | None,
+    create_graph: bool,
+    targets: list[Node] | None,
+) -> BackwardPass:
+    outputs = _as_tuple(outputs)
+    given = (None,) * len(outputs) if seeds is None else _as_tuple(seeds)
+    if len(given) != len(outputs):
+        raise RuntimeError(f"{caller}: got {len(outputs)} outputs but {len(given)} seeds")
+    if targets is not None and not targets:
+        raise RuntimeError(f"{caller}: `inputs` is empty; name at least one tensor")
+    roots = [_node(caller, "the output", each) for each in outputs]
+    backward_pass = BackwardPass(
+        create_graph if retain_graph is None else retain_graph,
+        create_graph,
+        None if targets is None else set(targets),
+    )
+    backward_pass.run(roots, [_seed(caller, *pair) for pair in zip(outputs, given, strict=True)])
+    return backward_pass
+
+
+def _as_tuple(tensors: Any) -> tuple[Any, ...]:
+    return (tensors,) if isinstance(tensors, core.Tensor) else tuple(tensors)
+
+
+def _node(caller: str, role: str, tensor: Tensor) -> Node:
+    if not isinstance(tensor, core.Tensor):
+        raise TypeError(f"{caller}: {role} must be a tensor, got {type(tensor).__name__}")
+    node = node_of(tensor)
+    if node is None:
+        raise RuntimeError(
+            f"{caller}: {role} does not require grad and does not have a grad_fn. Set "
+            "requires_grad=True on the leaves, and compute it outside no_grad"
+        )
+    return node
+
+
+def _seed(caller: str, output: Tensor, seed: Tensor | None) -> Tensor:
+    shape = output._handle.shape
+    if seed is None:
+        if shape and output.numel() != 1:
+            raise RuntimeError(
+                f"{caller}: grad can be implicitly created only for scalar outputs, and this one "
+                f"has shape {list(shape)}. Reduce it, or pass a gradient of that shape"
+            )
+        return output._full_like(shape, 1.0)
+    if not isinstance(seed, core.Tensor):
+        raise TypeError(f"{caller}: a seed must be a tensor or None, got {type(seed).__name__}")
+    if seed.shape != shape or seed.device is not output.device:
+        raise RuntimeError(
+            f"{caller}: the seed has shape {list(seed.shape)} on {seed.device}, but the output "
+            f"has shape {list(shape)} on {output.device}"
+        )
+    return seed

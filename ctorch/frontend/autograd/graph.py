@@ -1,0 +1,179 @@
+"""The nodes of the autograd graph. A node never holds a Tensor, so graphs have no cycles."""
+
+from __future__ import annotations
+
+import itertools
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from ctorch.dispatch import Handle, Shape
+from ctorch.dispatch.registry import Key
+from ctorch.frontend import core
+from ctorch.frontend.modes import get_mode
+
+if TYPE_CHECKING:
+    from ctorch.frontend.tensor import Tensor
+
+Edges: TypeAlias = "Sequence[Node | None]"
+
+# Counts down, so that a node always sorts before the nodes of its inputs.
+next_order = itertools.count(0, -1).__next__
+
+
+class Hooks:
+    """What users attached to the gradient of one node."""
+
+    def __init__(self) -> None:
+        self.functions: dict[int, Callable[[Tensor], Tensor | None]] = {}
+        self.after_accumulating: dict[int, Callable[[Tensor], None]] = {}
+        self.retainer: weakref.ref[Tensor] | None = None
+
+
+class Node:
+    """Turns the gradient of one tensor, of `shape` and `key`, into those of its `edges`."""
+
+    __slots__ = ("edges", "shape", "key", "order", "hooks", "saved")
+
+    # False where `backward` runs user code, which may keep the tensors it sees and returns.
+    is_builtin = True
+    # Above 1, this node's tensors each have an `Output` node, and `backward` gets a list.
+    result_count = 1
+
+    def __init__(self, edges: Edges, shape: Shape, key: Key) -> None:
+        self.edges = edges
+        self.shape = shape
+        self.key = key
+        self.order = next_order()
+        self.hooks: Hooks | None = None
+        self.saved: Sequence[Any] | None = ()
+
+    def backward(self, grad: Any, edges: Edges) -> Sequence[Tensor | None]:
+        """A gradient per edge. `edges` has None for those that nobody wants."""
+        raise NotImplementedError
+
+    def release(self) -> None:
+        """Free what was saved for `backward`."""
+
+    def name(self) -> str:
+        return type(self).__name__
+
+    @property
+    def next_functions(self) -> tuple[tuple[Node | None, int], ...]:
+        return tuple(
+            (edge.source, edge.index) if isinstance(edge, Output) else (edge, 0)
+            for edge in self.edges
+        )
+
+    def saved_values(self) -> Iterator[Saved]:
+        for value in self.saved or ():
+            for item in value if type(value) is list else (value,):
+                if type(item) is Saved:
+                    yield item
+
+    def unpack(self) -> list[Any]:
+        """`saved`, with a tensor again for each `Saved`."""
+        if self.saved is None:
+            raise RuntimeError(
+                f"{self.name()}: trying to backward through the graph a second time, but the first "
+                "pass freed its saved tensors. Pass retain_graph=True to the first pass"
+            )
+        return [
+            value.unpack(self)
+            if type(value) is Saved
+            else [item.unpack(self) for item in value]
+            if type(value) is list
+            else value
+            for value in self.saved
+        ]
+
+    def __repr__(self) -> str:
+        return f"<{self.name()} object at {id(self):#x}>"
+
+
+class AccumulateGrad(Node):
+    """The node of a leaf. The engine adds its gradient to the tensor's `grad`."""
+
+    __slots__ = ("tensor",)
+
+    def __init__(self, tensor: Tensor) -> None:
+        super().__init__((), tensor._handle.shape, tensor._key)
+        self.tensor = weakref.ref(tensor)
+
+    @property
+    def variable(self) -> Tensor | None:
+        return self.tensor()
+
+
+class Output(Node):
+    """Result number `index` of a node that has several."""
+
+    __slots__ = ("source", "index")
+
+    def __init__(self, source: Node, index: int, tensor: Tensor) -> None:
+        super().__init__((source,), tensor._handle.shape, tensor._key)
+        self.source = source
+        self.index = index
+
+    def name(self) -> str:
+        return self.source.name()
+
+
+class Saved:
+    """A tensor kept for a gradient, with the version that its memory must still have.
+
+    `history` is the tensor's node; for a result of the saving node, which would make a cycle, it
+    is the result's index.
+    """
+
+    __slots__ = ("handle", "key", "writes", "version", "history")
+
+    def __init__(self, tensor: Tensor, history: Node | int | None) -> None:
+        self.handle: Handle = tensor._handle
+        self.key = tensor._key
+        self.writes = writes = tensor._writes
+        self.version = writes[0]
+        self.history = history
+
+    def move_to(self, tensor: Tensor) -> None:
+        """Read the same values from other memory from now on."""
+        self.handle, self.writes, self.version = tensor._handle, tensor._writes, tensor._writes[0]
+
+    def unpack(self, owner: Node) -> Tensor:
+        if type(self.handle) is Dropped:
+            self.handle.restore()
+        if self.writes[0] != self.version:
+            raise RuntimeError(
+                f"{owner.name()}: a tensor needed for the gradient ({self.key}, shape "
+                f"{list(self.handle.shape)}) has been modified by an inplace operation: it is at "
+                f"version {self.writes[0]}, and was saved at version {self.version}. Use the "
+                "out-of-place form of that operation, or clone() the tensor first"
+            )
+        tensor = core.wrap(self.handle, self.key, self.writes)
+        history = self.history
+        if history is not None and (get_mode().grad or not owner.is_builtin):
+            if isinstance(history, int):
+                history = owner if owner.result_count == 1 else Output(owner, history, tensor)
+            tensor._history = history
+        return tensor
+
+
+class Dropped:
+    """Stands in for the handle of a saved tensor that `restore` will compute again."""
+
+    __slots__ = ("restore",)
+
+    def __init__(self, restore: Callable[[], None]) -> None:
+        self.restore = restore
+
+
+def nodes_since(order: int, roots: Edges) -> list[Node]:
+    """The nodes behind `roots` made after `order = next_order()`, in a repeatable sequence."""
+    found: dict[Node, None] = {}
+    stack = list(roots)
+    while stack:
+        node = stack.pop()
+        if node is not None and node.order < order and node not in found:
+            found[node] = None
+            stack.extend(node.edges)
+    return list(found)

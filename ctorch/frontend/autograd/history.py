@@ -1,0 +1,100 @@
+"""Where a tensor came from: a node, or a chain of views that leads to one."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from ctorch.dispatch import Shape
+from ctorch.frontend.autograd.graph import Edges, Node
+from ctorch.frontend.autograd.rules import node_name
+
+if TYPE_CHECKING:
+    from ctorch.frontend.schema import ViewOperation
+    from ctorch.frontend.tensor import Tensor
+
+MADE_UNDER_NO_GRAD = "it is a view that was made under no_grad"
+
+
+class View:
+    """One step of a view: `op(parent or base, *attributes)`, whose result has `shape`.
+
+    A view gets its node when one is first asked for, and again after a write has given the base
+    another. So taking a view is cheap, and it follows writes made through any alias.
+    `fastpaths.view` fills the fields.
+    """
+
+    __slots__ = ("base", "parent", "op", "attributes", "shape", "refusal", "base_node", "built")
+
+    base: Tensor
+    parent: View | None
+    op: ViewOperation
+    attributes: tuple[Any, ...]
+    shape: Shape
+    refusal: str | None  # why a recorded write through this view would go wrong
+    base_node: Node | None
+    built: Node | None  # this view's node, for as long as the base's is `base_node`
+
+    def node(self) -> Node | None:
+        if self.base._history is self.base_node:
+            return self.built
+        if self.refusal is MADE_UNDER_NO_GRAD:
+            return None
+        base = self.root()
+        base_node = node = node_of(base)
+        stale, step = [], self
+        while step.base_node is not base_node:
+            stale.append(step)
+            if step.parent is None:
+                break
+            step = step.parent
+        else:
+            node = step.built
+        for step in reversed(stale):
+            if node is not None:
+                source_shape = base._handle.shape if step.parent is None else step.parent.shape
+                node = _ViewNode(node, step, source_shape)
+            step.base_node, step.built = base_node, node
+        return node
+
+    def root(self) -> Tensor:
+        """The base. An op such as `unsqueeze_` turns a base into a view of its former self."""
+        while isinstance(self.base._history, View):
+            self.base = self.base._history.base
+        return self.base
+
+    def steps(self) -> list[tuple[ViewOperation, tuple[Any, ...]]]:
+        """The ops and attributes that lead from the base to this view."""
+        steps = []
+        step: View | None = self
+        while step is not None:
+            steps.append((step.op, step.attributes))
+            step = step.parent
+        return steps[::-1]
+
+
+class _ViewNode(Node):
+    __slots__ = ("op", "arguments")
+
+    def __init__(self, source: Node, view: View, source_shape: Shape) -> None:
+        super().__init__((source,), view.shape, source.key)
+        self.op = view.op
+        self.arguments = (source_shape, *view.attributes)
+
+    def backward(self, grad: Tensor, edges: Edges) -> Sequence[Tensor | None]:
+        return (self.op.backward(grad, *self.arguments),)
+
+    def name(self) -> str:
+        return node_name(self.op)
+
+
+def node_of(tensor: Tensor) -> Node | None:
+    """The node that receives the gradient of `tensor`; None if it needs none."""
+    history = tensor._history
+    return history.node() if type(history) is View else history  # type: ignore[return-value]
+
+
+def as_base(tensor: Tensor) -> Tensor:
+    """Make a view of a temporary count as a tensor of its own, which any write may change."""
+    tensor._history = node_of(tensor)
+    return tensor

@@ -1,0 +1,82 @@
+"""Gradient rules, which declare what they read by the names of their parameters."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeAlias
+
+from ctorch.dispatch import Op
+
+Rule: TypeAlias = Callable[..., Any]
+Rules: TypeAlias = tuple[Rule | None, ...] | Rule
+
+ATTRIBUTE, OPERAND, RESULT, SHAPE, NEEDS = range(5)
+
+
+class Recipe(NamedTuple):
+    """What to save for one choice of operands that need gradients, and which rules to run."""
+
+    node_name: str
+    reads: tuple[tuple[int, int], ...]  # (kind, position among the arguments or the results)
+    steps: tuple[tuple[int, Rule, tuple[int, ...]], ...]  # (operand, rule, positions in `reads`)
+    joint: Rule | None
+    holds_values: bool
+
+
+class Gradient(dict[int, Recipe]):
+    """An op's gradient: a `Recipe` for each bit mask of the operands that need one.
+
+    `rules` is a tuple with a rule per operand, or one joint rule that returns a gradient per
+    operand (lists flattened). A rule's first parameter is the result's gradient; a list of them,
+    with None for unused results, if there are several `differentiable_results`. Its other
+    parameters are named after an operand, attribute or result, `<operand>_shape`, or for a joint
+    rule `needs`, a bool per operand. Only what is named is saved.
+
+    A rule may leave broadcasting and the dtype as they are: the engine undoes both.
+    """
+
+    def __init__(self, op: Op, rules: Rules, differentiable_results: int) -> None:
+        self.differentiable_results = differentiable_results
+        self._rules = rules
+        self._node_name = node_name(op)
+        count = len(op.operands)
+        self._sources = {
+            "needs": (NEEDS, 0),
+            **{f"{name}_shape": (SHAPE, i) for i, name in enumerate(op.operands)},
+            **{name: (OPERAND, i) for i, name in enumerate(op.operands)},
+            **{name: (ATTRIBUTE, i) for i, name in enumerate(op.attributes, count)},
+            **{name: (RESULT, i) for i, name in enumerate(op.results)},
+        }
+        for rule in filter(None, [rules] if callable(rules) else rules):
+            if unknown := set(_names_read(rule)) - self._sources.keys():
+                raise ValueError(
+                    f"a gradient rule of {op.name} reads {', '.join(sorted(unknown))}; "
+                    f"it can read {', '.join(self._sources)}"
+                )
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __missing__(self, mask: int) -> Recipe:
+        rules = self._rules
+        if callable(rules):
+            joint, needed, names = rules, [], list(_names_read(rules))
+        else:
+            joint = None
+            needed = [(i, rule) for i, rule in enumerate(rules) if rule and mask >> i & 1]
+            names = list({name: None for _, rule in needed for name in _names_read(rule)})
+        reads = tuple(self._sources[name] for name in names)
+        steps = tuple((i, rule, tuple(map(names.index, _names_read(rule)))) for i, rule in needed)
+        holds_values = any(kind in (OPERAND, RESULT) for kind, _ in reads)
+        self[mask] = recipe = Recipe(self._node_name, reads, steps, joint, holds_values)
+        return recipe
+
+
+def node_name(op: Op) -> str:
+    """What `grad_fn` is called, in PyTorch's style: MulBackward0."""
+    return "".join(word.capitalize() for word in op.name.split("_")) + "Backward0"
+
+
+def _names_read(rule: Rule) -> tuple[str, ...]:
+    code = rule.__code__
+    return code.co_varnames[1 : code.co_argcount]

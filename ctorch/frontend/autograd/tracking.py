@@ -1,0 +1,144 @@
+"""A tensor's place in the graph: whether it is tracked, and what is attached to its gradient."""
+
+from __future__ import annotations
+
+import itertools
+import weakref
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Self
+
+from ctorch.frontend import core
+from ctorch.frontend.autograd.graph import AccumulateGrad, Hooks, Node, Output
+from ctorch.frontend.autograd.history import View, node_of
+
+if TYPE_CHECKING:
+    from ctorch.frontend.tensor import Tensor
+
+
+class RemovableHandle:
+    """Registers `hook` in `hooks`. `remove()`, or leaving a `with` block, takes it out again."""
+
+    _ids = itertools.count()
+
+    def __init__(self, hooks: dict[int, Any], hook: Any) -> None:
+        self.id = next(self._ids)
+        self._hooks = hooks
+        hooks[self.id] = hook
+
+    def remove(self) -> None:
+        self._hooks.pop(self.id, None)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.remove()
+
+
+def requires_grad(self: Tensor) -> bool:
+    """Whether ops on this tensor are recorded for gradients."""
+    return node_of(self) is not None
+
+
+def requires_grad_(self: Tensor, requires_grad: bool = True) -> Tensor:
+    """Start or stop recording the ops on this leaf. Its `grad` stays as it is."""
+    if not isinstance(requires_grad, bool):
+        raise TypeError(f"requires_grad: expected a bool, got {type(requires_grad).__name__}")
+    node = node_of(self)
+    if requires_grad and node is None:
+        if not self.dtype.is_floating_point:
+            raise RuntimeError(
+                "requires_grad: only tensors of floating point dtype can require gradients, and "
+                f"this one is {self.dtype.name}; convert it with float()"
+            )
+        # One node for life, so that hooks survive freezing. A view becomes a base of its own.
+        self._history = self._accumulator = self._accumulator or AccumulateGrad(self)
+    elif not requires_grad and node is not None:
+        if not isinstance(node, AccumulateGrad):
+            raise RuntimeError(
+                "requires_grad: only a leaf can stop requiring gradients; use detach() instead"
+            )
+        self._history = None
+    return self
+
+
+def grad_fn(self: Tensor) -> Node | None:
+    """The node of the op that made this tensor; None for a leaf."""
+    node = node_of(self)
+    if isinstance(node, Output):
+        return node.source
+    return None if isinstance(node, AccumulateGrad) else node
+
+
+def set_grad(self: Tensor, grad: Tensor | None) -> None:
+    if grad is not None:
+        if not isinstance(grad, core.Tensor):
+            raise TypeError(f"grad: expected a tensor or None, got {type(grad).__name__}")
+        if grad is self:
+            raise RuntimeError("grad: a tensor cannot be its own gradient; assign a clone()")
+        if grad._key is not self._key or grad.shape != self.shape:
+            raise RuntimeError(
+                f"grad: got shape {list(grad.shape)}, {grad._key}, for a tensor of shape "
+                f"{list(self.shape)}, {self._key}; they must match"
+            )
+    self._grad = grad
+
+
+def detach(input: Tensor) -> Tensor:
+    """The same memory, outside the graph."""
+    return core.wrap(input._handle, input._key, input._writes)
+
+
+def detach_(self: Tensor) -> Tensor:
+    """Take this tensor out of the graph."""
+    if isinstance(self._history, View) and self.requires_grad:
+        raise RuntimeError("detach_: a view cannot be detached in place; use detach()")
+    self._history = None
+    return self
+
+
+def set_data(self: Tensor, data: Tensor) -> None:
+    if not isinstance(data, core.Tensor):
+        raise TypeError(f"data: expected a tensor, got {type(data).__name__}")
+    node = node_of(self)
+    if node is not None and not data.dtype.is_floating_point:
+        raise RuntimeError(f"data: a tensor that requires grad cannot hold {data.dtype.name}")
+    self._handle, self._key, self._history = data._handle, data._key, node
+    if self._accumulator is not None:
+        self._accumulator.shape, self._accumulator.key = data._handle.shape, data._key
+
+
+def register_hook(self: Tensor, hook: Callable[[Tensor], Tensor | None]) -> RemovableHandle:
+    """Call `hook(grad)` when this tensor's gradient is known. What it returns replaces it."""
+    return RemovableHandle(_hooks("register_hook", self).functions, hook)
+
+
+def register_post_accumulate_grad_hook(
+    self: Tensor, hook: Callable[[Tensor], None]
+) -> RemovableHandle:
+    """Call `hook(self)` after each backward pass has updated this leaf's `grad`."""
+    hooks = _hooks("register_post_accumulate_grad_hook", self)
+    if not self.is_leaf:
+        raise RuntimeError("register_post_accumulate_grad_hook: needs a leaf; use register_hook")
+    return RemovableHandle(hooks.after_accumulating, hook)
+
+
+def retain_grad(self: Tensor) -> None:
+    """Keep this tensor's gradient in `grad`, as leaves do."""
+    hooks = _hooks("retain_grad", self)
+    if not self.is_leaf:
+        hooks.retainer = weakref.ref(self)
+
+
+def retains_grad(self: Tensor) -> bool:
+    """Whether `retain_grad` was called on this tensor."""
+    node = node_of(self)
+    return bool(node and node.hooks and node.hooks.retainer)
+
+
+def _hooks(caller: str, tensor: Tensor) -> Hooks:
+    node = node_of(tensor)
+    if node is None:
+        raise RuntimeError(f"{caller}: the tensor doesn't require gradient, so it will get none")
+    node.hooks = node.hooks or Hooks()
+    return node.hooks

@@ -1,0 +1,36 @@
+"""Making tensors from handles, for the modules that `Tensor` itself is built from.
+
+`Tensor` binds the ops as its methods, so they cannot import it. They use `core.Tensor`, which
+`tensor.py` fills in once the class exists.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, TypeAlias
+
+from ctorch.dispatch import Handle, Spec
+from ctorch.dispatch.registry import Key
+
+if TYPE_CHECKING:
+    from ctorch.frontend.tensor import Tensor as Tensor
+
+Number: TypeAlias = bool | int | float
+# A one-element list that counts the writes to some memory. Every alias of it holds the same list.
+VersionCell: TypeAlias = list[int]
+
+_new = object.__new__
+
+
+def wrap(handle: Handle, key: Key, writes: VersionCell | None = None) -> Tensor:
+    """A tensor with no history. It owns fresh memory unless `writes` is another tensor's cell."""
+    tensor = _new(Tensor)
+    tensor._handle = handle
+    tensor._key = key
+    tensor._history = None
+    tensor._writes = writes or [0]
+    return tensor
+
+
+def spec_of(tensor: Tensor) -> Spec:
+    handle, key = tensor._handle, tensor._key
+    return Spec(handle.shape, key.dtype, key.backend.strides(handle))

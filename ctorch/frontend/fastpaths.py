@@ -1,0 +1,153 @@
+"""Hand-written routes for the commonest calls, where the frontend costs as much as the kernel.
+
+They skip the shape rule, which runs only to word the error once a kernel has raised. Whatever is
+out of the ordinary goes through `call`. benchmarks/per_op.py justifies the repetition here.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from ctorch.dispatch.dtypes import FLOATING
+from ctorch.dispatch.registry import Key
+from ctorch.frontend import core
+from ctorch.frontend.autograd.history import MADE_UNDER_NO_GRAD, View, node_of
+from ctorch.frontend.autograd.recording import record
+from ctorch.frontend.calls import call, check
+from ctorch.frontend.core import wrap
+from ctorch.frontend.modes import get_mode
+from ctorch.frontend.promotion import promote
+from ctorch.frontend.schema import Operation, ViewOperation
+
+if TYPE_CHECKING:
+    from ctorch.frontend.tensor import Tensor
+
+_new = object.__new__
+
+
+def unary(op: Operation, input: Tensor, *attributes: Any) -> Tensor:
+    """An op of one operand whose result's dtype follows from the operand's: `exp`, `sum`."""
+    try:
+        key = input._key
+        result_key = op.direct[key]
+    except (AttributeError, KeyError):
+        return promoted_call(op, (input,), attributes)
+    mode = get_mode()
+    edge = node_of(input) if input._history is not None and mode.grad else None
+    if mode.interceptor is None and (edge is None or not op.records_decomposition):
+        for kernel in op.kernels[key]:
+            try:
+                handle = kernel(input._handle, *attributes)
+            except Exception as error:
+                raise _reworded(error, op, (input, *attributes)) from None
+            if handle is not NotImplemented:
+                result = wrap(handle, result_key)
+                if edge is not None and op.gradient is not None:
+                    record(op.gradient, (edge,), 1, (input, *attributes), (result,))
+                return result
+    return call(op, input, *attributes)
+
+
+def binary(op: Operation, input: Any, other: Any) -> Tensor:
+    """A pointwise op of two operands, of which one may be a number."""
+    Tensor = core.Tensor
+    if isinstance(input, Tensor):
+        key, left, first = input._key, input._handle, input._history
+        if isinstance(other, Tensor) and other._key is key:
+            right, second = other._handle, other._history
+        elif type(other) in _PLAIN_NUMBERS and key.dtype.kind == FLOATING:
+            right, second = other, None
+        else:
+            return promoted_call(op, (input, other))
+    elif type(input) in _PLAIN_NUMBERS and isinstance(other, Tensor):
+        key, left, first, right, second = other._key, input, None, other._handle, other._history
+        if key.dtype.kind != FLOATING:
+            return promoted_call(op, (input, other))
+    else:
+        return promoted_call(op, (input, other))
+    result_key = op.direct.get(key)
+    if result_key is None:
+        return promoted_call(op, (input, other))
+
+    mode = get_mode()
+    mask = 0
+    if (first is not None or second is not None) and mode.grad:
+        edges: Any = (
+            first.node() if type(first) is View else first,
+            second.node() if type(second) is View else second,
+        )
+        mask = (edges[0] is not None) + 2 * (edges[1] is not None)
+    if mode.interceptor is None and not (mask and op.records_decomposition):
+        for kernel in op.kernels[key]:
+            try:
+                handle = kernel(left, right)
+            except Exception as error:
+                raise _reworded(error, op, (input, other)) from None
+            if handle is not NotImplemented:
+                result = wrap(handle, result_key)
+                if mask and op.gradient is not None:
+                    record(op.gradient, edges, mask, (input, other), (result,))
+                return result
+    return call(op, input, other)
+
+
+_PLAIN_NUMBERS = frozenset((int, float))
+
+
+def promoted_call(op: Operation, operands: Sequence[Any], attributes: Sequence[Any] = ()) -> Tensor:
+    """Promote the operands, run `op`, and open the fast paths to the key it ran on."""
+    if len(operands) == 1 and not isinstance(operands[0], core.Tensor):
+        raise TypeError(
+            f"{op.name}: the input must be a tensor, got {type(operands[0]).__name__}; "
+            "convert it with ctorch.tensor()"
+        )
+    operands = promote(op.name, *operands, promotion=op.promotion)
+    result = call(op, *operands, *attributes)
+    key: Key = next(each._key for each in operands if isinstance(each, core.Tensor))
+    op.direct[key] = result._key
+    return result
+
+
+def view(op: ViewOperation, input: Tensor, *attributes: Any) -> Tensor:
+    """An alias of `input`. The caller has checked the attributes."""
+    key = input._key
+    mode = get_mode()
+    handle = NotImplemented
+    if mode.interceptor is None:
+        for kernel in op.kernels[key]:
+            handle = kernel(input._handle, *attributes)
+            if handle is not NotImplemented:
+                break
+    if handle is NotImplemented:
+        handle = call(op, input, *attributes)._handle
+
+    step = _new(View)
+    parent = input._history
+    if type(parent) is View:
+        step.base, step.parent, refusal = parent.base, parent, parent.refusal
+    else:
+        step.base, step.parent, refusal = input, None, None
+    step.op = op
+    step.attributes = attributes
+    step.shape = handle.shape
+    step.refusal = refusal if mode.grad else MADE_UNDER_NO_GRAD
+    step.base_node = step.built = None
+
+    result = _new(core.Tensor)
+    result._handle = handle
+    result._key = key
+    result._history = step
+    result._writes = input._writes
+    return result
+
+
+def _reworded(error: Exception, op: Operation, arguments: Sequence[Any]) -> Exception:
+    """The shape rule's account of why a kernel failed, if it has one."""
+    try:
+        check(op, arguments)
+    except Exception as refusal:
+        return refusal
+    if type(error) is RuntimeError:
+        error.args = (f"{op.name}: {error}",)
+    return error

@@ -1,0 +1,45 @@
+"""Named orders of a tensor's dimensions in memory."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from ctorch.dispatch import Shape
+from ctorch.dispatch.spec import memory_order
+
+if TYPE_CHECKING:
+    from ctorch.frontend.tensor import Tensor
+
+CHANNELS_LAST_ORDER = (0, 2, 3, 1)
+
+
+class memory_format:
+    """One of `contiguous_format`, `channels_last` and `preserve_format`."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __repr__(self) -> str:
+        return f"ctorch.{self._name}"
+
+    def __reduce__(self) -> str:
+        return self._name
+
+
+contiguous_format = memory_format("contiguous_format")
+channels_last = memory_format("channels_last")
+preserve_format = memory_format("preserve_format")
+
+
+def order_for(caller: str, tensor: Tensor, format: memory_format) -> Shape:
+    """The dimensions, outermost first, of a tensor shaped like `tensor` in `format`."""
+    shape = tensor._handle.shape
+    if format is preserve_format and not tensor.is_contiguous():
+        return memory_order(shape, tensor.stride())
+    if format is channels_last:
+        if len(shape) != 4:
+            raise RuntimeError(f"{caller}: channels_last needs 4 dimensions, got {list(shape)}")
+        return CHANNELS_LAST_ORDER
+    if not isinstance(format, memory_format):
+        raise TypeError(f"{caller}: expected a memory format, got {format!r}")
+    return tuple(range(len(shape)))

@@ -1,0 +1,193 @@
+"""Copies in another dtype, layout or device."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from ctorch.dispatch import OPS, Spec, device, dtype
+from ctorch.dispatch.devices import DeviceLike
+from ctorch.dispatch.registry import key_for
+from ctorch.dispatch.spec import inverse_permutation, is_dense
+from ctorch.frontend import core
+from ctorch.frontend.autograd.history import as_base
+from ctorch.frontend.calls import call
+from ctorch.frontend.defaults import HOST
+from ctorch.frontend.fastpaths import unary
+from ctorch.frontend.memory_formats import (
+    channels_last,
+    contiguous_format,
+    memory_format,
+    order_for,
+    preserve_format,
+)
+from ctorch.frontend.mutation import write
+from ctorch.frontend.ops.creation import empty_in_order, empty_like, fill_
+from ctorch.frontend.ops.pointwise import broadcast_rule, passed_on
+from ctorch.frontend.schema import Operation
+
+if TYPE_CHECKING:
+    from ctorch.frontend.tensor import Tensor
+
+CLONE = Operation(
+    "clone(input)",
+    broadcast_rule,
+    gradient=(passed_on,),
+    decomposition=lambda input: empty_like(input).copy_(input),
+)
+CONTIGUOUS = Operation(
+    "contiguous(input)",
+    lambda input: Spec.dense(input.shape, input.dtype),
+    gradient=(passed_on,),
+    decomposition=lambda input: input.new_empty(input.shape).copy_(input),
+)
+CAST = Operation(
+    "cast(input; dtype)",
+    lambda input, dtype: broadcast_rule(input, dtype=dtype),
+    gradient=(passed_on,),
+    decomposition=lambda input, dtype: empty_like(input, dtype=dtype).copy_(input),
+)
+
+
+def _through_host(input: Tensor, destination: device) -> Tensor:
+    key = key_for(destination, input.dtype)
+    order = order_for("to", input, preserve_format)
+    if not key.backend.holds_values:
+        return empty_in_order(input.shape, order, key.dtype, key.device)
+    values = input._key.backend.to_host(input._handle).transpose(order)
+    moved = core.wrap(key.backend.from_host(values, key.device), key)
+    return moved.permute(inverse_permutation(order))
+
+
+TRANSFER = Operation(
+    "transfer(input; device)", broadcast_rule, gradient=(passed_on,), decomposition=_through_host
+)
+# A kernel's result would be taken to lie on its input's device, so none may serve a transfer.
+del OPS[TRANSFER.name]
+
+
+def is_contiguous(self: Tensor, memory_format: memory_format = contiguous_format) -> bool:
+    """Whether the elements lie without gaps in C order, or in the order of `memory_format`."""
+    if memory_format is contiguous_format:
+        return self._key.backend.is_contiguous(self._handle)
+    if memory_format is channels_last and self.ndim != 4:
+        return False
+    order = order_for("is_contiguous", self, memory_format)
+    return is_dense(self._handle.shape, self.stride(), order)
+
+
+def contiguous(self: Tensor, memory_format: memory_format = contiguous_format) -> Tensor:
+    """This tensor if it `is_contiguous`, and otherwise a copy that is."""
+    return self if is_contiguous(self, memory_format) else clone(self, memory_format=memory_format)
+
+
+def clone(input: Tensor, *, memory_format: memory_format = preserve_format) -> Tensor:
+    """A copy, through which gradients flow."""
+    if memory_format is preserve_format:
+        return unary(CLONE, input)
+    if memory_format is contiguous_format:
+        return unary(CONTIGUOUS, input)
+    order = order_for("clone", input, memory_format)
+    packed = unary(CONTIGUOUS, input.permute(order))
+    return as_base(packed.permute(inverse_permutation(order)))
+
+
+def parse_destination(
+    caller: str, arguments: tuple[Any, ...], where: DeviceLike | None, element: dtype | None
+) -> tuple[device | None, dtype | None, list[bool]]:
+    """The device, dtype and trailing flags among the positional arguments of `to`."""
+    flags = []
+    for argument in arguments:
+        if isinstance(argument, dtype) and element is None:
+            element = argument
+        elif isinstance(argument, str | device) and where is None:
+            where = argument
+        elif isinstance(argument, core.Tensor) and where is None and element is None:
+            where, element = argument.device, argument.dtype
+        elif isinstance(argument, bool):
+            flags.append(argument)
+        elif argument is not None:
+            raise TypeError(
+                f"{caller}: expected one device, one dtype or one tensor, got {argument!r}"
+            )
+    return None if where is None else device(where), element, flags
+
+
+def to(
+    self: Tensor,
+    *arguments: Any,
+    device: DeviceLike | None = None,
+    dtype: dtype | None = None,
+    non_blocking: bool = False,
+    copy: bool = False,
+    memory_format: memory_format = preserve_format,
+) -> Tensor:
+    """This tensor on another device or in another dtype: `to(dtype)`, `to(device, dtype)` or
+    `to(other)`. If nothing changes, the tensor itself, unless `copy`.
+    """
+    where, element, flags = parse_destination("to", arguments, device, dtype)
+    source = self._key
+    target = key_for(where or source.device, element or source.dtype)
+    result = self
+    if target.dtype is not source.dtype:
+        tracked = self if target.dtype.is_floating_point else self.detach()
+        result = call(CAST, tracked, target.dtype)
+    if target.device is not source.device:
+        result = call(TRANSFER, result, target.device)
+    if result is self and (copy or any(flags[1:])):
+        return clone(self, memory_format=memory_format)
+    return result if memory_format is preserve_format else contiguous(result, memory_format)
+
+
+def astype(self: Tensor, dtype: dtype) -> Tensor:
+    """This tensor as `dtype`."""
+    return to(self, dtype=dtype)
+
+
+def type_as(self: Tensor, other: Tensor) -> Tensor:
+    """This tensor with the dtype and device of `other`."""
+    return to(self, other)
+
+
+def caster(element: dtype) -> Callable[..., Tensor]:
+    """A method such as `Tensor.float`."""
+
+    def cast(self: Tensor, memory_format: memory_format = preserve_format) -> Tensor:
+        return to(self, dtype=element, memory_format=memory_format)
+
+    cast.__doc__ = f"This tensor as {element.name}."
+    return cast
+
+
+def cpu(self: Tensor, memory_format: memory_format = preserve_format) -> Tensor:
+    """This tensor in host memory."""
+    return to(self, device=HOST, memory_format=memory_format)
+
+
+def cuda(
+    self: Tensor,
+    device: DeviceLike | int | None = None,
+    non_blocking: bool = False,
+    memory_format: memory_format = preserve_format,
+) -> Tensor:
+    """This tensor on a CUDA device, by default the current one."""
+    name = f"cuda:{device}" if isinstance(device, int) else str(device or "cuda")
+    if name.partition(":")[0] != "cuda":
+        raise RuntimeError(f"cuda: {name} is not a CUDA device; use to()")
+    return to(self, device=name, non_blocking=non_blocking, memory_format=memory_format)
+
+
+def pin_memory(self: Tensor) -> Tensor:
+    """This host tensor, ready for transfers. Pinning is a speed hint, which no plugin takes yet."""
+    if self.device is not HOST:
+        raise RuntimeError(f"pin_memory: only host tensors can be pinned; this is on {self.device}")
+    return self
+
+
+def copy_(self: Tensor, src: Tensor | core.Number, non_blocking: bool = False) -> Tensor:
+    """Overwrite this tensor with `src`: broadcast, cast and moved as needed."""
+    if not isinstance(src, core.Tensor):
+        return fill_(self, src)
+    if src._key.device is not self._key.device:
+        src = to(src, device=self.device)
+    return write("copy_", self, src)

@@ -1,0 +1,254 @@
+"""New tensors of a given shape."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, Any, TypedDict, Unpack
+
+import numpy as np
+
+from ctorch.dispatch import NUMERIC_DTYPES, Shape, Spec, device, dtype, float64, int64
+from ctorch.dispatch.devices import DeviceLike
+from ctorch.dispatch.dtypes import INTEGRAL
+from ctorch.dispatch.spec import inverse_permutation
+from ctorch.frontend import core
+from ctorch.frontend.autograd.history import as_base
+from ctorch.frontend.calls import call
+from ctorch.frontend.core import Number
+from ctorch.frontend.defaults import HOST, get_default_dtype
+from ctorch.frontend.memory_formats import memory_format, order_for, preserve_format
+from ctorch.frontend.mutation import write
+from ctorch.frontend.promotion import as_number, dtype_of_number, number_as
+from ctorch.frontend.schema import Operation
+from ctorch.frontend.size import SizeArgument, as_ints
+
+if TYPE_CHECKING:
+    from ctorch.frontend.tensor import Tensor
+
+
+class Options(TypedDict, total=False):
+    """The keywords that every function which makes a tensor takes."""
+
+    dtype: dtype | None
+    device: DeviceLike | None
+    requires_grad: bool
+    pin_memory: bool
+
+
+def placement(
+    caller: str, options: Options, default_dtype: dtype | None = None, like: Tensor | None = None
+) -> tuple[dtype, device]:
+    """The dtype and device that `options` ask for; by default those of `like`, if given."""
+    if unknown := options.keys() - Options.__annotations__.keys():
+        raise TypeError(f"{caller}() got an unexpected keyword argument {min(unknown)!r}")
+    element, where = options.get("dtype"), options.get("device")
+    if element is None:
+        element = default_dtype or (get_default_dtype() if like is None else like.dtype)
+    if where is None:
+        return element, HOST if like is None else like.device
+    return element, device(where)
+
+
+def finished(tensor: Tensor, options: Options) -> Tensor:
+    """`tensor`, just made, with the remaining options applied."""
+    if options.get("pin_memory"):
+        tensor = tensor.pin_memory()
+    return tensor.requires_grad_() if options.get("requires_grad") else tensor
+
+
+def shape_from(caller: str, sizes: tuple[SizeArgument, ...], size: SizeArgument | None) -> Shape:
+    """The shape in `f(2, 3)`, `f((2, 3))` or `f(size=(2, 3))`."""
+    if bool(sizes) == (size is not None):
+        raise TypeError(f"{caller}: give the size once, as in {caller}(2, 3)")
+    return as_ints(caller, sizes or (size,))
+
+
+def new_spec(shape: Shape, dtype: dtype) -> Spec:
+    if any(size < 0 for size in shape):
+        raise RuntimeError(f"a size cannot be negative, got {list(shape)}")
+    return Spec.dense(shape, dtype)
+
+
+def _full_by_copying(shape: Shape, value: Number, dtype: dtype, device: device) -> Tensor:
+    return call(EMPTY, shape, dtype, device).copy_(core.Tensor._from_data(value, dtype, device))
+
+
+EMPTY = Operation(
+    "empty(; shape, dtype, device)", lambda shape, dtype, _: new_spec(shape, dtype), gradient=()
+)
+FULL = Operation(
+    "full(; shape, value, dtype, device)",
+    lambda shape, value, dtype, _: new_spec(shape, dtype),
+    gradient=(),
+    decomposition=_full_by_copying,
+)
+
+
+def fill_value(caller: str, value: Any, element: dtype) -> Number:
+    """`value` as a number of `element`'s kind, if it is within that dtype's range."""
+    number = as_number(caller, value)
+    if element.kind == INTEGRAL:
+        limits = np.iinfo(element.numpy)
+        lowest = limits.min if element.is_signed else -limits.max  # as in PyTorch, -1 is 255
+        if not lowest <= number <= limits.max:
+            raise RuntimeError(f"{caller}: {number} cannot be {element.name} without overflow")
+    return number_as(element, number)
+
+
+def _filled(
+    caller: str, shape: Shape, value: Any, options: Options, like: Tensor | None = None
+) -> Tensor:
+    element, where = placement(caller, options, like=like)
+    return finished(call(FULL, shape, fill_value(caller, value, element), element, where), options)
+
+
+def empty(
+    *sizes: SizeArgument, size: SizeArgument | None = None, **options: Unpack[Options]
+) -> Tensor:
+    """A tensor whose values are whatever its memory held."""
+    shape = shape_from("empty", sizes, size)
+    return finished(call(EMPTY, shape, *placement("empty", options)), options)
+
+
+def zeros(
+    *sizes: SizeArgument, size: SizeArgument | None = None, **options: Unpack[Options]
+) -> Tensor:
+    """A tensor of zeros."""
+    return _filled("zeros", shape_from("zeros", sizes, size), 0, options)
+
+
+def ones(
+    *sizes: SizeArgument, size: SizeArgument | None = None, **options: Unpack[Options]
+) -> Tensor:
+    """A tensor of ones."""
+    return _filled("ones", shape_from("ones", sizes, size), 1, options)
+
+
+def full(size: SizeArgument, fill_value: Number, **options: Unpack[Options]) -> Tensor:
+    """A tensor of one value, which also decides the default dtype."""
+    options["dtype"] = options.get("dtype") or dtype_of_number(as_number("full", fill_value))
+    return _filled("full", as_ints("full", (size,)), fill_value, options)
+
+
+def full_beside(input: Tensor, shape: Shape, value: Number) -> Tensor:
+    """`new_full` for arguments that need no checking."""
+    return call(FULL, shape, value, input._key.dtype, input._key.device)
+
+
+def empty_in_order(shape: Shape, order: Shape, dtype: dtype, device: device) -> Tensor:
+    """Dense memory whose dimensions lie in `order`, from the outermost."""
+    block = call(EMPTY, tuple([shape[dim] for dim in order]), dtype, device)
+    if order == tuple(range(len(order))):
+        return block
+    return as_base(block.permute(inverse_permutation(order)))
+
+
+def _like(
+    caller: str, input: Tensor, value: Any, format: memory_format, options: Options
+) -> Tensor:
+    order = order_for(caller, input, format)
+    result = empty_in_order(input.shape, order, *placement(caller, options, like=input))
+    return finished(result if value is None else fill_(result, value), options)
+
+
+def empty_like(
+    input: Tensor, *, memory_format: memory_format = preserve_format, **options: Unpack[Options]
+) -> Tensor:
+    """`empty`, with the shape, layout, dtype and device of `input`."""
+    return _like("empty_like", input, None, memory_format, options)
+
+
+def zeros_like(
+    input: Tensor, *, memory_format: memory_format = preserve_format, **options: Unpack[Options]
+) -> Tensor:
+    """`zeros`, with the shape, layout, dtype and device of `input`."""
+    return _like("zeros_like", input, 0, memory_format, options)
+
+
+def ones_like(
+    input: Tensor, *, memory_format: memory_format = preserve_format, **options: Unpack[Options]
+) -> Tensor:
+    """`ones`, with the shape, layout, dtype and device of `input`."""
+    return _like("ones_like", input, 1, memory_format, options)
+
+
+def full_like(
+    input: Tensor,
+    fill_value: Number,
+    *,
+    memory_format: memory_format = preserve_format,
+    **options: Unpack[Options],
+) -> Tensor:
+    """`full`, with the shape, layout, dtype and device of `input`."""
+    return _like("full_like", input, as_number("full_like", fill_value), memory_format, options)
+
+
+def new_empty(
+    self: Tensor, *sizes: SizeArgument, size: SizeArgument | None = None, **options: Unpack[Options]
+) -> Tensor:
+    """`empty`, with this tensor's dtype and device."""
+    shape = shape_from("new_empty", sizes, size)
+    return finished(call(EMPTY, shape, *placement("new_empty", options, like=self)), options)
+
+
+def new_zeros(
+    self: Tensor, *sizes: SizeArgument, size: SizeArgument | None = None, **options: Unpack[Options]
+) -> Tensor:
+    """`zeros`, with this tensor's dtype and device."""
+    return _filled("new_zeros", shape_from("new_zeros", sizes, size), 0, options, self)
+
+
+def new_ones(
+    self: Tensor, *sizes: SizeArgument, size: SizeArgument | None = None, **options: Unpack[Options]
+) -> Tensor:
+    """`ones`, with this tensor's dtype and device."""
+    return _filled("new_ones", shape_from("new_ones", sizes, size), 1, options, self)
+
+
+def new_full(
+    self: Tensor, size: SizeArgument, fill_value: Number, **options: Unpack[Options]
+) -> Tensor:
+    """`full`, with this tensor's dtype and device."""
+    return _filled("new_full", as_ints("new_full", (size,)), fill_value, options, self)
+
+
+def fill_(self: Tensor, value: Tensor | Number) -> Tensor:
+    """Set every element to `value`, a number or a rank-0 tensor."""
+    if not isinstance(value, core.Tensor):
+        return write("fill_", self, full_beside(self, (), fill_value("fill_", value, self.dtype)))
+    if value.ndim:
+        raise RuntimeError(f"fill_: the value must be rank 0, got {list(value.shape)}; use copy_()")
+    return write("fill_", self, value.to(self.device))
+
+
+def zero_(self: Tensor) -> Tensor:
+    """Set every element to zero."""
+    return fill_(self, 0)
+
+
+ARANGE = Operation(
+    "arange(; count, dtype, device)",
+    lambda count, dtype, _: new_spec((count,), dtype),
+    dtypes=NUMERIC_DTYPES,
+    gradient=(),
+    decomposition=lambda count, *placement: core.Tensor._from_data(range(count), *placement),
+)
+
+
+def arange(
+    start: Number = 0, end: Number | None = None, step: Number = 1, **options: Unpack[Options]
+) -> Tensor:
+    """The numbers from `start` up to but not including `end`. `arange(n)` counts from 0 to n."""
+    given = (0, start, step) if end is None else (start, end, step)
+    first, stop, step = bounds = [as_number("arange", each) for each in given]
+    is_integral = float not in map(type, bounds)
+    element, where = placement("arange", options, int64 if is_integral else None)
+    if not all(map(math.isfinite, bounds)) or step == 0 or (stop - first) * step < 0:
+        raise RuntimeError(f"arange: a step of {step} does not lead from {first} to {stop}")
+    count = -int((first - stop) // step) if is_integral else math.ceil((stop - first) / step)
+    values = call(ARANGE, count, int64 if is_integral else float64, where)
+    if step != 1:
+        values = values * step
+    if first != 0:
+        values = values + first
+    return finished(values.to(element), options)

@@ -1,0 +1,213 @@
+"""Reductions over some dimensions or all."""
+
+from __future__ import annotations
+
+import builtins
+from collections.abc import Callable
+from math import prod
+from typing import TYPE_CHECKING, Any
+
+from ctorch.dispatch import FLOAT_DTYPES, Shape, Spec, bool_, dtype, int64
+from ctorch.frontend.autograd.history import as_base
+from ctorch.frontend.calls import call
+from ctorch.frontend.fastpaths import unary
+from ctorch.frontend.mutation import check_fits
+from ctorch.frontend.ops.comparison import where
+from ctorch.frontend.ops.creation import arange
+from ctorch.frontend.promotion import to_long
+from ctorch.frontend.schema import Operation
+from ctorch.frontend.size import Dims, SizeArgument, as_ints, wrap_dims
+
+if TYPE_CHECKING:
+    from ctorch.frontend.tensor import Tensor
+
+
+def reduced_shape(shape: Shape, dims: Shape, keepdim: bool) -> Shape:
+    return tuple([1 if i in dims else n for i, n in enumerate(shape) if keepdim or i not in dims])
+
+
+def reduction_rule(input: Spec, dims: Shape, keepdim: bool) -> Spec:
+    return Spec.dense(reduced_shape(input.shape, dims, keepdim), input.dtype)
+
+
+def reduction_arguments(
+    caller: str, input: Tensor, dim: Dims, keepdim: bool, aliases: dict[str, Any]
+) -> tuple[Shape, bool]:
+    """The attributes `dims, keepdim`. As in PyTorch, NumPy's `axis` and `keepdims` work too."""
+    if aliases:
+        dim, keepdim = aliases.pop("axis", dim), aliases.pop("keepdims", keepdim)
+        if aliases:
+            raise TypeError(f"{caller}() got an unexpected keyword argument {min(aliases)!r}")
+    return wrap_dims(caller, dim, len(input._handle.shape)), bool(keepdim)
+
+
+def unreduced(reduced: Tensor, input_shape: Shape, dims: Shape, keepdim: bool) -> Tensor:
+    """A reduction's result or gradient, in a shape that broadcasts against the input."""
+    if keepdim or len(dims) == len(input_shape):
+        return reduced
+    return reduced.reshape(reduced_shape(input_shape, dims, True))
+
+
+def _sum_gradient(grad: Tensor, input_shape: Shape, dims: Shape, keepdim: bool) -> Tensor:
+    return unreduced(grad, input_shape, dims, keepdim).expand(input_shape)
+
+
+SUM = Operation(
+    "sum(input; dims, keepdim)",
+    reduction_rule,
+    dtypes=(int64, *FLOAT_DTYPES),
+    gradient=(_sum_gradient,),
+    promotion=to_long,
+)
+
+
+def sum(
+    input: Tensor,
+    dim: Dims = None,
+    keepdim: bool = False,
+    *,
+    dtype: dtype | None = None,
+    **aliases: Any,
+) -> Tensor:
+    """The sum over `dim`, by default of everything. Integers and booleans add up as int64."""
+    dims, keepdim = reduction_arguments("sum", input, dim, keepdim, aliases)
+    if dtype is None:
+        return unary(SUM, input, dims, keepdim)
+    return unary(SUM, input.to(dtype), dims, keepdim).to(dtype)
+
+
+def sum_to_size(self: Tensor, *size: SizeArgument) -> Tensor:
+    """Sum over the dimensions that broadcasting from `size` to this shape would repeat."""
+    own, shape = self._handle.shape, as_ints("sum_to_size", size)
+    if own == shape:
+        return self
+    check_fits(shape, own)
+    added = len(own) - len(shape)
+    repeated = [dim for dim, n in enumerate(shape, added) if n != own[dim]]
+    total = unary(SUM, self, (*range(added), *repeated), False)
+    return as_base(total.view(shape)) if repeated else total
+
+
+def _count(shape: Shape, dims: Shape) -> int:
+    return prod([shape[dim] for dim in dims])
+
+
+def _mean_gradient(grad: Tensor, input_shape: Shape, dims: Shape, keepdim: bool) -> Tensor:
+    return _sum_gradient(grad / _count(input_shape, dims), input_shape, dims, keepdim)
+
+
+MEAN = Operation(
+    "mean(input; dims, keepdim)",
+    reduction_rule,
+    dtypes=FLOAT_DTYPES,
+    gradient=(_mean_gradient,),
+    decomposition=lambda x, dims, keepdim: unary(SUM, x, dims, keepdim) / _count(x.shape, dims),
+    widen=True,
+)
+
+
+def mean(
+    input: Tensor,
+    dim: Dims = None,
+    keepdim: bool = False,
+    *,
+    dtype: dtype | None = None,
+    **aliases: Any,
+) -> Tensor:
+    """The mean over `dim`, by default of everything."""
+    dims, keepdim = reduction_arguments("mean", input, dim, keepdim, aliases)
+    input = input if dtype is None else input.to(dtype)
+    if not input.dtype.is_floating_point:
+        raise RuntimeError(f"mean: needs floats, got {input.dtype.name}; convert with float()")
+    return unary(MEAN, input, dims, keepdim)
+
+
+def _extreme_rule(input: Spec, dims: Shape, keepdim: bool) -> Spec:
+    if builtins.any(input.shape[dim] == 0 for dim in dims):
+        raise IndexError(f"cannot choose among no elements: shape {list(input.shape)}, dims {dims}")
+    return reduction_rule(input, dims, keepdim)
+
+
+def _extreme_gradient(
+    grad: Tensor, input: Tensor, result: Tensor, dims: Shape, keepdim: bool
+) -> Tensor:
+    """Tied elements share the gradient."""
+    chosen = input == unreduced(result, input.shape, dims, keepdim)
+    return unreduced(grad, input.shape, dims, keepdim) / unary(SUM, chosen, dims, True) * chosen
+
+
+def reversed_order(input: Tensor) -> Tensor:
+    """Values that sort the other way. Unlike `-`, this holds at the ends of an integer range."""
+    return -input if input.dtype.is_floating_point else ~input
+
+
+AMAX = Operation("amax(input; dims, keepdim)", _extreme_rule, gradient=(_extreme_gradient,))
+AMIN = Operation(
+    "amin(input; dims, keepdim)",
+    _extreme_rule,
+    gradient=(_extreme_gradient,),
+    decomposition=lambda x, *where: reversed_order(call(AMAX, reversed_order(x), *where)),
+)
+
+
+def amax(input: Tensor, dim: Dims = (), keepdim: bool = False, **aliases: Any) -> Tensor:
+    """The largest value over `dim`, by default of everything."""
+    return call(AMAX, input, *reduction_arguments("amax", input, dim, keepdim, aliases))
+
+
+def amin(input: Tensor, dim: Dims = (), keepdim: bool = False, **aliases: Any) -> Tensor:
+    """The smallest value over `dim`, by default of everything."""
+    return call(AMIN, input, *reduction_arguments("amin", input, dim, keepdim, aliases))
+
+
+def _first_maximum(input: Tensor, dim: int, keepdim: bool) -> Tensor:
+    size = input.shape[dim]
+    positions = arange(size, device=input.device).view(size, *[1] * (input.ndim - dim - 1))
+    is_best = (input == amax(input, dim, True)) | input.isnan()
+    return amin(where(is_best, positions, size), dim, keepdim).contiguous()
+
+
+ARGMAX = Operation(
+    "argmax(input; dim, keepdim)",
+    lambda input, dim, keepdim: _extreme_rule(input, (dim,), keepdim)._replace(dtype=int64),
+    gradient=(),
+    decomposition=_first_maximum,
+)
+
+
+def _position_of(
+    caller: str,
+    ranked: Callable[[Tensor], Tensor],
+    input: Tensor,
+    dim: int | None,
+    keepdim: bool,
+    aliases: dict[str, Any],
+) -> Tensor:
+    dims, keepdim = reduction_arguments(caller, input, dim, keepdim, aliases)
+    values = ranked(input.detach())
+    if len(dims) == 1:
+        return call(ARGMAX, values, dims[0], keepdim)
+    if len(dims) != input.ndim:
+        raise TypeError(f"{caller}: dim must be one integer or None, got {dim}")
+    position = call(ARGMAX, values.reshape(input.numel()), 0, False)
+    return as_base(position.view(reduced_shape(input.shape, dims, keepdim)))
+
+
+def argmax(input: Tensor, dim: int | None = None, keepdim: bool = False, **aliases: Any) -> Tensor:
+    """The index of the first largest value along `dim`, or in the flattened tensor."""
+    return _position_of("argmax", lambda values: values, input, dim, keepdim, aliases)
+
+
+def argmin(input: Tensor, dim: int | None = None, keepdim: bool = False, **aliases: Any) -> Tensor:
+    """The index of the first smallest value along `dim`, or in the flattened tensor."""
+    return _position_of("argmin", reversed_order, input, dim, keepdim, aliases)
+
+
+def any(input: Tensor, dim: Dims = None, keepdim: bool = False, **aliases: Any) -> Tensor:
+    """Whether any element over `dim` is non-zero."""
+    return sum(input.to(bool_), *reduction_arguments("any", input, dim, keepdim, aliases)) != 0
+
+
+def all(input: Tensor, dim: Dims = None, keepdim: bool = False, **aliases: Any) -> Tensor:
+    """Whether every element over `dim` is non-zero."""
+    return sum(input == 0, *reduction_arguments("all", input, dim, keepdim, aliases)) == 0

@@ -1,0 +1,80 @@
+"""The shape of a tensor, and the ways in which callers spell sizes and dimensions."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Sequence
+from typing import Any, SupportsIndex, TypeAlias, overload
+
+from ctorch.dispatch import Shape
+
+Dims: TypeAlias = int | Sequence[int] | None
+SizeArgument: TypeAlias = int | Sequence[int]
+
+
+class Size(tuple[int, ...]):
+    """A tensor's shape: a tuple of ints."""
+
+    __slots__ = ()
+
+    def numel(self) -> int:
+        """The number of elements in a tensor of this shape."""
+        return math.prod(self)
+
+    @overload
+    def __getitem__(self, index: SupportsIndex) -> int: ...
+    @overload
+    def __getitem__(self, index: slice) -> Size: ...
+    def __getitem__(self, index: Any) -> Any:
+        item = tuple.__getitem__(self, index)
+        return Size(item) if type(index) is slice else item
+
+    def __add__(self, other: tuple[int, ...]) -> Size:  # type: ignore[override]
+        return Size(tuple.__add__(self, other))
+
+    def __repr__(self) -> str:
+        return f"ctorch.Size({list(self)})"
+
+
+def as_ints(caller: str, values: Sequence[Any]) -> Shape:
+    """The integers of `f(2, 3)` or `f((2, 3))`, given the tuple of arguments."""
+    if len(values) == 1 and isinstance(values[0], tuple | list):
+        values = values[0]
+    try:
+        return tuple(map(operator.index, values))
+    except TypeError:
+        raise TypeError(f"{caller}: expected integers, got {list(values)}") from None
+
+
+def as_pair(caller: str, name: str, value: int | Sequence[int]) -> tuple[int, int]:
+    """A setting for height and width, given as one integer or two."""
+    if type(value) is int:
+        return value, value
+    values = as_ints(caller, (value,))
+    if len(values) not in (1, 2):
+        raise RuntimeError(f"{caller}: {name} must be one integer or two, got {value}")
+    return values[0], values[-1]
+
+
+def wrap_dim(caller: str, dim: int, ndim: int) -> int:
+    """`dim` counted from the front. A rank-0 tensor accepts 0 and -1."""
+    if type(dim) is not int:
+        (dim,) = as_ints(caller, [[dim]])
+    count = ndim or 1
+    if not -count <= dim < count:
+        raise IndexError(
+            f"{caller}: dimension out of range (expected to be in range of "
+            f"[{-count}, {count - 1}], but got {dim})"
+        )
+    return dim % count
+
+
+def wrap_dims(caller: str, dims: Dims, ndim: int) -> Shape:
+    """The dimensions to reduce, sorted. None or an empty sequence means all of them."""
+    if dims is None:
+        return tuple(range(ndim))
+    wrapped = [wrap_dim(caller, dim, ndim) for dim in as_ints(caller, (dims,))]
+    if len(set(wrapped)) < len(wrapped):
+        raise RuntimeError(f"{caller}: a dimension appears more than once in {dims}")
+    return tuple(sorted(wrapped) if wrapped and ndim else range(ndim))

@@ -1,0 +1,1 @@
+"""Checking tensors, and checking devices."""

@@ -1,0 +1,27 @@
+import pytest
+from hypothesis import HealthCheck, settings
+
+import ctorch
+from ctorch.dispatch import registry
+
+# A first call may compile a kernel, so no example has a deadline.
+settings.register_profile(
+    "ctorch",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=[HealthCheck.too_slow, HealthCheck.function_scoped_fixture],
+)
+settings.load_profile("ctorch")
+
+
+@pytest.fixture(autouse=True)
+def _seeded():
+    ctorch.manual_seed(0)
+
+
+@pytest.fixture(params=["reference", "tuned"])
+def each_cpu_plugin(request):
+    """Run a test on cpu_numpy alone, and again with cpu_numba laid over it."""
+    with registry.without(*(["cpu_numba"] if request.param == "reference" else [])):
+        yield request.param
