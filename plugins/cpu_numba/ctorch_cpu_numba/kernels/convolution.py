@@ -8,7 +8,7 @@ import numpy as np
 
 from ..native.launcher import Launch
 from ..native.tasks import planner
-from .correlation import Channels, plan_correlation
+from .correlation import Channels, Filters, plan_correlation
 from .filter_gradient import plan_filter_gradient
 from .patches import Window
 from .pointwise import assign, dense
@@ -30,17 +30,16 @@ def conv2d(input: Array, weight: Array, bias: Array | None, *settings: Any) -> A
 def conv2d_backward_input(grad: Array, weight: Array, input_shape: Shape, *settings: Any) -> Any:
     if not (grad.size and weight.size) or 0 in input_shape:
         return NotImplemented
-    dtype, grad, groups = grad.dtype, dense(grad), settings[-1]
+    dtype, grad, weight = grad.dtype, dense(grad), dense(weight)
     phases, complete = _plan_backward_input(dtype, input_shape, weight.shape, *settings)
-    turned = dense(weight.reshape(groups, -1, *weight.shape[1:]).swapaxes(1, 2))
     out = (np.empty if complete else np.zeros)(input_shape, dtype)
     for launch, index in phases:
         target = out[index]
         if target.flags.c_contiguous:
-            launch(grad, turned, None, target)
+            launch(grad, weight, None, target)
         else:
             part = np.empty(target.shape, dtype)
-            launch(grad, turned, None, part)
+            launch(grad, weight, None, part)
             assign(target, part)
     return out
 
@@ -61,8 +60,10 @@ def _geometry(
     return Channels(shape[0], groups, weight_shape[1], weight_shape[0] // groups), rows, columns
 
 
-def _taps(weight_shape: Shape) -> Array:
-    return np.arange(weight_shape[2] * weight_shape[3]).reshape(weight_shape[2:])
+def _layout(weight_shape: Shape, groups: int) -> tuple[Filters, Array]:
+    taps = np.arange(weight_shape[2] * weight_shape[3]).reshape(weight_shape[2:])
+    size = weight_shape[1] * taps.size
+    return Filters(weight_shape[0] // groups * size, size, taps.size), taps
 
 
 @planner
@@ -70,8 +71,9 @@ def _plan_forward(
     dtype: DType, shape: Shape, weight_shape: Shape, *settings: Any
 ) -> tuple[Launch, Shape]:
     channels, rows, columns = _geometry(shape, weight_shape, *settings)
-    taps = _taps(weight_shape)
-    launch = plan_correlation(dtype, channels, rows, columns, taps, taps.size)
+    launch = plan_correlation(
+        dtype, channels, rows, columns, *_layout(weight_shape, channels.groups)
+    )
     return launch, (shape[0], weight_shape[0], rows.outputs, columns.outputs)
 
 
@@ -92,12 +94,13 @@ def _plan_backward_input(
     """
     channels, rows, columns = _geometry(shape, weight_shape, *settings)
     swapped = channels._replace(inputs=channels.outputs, outputs=channels.inputs)
-    taps, phases = _taps(weight_shape), []
+    filters, taps = _layout(weight_shape, channels.groups)
+    turned, phases = filters._replace(output=filters.input, input=filters.output), []
     for (top, down, row_taps), (left, along, column_taps) in product(
         *map(_phases, (rows, columns))
     ):
         chosen = taps[np.ix_(row_taps, column_taps)]
-        launch = plan_correlation(dtype, swapped, down, along, chosen, taps.size)
+        launch = plan_correlation(dtype, swapped, down, along, turned, chosen)
         phases.append((launch, np.s_[..., top :: rows.stride, left :: columns.stride]))
     return phases, len(phases) == rows.stride * columns.stride
 

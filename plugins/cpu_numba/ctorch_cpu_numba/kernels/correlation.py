@@ -9,19 +9,20 @@ from typing import NamedTuple
 import numpy as np
 
 from ..native import pool
-from ..native.control import blocks, when
+from ..native.control import blocks, loop, when
 from ..native.launcher import Launch
-from ..native.simd import Mask, Simd, known_step
-from ..native.tasks import Effort, Size, Staged, Task, ceil_div, even_block, round_up
-from ..native.values import Index, Pointer, Value, Variable, minimum
-from .patches import Patches, Window
-from .tiles import Tile
-from .walks import DType
+from ..native.layout import LINE_BYTES
+from ..native.simd import Simd, prefetch
+from ..native.tasks import Effort, Size, Staged, Task, ceil_div, even_block
+from ..native.values import Index, Pointer, Value, minimum
+from .patches import Method, Patches, Window
+from .tiles import Destination, Extents, Tile
+from .walks import Array, DType
 
-PACKED_BYTES = 128 << 10  # of a band, which stays in the second-level cache
-FEWEST_PIXELS = 192  # in a band: with fewer, the filters would be fetched too often
-FILTER_BYTES = 96 << 10  # of the filters that sweep a band together
-MOST_FILTERS = 32  # more streams of output would defeat the prefetcher
+SLAB_TAPS = 144  # summed in registers: their patches stay in the first-level cache
+BAND_BYTES = 192 << 10  # of a band's patches and sums, which stay in the second-level cache
+FEWEST_PIXELS = 96  # in a band: with fewer, the filters would be fetched too often
+FILTERS_TOGETHER = 32  # more streams of output would defeat the prefetcher
 
 
 class Channels(NamedTuple):
@@ -33,50 +34,58 @@ class Channels(NamedTuple):
     outputs: Size
 
 
+class Filters(NamedTuple):
+    """Where a dense weight keeps each element."""
+
+    group: Size
+    output: Size
+    input: Size
+
+
 def plan_correlation(
-    dtype: DType, channels: Channels, rows: Window, columns: Window, taps: np.ndarray, area: int
+    dtype: DType, channels: Channels, rows: Window, columns: Window, filters: Filters, taps: Array
 ) -> Launch:
     """A launch of (input, weight, bias or None, out), all dense.
 
-    Each pair of channels has `area` weights, and `taps[i, j]` says which of them goes with the
-    windows' i-th row and j-th column.
+    `taps[i, j]` is the place in a filter of the weight for the windows' i-th row and j-th column.
     """
     simd, outputs = Simd.of(dtype), channels.outputs
     tile = Tile.widest(simd, min(outputs, 4 if simd.registers <= 16 else 6))
-    copies = channels.inputs * len(rows.origins) * len(columns.offsets)
-    pixels = max(FEWEST_PIXELS, PACKED_BYTES // (copies * dtype.itemsize))
+    slab = even_block(channels.inputs, SLAB_TAPS // taps.size)
+    copies = len(rows.origins) * len(columns.offsets)
     # Bands and shares leave the order of each sum alone, so they may follow the number of threads.
-    shortage = ceil_div(4 * pool.size(), channels.images * channels.groups)
-    pixels = min(pixels, max(FEWEST_PIXELS, rows.outputs * columns.outputs // shortage))
+    planes, plane = channels.images * channels.groups, rows.outputs * columns.outputs
+    shortage = ceil_div(4 * pool.size(), planes)
+    pixel_bytes = (slab * copies + outputs * (slab < channels.inputs)) * dtype.itemsize
+    pixels = max(FEWEST_PIXELS, min(BAND_BYTES // pixel_bytes, plane // shortage))
     whole_vectors = simd.lanes // gcd(simd.lanes, columns.outputs)
     limit = ceil_div(pixels, columns.outputs)
     band = even_block(rows.outputs, limit, whole_vectors if limit >= whole_vectors else 1)
     band = min(band, rows.outputs)
     bands = ceil_div(rows.outputs, band)
-    share = even_block(outputs, max(MOST_FILTERS, outputs // ceil_div(shortage, bands)), tile.rows)
+    limit = max(FILTERS_TOGETHER, outputs // ceil_div(shortage, bands))
+    share = even_block(outputs, limit, tile.rows)
 
     patches = Patches.of(simd, rows, columns, band)
-    weights = np.arange(channels.inputs)[:, None, None] * area + taps
-    steps = np.stack([weights, patches.tap_offsets(rows, columns, channels.inputs)], axis=-1)
-    filters = min(MOST_FILTERS, FILTER_BYTES // (channels.inputs * area * dtype.itemsize))
-    planes = channels.images * channels.groups
-    vectors = planes * round_up(rows.outputs * columns.outputs, simd.lanes) / simd.lanes
+    weights = np.arange(slab)[:, None, None] * filters.input + taps
+    per_vector = outputs * (channels.inputs * taps.size / 2 + 2) + 2 * channels.inputs * copies
     effort = Effort(
         planes * bands * ceil_div(outputs, share),
-        vectors * (outputs * (weights.size / 2 + 2) + 2 * copies),
-        channels.inputs * patches.channel_size * dtype.itemsize,
+        planes * ceil_div(plane, simd.lanes) * per_vector,
+        slab * patches.channel_size * dtype.itemsize,
     )
     return correlate_band.bind(
         tile,
-        known_step(columns.stride),
+        Method.of(rows, columns),
         effort=effort,
         channels=channels,
         patches=patches,
+        filters=filters,
         out_height=rows.outputs,
-        cuts=(band, share, even_block(share, filters, tile.rows)),
-        filter_size=channels.inputs * area,
-        depth=weights.size,
-        steps=steps,
+        cuts=(band, share, even_block(share, FILTERS_TOGETHER, tile.rows), slab),
+        distant=channels.groups * filters.group * dtype.itemsize > BAND_BYTES,
+        taps=taps.size,
+        steps=np.stack([weights, patches.tap_offsets(rows, columns, slab)], axis=-1),
     )
 
 
@@ -84,43 +93,58 @@ def plan_correlation(
 def correlate_band(
     task: Task,
     tile: Tile,
-    step: int | None,
+    method: Method,
     *,
     channels: Channels,
     patches: Patches,
+    filters: Filters,
     out_height: Value,
-    cuts: tuple[Value, Value, Value],
-    filter_size: Value,
-    depth: Value,
+    cuts: tuple[Value, Value, Value, Value],
+    distant: Value,
+    taps: Value,
     steps: Pointer,
 ) -> None:
-    simd, (band, share, sweep) = tile.simd, cuts
+    """`steps` has the offsets of the weight and of the packed run, for each tap of a slab."""
+    simd, (band, share, sweep, slab) = tile.simd, cuts
     input, weight, bias, out = task.pointers(simd.element, 4)
-    packed, plane = task.scratch(simd.element), out_height * patches.out_width
+    packed = task.scratch(simd.element)
+    plane, in_plane = out_height * patches.out_width, patches.height * patches.width
     grid = channels.groups, ceil_div(out_height, band), ceil_div(channels.outputs, share)
     image, group, band_number, share_number = task.coordinates(*grid)
     top, first = band_number * band, share_number * share
     rows = minimum(out_height - top, band)
-    input += (image * channels.groups + group) * channels.inputs * patches.height * patches.width
-    out += image * channels.groups * channels.outputs * plane + top * patches.out_width
-    patches.pack(simd, step, input, channels.inputs, (top, rows), packed)
+    input += (image * channels.groups + group) * channels.inputs * in_plane
+    out += (image * channels.groups + group) * channels.outputs * plane + top * patches.out_width
 
-    def multiply_tile(channel: Value, height: Value, pixel: Value, width: Value) -> None:
-        def finish(row: Index, column: Index, sums: Value, mask: Mask) -> None:
-            total = Variable(sums)
-            with when(bias.present):
-                total.value += bias[channel + row]
-            simd.store(out + (channel + row) * plane + pixel + column, total.value, mask)
+    def multiply_tile(source: Value, target: Value, pixel: Value, extents: Extents) -> None:
+        corner = weight + group * filters.group + source * filters.input
 
+        def place(row: Index, k: Value) -> Pointer:
+            return corner + (target + row) * filters.output + steps[2 * k]
+
+        # Large weights come from beyond the second-level cache, so fetch the next tile's now.
+        with when((distant > 0) & pixel.equals(0)):
+            for k in loop(extents[2], step=LINE_BYTES // 2 // simd.itemsize):
+                for row in range(tile.rows):
+                    prefetch(place(tile.rows + row, k))
+        destination = Destination(
+            out + target * plane + pixel,
+            plane,
+            source.equals(0),
+            bias.present,
+            lambda row, *_: bias[group * channels.outputs + target + row],
+        )
         tile.multiply(
-            (height, width, depth),
-            lambda row, k: (weight + (channel + row) * filter_size)[steps[2 * k]],
+            extents,
+            lambda row, k: place(row, k)[0],
             lambda column, k: simd.load(packed + pixel + steps[2 * k + 1] + column),
-            finish,
+            destination,
         )
 
-    for start, filters in blocks(minimum(channels.outputs - first, share), sweep):
-        for pixel, width in blocks(rows * patches.out_width, tile.columns):
-            for offset, height in blocks(filters, tile.rows):
-                channel = group * channels.outputs + first + start + offset
-                multiply_tile(channel, height, pixel, width)
+    for source, sources in blocks(channels.inputs, slab):
+        patches.pack(simd, method, input + source * in_plane, sources, (top, rows), packed)
+        for start, count in blocks(minimum(channels.outputs - first, share), sweep):
+            for pixel, width in tile.column_blocks(rows * patches.out_width):
+                for offset, height in blocks(count, tile.rows):
+                    extents = height, width, sources * taps
+                    multiply_tile(source, first + start + offset, pixel, extents)

@@ -9,11 +9,11 @@ from typing import NamedTuple
 import numpy as np
 
 from ..native.control import blocks, loop, when
-from ..native.simd import Simd, fold, known_step
+from ..native.simd import Simd, fold
 from ..native.tasks import Effort, Size, Staged, Task, ceil_div, even_block
 from ..native.values import Pointer, Value, minimum, select
 from .correlation import Channels
-from .patches import Patches, Window
+from .patches import Method, Patches, Window
 from .reductions import plan_row_sum
 from .tiles import Tile, accumulate
 from .walks import Array, DType
@@ -53,7 +53,7 @@ def plan_filter_gradient(
     cycles = size * channels.images * (rows.outputs * columns.outputs / simd.lanes + 2)
     launch = sum_patches.bind(
         tile,
-        known_step(columns.stride),
+        Method.of(rows, columns),
         effort=Effort(chunks * parts, cycles, block * channel_bytes),
         channels=channels,
         patches=patches,
@@ -79,7 +79,7 @@ def plan_filter_gradient(
 def sum_patches(
     task: Task,
     tile: Tile,
-    step: int | None,
+    method: Method,
     *,
     channels: Channels,
     patches: Patches,
@@ -106,7 +106,7 @@ def sum_patches(
         rows = minimum(out_height - top, slabs.rows)
         for i in loop(images):
             source = input + (((image + i) * groups + group) * inputs + first) * in_plane
-            patches.pack(simd, step, source, count, (top, rows), packed + i * packed_image)
+            patches.pack(simd, method, source, count, (top, rows), packed + i * packed_image)
         planes = grad + (image * groups + group) * outputs * plane + top * patches.out_width
         for channel, height in blocks(outputs, tile.rows):
             # Beyond an edge, the last row or tap is computed again and then dropped.

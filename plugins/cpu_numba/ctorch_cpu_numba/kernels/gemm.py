@@ -5,18 +5,23 @@ from typing import NamedTuple
 import numpy as np
 
 from ..native import pool
-from ..native.control import blocks, cases, loop, when
+from ..native.control import blocks, cases, loop
 from ..native.launcher import Launch
-from ..native.simd import Mask, Simd, transpose
+from ..native.simd import Simd, prefetch, transpose
 from ..native.tasks import Effort, Size, Staged, Task, ceil_div, even_block, round_up
-from ..native.values import Index, Pointer, Value, Variable, minimum, select, staged
-from .tiles import Tile
-from .walks import DType
+from ..native.values import Pointer, Value, minimum
+from .folds import Fold, plan_fold
+from .maps import plan_map
+from .tiles import Destination, Extents, Tile
+from .walks import Array, DType, Operand
 
 DEPTH_BYTES = 1024  # of a row of the left operand: a strip of rows stays in the first-level cache
 PACKED_BYTES = 160 << 10  # of each operand: both stay in the second-level cache
 UNIT_CYCLES = 20_000  # smaller blocks would spend too much of their time packing
 UNITS_PER_THREAD = 2
+LEAST_FOLDED = 8192  # elements of a matrix that is multiplied by a vector
+SPARE_LINES = 3  # after each packed panel, for overhanging stores and to spread over cache sets
+LINES_TOGETHER = 8  # read side by side while packing, few enough for the prefetcher
 
 
 class Factor(NamedTuple):
@@ -42,9 +47,11 @@ def plan_gemm(
     """
     rows, columns, depth = extents
     batches = np.zeros((1, 2), np.int64) if batches is None else batches
+    if len(batches) == 1 and min(rows, columns) == 1 and rows * columns * depth >= LEAST_FOLDED:
+        return _plan_matrix_vector(dtype, extents, left, right)
     tile = Tile.widest(Simd.of(dtype), 6)
     packs_left = left.depth != 1
-    slab = even_block(depth, DEPTH_BYTES // dtype.itemsize, 16)
+    slab = even_block(depth, DEPTH_BYTES // dtype.itemsize, 16)  # whole vectors of any width
     limit = PACKED_BYTES // (slab * dtype.itemsize)
     cycles = len(batches) * (rows + 8) * round_up(columns, tile.simd.lanes) * (depth + 4)
     cycles /= 2 * tile.simd.lanes
@@ -61,20 +68,43 @@ def plan_gemm(
             down += 1
         else:
             break
-    packed = ceil_div(panels, along) * tile.columns + tile.simd.lanes
-    if packs_left:
-        packed += ceil_div(strips, down) * tile.rows + tile.simd.lanes
+    packed = (
+        ceil_div(panels, along) * tile.columns + packs_left * ceil_div(strips, down) * tile.rows
+    )
     return multiply_block.bind(
         tile,
         packs_left,
         right.across != 1,
-        effort=Effort(units, cycles, packed * slab * dtype.itemsize),
+        effort=Effort(units, cycles, packed * (slab + SPARE_LINES) * dtype.itemsize),
         extents=extents,
         grid=(down, along),
         slab=slab,
         strides=(left, right),
         batches=batches,
     )
+
+
+def _plan_matrix_vector(
+    dtype: DType, extents: tuple[int, int, int], left: Factor, right: Factor
+) -> Launch:
+    """Each element of the matrix is used once, so packing it would only add a pass."""
+    (rows, columns, _), size = extents, dtype.itemsize
+    factors = [
+        Operand(size, (left.across * size, 0, left.depth * size)),
+        Operand(size, (0, right.across * size, right.depth * size)),
+    ]
+    order = slice(None, None, -1 if rows == 1 else 1)  # the matrix first, to guide the walk
+    result = Operand.dense(size, (rows, columns, 1))
+    run = plan_fold(Fold(terms=Value.__mul__), extents, factors[order], [result])
+    row = Operand.dense(size, (1, columns, 1))
+    add_bias = plan_map(Value.__add__, (rows, columns, 1), [result, row], [result])
+
+    def launch(left: Array, right: Array, bias: Array | None, out: Array) -> None:
+        run(*(left, right)[order], out)
+        if bias is not None:
+            add_bias(out, bias, out)
+
+    return launch
 
 
 def _is_lopsided(units: int, cycles: float) -> bool:
@@ -90,7 +120,7 @@ def multiply_block(
     packs_left: bool,
     turns_right: bool,
     *,
-    extents: tuple[Value, Value, Value],
+    extents: Extents,
     grid: tuple[Value, Value],
     slab: Value,
     strides: tuple[Factor, Factor],
@@ -105,65 +135,36 @@ def multiply_block(
     right += batches[2 * batch + 1] + first * strides[1].across
     out += (batch * all_rows + top) * pitch + first
     panels = task.scratch(simd.element)
-    strips = panels + (round_up(columns, tile.columns) + simd.lanes) * slab
+    spacing = slab + SPARE_LINES
+    strips = panels + round_up(columns, tile.columns) * spacing
+
+    def multiply_tile(start: Value, row: Value, column: Value, extents: Extents) -> None:
+        if packs_left:
+            strip, steps = strips + row * spacing, Factor(1, tile.rows)
+        else:
+            strip, steps = left + row * strides[0].across + start, Factor(strides[0].across, 1)
+        destination = Destination(
+            out + row * pitch + column,
+            pitch,
+            start.equals(0),
+            bias.present,
+            lambda _, offset, mask: simd.load(bias + first + column + offset, mask),
+        )
+        tile.multiply(
+            extents,
+            lambda i, k: (strip + i * steps.across)[k * steps.depth],
+            lambda j, k: simd.load(panels + column * spacing + k * tile.columns + j),
+            destination,
+        )
 
     for start, depth in blocks(all_depth, slab):
-        left_slab, right_slab = left + start * strides[0].depth, right + start * strides[1].depth
-        if turns_right:
-            _pack_turned(simd, right_slab, strides[1].across, columns, depth, tile.columns, panels)
-        else:
-            _pack(simd, right_slab, strides[1].depth, columns, depth, tile.columns, panels)
+        pack_right = _pack_turned if turns_right else _pack
+        pack_right(simd, right, strides[1], columns, (start, depth), tile.columns, spacing, panels)
         if packs_left:
-            _pack(simd, left_slab, strides[0].depth, rows, depth, tile.rows, strips)
-        # The first slab adds the bias, and later ones add to the earlier sums.
-        fresh = start.equals(0)
-        addend = _Addend(
-            Pointer.at(select(fresh, (bias + first).address, out.address), simd.element),
-            select(fresh, 0, pitch),
-            bias.present | ~fresh,
-        )
+            _pack(simd, left, strides[0], rows, (start, depth), tile.rows, spacing, strips)
         for row, height in blocks(rows, tile.rows):
-            if packs_left:
-                strip, steps = strips + row * depth, Factor(1, tile.rows)
-            else:
-                strip, steps = left_slab + row * strides[0].across, Factor(strides[0].across, 1)
             for column, width in blocks(columns, tile.columns):
-                _multiply_tile(
-                    tile,
-                    (height, width, depth),
-                    (strip, steps, panels + column * depth),
-                    addend._replace(start=addend.start + row * addend.pitch + column),
-                    (out + row * pitch + column, pitch),
-                )
-
-
-class _Addend(NamedTuple):
-    start: Pointer
-    pitch: Value
-    present: Value
-
-
-def _multiply_tile(
-    tile: Tile,
-    extents: tuple[Value, Value, Value],
-    operands: tuple[Pointer, Factor, Pointer],
-    addend: _Addend,
-    target: tuple[Pointer, Value],
-) -> None:
-    simd, (strip, steps, panel), (out, pitch) = tile.simd, operands, target
-
-    def finish(row: Index, column: Index, sums: Value, mask: Mask) -> None:
-        total = Variable(sums)
-        with when(addend.present):
-            total.value += simd.load(addend.start + addend.pitch * row + column, mask)
-        simd.store(out + pitch * row + column, total.value, mask)
-
-    tile.multiply(
-        extents,
-        lambda row, k: (strip + row * steps.across)[k * steps.depth],
-        lambda column, k: simd.load(panel + k * tile.columns + column),
-        finish,
-    )
+                multiply_tile(start, row, column, (height, width, depth))
 
 
 def _share(total: Value, multiple: int, part: Value, parts: Value) -> tuple[Value, Value]:
@@ -174,31 +175,47 @@ def _share(total: Value, multiple: int, part: Value, parts: Value) -> tuple[Valu
 
 
 def _pack(
-    simd: Simd, source: Pointer, pitch: Value, count: Value, depth: Value, width: int, to: Pointer
+    simd: Simd,
+    source: Pointer,
+    strides: Factor,
+    count: Value,
+    slab: tuple[Value, Value],
+    width: int,
+    spacing: Value,
+    to: Pointer,
 ) -> None:
-    """Regroup `depth` lines of `count` elements into panels of `depth` lines of `width`.
+    """Regroup a slab's lines of `count` elements into panels, `spacing` lines of `width` apart.
 
     Stores may overhang a line of a panel by part of a vector, so lines are written in order.
     """
-    offsets = range(0, width, simd.lanes)
-    for start in loop(count, step=width):
-        for inside in cases(start + len(offsets) * simd.lanes <= count):
-            masks = [None if inside else simd.first(count - start - offset) for offset in offsets]
-            for k in loop(depth):
-                for offset, mask in zip(offsets, masks, strict=True):
-                    vector = simd.load(source + k * pitch + start + offset, mask)
-                    simd.store(to + start * depth + k * width + offset, vector)
+    offsets, source = range(0, width, simd.lanes), source + slab[0] * strides.depth
+    for top, lines in blocks(slab[1], LINES_TOGETHER):
+        for start in loop(count, step=width):
+            for inside in cases(start + len(offsets) * simd.lanes <= count):
+                masks = [None if inside else simd.first(count - start - at) for at in offsets]
+                for k in loop(top + lines, top):
+                    prefetch(source + (k + LINES_TOGETHER) * strides.depth + start)
+                    for offset, mask in zip(offsets, masks, strict=True):
+                        vector = simd.load(source + k * strides.depth + start + offset, mask)
+                        simd.store(to + start * spacing + k * width + offset, vector)
 
 
 def _pack_turned(
-    simd: Simd, source: Pointer, pitch: Value, count: Value, depth: Value, width: int, to: Pointer
+    simd: Simd,
+    source: Pointer,
+    strides: Factor,
+    count: Value,
+    slab: tuple[Value, Value],
+    width: int,
+    spacing: Value,
+    to: Pointer,
 ) -> None:
-    """The same from `count` lines of `depth` elements. The last line stands in for missing ones."""
+    """The same from `count` lines that run along the depth. The last stands in for missing ones."""
     for start in loop(count, step=simd.lanes):
         panel, offset = divmod(start, width)
-        corner = to + panel * width * depth + offset
-        lines = [source + minimum(start + i, count - 1) * pitch for i in range(simd.lanes)]
-        for k, mask in simd.spans(depth):
-            for i, vector in enumerate(transpose([simd.load(line + k, mask) for line in lines])):
-                with when(staged(1) > 0 if mask is None else k + i < depth):
-                    simd.store(corner + (k + i) * width, vector)
+        corner = to + panel * width * spacing + offset
+        lines = [source + minimum(start + i, count - 1) * strides.across for i in range(simd.lanes)]
+        for k, mask in simd.spans(slab[1]):
+            vectors = [simd.load(line + slab[0] + k, mask) for line in lines]
+            for i, vector in enumerate(transpose(vectors)):
+                simd.store(corner + (k + i) * width, vector)

@@ -10,11 +10,10 @@ from typing import NamedTuple
 import numpy as np
 
 from ..native.control import cases, loop
-from ..native.simd import Simd
+from ..native.layout import LINE_BYTES
+from ..native.simd import Simd, known_step, prefetch
 from ..native.tasks import Size, ceil_div, round_up
-from ..native.values import Pointer, Value
-
-LINE_BYTES = 64
+from ..native.values import Pointer, Value, maximum, minimum, select
 
 
 class Window(NamedTuple):
@@ -41,6 +40,18 @@ class Window(NamedTuple):
         """The number of an offset's phase, and how many strides it lies beyond its origin."""
         phase = [origin % self.stride for origin in self.origins].index(offset % self.stride)
         return phase, (offset - self.origins[phase]) // self.stride
+
+
+class Method(NamedTuple):
+    """What is compiled in about the packing."""
+
+    is_shift: bool  # the input's rows are already as far apart as a copy's
+    step: int | None
+
+    @classmethod
+    def of(cls, rows: Window, columns: Window) -> "Method":
+        is_shift = rows.stride == columns.stride == 1 and columns.inputs == columns.outputs
+        return cls(is_shift, known_step(columns.stride))
 
 
 class Patches(NamedTuple):
@@ -84,27 +95,63 @@ class Patches(NamedTuple):
     def pack(
         self,
         simd: Simd,
-        step: int | None,
+        method: Method,
         image: Pointer,
         channels: Value,
         band: tuple[Value, Value],
         to: Pointer,
     ) -> None:
         """Emit the packing for a band: the first of some output rows, and their number."""
-        first_row, rows = band
-        stride, width = step or self.column_stride, round_up(self.out_width, simd.lanes)
+        rows, area = band[1] + self.halo, self.height * self.width
         for channel in loop(channels):
-            plane = image + channel * self.height * self.width
             for copy in loop(self.copies):
-                top = first_row * self.row_stride + self.origins[2 * copy]
-                target = to + (channel * self.copies + copy) * self.pitch
-                # From the right, so that what overhangs into the next row is overwritten later.
-                for done in loop(width, step=simd.lanes):
-                    column = width - simd.lanes - done
-                    start = column * stride + self.origins[2 * copy + 1]
-                    read = simd.row_reader(start, self.width, stride, 0)
-                    for row in loop(rows + self.halo):
-                        source = top + row * self.row_stride
-                        for inside in cases(source.indexes(self.height)):
-                            vector = read(plane + source * self.width) if inside else simd.splat(0)
-                            simd.store(target + row * self.out_width + column, vector)
+                top = band[0] * self.row_stride + self.origins[2 * copy]
+                places = image + channel * area, to + (channel * self.copies + copy) * self.pitch
+                if method.is_shift:
+                    self._shift(simd, *places, top, self.origins[2 * copy + 1], rows)
+                else:
+                    self._sample(simd, *places, top, self.origins[2 * copy + 1], rows, method.step)
+
+    def _shift(
+        self, simd: Simd, plane: Pointer, to: Pointer, top: Value, left: Value, rows: Value
+    ) -> None:
+        """Copy all rows as one run, and then clear what wrapped round from row to row."""
+        width, area = self.width, self.height * self.width
+        size, origin = rows * width, top * width + left
+        start = minimum(maximum(maximum(-top, 0) * width, -origin), size)
+        stop = maximum(minimum(minimum(self.height - top, rows) * width, area - origin), start)
+        # Each store may overhang, into what the next one overwrites.
+        for at in loop(start, step=simd.lanes):
+            simd.store(to + at, simd.splat(0))
+        for at, mask in simd.spans(stop, start):
+            prefetch(plane + area + origin + at)
+            simd.store(to + at, simd.load(plane + origin + at, mask))
+        for at in loop(size, stop, simd.lanes):
+            simd.store(to + at, simd.splat(0))
+        first = select(left < 0, 0, maximum(width - left, 0))
+        for column in loop(select(left < 0, minimum(-left, width), width), first):
+            for at in loop(size, column, width):
+                to[at] = 0
+
+    def _sample(
+        self,
+        simd: Simd,
+        plane: Pointer,
+        to: Pointer,
+        top: Value,
+        left: Value,
+        rows: Value,
+        step: int | None,
+    ) -> None:
+        stride, width = step or self.column_stride, round_up(self.out_width, simd.lanes)
+        # From the right, so that what overhangs into the next row is overwritten later.
+        for done in loop(width, step=simd.lanes):
+            column = width - simd.lanes - done
+            start = column * stride + left
+            read = simd.row_reader(start, self.width, stride, 0)
+            for row in loop(rows):
+                source = top + row * self.row_stride
+                prefetch(plane + (source + self.height) * self.width + start)
+                for inside in cases(source.indexes(self.height)):
+                    vector = read(plane + source * self.width) if inside else simd.splat(0)
+                    simd.store(to + row * self.out_width + column, vector)

@@ -56,8 +56,11 @@ def binary(formula: Formula, cost: int = 1) -> Callable[..., Any]:
     def kernel(input: Any, other: Any, out: Array | None = None) -> Any:
         if getattr(input, "size", 0) < SMALLEST > getattr(other, "size", 0):
             return NotImplemented
-        dtype = (input if isinstance(input, np.ndarray) else other).dtype
-        return _apply(formula, cost, (np.asarray(input, dtype), np.asarray(other, dtype)), out)
+        if not (isinstance(input, np.ndarray) and isinstance(other, np.ndarray)):
+            dtype = (input if isinstance(input, np.ndarray) else other).dtype
+            with np.errstate(over="ignore"):
+                input, other = np.asarray(input, dtype), np.asarray(other, dtype)
+        return _apply(formula, cost, (input, other), out)
 
     return kernel
 

@@ -13,7 +13,7 @@ from llvmlite import ir
 
 from . import compiler
 from .control import cases, function, give, loop, when
-from .layout import LINE, Job
+from .layout import LINE_BYTES, Job
 from .values import (
     FLOAT64,
     INT64,
@@ -95,10 +95,9 @@ def _unbox(job: Pointer, argument: Value) -> Value:
 
 
 def _run_alone(job: Pointer, operands: Pointer, done: Variable) -> None:
-    line = 8 * LINE
-    memory = call("malloc", INT64, (job[Job.SCRATCH_BYTES] + line).raw)
+    memory = call("malloc", INT64, (job[Job.SCRATCH_BYTES] + LINE_BYTES).raw)
     with when(~memory.equals(0)):
-        scratch = (memory + line) & -line
+        scratch = (memory + LINE_BYTES) & -LINE_BYTES
         for index in loop(job[Job.TASKS]):
             call_address(job[Job.TASK], INT64, job.address, operands.address, index, scratch)
         call("free", VOID, memory.raw)

@@ -1,6 +1,7 @@
 """Where Python and compiled code find each 64-bit word of the records that they share."""
 
 LINE = 8  # words in a cache line
+LINE_BYTES = 8 * LINE
 
 
 class Job:

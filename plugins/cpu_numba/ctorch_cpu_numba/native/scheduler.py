@@ -16,7 +16,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from .compiler import host
-from .layout import LINE, Job, Pool, Seat
+from .layout import LINE, LINE_BYTES, Job, Pool, Seat
 from .values import INT32, INT64, VOID, Value, call, call_address, current_builder
 
 # A pause lasts 10 to 50 ns. Workers outwait the Python between two kernels, and then sleep.
@@ -187,7 +187,7 @@ def recruit(pool: int, wanted: int) -> int:
 def reserve(pool: int, size: int) -> bool:
     """Give every thread that was ever started `size` bytes of scratch: any of them may steal."""
     if size > get(pool, SCRATCH_BYTES):
-        free(put(pool, SCRATCH, allocate(8 * LINE, size * (get(pool, WORKERS) + 1))))
+        free(put(pool, SCRATCH, allocate(LINE_BYTES, size * (get(pool, WORKERS) + 1))))
         put(pool, SCRATCH_BYTES, size if get(pool, SCRATCH) else 0)
     return bool(size <= get(pool, SCRATCH_BYTES))
 

@@ -145,6 +145,12 @@ def known_step(step: int) -> int | None:
     return step if step <= 3 else None
 
 
+def prefetch(place: Pointer) -> None:
+    """Start fetching a cache line. Any address is safe."""
+    for_writing, nearest_cache, is_data = INT32(0), INT32(3), INT32(1)
+    call("llvm.prefetch.p0", VOID, place.raw, for_writing, nearest_cache, is_data)
+
+
 def fold(vector: Value, combine: Combine) -> Value:
     """Combine the lanes into a scalar, halves first."""
     while vector.lanes > 1:

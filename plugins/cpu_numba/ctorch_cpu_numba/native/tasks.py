@@ -23,7 +23,7 @@ from llvmlite import ir
 from . import compiler, launcher, pool
 from .control import function, loop
 from .launcher import Launch
-from .layout import LINE, Job
+from .layout import LINE_BYTES, Job
 from .values import INT64, Pointer, Value
 
 # A field that is an int or a table while planning, and a Value or a Pointer while staging.
@@ -94,7 +94,7 @@ class Staged:
                 job[position] = leaf
         tasks = max(1, min(effort.units, int(effort.cycles) // TASK_CYCLES, MAX_TASKS))
         job[Job.TASK], job[Job.TASKS], job[Job.UNITS] = task, tasks, effort.units
-        job[Job.SCRATCH_BYTES] = round_up(effort.scratch_bytes, 8 * LINE)
+        job[Job.SCRATCH_BYTES] = round_up(effort.scratch_bytes, LINE_BYTES)
         if tasks > 1:
             job[Job.SCHEDULER], job[Job.POOL] = pool.entry()
         return launcher.bind(job)

@@ -1,0 +1,167 @@
+"""Runs a tuned kernel directly, so that it cannot decline unseen, beside the reference."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import pytest
+from ctorch_cpu_numba import KERNELS
+from ctorch_cpu_numba.kernels import (
+    correlation,
+    filter_gradient,
+    folds,
+    gemm,
+    maps,
+    pointwise,
+    reductions,
+)
+from ctorch_cpu_numba.native import pool, simd, tasks
+from hypothesis import HealthCheck, settings
+from hypothesis import strategies as st
+
+import ctorch
+from ctorch.dispatch import OPS, registry
+from ctorch.frontend.calls import call
+
+TOLERANCE = {np.dtype(np.float32): 1e-5, np.dtype(np.float64): 1e-12}
+
+# With blocks this small, small shapes cross every kind of edge, on several threads.
+SMALL_BLOCKS = [
+    (tasks, "TASK_CYCLES", 1),
+    (pointwise, "SMALLEST", 1),
+    (reductions, "SMALLEST", 1),
+    (maps, "BLOCK_ELEMENTS", 256),
+    (folds, "BLOCK_ELEMENTS", 64),
+    (folds, "KEPT_COLUMNS", 64),
+    (gemm, "DEPTH_BYTES", 128),
+    (gemm, "PACKED_BYTES", 8192),
+    (gemm, "UNIT_CYCLES", 500),
+    (gemm, "LEAST_FOLDED", 16),
+    (correlation, "SLAB_TAPS", 18),
+    (correlation, "BAND_BYTES", 2048),
+    (correlation, "FEWEST_PIXELS", 70),
+    (correlation, "FILTERS_TOGETHER", 8),
+    (filter_gradient, "SLAB_BYTES", 256),
+    (filter_gradient, "UNITS", 4),
+]
+
+
+@contextmanager
+def threads(count: int) -> Iterator[None]:
+    before = pool.size()
+    tasks.set_num_threads(count)
+    try:
+        yield
+    finally:
+        tasks.set_num_threads(before)
+
+
+@pytest.fixture(
+    params=[("AVX512", "f4"), ("AVX2", "f4"), ("NEON", "f4"), ("AVX2", "f8")], ids="-".join
+)
+def dtype(request: pytest.FixtureRequest) -> Iterator[np.dtype[Any]]:
+    """Each vector width in turn: LLVM makes any of them run on any host."""
+    unit, code = request.param
+    with pytest.MonkeyPatch.context() as patch, threads(3):
+        patch.setattr(simd, "vector_unit", lambda: getattr(simd, unit))
+        for module, name, value in SMALL_BLOCKS:
+            patch.setattr(module, name, value)
+        yield np.dtype(code)
+
+
+def examples(count: int) -> settings:
+    return settings(
+        max_examples=count,
+        deadline=None,
+        derandomize=True,
+        database=None,
+        suppress_health_check=list(HealthCheck),
+    )
+
+
+# Hypothesis favours the smallest sizes; shapes drawn from a seed spread evenly over the edges.
+generators = st.integers(0, 2**32).map(np.random.default_rng)
+
+
+def pick(rng: np.random.Generator, *options: Any) -> Any:
+    return options[rng.integers(len(options))]
+
+
+def sizes(rng: np.random.Generator, *limits: int) -> tuple[int, ...]:
+    return tuple(int(rng.integers(1, limit + 1)) for limit in limits)
+
+
+def scattered(rng: np.random.Generator, values: np.ndarray) -> np.ndarray:
+    """The values, perhaps permuted, stepped or unaligned in memory, with NaN all around."""
+    rank = values.ndim
+    order = pick(rng, np.arange(rank), rng.permutation(rank))
+    steps = [pick(rng, 1, 1, 1, 1, 2) for _ in range(rank)]
+    shape = [values.shape[axis] * step for axis, step in zip(order, steps, strict=True)]
+    margin = 64 + pick(rng, 0, 0, 1)
+    memory = np.full(int(np.prod(shape)) * values.itemsize + 2 * margin, 0xFF, np.uint8)
+    whole = memory[margin:-margin].view(values.dtype).reshape(shape)
+    view = whole[(*(slice(None, None, step) for step in steps), ...)].transpose(np.argsort(order))
+    view[...] = values
+    return view
+
+
+def operand(rng: np.random.Generator, dtype: Any, *shape: int) -> np.ndarray:
+    """Normal values in a random layout, read-only, now and then broadcast along an axis."""
+    distinct = [1 if rng.random() < 0.05 else size for size in shape]
+    return np.broadcast_to(scattered(rng, rng.standard_normal(distinct).astype(dtype)), shape)
+
+
+def tuned(op: str, *arguments: Any, **keywords: Any) -> Any:
+    result = KERNELS[op](*arguments, **keywords)
+    assert result is not NotImplemented, f"{op} declined"
+    return result
+
+
+def widened(argument: Any) -> Any:
+    """A copy of the arrays in an argument, with the reals in float64."""
+    if isinstance(argument, list):
+        return [widened(each) for each in argument]
+    if isinstance(argument, np.ndarray):
+        return np.array(argument, np.float64 if argument.dtype.kind == "f" else None)
+    return argument
+
+
+def reference(op: str, *arguments: Any) -> Any:
+    """The op on the NumPy plugin alone. Arrays that it writes to are changed in place."""
+
+    def lend(argument: Any) -> Any:
+        if isinstance(argument, list):
+            return [lend(each) for each in argument]
+        return ctorch.from_numpy(argument) if isinstance(argument, np.ndarray) else argument
+
+    with registry.without("cpu_numba"):
+        results = call(OPS[op], *map(lend, arguments))
+    return tuple(None if each is None else each.numpy() for each in as_tuple(results))
+
+
+def as_tuple(results: Any) -> tuple[Any, ...]:
+    return results if isinstance(results, tuple) else (results,)
+
+
+def assert_close(got: np.ndarray, expected: np.ndarray) -> None:
+    """Equal up to rounding, on the scale of the largest finite value, or of 1."""
+    assert isinstance(got, np.ndarray)
+    assert got.shape == expected.shape
+    scale = np.abs(expected[np.isfinite(expected)]).max(initial=1)
+    np.testing.assert_allclose(got, expected, rtol=0, atol=TOLERANCE.get(got.dtype, 0) * scale)
+
+
+def check(op: str, *arguments: Any) -> Any:
+    """Compare every result with the reference's in float64, and return the kernel's."""
+    results = tuned(op, *arguments)
+    arrays = [each for each in arguments if isinstance(each, np.ndarray)]
+    pairs = zip(as_tuple(results), reference(op, *map(widened, arguments)), strict=True)
+    for got, expected in pairs:
+        if expected is None:
+            assert got is None
+            continue
+        assert_close(got, expected)
+        assert got.dtype == (arrays[0].dtype if expected.dtype.kind == "f" else expected.dtype)
+        assert not any(np.may_share_memory(got, array) for array in arrays)
+    return results

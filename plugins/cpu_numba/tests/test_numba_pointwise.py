@@ -1,0 +1,117 @@
+"""Pointwise ops, copies and reductions against the reference."""
+
+import numpy as np
+import pytest
+from ctorch_cpu_numba import KERNELS
+from ctorch_cpu_numba.kernels.pointwise import POINTWISE, SMALLEST
+from hypothesis import given
+from numba_support import (
+    check,
+    examples,
+    generators,
+    operand,
+    pick,
+    reference,
+    scattered,
+    sizes,
+    tuned,
+    widened,
+)
+from numba_support import dtype as dtype
+
+UNARY = ["neg", "abs", "sqrt", "exp", "log", "tanh", "sigmoid", "relu"]
+BINARY = [op for op in POINTWISE if op not in UNARY]
+SPECIAL = [0.0, -0.0, 1.0, -2.5, np.inf, -np.inf, np.nan]
+
+
+def random_shape(rng):
+    return sizes(rng, *pick(rng, (700,), (40, 150), (5, 20, 35), (3, 4, 5, 6)))
+
+
+@examples(25)
+@given(rng=generators)
+def test_broadcasting_and_layout(dtype, rng):
+    shape = random_shape(rng)
+    other = [pick(rng, size, size, 1) for size in shape[rng.integers(len(shape)) :]]
+    inputs = [operand(rng, dtype, *shape), pick(rng, 1.5, *[operand(rng, dtype, *other)] * 4)]
+    inputs = pick(rng, inputs, inputs[::-1])
+    result, expected = check("sub", *inputs), np.subtract(*inputs)
+    assert result.squeeze().strides == expected.squeeze().strides
+    out = scattered(rng, np.zeros(shape, dtype))
+    assert tuned("sub", *inputs, out=out) is out
+    np.testing.assert_array_equal(out, expected)
+
+
+@examples(15)
+@given(rng=generators)
+def test_copies(dtype, rng):
+    source = operand(rng, dtype, *random_shape(rng))
+    assert check("contiguous", source).flags.c_contiguous
+    check("clone", source)
+    target = scattered(rng, np.zeros((2, *source.shape), pick(rng, "f4", "f8")))
+    assert tuned("copy_", target, source) is None
+    np.testing.assert_array_equal(target[1], source.astype(target.dtype))
+
+
+@pytest.mark.parametrize("op", BINARY)
+def test_binary_ops_on_special_values(dtype, op):
+    check(op, *(grid.astype(dtype) for grid in np.meshgrid(SPECIAL, SPECIAL)))
+
+
+@pytest.mark.parametrize("op", UNARY)
+def test_unary_ops_are_accurate_over_the_whole_range(dtype, op):
+    limits = np.finfo(dtype)
+    powers = np.linspace(limits.minexp - limits.nmant, limits.maxexp - 0.01, 3000)
+    reach = -1.1 * np.log(float(limits.smallest_subnormal))
+    parts = 2**powers, -(2**powers), np.linspace(-reach, reach, 3001), np.linspace(-3, 3, 3001)
+    values = np.concatenate([*parts, SPECIAL]).astype(dtype)
+    with np.errstate(all="ignore"):
+        expected = reference(op, widened(values))[0].astype(dtype)
+    np.testing.assert_allclose(tuned(op, values), expected, rtol=4 * limits.eps, atol=limits.tiny)
+
+
+def test_what_cannot_be_served_is_declined():
+    large = np.zeros(2 * SMALLEST, np.float32)
+    read_only = np.broadcast_to(large.copy(), large.shape)
+    repeating = np.lib.stride_tricks.as_strided(large.copy(), strides=(0,))
+    field = np.zeros(large.size, "f4, i1")["f0"]
+    assert KERNELS["add"](large[:16], large[:16]) is NotImplemented
+    assert KERNELS["add"](large, large[1:]) is NotImplemented
+    assert KERNELS["add"](large, field) is NotImplemented
+    assert KERNELS["sum"](field, (0,), False) is NotImplemented
+    assert KERNELS["neg"](large[1:], out=large[:-1]) is NotImplemented
+    assert KERNELS["copy_"](read_only, large) is NotImplemented
+    assert KERNELS["copy_"](repeating, large) is NotImplemented
+    assert KERNELS["copy_"](large, large.astype(np.int32)) is NotImplemented
+
+
+def test_an_input_may_be_the_output():
+    values = np.arange(SMALLEST, dtype=np.float32)
+    tuned("add", values[:], values, out=values)
+    np.testing.assert_array_equal(values, 2 * np.arange(SMALLEST))
+
+
+def test_a_number_beyond_the_dtype_is_infinite_without_a_warning():
+    assert np.isposinf(tuned("mul", np.ones(SMALLEST, np.float32), 1e300)).all()
+
+
+@examples(40)
+@given(rng=generators)
+def test_reductions(dtype, rng):
+    input = operand(rng, dtype, *random_shape(rng))
+    dims = tuple(sorted(rng.permutation(input.ndim)[: rng.integers(input.ndim) + 1].tolist()))
+    result = check(pick(rng, "sum", "mean", "amax"), input, dims, pick(rng, False, True))
+    assert result.flags.c_contiguous
+
+
+@pytest.mark.parametrize("op", ["amax", "amin"])
+def test_extremes_propagate_nan(dtype, op):
+    values = np.random.default_rng(0).standard_normal((150, 150)).astype(dtype)
+    values[np.arange(149), np.arange(149)] = np.nan
+    for dims in (0,), (1,), (0, 1):
+        check(op, values, dims, False)
+
+
+@pytest.mark.parametrize(("shape", "axis"), [((10**6,), 0), ((10**6, 3), 0), ((3, 10**6), 1)])
+def test_long_sums_stay_accurate(shape, axis):
+    np.testing.assert_allclose(tuned("sum", np.full(shape, 0.1, "f4"), (axis,), False), 1e5, 2e-7)

@@ -1,0 +1,196 @@
+"""The thread pool, the disk cache, and compiling for other processors."""
+
+import os
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from ctorch_cpu_numba import KERNELS
+from ctorch_cpu_numba.native import cache, compiler, pool, simd
+from ctorch_cpu_numba.native.layout import LINE, Pool, Seat
+from numba_support import as_tuple, threads, tuned
+
+import ctorch
+from ctorch.dispatch import OPS, float32, registry
+
+PRELUDE = """
+import os, sys, threading
+import numpy as np
+from ctorch_cpu_numba import KERNELS
+from ctorch_cpu_numba.native import pool, tasks
+tasks.set_num_threads(3)
+def check(size=1 << 20):
+    assert (KERNELS["neg"](np.ones(size, np.float32)) == -1).all()
+"""
+ONE_TASK = "check(1 << 14)\n"  # needs no scheduler, so it compiles quickly
+
+
+def start(script, **environment):
+    command = [sys.executable, "-c", PRELUDE + script]
+    return subprocess.Popen(
+        command, env=os.environ | environment, stderr=subprocess.PIPE, text=True
+    )
+
+
+def finish(process):
+    """What it wrote to stderr."""
+    try:
+        messages = process.communicate(timeout=120)[1]
+    finally:
+        process.kill()
+    assert process.returncode == 0, messages
+    return messages
+
+
+def every_family():
+    """The bytes of many kernels' results, at sizes that are shared among threads."""
+    rng = np.random.default_rng(0)
+    images, filters, matrix = (
+        rng.standard_normal(shape, np.float32)
+        for shape in ((3, 40, 30, 30), (40, 40, 3, 3), (300, 300))
+    )
+    settings = (1, 1), (1, 1), (1, 1), 1
+    results = [
+        tuned("matmul", matrix.T, matrix.T),
+        tuned("conv2d", images, filters, None, *settings),
+        tuned("conv2d_backward_weight", images, images, filters.shape, *settings),
+        tuned("batch_norm", images, None, None, 1e-5),
+        tuned("max_pool2d", images, (2, 2), (2, 2), (0, 0), (1, 1), False),
+        tuned("cross_entropy", matrix, np.arange(300), -100, "mean"),
+        tuned("tanh", matrix.T, out=np.empty_like(matrix)),
+        tuned("sum", matrix, (0,), False),
+    ]
+    return [array.tobytes() for result in results for array in as_tuple(result)]
+
+
+def test_the_plugin_is_offered_each_op_first():
+    for name in KERNELS:
+        assert registry.kernels_for(OPS[name], "cpu", float32)[0][0].name == "cpu_numba"
+
+
+def test_set_num_threads_resizes_the_pool():
+    registry.plugins_for("cpu")
+    before = ctorch.get_num_threads()
+    ctorch.set_num_threads(before + 1)
+    size = pool.size()
+    ctorch.set_num_threads(before)
+    assert (size, pool.size()) == (before + 1, before)
+
+
+def test_results_do_not_depend_on_the_number_of_threads():
+    with threads(1):
+        expected = every_family()
+    for count in 2, 7, 3:
+        with threads(count):
+            assert every_family() == expected
+
+
+def test_python_threads_can_share_the_pool():
+    expected = every_family()
+    with threads(3), ThreadPoolExecutor(4) as executor:
+        assert all(got == expected for got in executor.map(lambda _: every_family(), range(24)))
+
+
+def test_idle_workers_fall_asleep_and_wake_again():
+    with threads(3):
+        for _ in range(3):
+            assert tuned("sum", np.ones(1 << 20, np.float32), (0,), False) == 1 << 20
+            workers = pool._record[Pool.WORKERS]
+            asleep = pool._record[Pool.SEATS + LINE + Seat.ASLEEP :: LINE][:workers]
+            deadline = time.monotonic() + 60
+            while not asleep.all() and time.monotonic() < deadline:
+                time.sleep(0.01)
+            assert workers >= 2 and asleep.all()
+
+
+def test_forking_and_exiting_while_another_thread_computes():
+    script = """
+from ctorch_cpu_numba.native.layout import Pool
+def forever():
+    while True:
+        check()
+check()
+threading.Thread(target=forever, daemon=True).start()
+for _ in range(20):
+    if (child := os.fork()) == 0:
+        check()
+        os._exit(int(pool._record[Pool.WORKERS] != 2))
+    assert os.waitpid(child, 0)[1] == 0
+"""
+    finish(start(script))
+
+
+def test_a_warm_cache_needs_neither_numba_nor_a_compile():
+    finish(start("check()"))
+    assert finish(start("check(); assert 'numba' not in sys.modules")) == ""
+
+
+def test_small_operands_load_no_compiler():
+    script = "KERNELS['neg'](np.ones(4)); assert 'llvmlite.binding' not in sys.modules"
+    assert finish(start(script)) == ""
+
+
+def test_the_cache_survives_rivals_and_damage(tmp_path):
+    def run():
+        return start(ONE_TASK, CTORCH_CACHE_DIR=str(tmp_path))
+
+    assert any("compiling" in messages for messages in [*map(finish, [run(), run(), run()])])
+    assert finish(run()) == ""
+    truncated, altered = (tmp_path / "cpu_numba").iterdir()
+    truncated.write_bytes(truncated.read_bytes()[:100])
+    altered.write_bytes(altered.read_bytes()[:-50] + b"\xff" * 50)
+    assert finish(run()).count("compiling") == 1
+    assert finish(run()) == ""
+
+
+def test_an_unwritable_cache_is_no_error(tmp_path):
+    (tmp_path / "file").touch()
+    finish(start(ONE_TASK, CTORCH_CACHE_DIR=str(tmp_path / "file")))
+
+
+@pytest.mark.parametrize(
+    ("module", "name", "value"),
+    [
+        (cache, "source_digest", lambda: "edited"),
+        (compiler.llvmlite, "__version__", "0.0"),
+        (compiler, "host", lambda host=compiler.host: host()._replace(cpu="generic")),
+    ],
+)
+def test_a_change_of_source_version_or_processor_recompiles(
+    monkeypatch, tmp_path, module, name, value
+):
+    monkeypatch.setenv("CTORCH_CACHE_DIR", str(tmp_path))
+    text = "define void @{}() {{ ret void }}".format
+    first = compiler.load("probe", name, text)
+    assert compiler.load("probe", name, text) == first
+    monkeypatch.setattr(module, name, value)
+    assert compiler.load("probe", name, text) != first
+
+
+@pytest.mark.parametrize(
+    ("target", "unit"),
+    [
+        (compiler.Target("x86_64-unknown-linux-gnu", "skylake-avx512", "+avx512f"), simd.AVX512),
+        (compiler.Target("aarch64-unknown-linux-gnu", "neoverse-n1", "+neon"), simd.NEON),
+    ],
+)
+def test_kernels_compile_for_other_processors(monkeypatch, target, unit):
+    load, compiled = compiler.load, {}
+    pool.entry()
+    with monkeypatch.context() as patch:
+        patch.setattr(compiler, "host", lambda: target)
+        assert simd.vector_unit() == unit
+
+    def load_and_cross_compile(name, variant, emit):
+        if variant not in compiled:
+            compiled[variant] = compiler.compile_object(emit(name), target)
+        return load(name, variant, emit)
+
+    monkeypatch.setattr(simd, "vector_unit", lambda: unit)
+    monkeypatch.setattr(compiler, "load", load_and_cross_compile)
+    with threads(2):
+        every_family()
+    assert len(compiled) >= 10 and all(compiled.values())
