@@ -83,6 +83,12 @@ def test_cross_entropy(dtype, rng):
     check("cross_entropy_backward", grad, input, target, logsumexp, *settings)
 
 
+def test_large_logits_do_not_blur_the_gradient():
+    input, target = np.array([[3e5, 3e5 + 1, 3e5]], np.float32), np.array([0])
+    loss, logsumexp = check("cross_entropy", input, target, -100, "sum")
+    check("cross_entropy_backward", np.ones_like(loss), input, target, logsumexp, -100, "sum")
+
+
 @pytest.mark.parametrize("label", [-1, 3, 2**32])
 def test_a_target_out_of_range_is_declined(label):
     input, target = np.zeros((2, 3), np.float32), np.array([0, label])

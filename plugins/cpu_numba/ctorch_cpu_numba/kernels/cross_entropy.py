@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 
 from ..native.control import loop, when
-from ..native.elementary import decay
 from ..native.launcher import Launch
 from ..native.simd import Simd
 from ..native.tasks import Effort, Staged, Task, planner
@@ -103,8 +102,10 @@ def row_gradient(task: Task, simd: Simd, *, classes: Value, ignored: Value, step
     scale, line = Variable(grad[task.unit * step]), Line(simd, task.unit * classes, classes)
     with when(counted.present):
         scale.value /= counted[0]
+    # A large logsumexp has lost its low bits, so it serves only as the shift.
+    normaliser = 1 / line.store_exponentials(input, logsumexp, out)
     for at, mask in line:
-        probability = decay(simd.load(input + at, mask) - logsumexp)
+        probability = simd.load(out + at, mask) * normaliser
         is_target = simd.positions().equals(line.start + target - at)
         gradient = select(is_target, probability - 1, probability) * scale.value
         simd.store(out + at, select(target.equals(ignored), 0, gradient), mask)

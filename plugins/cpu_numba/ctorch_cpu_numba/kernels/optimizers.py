@@ -1,6 +1,7 @@
 """SGD and Adam steps, each one pass over a parameter and its state."""
 
 from collections.abc import Callable, Sequence
+from itertools import chain, zip_longest
 from typing import Any
 
 from ..native.launcher import Launch
@@ -63,31 +64,29 @@ def _step(
     settings: tuple[float, ...],
 ) -> Any:
     """`state` has a list for each kind of array that is updated, the parameters first."""
-    dtype = lr.dtype
-    for arrays in state:
-        for array in arrays:
-            if array.dtype != dtype or not (array.flags.carray or _is_permuted(array)):
+    dtype, plain = lr.dtype, True
+    for array in chain(steps, *state):
+        if not array.flags.carray:
+            plain = False
+            if not array.flags.writeable or overlaps_itself(
+                array.shape, array.strides, array.itemsize
+            ):
                 return NotImplemented
-    if any(grad.dtype != dtype for grad in grads) or not all(s.flags.writeable for s in steps):
+    if not grads or grads[0].dtype != dtype:
         return NotImplemented
     if skip is not None and skip:
         return None
-    reals = [float(setting) for setting in settings]
-    for grad, step, *arrays in zip(grads, steps or [None] * len(grads), *state, strict=True):
+    copies = state if plain else [[dense(array) for array in arrays] for arrays in state]
+    reals = tuple(map(float, settings))
+    for grad, step, *arrays in zip_longest(grads, steps, *copies):
         update, advance = _plan(rule, len(state), dtype, grad.size)
-        copies = [dense(array) for array in arrays]
-        update(dense(grad), *copies, lr, step, *reals)
-        for array, copy in zip(arrays, copies, strict=True):
-            if copy is not array:
-                assign(array, copy)
+        update(dense(grad), *arrays, lr, step, *reals)
         if step is not None:
             advance(step)
+    if not plain:
+        for array, copy in zip(chain(*state), chain(*copies), strict=True):
+            assign(array, copy)
     return None
-
-
-def _is_permuted(array: Array) -> bool:
-    """Whether an array that is not plainly dense can still be written, through a copy."""
-    return array.flags.writeable and not overlaps_itself(array.shape, array.strides, array.itemsize)
 
 
 @planner

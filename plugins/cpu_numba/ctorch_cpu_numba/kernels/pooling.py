@@ -100,9 +100,11 @@ def pool_plane(
                         best.value = select(wins, found, best.value)
                         place = lefts + (line * columns.inputs + shift)
                         where.value = select(wins, place, where.value)
-            for mask in simd.masks(columns.outputs):
-                simd.store(out + row * columns.outputs + column, best.value, mask)
-                simd.store(indices + row * columns.outputs + column, where.value, mask)
+            # In a row narrower than a vector, stores overhang into rows that are written later.
+            at = row * columns.outputs + column
+            for mask in simd.masks(rows.outputs * columns.outputs - at):
+                simd.store(out + at, best.value, mask)
+                simd.store(indices + at, where.value, mask)
 
 
 @planner

@@ -56,6 +56,16 @@ class Line:
     def total(self, term: Callable[[Value, Mask], Value]) -> Value:
         return self.reduce(Value.__add__, 0, term)
 
+    def store_exponentials(self, input: Pointer, peak: Value, out: Pointer) -> Value:
+        """Write exp(input - peak), and return its sum."""
+
+        def exponential(at: Value, mask: Mask) -> Value:
+            value = decay(self.simd.load(input + at, mask) - peak)
+            self.simd.store(out + at, value, mask)
+            return value
+
+        return self.total(exponential)
+
     def log_total(self, input: Pointer, peak: Value) -> Value:
         """log(sum(exp(input - peak)))"""
         return log(self.total(lambda at, mask: decay(self.simd.load(input + at, mask) - peak)))
@@ -66,16 +76,9 @@ def _larger(left: Value, right: Value) -> Value:
 
 
 def _softmax(line: Line, input: Pointer, out: Pointer) -> None:
-    simd, peak = line.simd, line.peak(input)
-
-    def exponential(at: Value, mask: Mask) -> Value:
-        value = decay(simd.load(input + at, mask) - peak)
-        simd.store(out + at, value, mask)
-        return value
-
-    scale = 1 / line.total(exponential)
+    scale = 1 / line.store_exponentials(input, line.peak(input), out)
     for at, mask in line:
-        simd.store(out + at, simd.load(out + at, mask) * scale, mask)
+        line.simd.store(out + at, line.simd.load(out + at, mask) * scale, mask)
 
 
 def _log_softmax(line: Line, input: Pointer, out: Pointer) -> None:
@@ -107,7 +110,7 @@ def _kernel(body: Callable[..., None]) -> Callable[..., Any]:
         first: Array = inputs[0]
         if not first.size:
             return NotImplemented
-        launch = _plan(body, len(inputs) + 1, first.dtype, first.shape or (1,), dim)
+        launch = _plan(body, len(inputs) + 1, first.dtype, first.shape, dim)
         out = np.empty(first.shape, first.dtype)
         launch(*map(dense, inputs), out)
         return out
