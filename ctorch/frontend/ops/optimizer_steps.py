@@ -131,3 +131,120 @@ ADAM_STEP_ = Operation(
     dtypes=FLOAT_DTYPES,
     decomposition=_adam_step,
 )
+
+
+def _rmsprop_step(
+    params: list[Tensor],
+    grads: list[Tensor],
+    square_avgs: list[Tensor],
+    momentum_buffers: list[Tensor],
+    grad_avgs: list[Tensor],
+    steps: list[Tensor],
+    lr: Tensor,
+    skip: Tensor | None,
+    alpha: float,
+    eps: float,
+    momentum: float,
+    weight_decay: float,
+    maximize: bool,
+) -> None:
+    for i, step in enumerate(steps):
+        param, grad, square = widened([params[i], grads[i], square_avgs[i]])
+        grad = descent_direction(param, grad, weight_decay, maximize)
+        variance = square = square * alpha + grad * grad * (1 - alpha)
+        if grad_avgs:
+            mean = grad_avgs[i] + (grad - grad_avgs[i]) * (1 - alpha)
+            variance = square - mean * mean
+            commit(skip, (grad_avgs[i], mean))
+        change = grad / (variance.sqrt() + eps)
+        if momentum_buffers:
+            change = momentum_buffers[i].to(grad.dtype) * momentum + change
+            commit(skip, (momentum_buffers[i], change))
+        commit(skip, (params[i], param - lr * change), (square_avgs[i], square), (step, step + 1))
+
+
+RMSPROP_STEP_ = Operation(
+    "rmsprop_step_(params[]!, grads[], square_avgs[]!, momentum_buffers[]!, grad_avgs[]!, steps[]!,"
+    " lr, skip?; alpha, eps, momentum, weight_decay, maximize)",
+    step_rule,
+    dtypes=FLOAT_DTYPES,
+    decomposition=_rmsprop_step,
+)
+
+
+def _adagrad_step(
+    params: list[Tensor],
+    grads: list[Tensor],
+    sums: list[Tensor],
+    steps: list[Tensor],
+    lr: Tensor,
+    skip: Tensor | None,
+    lr_decay: float,
+    eps: float,
+    weight_decay: float,
+    maximize: bool,
+) -> None:
+    for i, step in enumerate(steps):
+        param, grad, total = widened([params[i], grads[i], sums[i]])
+        grad = descent_direction(param, grad, weight_decay, maximize)
+        total = total + grad * grad
+        rate = lr / (1 + step.to(lr.dtype) * lr_decay) if lr_decay else lr
+        param = param - rate * (grad / (total.sqrt() + eps))
+        commit(skip, (params[i], param), (sums[i], total), (step, step + 1))
+
+
+ADAGRAD_STEP_ = Operation(
+    "adagrad_step_(params[]!, grads[], sums[]!, steps[]!, lr, skip?;"
+    " lr_decay, eps, weight_decay, maximize)",
+    step_rule,
+    dtypes=FLOAT_DTYPES,
+    decomposition=_adagrad_step,
+)
+
+
+def _adadelta_step(
+    params: list[Tensor],
+    grads: list[Tensor],
+    square_avgs: list[Tensor],
+    acc_deltas: list[Tensor],
+    steps: list[Tensor],
+    lr: Tensor,
+    skip: Tensor | None,
+    rho: float,
+    eps: float,
+    weight_decay: float,
+    maximize: bool,
+) -> None:
+    for i, step in enumerate(steps):
+        param, grad, square, moved = widened([params[i], grads[i], square_avgs[i], acc_deltas[i]])
+        grad = descent_direction(param, grad, weight_decay, maximize)
+        square = square * rho + grad * grad * (1 - rho)
+        change = (moved + eps).sqrt() / (square + eps).sqrt() * grad
+        moved = moved * rho + change * change * (1 - rho)
+        commit(skip, (params[i], param - lr * change), (step, step + 1))
+        commit(skip, (square_avgs[i], square), (acc_deltas[i], moved))
+
+
+ADADELTA_STEP_ = Operation(
+    "adadelta_step_(params[]!, grads[], square_avgs[]!, acc_deltas[]!, steps[]!, lr, skip?;"
+    " rho, eps, weight_decay, maximize)",
+    step_rule,
+    dtypes=FLOAT_DTYPES,
+    decomposition=_adadelta_step,
+)
+
+
+def _unscale(grads: list[Tensor], overflowed: Tensor, factor: Tensor) -> None:
+    for grad in grads:
+        grad.mul_(factor)
+        overflowed.bitwise_or_(~(grad.abs() < math.inf).all())
+
+
+# Multiplies by the rank-0 float32 `factor`, and sets the rank-0 bool `overflowed` if any product
+# is infinite or NaN. Otherwise it leaves `overflowed` as it is.
+UNSCALE_ = Operation(
+    "unscale_(grads[]!, overflowed!, factor)",
+    lambda grads, overflowed, factor: None,
+    dtypes=FLOAT_DTYPES,
+    decomposition=_unscale,
+)

@@ -1,0 +1,16 @@
+"""Optimizers, their functional forms and learning-rate schedules."""
+
+from ctorch.optim import functional
+from ctorch.optim._algorithms import SGD, Adadelta, Adagrad, Adam, AdamW, RMSprop
+from ctorch.optim.optimizer import Optimizer
+
+__all__ = [
+    "Optimizer",
+    "SGD",
+    "Adam",
+    "AdamW",
+    "RMSprop",
+    "Adagrad",
+    "Adadelta",
+    "functional",
+]

@@ -1,0 +1,272 @@
+"""The built-in optimizers: their options and state. The arithmetic is in `optimizer_steps`.
+
+`foreach`, `fused` and `capturable` are speed hints that change nothing: every step is all three.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from ctorch.frontend.ops import optimizer_steps
+from ctorch.frontend.tensor import Tensor
+from ctorch.optim._fused import FusedOptimizer, Slots
+from ctorch.optim.optimizer import Group, ParamsT
+
+
+class SGD(FusedOptimizer):
+    """Stochastic gradient descent, with optional momentum."""
+
+    _op = optimizer_steps.SGD_STEP_
+
+    def __init__(
+        self,
+        params: ParamsT,
+        lr: float | Tensor = 1e-3,
+        momentum: float = 0,
+        dampening: float = 0,
+        weight_decay: float = 0,
+        nesterov: bool = False,
+        *,
+        maximize: bool = False,
+        foreach: bool | None = None,
+        differentiable: bool = False,
+        fused: bool | None = None,
+    ) -> None:
+        super().__init__(
+            params,
+            lr=lr,
+            momentum=momentum,
+            dampening=dampening,
+            weight_decay=weight_decay,
+            nesterov=nesterov,
+            maximize=maximize,
+            foreach=foreach,
+            differentiable=differentiable,
+            fused=fused,
+        )
+        if nesterov and (momentum <= 0 or dampening):
+            raise ValueError("SGD: nesterov=True needs a momentum above 0 and no dampening")
+
+    def _operands(self, group: Group) -> tuple[Slots, tuple[Any, ...]]:
+        momentum, dampening = group["momentum"], group["dampening"]
+        # The first gradient is not damped, and only a count can tell the op which that is.
+        slots = ("momentum_buffer", "step" if dampening else None) if momentum else (None, None)
+        options = group["weight_decay"], group["nesterov"], group["maximize"]
+        return slots, (momentum, dampening, *options)
+
+    def _initial_value(self, group: Group, name: str, state: dict[str, Tensor]) -> float:
+        return float(name == "step" and "momentum_buffer" in state)
+
+
+class Adam(FusedOptimizer):
+    """Steps scaled by running averages of the gradient and of its square."""
+
+    _op = optimizer_steps.ADAM_STEP_
+
+    def __init__(
+        self,
+        params: ParamsT,
+        lr: float | Tensor = 1e-3,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 0,
+        amsgrad: bool = False,
+        *,
+        foreach: bool | None = None,
+        maximize: bool = False,
+        capturable: bool = False,
+        differentiable: bool = False,
+        fused: bool | None = None,
+        decoupled_weight_decay: bool = False,
+    ) -> None:
+        super().__init__(
+            params,
+            lr=lr,
+            betas=betas,
+            eps=eps,
+            weight_decay=weight_decay,
+            amsgrad=amsgrad,
+            maximize=maximize,
+            foreach=foreach,
+            capturable=capturable,
+            differentiable=differentiable,
+            fused=fused,
+            decoupled_weight_decay=decoupled_weight_decay,
+        )
+
+    def _check(self, options: Group) -> None:
+        super()._check(options)
+        betas = options["betas"]
+        if len(betas) != 2 or any(isinstance(beta, Tensor) or not 0 <= beta < 1 for beta in betas):
+            raise ValueError(
+                f"{type(self).__name__}: betas must be two numbers in [0, 1), got {betas}"
+            )
+
+    def _operands(self, group: Group) -> tuple[Slots, tuple[Any, ...]]:
+        slots = "exp_avg", "exp_avg_sq", "max_exp_avg_sq" if group["amsgrad"] else None, "step"
+        decay = group["weight_decay"], group["decoupled_weight_decay"]
+        return slots, (*group["betas"], group["eps"], *decay, group["maximize"])
+
+
+class AdamW(Adam):
+    """Adam whose weight decay shrinks the parameters instead of joining the gradient."""
+
+    def __init__(
+        self,
+        params: ParamsT,
+        lr: float | Tensor = 1e-3,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 1e-2,
+        amsgrad: bool = False,
+        *,
+        maximize: bool = False,
+        foreach: bool | None = None,
+        capturable: bool = False,
+        differentiable: bool = False,
+        fused: bool | None = None,
+    ) -> None:
+        super().__init__(
+            params,
+            lr,
+            betas,
+            eps,
+            weight_decay,
+            amsgrad,
+            foreach=foreach,
+            maximize=maximize,
+            capturable=capturable,
+            differentiable=differentiable,
+            fused=fused,
+            decoupled_weight_decay=True,
+        )
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        """Take over the saved options and state. The decay stays decoupled, also from Adam's."""
+        super().load_state_dict(state_dict)
+        for group in self.param_groups:
+            group["decoupled_weight_decay"] = True
+
+
+class RMSprop(FusedOptimizer):
+    """Steps scaled by the running mean square of the gradient; if `centered`, by its variance."""
+
+    _op = optimizer_steps.RMSPROP_STEP_
+
+    def __init__(
+        self,
+        params: ParamsT,
+        lr: float | Tensor = 1e-2,
+        alpha: float = 0.99,
+        eps: float = 1e-8,
+        weight_decay: float = 0,
+        momentum: float = 0,
+        centered: bool = False,
+        capturable: bool = False,
+        foreach: bool | None = None,
+        maximize: bool = False,
+        differentiable: bool = False,
+    ) -> None:
+        super().__init__(
+            params,
+            lr=lr,
+            momentum=momentum,
+            alpha=alpha,
+            eps=eps,
+            centered=centered,
+            weight_decay=weight_decay,
+            capturable=capturable,
+            foreach=foreach,
+            maximize=maximize,
+            differentiable=differentiable,
+        )
+
+    def _operands(self, group: Group) -> tuple[Slots, tuple[Any, ...]]:
+        velocity = "momentum_buffer" if group["momentum"] else None
+        slots = "square_avg", velocity, "grad_avg" if group["centered"] else None, "step"
+        return slots, _options(group, "alpha", "eps", "momentum", "weight_decay", "maximize")
+
+
+class Adagrad(FusedOptimizer):
+    """Steps scaled by the sum of all squared gradients so far."""
+
+    _op = optimizer_steps.ADAGRAD_STEP_
+
+    def __init__(
+        self,
+        params: ParamsT,
+        lr: float | Tensor = 1e-2,
+        lr_decay: float = 0,
+        weight_decay: float = 0,
+        initial_accumulator_value: float = 0,
+        eps: float = 1e-10,
+        foreach: bool | None = None,
+        *,
+        maximize: bool = False,
+        differentiable: bool = False,
+        fused: bool | None = None,
+    ) -> None:
+        super().__init__(
+            params,
+            lr=lr,
+            lr_decay=lr_decay,
+            eps=eps,
+            weight_decay=weight_decay,
+            initial_accumulator_value=initial_accumulator_value,
+            foreach=foreach,
+            maximize=maximize,
+            differentiable=differentiable,
+            fused=fused,
+        )
+        self._prepare()  # PyTorch's Adagrad has its state from the start
+
+    def _operands(self, group: Group) -> tuple[Slots, tuple[Any, ...]]:
+        return ("sum", "step"), _options(group, "lr_decay", "eps", "weight_decay", "maximize")
+
+    def _initial_value(self, group: Group, name: str, state: dict[str, Tensor]) -> float:
+        return group["initial_accumulator_value"] if name == "sum" else 0.0
+
+
+class Adadelta(FusedOptimizer):
+    """Steps scaled by the ratio of recent updates to recent gradients."""
+
+    _op = optimizer_steps.ADADELTA_STEP_
+
+    def __init__(
+        self,
+        params: ParamsT,
+        lr: float | Tensor = 1.0,
+        rho: float = 0.9,
+        eps: float = 1e-6,
+        weight_decay: float = 0,
+        foreach: bool | None = None,
+        *,
+        capturable: bool = False,
+        maximize: bool = False,
+        differentiable: bool = False,
+    ) -> None:
+        super().__init__(
+            params,
+            lr=lr,
+            rho=rho,
+            eps=eps,
+            weight_decay=weight_decay,
+            maximize=maximize,
+            capturable=capturable,
+            foreach=foreach,
+            differentiable=differentiable,
+        )
+
+    def _check(self, options: Group) -> None:
+        super()._check(options)
+        if options["rho"] > 1:
+            raise ValueError(f"Adadelta: rho must be in [0, 1], got {options['rho']}")
+
+    def _operands(self, group: Group) -> tuple[Slots, tuple[Any, ...]]:
+        slots = "square_avg", "acc_delta", "step"
+        return slots, _options(group, "rho", "eps", "weight_decay", "maximize")
+
+
+def _options(group: Group, *names: str) -> tuple[Any, ...]:
+    return tuple([group[name] for name in names])

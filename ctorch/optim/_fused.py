@@ -1,0 +1,174 @@
+"""Optimizers whose update is one op per group, dtype and device."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, ClassVar
+
+from ctorch.dispatch import float32
+from ctorch.dispatch.dtypes import accumulation_dtype
+from ctorch.dispatch.registry import Key
+from ctorch.frontend.calls import call
+from ctorch.frontend.modes import enable_grad, get_mode, set_mode
+from ctorch.frontend.ops.creation import full, full_like
+from ctorch.frontend.schema import Operation
+from ctorch.frontend.tensor import Tensor
+from ctorch.optim.optimizer import Group, Optimizer, ParamsT
+
+Slots = tuple[str | None, ...]
+
+_NON_NEGATIVE = (
+    "lr",
+    "lr_decay",
+    "weight_decay",
+    "eps",
+    "momentum",
+    "alpha",
+    "rho",
+    "initial_accumulator_value",
+)
+
+
+class FusedOptimizer(Optimizer):
+    """A step never reads a tensor's values, so it can be queued on a device or captured.
+
+    To capture one, call `_prepare` before the trace and before every replay.
+    """
+
+    _op: ClassVar[Operation]
+
+    def __init__(self, params: ParamsT, **defaults: Any) -> None:
+        # By group and dispatch key: the rate as last seen, and the tensor that holds it.
+        self._rates: dict[tuple[int, Key], tuple[float, Tensor]] = {}
+        self._check(defaults)
+        super().__init__(params, defaults)
+
+    def _operands(self, group: Group) -> tuple[Slots, tuple[Any, ...]]:
+        """The state behind each of the op's lists (None for an empty one), and its attributes."""
+        raise NotImplementedError
+
+    def _initial_value(self, group: Group, name: str, state: dict[str, Tensor]) -> float:
+        """What the slot `name` starts from, given the rest of a parameter's `state`."""
+        return 0.0
+
+    def _check(self, options: Group) -> None:
+        caller = type(self).__name__
+        if options["differentiable"]:
+            raise NotImplementedError(
+                f"{caller}: differentiable=True is not supported; write the update in tensor ops"
+            )
+        if isinstance(options["lr"], Tensor) and options["lr"].numel() != 1:
+            raise ValueError(f"{caller}: a tensor lr must have one element")
+        for name in _NON_NEGATIVE:
+            value = options.get(name, 0)
+            if not isinstance(value, Tensor) and not value >= 0:
+                raise ValueError(f"{caller}: {name} must be at least 0, got {value}")
+
+    def add_param_group(self, param_group: Group) -> None:
+        if isinstance(param_group, dict):
+            self._check(self.defaults | param_group)
+        super().add_param_group(param_group)
+
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        """Update the parameters that have a gradient. Returns what `closure`, called first, does."""
+        loss = None
+        if closure is not None:
+            with enable_grad():
+                loss = closure()
+        self._update(None)
+        return loss
+
+    def _update(self, skip: Tensor | None) -> None:
+        """Take a step, which changes nothing if the rank-0 `skip` is true."""
+        mode = get_mode()
+        set_mode(mode.below_autocast(False))  # cheaper than `with no_grad()`
+        try:
+            for index, group in enumerate(self.param_groups):
+                names, attributes = self._operands(group)
+                batches: dict[Key, list[Tensor]] = {}
+                for param in group["params"]:
+                    if param._grad is not None:
+                        batches.setdefault(param._key, []).append(param)
+                for key, params in batches.items():
+                    grads = [param._grad for param in params]
+                    slots = self._slots(group, params, names)
+                    rate = self._rate(index, key)
+                    here = None if skip is None else skip.to(key.device)
+                    call(self._op, params, grads, *slots, rate, here, *attributes)
+        finally:
+            set_mode(mode)
+
+    def _prepare(self) -> None:
+        """Do the host's part of a step: create missing state, and refresh the rates in place."""
+        for index, group in enumerate(self.param_groups):
+            params = [param for param in group["params"] if param.requires_grad]
+            self._slots(group, params, self._operands(group)[0])
+            for key in {param._key for param in params}:
+                self._rate(index, key)
+
+    def _slots(self, group: Group, params: list[Tensor], names: Slots) -> list[list[Tensor]]:
+        if not any(names):
+            return [[] for _ in names]
+        states = [self.state[param] for param in params]
+        try:
+            return [[state[name] for state in states] if name else [] for name in names]
+        except KeyError:
+            for param, state in zip(params, states, strict=True):
+                state.update(self._missing_slots(group, param, state, filter(None, names)))
+            return self._slots(group, params, names)
+
+    def _missing_slots(
+        self, group: Group, param: Tensor, state: dict[str, Tensor], names: Iterable[str]
+    ) -> dict[str, Tensor]:
+        made = {}
+        for name in sorted(names, key=lambda name: name != "step"):  # PyTorch's order
+            if name not in state:
+                value = self._initial_value(group, name, state)
+                made[name] = _count(param, value) if name == "step" else full_like(param, value)
+        return made
+
+    def _rate(self, index: int, key: Key) -> Tensor:
+        lr = self.param_groups[index]["lr"]
+        if isinstance(lr, Tensor):
+            return lr.detach().to(key.device, accumulation_dtype(key.dtype)).reshape(())
+        seen, rate = self._rates.get((index, key), (None, None))
+        if rate is None:
+            rate = full((), lr, dtype=accumulation_dtype(key.dtype), device=key.device)
+        elif seen == lr:
+            return rate
+        else:
+            rate.fill_(lr)
+        self._rates[index, key] = lr, rate
+        return rate
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        """Take over the saved options and state. State that exists already is written in place."""
+        earlier = self.state
+        super().load_state_dict(state_dict)
+        for group in self.param_groups:
+            group.update(self.defaults | group)  # files from older programs lack newer options
+        for param in self._parameters():
+            if param in self.state:
+                self.state[param] = _adopted(param, self.state[param], earlier.get(param, {}))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_rates": {}}
+
+
+def _count(param: Tensor, value: float | Tensor) -> Tensor:
+    if isinstance(value, Tensor):
+        return value.to(param.device, float32).reshape(())
+    return full((), value, dtype=float32, device=param.device)
+
+
+def _adopted(param: Tensor, loaded: dict[str, Any], earlier: dict[str, Any]) -> dict[str, Any]:
+    """`loaded` as the op needs it, in the memory of `earlier`, where a captured step finds it."""
+    state = {name: value for name, value in loaded.items() if value is not None}
+    if "step" in state:
+        state["step"] = _count(param, state["step"])
+    for name, value in state.items():
+        old = earlier.get(name)
+        both_tensors = isinstance(old, Tensor) and isinstance(value, Tensor)
+        if old is not None and both_tensors and (old._key, old.shape) == (value._key, value.shape):
+            state[name] = old.copy_(value)
+    return state

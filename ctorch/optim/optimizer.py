@@ -1,0 +1,165 @@
+"""What every optimizer has: groups of parameters, and state for each parameter."""
+
+from __future__ import annotations
+
+import copy
+import warnings
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, Final, TypeAlias
+
+from ctorch.frontend.tensor import Tensor
+
+__all__ = ["Optimizer", "ParamsT", "required"]
+
+ParamsT: TypeAlias = Iterable[Tensor] | Iterable[dict[str, Any]] | Iterable[tuple[str, Tensor]]
+Group: TypeAlias = dict[str, Any]
+
+# The default of an option that every group must then set itself.
+required: Final = object()
+
+
+class Optimizer:
+    """The base of all optimizers. A subclass passes its `defaults` here and defines `step`.
+
+    `params` holds tensors, (name, tensor) pairs, or groups: dicts with "params" and any options
+    that differ from the defaults. The options in `param_groups` may be changed between steps.
+    """
+
+    # How many updates a GradScaler let through and how many it skipped. Schedulers watch this.
+    _update_counts: Tensor | None = None
+
+    def __init__(self, params: ParamsT, defaults: dict[str, Any]) -> None:
+        if isinstance(params, Tensor):
+            raise TypeError(
+                f"{type(self).__name__}: params must be an iterable of tensors or of dicts, not "
+                "one tensor; put it in a list"
+            )
+        self.defaults = defaults
+        self.state: defaultdict[Tensor, Any] = defaultdict(dict)
+        self.param_groups: list[Group] = []
+        items: list[Any] = list(params)
+        if not items:
+            raise ValueError(
+                f"{type(self).__name__}: got an empty parameter list. The iterator from "
+                "parameters() can be used only once"
+            )
+        for group in items if isinstance(items[0], dict) else [{"params": items}]:
+            self.add_param_group(group)
+
+    def add_param_group(self, param_group: Group) -> None:
+        """Optimize more parameters: a dict with "params" and any options of their own."""
+        caller = type(self).__name__
+        if not isinstance(param_group, dict):
+            raise TypeError(f"{caller}: a group must be a dict, got {type(param_group).__name__}")
+        names, params = _names_and_tensors(caller, param_group["params"])
+        if self.param_groups and params and bool(names) != ("param_names" in self.param_groups[0]):
+            raise ValueError(f"{caller}: give names for the parameters of all groups, or of none")
+        if not set(params).isdisjoint(self._parameters()):
+            raise ValueError(f"{caller}: some parameters appear in more than one parameter group")
+        if len(set(params)) != len(params):
+            warnings.warn(
+                f"{caller}: a group holds duplicate parameters; each is updated once", stacklevel=3
+            )
+            kept = {param: position for position, param in enumerate(params)}
+            names, params = names and [names[position] for position in kept.values()], list(kept)
+        param_group["params"] = params
+        if names:
+            param_group["param_names"] = names
+        for option, default in self.defaults.items():
+            if param_group.setdefault(option, default) is required:
+                raise ValueError(f"{caller}: a parameter group lacks the required option {option}")
+        self.param_groups.append(param_group)
+
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        """Update the parameters from their gradients. Returns what `closure`, called first, does."""
+        raise NotImplementedError(f"{type(self).__name__} must define step()")
+
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        """Drop the gradients, or without `set_to_none` fill them with zeros."""
+        for group in self.param_groups:
+            for param in group["params"]:
+                if set_to_none:
+                    param._grad = None
+                elif param._grad is not None:
+                    param._grad = param._grad.detach().zero_()
+
+    def state_dict(self) -> dict[str, Any]:
+        """The groups and the live state, with each parameter replaced by its position."""
+        position = {param: index for index, param in enumerate(self._parameters())}
+        return {
+            "state": {position.get(key, key): slots for key, slots in self.state.items()},
+            "param_groups": [
+                {**group, "params": [position[param] for param in group["params"]]}
+                for group in self.param_groups
+            ],
+        }
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        """Take over copies of the options and state that `state_dict()` returned."""
+        saved_groups = copy.deepcopy(state_dict["param_groups"])
+        saved_sizes = [len(group["params"]) for group in saved_groups]
+        sizes = [len(group["params"]) for group in self.param_groups]
+        if saved_sizes != sizes:
+            raise ValueError(
+                f"load_state_dict: the saved parameter groups have {saved_sizes} parameters and "
+                f"this optimizer's have {sizes}; build it as the saved one was built"
+            )
+        params = {}
+        for saved, group in zip(saved_groups, self.param_groups, strict=True):
+            params.update(zip(saved["params"], group["params"], strict=True))
+            saved["params"] = group["params"]
+            if "param_names" in group:
+                saved.setdefault("param_names", group["param_names"])
+        state: defaultdict[Tensor, Any] = defaultdict(dict)
+        for key, slots in state_dict["state"].items():
+            if key in params:
+                state[params[key]] = _copy_for(params[key], slots)
+            else:
+                state[key] = copy.deepcopy(slots)
+        self.__setstate__({"state": state, "param_groups": saved_groups})
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+
+    def __repr__(self) -> str:
+        groups = [
+            f"Parameter Group {index}\n"
+            + "".join(f"    {name}: {group[name]}\n" for name in sorted(group) if name != "params")
+            for index, group in enumerate(self.param_groups)
+        ]
+        return f"{type(self).__name__} (\n" + "\n".join(groups) + ")"
+
+    def _parameters(self) -> list[Tensor]:
+        return [param for group in self.param_groups for param in group["params"]]
+
+
+def _names_and_tensors(caller: str, given: Any) -> tuple[list[str], list[Tensor]]:
+    if isinstance(given, set | frozenset):
+        raise TypeError(f"{caller}: a set's order changes from run to run; pass a list")
+    items = [given] if isinstance(given, Tensor) else list(given)
+    names = [item[0] for item in items if isinstance(item, tuple)]
+    if 0 < len(names) < len(items):
+        raise ValueError(f"{caller}: give names for all parameters, or for none")
+    params = [item[1] for item in items] if names else items
+    for param in params:
+        if not isinstance(param, Tensor):
+            raise TypeError(f"{caller}: can only optimize tensors, got {type(param).__name__}")
+        if not (param.is_leaf or param.retains_grad):
+            raise ValueError(
+                f"{caller}: can't optimize a non-leaf tensor; pass "
+                "tensor.detach().requires_grad_() and compute from that"
+            )
+    return names, params
+
+
+def _copy_for(param: Tensor, value: Any, name: Any = None) -> Any:
+    """Saved state on `param`'s device. Floats also take its dtype, except for the step count."""
+    if isinstance(value, Tensor):
+        follows = name != "step" and value.is_floating_point() and param.is_floating_point()
+        return value.detach().to(param.device, param.dtype if follows else None, copy=True)
+    if isinstance(value, dict):
+        return {key: _copy_for(param, each, key) for key, each in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(_copy_for(param, each) for each in value)
+    return copy.deepcopy(value)
