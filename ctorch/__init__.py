@@ -21,9 +21,11 @@ from ctorch.dispatch import bool_ as bool
 from ctorch.dispatch.dtypes import can_cast, promote_types
 from ctorch.dispatch.registry import get_num_threads, set_num_threads
 from ctorch.frontend.autocast import autocast, get_autocast_dtype, is_autocast_enabled
+from ctorch.frontend.autograd.custom import custom_vjp
 from ctorch.frontend.autograd.differentiate import grad_values as grad
 from ctorch.frontend.autograd.tracking import detach
 from ctorch.frontend.defaults import get_default_dtype, set_default_dtype
+from ctorch.frontend.dlpack import from_dlpack
 from ctorch.frontend.generator import (
     Generator,
     default_generator,

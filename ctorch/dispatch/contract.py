@@ -11,6 +11,7 @@ import numpy as np
 import pluggy
 
 from ctorch.dispatch.devices import device
+from ctorch.dispatch.dlpack import Capsule
 from ctorch.dispatch.dtypes import ALL_DTYPES, dtype
 from ctorch.dispatch.spec import Shape, is_dense
 
@@ -30,6 +31,8 @@ class Backend(ABC):
     dtypes: Sequence[dtype] = ALL_DTYPES
     # False for a device that tracks only shapes.
     holds_values: bool = True
+    # DLPack's codes for the memory that this backend can use in place; its own comes first.
+    dlpack_device_types: Sequence[int] = ()
 
     @abstractmethod
     def from_host(self, array: HostArray, device: device) -> Handle:
@@ -50,6 +53,23 @@ class Backend(ABC):
     def borrow_host(self, array: HostArray) -> Handle:
         """A handle on the very memory of `array`. Only the host device needs this."""
         raise BufferError("this device cannot share host memory")
+
+    def to_dlpack(
+        self, handle: Handle, stream: int | None, max_version: tuple[int, int] | None
+    ) -> Any:
+        """A capsule on the handle's memory, ordered before the work on the consumer's `stream`.
+
+        It is a legacy one if `max_version` is None. Needed with `dlpack_device_types`.
+        """
+        raise BufferError("this device cannot export its memory")
+
+    def from_dlpack(self, capsule: Capsule) -> Handle:
+        """A handle on the capsule's memory, read-only if that is. Consumes the capsule."""
+        raise BufferError("this device cannot import memory")
+
+    def dlpack_stream(self, device: device) -> int | None:
+        """The stream that a producer must order its work before, as DLPack numbers it."""
+        return None
 
     def is_contiguous(self, handle: Handle) -> bool:
         return is_dense(handle.shape, self.strides(handle))

@@ -25,7 +25,15 @@ from ctorch.dispatch.meta import META, rule_kernels
 from ctorch.dispatch.op import OPS, Op
 from ctorch.dispatch.threads import default_thread_count
 
-__all__ = ["backend_for", "kernels_for", "plugins_for", "register", "unregister", "without"]
+__all__ = [
+    "backend_for",
+    "device_types",
+    "kernels_for",
+    "plugins_for",
+    "register",
+    "unregister",
+    "without",
+]
 
 _lock = threading.RLock()
 _plugins: dict[str, Plugin] = {META.name: META}
@@ -69,6 +77,12 @@ def without(*names: str) -> Iterator[None]:
         _announce_change()
 
 
+def device_types() -> list[str]:
+    """The device types that have a plugin, working or not. Listing them loads none."""
+    installed = {each.device_type for each in installed_plugins()}
+    return sorted(installed | {plugin.device_type for plugin in _plugins.values()})
+
+
 def plugins_for(device_type: str) -> list[Plugin]:
     """The working plugins of a device type, highest priority first. Loads them if need be."""
     with _lock:
@@ -94,8 +108,7 @@ def backend_for(device_type: str) -> Backend:
         raise DeviceUnavailableError(
             f"device {device_type!r} is unavailable: {reasons}"
         ) from failures[0].error
-    others = {each.device_type for each in installed_plugins()}
-    others.update(plugin.device_type for plugin in _plugins.values())
+    others = [each for each in device_types() if each != device_type]
     hint = install_hints.get(
         device_type,
         f"Check the spelling, or install a package with a {ENTRY_POINT_GROUP} entry point "
@@ -103,7 +116,7 @@ def backend_for(device_type: str) -> Backend:
     )
     raise DeviceUnavailableError(
         f"no plugin for device {device_type!r} is installed "
-        f"(installed devices: {', '.join(sorted(others - {device_type}))}). {hint}"
+        f"(installed devices: {', '.join(others)}). {hint}"
     )
 
 

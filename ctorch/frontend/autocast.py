@@ -20,7 +20,7 @@ class Precision(Enum):
 
 
 def autocast_operand(precision: Precision, operand: Any) -> Any:
-    """`operand` as the enclosing `autocast` wants it. Integers, masks and float64 are left alone."""
+    """`operand` as the enclosing `autocast` wants it. Only half types and float32 change."""
     regions = get_mode().autocast
     if type(operand) is list:
         return [autocast_operand(precision, each) for each in operand]
@@ -52,7 +52,7 @@ class autocast:
         if enabled and dtype not in (float32, *HALF_DTYPES):
             raise ValueError(f"autocast: dtype must be float16, bfloat16 or float32, got {dtype}")
         self._dtype = dtype if enabled else None
-        self._earlier: list[dtype | None] = []
+        self._earlier: list[Any] = []
 
     def __enter__(self) -> Self:
         self._earlier.append(_switch(self._device_type, self._dtype))
@@ -86,6 +86,6 @@ def is_autocast_enabled(device_type: str = "cuda") -> bool:
 
 
 def get_autocast_dtype(device_type: str) -> dtype:
-    """The dtype that `autocast` lowers to on `device_type`: the current region's, or the default."""
+    """The dtype that `autocast` lowers to on `device_type`: the region's, or the default."""
     default = bfloat16 if device_type == HOST.type else float16
     return (get_mode().autocast or {}).get(device_type, default)

@@ -6,14 +6,15 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from ctorch.dispatch import HALF_DTYPES, Spec, float32
+from ctorch.dispatch import HALF_DTYPES, Spec, device, float32
 from ctorch.dispatch.registry import Key, key_for
 from ctorch.frontend import core
 from ctorch.frontend.autocast import autocast_operand
 from ctorch.frontend.autograd.recording import edges_of, record
 from ctorch.frontend.core import wrap
+from ctorch.frontend.defaults import HOST
 from ctorch.frontend.modes import get_mode, set_mode
-from ctorch.frontend.schema import Operation
+from ctorch.frontend.schema import Operation, ViewOperation
 
 if TYPE_CHECKING:
     from ctorch.frontend.tensor import Tensor
@@ -155,14 +156,37 @@ def _decompose(
                 return wide.to(result_keys[0].dtype)
             pairs = zip(wide, result_keys, strict=True)
             return tuple([result_key and each.to(result_key.dtype) for each, result_key in pairs])
-        if op.decomposition is None:
+        if op.decomposition is not None:
+            return op.decomposition(*arguments)
+        if mode.fallbacks is None or key.device is HOST or _touches_memory(op):
             raise NotImplementedError(
                 f"{op.name}: no kernel takes {key}, and a primitive has no decomposition. Use "
                 f"another dtype or device, or add the kernel to the plugin for {key.device.type!r}"
             )
-        return op.decomposition(*arguments)
+        mode.fallbacks[op.name] += 1
+        return _on_host(op, key, arguments)
     finally:
         set_mode(mode)
+
+
+def _touches_memory(op: Operation) -> bool:
+    """Views and `copy_` act on the device's own memory, so the host cannot stand in for them."""
+    return isinstance(op, ViewOperation) or op.name == "copy_"
+
+
+def _on_host(op: Operation, key: Key, arguments: Sequence[Any]) -> Any:
+    def moved(value: Any, where: device) -> Any:
+        if type(value) is list or type(value) is tuple:
+            return type(value)(moved(each, where) for each in value)
+        if isinstance(value, core.Tensor):
+            return value.to(where)
+        return where if isinstance(value, device) else value
+
+    copies = moved(list(arguments), HOST)
+    result = call(op, *copies)
+    for position in op.mutated:
+        arguments[position].copy_(copies[position])
+    return moved(result, key.device)
 
 
 def _widened(argument: Any) -> Any:

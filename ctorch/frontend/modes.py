@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+from collections import Counter
 from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -26,6 +27,7 @@ class Mode(NamedTuple):
     grad: bool = True
     autocast: Mapping[str, dtype] | None = None  # by device type
     interceptor: Interceptor | None = None
+    fallbacks: Counter[str] | None = None  # set while missing primitives may run on the host
 
     def with_grad(self, grad: bool) -> Mode:
         return tuple.__new__(Mode, (grad, *self[1:]))  # four times faster than `_replace`

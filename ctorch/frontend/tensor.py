@@ -12,7 +12,7 @@ from ctorch.dispatch import device as Device
 from ctorch.dispatch import dtype as DType
 from ctorch.dispatch.devices import DeviceLike
 from ctorch.dispatch.registry import Key
-from ctorch.frontend import copying, core, host, printing
+from ctorch.frontend import copying, core, dlpack, host, printing
 from ctorch.frontend.autograd import differentiate, tracking
 from ctorch.frontend.autograd.graph import AccumulateGrad, Node
 from ctorch.frontend.autograd.history import View
@@ -253,6 +253,8 @@ class Tensor:
     numpy = host.numpy
     tolist = host.tolist
     __array__ = host.to_array
+    __dlpack__ = dlpack.export
+    __dlpack_device__ = dlpack.location_of
     __bool__ = host.truth
     __float__ = host.as_python(builtins.float)
     __index__ = host.as_index

@@ -140,8 +140,8 @@ class Saved:
         self.handle, self.writes, self.version = tensor._handle, tensor._writes, tensor._writes[0]
 
     def unpack(self, owner: Node) -> Tensor:
-        if type(self.handle) is Dropped:
-            self.handle.restore()
+        while type(self.handle) is Dropped:  # once for each enclosing checkpoint
+            self.handle = self.handle.restore()
         if self.writes[0] != self.version:
             raise RuntimeError(
                 f"{owner.name()}: a tensor needed for the gradient ({self.key}, shape "
@@ -163,7 +163,7 @@ class Dropped:
 
     __slots__ = ("restore",)
 
-    def __init__(self, restore: Callable[[], None]) -> None:
+    def __init__(self, restore: Callable[[], Handle]) -> None:
         self.restore = restore
 
 

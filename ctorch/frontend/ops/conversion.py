@@ -13,6 +13,7 @@ from ctorch.frontend import core
 from ctorch.frontend.autograd.history import as_base
 from ctorch.frontend.calls import call
 from ctorch.frontend.defaults import HOST
+from ctorch.frontend.dlpack import can_hand_over, from_dlpack
 from ctorch.frontend.fastpaths import unary
 from ctorch.frontend.memory_formats import (
     channels_last,
@@ -49,18 +50,20 @@ CAST = Operation(
 )
 
 
-def _through_host(input: Tensor, destination: device) -> Tensor:
+def _transfer(input: Tensor, destination: device) -> Tensor:
     key = key_for(destination, input.dtype)
     order = order_for("to", input, preserve_format)
     if not key.backend.holds_values:
         return empty_in_order(input.shape, order, key.dtype, key.device)
+    if can_hand_over(input, key):
+        return from_dlpack(input.detach(), device=key.device, copy=True)
     values = input._key.backend.to_host(input._handle).transpose(order)
     moved = core.wrap(key.backend.from_host(values, key.device), key)
     return moved.permute(inverse_permutation(order))
 
 
 TRANSFER = Operation(
-    "transfer(input; device)", broadcast_rule, gradient=(passed_on,), decomposition=_through_host
+    "transfer(input; device)", broadcast_rule, gradient=(passed_on,), decomposition=_transfer
 )
 # A kernel's result would be taken to lie on its input's device, so none may serve a transfer.
 del OPS[TRANSFER.name]

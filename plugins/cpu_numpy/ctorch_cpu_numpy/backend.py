@@ -2,10 +2,16 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from ctorch.dispatch import Backend, HostArray, Shape, device
+from ctorch.dispatch.dlpack import Capsule
+from ctorch_cpu_numpy.dlpack import export_array, import_array
 
 
 class NumpyBackend(Backend):
+    dlpack_device_types = (1, 3)  # host memory, and host memory pinned by CUDA
+
     def from_host(self, array: HostArray, device: device) -> HostArray:
         return array.copy(order="C")
 
@@ -15,6 +21,16 @@ class NumpyBackend(Backend):
 
     def borrow_host(self, array: HostArray) -> HostArray:
         return array.view()
+
+    def to_dlpack(
+        self, handle: HostArray, stream: int | None, max_version: tuple[int, int] | None
+    ) -> Any:
+        if stream not in (None, -1):
+            raise BufferError(f"__dlpack__: host memory has no streams; pass None, not {stream}")
+        return export_array(handle, max_version)
+
+    def from_dlpack(self, capsule: Capsule) -> HostArray:
+        return import_array(capsule)
 
     def strides(self, handle: HostArray) -> Shape:
         itemsize = handle.itemsize

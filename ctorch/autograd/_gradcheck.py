@@ -1,0 +1,127 @@
+"""Checking gradients against finite differences."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Sequence
+from itertools import product
+from typing import Any
+
+import numpy as np
+
+import ctorch
+from ctorch import Tensor
+from ctorch.dispatch import HostArray
+from ctorch.frontend.autograd.differentiate import grad
+
+
+class GradcheckError(RuntimeError):
+    """A gradient disagrees with finite differences."""
+
+
+def gradcheck(
+    func: Callable[..., Any],
+    inputs: Tensor | Sequence[Any],
+    *,
+    eps: float = 1e-6,
+    atol: float = 1e-5,
+    rtol: float = 1e-3,
+    raise_exception: bool = True,
+    fast_mode: bool = False,
+) -> bool:
+    """Whether the gradients of `func(*inputs)` match central differences of step `eps`.
+
+    Inputs that require grad are checked, and should be float64. A mismatch raises
+    `GradcheckError`, or gives False without `raise_exception`. `fast_mode` is a speed hint.
+    """
+    arguments = _as_tuple(inputs)
+    checked = {i: each for i, each in enumerate(arguments) if _is_tracked(each)}
+    if not checked:
+        raise ValueError("gradcheck: no input requires grad, so there is nothing to check")
+    if any(each.dtype is not ctorch.float64 for each in checked.values()):
+        warnings.warn("gradcheck: inputs that are not float64 will probably fail", stacklevel=2)
+
+    def evaluate() -> list[Tensor]:
+        outputs = _as_tuple(func(*arguments))
+        return [each for each in outputs if isinstance(each, Tensor) and each.is_floating_point()]
+
+    for position, tensor in checked.items():
+        expected = _numerical_jacobians(evaluate, tensor, eps)
+        for number, (output, numerical) in enumerate(zip(evaluate(), expected, strict=True)):
+            analytical = _analytical_jacobian(output, tensor)
+            if np.allclose(analytical, numerical, rtol, atol):
+                continue
+            if not raise_exception:
+                return False
+            raise GradcheckError(
+                f"gradcheck: Jacobian mismatch for output {number} with respect to input "
+                f"{position}\nnumerical:\n{numerical}\nanalytical:\n{analytical}"
+            )
+    return True
+
+
+def gradgradcheck(
+    func: Callable[..., Any],
+    inputs: Tensor | Sequence[Any],
+    grad_outputs: Tensor | Sequence[Tensor] | None = None,
+    **options: Any,
+) -> bool:
+    """`gradcheck` for the gradient of `func`, seeded with `grad_outputs` or with fixed noise."""
+    arguments = _as_tuple(inputs)
+    if grad_outputs is None:
+        noise = np.random.default_rng(0)
+        outputs = filter(_is_tracked, _as_tuple(func(*arguments)))
+        grad_outputs = [
+            each.new_tensor(noise.uniform(-1, 1, each.shape), requires_grad=True)
+            for each in outputs
+        ]
+
+    def gradient(*both: Any) -> tuple[Tensor, ...]:
+        given, seeds = both[: len(arguments)], both[len(arguments) :]
+        outputs = list(filter(_is_tracked, _as_tuple(func(*given))))
+        tracked = list(filter(_is_tracked, given))
+        return grad(outputs, tracked, seeds, create_graph=True, materialize_grads=True)
+
+    return gradcheck(gradient, arguments + _as_tuple(grad_outputs), **options)
+
+
+def _as_tuple(values: Any) -> tuple[Any, ...]:
+    return tuple(values) if isinstance(values, tuple | list) else (values,)
+
+
+def _is_tracked(value: Any) -> bool:
+    return isinstance(value, Tensor) and value.requires_grad
+
+
+def _flat(tensor: Tensor) -> HostArray:
+    return tensor.numpy(force=True).astype(np.float64).ravel()
+
+
+def _numerical_jacobians(
+    evaluate: Callable[[], list[Tensor]], tensor: Tensor, eps: float
+) -> list[HostArray]:
+    """One matrix of [input element, output element] per output."""
+    jacobians = [np.empty((tensor.numel(), output.numel())) for output in evaluate()]
+    # The tensor is nudged where it lies, since the function may reach it by closure as well.
+    values = tensor.data
+    for row, index in enumerate(product(*map(range, tensor.shape))):
+        original, sides = values[index].clone(), []
+        try:
+            for step in (eps, -eps):
+                values[index] = original + step
+                sides.append([_flat(output) for output in evaluate()])
+        finally:
+            values[index] = original
+        for jacobian, above, below in zip(jacobians, *sides, strict=True):
+            jacobian[row] = (above - below) / (2 * eps)
+    return jacobians
+
+
+def _analytical_jacobian(output: Tensor, tensor: Tensor) -> HostArray:
+    jacobian = np.zeros((tensor.numel(), output.numel()))
+    for column in range(output.numel() if output.requires_grad else 0):
+        seed = output.new_zeros(output.shape)
+        seed.view(-1)[column] = 1
+        (slopes,) = grad(output, tensor, seed, retain_graph=True, materialize_grads=True)
+        jacobian[:, column] = _flat(slopes)
+    return jacobian

@@ -1,0 +1,110 @@
+"""Trading compute for memory: a region's activations are dropped, and computed again."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
+from typing import Any, TypeVar
+
+from ctorch.dispatch import Handle, registry
+from ctorch.dispatch.registry import Key
+from ctorch.frontend.autograd.graph import Dropped, Saved, next_order, nodes_since
+from ctorch.frontend.autograd.history import node_of
+from ctorch.frontend.generator import Generator, default_generators, generator_for
+from ctorch.frontend.modes import changed_mode, get_mode
+from ctorch.frontend.tensor import Tensor
+
+__all__ = ["checkpoint"]
+
+Result = TypeVar("Result")
+
+
+def checkpoint(
+    function: Callable[..., Result],
+    *args: Any,
+    use_reentrant: bool | None = None,
+    preserve_rng_state: bool = True,
+    **kwargs: Any,
+) -> Result:
+    """`function(*args, **kwargs)`, keeping only its arguments; backward runs it a second time.
+
+    The second run sees the same autocast regions and, with `preserve_rng_state`, the same random
+    draws. Whatever else the function changes, such as running statistics, it changes twice.
+    `use_reentrant` picks between two of PyTorch's implementations; one serves for both here.
+    """
+    if not get_mode().grad:
+        return function(*args, **kwargs)
+    region = _Region(partial(function, *args, **kwargs), (args, kwargs), preserve_rng_state)
+    result, saved = region.run()
+    region.keys = [value.key for value in saved]
+    for position, value in enumerate(saved):
+        value.handle = Dropped(partial(region.take, position))
+    return result
+
+
+class _Region:
+    def __init__(self, call: Callable[[], Any], arguments: Any, preserve_rng_state: bool) -> None:
+        self.keys: list[Key] = []
+        self._call = call
+        self._versions = [(each, each._version) for each in _tensors_in(arguments)]
+        self._autocast = get_mode().autocast
+        self._recomputed: dict[int, Handle] | None = None
+        for tensor, _ in self._versions:
+            generator_for("checkpoint", tensor.device, None)  # it may not have drawn yet
+        self._random_states = _random_states() if preserve_rng_state else {}
+
+    def run(self) -> tuple[Any, list[Saved]]:
+        start = next_order()
+        result = self._call()
+        nodes = nodes_since(start, [node_of(each) for each in _tensors_in(result)])
+        return result, [value for node in nodes for value in node.saved_values()]
+
+    def take(self, position: int) -> Handle:
+        """Saved tensor number `position`. Each is asked for once, and freed with its node."""
+        if self._recomputed is None:
+            self._recomputed = dict(enumerate(value.handle for value in self._run_again()))
+        return self._recomputed.pop(position)
+
+    def _run_again(self) -> list[Saved]:
+        if any(tensor._version != version for tensor, version in self._versions):
+            raise RuntimeError(
+                "checkpoint: an argument has been modified by an inplace operation, so the region "
+                "cannot be computed again. Pass a clone(), or write to one inside the region"
+            )
+        with changed_mode(grad=True, autocast=self._autocast), _replaying(self._random_states):
+            saved = self.run()[1]
+        if [value.key for value in saved] != self.keys:
+            raise RuntimeError(
+                "checkpoint: the function ran different ops the second time; it must depend only "
+                "on its arguments, its parameters and the default random streams"
+            )
+        return saved
+
+
+def _random_states() -> dict[Generator, Tensor]:
+    return {
+        generator: generator.get_state()
+        for where, generator in default_generators().items()
+        if registry.backend_for(where.type).holds_values
+    }
+
+
+@contextmanager
+def _replaying(states: dict[Generator, Tensor]) -> Iterator[None]:
+    current = {generator: generator.get_state() for generator in states}
+    try:
+        for generator, state in states.items():
+            generator.set_state(state)
+        yield
+    finally:
+        for generator, state in current.items():
+            generator.set_state(state)
+
+
+def _tensors_in(value: Any) -> Iterator[Tensor]:
+    if isinstance(value, Tensor):
+        yield value
+    elif isinstance(value, tuple | list | Mapping):
+        for item in value.values() if isinstance(value, Mapping) else value:
+            yield from _tensors_in(item)
