@@ -77,6 +77,11 @@ def without(*names: str) -> Iterator[None]:
         _announce_change()
 
 
+def is_disabled(name: str) -> bool:
+    """Whether `without` or the variable CTORCH_DISABLE_PLUGINS leaves out a plugin's kernels."""
+    return name in _disabled
+
+
 def device_types() -> list[str]:
     """The device types that have a plugin, working or not. Listing them loads none."""
     installed = {each.device_type for each in installed_plugins()}

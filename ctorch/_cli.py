@@ -1,0 +1,106 @@
+"""The `ctorch` command: what is installed, which kernel serves an op, whether a device works."""
+
+from __future__ import annotations
+
+import argparse
+import difflib
+import sys
+import warnings
+from collections.abc import Sequence
+
+import ctorch
+from ctorch.dispatch import ALL_DTYPES, API_VERSION, OPS, DeviceUnavailableError, Op, registry
+from ctorch.dispatch.dtypes import dtype_named
+from ctorch.dispatch.loader import installed_plugins
+from ctorch.frontend.defaults import HOST
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(prog="ctorch", description=__doc__.partition(": ")[2])
+    parser.add_argument("--version", action="version", version=f"ctorch {ctorch.__version__}")
+    parser.set_defaults(run=_devices)
+    commands = parser.add_subparsers(title="commands")
+    commands.add_parser("devices", help="list the devices and their plugins (the default)")
+
+    kernels = commands.add_parser("kernels", help="show what serves each op, in the order tried")
+    kernels.add_argument("ops", nargs="*", metavar="OP", help="default: all")
+    kernels.add_argument("--device", default=HOST.type)
+    kernels.set_defaults(run=_kernels)
+
+    test = commands.add_parser("test", help="test a device against the reference")
+    test.add_argument("device")
+    test.set_defaults(run=_test)
+
+    names = [each.name for each in ALL_DTYPES]
+    for command in (kernels, test):
+        command.add_argument("--dtype", action="append", choices=names, help="default: all")
+    options = parser.parse_args(arguments)
+    try:
+        return options.run(options)
+    except (RuntimeError, ValueError) as error:
+        print(f"ctorch: {error}", file=sys.stderr)
+        return 2
+
+
+def _devices(options: argparse.Namespace) -> int:
+    print(f"ctorch {ctorch.__version__}, plugin contract {API_VERSION}")
+    for device_type in dict.fromkeys([HOST.type, *registry.device_types()]):
+        with warnings.catch_warnings(action="ignore"):  # the failures are listed below
+            print(f"{device_type}: {_availability(device_type)}")
+        for installed in installed_plugins():
+            if installed.device_type != device_type:
+                continue
+            if installed.plugin is None:
+                error = installed.error
+                print(f"  {installed.distribution}: failed, {type(error).__name__}: {error}")
+            else:
+                plugin = installed.plugin
+                count = len({kernel.op for kernel in plugin.kernels})
+                state = "disabled" if registry.is_disabled(plugin.name) else f"{count} ops"
+                print(
+                    f"  {plugin.name} ({installed.distribution}): {state}, "
+                    f"priority {plugin.priority}"
+                )
+    return 0
+
+
+def _availability(device_type: str) -> str:
+    try:
+        count = registry.backend_for(device_type).device_count()
+    except DeviceUnavailableError as error:
+        return "unavailable" if error.__cause__ else f"unavailable, {error}"
+    except Exception as error:
+        return f"unavailable, {type(error).__name__}: {error}"
+    return f"{count} available" if count else "unavailable, its plugin found no device"
+
+
+def _kernels(options: argparse.Namespace) -> int:
+    device_type = ctorch.device(options.device).type
+    held = registry.backend_for(device_type).dtypes
+    chosen = [dtype_named(name) for name in options.dtype] if options.dtype else ALL_DTYPES
+    for op in map(_op_named, options.ops or sorted(OPS)):
+        routes: dict[str, list[str]] = {}
+        for element in chosen:
+            if element in op.dtypes and element in held:
+                served = [each.name for each, _ in registry.kernels_for(op, device_type, element)]
+                route = ", then ".join(served + ["decomposition"] * bool(op.decomposition))
+                routes.setdefault(route or "missing", []).append(element.name)
+        print(op.signature + ("" if op.decomposition else "  [primitive]"))
+        for route, names in routes.items():
+            print(f"  {' '.join(names)}: {route}")
+    return 0
+
+
+def _op_named(name: str) -> Op:
+    if name not in OPS:
+        close = difflib.get_close_matches(name, OPS)
+        hint = f"did you mean {' or '.join(close)}?" if close else "`ctorch kernels` lists them"
+        raise ValueError(f"no op is named {name}, though a function may be built of ops; {hint}")
+    return OPS[name]
+
+
+def _test(options: argparse.Namespace) -> int:
+    chosen = [dtype_named(name) for name in options.dtype] if options.dtype else ALL_DTYPES
+    report = ctorch.testing.check_device(options.device, dtypes=chosen)
+    print(report)
+    return 0 if report.passed else 1

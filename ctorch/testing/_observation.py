@@ -1,0 +1,202 @@
+"""Watching the ops that run on a device, and holding each against the contract."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ctorch.dispatch import (
+    HostArray,
+    Shape,
+    Spec,
+    bfloat16,
+    device,
+    dtype,
+    float16,
+    float32,
+    float64,
+)
+from ctorch.dispatch.spec import is_dense, memory_order
+from ctorch.frontend.calls import call
+from ctorch.frontend.core import spec_of
+from ctorch.frontend.defaults import HOST
+from ctorch.frontend.host import from_data, values_of
+from ctorch.frontend.memory_formats import CHANNELS_LAST_ORDER
+from ctorch.frontend.schema import Operation, ViewOperation
+from ctorch.frontend.tensor import Tensor
+
+# Relative to the largest expected value, or to 1 if that is less. Other dtypes must be equal.
+_TOLERANCE = {float16: 2e-3, bfloat16: 1.6e-2, float32: 1e-5, float64: 1e-11}
+
+
+class Snapshot(NamedTuple):
+    """A tensor as it was at one moment."""
+
+    spec: Spec
+    values: HostArray
+    memory: range
+
+    @staticmethod
+    def of(tensor: Tensor) -> Snapshot:
+        spec, start = spec_of(tensor), tensor.data_ptr()
+        last = sum((size - 1) * step for size, step in zip(spec.shape, spec.strides, strict=True))
+        length = (last + 1) * spec.dtype.itemsize if tensor.numel() else 0
+        return Snapshot(spec, values_of(tensor).copy(), range(start, start + length))
+
+
+@dataclass
+class Observation:
+    """One call of an op on the device."""
+
+    op: Operation
+    before: list[Any]
+    after: list[Any] = field(default_factory=list)
+    results: list[Snapshot | None] = field(default_factory=list)
+    error: Exception | None = None
+    parts: list[Observation] = field(default_factory=list)  # what its decomposition called
+
+    @property
+    def dtype(self) -> dtype:
+        return next((each.spec.dtype for each in _snapshots(self.before)), None) or self.before[-2]
+
+    def describe(self) -> str:
+        def text(snapshot: Snapshot) -> str:
+            shape, element, strides = snapshot.spec
+            layout = "" if is_dense(shape, strides) else f" strides {list(strides)}"
+            return f"{element.name}{list(shape)}{layout}"
+
+        return f"{self.op.name}({', '.join(map(str, _map(text, self.before, Snapshot)))})"
+
+    def fault(self) -> str | None:
+        """How the call broke the contract, if it did. The host must run the reference alone."""
+        arguments = _map(lambda each: from_data(each.values), self.before, Snapshot)
+        arguments = [HOST if isinstance(each, device) else each for each in arguments]
+        try:
+            expected = _as_list(call(self.op, *arguments))
+        except Exception as refusal:
+            if isinstance(self.error, type(refusal)):
+                return None
+            return f"should raise {type(refusal).__name__}, but gave {self.error!r}"
+        if self.error is not None:
+            return f"raised {self.error!r}"
+        return next(self._faults(_map(Snapshot.of, arguments), _map(Snapshot.of, expected)), None)
+
+    def _faults(self, arguments: list[Any], expected: list[Any]) -> Iterator[str]:
+        for left, proper in zip(_snapshots(self.after), _snapshots(arguments), strict=True):
+            if difference := _difference(left.values, proper):
+                yield f"left an operand with {difference}"
+        specs = _as_list(self.op.infer(*_map(lambda each: each.spec, self.before, Snapshot)))
+        for found, wanted, spec in zip(self.results, expected, specs, strict=True):
+            if found is None or spec is None:
+                continue
+            kind = (found.values.shape, found.values.dtype.name)
+            if kind != (spec.shape, spec.dtype.name):
+                yield f"returned {kind}, but the shape rule says {(spec.shape, spec.dtype.name)}"
+            yield from self._layout_faults(found, spec)
+            if self.op.name == "svd":  # the sign of each singular vector is free
+                found, wanted = (each._replace(values=abs(each.values)) for each in (found, wanted))
+            if self.op.name != "empty" and (difference := _difference(found.values, wanted)):
+                yield f"returned {difference}"
+
+    def _layout_faults(self, result: Snapshot, spec: Spec) -> Iterator[str]:
+        shape, _, strides = result.spec
+        inputs = list(_snapshots(self.before))
+        aliases = bool(result.memory) and any(result.memory[0] in each.memory for each in inputs)
+        if isinstance(self.op, ViewOperation):
+            steps = zip(shape, strides, spec.strides, strict=True)
+            if result.memory and not (aliases and all(n == 1 or a == b for n, a, b in steps)):
+                yield f"must alias its input with strides {spec.strides}, and has {strides}"
+            return
+        if aliases:
+            yield "returned an operand's memory, which only views may do"
+        follows_inputs = self.op.pointwise and not all(_is_contiguous(each.spec) for each in inputs)
+        orders: list[Shape | None] = [None, *[CHANNELS_LAST_ORDER] * (len(shape) == 4)]
+        if follows_inputs or not _is_contiguous(spec):
+            orders = [memory_order(shape, strides)]
+        if not any(is_dense(shape, strides, order) for order in orders):
+            yield f"returned strides {strides}, where the shape rule says {spec.strides}"
+
+
+class Observer:
+    """An interceptor that keeps each distinct call, the parts of a decomposition before it."""
+
+    def __init__(self) -> None:
+        self.observations: list[Observation] = []
+        self._open: list[Observation] = []
+        self._seen: dict[str, Observation] = {}
+
+    def start_sample(self) -> None:
+        """Calls like earlier ones count again, because their values differ."""
+        self._seen.clear()
+
+    def __call__(
+        self, op: Operation, arguments: tuple[Any, ...], proceed: Callable[[], Any]
+    ) -> Any:
+        if op.name == "transfer":
+            return proceed()
+        signature = repr((op.name, _map(spec_of, list(arguments))))
+        is_new = signature not in self._seen
+        if is_new:
+            self._seen[signature] = Observation(op, _map(Snapshot.of, list(arguments)))
+        observation = self._seen[signature]
+        if self._open:
+            self._open[-1].parts.append(observation)
+        if not is_new:
+            return proceed()
+        self._open.append(observation)
+        try:
+            result = proceed()
+            observation.results = _map(Snapshot.of, _as_list(result))
+            observation.after = _map(Snapshot.of, list(arguments))
+            return result
+        except Exception as error:
+            observation.error = error
+            raise
+        finally:
+            self.observations.append(self._open.pop())
+
+
+def _map(function: Callable[[Any], Any], values: list[Any], kind: type = Tensor) -> list[Any]:
+    return [
+        _map(function, each, kind)
+        if type(each) is list
+        else function(each)
+        if isinstance(each, kind)
+        else each
+        for each in values
+    ]
+
+
+def _snapshots(values: list[Any]) -> Iterator[Snapshot]:
+    for each in values:
+        if type(each) is list:
+            yield from each
+        elif isinstance(each, Snapshot):
+            yield each
+
+
+def _as_list(result: Any) -> list[Any]:
+    return list(result) if type(result) is tuple else [] if result is None else [result]
+
+
+def _is_contiguous(spec: Spec) -> bool:
+    return is_dense(spec.shape, spec.strides)
+
+
+def _difference(found: HostArray, wanted: Snapshot) -> str | None:
+    expected = wanted.values
+    if found.tobytes() == expected.tobytes():
+        return None
+    same = found == expected
+    if wanted.spec.dtype in _TOLERANCE:
+        with np.errstate(all="ignore"):
+            found, expected = found.astype(np.float64), expected.astype(np.float64)
+            scale = np.abs(expected[np.isfinite(expected)]).max(initial=1)
+            same = np.isclose(found, expected, 0, _TOLERANCE[wanted.spec.dtype] * scale, True)
+    if same.all():
+        return None
+    where = tuple(np.argwhere(~same)[0].tolist())
+    return f"{found[where]} at {list(where)}, where the reference has {expected[where]}"
