@@ -1,0 +1,193 @@
+"""Moving batches to a device ahead of need."""
+
+from __future__ import annotations
+
+import threading
+from collections import defaultdict, deque
+from collections.abc import Iterable, Iterator, Mapping
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+from ctorch.dispatch import device as Device
+from ctorch.dispatch import dtype
+from ctorch.dispatch.devices import DeviceLike
+from ctorch.dispatch.registry import key_for
+from ctorch.frontend.defaults import HOST
+from ctorch.frontend.ops.creation import empty
+from ctorch.frontend.tensor import Tensor
+from ctorch.utils._nested import map_leaves
+
+
+class Transfer:
+    """A copy of `source` to `device` that runs in the background. It carries no gradient.
+
+    The source must not change until `wait()` has returned or `ready()` has been true.
+    """
+
+    def __init__(self, source: Tensor, device: DeviceLike) -> None:
+        if not isinstance(source, Tensor):
+            raise TypeError(f"Transfer: expected a tensor, got {type(source).__name__}")
+        destination = key_for(Device(device), source.dtype).device
+        self._source: Tensor | None = source.detach()
+        self._version = source._version
+        self._spoiled = False
+        self._copy: Future[Tensor] = Future()
+        self._thread = threading.Thread(target=self._run, args=(self._source, destination))
+        self._thread.start()
+
+    def _run(self, source: Tensor, destination: Device) -> None:
+        try:
+            self._copy.set_result(source.to(destination, copy=True))
+        except Exception as error:
+            self._copy.set_exception(error)
+
+    def ready(self) -> bool:
+        """Whether the copy has ended. This never waits."""
+        done = self._copy.done()
+        if done and self._source is not None:
+            self._spoiled, self._source = self._source._version != self._version, None
+        return done
+
+    def wait(self) -> Tensor:
+        """The copy, once it has ended."""
+        self._thread.join()
+        if self.ready() and self._spoiled:
+            raise RuntimeError(
+                "Transfer: the source changed before the copy ended; call wait() before writing "
+                "to it, or transfer a clone()"
+            )
+        return self._copy.result()
+
+
+@dataclass
+class _Queued:
+    """A batch with transfers in place of its tensors, and the staging buffers that they read."""
+
+    batch: Any = None
+    buffers: list[Tensor] = field(default_factory=list)
+
+    def wait(self) -> Any:
+        return map_leaves(lambda leaf: leaf.wait() if type(leaf) is Transfer else leaf, self.batch)
+
+
+@dataclass
+class _Lookahead:
+    queue: deque[_Queued] = field(default_factory=deque)
+    drained: bool = False  # the inner loader has nothing more
+    finished: bool = False  # and the caller has been told so
+
+
+class PrefetchLoader:
+    """The batches of `loader` on `device`, with up to `depth` more already on their way.
+
+    Only the copies run in the background. Batches are made in the calling thread, or by the
+    loader's workers, so that random draws keep a repeatable order.
+    """
+
+    def __init__(self, loader: Iterable[Any], device: DeviceLike, depth: int = 2) -> None:
+        if isinstance(depth, bool) or not isinstance(depth, int) or depth < 1:
+            raise ValueError(f"PrefetchLoader: depth must be a positive integer, got {depth!r}")
+        self.loader: Any = loader
+        self.device = Device(device)
+        self.depth = depth
+        self._free_buffers: defaultdict[dtype, list[Tensor]] = defaultdict(list)
+        self._lookahead = _Lookahead(finished=True)  # of the latest pass
+        self._resuming = False
+
+    @property
+    def dataset(self) -> Any:
+        """The dataset of the loader."""
+        return self.loader.dataset
+
+    def __len__(self) -> int:
+        return len(self.loader)
+
+    def __iter__(self) -> Iterator[Any]:
+        if not self._resuming:
+            self._lookahead = _Lookahead()
+        self._resuming = False
+        return _Pass(self, self._lookahead)
+
+    def state_dict(self) -> dict[str, Any]:
+        """The loader's state, and host copies of the batches that it gave but this has not."""
+        lookahead = self._lookahead
+        return {
+            "loader": self._stateful_loader().state_dict(),
+            "undelivered": [map_leaves(_host_copy, queued.wait()) for queued in lookahead.queue],
+            "drained": lookahead.drained,
+            "finished": lookahead.finished,
+        }
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        """Go back to `state_dict()`. If a pass was under way, the next loop gives the rest of it."""
+        queue = deque(map(self._send, state_dict["undelivered"]))
+        self._stateful_loader().load_state_dict(state_dict["loader"])
+        self._lookahead = _Lookahead(queue, state_dict["drained"], state_dict["finished"])
+        self._resuming = not self._lookahead.finished
+
+    def _mismatches(self, state_dict: Mapping[str, Any]) -> list[str]:
+        if "undelivered" not in state_dict:
+            return ["the saved state is not a PrefetchLoader's"]
+        check = getattr(self.loader, "_mismatches", None)
+        return check(state_dict["loader"]) if check else []
+
+    def _stateful_loader(self) -> Any:
+        if not hasattr(self.loader, "state_dict"):
+            raise TypeError(
+                f"PrefetchLoader: a {type(self.loader).__name__} has no state_dict(), so its place "
+                "cannot be saved; wrap a DataLoader"
+            )
+        return self.loader
+
+    def _send(self, batch: Any) -> _Queued:
+        """Start moving `batch`. Its memory is the loader's to reuse as soon as this returns."""
+        queued = _Queued()
+
+        def send(leaf: Any) -> Any:
+            if not isinstance(leaf, Tensor):
+                return leaf
+            stays = key_for(self.device, leaf.dtype) is leaf._key
+            if stays or leaf.device is not HOST or leaf.requires_grad:
+                return leaf.to(self.device, copy=True)
+            free, size = self._free_buffers[leaf.dtype], leaf.numel()
+            buffer = free.pop(0) if free else None
+            if buffer is None or len(buffer) < size:
+                buffer = empty(size, dtype=leaf.dtype, pin_memory=True)
+            queued.buffers.append(buffer)
+            return Transfer(buffer[:size].view(leaf.shape).copy_(leaf), self.device)
+
+        queued.batch = map_leaves(send, batch)
+        return queued
+
+    def _deliver(self, queued: _Queued) -> Any:
+        batch = queued.wait()
+        for buffer in queued.buffers:
+            self._free_buffers[buffer.dtype].append(buffer)
+        return batch
+
+
+class _Pass:
+    def __init__(self, owner: PrefetchLoader, lookahead: _Lookahead) -> None:
+        self._owner = owner
+        self._lookahead = lookahead
+        self._batches = iter(() if lookahead.drained else owner.loader)
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Any:
+        owner, lookahead = self._owner, self._lookahead
+        while not lookahead.drained and len(lookahead.queue) <= owner.depth:
+            try:
+                lookahead.queue.append(owner._send(next(self._batches)))
+            except StopIteration:
+                lookahead.drained = True
+        if not lookahead.queue:
+            lookahead.finished = True
+            raise StopIteration
+        return owner._deliver(lookahead.queue.popleft())
+
+
+def _host_copy(leaf: Any) -> Any:
+    return leaf.detach().to(HOST, copy=True) if isinstance(leaf, Tensor) else leaf

@@ -1,0 +1,42 @@
+"""The process's global random streams: ctorch's, Python's and NumPy's. Datasets use all three."""
+
+from __future__ import annotations
+
+import random
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from ctorch.frontend.generator import Generator, default_generator, manual_seed
+from ctorch.frontend.host import from_numpy
+from ctorch.frontend.ops.sampling import randint
+
+Streams: TypeAlias = dict[str, Any]
+
+
+def draw_seed(generator: Generator | None) -> int:
+    return int(randint(1 << 62, (), generator=generator))
+
+
+def seed_streams(seed: int) -> None:
+    manual_seed(seed)
+    random.seed(seed)
+    # Python and NumPy share an algorithm, so the same words would give them the same numbers.
+    np.random.seed([*divmod(seed, 1 << 32), 1])
+
+
+def capture_streams() -> Streams:
+    """Where each stream stands, in a form that `ctorch.save` stores compactly."""
+    version, words, spare = random.getstate()
+    return {
+        "ctorch": default_generator.get_state(),
+        "python": (version, from_numpy(np.array(words, np.int64)), spare),
+        "numpy": np.random.get_state(legacy=False),
+    }
+
+
+def restore_streams(streams: Streams) -> None:
+    default_generator.set_state(streams["ctorch"].cpu())
+    version, words, spare = streams["python"]
+    random.setstate((version, tuple(words.tolist()), spare))
+    np.random.set_state(streams["numpy"])

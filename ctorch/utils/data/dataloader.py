@@ -1,0 +1,194 @@
+"""Batches from a dataset, in this process or in workers."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
+
+from ctorch.frontend.generator import Generator
+from ctorch.utils.data._collate import default_collate, default_convert
+from ctorch.utils.data._epoch import Epoch, Progress, fingerprint
+from ctorch.utils.data._worker import Position, get_worker_info
+from ctorch.utils.data.dataset import IterableDataset
+from ctorch.utils.data.sampler import BatchSampler, RandomSampler, SequentialSampler
+
+if TYPE_CHECKING:
+    from ctorch.utils.data._pool import Pool
+
+__all__ = ["DataLoader", "default_collate", "default_convert", "get_worker_info"]
+
+_Item = TypeVar("_Item", covariant=True)
+
+
+class DataLoader(Generic[_Item]):
+    """Iterates over `dataset` in batches, which `collate_fn` makes from lists of samples.
+
+    The order is that of `sampler` or `batch_sampler`, or with `shuffle` is drawn from `generator`.
+    `batch_size=None` gives single samples. With `num_workers`, other processes make the batches,
+    `prefetch_factor` each ahead of need. `pin_memory` and `in_order=False` are speed hints.
+    """
+
+    def __init__(
+        self,
+        dataset: Any,
+        batch_size: int | None = 1,
+        shuffle: bool | None = None,
+        sampler: Any = None,
+        batch_sampler: Iterable[Any] | None = None,
+        num_workers: int = 0,
+        collate_fn: Callable[[Any], Any] | None = None,
+        pin_memory: bool = False,
+        drop_last: bool = False,
+        timeout: float = 0,
+        worker_init_fn: Callable[[int], Any] | None = None,
+        multiprocessing_context: Any = None,
+        generator: Generator | None = None,
+        *,
+        prefetch_factor: int | None = None,
+        persistent_workers: bool = False,
+        pin_memory_device: str = "",
+        in_order: bool = True,
+    ) -> None:
+        is_stream = isinstance(dataset, IterableDataset)
+        has_sampler, has_batches = sampler is not None, batch_sampler is not None
+        tunes_workers = prefetch_factor is not None or multiprocessing_context is not None
+        faults = {
+            "num_workers and timeout cannot be negative": num_workers < 0 or timeout < 0,
+            "prefetch_factor must be at least 1": prefetch_factor is not None
+            and prefetch_factor < 1,
+            "prefetch_factor, persistent_workers, multiprocessing_context and timeout need "
+            "num_workers > 0": not num_workers and (tunes_workers or persistent_workers or timeout),
+            "an IterableDataset sets its own order; leave out shuffle, sampler and "
+            "batch_sampler": is_stream and (shuffle or has_sampler or has_batches),
+            "sampler is mutually exclusive with shuffle": has_sampler and shuffle,
+            "batch_sampler is mutually exclusive with batch_size, shuffle, sampler and "
+            "drop_last": has_batches and (batch_size != 1 or shuffle or has_sampler or drop_last),
+            "drop_last needs a batch_size": batch_size is None and drop_last,
+        }
+        for fault, found in faults.items():
+            if found:
+                raise ValueError(f"DataLoader: {fault}")
+        if is_stream:
+            sampler = dataset  # a stream is its own order
+        elif sampler is None:
+            sampler = (
+                RandomSampler(dataset, generator=generator)
+                if shuffle
+                else SequentialSampler(dataset)
+            )
+        if batch_sampler is None and batch_size is not None:
+            batch_sampler = BatchSampler(sampler, batch_size, drop_last)
+
+        self.dataset = dataset
+        self.batch_size = None if has_batches else batch_size
+        self.sampler = sampler
+        self.batch_sampler = batch_sampler
+        self.drop_last = drop_last
+        self.generator = generator
+        self.collate_fn = collate_fn or (
+            default_convert if batch_sampler is None else default_collate
+        )
+        self.num_workers = num_workers
+        self.prefetch_factor = prefetch_factor or (2 if num_workers else None)
+        self.persistent_workers = persistent_workers
+        self.timeout = timeout
+        self.worker_init_fn = worker_init_fn
+        self.multiprocessing_context = multiprocessing_context
+        self.pin_memory = pin_memory
+        self.pin_memory_device = pin_memory_device
+        self.in_order = in_order
+        self._progress: Progress | None = None  # of the latest pass
+        self._resuming = False
+        self._idle_pool: Pool | None = None
+
+    def __len__(self) -> int:
+        batches: Any = self.sampler if self.batch_sampler is None else self.batch_sampler
+        return len(batches)
+
+    def __iter__(self) -> Iterator[Any]:
+        earlier, resuming, self._resuming = self._progress, self._resuming, False
+        epoch = Epoch(self, earlier if resuming else None)
+        self._progress = progress = epoch.progress
+        if len(progress.positions) != self.num_workers:
+            progress.positions = [Position() for _ in range(self.num_workers)]
+            if self.persistent_workers and earlier is not None and not resuming:
+                for position, old in zip(progress.positions, earlier.positions, strict=False):
+                    position.streams = old.streams
+        return epoch
+
+    def state_dict(self) -> dict[str, Any]:
+        """The loader's random state and, until a loop over it has ended, its place in that pass."""
+        state = {"layout": self._layout(), **self._order_state(), "pass": None}
+        if self._progress is not None:
+            last = self._progress.last
+            state["pass"] = vars(self._progress) | {
+                "last": last if self._resuming else fingerprint(last),
+                "positions": [vars(position) for position in self._progress.positions],
+            }
+        return copy.deepcopy(state)
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        """Go back to `state_dict()`. If a pass was under way, the next loop gives the rest of it."""
+        if mismatches := self._mismatches(state_dict):
+            raise ValueError(
+                f"load_state_dict: {'; '.join(mismatches)}. Build the loader as the saved one was"
+            )
+        self._load_order_state(state_dict)
+        saved = copy.deepcopy(state_dict["pass"])
+        self._progress = None
+        if saved is not None:
+            saved["positions"] = [Position(**each) for each in saved["positions"]]
+            self._progress = Progress(**saved)
+        self._resuming = self._progress is not None and not self._progress.finished
+
+    def _layout(self) -> dict[str, Any]:
+        """The settings on which the meaning of a saved position depends."""
+        is_stream = isinstance(self.dataset, IterableDataset)
+        return {
+            "dataset length": len(self.dataset) if isinstance(self.dataset, Sized) else None,
+            "batch_size": self.batch_size,
+            "drop_last": self.drop_last,
+            "shuffle": isinstance(self.sampler, RandomSampler),
+            "number of generators": len(self._generators()),
+            "number of samplers with state": len(self._stateful_samplers()),
+            "num_workers": self.num_workers if is_stream else None,
+        }
+
+    def _mismatches(self, state_dict: Mapping[str, Any]) -> list[str]:
+        saved = state_dict.get("layout")
+        if saved is None:
+            return ["the saved state is not a DataLoader's"]
+        return [
+            f"{name} is {saved[name]} in the saved state and {value} here"
+            for name, value in self._layout().items()
+            if saved[name] != value
+        ]
+
+    def _samplers(self) -> list[Any]:
+        if isinstance(self.dataset, IterableDataset):
+            return []
+        found = self.sampler, self.batch_sampler, getattr(self.batch_sampler, "sampler", None)
+        return list({id(each): each for each in found}.values())
+
+    def _stateful_samplers(self) -> list[Any]:
+        return [each for each in self._samplers() if hasattr(each, "load_state_dict")]
+
+    def _generators(self) -> list[Generator]:
+        found = [getattr(each, "generator", None) for each in (self, *self._samplers())]
+        return list(dict.fromkeys(each for each in found if isinstance(each, Generator)))
+
+    def _order_state(self) -> dict[str, Any]:
+        return {
+            "generators": [each.get_state() for each in self._generators()],
+            "samplers": [copy.deepcopy(each.state_dict()) for each in self._stateful_samplers()],
+        }
+
+    def _load_order_state(self, state: Mapping[str, Any]) -> None:
+        for generator, saved in zip(self._generators(), state["generators"], strict=True):
+            generator.set_state(saved.cpu())
+        for sampler, saved in zip(self._stateful_samplers(), state["samplers"], strict=True):
+            sampler.load_state_dict(copy.deepcopy(saved))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_idle_pool": None}
