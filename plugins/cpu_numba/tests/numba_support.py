@@ -30,6 +30,7 @@ TOLERANCE = {np.dtype(np.float32): 1e-5, np.dtype(np.float64): 1e-12}
 SMALL_BLOCKS = [
     (tasks, "TASK_CYCLES", 1),
     (pointwise, "SMALLEST", 1),
+    (pointwise, "SMALLEST_PLAIN", 1),
     (reductions, "SMALLEST", 1),
     (maps, "BLOCK_ELEMENTS", 256),
     (folds, "BLOCK_ELEMENTS", 64),

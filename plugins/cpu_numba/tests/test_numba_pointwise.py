@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from ctorch_cpu_numba import KERNELS
-from ctorch_cpu_numba.kernels.pointwise import POINTWISE, SMALLEST
+from ctorch_cpu_numba.kernels.pointwise import POINTWISE, SMALLEST_PLAIN
 from hypothesis import given
 from numba_support import (
     check,
@@ -71,7 +71,7 @@ def test_unary_ops_are_accurate_over_the_whole_range(dtype, op):
 
 
 def test_what_cannot_be_served_is_declined():
-    large = np.zeros(2 * SMALLEST, np.float32)
+    large = np.zeros(2 * SMALLEST_PLAIN, np.float32)
     read_only = np.broadcast_to(large.copy(), large.shape)
     repeating = np.lib.stride_tricks.as_strided(large.copy(), strides=(0,))
     field = np.zeros(large.size, "f4, i1")["f0"]
@@ -86,13 +86,13 @@ def test_what_cannot_be_served_is_declined():
 
 
 def test_an_input_may_be_the_output():
-    values = np.arange(SMALLEST, dtype=np.float32)
+    values = np.arange(SMALLEST_PLAIN, dtype=np.float32)
     tuned("add", values[:], values, out=values)
-    np.testing.assert_array_equal(values, 2 * np.arange(SMALLEST))
+    np.testing.assert_array_equal(values, 2 * np.arange(SMALLEST_PLAIN))
 
 
 def test_a_number_beyond_the_dtype_is_infinite_without_a_warning():
-    assert np.isposinf(tuned("mul", np.ones(SMALLEST, np.float32), 1e300)).all()
+    assert np.isposinf(tuned("mul", np.ones(SMALLEST_PLAIN, np.float32), 1e300)).all()
 
 
 @examples(40)

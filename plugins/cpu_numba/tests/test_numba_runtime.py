@@ -25,7 +25,8 @@ tasks.set_num_threads(3)
 def check(size=1 << 20):
     assert (KERNELS["neg"](np.ones(size, np.float32)) == -1).all()
 """
-ONE_TASK = "check(1 << 14)\n"  # needs no scheduler, so it compiles quickly
+# It needs no scheduler, so it compiles quickly.
+ONE_TASK = "assert KERNELS['relu'](np.ones(2048, np.float32)).all()"
 
 
 def start(script, **environment):

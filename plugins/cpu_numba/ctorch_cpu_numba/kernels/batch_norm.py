@@ -109,7 +109,7 @@ class _Frame:
         self.sample = self.along_channels(dtype.itemsize, strides[1])
         self.narrow = self.along_channels(dtype.itemsize, dtype.itemsize)
         self.wide, self.scalar = self.along_channels(8, 8), self.along_channels(8, 0)
-        channels_last = len(shape) == 4 and strides[1] == dtype.itemsize
+        channels_last = len(shape) == 4 and dtype.itemsize == strides[1] < strides[3] <= strides[2]
         order = [0, 2, 3, 1] if channels_last else list(range(len(shape)))
         steps = {axis: prod(shape[i] for i in order[n + 1 :]) for n, axis in enumerate(order)}
         strides = tuple(steps[axis] * dtype.itemsize for axis in range(len(shape)))

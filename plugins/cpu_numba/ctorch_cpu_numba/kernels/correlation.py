@@ -20,7 +20,7 @@ from .tiles import Destination, Extents, Tile
 from .walks import Array, DType
 
 SLAB_TAPS = 144  # summed in registers: their patches stay in the first-level cache
-BAND_BYTES = 192 << 10  # of a band's patches and sums, which stay in the second-level cache
+BAND_BYTES = 128 << 10  # of a band's patches and sums, which stay in the second-level cache
 FEWEST_PIXELS = 96  # in a band: with fewer, the filters would be fetched too often
 FILTERS_TOGETHER = 32  # more streams of output would defeat the prefetcher
 

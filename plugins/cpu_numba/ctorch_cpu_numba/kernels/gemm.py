@@ -16,7 +16,8 @@ from .tiles import Destination, Extents, Tile
 from .walks import Array, DType, Operand
 
 DEPTH_BYTES = 1024  # of a row of the left operand: a strip of rows stays in the first-level cache
-PACKED_BYTES = 160 << 10  # of each operand: both stay in the second-level cache
+PACKED_BYTES = 160 << 10  # of the right operand, which stays in the second-level cache
+LEFT_BLOCKS = 2  # the left operand is read once, so its block may be this much larger
 UNIT_CYCLES = 20_000  # smaller blocks would spend too much of their time packing
 UNITS_PER_THREAD = 2
 LEAST_FOLDED = 8192  # elements of a matrix that is multiplied by a vector
@@ -58,7 +59,7 @@ def plan_gemm(
 
     # Blocks leave the order of each sum alone, so they may depend on the number of threads.
     strips, panels = ceil_div(rows, tile.rows), ceil_div(columns, tile.columns)
-    down = min(strips, ceil_div(rows, limit if packs_left else 4 * limit))
+    down = min(strips, ceil_div(rows, LEFT_BLOCKS * limit))
     along = min(panels, ceil_div(columns, limit))
     wanted = min(UNITS_PER_THREAD * pool.size(), cycles // UNIT_CYCLES)
     while (units := len(batches) * down * along) < wanted or _is_lopsided(units, cycles):

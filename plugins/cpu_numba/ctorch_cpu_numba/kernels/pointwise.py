@@ -13,7 +13,9 @@ from ..native.values import Value, intrinsic, maximum, minimum, select
 from .maps import Formula, plan_map
 from .walks import Array, DType, Operand, Shape, is_walkable
 
-SMALLEST = 16384  # elements
+SMALLEST = 2048  # elements
+SMALLEST_PLAIN = 32768  # for what NumPy does in one vector instruction
+PLAIN = 1  # the cost of those, in cycles a vector
 REAL_DTYPES = (np.dtype(np.float32), np.dtype(np.float64))
 
 Layout = tuple[DType, Shape, Shape]  # an array's dtype, shape and strides
@@ -43,18 +45,26 @@ def tanh_backward(grad: Value, result: Value) -> Value:
     return grad * (1 - result * result)
 
 
-def unary(formula: Formula, cost: int = 1) -> Callable[..., Any]:
+def unary(formula: Formula, cost: int = PLAIN) -> Callable[..., Any]:
+    is_plain = cost == PLAIN
+
     def kernel(input: Array, out: Array | None = None) -> Any:
-        if input.size < SMALLEST:
+        if input.size < (SMALLEST_PLAIN if is_plain else SMALLEST):
             return NotImplemented
         return _apply(formula, cost, (input,), out)
 
     return kernel
 
 
-def binary(formula: Formula, cost: int = 1) -> Callable[..., Any]:
+def binary(formula: Formula, cost: int = PLAIN) -> Callable[..., Any]:
+    is_plain = cost == PLAIN
+
     def kernel(input: Any, other: Any, out: Array | None = None) -> Any:
-        if getattr(input, "size", 0) < SMALLEST > getattr(other, "size", 0):
+        if (
+            getattr(input, "size", 0)
+            < (SMALLEST_PLAIN if is_plain else SMALLEST)
+            > getattr(other, "size", 0)
+        ):
             return NotImplemented
         if not (isinstance(input, np.ndarray) and isinstance(other, np.ndarray)):
             dtype = (input if isinstance(input, np.ndarray) else other).dtype
@@ -70,8 +80,8 @@ POINTWISE = {
     "sub": binary(Value.__sub__),
     "mul": binary(Value.__mul__),
     "div": binary(Value.__truediv__, 4),
-    "maximum": binary(maximum),
-    "minimum": binary(minimum),
+    "maximum": binary(maximum, 2),
+    "minimum": binary(minimum, 2),
     "neg": unary(Value.__neg__),
     "abs": unary(Value.__abs__),
     "sqrt": unary(sqrt, 5),
@@ -79,17 +89,17 @@ POINTWISE = {
     "log": unary(elementary.log, 12),
     "tanh": unary(elementary.tanh, 12),
     "sigmoid": unary(elementary.sigmoid, 12),
-    "relu": unary(relu),
-    "relu_backward": binary(relu_backward),
-    "sigmoid_backward": binary(sigmoid_backward),
-    "tanh_backward": binary(tanh_backward),
+    "relu": unary(relu, 2),
+    "relu_backward": binary(relu_backward, 2),
+    "sigmoid_backward": binary(sigmoid_backward, 2),
+    "tanh_backward": binary(tanh_backward, 2),
 }
 
 clone = unary(identity)
 
 
 def copy_(target: Array, source: Array) -> Any:
-    if target.size < SMALLEST or _apply(identity, 0, (source,), target) is NotImplemented:
+    if target.size < SMALLEST_PLAIN or _apply(identity, 0, (source,), target) is NotImplemented:
         return NotImplemented
     return None
 

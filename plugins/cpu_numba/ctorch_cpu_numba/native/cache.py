@@ -3,7 +3,6 @@
 import hashlib
 import os
 import sys
-import uuid
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -39,7 +38,7 @@ def read(name: str) -> bytes | None:
 
 def write(name: str, code: bytes) -> None:
     """Write under a private name and then rename, so that no reader sees half a file."""
-    draft = directory() / f"{name}.{uuid.uuid4().hex}"
+    draft = directory() / f"{name}.{os.urandom(8).hex()}"
     try:
         draft.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         draft.write_bytes(_checksum(name, code) + code)

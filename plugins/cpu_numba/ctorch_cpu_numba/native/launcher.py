@@ -21,15 +21,14 @@ from .values import (
     Pointer,
     Value,
     Variable,
+    builder,
     call,
     call_address,
-    stack,
 )
 
 # Takes the operands of the job's task: arrays, Python floats or None. Nothing is checked.
 Launch: TypeAlias = Callable[..., None]
 
-MAX_OPERANDS = 64
 METH_FASTCALL = 0x80
 # Every object's header ends with its type, and an array's address comes next.
 DATA_WORD = object.__basicsize__ // 8
@@ -62,7 +61,7 @@ def _emit(symbol: str) -> str:
     module = ir.Module()
     with function(module, symbol, 3) as (bound, arguments, count):
         job = Pointer.at(Pointer.at(bound, INT64)[DATA_WORD], INT64)
-        operands = stack(INT64, MAX_OPERANDS)
+        operands = Pointer(builder().alloca(INT64, count.raw), INT64)
         for position in loop(count):
             operands[position] = _unbox(job, Pointer.at(arguments, INT64)[position])
         done = Variable(0)

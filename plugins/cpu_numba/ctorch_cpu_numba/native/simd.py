@@ -124,10 +124,14 @@ class Simd(NamedTuple):
 
         The mask is worked out here, once for all rows.
         """
+        places = (
+            self.positions(self.lanes * step) if isinstance(step, int) else self.positions() * step
+        )
+        places += start
+        # LLVM moves comparisons into the loop that uses them; one with zero is free there.
+        inside = ((places - width) & ~places) < 0
         if isinstance(step, Value):
-            inside = (self.positions() * step + start).indexes(width)
             return lambda row: self.load(row + start, inside, step, fill)
-        inside = (self.positions(self.lanes * step) + start).indexes(width)
         picks = range(0, self.lanes * step, step)
         return lambda row: self.load(row + start, inside, fill=fill).shuffle(picks)
 

@@ -157,9 +157,11 @@ def _stand_in(size: Size, words: Iterator[Value]) -> Size:
 
 
 def _spell(constant: object) -> str:
-    """A constant's name in the disk cache. A function must be a top-level one of this package."""
+    """A constant's name in the disk cache. Only this package's functions are watched for edits."""
     if isinstance(constant, tuple):
         return f"({', '.join(map(_spell, constant))})"
     if isinstance(constant, FunctionType):
+        if "<" in constant.__qualname__:
+            raise TypeError(f"{constant.__qualname__} is not top-level, so its name is ambiguous")
         return f"{constant.__module__}.{constant.__qualname__}"
     return repr(constant)

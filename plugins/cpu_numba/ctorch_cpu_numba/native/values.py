@@ -149,6 +149,7 @@ class Pointer:
     """The address of an element. Offsets count elements, and no alignment is assumed."""
 
     def __init__(self, raw: ir.Value, element: ir.Type) -> None:
+        raw.type = ADDRESS  # llvmlite still types some pointers, and would refuse vector accesses
         self.raw, self.element = raw, element
 
     @classmethod
@@ -166,7 +167,6 @@ class Pointer:
 
     def __add__(self, offset: Index) -> Pointer:
         moved = builder().gep(self.raw, [staged(offset).raw], source_etype=self.element)
-        moved.type = ADDRESS
         return Pointer(moved, self.element)
 
     def __getitem__(self, offset: Index) -> Value:
@@ -209,7 +209,6 @@ def stack(element: ir.Type, count: int) -> Pointer:
     entry = builder().function.entry_basic_block
     with builder().goto_block(entry):
         cell = builder().alloca(element, count)
-    cell.type = ADDRESS
     return Pointer(cell, element)
 
 
