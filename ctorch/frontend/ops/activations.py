@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import math
 from typing import TYPE_CHECKING
 
 from ctorch.dispatch import FLOAT_DTYPES, NUMERIC_DTYPES
+from ctorch.frontend.calls import call
 from ctorch.frontend.fastpaths import binary, unary
 from ctorch.frontend.ops.comparison import where
 from ctorch.frontend.ops.pointwise import float_function, pointwise
@@ -58,3 +60,62 @@ TANH_BACKWARD = pointwise(
 def tanh(input: Tensor) -> Tensor:
     """The hyperbolic tangent of each element."""
     return unary(TANH, input)
+
+
+def _silu_backward(grad: Tensor, input: Tensor) -> Tensor:
+    gate = sigmoid(input)
+    return grad * gate * (1 + input * (1 - gate))
+
+
+SILU = pointwise(
+    "silu(input)",
+    gradient=(lambda grad, input: binary(SILU_BACKWARD, grad, input),),
+    dtypes=FLOAT_DTYPES,
+    decomposition=lambda input: input * sigmoid(input),
+)
+SILU_BACKWARD = pointwise(
+    "silu_backward(grad, input)", dtypes=FLOAT_DTYPES, decomposition=_silu_backward
+)
+
+
+def silu(input: Tensor) -> Tensor:
+    """`input * sigmoid(input)`, element by element."""
+    return unary(SILU, input)
+
+
+_CUBIC, _TANH_SCALE = 0.044715, math.sqrt(2 / math.pi)
+
+
+def _cumulative(input: Tensor, approximate: str) -> Tensor:
+    """The standard normal distribution's cumulative, or its approximation."""
+    if approximate == "tanh":
+        return 0.5 + 0.5 * tanh(_TANH_SCALE * input * (1 + _CUBIC * input * input))
+    return 0.5 + 0.5 * (input * math.sqrt(0.5)).erf()
+
+
+def _gelu_backward(grad: Tensor, input: Tensor, approximate: str) -> Tensor:
+    cumulative, square = _cumulative(input, approximate), input * input
+    if approximate == "tanh":
+        density = 2 * _TANH_SCALE * cumulative * (1 - cumulative) * (1 + 3 * _CUBIC * square)
+    else:
+        density = (-0.5 * square).exp() / math.sqrt(math.tau)
+    return grad * (cumulative + input * density)
+
+
+# `approximate` is "none" or "tanh".
+GELU = pointwise(
+    "gelu(input; approximate)",
+    gradient=(lambda grad, input, approximate: call(GELU_BACKWARD, grad, input, approximate),),
+    dtypes=FLOAT_DTYPES,
+    decomposition=lambda input, approximate: input * _cumulative(input, approximate),
+)
+GELU_BACKWARD = pointwise(
+    "gelu_backward(grad, input; approximate)", dtypes=FLOAT_DTYPES, decomposition=_gelu_backward
+)
+
+
+def gelu(input: Tensor, approximate: str = "none") -> Tensor:
+    """`input` times its own normal cumulative, or the "tanh" approximation of that."""
+    if approximate not in ("none", "tanh"):
+        raise RuntimeError(f"gelu: approximate must be 'none' or 'tanh', got {approximate!r}")
+    return unary(GELU, input, approximate)

@@ -86,9 +86,8 @@ def log_softmax(input: Tensor, dim: int, dtype: dtype | None = None) -> Tensor:
     return _along(LOG_SOFTMAX, input, dim, dtype)
 
 
-def _cross_entropy_rule(
-    input: Spec, target: Spec, ignore_index: int, reduction: str
-) -> tuple[Spec, Spec]:
+def check_labels(input: Spec | Tensor, target: Spec | Tensor) -> None:
+    """Raise unless `input` is [examples, classes] and `target` has a label for each example."""
     if input.ndim != 2 or target.ndim != 1:
         raise RuntimeError(
             f"scores of shape {list(input.shape)} need a target without the class dimension, "
@@ -98,6 +97,12 @@ def _cross_entropy_rule(
         raise ValueError(f"got {input.shape[0]} rows of scores but {target.shape[0]} targets")
     if target.dtype is not int64:
         raise RuntimeError(f"class labels must be int64, got {target.dtype.name}; use long()")
+
+
+def _cross_entropy_rule(
+    input: Spec, target: Spec, ignore_index: int, reduction: str
+) -> tuple[Spec, Spec]:
+    check_labels(input, target)
     loss = Spec.dense(target.shape if reduction == "none" else (), input.dtype)
     return loss, Spec.dense(target.shape, accumulation_dtype(input.dtype))
 

@@ -1,0 +1,53 @@
+"""Losses whose gradient is not simply that of their formula."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from ctorch.dispatch import FLOAT_DTYPES, Spec
+from ctorch.dispatch.dtypes import accumulation_dtype
+from ctorch.frontend.autocast import Precision
+from ctorch.frontend.ops.comparison import maximum
+from ctorch.frontend.ops.pointwise import broadcast_rule
+from ctorch.frontend.ops.products import check_same_dtype
+from ctorch.frontend.schema import Operation
+
+if TYPE_CHECKING:
+    from ctorch.frontend.tensor import Tensor
+
+
+def _rule(input: Spec, target: Spec) -> Spec:
+    check_same_dtype(input, target)
+    return broadcast_rule(input, target)
+
+
+def _logs(input: Tensor) -> tuple[Tensor, Tensor]:
+    """The logarithms of `input` and `1 - input`, kept finite."""
+    return maximum(input.log(), -100.0), maximum((-input).log1p(), -100.0)
+
+
+def _binary_cross_entropy(input: Tensor, target: Tensor) -> Tensor:
+    yes, no = _logs(input)
+    return (target - 1) * no - target * yes
+
+
+def _input_gradient(grad: Tensor, input: Tensor, target: Tensor) -> Tensor:
+    """Large but finite at 0 and 1, where the clamped loss is flat."""
+    wide = input.to(accumulation_dtype(input.dtype))
+    return grad * (wide - target) / maximum(wide * (1 - wide), 1e-12)
+
+
+def _target_gradient(grad: Tensor, input: Tensor) -> Tensor:
+    yes, no = _logs(input)
+    return grad * (no - yes)
+
+
+BINARY_CROSS_ENTROPY = Operation(
+    "binary_cross_entropy(input, target)",
+    _rule,
+    dtypes=FLOAT_DTYPES,
+    gradient=(_input_gradient, _target_gradient),
+    decomposition=_binary_cross_entropy,
+    autocast=Precision.FULL,
+    widen=True,
+)

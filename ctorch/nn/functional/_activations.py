@@ -1,0 +1,175 @@
+"""Activation functions. With `inplace`, each overwrites its input."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable
+
+from ctorch.dispatch import HALF_DTYPES, dtype, float32
+from ctorch.frontend.autograd.graph import next_order
+from ctorch.frontend.mutation import adopt
+from ctorch.frontend.ops import activations
+from ctorch.frontend.ops.comparison import where
+from ctorch.frontend.tensor import Tensor
+
+
+def _applied(
+    caller: str, function: Callable[[Tensor], Tensor], input: Tensor, inplace: bool = False
+) -> Tensor:
+    """`function(input)`, with half precision rounded once rather than after every step."""
+    start = next_order()
+    is_half = input.dtype in HALF_DTYPES
+    output = function(input.to(float32)).to(input.dtype) if is_half else function(input)
+    return adopt(caller, input, output, start) if inplace else output
+
+
+def relu(input: Tensor, inplace: bool = False) -> Tensor:
+    """`max(input, 0)`."""
+    return input.relu_() if inplace else activations.relu(input)
+
+
+def relu_(input: Tensor) -> Tensor:
+    """`relu`, written into `input`."""
+    return input.relu_()
+
+
+def silu(input: Tensor, inplace: bool = False) -> Tensor:
+    """`input * sigmoid(input)`."""
+    start = next_order()
+    output = activations.silu(input)
+    return adopt("silu", input, output, start) if inplace else output
+
+
+def leaky_relu(input: Tensor, negative_slope: float = 0.01, inplace: bool = False) -> Tensor:
+    """`input`, times `negative_slope` where it is negative."""
+    return _applied("leaky_relu", lambda x: where(x > 0, x, x * negative_slope), input, inplace)
+
+
+def prelu(input: Tensor, weight: Tensor) -> Tensor:
+    """`leaky_relu` with a tensor of slopes: one for all, or one per channel (dimension 1)."""
+    channels = input.shape[1] if input.ndim > 1 else 1
+    if weight.ndim > 1 or weight.numel() not in (1, channels):
+        raise RuntimeError(
+            f"prelu: an input of shape {list(input.shape)} takes 1 or {channels} slopes, "
+            f"got shape {list(weight.shape)}"
+        )
+    slopes = weight.view(-1, *[1] * (input.ndim - 2)) if input.ndim else weight.view(())
+    return where(input > 0, input, input * slopes.to(input.dtype))
+
+
+def _exponential_below_zero(x: Tensor, alpha: float, width: float = 1.0) -> Tensor:
+    # The branch not taken sees zeros, since an overflow there would turn the gradient into NaN.
+    is_positive = x > 0
+    return where(is_positive, x, alpha * (where(is_positive, 0.0, x) / width).expm1())
+
+
+def elu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
+    """`input` above zero, and `alpha * (exp(input) - 1)` below."""
+    return _applied("elu", lambda x: _exponential_below_zero(x, alpha), input, inplace)
+
+
+def celu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
+    """`input` above zero, and `alpha * (exp(input / alpha) - 1)` below."""
+    if alpha == 0:
+        raise RuntimeError("celu: alpha cannot be 0; that would be relu")
+    return _applied("celu", lambda x: _exponential_below_zero(x, alpha, alpha), input, inplace)
+
+
+def selu(input: Tensor, inplace: bool = False) -> Tensor:
+    """`elu` with the constants that preserve a mean of 0 and a variance of 1."""
+    scale, alpha = 1.0507009873554805, 1.6732632423543772
+    return _applied("selu", lambda x: scale * _exponential_below_zero(x, alpha), input, inplace)
+
+
+def _between(x: Tensor, low: float, high: float) -> Tensor:
+    """Unlike `clamp`, it passes no gradient at the bounds themselves."""
+    return where(x <= low, low, where(x >= high, high, x))
+
+
+def hardtanh(
+    input: Tensor, min_val: float = -1.0, max_val: float = 1.0, inplace: bool = False
+) -> Tensor:
+    """`input`, held within [min_val, max_val]."""
+    if min_val > max_val:
+        raise ValueError(f"hardtanh: min_val {min_val} is above max_val {max_val}")
+    return _applied("hardtanh", lambda x: _between(x, min_val, max_val), input, inplace)
+
+
+def relu6(input: Tensor, inplace: bool = False) -> Tensor:
+    """`input`, held within [0, 6]."""
+    return _applied("relu6", lambda x: _between(x, 0, 6), input, inplace)
+
+
+def hardsigmoid(input: Tensor, inplace: bool = False) -> Tensor:
+    """A straight line from 0 at -3 to 1 at 3, and flat beyond."""
+    return _applied("hardsigmoid", lambda x: _between(x + 3, 0, 6) / 6, input, inplace)
+
+
+def hardswish(input: Tensor, inplace: bool = False) -> Tensor:
+    """`input * hardsigmoid(input)`."""
+    return _applied("hardswish", lambda x: x * hardsigmoid(x), input, inplace)
+
+
+def threshold(input: Tensor, threshold: float, value: float, inplace: bool = False) -> Tensor:
+    """`input` where it is above `threshold`, and `value` elsewhere."""
+    return _applied("threshold", lambda x: where(x <= threshold, value, x), input, inplace)
+
+
+def softplus(input: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
+    """`log(1 + exp(beta * input)) / beta`, and `input` once `beta * input` is over `threshold`."""
+
+    def function(x: Tensor) -> Tensor:
+        scaled = x * beta
+        return where(scaled > threshold, x, logsigmoid(-scaled) / -beta)
+
+    return _applied("softplus", function, input)
+
+
+def logsigmoid(input: Tensor) -> Tensor:
+    """`log(sigmoid(input))`, without overflow."""
+
+    def function(x: Tensor) -> Tensor:
+        is_negative = x < 0
+        return where(is_negative, x, 0.0) - where(is_negative, x, -x).exp().log1p()
+
+    return _applied("logsigmoid", function, input)
+
+
+def mish(input: Tensor, inplace: bool = False) -> Tensor:
+    """`input * tanh(softplus(input))`."""
+    return _applied("mish", lambda x: x * softplus(x).tanh(), input, inplace)
+
+
+def softsign(input: Tensor) -> Tensor:
+    """`input / (1 + |input|)`."""
+    return _applied("softsign", lambda x: x / (1 + x.abs()), input)
+
+
+def glu(input: Tensor, dim: int = -1) -> Tensor:
+    """The first half of `dim`, times the sigmoid of the second."""
+    half, odd = divmod(input.size(dim), 2)
+    if odd:
+        raise RuntimeError(f"glu: dimension {dim} of shape {list(input.shape)} must be even")
+    return input.narrow(dim, 0, half) * input.narrow(dim, half, half).sigmoid()
+
+
+def _class_dim(caller: str, input: Tensor, dim: int | None, stacklevel: int) -> int:
+    if dim is not None:
+        return dim
+    guess = 0 if input.ndim in (0, 1, 3) else 1
+    warnings.warn(f"{caller}: no dim was given, so it is dim={guess}", stacklevel=stacklevel)
+    return guess
+
+
+def softmax(
+    input: Tensor, dim: int | None = None, _stacklevel: int = 3, dtype: dtype | None = None
+) -> Tensor:
+    """`exp(input)`, scaled to sum to 1 along `dim`."""
+    return input.softmax(_class_dim("softmax", input, dim, _stacklevel), dtype)
+
+
+def log_softmax(
+    input: Tensor, dim: int | None = None, _stacklevel: int = 3, dtype: dtype | None = None
+) -> Tensor:
+    """The logarithm of `softmax`, without its underflow."""
+    return input.log_softmax(_class_dim("log_softmax", input, dim, _stacklevel), dtype)

@@ -1,0 +1,137 @@
+"""Losses for a choice among classes. The classes are dimension 1, or 0 of a single example."""
+
+from __future__ import annotations
+
+from math import prod
+
+from ctorch.dispatch import int64, uint8
+from ctorch.dispatch.dtypes import accumulation_dtype
+from ctorch.frontend.autocast import Precision, autocast_operand
+from ctorch.frontend.autograd.history import as_base
+from ctorch.frontend.calls import call
+from ctorch.frontend.ops.comparison import where
+from ctorch.frontend.ops.softmax import CROSS_ENTROPY, at_labels, check_labels
+from ctorch.frontend.tensor import Tensor
+from ctorch.nn.functional._reduction import chosen_reduction, reduced
+
+
+def cross_entropy(
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None = None,
+    size_average: bool | None = None,
+    ignore_index: int = -100,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+    label_smoothing: float = 0.0,
+) -> Tensor:
+    """The negative log-probability of `target` under the softmax of the raw scores `input`.
+
+    `target` holds int64 labels, or probabilities in the shape of `input`. `weight` has an entry
+    per class. Labels equal to `ignore_index` are left out, also of the mean.
+    """
+    name = "cross_entropy"
+    reduction = chosen_reduction(name, reduction, size_average, reduce)
+    if not 0 <= label_smoothing <= 1:
+        raise RuntimeError(f"{name}: label_smoothing must be in [0, 1], got {label_smoothing}")
+    if input._handle.shape == target._handle.shape:
+        if ignore_index >= 0:
+            raise RuntimeError(f"{name}: ignore_index needs labels, but the target has their shape")
+        return _against_probabilities(input, target, weight, reduction, label_smoothing)
+    scores, labels = _as_rows(name, input, target)
+    if weight is None and not label_smoothing:
+        loss = call(CROSS_ENTROPY, scores, labels, ignore_index, reduction)[0]
+    else:
+        logs = autocast_operand(Precision.FULL, scores).log_softmax(1)
+        loss = _against_labels(name, logs, labels, weight, ignore_index, reduction, label_smoothing)
+    return as_base(loss.view(target.shape)) if reduction == "none" else loss
+
+
+def nll_loss(
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None = None,
+    size_average: bool | None = None,
+    ignore_index: int = -100,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+) -> Tensor:
+    """`cross_entropy` for an `input` that holds log-probabilities already."""
+    reduction = chosen_reduction("nll_loss", reduction, size_average, reduce)
+    logs, labels = _as_rows("nll_loss", autocast_operand(Precision.FULL, input), target)
+    loss = _against_labels("nll_loss", logs, labels, weight, ignore_index, reduction, 0.0)
+    return as_base(loss.view(target.shape)) if reduction == "none" else loss
+
+
+def _as_rows(caller: str, input: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
+    """Scores of [examples, classes], and labels of [examples]."""
+    shape = input._handle.shape
+    if target._key.dtype is uint8:
+        target = target.to(int64)
+    if len(shape) == 2:
+        return input, target
+    if len(shape) == 1 and target.numel() == 1 and target.ndim < 2:
+        return input.unsqueeze(0), target.reshape(1)
+    if len(shape) < 2 or target.shape != (shape[0], *shape[2:]):
+        kind = ValueError if len(shape) < 2 or target.shape[:1] != shape[:1] else RuntimeError
+        raise kind(
+            f"{caller}: scores of [batch, classes, ...] need labels of [batch, ...], but got "
+            f"shapes {list(shape)} and {list(target.shape)}; the classes must be dimension 1"
+        )
+    count = prod(target.shape)
+    return input.permute(0, *range(2, len(shape)), 1).reshape(count, shape[1]), target.reshape(
+        count
+    )
+
+
+def _weighted(caller: str, logs: Tensor, weight: Tensor | None) -> Tensor:
+    """`logs`, of [examples, classes, ...], times each class's weight."""
+    if weight is None:
+        return logs
+    if weight.shape != logs.shape[1:2]:
+        raise RuntimeError(
+            f"{caller}: weight needs one entry for each of the {logs.shape[1]} classes, "
+            f"got shape {list(weight.shape)}"
+        )
+    return logs * weight.to(logs.dtype).view(-1, *[1] * (logs.ndim - 2))
+
+
+def _against_labels(
+    caller: str,
+    logs: Tensor,
+    labels: Tensor,
+    weight: Tensor | None,
+    ignore_index: int,
+    reduction: str,
+    smoothing: float,
+) -> Tensor:
+    counted = labels != ignore_index
+    weighted = _weighted(caller, logs, weight)
+    try:
+        check_labels(logs, labels)
+        losses = -at_labels(weighted, labels, counted)
+    except (IndexError, RuntimeError, ValueError) as error:
+        raise type(error)(f"{caller}: {error}") from None
+    if smoothing:
+        losses = (1 - smoothing) * losses - smoothing * weighted.mean(1)
+    shares = counted if weight is None else weight[where(counted, labels, 0)] * counted
+    # The sum of many half-precision losses would overflow before the division.
+    losses = where(counted, losses, 0.0).to(accumulation_dtype(logs.dtype))
+    return reduced(losses, reduction, shares.to(losses.dtype)).to(logs.dtype)
+
+
+def _against_probabilities(
+    input: Tensor, target: Tensor, weight: Tensor | None, reduction: str, smoothing: float
+) -> Tensor:
+    if not target.is_floating_point():
+        raise RuntimeError(
+            f"cross_entropy: a target in the shape of the scores, {list(input.shape)}, must hold "
+            f"probabilities as floats, not {target.dtype.name}; labels have no class dimension"
+        )
+    if input.ndim == 1:
+        loss = _against_probabilities(input[None], target[None], weight, reduction, smoothing)
+        return as_base(loss.view(()))
+    logs = autocast_operand(Precision.FULL, input).log_softmax(1)
+    if smoothing:
+        target = (1 - smoothing) * target + smoothing / input.shape[1]
+    return reduced(-(_weighted("cross_entropy", logs, weight) * target).sum(1), reduction)

@@ -1,0 +1,168 @@
+"""Losses that compare an input with a target element by element."""
+
+from __future__ import annotations
+
+import warnings
+
+from ctorch.frontend.autocast import Precision, autocast_operand
+from ctorch.frontend.calls import call
+from ctorch.frontend.ops.comparison import where
+from ctorch.frontend.ops.losses import BINARY_CROSS_ENTROPY
+from ctorch.frontend.tensor import Tensor
+from ctorch.nn.functional._activations import logsigmoid
+from ctorch.nn.functional._reduction import chosen_reduction, reduced
+
+
+def _full_precision(*tensors: Tensor) -> list[Tensor]:
+    return autocast_operand(Precision.FULL, list(tensors))
+
+
+def _errors(caller: str, input: Tensor, target: Tensor, weight: Tensor | None = None) -> Tensor:
+    input, target = _full_precision(input, target)
+    if input.shape != target.shape:
+        warnings.warn(
+            f"{caller}: the target's shape {list(target.shape)} differs from the input's "
+            f"{list(input.shape)}, so they are broadcast, which is rarely meant; reshape one",
+            stacklevel=3,
+        )
+    if weight is not None:
+        _check_same_shape(caller, "weight", input, weight)
+    return input - target
+
+
+def _check_same_shape(caller: str, name: str, input: Tensor, other: Tensor) -> None:
+    if input.shape != other.shape:
+        raise ValueError(
+            f"{caller}: the {name}'s shape {list(other.shape)} must be the input's, "
+            f"{list(input.shape)}; reshape one, as with squeeze() or unsqueeze()"
+        )
+
+
+def _times(losses: Tensor, weight: Tensor | None) -> Tensor:
+    return losses if weight is None else losses * weight
+
+
+def mse_loss(
+    input: Tensor,
+    target: Tensor,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+    weight: Tensor | None = None,
+) -> Tensor:
+    """The squared error."""
+    reduction = chosen_reduction("mse_loss", reduction, size_average, reduce)
+    errors = _errors("mse_loss", input, target, weight)
+    return reduced(_times(errors * errors, weight), reduction, weight)
+
+
+def l1_loss(
+    input: Tensor,
+    target: Tensor,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+    weight: Tensor | None = None,
+) -> Tensor:
+    """The absolute error."""
+    reduction = chosen_reduction("l1_loss", reduction, size_average, reduce)
+    distances = _errors("l1_loss", input, target, weight).abs()
+    return reduced(_times(distances, weight), reduction, weight)
+
+
+def _huber(errors: Tensor, delta: float) -> Tensor:
+    distances = errors.abs()
+    is_near = distances < delta
+    near = where(is_near, errors, 0.0)  # so that an infinite error has a finite gradient
+    return where(is_near, 0.5 * near * near, delta * (distances - 0.5 * delta))
+
+
+def huber_loss(
+    input: Tensor,
+    target: Tensor,
+    reduction: str = "mean",
+    delta: float = 1.0,
+    weight: Tensor | None = None,
+) -> Tensor:
+    """Half the squared error up to `delta`, and a straight line beyond."""
+    reduction = chosen_reduction("huber_loss", reduction)
+    if delta <= 0:
+        raise RuntimeError(f"huber_loss: delta must be positive, got {delta}")
+    losses = _huber(_errors("huber_loss", input, target, weight), delta)
+    return reduced(_times(losses, weight), reduction)
+
+
+def smooth_l1_loss(
+    input: Tensor,
+    target: Tensor,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+    beta: float = 1.0,
+) -> Tensor:
+    """The absolute error, rounded off within `beta` of zero."""
+    reduction = chosen_reduction("smooth_l1_loss", reduction, size_average, reduce)
+    if beta < 0:
+        raise RuntimeError(f"smooth_l1_loss: beta cannot be negative, got {beta}")
+    errors = _errors("smooth_l1_loss", input, target)
+    return reduced(_huber(errors, beta) / beta if beta else errors.abs(), reduction)
+
+
+def kl_div(
+    input: Tensor,
+    target: Tensor,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+    log_target: bool = False,
+) -> Tensor:
+    """`target * (log(target) - input)`, for log-probabilities `input`.
+
+    The reduction "batchmean" gives the divergence; "mean" also divides by the number of classes.
+    """
+    per_example = reduction == "batchmean" and size_average is None and reduce is None
+    reduction = (
+        "sum" if per_example else chosen_reduction("kl_div", reduction, size_average, reduce)
+    )
+    if reduction == "mean":
+        message = "kl_div: 'mean' divides by the classes too; the divergence is 'batchmean'"
+        warnings.warn(message, stacklevel=2)
+    input, target = _full_precision(input, target)
+    if log_target:
+        losses = target.exp() * (target - input)
+    else:
+        losses = target * (where(target == 0, 1.0, target).log() - input)
+    total = reduced(losses, reduction)
+    return total / len(input) if per_example and input.ndim else total
+
+
+def binary_cross_entropy(
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None = None,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+) -> Tensor:
+    """Cross-entropy for probabilities in [0, 1]; NaN outside. Logarithms stop at -100."""
+    reduction = chosen_reduction("binary_cross_entropy", reduction, size_average, reduce)
+    _check_same_shape("binary_cross_entropy", "target", input, target)
+    return reduced(_times(call(BINARY_CROSS_ENTROPY, input, target), weight), reduction)
+
+
+def binary_cross_entropy_with_logits(
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None = None,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+    pos_weight: Tensor | None = None,
+) -> Tensor:
+    """`binary_cross_entropy` of `sigmoid(input)`, accurate for scores of any size."""
+    name = "binary_cross_entropy_with_logits"
+    reduction = chosen_reduction(name, reduction, size_average, reduce)
+    _check_same_shape(name, "target", input, target)
+    input, target = _full_precision(input, target)
+    losses = (target - 1) * logsigmoid(-input) - _times(target, pos_weight) * logsigmoid(input)
+    return reduced(_times(losses, weight), reduction)

@@ -1,0 +1,72 @@
+"""Padding, with a constant or with the tensor's own edges."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ctorch.frontend.ops.joining import cat, pad_constant
+from ctorch.frontend.ops.views import replaced
+from ctorch.frontend.size import as_ints
+from ctorch.frontend.tensor import Tensor
+
+
+def pad(
+    input: Tensor, pad: Sequence[int], mode: str = "constant", value: float | None = None
+) -> Tensor:
+    """Grow the last dimensions: `pad` is (before, after) for the last one, then for the next.
+
+    `mode` is "constant", "reflect", "replicate" or "circular". A negative amount crops.
+    """
+    amounts = as_ints("pad", (pad,))
+    if len(amounts) % 2 or len(amounts) > 2 * input.ndim:
+        raise RuntimeError(
+            f"pad: expected two amounts for each of at most {input.ndim} dimensions, "
+            f"got {list(amounts)}"
+        )
+    margins = list(zip(amounts[::2], amounts[1::2], strict=True))[::-1]
+    grown = [(max(before, 0), max(after, 0)) for before, after in margins]
+    first = input.ndim - len(margins)
+    if mode == "constant":
+        output = pad_constant(input, grown, value or 0)
+    else:
+        _check_mode(mode, value, first, input)
+        output = input
+        for dim, (before, after) in enumerate(grown, first):
+            output = _extended(output, dim, before, after, mode)
+    padded = output
+    for dim, (before, after) in enumerate(margins, first):
+        if min(before, after) < 0:
+            output = output.narrow(dim, max(-before, 0), input.shape[dim] + before + after)
+    return output if output is padded and output is not input else output.clone()
+
+
+def _check_mode(mode: str, value: float | None, unpadded: int, input: Tensor) -> None:
+    if mode not in ("reflect", "replicate", "circular"):
+        raise NotImplementedError(
+            f"pad: the mode must be constant, reflect, replicate or circular, got {mode!r}"
+        )
+    if value:
+        raise RuntimeError(f"pad: mode {mode!r} takes no value")
+    if unpadded not in (1, 2):
+        raise NotImplementedError(
+            f"pad: mode {mode!r} needs amounts for every dimension after the batch and channels, "
+            f"but the input's shape is {list(input.shape)}"
+        )
+
+
+def _extended(input: Tensor, dim: int, before: int, after: int, mode: str) -> Tensor:
+    size = input.shape[dim]
+    if mode == "replicate":
+        head = input.narrow(dim, 0, 1).expand(replaced(input.shape, dim, before))
+        tail = input.narrow(dim, -1, 1).expand(replaced(input.shape, dim, after))
+    elif max(before, after) > size - (mode == "reflect"):
+        raise RuntimeError(
+            f"pad: dimension {dim}, of size {size}, is too short for {mode} padding of "
+            f"({before}, {after}); pad by less, or use 'replicate'"
+        )
+    elif mode == "reflect":
+        head = input.narrow(dim, 1, before).flip(dim)
+        tail = input.narrow(dim, size - 1 - after, after).flip(dim)
+    else:
+        head, tail = input.narrow(dim, size - before, before), input.narrow(dim, 0, after)
+    return cat([head, input, tail], dim)

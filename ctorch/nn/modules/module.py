@@ -1,0 +1,409 @@
+"""The base class of layers and models."""
+
+from __future__ import annotations
+
+from collections import OrderedDict
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar
+
+from ctorch.dispatch import dtype as DType
+from ctorch.dispatch import dtypes
+from ctorch.dispatch.devices import DeviceLike
+from ctorch.frontend.autograd.tracking import RemovableHandle
+from ctorch.frontend.memory_formats import memory_format as MemoryFormat
+from ctorch.frontend.memory_formats import preserve_format
+from ctorch.frontend.modes import no_grad
+from ctorch.frontend.ops.conversion import parse_destination
+from ctorch.frontend.ops.creation import empty_like
+from ctorch.frontend.tensor import Tensor
+from ctorch.nn.modules import _state
+from ctorch.nn.modules._hooks import Hook, ModuleHooks, register
+from ctorch.nn.modules._members import Members
+from ctorch.nn.modules._printing import outline
+from ctorch.nn.parameter import Parameter
+
+__all__ = ["Module"]
+
+Member = TypeVar("Member")
+
+_TABLES = ("_parameters", "_buffers", "_modules")
+
+
+class Module:
+    """A function with state. Assign parameters and other modules to it, and define `forward`.
+
+    Parameters, buffers and children share one namespace. Traversal, conversion, the training
+    flag and the state all recurse into the children.
+    """
+
+    training: bool
+    _parameters: Members[Parameter | None]
+    _buffers: Members[Tensor | None]
+    _modules: Members[Module | None]
+    _non_persistent_buffers_set: set[str]
+    # None until the first hook, so that a call without hooks costs one test.
+    _call_hooks: ModuleHooks | None = None
+    # Names that a state may lack, because older weight files do.
+    _optional_state: ClassVar[tuple[str, ...]] = ()
+
+    def __init__(self) -> None:
+        vars(self).update({table: Members(self, {}) for table in _TABLES})
+        vars(self).update(training=True, _non_persistent_buffers_set=set())
+
+    # Calling
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if self._call_hooks is None:
+            return self.forward(*args, **kwargs)
+        return self._call_hooks.run(self, args, kwargs)
+
+    if TYPE_CHECKING:
+        forward: Callable[..., Any]
+
+        def __getattr__(self, name: str) -> Any: ...
+    else:
+
+        def forward(self, *args, **kwargs):
+            """What the module computes. Call the module itself, so that its hooks run."""
+            raise NotImplementedError(f"{type(self).__name__} cannot be called: define forward()")
+
+    def register_forward_pre_hook(
+        self, hook: Callable[..., Any], *, prepend: bool = False, with_kwargs: bool = False
+    ) -> RemovableHandle:
+        """Call `hook(module, args[, kwargs])` before `forward`. It may return new arguments."""
+        return register(self._hook_tables().before_forward, Hook(hook, with_kwargs), prepend)
+
+    def register_forward_hook(
+        self,
+        hook: Callable[..., Any],
+        *,
+        prepend: bool = False,
+        with_kwargs: bool = False,
+        always_call: bool = False,
+    ) -> RemovableHandle:
+        """Call `hook(module, args[, kwargs], output)` after `forward`. It may return an output."""
+        entry = Hook(hook, with_kwargs, always_call)
+        return register(self._hook_tables().after_forward, entry, prepend)
+
+    def register_full_backward_pre_hook(
+        self, hook: Callable[..., Any], prepend: bool = False
+    ) -> RemovableHandle:
+        """Call `hook(module, grad_output)` in backward. It may return a new `grad_output`."""
+        return register(self._hook_tables().before_backward, Hook(hook), prepend)
+
+    def register_full_backward_hook(
+        self, hook: Callable[..., Any], prepend: bool = False
+    ) -> RemovableHandle:
+        """Call `hook(module, grad_input, grad_output)` in backward. It may return `grad_input`."""
+        return register(self._hook_tables().after_backward, Hook(hook), prepend)
+
+    def _hook_tables(self) -> ModuleHooks:
+        self._call_hooks = self._call_hooks or ModuleHooks()
+        return self._call_hooks
+
+    # Members
+
+    def register_parameter(self, name: str, param: Parameter | None) -> None:
+        """Add a parameter. None reserves the name."""
+        if isinstance(param, Parameter) and not param.is_leaf:
+            raise ValueError(f"parameter {name!r} must be a leaf; wrap it in a new Parameter")
+        self._register("_parameters", Parameter, name, param)
+
+    def register_buffer(self, name: str, tensor: Tensor | None, persistent: bool = True) -> None:
+        """Add state that is not optimized. Only a `persistent` buffer is in `state_dict`."""
+        self._register("_buffers", Tensor, name, tensor)
+        self._non_persistent_buffers_set -= {name}
+        if not persistent:
+            self._non_persistent_buffers_set.add(name)
+
+    def add_module(self, name: str, module: Module | None) -> None:
+        """Add a child."""
+        self._register("_modules", Module, name, module)
+
+    register_module = add_module
+
+    def _register(self, table: str, kind: type, name: str, member: object) -> None:
+        owner = type(self).__name__
+        if table not in vars(self):
+            raise AttributeError(f"{owner}: call super().__init__() before adding {name!r}")
+        if not isinstance(name, str):
+            raise TypeError(f"{owner}: a member's name must be a string, got {name!r}")
+        if not name or "." in name:
+            raise KeyError(f"{owner}: a member's name cannot be empty or hold a dot, got {name!r}")
+        if name not in vars(self)[table] and hasattr(self, name):
+            raise KeyError(f"{owner}: attribute {name!r} already exists; choose another name")
+        if not (member is None or isinstance(member, kind)):
+            raise TypeError(
+                f"{owner}: {name!r} takes a {kind.__name__} or None, got {type(member).__name__}"
+            )
+        vars(self)[table][name] = member
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        attributes = vars(self)
+        home = self._table_of(name)
+        table = home
+        if isinstance(value, Parameter):
+            table = "_parameters"
+        elif isinstance(value, Module) and home != "_parameters":
+            table = "_modules"
+        if table is None:
+            if name in _TABLES:
+                for former in attributes.get(name, ()):
+                    del attributes[former]
+                value = Members(self, value)
+            object.__setattr__(self, name, value)
+            return
+        if table != home and name in attributes:
+            delattr(self, name)
+        if table == "_parameters":
+            self.register_parameter(name, value)
+        elif table == "_modules":
+            self.add_module(name, value)
+        else:
+            self._register(table, Tensor, name, value)
+
+    def __delattr__(self, name: str) -> None:
+        table = self._table_of(name)
+        if table is None:
+            object.__delattr__(self, name)
+        else:
+            del vars(self)[table][name]
+            self._non_persistent_buffers_set.discard(name)
+
+    def _table_of(self, name: str) -> str | None:
+        for table in _TABLES:
+            if name in vars(self).get(table, ()):
+                return table
+        return None
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        vars(self).update({table: Members(self, state[table]) for table in _TABLES})
+
+    def get_submodule(self, target: str) -> Module:
+        """The module at a dotted path. The empty path is this module."""
+        return self._at(target, Module) if target else self
+
+    def get_parameter(self, target: str) -> Parameter:
+        """The parameter at a dotted path."""
+        return self._at(target, Parameter)
+
+    def get_buffer(self, target: str) -> Tensor:
+        """The buffer at a dotted path."""
+        return self._at(target, Tensor)
+
+    def _at(self, path: str, kind: type[Member]) -> Member:
+        parent, _, name = path.rpartition(".")
+        member = getattr(self.get_submodule(parent), name)
+        if not isinstance(member, kind):
+            raise AttributeError(f"{path!r} is a {type(member).__name__}, not a {kind.__name__}")
+        return member
+
+    # Traversal
+
+    def named_children(self) -> Iterator[tuple[str, Module]]:
+        """Each direct child once, with its name."""
+        return _present(self._modules.items(), remove_duplicate=True)
+
+    def children(self) -> Iterator[Module]:
+        """Each direct child once."""
+        return (child for _, child in self.named_children())
+
+    def named_modules(
+        self, memo: set[Module] | None = None, prefix: str = "", remove_duplicate: bool = True
+    ) -> Iterator[tuple[str, Module]]:
+        """This module and all below it that are not in `memo`, with their paths."""
+        memo = set() if memo is None else memo
+        if self in memo:
+            return
+        if remove_duplicate:
+            memo.add(self)
+        yield prefix, self
+        for name, child in self._modules.items():
+            if child is not None:
+                yield from child.named_modules(memo, _state.joined(prefix, name), remove_duplicate)
+
+    def modules(self) -> Iterator[Module]:
+        """This module and each one below it."""
+        return (module for _, module in self.named_modules())
+
+    def named_parameters(
+        self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
+    ) -> Iterator[tuple[str, Parameter]]:
+        """The parameters with their paths. A shared one comes once, under the first."""
+        return _present(self._entries("_parameters", prefix, recurse), remove_duplicate)
+
+    def parameters(self, recurse: bool = True) -> Iterator[Parameter]:
+        """Each parameter once."""
+        return (parameter for _, parameter in self.named_parameters(recurse=recurse))
+
+    def named_buffers(
+        self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
+    ) -> Iterator[tuple[str, Tensor]]:
+        """The buffers with their paths. A shared one comes once, under the first."""
+        return _present(self._entries("_buffers", prefix, recurse), remove_duplicate)
+
+    def buffers(self, recurse: bool = True) -> Iterator[Tensor]:
+        """Each buffer once."""
+        return (buffer for _, buffer in self.named_buffers(recurse=recurse))
+
+    def _entries(self, table: str, prefix: str, recurse: bool) -> Iterator[tuple[str, Any]]:
+        for path, module in (
+            self.named_modules(None, prefix, False) if recurse else [(prefix, self)]
+        ):
+            for name, member in vars(module)[table].items():
+                yield _state.joined(path, name), member
+
+    def apply(self, fn: Callable[[Module], object]) -> Self:
+        """Call `fn` on every module, children first."""
+        for child in self.children():
+            child.apply(fn)
+        fn(self)
+        return self
+
+    # Modes and gradients
+
+    def train(self, mode: bool = True) -> Self:
+        """Choose between training and evaluation, as dropout and batch norm see it."""
+        if not isinstance(mode, bool):
+            raise ValueError(f"train: the mode must be True or False, got {mode!r}")
+        self.training = mode
+        for child in self.children():
+            child.train(mode)
+        return self
+
+    def eval(self) -> Self:
+        """`train(False)`. Gradients are still recorded; `no_grad` stops that."""
+        return self.train(False)
+
+    def requires_grad_(self, requires_grad: bool = True) -> Self:
+        """Freeze or thaw every parameter."""
+        for parameter in self.parameters():
+            parameter.requires_grad_(requires_grad)
+        return self
+
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        """Drop the parameters' gradients, or fill them with zeros."""
+        for parameter in self.parameters():
+            if set_to_none:
+                parameter._grad = None
+            elif parameter._grad is not None:
+                parameter._grad.detach_().zero_()
+
+    # State
+
+    def state_dict(
+        self,
+        *,
+        destination: dict[str, Any] | None = None,
+        prefix: str = "",
+        keep_vars: bool = False,
+    ) -> dict[str, Any]:
+        """The live parameters and persistent buffers by path; detached, unless `keep_vars`."""
+        state = OrderedDict() if destination is None else destination
+        for slot in filter(_state.is_saved, _state.own_slots(self)):
+            state[prefix + slot.name] = slot.tensor if keep_vars else slot.tensor.detach()
+        for name, child in self._modules.items():
+            if child is not None:
+                child.state_dict(destination=state, prefix=f"{prefix}{name}.", keep_vars=keep_vars)
+        return state
+
+    def load_state_dict(
+        self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False
+    ) -> _state.IncompatibleKeys:
+        """Copy a state into this module's tensors, or with `assign` put its tensors in their place.
+
+        If it does not fit, the error names every mismatch and nothing changes. Any one path of a
+        shared tensor is enough to load it.
+        """
+        return _state.load(self, state_dict, strict, assign)
+
+    def state_aliases(self) -> dict[str, str]:
+        """Maps the further paths of each shared tensor to its alphabetically first one."""
+        return _state.aliases(self)
+
+    # Printing
+
+    def extra_repr(self) -> str:
+        """The settings that `repr` shows."""
+        return ""
+
+    def __repr__(self) -> str:
+        children = ((name, repr(child)) for name, child in self._modules.items())
+        return outline(type(self).__name__, self.extra_repr(), children)
+
+    # Conversions. These come last, because their names hide the builtins.
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        """Convert every tensor. A parameter stays the same object, so ties and optimizers hold."""
+        converted: dict[Tensor, Tensor] = {}
+        for module in self.modules() if recurse else [self]:
+            for _, _, name, tensor in _state.own_slots(module):
+                if name in module._buffers:
+                    if tensor not in converted:
+                        converted[tensor] = fn(tensor)
+                    module._buffers[name] = converted[tensor]
+                    continue
+                with no_grad():
+                    tensor.data = fn(tensor)
+                    tensor._grad = None if tensor._grad is None else fn(tensor._grad)
+        return self
+
+    def to(
+        self,
+        *arguments: Any,
+        device: DeviceLike | None = None,
+        dtype: DType | None = None,
+        non_blocking: bool = False,
+        memory_format: MemoryFormat = preserve_format,
+    ) -> Self:
+        """Move this module in place. `dtype` applies to floats, `memory_format` to 4-D tensors."""
+        where, element, _ = parse_destination("Module.to", arguments, device, dtype)
+        if element is not None and not element.is_floating_point:
+            raise TypeError(f"Module.to: takes only floating-point dtypes, got {element.name}")
+        return self._apply(
+            lambda tensor: tensor.to(
+                device=where,
+                dtype=element if tensor.is_floating_point() else None,
+                memory_format=memory_format if tensor.ndim == 4 else preserve_format,
+            )
+        )
+
+    def to_empty(self, *, device: DeviceLike | None, recurse: bool = True) -> Self:
+        """Move this module to `device` without its values, as from "meta"."""
+        return self._apply(lambda tensor: empty_like(tensor, device=device), recurse)
+
+    def cpu(self) -> Self:
+        """Move this module to host memory."""
+        return self._apply(Tensor.cpu)
+
+    def cuda(self, device: DeviceLike | int | None = None) -> Self:
+        """Move this module to a CUDA device."""
+        return self._apply(lambda tensor: tensor.cuda(device))
+
+    def bfloat16(self) -> Self:
+        """Convert this module's floats to bfloat16."""
+        return self.to(dtypes.bfloat16)
+
+    def half(self) -> Self:
+        """Convert this module's floats to float16."""
+        return self.to(dtypes.float16)
+
+    def float(self) -> Self:
+        """Convert this module's floats to float32."""
+        return self.to(dtypes.float32)
+
+    def double(self) -> Self:
+        """Convert this module's floats to float64."""
+        return self.to(dtypes.float64)
+
+
+def _present(
+    entries: Iterable[tuple[str, Member | None]], remove_duplicate: bool
+) -> Iterator[tuple[str, Member]]:
+    seen = set()
+    for name, member in entries:
+        if member is not None and id(member) not in seen:
+            if remove_duplicate:
+                seen.add(id(member))
+            yield name, member
