@@ -1,5 +1,6 @@
 import pytest
 from hypothesis import HealthCheck, settings
+from support import registered, toy_plugin
 
 import ctorch
 from ctorch.dispatch import registry
@@ -25,3 +26,10 @@ def each_cpu_plugin(request):
     """Run a test on cpu_numpy alone, and again with cpu_numba laid over it."""
     with registry.without(*(["cpu_numba"] if request.param == "reference" else [])):
         yield request.param
+
+
+@pytest.fixture
+def toy():
+    """The example device, whose handles refuse conversion to NumPy."""
+    with registered(toy_plugin()):
+        yield ctorch.device("toy", 0)

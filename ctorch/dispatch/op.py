@@ -45,6 +45,9 @@ class Op:
         self.rule = rule
         self.dtypes = tuple(dtypes)
         self.decomposition = decomposition
+
+    def register(self) -> None:
+        """Enter this op in `OPS`, so that plugins can offer kernels for it."""
         if OPS.setdefault(self.name, self) is not self:
             raise ValueError(f"an op named {self.name} exists already; choose another name")
 

@@ -56,18 +56,19 @@ def _inferred_dtype(data: Any) -> dtype:
     return found
 
 
-def _array_of(data: Any, element: dtype) -> HostArray:
-    def unwrapped(item: Any) -> Any:
-        if isinstance(item, core.Tensor):
-            return item.item()
-        if item is None or isinstance(item, str | bytes):  # NumPy would read these as numbers
-            raise TypeError(f"tensor: expected numbers, got {type(item).__name__}")
-        if not isinstance(item, list | tuple) or {*map(type, item)} <= {bool, int, float}:
-            return item
-        return [unwrapped(each) for each in item]
+def _unwrapped(item: Any) -> Any:
+    if isinstance(item, core.Tensor):
+        return item.item()
+    if item is None or isinstance(item, str | bytes):  # NumPy would read these as numbers
+        raise TypeError(f"tensor: expected numbers, got {type(item).__name__}")
+    if not isinstance(item, list | tuple) or {*map(type, item)} <= {bool, int, float}:
+        return item
+    return [_unwrapped(each) for each in item]
 
+
+def _array_of(data: Any, element: dtype) -> HostArray:
     try:
-        return np.array(unwrapped(data), element.numpy)
+        return np.array(_unwrapped(data), element.numpy)
     except OverflowError as error:
         raise RuntimeError(f"tensor: {error}; choose a wider dtype") from None
     except (ValueError, RuntimeError) as error:

@@ -57,6 +57,7 @@ class Operation(Op):
         # Keys that need no promotion, with their result's key: these may take the fast paths.
         self.direct: dict[Key, Key] = {}
         change_listeners.append(self.checked.clear)
+        self.register()
 
 
 class ViewOperation(Operation):
