@@ -1,0 +1,54 @@
+"""Time what a user waits for: the import, and the demo's first step on a cold and a warm cache."""
+
+from __future__ import annotations
+
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+IMPORT = """
+import time, numpy
+start = time.perf_counter()
+import ctorch
+print(time.perf_counter() - start)
+"""
+FIRST_STEP = f"""
+import os, runpy, ctorch
+
+def step_then_leave(optimizer, step=ctorch.optim.Adam.step):
+    step(optimizer)
+    os._exit(0)
+
+ctorch.optim.Adam.step = step_then_leave
+runpy.run_path({str(Path(__file__).parent.parent / "examples/digits.py")!r}, run_name="__main__")
+"""
+
+
+def run(script: str, cache: str) -> tuple[float, str]:
+    """The seconds from starting Python until it has exited, and what it printed."""
+    start = time.perf_counter()
+    done = subprocess.run(
+        [sys.executable, "-c", script],
+        env={**os.environ, "CTORCH_CACHE_DIR": cache},
+        capture_output=True,
+        text=True,
+        check=True,
+    )
+    return time.perf_counter() - start, done.stdout
+
+
+def main() -> None:
+    with tempfile.TemporaryDirectory() as cache:
+        importing = statistics.median(float(run(IMPORT, cache)[1]) for _ in range(7))
+        cold = run(FIRST_STEP, cache)[0]
+        warm = statistics.median(run(FIRST_STEP, cache)[0] for _ in range(5))
+    print(f"import ctorch, after numpy: {importing:.3f} s")
+    print(f"the demo's first step, from the start of Python: {cold:.1f} s cold, {warm:.2f} s warm")
+
+
+if __name__ == "__main__":
+    main()
