@@ -6,6 +6,12 @@ from typing import Any
 
 import numpy as np
 import pytest
+from hypothesis import HealthCheck, settings
+from hypothesis import strategies as st
+
+import ctorch
+from ctorch.dispatch import OPS, registry
+from ctorch.frontend.calls import call
 from ctorch_cpu_numba import KERNELS
 from ctorch_cpu_numba.kernels import (
     correlation,
@@ -17,12 +23,6 @@ from ctorch_cpu_numba.kernels import (
     reductions,
 )
 from ctorch_cpu_numba.native import pool, simd, tasks
-from hypothesis import HealthCheck, settings
-from hypothesis import strategies as st
-
-import ctorch
-from ctorch.dispatch import OPS, registry
-from ctorch.frontend.calls import call
 
 TOLERANCE = {np.dtype(np.float32): 1e-5, np.dtype(np.float64): 1e-12}
 

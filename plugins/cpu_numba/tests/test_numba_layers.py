@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-from ctorch_cpu_numba import KERNELS
 from hypothesis import given
 from numba_support import (
     assert_close,
@@ -18,6 +17,8 @@ from numba_support import (
     widened,
 )
 from numba_support import dtype as dtype
+
+from ctorch_cpu_numba import KERNELS
 
 
 @examples(8)

@@ -2,8 +2,6 @@
 
 import numpy as np
 import pytest
-from ctorch_cpu_numba import KERNELS
-from ctorch_cpu_numba.kernels.pointwise import POINTWISE, SMALLEST_PLAIN
 from hypothesis import given
 from numba_support import (
     check,
@@ -18,6 +16,9 @@ from numba_support import (
     widened,
 )
 from numba_support import dtype as dtype
+
+from ctorch_cpu_numba import KERNELS
+from ctorch_cpu_numba.kernels.pointwise import POINTWISE, SMALLEST_PLAIN
 
 UNARY = ["neg", "abs", "sqrt", "exp", "log", "tanh", "sigmoid", "relu"]
 BINARY = [op for op in POINTWISE if op not in UNARY]

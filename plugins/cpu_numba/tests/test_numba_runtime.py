@@ -8,13 +8,15 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from ctorch_cpu_numba import KERNELS
-from ctorch_cpu_numba.native import cache, compiler, pool, simd
-from ctorch_cpu_numba.native.layout import LINE, Pool, Seat
 from numba_support import as_tuple, threads, tuned
 
 import ctorch
 from ctorch.dispatch import OPS, float32, registry
+from ctorch_cpu_numba import KERNELS
+from ctorch_cpu_numba.kernels.maps import plan_map
+from ctorch_cpu_numba.kernels.walks import Operand
+from ctorch_cpu_numba.native import cache, compiler, pool, simd
+from ctorch_cpu_numba.native.layout import LINE, Pool, Seat
 
 PRELUDE = """
 import os, sys, threading
@@ -147,6 +149,13 @@ def test_the_cache_survives_rivals_and_damage(tmp_path):
     assert finish(run()) == ""
 
 
+def test_formulas_that_share_a_name_do_not_share_code():
+    values, operand = np.ones(5), Operand.dense(8, (5,))
+    for factor in 2, 3:
+        plan_map(lambda x, by=factor: x * by, (5,), [operand], [operand])(values, values)
+    assert values.tolist() == [6] * 5
+
+
 def test_an_unwritable_cache_is_no_error(tmp_path):
     (tmp_path / "file").touch()
     finish(start(ONE_TASK, CTORCH_CACHE_DIR=str(tmp_path / "file")))
@@ -155,7 +164,7 @@ def test_an_unwritable_cache_is_no_error(tmp_path):
 @pytest.mark.parametrize(
     ("module", "name", "value"),
     [
-        (cache, "source_digest", lambda: "edited"),
+        (cache, "SOURCE_DIGEST", "edited"),
         (compiler.llvmlite, "__version__", "0.0"),
         (compiler, "host", lambda host=compiler.host: host()._replace(cpu="generic")),
     ],

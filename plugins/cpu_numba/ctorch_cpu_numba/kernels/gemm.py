@@ -135,13 +135,15 @@ def multiply_block(
     left += batches[2 * batch] + top * strides[0].across
     right += batches[2 * batch + 1] + first * strides[1].across
     out += (batch * all_rows + top) * pitch + first
-    panels = task.scratch(simd.element)
     spacing = slab + SPARE_LINES
-    strips = panels + round_up(columns, tile.columns) * spacing
+    scratch = task.scratch(simd.element)
+    panels = Panels(simd, right, strides[1], columns, tile.columns, spacing, scratch)
+    scratch = panels.at(round_up(columns, tile.columns))
+    strips = Panels(simd, left, strides[0], rows, tile.rows, spacing, scratch)
 
     def multiply_tile(start: Value, row: Value, column: Value, extents: Extents) -> None:
         if packs_left:
-            strip, steps = strips + row * spacing, Factor(1, tile.rows)
+            strip, steps = strips.at(row), Factor(1, tile.rows)
         else:
             strip, steps = left + row * strides[0].across + start, Factor(strides[0].across, 1)
         destination = Destination(
@@ -154,15 +156,14 @@ def multiply_block(
         tile.multiply(
             extents,
             lambda i, k: (strip + i * steps.across)[k * steps.depth],
-            lambda j, k: simd.load(panels + column * spacing + k * tile.columns + j),
+            lambda j, k: simd.load(panels.at(column) + k * tile.columns + j),
             destination,
         )
 
     for start, depth in blocks(all_depth, slab):
-        pack_right = _pack_turned if turns_right else _pack
-        pack_right(simd, right, strides[1], columns, (start, depth), tile.columns, spacing, panels)
+        (panels.pack_turned if turns_right else panels.pack)(start, depth)
         if packs_left:
-            _pack(simd, left, strides[0], rows, (start, depth), tile.rows, spacing, strips)
+            strips.pack(start, depth)
         for row, height in blocks(rows, tile.rows):
             for column, width in blocks(columns, tile.columns):
                 multiply_tile(start, row, column, (height, width, depth))
@@ -175,48 +176,45 @@ def _share(total: Value, multiple: int, part: Value, parts: Value) -> tuple[Valu
     return start, minimum(stop, total) - start
 
 
-def _pack(
-    simd: Simd,
-    source: Pointer,
-    strides: Factor,
-    count: Value,
-    slab: tuple[Value, Value],
-    width: int,
-    spacing: Value,
-    to: Pointer,
-) -> None:
-    """Regroup a slab's lines of `count` elements into panels, `spacing` lines of `width` apart.
+class Panels(NamedTuple):
+    """An operand's share, regrouped a slab at a time into panels of lines of `width` elements."""
 
-    Stores may overhang a line of a panel by part of a vector, so lines are written in order.
-    """
-    offsets, source = range(0, width, simd.lanes), source + slab[0] * strides.depth
-    for top, lines in blocks(slab[1], LINES_TOGETHER):
-        for start in loop(count, step=width):
-            for inside in cases(start + len(offsets) * simd.lanes <= count):
-                masks = [None if inside else simd.first(count - start - at) for at in offsets]
-                for k in loop(top + lines, top):
-                    prefetch(source + (k + LINES_TOGETHER) * strides.depth + start)
-                    for offset, mask in zip(offsets, masks, strict=True):
-                        vector = simd.load(source + k * strides.depth + start + offset, mask)
-                        simd.store(to + start * spacing + k * width + offset, vector)
+    simd: Simd
+    source: Pointer
+    strides: Factor
+    length: Value  # across
+    width: int
+    spacing: Value  # lines from panel to panel
+    memory: Pointer
 
+    def at(self, start: Value) -> Pointer:
+        """The panel that begins `start` elements across."""
+        return self.memory + start * self.spacing
 
-def _pack_turned(
-    simd: Simd,
-    source: Pointer,
-    strides: Factor,
-    count: Value,
-    slab: tuple[Value, Value],
-    width: int,
-    spacing: Value,
-    to: Pointer,
-) -> None:
-    """The same from `count` lines that run along the depth. The last stands in for missing ones."""
-    for start in loop(count, step=simd.lanes):
-        panel, offset = divmod(start, width)
-        corner = to + panel * width * spacing + offset
-        lines = [source + minimum(start + i, count - 1) * strides.across for i in range(simd.lanes)]
-        for k, mask in simd.spans(slab[1]):
-            vectors = [simd.load(line + slab[0] + k, mask) for line in lines]
-            for i, vector in enumerate(transpose(vectors)):
-                simd.store(corner + (k + i) * width, vector)
+    def pack(self, first: Value, depth: Value) -> None:
+        """From lines that run across. Stores may overhang a line, so lines are written in order."""
+        simd, pitch = self.simd, self.strides.depth
+        offsets, source = range(0, self.width, simd.lanes), self.source + first * pitch
+        for top, lines in blocks(depth, LINES_TOGETHER):
+            for start in loop(self.length, step=self.width):
+                left = self.length - start
+                for inside in cases(left >= len(offsets) * simd.lanes):
+                    masks = [None if inside else simd.first(left - offset) for offset in offsets]
+                    for k in loop(top + lines, top):
+                        prefetch(source + (k + LINES_TOGETHER) * pitch + start)
+                        for offset, mask in zip(offsets, masks, strict=True):
+                            vector = simd.load(source + k * pitch + start + offset, mask)
+                            simd.store(self.at(start) + k * self.width + offset, vector)
+
+    def pack_turned(self, first: Value, depth: Value) -> None:
+        """From lines that run along the depth. The last one stands in for missing ones."""
+        simd, source = self.simd, self.source + first
+        for start in loop(self.length, step=simd.lanes):
+            _, offset = divmod(start, self.width)
+            numbers = (minimum(start + i, self.length - 1) for i in range(simd.lanes))
+            lines = [source + number * self.strides.across for number in numbers]
+            for k, mask in simd.spans(depth):
+                for i, vector in enumerate(
+                    transpose([simd.load(line + k, mask) for line in lines])
+                ):
+                    simd.store(self.at(start - offset) + (k + i) * self.width + offset, vector)

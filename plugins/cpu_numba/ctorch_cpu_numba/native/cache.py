@@ -4,10 +4,13 @@ import hashlib
 import os
 import sys
 from contextlib import suppress
-from functools import cache
 from pathlib import Path
 
 CHECKSUM_BYTES = hashlib.sha256().digest_size
+# Read on import, so that a later edit cannot lend its name to the code that is running.
+SOURCE_DIGEST = hashlib.sha256(
+    b"".join(path.read_bytes() for path in sorted(Path(__file__).parents[1].rglob("*.py")))
+).hexdigest()
 
 
 def directory() -> Path:
@@ -16,15 +19,6 @@ def directory() -> Path:
     usual = "~/Library/Caches" if sys.platform == "darwin" else "~/.cache"
     root = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser(usual)
     return Path(root, "ctorch", "cpu_numba")
-
-
-@cache
-def source_digest() -> str:
-    """Changes with any source file of this package."""
-    digest = hashlib.sha256()
-    for path in sorted(Path(__file__).parents[1].rglob("*.py")):
-        digest.update(path.read_bytes())
-    return digest.hexdigest()
 
 
 def read(name: str) -> bytes | None:

@@ -63,7 +63,7 @@ def load(name: str, variant: str, emit: Callable[[str], str]) -> int:
 
     `variant` must spell out everything, beyond this package's source, that the text depends on.
     """
-    identity = (variant, disk.source_digest(), host(), llvmlite.__version__, sys.version)
+    identity = (variant, disk.SOURCE_DIGEST, host(), llvmlite.__version__, sys.version)
     symbol = f"{name}_{hashlib.sha256(repr(identity).encode()).hexdigest()[:32]}"
     with _lock:
         if symbol not in _addresses:

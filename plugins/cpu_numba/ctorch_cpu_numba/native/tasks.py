@@ -32,6 +32,7 @@ Size: TypeAlias = Any
 TASK_CYCLES = 8192  # less work than this is not worth handing to another thread
 MAX_TASKS = 4096
 PLANS_KEPT = 512
+PACKAGE = __name__.partition(".")[0] + "."
 
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
@@ -79,8 +80,10 @@ class Staged:
 
     def bind(self, *constants: Hashable, effort: Effort, **sizes: Size) -> Launch:
         """The constants must determine the names and the nesting of the sizes."""
-        variant = _spell((self._stage, *constants))
-        task = compiler.load(self._stage.__name__, variant, partial(self._emit, constants, sizes))
+        emit, identity = partial(self._emit, constants, sizes), (self._stage, *constants)
+        # Closures and outside code have no reliable name, so they are known by what they emit.
+        variant = _spell(identity) if all(map(_is_pinned, _leaves(identity))) else emit("unnamed")
+        task = compiler.load(self._stage.__name__, variant, emit)
         leaves = list(_leaves(tuple(sizes.values())))
         tables = sum(leaf.size for leaf in leaves if isinstance(leaf, np.ndarray))
         end = Job.SIZES + len(leaves)
@@ -157,11 +160,15 @@ def _stand_in(size: Size, words: Iterator[Value]) -> Size:
 
 
 def _spell(constant: object) -> str:
-    """A constant's name in the disk cache. Only this package's functions are watched for edits."""
     if isinstance(constant, tuple):
         return f"({', '.join(map(_spell, constant))})"
     if isinstance(constant, FunctionType):
-        if "<" in constant.__qualname__:
-            raise TypeError(f"{constant.__qualname__} is not top-level, so its name is ambiguous")
         return f"{constant.__module__}.{constant.__qualname__}"
     return repr(constant)
+
+
+def _is_pinned(constant: object) -> bool:
+    """Whether its spelling and this package's source determine a constant's meaning."""
+    if isinstance(constant, FunctionType):
+        return constant.__module__.startswith(PACKAGE) and "<" not in constant.__qualname__
+    return isinstance(constant, int | float | None)
