@@ -18,6 +18,11 @@ Number: TypeAlias = bool | int | float
 # A one-element list that counts the writes to some memory. Every alias of it holds the same list.
 VersionCell: TypeAlias = list[int]
 
+
+class ReadOnlyCell(list[int]):
+    """The cell of a copy that stands in for a view. A write would not reach what it shows."""
+
+
 _new = object.__new__
 
 

@@ -108,7 +108,7 @@ def adopt(caller: str, target: Tensor, result: Tensor, start: int) -> Tensor:
 def check_write(caller: str, target: Tensor, source_is_tracked: bool) -> bool:
     """Raise if `target` must not be written to. Returns whether the write has to be recorded."""
     handle, backend = target._handle, target._key.backend
-    if not backend.is_writable(handle):
+    if not backend.is_writable(handle) or type(target._writes) is core.ReadOnlyCell:
         raise RuntimeError(f"{caller}: the tensor's memory is read-only; write to a clone() of it")
     if not backend.is_contiguous(handle) and any(
         stride == 0 and size > 1
