@@ -3,6 +3,7 @@
 import importlib as _importlib
 import importlib.util as _util
 import typing as _typing
+from math import e, inf, nan, pi
 
 from ctorch.dispatch import (
     bfloat16,
@@ -36,6 +37,7 @@ from ctorch.frontend.generator import (
     set_rng_state,
 )
 from ctorch.frontend.host import as_tensor, from_numpy, tensor
+from ctorch.frontend.limits import finfo, iinfo
 from ctorch.frontend.memory_formats import (
     channels_last,
     contiguous_format,
@@ -50,15 +52,36 @@ from ctorch.frontend.modes import (
     set_grad_enabled,
 )
 from ctorch.frontend.ops.activations import relu, sigmoid, tanh
-from ctorch.frontend.ops.arithmetic import abs, add, div, floor_divide, fmod, mul, neg, pow, sub
+from ctorch.frontend.ops.arithmetic import (
+    abs,
+    add,
+    addcdiv,
+    addcmul,
+    div,
+    floor_divide,
+    fmod,
+    lerp,
+    mul,
+    neg,
+    pow,
+    reciprocal,
+    remainder,
+    square,
+    sub,
+    true_divide,
+)
 from ctorch.frontend.ops.comparison import (
-    bitwise_and,
-    bitwise_not,
-    bitwise_or,
+    allclose,
     eq,
+    equal,
     ge,
     gt,
+    isclose,
+    isfinite,
+    isinf,
     isnan,
+    isneginf,
+    isposinf,
     le,
     lt,
     masked_fill,
@@ -67,6 +90,7 @@ from ctorch.frontend.ops.comparison import (
     ne,
     where,
 )
+from ctorch.frontend.ops.contractions import cross, einsum, inner, kron, tensordot
 from ctorch.frontend.ops.conversion import clone
 from ctorch.frontend.ops.convolution import conv2d
 from ctorch.frontend.ops.creation import (
@@ -75,18 +99,155 @@ from ctorch.frontend.ops.creation import (
     empty_like,
     full,
     full_like,
+    linspace,
+    logspace,
     ones,
     ones_like,
     zeros,
     zeros_like,
 )
-from ctorch.frontend.ops.elementary import cos, exp, floor, log, log1p, rsqrt, sin, sqrt
-from ctorch.frontend.ops.indexed import nonzero
-from ctorch.frontend.ops.joining import cat, stack
-from ctorch.frontend.ops.products import matmul
+from ctorch.frontend.ops.creation import inclusive_range as range
+from ctorch.frontend.ops.diagonals import (
+    diag,
+    diag_embed,
+    diagonal,
+    eye,
+    trace,
+    tril,
+    tril_indices,
+    triu,
+    triu_indices,
+)
+from ctorch.frontend.ops.distributions import bernoulli, multinomial, normal, poisson
+from ctorch.frontend.ops.elementary import (
+    exp,
+    exp2,
+    expm1,
+    log,
+    log1p,
+    log2,
+    log10,
+    logaddexp,
+    logit,
+    rsqrt,
+    sqrt,
+    xlogy,
+)
+from ctorch.frontend.ops.error_function import erf, erfc, erfinv
+from ctorch.frontend.ops.factorizations import inverse, matrix_power, svd
+from ctorch.frontend.ops.gathering import (
+    gather,
+    index_add,
+    index_copy,
+    index_fill,
+    index_select,
+    masked_scatter,
+    masked_select,
+    scatter,
+    scatter_add,
+    take,
+    take_along_dim,
+)
+from ctorch.frontend.ops.indexed import argwhere, nonzero
+from ctorch.frontend.ops.joining import cat, column_stack, dstack, hstack, stack, vstack
+from ctorch.frontend.ops.logic import (
+    bitwise_and,
+    bitwise_left_shift,
+    bitwise_not,
+    bitwise_or,
+    bitwise_right_shift,
+    bitwise_xor,
+    logical_and,
+    logical_not,
+    logical_or,
+    logical_xor,
+)
+from ctorch.frontend.ops.norms import cdist, dist, norm
+from ctorch.frontend.ops.products import addmm, addmv, baddbmm, bmm, dot, matmul, mm, mv, outer
+from ctorch.frontend.ops.rearranging import (
+    flip,
+    fliplr,
+    flipud,
+    repeat_interleave,
+    roll,
+    rot90,
+    tile,
+)
 from ctorch.frontend.ops.reductions import all, amax, amin, any, argmax, argmin, mean, sum
-from ctorch.frontend.ops.sampling import rand, randint, randn, randperm
+from ctorch.frontend.ops.reshaping import (
+    atleast_1d,
+    atleast_2d,
+    atleast_3d,
+    broadcast_shapes,
+    broadcast_tensors,
+    broadcast_to,
+    meshgrid,
+    movedim,
+    ravel,
+    swapaxes,
+    unflatten,
+)
+from ctorch.frontend.ops.rounding import (
+    ceil,
+    clamp,
+    clamp_max,
+    clamp_min,
+    floor,
+    frac,
+    nan_to_num,
+    round,
+    sign,
+    trunc,
+)
+from ctorch.frontend.ops.sampling import (
+    rand,
+    rand_like,
+    randint,
+    randint_like,
+    randn,
+    randn_like,
+    randperm,
+)
+from ctorch.frontend.ops.scans import cummax, cummin, cumprod, cumsum, diff, logcumsumexp, prod
+from ctorch.frontend.ops.searching import (
+    bincount,
+    bucketize,
+    isin,
+    searchsorted,
+    unique,
+    unique_consecutive,
+)
 from ctorch.frontend.ops.softmax import log_softmax, softmax
+from ctorch.frontend.ops.sorting import aminmax, argsort, kthvalue, max, median, min, sort, topk
+from ctorch.frontend.ops.splitting import chunk, split, tensor_split
+from ctorch.frontend.ops.statistics import (
+    count_nonzero,
+    logsumexp,
+    nanmean,
+    nansum,
+    std,
+    std_mean,
+    var,
+    var_mean,
+)
+from ctorch.frontend.ops.subscripts import index_put
+from ctorch.frontend.ops.trigonometry import (
+    acos,
+    acosh,
+    asin,
+    asinh,
+    atan,
+    atan2,
+    atanh,
+    cos,
+    cosh,
+    deg2rad,
+    hypot,
+    rad2deg,
+    sin,
+    sinh,
+    tan,
+)
 from ctorch.frontend.ops.views import (
     flatten,
     narrow,
@@ -103,16 +264,34 @@ from ctorch.frontend.printing import describe_tensor as describe
 from ctorch.frontend.printing import set_printoptions
 from ctorch.frontend.promotion import result_type
 from ctorch.frontend.size import Size
-from ctorch.frontend.tensor import Tensor, is_tensor
+from ctorch.frontend.tensor import Tensor, is_floating_point, is_tensor, numel
+from ctorch.frontend.typed_tensors import tensor_type as _tensor_type
 
 __version__ = "0.1.0"
 
 half, float, double = float16, float32, float64
 short, int, long = int16, int32, int64
+newaxis = None
+
+# PyTorch's second names for the same functions.
+absolute, negative, subtract, multiply, divide = abs, neg, sub, mul, div
+arcsin, arccos, arctan, arctan2 = asin, acos, atan, atan2
+clip, concat, concatenate, moveaxis, swapdims = clamp, cat, cat, movedim, transpose
+
+BoolTensor = _tensor_type(bool)
+ByteTensor = _tensor_type(uint8)
+CharTensor = _tensor_type(int8)
+ShortTensor = _tensor_type(int16)
+IntTensor = _tensor_type(int32)
+LongTensor = _tensor_type(int64)
+HalfTensor = _tensor_type(float16)
+BFloat16Tensor = _tensor_type(bfloat16)
+FloatTensor = _tensor_type(float32)
+DoubleTensor = _tensor_type(float64)
 
 # The layers above the frontend load on first use, which keeps `import ctorch` quick.
 if _typing.TYPE_CHECKING:
-    from ctorch import autograd, testing, utils
+    from ctorch import autograd, linalg, random, testing, utils
 else:
     _HOMES = {
         "GradScaler": "amp",

@@ -5,6 +5,8 @@ from __future__ import annotations
 import os
 import struct
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -68,6 +70,13 @@ class Generator:
                 f"{new_state.numel()}. PyTorch's states do not carry over; use manual_seed()"
             )
         return self._assign(_STATE.unpack(bytes(new_state.tolist())))
+
+    @classmethod
+    def _from_key(cls, key: Tensor) -> Self:
+        """The stream of an explicit key from its beginning. No value is read from the device."""
+        generator = cls(key.device)
+        generator._tensors = key.clone(), key.new_zeros(())
+        return generator
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self._device,), {"_words": self._read()}
@@ -160,6 +169,24 @@ def get_rng_state() -> Tensor:
 def set_rng_state(new_state: Tensor) -> None:
     """Set the state of the host's default generator."""
     default_generator.set_state(new_state)
+
+
+@contextmanager
+def fork_rng(devices: object = None, enabled: bool = True) -> Iterator[None]:
+    """Put the default generators back as they were when the block ends.
+
+    That covers every device, so `devices`, which would narrow the work, is only a speed hint.
+    """
+    global _process_seed
+    first_seed = _process_seed
+    states = {where: each._read() for where, each in default_generators().items()}
+    try:
+        yield
+    finally:
+        if enabled:
+            _process_seed = first_seed
+            for where, generator in default_generators().items():
+                generator._assign(states.get(where) or Generator().manual_seed(first_seed)._read())
 
 
 if hasattr(os, "register_at_fork"):  # a child must not inherit the lock from a thread it lacks

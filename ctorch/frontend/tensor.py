@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import builtins
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any, ClassVar, Self, TypeVar, overload
 
 from ctorch.dispatch import Handle, Shape, dtypes
@@ -12,35 +12,21 @@ from ctorch.dispatch import device as Device
 from ctorch.dispatch import dtype as DType
 from ctorch.dispatch.devices import DeviceLike
 from ctorch.dispatch.registry import Key
-from ctorch.frontend import copying, core, dlpack, host, printing
+from ctorch.frontend import copying, core, dlpack, host, printing, typed_tensors
 from ctorch.frontend.autograd import differentiate, tracking
 from ctorch.frontend.autograd.graph import AccumulateGrad, Node
 from ctorch.frontend.autograd.history import View
 from ctorch.frontend.defaults import get_default_dtype
-from ctorch.frontend.mutation import in_place, view_in_place
-from ctorch.frontend.operators import Operator, forward, reflected
-from ctorch.frontend.ops import (
-    activations,
-    arithmetic,
-    comparison,
-    conversion,
-    creation,
-    declare_all,
-    elementary,
-    indexed,
-    products,
-    reductions,
-    sampling,
-    subscripts,
-    views,
-)
-from ctorch.frontend.ops import softmax as softmaxes
+from ctorch.frontend.methods.pointwise import PointwiseMethods
+from ctorch.frontend.methods.reductions import ReductionMethods
+from ctorch.frontend.methods.shapes import ShapeMethods
+from ctorch.frontend.ops import conversion, creation, declare_all, distributions, sampling, views
 from ctorch.frontend.size import Size, wrap_dim
 
 Subclass = TypeVar("Subclass", bound="Tensor")
 
 
-class Tensor:
+class Tensor(PointwiseMethods, ShapeMethods, ReductionMethods):
     """An array of one dtype on one device, which can record its history for gradients.
 
     Make one with `ctorch.tensor`, `ctorch.zeros` and their kin. `Tensor(data)` and
@@ -59,13 +45,17 @@ class Tensor:
     _accumulator: AccumulateGrad | None = None
     _copies_grad: ClassVar[builtins.bool] = True
 
+    # Code written for PyTorch asks, although ctorch has no sparse tensors.
+    is_sparse: ClassVar[builtins.bool] = False
+
     # Makes NumPy hand `scalar * tensor` to the tensor, instead of converting it.
     __array_ufunc__ = None
 
     def __new__(cls, *data_or_sizes: Any, device: DeviceLike | None = None) -> Self:
-        return construct(get_default_dtype(), device, data_or_sizes)._as_subclass(cls)
+        made = typed_tensors.construct(get_default_dtype(), device, data_or_sizes)
+        return made if type(made) is cls else made._as_subclass(cls)
 
-    def _as_subclass(self, cls: type[Subclass]) -> Subclass:
+    def _as_subclass(self, cls: builtins.type[Subclass]) -> Subclass:
         """The same memory as a leaf of class `cls`."""
         alias = object.__new__(cls)
         alias._handle, alias._key, alias._writes = self._handle, self._key, self._writes
@@ -149,15 +139,27 @@ class Tensor:
         """The number of elements."""
         return math.prod(self._handle.shape)
 
+    ndimension = dim
     nelement = numel
 
     def element_size(self) -> builtins.int:
         """The size of one element in bytes."""
         return self.dtype.itemsize
 
+    @property
+    def nbytes(self) -> builtins.int:
+        """The size of all the elements in bytes."""
+        return self.numel() * self.dtype.itemsize
+
+    itemsize = property(element_size)
+
     def is_floating_point(self) -> builtins.bool:
         """Whether the elements are floats."""
         return self.dtype.is_floating_point
+
+    def get_device(self) -> builtins.int:
+        """The device's index, or -1 for one that has none, as the host."""
+        return -1 if self.device.index is None else self.device.index
 
     def data_ptr(self) -> builtins.int:
         """The address of the first element, on this tensor's own device."""
@@ -173,8 +175,14 @@ class Tensor:
             raise TypeError("iteration over a rank-0 tensor; read it with item()")
         return iter(views.unbind(self))
 
+    def __reversed__(self) -> Tensor:
+        return self.flip(0)
+
+    def __pos__(self) -> Tensor:
+        return self
+
     def __contains__(self, value: Any) -> builtins.bool:
-        return builtins.bool(comparison.eq(self, value).any())
+        return builtins.bool(self.eq(value).any())
 
     def __format__(self, spec: str) -> str:
         is_number = not self.ndim and self._key.backend.holds_values
@@ -264,130 +272,26 @@ class Tensor:
 
     copy_ = conversion.copy_
     fill_ = creation.fill_
+    new = typed_tensors.new
     new_empty = creation.new_empty
     new_full = creation.new_full
     new_ones = creation.new_ones
     new_tensor = host.new_tensor
     new_zeros = creation.new_zeros
-    normal_ = sampling.normal_
-    uniform_ = sampling.uniform_
     zero_ = creation.zero_
 
-    # Views and indexing
+    # Random draws
 
-    expand = views.expand
-    expand_as = views.expand_as
-    flatten = views.flatten
-    narrow = views.narrow
-    nonzero = indexed.nonzero
-    permute = views.permute
-    reshape = views.reshape
-    select = views.select
-    squeeze = views.squeeze
-    t = views.t
-    transpose = views.transpose
-    unbind = views.unbind
-    unsqueeze = views.unsqueeze
-    view = views.view
-    squeeze_ = view_in_place(views.squeeze)
-    t_ = view_in_place(views.t)
-    transpose_ = view_in_place(views.transpose)
-    unsqueeze_ = view_in_place(views.unsqueeze)
-    __getitem__ = subscripts.getitem
-    __setitem__ = subscripts.setitem
-
-    # Pointwise
-
-    abs, abs_ = arithmetic.abs, in_place(arithmetic.abs, arithmetic.ABS)
-    add, add_ = arithmetic.add, in_place(arithmetic.add, arithmetic.ADD)
-    div, div_ = arithmetic.div, in_place(arithmetic.div, arithmetic.DIV)
-    floor_divide, floor_divide_ = arithmetic.floor_divide, in_place(arithmetic.floor_divide)
-    fmod, fmod_ = arithmetic.fmod, in_place(arithmetic.fmod)
-    mul, mul_ = arithmetic.mul, in_place(arithmetic.mul, arithmetic.MUL)
-    neg, neg_ = arithmetic.neg, in_place(arithmetic.neg, arithmetic.NEG)
-    pow, pow_ = arithmetic.pow, in_place(arithmetic.pow)
-    sub, sub_ = arithmetic.sub, in_place(arithmetic.sub, arithmetic.SUB)
-    cos, cos_ = elementary.cos, in_place(elementary.cos, elementary.COS)
-    exp, exp_ = elementary.exp, in_place(elementary.exp, elementary.EXP)
-    floor, floor_ = elementary.floor, in_place(elementary.floor, elementary.FLOOR)
-    log, log_ = elementary.log, in_place(elementary.log, elementary.LOG)
-    log1p, log1p_ = elementary.log1p, in_place(elementary.log1p, elementary.LOG1P)
-    rsqrt, rsqrt_ = elementary.rsqrt, in_place(elementary.rsqrt, elementary.RSQRT)
-    sin, sin_ = elementary.sin, in_place(elementary.sin, elementary.SIN)
-    sqrt, sqrt_ = elementary.sqrt, in_place(elementary.sqrt, elementary.SQRT)
-    relu, relu_ = activations.relu, in_place(activations.relu, activations.RELU)
-    sigmoid, sigmoid_ = activations.sigmoid, in_place(activations.sigmoid, activations.SIGMOID)
-    tanh, tanh_ = activations.tanh, in_place(activations.tanh, activations.TANH)
-
-    bitwise_and, bitwise_and_ = comparison.bitwise_and, in_place(comparison.bitwise_and)
-    bitwise_not, bitwise_not_ = comparison.bitwise_not, in_place(comparison.bitwise_not)
-    bitwise_or, bitwise_or_ = comparison.bitwise_or, in_place(comparison.bitwise_or)
-    eq, eq_ = comparison.eq, in_place(comparison.eq)
-    ge, ge_ = comparison.ge, in_place(comparison.ge)
-    gt, gt_ = comparison.gt, in_place(comparison.gt)
-    le, le_ = comparison.le, in_place(comparison.le)
-    lt, lt_ = comparison.lt, in_place(comparison.lt)
-    ne, ne_ = comparison.ne, in_place(comparison.ne)
-    masked_fill, masked_fill_ = comparison.masked_fill, in_place(comparison.masked_fill)
-    isnan = comparison.isnan
-    maximum = comparison.maximum
-    minimum = comparison.minimum
-
-    # Reductions and products
-
-    all = reductions.all
-    amax = reductions.amax
-    amin = reductions.amin
-    any = reductions.any
-    argmax = reductions.argmax
-    argmin = reductions.argmin
-    mean = reductions.mean
-    sum = reductions.sum
-    sum_to_size = reductions.sum_to_size
-    log_softmax = softmaxes.log_softmax
-    softmax = softmaxes.softmax
-    matmul = products.matmul
-
-    # Operators. mypy needs their types spelled out, since the ops that use them come first.
-
-    __add__: ClassVar[Operator] = forward(add)
-    __radd__: ClassVar[Operator] = reflected(add)
-    __iadd__: ClassVar[Operator] = add_
-    __sub__: ClassVar[Operator] = forward(sub)
-    __rsub__: ClassVar[Operator] = reflected(sub)
-    __isub__: ClassVar[Operator] = sub_
-    __mul__: ClassVar[Operator] = forward(mul)
-    __rmul__: ClassVar[Operator] = reflected(mul)
-    __imul__: ClassVar[Operator] = mul_
-    __truediv__: ClassVar[Operator] = forward(div)
-    __rtruediv__: ClassVar[Operator] = reflected(div)
-    __itruediv__: ClassVar[Operator] = div_
-    __floordiv__: ClassVar[Operator] = forward(floor_divide)
-    __rfloordiv__: ClassVar[Operator] = reflected(floor_divide)
-    __ifloordiv__: ClassVar[Operator] = floor_divide_
-    __pow__: ClassVar[Operator] = forward(pow)
-    __rpow__: ClassVar[Operator] = reflected(pow)
-    __ipow__: ClassVar[Operator] = pow_
-    __and__: ClassVar[Operator] = forward(bitwise_and)
-    __rand__: ClassVar[Operator] = reflected(bitwise_and)
-    __iand__: ClassVar[Operator] = bitwise_and_
-    __or__: ClassVar[Operator] = forward(bitwise_or)
-    __ror__: ClassVar[Operator] = reflected(bitwise_or)
-    __ior__: ClassVar[Operator] = bitwise_or_
-    __matmul__: ClassVar[Operator] = forward(matmul)
-    __rmatmul__: ClassVar[Operator] = reflected(matmul)
-    __eq__: ClassVar[Operator] = forward(eq)  # type: ignore[assignment]
-    __ne__: ClassVar[Operator] = forward(ne)  # type: ignore[assignment]
-    __lt__: ClassVar[Operator] = forward(lt)
-    __le__: ClassVar[Operator] = forward(le)
-    __gt__: ClassVar[Operator] = forward(gt)
-    __ge__: ClassVar[Operator] = forward(ge)
-    __abs__: ClassVar[Callable[[Tensor], Tensor]] = abs
-    __neg__: ClassVar[Callable[[Tensor], Tensor]] = neg
-    __invert__: ClassVar[Callable[[Tensor], Tensor]] = bitwise_not
-
-    def __pos__(self) -> Tensor:
-        return self
+    normal_ = sampling.normal_
+    random_ = sampling.random_
+    uniform_ = sampling.uniform_
+    bernoulli = distributions.bernoulli
+    bernoulli_ = distributions.bernoulli_
+    cauchy_ = distributions.cauchy_
+    exponential_ = distributions.exponential_
+    geometric_ = distributions.geometric_
+    log_normal_ = distributions.log_normal_
+    multinomial = distributions.multinomial
 
     # Conversions. These come last, because their names hide the builtins.
 
@@ -399,6 +303,7 @@ class Tensor:
     is_contiguous = conversion.is_contiguous
     pin_memory = conversion.pin_memory
     to = conversion.to
+    type = typed_tensors.type_method
     type_as = conversion.type_as
     bfloat16 = conversion.caster(dtypes.bfloat16)
     bool = conversion.caster(dtypes.bool_)
@@ -416,18 +321,19 @@ core.Tensor = Tensor  # type: ignore[misc]
 declare_all()
 
 
-def construct(element: DType, where: DeviceLike | None, arguments: tuple[Any, ...]) -> Tensor:
-    """What `Tensor(...)` and its typed kin make: from data, or unset from sizes."""
-    if len(arguments) == 1 and not isinstance(arguments[0], int | Size):
-        if isinstance(arguments[0], float):
-            raise TypeError("Tensor: expected sizes or a sequence; for a scalar, use tensor()")
-        return host.tensor(arguments[0], dtype=element, device=where)
-    return creation.empty(*(arguments or (0,)), dtype=element, device=where)
-
-
 def is_tensor(obj: object, /) -> bool:
     """Whether `obj` is a ctorch tensor."""
     return isinstance(obj, Tensor)
+
+
+def numel(input: Tensor) -> int:
+    """The number of elements."""
+    return input.numel()
+
+
+def is_floating_point(input: Tensor) -> bool:
+    """Whether the elements are floats."""
+    return input.is_floating_point()
 
 
 def _entry(caller: str, values: Shape, dim: int) -> int:

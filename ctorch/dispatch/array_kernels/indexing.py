@@ -21,11 +21,27 @@ def kernels(xp: Any) -> list[Kernel]:
         else:
             target[tuple(indices)] = values
 
+    def within(index: Array, size: int, kind: type[Exception]) -> Array:
+        # Seen as unsigned, a negative index is a huge one, so one pass checks both ends.
+        if index.size and index.view("uint64").max() >= size:
+            raise kind(f"an index is out of bounds; each must be in [0, {size - 1}]")
+        return index
+
+    def index_select(input: Array, index: Array, dim: int) -> Array:
+        return input.take(within(index, input.shape[dim], IndexError), dim)
+
+    def gather(input: Array, index: Array, dim: int) -> Array:
+        part = tuple(slice(None if each == dim else size) for each, size in enumerate(index.shape))
+        positions = within(index, input.shape[dim], RuntimeError)
+        return c_order(xp.take_along_axis(input[part], positions, dim))
+
     def nonzero(input: Array, count: int) -> Array:
         return xp.flatnonzero(input).astype("int64", copy=False)
 
     return [
         Kernel("index", index),
         Kernel("index_put_", index_put_),
+        Kernel("index_select", index_select),
+        Kernel("gather", gather),
         Kernel("nonzero", nonzero, (bool_,)),
     ]

@@ -74,4 +74,5 @@ def kernels(xp: Any) -> list[Kernel]:
         Kernel("clone", lambda input: input.copy(order="K")),
         Kernel("contiguous", lambda input: input.copy(order="C")),
         Kernel("cat", cat),
+        Kernel("flip", lambda input, dims: xp.flip(input, dims).copy(order="C")),
     ]

@@ -14,6 +14,11 @@ from ctorch.dispatch.dtypes import (
     bool_,
 )
 
+_NAMESAKES = (
+    *("sqrt", "exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "floor", "ceil", "trunc"),
+    *("sin", "cos", "tan", "sinh", "cosh", "tanh", "hypot"),
+)
+_INVERTED = ("sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh")
 # Op name: the ufunc's name and the dtypes it serves.
 _ARITHMETIC = {
     "add": ("add", ALL_DTYPES),
@@ -24,16 +29,15 @@ _ARITHMETIC = {
     "minimum": ("minimum", ALL_DTYPES),
     "neg": ("negative", NUMERIC_DTYPES),
     "abs": ("absolute", NUMERIC_DTYPES),
-    "sqrt": ("sqrt", FLOAT_DTYPES),
-    "exp": ("exp", FLOAT_DTYPES),
-    "log": ("log", FLOAT_DTYPES),
-    "log1p": ("log1p", FLOAT_DTYPES),
-    "sin": ("sin", FLOAT_DTYPES),
-    "cos": ("cos", FLOAT_DTYPES),
-    "tanh": ("tanh", FLOAT_DTYPES),
-    "floor": ("floor", FLOAT_DTYPES),
     "bitwise_and": ("bitwise_and", (bool_, *INTEGER_DTYPES)),
     "bitwise_or": ("bitwise_or", (bool_, *INTEGER_DTYPES)),
+    "bitwise_xor": ("bitwise_xor", (bool_, *INTEGER_DTYPES)),
+    "bitwise_not": ("invert", (bool_, *INTEGER_DTYPES)),
+    "bitwise_left_shift": ("left_shift", INTEGER_DTYPES),
+    "bitwise_right_shift": ("right_shift", INTEGER_DTYPES),
+    "round": ("rint", FLOAT_DTYPES),
+    **{name: (name, FLOAT_DTYPES) for name in _NAMESAKES},
+    **{f"a{name}": (f"arc{name}", FLOAT_DTYPES) for name in _INVERTED},
 }
 _COMPARISONS = {
     "eq": "equal",
@@ -79,6 +83,7 @@ def kernels(xp: Any) -> list[Kernel]:
         *widened("pow", power, NUMERIC_DTYPES),
         *widened("floor_divide", dividing(xp.floor_divide), NUMERIC_DTYPES),
         *widened("fmod", dividing(xp.fmod), NUMERIC_DTYPES),
+        *widened("remainder", dividing(xp.remainder), NUMERIC_DTYPES),
         *widened("relu", relu, NUMERIC_DTYPES, accepts_out=True),
         Kernel("relu_backward", relu_backward, FLOAT_DTYPES),
         Kernel("where", where),

@@ -6,11 +6,13 @@ from typing import TYPE_CHECKING, Any
 
 from ctorch.dispatch import FLOAT_DTYPES, NUMERIC_DTYPES
 from ctorch.frontend import core
+from ctorch.frontend.calls import call
 from ctorch.frontend.core import Number
 from ctorch.frontend.fastpaths import binary, unary
 from ctorch.frontend.ops.comparison import where
 from ctorch.frontend.ops.pointwise import Operand, no_slope, passed_on, pointwise
-from ctorch.frontend.promotion import common_dtype, promote, to_float
+from ctorch.frontend.promotion import as_number, common_dtype, number_as, promote, to_float
+from ctorch.frontend.schema import Operation
 
 if TYPE_CHECKING:
     from ctorch.frontend.tensor import Tensor
@@ -55,9 +57,29 @@ def mul(input: Operand, other: Operand) -> Tensor:
     return binary(MUL, input, other)
 
 
-def div(input: Operand, other: Operand) -> Tensor:
+def div(input: Operand, other: Operand, *, rounding_mode: str | None = None) -> Tensor:
+    """`input / other`: as floats, or rounded by `rounding_mode`, "floor" or "trunc"."""
+    if rounding_mode is None:
+        return binary(DIV, input, other)
+    if rounding_mode == "floor":
+        return floor_divide(input, other)
+    if rounding_mode != "trunc":
+        raise RuntimeError(
+            f"div: rounding_mode must be None, 'floor' or 'trunc', got {rounding_mode!r}"
+        )
+    if common_dtype(input, other).is_floating_point:
+        return binary(DIV, input, other).trunc()
+    return floor_divide(input - fmod(input, other), other)
+
+
+def true_divide(input: Operand, other: Operand) -> Tensor:
     """`input / other`, as floats."""
     return binary(DIV, input, other)
+
+
+def reciprocal(input: Tensor) -> Tensor:
+    """`1 / input`."""
+    return binary(DIV, 1, input)
 
 
 FLOOR_DIVIDE = pointwise(
@@ -85,6 +107,24 @@ def fmod(input: Operand, other: Operand) -> Tensor:
     return binary(FMOD, input, other)
 
 
+def _remainder(input: Operand, other: Operand) -> Tensor:
+    rest = fmod(input, other)
+    return where((rest != 0) & ((rest < 0) != (other < 0)), rest + other, rest)
+
+
+REMAINDER = pointwise(
+    "remainder(input, other)",
+    gradient=(passed_on, lambda grad, input, other: -grad * floor_divide(input, other)),
+    decomposition=_remainder,
+    dtypes=NUMERIC_DTYPES,
+)
+
+
+def remainder(input: Operand, other: Operand) -> Tensor:
+    """`input % other`: the remainder with the sign of `other`."""
+    return binary(REMAINDER, input, other)
+
+
 def _base_gradient(grad: Tensor, input: Tensor, exponent: Any) -> Tensor:
     if isinstance(exponent, core.Tensor):
         return where(exponent == 0, 0.0, grad * (exponent * input ** (exponent - 1)))
@@ -110,6 +150,11 @@ def pow(input: Operand, exponent: Operand) -> Tensor:
     return binary(POW, input, exponent)
 
 
+def square(input: Tensor) -> Tensor:
+    """`input ** 2`."""
+    return binary(POW, input, 2)
+
+
 NEG = pointwise(
     "neg(input)",
     gradient=(lambda grad: -grad,),
@@ -125,9 +170,7 @@ def neg(input: Tensor) -> Tensor:
 
 ABS = pointwise(
     "abs(input)",
-    gradient=(
-        lambda grad, input: grad * ((input > 0).to(grad.dtype) - (input < 0).to(grad.dtype)),
-    ),
+    gradient=(lambda grad, input: grad * input.sign(),),
     dtypes=NUMERIC_DTYPES,
     decomposition=lambda input: where(input <= 0, 0 - input, input),
 )
@@ -136,3 +179,46 @@ ABS = pointwise(
 def abs(input: Tensor) -> Tensor:
     """The absolute value of each element."""
     return unary(ABS, input)
+
+
+ADDCMUL = pointwise(
+    "addcmul(input, tensor1, tensor2, value)",
+    decomposition=lambda input, tensor1, tensor2, value: input + tensor1 * value * tensor2,
+    dtypes=NUMERIC_DTYPES,
+)
+ADDCDIV = pointwise(
+    "addcdiv(input, tensor1, tensor2, value)",
+    decomposition=lambda input, tensor1, tensor2, value: input + tensor1 * value / tensor2,
+    dtypes=FLOAT_DTYPES,
+)
+
+
+def _add_combined(op: Operation, tensors: tuple[Tensor, ...], value: Number) -> Tensor:
+    operands = promote(op.name, *tensors)
+    return call(op, *operands, number_as(operands[0].dtype, as_number(op.name, value)))
+
+
+def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Number = 1) -> Tensor:
+    """`input + value * tensor1 * tensor2`."""
+    return _add_combined(ADDCMUL, (input, tensor1, tensor2), value)
+
+
+def addcdiv(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Number = 1) -> Tensor:
+    """`input + value * tensor1 / tensor2`."""
+    return _add_combined(ADDCDIV, (input, tensor1, tensor2), value)
+
+
+def _lerp(input: Tensor, end: Tensor, weight: Operand) -> Tensor:
+    """Measured from the nearer end, so that the weights 0 and 1 are both exact."""
+    span = end - input
+    if isinstance(weight, core.Tensor):
+        return where(weight.abs() < 0.5, input + weight * span, end - (1 - weight) * span)
+    return input + weight * span if -0.5 < weight < 0.5 else end - (1 - weight) * span
+
+
+LERP = pointwise("lerp(input, end, weight)", decomposition=_lerp, dtypes=FLOAT_DTYPES)
+
+
+def lerp(input: Tensor, end: Tensor, weight: Operand) -> Tensor:
+    """`input + weight * (end - input)`."""
+    return call(LERP, *promote("lerp", input, end, weight))

@@ -1,22 +1,22 @@
-"""Comparisons, logic, and choosing between values."""
+"""Comparisons, and choosing between values."""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+import math
+from typing import TYPE_CHECKING, Any, overload
 
-from ctorch.dispatch import INTEGER_DTYPES, bool_, uint8
+from ctorch.dispatch import bool_, uint8
 from ctorch.frontend import core
 from ctorch.frontend.calls import call
 from ctorch.frontend.defaults import HOST
-from ctorch.frontend.fastpaths import binary, unary
+from ctorch.frontend.fastpaths import binary
 from ctorch.frontend.mutation import check_fits
+from ctorch.frontend.ops.creation import fill_value
 from ctorch.frontend.ops.pointwise import Operand, pointwise
-from ctorch.frontend.promotion import as_number, number_as, promote
+from ctorch.frontend.promotion import promote, to_float
 
 if TYPE_CHECKING:
     from ctorch.frontend.tensor import Tensor
-
-_BITS = (bool_, *INTEGER_DTYPES)
 
 EQ = pointwise("eq(input, other)", gradient=(), result=bool_)
 LT = pointwise("lt(input, other)", gradient=(), result=bool_)
@@ -61,29 +61,56 @@ def isnan(input: Tensor) -> Tensor:
     return ne(input, input)
 
 
-BITWISE_AND = pointwise("bitwise_and(input, other)", gradient=(), dtypes=_BITS)
-BITWISE_OR = pointwise("bitwise_or(input, other)", gradient=(), dtypes=_BITS)
-BITWISE_NOT = pointwise(
-    "bitwise_not(input)",
-    gradient=(),
-    dtypes=_BITS,
-    decomposition=lambda input: eq(input, False) if input.dtype is bool_ else -1 - input,
-)
+def isposinf(input: Tensor) -> Tensor:
+    """Whether each element is positive infinity."""
+    return eq(input, math.inf)
 
 
-def bitwise_and(input: Operand, other: Operand) -> Tensor:
-    """`input & other`, for integers and booleans."""
-    return binary(BITWISE_AND, input, other)
+def isneginf(input: Tensor) -> Tensor:
+    """Whether each element is negative infinity."""
+    return eq(input, -math.inf)
 
 
-def bitwise_or(input: Operand, other: Operand) -> Tensor:
-    """`input | other`, for integers and booleans."""
-    return binary(BITWISE_OR, input, other)
+def isinf(input: Tensor) -> Tensor:
+    """Whether each element is infinite."""
+    return isposinf(input.detach().abs() if input.dtype.is_floating_point else input)
 
 
-def bitwise_not(input: Tensor) -> Tensor:
-    """`~input`, for integers and booleans."""
-    return unary(BITWISE_NOT, input)
+def isfinite(input: Tensor) -> Tensor:
+    """Whether each element is neither infinite nor NaN."""
+    return lt(input.detach().abs() if input.dtype.is_floating_point else input, math.inf)
+
+
+def isclose(
+    input: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
+) -> Tensor:
+    """Whether `abs(input - other) <= atol + rtol * abs(other)`, element by element."""
+    if input.dtype is not other.dtype:
+        raise RuntimeError(
+            f"isclose: got {input.dtype.name} and {other.dtype.name}; convert one with .to(dtype)"
+        )
+    if rtol < 0 or atol < 0:
+        raise RuntimeError(f"isclose: a tolerance cannot be negative, got {rtol} and {atol}")
+    close = eq(input, other)
+    if equal_nan:
+        close = close | (isnan(input) & isnan(other))
+    if not (rtol or atol):
+        return close
+    first, second = promote("isclose", input.detach(), other.detach(), promotion=to_float)
+    gap = (first - second).abs()
+    return close | (lt(gap, math.inf) & le(gap, atol + rtol * second.abs()))
+
+
+def allclose(
+    input: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
+) -> bool:
+    """Whether `isclose` holds for every element."""
+    return bool(isclose(input, other, rtol, atol, equal_nan).all())
+
+
+def equal(input: Tensor, other: Tensor) -> bool:
+    """Whether the two have the same shape and equal elements."""
+    return input.shape == other.shape and bool(eq(input, other).all())
 
 
 # The condition comes last, because kernels are chosen by the first operand's dtype.
@@ -96,14 +123,25 @@ WHERE = pointwise(
 )
 
 
-def where(condition: Tensor, input: Operand, other: Operand) -> Tensor:
-    """`input` where `condition` holds, and `other` elsewhere."""
+@overload
+def where(condition: Tensor) -> tuple[Tensor, ...]: ...
+@overload
+def where(condition: Tensor, input: Operand, other: Operand) -> Tensor: ...
+def where(condition: Tensor, input: Operand | None = None, other: Operand | None = None) -> Any:
+    """`input` where `condition` holds, and `other` elsewhere. Alone, the indices where it holds."""
+    if input is None and other is None:
+        return condition.nonzero(as_tuple=True)
     if not isinstance(condition, core.Tensor) or condition.dtype not in (bool_, uint8):
         got = condition.dtype.name if isinstance(condition, core.Tensor) else type(condition)
         raise RuntimeError(f"where: the condition must be a boolean tensor, got {got}")
     values = promote("where", input, other)
     values = [_beside(condition, each) for each in values]
     return call(WHERE, *values, condition.to(bool_))
+
+
+def where_method(self: Tensor, condition: Tensor, other: Operand) -> Tensor:
+    """This tensor where `condition` holds, and `other` elsewhere."""
+    return where(condition, self, other)
 
 
 def _beside(condition: Tensor, value: Any) -> Any:
@@ -116,7 +154,7 @@ def masked_fill(input: Tensor, mask: Tensor, value: Operand) -> Tensor:
     if not isinstance(mask, core.Tensor) or mask.dtype is not bool_:
         raise RuntimeError("masked_fill: the mask must be a boolean tensor; convert it with bool()")
     if not isinstance(value, core.Tensor):
-        return where(mask, number_as(input.dtype, as_number("masked_fill", value)), input)
+        return where(mask, fill_value("masked_fill", value, input.dtype), input)
     check_fits(value.shape, ())
     return where(mask, value.to(input.dtype), input)
 

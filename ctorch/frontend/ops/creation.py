@@ -5,8 +5,6 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
-import numpy as np
-
 from ctorch.dispatch import NUMERIC_DTYPES, Shape, Spec, device, dtype, float64, int64
 from ctorch.dispatch.devices import DeviceLike
 from ctorch.dispatch.dtypes import INTEGRAL
@@ -16,6 +14,7 @@ from ctorch.frontend.autograd.history import as_base
 from ctorch.frontend.calls import call
 from ctorch.frontend.core import Number
 from ctorch.frontend.defaults import HOST, get_default_dtype
+from ctorch.frontend.limits import iinfo
 from ctorch.frontend.memory_formats import memory_format, order_for, preserve_format
 from ctorch.frontend.mutation import write
 from ctorch.frontend.promotion import as_number, dtype_of_number, number_as
@@ -88,7 +87,7 @@ def fill_value(caller: str, value: Any, element: dtype) -> Number:
     """`value` as a number of `element`'s kind, if it is within that dtype's range."""
     number = as_number(caller, value)
     if element.kind == INTEGRAL:
-        limits = np.iinfo(element.numpy)
+        limits = iinfo(element)
         lowest = limits.min if element.is_signed else -limits.max  # as in PyTorch, -1 is 255
         if not lowest <= number <= limits.max:
             raise RuntimeError(f"{caller}: {number} cannot be {element.name} without overflow")
@@ -252,3 +251,43 @@ def arange(
     if first != 0:
         values = values + first
     return finished(values.to(element), options)
+
+
+def inclusive_range(
+    start: Number, end: Number, step: Number = 1, **options: Unpack[Options]
+) -> Tensor:
+    """`arange` with `end` included, in the default dtype."""
+    first, last, step = (as_number("range", each) for each in (start, end, step))
+    if not math.isfinite(last - first) or step == 0 or (last - first) * step < 0:
+        raise RuntimeError(f"range: a step of {step} does not lead from {first} to {last}")
+    element, where = placement("range", options)
+    counts = call(ARANGE, int((last - first) / step + 1), float64, where)
+    return finished((counts * step + first).to(element), options)
+
+
+def _evenly_spaced(caller: str, start: Number, end: Number, steps: int, where: device) -> Tensor:
+    first, last = (float(as_number(caller, each)) for each in (start, end))
+    (count,) = as_ints(caller, [[steps]])
+    if count < 0:
+        raise RuntimeError(f"{caller}: the number of steps cannot be negative, got {count}")
+    counts, step = call(ARANGE, count, float64, where), (last - first) / max(count - 1, 1)
+    # Each half is measured from its own end, so that both ends are exact.
+    return (first + counts * step).where(
+        counts < max(count // 2, 1), last - (count - 1 - counts) * step
+    )
+
+
+def linspace(start: Number, end: Number, steps: int, **options: Unpack[Options]) -> Tensor:
+    """`steps` evenly spaced numbers from `start` to `end`, both included."""
+    element, where = placement("linspace", options)
+    return finished(_evenly_spaced("linspace", start, end, steps, where).to(element), options)
+
+
+def logspace(
+    start: Number, end: Number, steps: int, base: float = 10.0, **options: Unpack[Options]
+) -> Tensor:
+    """`base` to the power of `linspace(start, end, steps)`."""
+    element, where = placement("logspace", options)
+    return finished(
+        (base ** _evenly_spaced("logspace", start, end, steps, where)).to(element), options
+    )

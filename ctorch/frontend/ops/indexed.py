@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal, overload
 
 from ctorch.dispatch import Shape, Spec, bool_, int64
 from ctorch.dispatch.spec import broadcast_shapes
@@ -85,6 +85,17 @@ def put_(
     return target
 
 
+def require(condition: Tensor, message: str) -> None:
+    """Raise unless the rank-0 `condition` holds.
+
+    It is put to the device as an index that may be out of range, so the host reads no value.
+    """
+    try:
+        call(INDEX, condition.view(1), [(~condition).to(int64)])
+    except IndexError:
+        raise RuntimeError(message) from None
+
+
 # The flat positions of the `count` true elements.
 NONZERO = Operation(
     "nonzero(input; count)",
@@ -106,9 +117,18 @@ def nonzero_indices(input: Tensor) -> tuple[Tensor, ...]:
     return flat, *positions[::-1]
 
 
+@overload
+def nonzero(input: Tensor, *, as_tuple: Literal[False] = False) -> Tensor: ...
+@overload
+def nonzero(input: Tensor, *, as_tuple: Literal[True]) -> tuple[Tensor, ...]: ...
 def nonzero(input: Tensor, *, as_tuple: bool = False) -> Tensor | tuple[Tensor, ...]:
     """The indices of the non-zero elements: one row each, or with `as_tuple` one tensor per dim."""
     indices = nonzero_indices(input)
     if as_tuple:
         return indices
     return stack(indices, 1) if input.ndim else indices[0].new_empty(len(indices[0]), 0)
+
+
+def argwhere(input: Tensor) -> Tensor:
+    """The indices of the non-zero elements, one row each."""
+    return nonzero(input)

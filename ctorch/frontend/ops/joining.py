@@ -12,6 +12,7 @@ from ctorch.dispatch.dtypes import promote_types
 from ctorch.frontend import core
 from ctorch.frontend.calls import call
 from ctorch.frontend.core import Number
+from ctorch.frontend.ops.reshaping import atleast_1d, atleast_2d, atleast_3d
 from ctorch.frontend.ops.views import replaced
 from ctorch.frontend.schema import Operation
 from ctorch.frontend.size import wrap_dim
@@ -88,6 +89,28 @@ def stack(tensors: Sequence[Tensor], dim: int = 0, *, axis: int | None = None) -
             )
     dim = wrap_dim("stack", dim if axis is None else axis, len(shape) + 1)
     return cat([each.unsqueeze(dim) for each in parts], dim)
+
+
+def hstack(tensors: Sequence[Tensor]) -> Tensor:
+    """The tensors side by side: vectors end to end, and others along dimension 1."""
+    parts = atleast_1d(tensor_list("hstack", tensors))
+    return cat(parts, min(parts[0].ndim - 1, 1))
+
+
+def vstack(tensors: Sequence[Tensor]) -> Tensor:
+    """The tensors joined along dimension 0, where a vector counts as one row."""
+    return cat(atleast_2d(tensor_list("vstack", tensors)))
+
+
+def dstack(tensors: Sequence[Tensor]) -> Tensor:
+    """The tensors joined along dimension 2, after `atleast_3d`."""
+    return cat(atleast_3d(tensor_list("dstack", tensors)), 2)
+
+
+def column_stack(tensors: Sequence[Tensor]) -> Tensor:
+    """The tensors joined along dimension 1, where a vector counts as one column."""
+    parts = tensor_list("column_stack", tensors)
+    return cat([each if each.ndim > 1 else each.view(each.numel(), 1) for each in parts], 1)
 
 
 def pad_constant(input: Tensor, margins: Sequence[tuple[int, int]], value: Number) -> Tensor:

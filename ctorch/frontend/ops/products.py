@@ -5,13 +5,15 @@ from __future__ import annotations
 from math import prod
 from typing import TYPE_CHECKING, Any
 
-from ctorch.dispatch import FLOAT_DTYPES, NUMERIC_DTYPES, Spec
+from ctorch.dispatch import FLOAT_DTYPES, NUMERIC_DTYPES, Spec, bool_
 from ctorch.dispatch.spec import broadcast_shapes
 from ctorch.frontend import core
-from ctorch.frontend.autocast import Precision
+from ctorch.frontend.autocast import Precision, autocast_operand
 from ctorch.frontend.autograd.history import as_base
 from ctorch.frontend.calls import call
-from ctorch.frontend.promotion import OperandTypeError
+from ctorch.frontend.core import Number
+from ctorch.frontend.mutation import check_fits
+from ctorch.frontend.promotion import OperandTypeError, as_number, number_as
 from ctorch.frontend.schema import Operation
 
 if TYPE_CHECKING:
@@ -72,6 +74,80 @@ def matmul(input: Tensor, other: Tensor) -> Tensor:
             raise RuntimeError(f"matmul: the batch {error}") from None
         input, other = input.expand(batch + left[-2:]), other.expand(batch + right[-2:])
     return call(MATMUL, input, other)
+
+
+def _product_of_ranks(caller: str, input: Tensor, other: Tensor, ranks: tuple[int, int]) -> Tensor:
+    if (input.ndim, other.ndim) != ranks or input.shape[:-2] != other.shape[:-2]:
+        raise RuntimeError(
+            f"{caller}: expected {ranks[0]} and {ranks[1]} dimensions with no broadcasting, got "
+            f"shapes {list(input.shape)} and {list(other.shape)}; use matmul()"
+        )
+    return matmul(input, other)
+
+
+def dot(input: Tensor, tensor: Tensor) -> Tensor:
+    """The inner product of two vectors."""
+    return _product_of_ranks("dot", input, tensor, (1, 1))
+
+
+def mv(input: Tensor, vec: Tensor) -> Tensor:
+    """The product of a matrix and a vector."""
+    return _product_of_ranks("mv", input, vec, (2, 1))
+
+
+def mm(input: Tensor, mat2: Tensor) -> Tensor:
+    """The product of two matrices."""
+    return _product_of_ranks("mm", input, mat2, (2, 2))
+
+
+def bmm(input: Tensor, mat2: Tensor) -> Tensor:
+    """The products of two equally long batches of matrices."""
+    return _product_of_ranks("bmm", input, mat2, (3, 3))
+
+
+def outer(input: Tensor, vec2: Tensor) -> Tensor:
+    """The matrix of the products of each element of one vector with each of the other."""
+    if (input.ndim, vec2.ndim) != (1, 1):
+        raise RuntimeError(
+            f"outer: expected vectors, got {list(input.shape)} and {list(vec2.shape)}"
+        )
+    return input.unsqueeze(1) * vec2
+
+
+def _plus_product(
+    caller: str, input: Tensor, product: Tensor, beta: Number, alpha: Number
+) -> Tensor:
+    input = autocast_operand(Precision.LOWER, input)
+    try:
+        check_same_dtype(core.spec_of(input), core.spec_of(product))
+        check_fits(input.shape, product.shape)
+    except RuntimeError as error:
+        raise RuntimeError(f"{caller}: {error}") from None
+    beta, alpha = (number_as(input.dtype, as_number(caller, each)) for each in (beta, alpha))
+    if beta == 0:  # not even NaN comes through, so the input may be unset memory
+        input = input.masked_fill(input.new_ones((), dtype=bool_), 0)
+    return (product if alpha == 1 else product * alpha).add(input, alpha=beta)
+
+
+def addmv(
+    input: Tensor, mat: Tensor, vec: Tensor, *, beta: Number = 1, alpha: Number = 1
+) -> Tensor:
+    """`beta * input + alpha * mv(mat, vec)`."""
+    return _plus_product("addmv", input, mv(mat, vec), beta, alpha)
+
+
+def addmm(
+    input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: Number = 1, alpha: Number = 1
+) -> Tensor:
+    """`beta * input + alpha * mm(mat1, mat2)`."""
+    return _plus_product("addmm", input, mm(mat1, mat2), beta, alpha)
+
+
+def baddbmm(
+    input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Number = 1, alpha: Number = 1
+) -> Tensor:
+    """`beta * input + alpha * bmm(batch1, batch2)`."""
+    return _plus_product("baddbmm", input, bmm(batch1, batch2), beta, alpha)
 
 
 def _linear_rule(input: Spec, weight: Spec, bias: Spec | None) -> Spec:

@@ -7,7 +7,8 @@ from collections.abc import Callable
 from math import prod
 from typing import TYPE_CHECKING, Any
 
-from ctorch.dispatch import FLOAT_DTYPES, Shape, Spec, bool_, dtype, int64
+from ctorch.dispatch import FLOAT_DTYPES, Shape, Spec, bool_, dtype, int64, uint8
+from ctorch.frontend import core
 from ctorch.frontend.autograd.history import as_base
 from ctorch.frontend.calls import call
 from ctorch.frontend.fastpaths import unary
@@ -38,6 +39,8 @@ def reduction_arguments(
         dim, keepdim = aliases.pop("axis", dim), aliases.pop("keepdims", keepdim)
         if aliases:
             raise TypeError(f"{caller}() got an unexpected keyword argument {min(aliases)!r}")
+    if not isinstance(input, core.Tensor):
+        raise TypeError(f"{caller}: expected a tensor, got {type(input).__name__}; use tensor()")
     return wrap_dims(caller, dim, len(input._handle.shape)), bool(keepdim)
 
 
@@ -61,6 +64,13 @@ SUM = Operation(
 )
 
 
+def in_dtype(op: Operation, input: Tensor, element: dtype | None, *attributes: Any) -> Tensor:
+    """Run an op that accumulates integers as int64, with the dtype that the caller asked for."""
+    if element is None:
+        return unary(op, input, *attributes)
+    return unary(op, input.to(element), *attributes).to(element)
+
+
 def sum(
     input: Tensor,
     dim: Dims = None,
@@ -71,9 +81,11 @@ def sum(
 ) -> Tensor:
     """The sum over `dim`, by default of everything. Integers and booleans add up as int64."""
     dims, keepdim = reduction_arguments("sum", input, dim, keepdim, aliases)
-    if dtype is None:
-        return unary(SUM, input, dims, keepdim)
-    return unary(SUM, input.to(dtype), dims, keepdim).to(dtype)
+    return (
+        unary(SUM, input, dims, keepdim)
+        if dtype is None
+        else in_dtype(SUM, input, dtype, dims, keepdim)
+    )
 
 
 def sum_to_size(self: Tensor, *size: SizeArgument) -> Tensor:
@@ -88,12 +100,12 @@ def sum_to_size(self: Tensor, *size: SizeArgument) -> Tensor:
     return as_base(total.view(shape)) if repeated else total
 
 
-def _count(shape: Shape, dims: Shape) -> int:
+def count_over(shape: Shape, dims: Shape) -> int:
     return prod([shape[dim] for dim in dims])
 
 
 def _mean_gradient(grad: Tensor, input_shape: Shape, dims: Shape, keepdim: bool) -> Tensor:
-    return _sum_gradient(grad / _count(input_shape, dims), input_shape, dims, keepdim)
+    return _sum_gradient(grad / count_over(input_shape, dims), input_shape, dims, keepdim)
 
 
 MEAN = Operation(
@@ -101,7 +113,7 @@ MEAN = Operation(
     reduction_rule,
     dtypes=FLOAT_DTYPES,
     gradient=(_mean_gradient,),
-    decomposition=lambda x, dims, keepdim: unary(SUM, x, dims, keepdim) / _count(x.shape, dims),
+    decomposition=lambda x, dims, keepdim: unary(SUM, x, dims, keepdim) / count_over(x.shape, dims),
     widen=True,
 )
 
@@ -150,21 +162,35 @@ AMIN = Operation(
 )
 
 
+def _extreme(
+    op: Operation, input: Tensor, dim: Dims, keepdim: bool, aliases: dict[str, Any]
+) -> Tensor:
+    dims, keepdim = reduction_arguments(op.name, input, dim, keepdim, aliases)
+    if dim in (None, ()) and len(dims) == input.ndim and not input.numel():
+        raise RuntimeError(f"{op.name}: an empty tensor has no extreme; name a non-empty dim")
+    return call(op, input, dims, keepdim)
+
+
 def amax(input: Tensor, dim: Dims = (), keepdim: bool = False, **aliases: Any) -> Tensor:
     """The largest value over `dim`, by default of everything."""
-    return call(AMAX, input, *reduction_arguments("amax", input, dim, keepdim, aliases))
+    return _extreme(AMAX, input, dim, keepdim, aliases)
 
 
 def amin(input: Tensor, dim: Dims = (), keepdim: bool = False, **aliases: Any) -> Tensor:
     """The smallest value over `dim`, by default of everything."""
-    return call(AMIN, input, *reduction_arguments("amin", input, dim, keepdim, aliases))
+    return _extreme(AMIN, input, dim, keepdim, aliases)
+
+
+def positions_along(input: Tensor, dim: int) -> Tensor:
+    """Each element's index along `dim`, in a shape that broadcasts against `input`."""
+    size = input.shape[dim]
+    return arange(size, device=input.device).view(size, *[1] * (input.ndim - dim - 1))
 
 
 def _first_maximum(input: Tensor, dim: int, keepdim: bool) -> Tensor:
-    size = input.shape[dim]
-    positions = arange(size, device=input.device).view(size, *[1] * (input.ndim - dim - 1))
     is_best = (input == amax(input, dim, True)) | input.isnan()
-    return amin(where(is_best, positions, size), dim, keepdim).contiguous()
+    positions = where(is_best, positions_along(input, dim), input.shape[dim])
+    return amin(positions, dim, keepdim).contiguous()
 
 
 ARGMAX = Operation(
@@ -203,11 +229,27 @@ def argmin(input: Tensor, dim: int | None = None, keepdim: bool = False, **alias
     return _position_of("argmin", reversed_order, input, dim, keepdim, aliases)
 
 
+def _any(input: Tensor, dims: Shape, keepdim: bool) -> Tensor:
+    # A sum, unlike `amax`, also has an answer for no elements.
+    return unary(SUM, input, dims, keepdim) != 0
+
+
+ANY = Operation(
+    "any(input; dims, keepdim)", reduction_rule, dtypes=(bool_,), gradient=(), decomposition=_any
+)
+
+
+def _as_verdict(truths: Tensor, input: Tensor) -> Tensor:
+    return truths.to(uint8) if input.dtype is uint8 else truths  # uint8 was once the mask type
+
+
 def any(input: Tensor, dim: Dims = None, keepdim: bool = False, **aliases: Any) -> Tensor:
     """Whether any element over `dim` is non-zero."""
-    return sum(input.to(bool_), *reduction_arguments("any", input, dim, keepdim, aliases)) != 0
+    attributes = reduction_arguments("any", input, dim, keepdim, aliases)
+    return _as_verdict(call(ANY, input.to(bool_), *attributes), input)
 
 
 def all(input: Tensor, dim: Dims = None, keepdim: bool = False, **aliases: Any) -> Tensor:
     """Whether every element over `dim` is non-zero."""
-    return sum(input == 0, *reduction_arguments("all", input, dim, keepdim, aliases)) == 0
+    attributes = reduction_arguments("all", input, dim, keepdim, aliases)
+    return _as_verdict(~call(ANY, ~input.to(bool_), *attributes), input)

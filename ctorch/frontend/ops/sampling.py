@@ -7,16 +7,16 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Any, Unpack
 
 from ctorch.dispatch import (
     FLOAT_DTYPES,
     Shape,
     Spec,
-    bfloat16,
     bool_,
     dtype,
-    float16,
     float32,
     float64,
     int64,
@@ -25,8 +25,17 @@ from ctorch.dispatch.dtypes import accumulation_dtype
 from ctorch.frontend.calls import call
 from ctorch.frontend.defaults import HOST
 from ctorch.frontend.generator import Generator, generator_for
+from ctorch.frontend.limits import PRECISION, iinfo
+from ctorch.frontend.memory_formats import memory_format, preserve_format
 from ctorch.frontend.mutation import write
-from ctorch.frontend.ops.creation import Options, finished, new_spec, placement, shape_from
+from ctorch.frontend.ops.creation import (
+    Options,
+    empty_like,
+    finished,
+    new_spec,
+    placement,
+    shape_from,
+)
 from ctorch.frontend.ops.joining import stack
 from ctorch.frontend.ops.pointwise import broadcast_rule, pointwise
 from ctorch.frontend.ops.sorting import ARGSORT
@@ -35,8 +44,6 @@ from ctorch.frontend.size import SizeArgument, as_ints
 
 if TYPE_CHECKING:
     from ctorch.frontend.tensor import Tensor
-
-_PRECISION = {float16: 11, bfloat16: 8, float32: 24, float64: 53}
 
 
 def _bits_from_host(key: Tensor, counter: Tensor, shape: Shape) -> Tensor:
@@ -66,7 +73,7 @@ def _field(words: Tensor, end: int, width: int) -> Tensor:
 
 def _uniform(key: Tensor, counter: Tensor, shape: Shape, dtype: dtype) -> Tensor:
     """The top bits of a word (float64) or half word, low half first, as a fraction in [0, 1)."""
-    count, width = math.prod(shape), _PRECISION[dtype]
+    count, width = math.prod(shape), PRECISION[dtype]
     if dtype is float64:
         fields = _field(call(RANDOM_BITS, key, counter, (count,)), 64, width)
     else:
@@ -119,6 +126,13 @@ def randn(
     return _drawn("randn", NORMAL, shape_from("randn", sizes, size), generator, options)
 
 
+def _whole_numbers(element: dtype) -> range:
+    """The integers that `element` holds without a gap."""
+    if element.is_floating_point:
+        return range(-(1 << PRECISION[element]), (1 << PRECISION[element]) + 1)
+    return range(2) if element is bool_ else range(iinfo(element).min, iinfo(element).max + 1)
+
+
 def randint(
     low: int = 0,
     high: Any = None,
@@ -136,6 +150,9 @@ def randint(
     if not -(1 << 63) <= low < high <= 1 << 63 or high - low > 1 << 63:
         raise RuntimeError(f"randint: [{low}, {high}) must hold between 1 and 2**63 int64 values")
     element, device = placement("randint", options, int64)
+    held = _whole_numbers(element)
+    if not element.is_floating_point and not (held.start <= low and high <= held.stop):
+        raise RuntimeError(f"randint: {element.name} cannot hold all of [{low}, {high})")
     shape = as_ints("randint", (size,))
     words = generator_for("randint", device, generator)._draw(RANDOM_BITS, (), shape)
     values = words & (1 << 63) - 1
@@ -152,14 +169,99 @@ def randperm(n: int, *, generator: Generator | None = None, **options: Unpack[Op
     return finished(call(ARGSORT, words, 0).to(element), options)
 
 
-def uniform_(
-    self: Tensor, a: float = 0.0, b: float = 1.0, *, generator: Generator | None = None
+def _drawn_like(
+    draw: Callable[..., Tensor],
+    input: Tensor,
+    generator: Generator | None,
+    format: memory_format,
+    options: Options,
 ) -> Tensor:
-    """Fill this tensor with numbers drawn uniformly from [a, b)."""
-    if a > b:
-        raise RuntimeError(f"uniform_: the range [{a}, {b}) is reversed")
+    unset = empty_like(input, memory_format=format, **{**options, "requires_grad": False})
+    values = draw(size=input.shape, generator=generator, dtype=unset.dtype, device=unset.device)
+    return finished(values if unset.is_contiguous() else unset.copy_(values), options)
+
+
+def rand_like(
+    input: Tensor,
+    *,
+    generator: Generator | None = None,
+    memory_format: memory_format = preserve_format,
+    **options: Unpack[Options],
+) -> Tensor:
+    """`rand`, with the shape, layout, dtype and device of `input`."""
+    return _drawn_like(rand, input, generator, memory_format, options)
+
+
+def randn_like(
+    input: Tensor,
+    *,
+    generator: Generator | None = None,
+    memory_format: memory_format = preserve_format,
+    **options: Unpack[Options],
+) -> Tensor:
+    """`randn`, with the shape, layout, dtype and device of `input`."""
+    return _drawn_like(randn, input, generator, memory_format, options)
+
+
+def randint_like(
+    input: Tensor,
+    low: int = 0,
+    high: int | None = None,
+    *,
+    generator: Generator | None = None,
+    memory_format: memory_format = preserve_format,
+    **options: Unpack[Options],
+) -> Tensor:
+    """`randint`, with the shape, layout, dtype and device of `input`."""
+    return _drawn_like(partial(randint, low, high), input, generator, memory_format, options)
+
+
+def _lower_bound(caller: str, positional: Any, keywords: dict[str, Any]) -> Any:
+    """PyTorch calls it `from`, which no Python signature can spell."""
+    if unknown := keywords.keys() - {"from"}:
+        raise TypeError(f"{caller}() got an unexpected keyword argument {min(unknown)!r}")
+    return keywords.get("from", positional)
+
+
+def uniform_(
+    self: Tensor,
+    low: float = 0.0,
+    /,
+    to: float = 1.0,
+    *,
+    generator: Generator | None = None,
+    **keywords: float,
+) -> Tensor:
+    """Fill this tensor with numbers drawn uniformly from [from, to)."""
+    low = _lower_bound("uniform_", low, keywords)
+    if low > to:
+        raise RuntimeError(f"uniform_: the range [{low}, {to}) is reversed")
     values = rand(self.shape, generator=generator, dtype=self.dtype, device=self.device)
-    return write("uniform_", self, values * (b - a) + a)
+    if (low, to) != (0, 1):
+        values = (values.to(accumulation_dtype(self.dtype)) * (to - low) + low).to(self.dtype)
+        values = values.where(values < to, low)  # rounding may have reached the open end
+    return write("uniform_", self, values)
+
+
+def random_(
+    self: Tensor,
+    low: int | None = None,
+    /,
+    to: int | None = None,
+    *,
+    generator: Generator | None = None,
+    **keywords: int,
+) -> Tensor:
+    """Fill this tensor with integers from [from, to), or [0, to) given one bound.
+
+    Without `to`, they reach as far as the dtype holds every integer.
+    """
+    if to is None and not keywords:
+        low, to = 0, low
+    low = _lower_bound("random_", low, keywords) or 0
+    to = _whole_numbers(self.dtype).stop if to is None else to
+    values = randint(low, to, self.shape, generator=generator, dtype=self.dtype, device=self.device)
+    return write("random_", self, values)
 
 
 def normal_(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -46,13 +47,43 @@ def setitem(self: Tensor, index: Any, value: Any) -> None:
         dim, mask = tensors[0]
         view.masked_fill_(mask.view((*mask.shape, *[1] * (view.ndim - dim - mask.ndim))), value)
     else:
-        target, indices, order = _advanced(view, tensors)
-        ndim = indices[0].ndim + target.ndim - len(indices)
-        value = _without_leading_ones(value.to(self.dtype), ndim)
-        if order is not None and value.ndim <= ndim:
-            value = value.view((1,) * (ndim - value.ndim) + value.shape)
-            value = value.permute([order.index(dim) for dim in range(ndim)])
-        put_("setitem", target, value, indices, accumulate=False)
+        _put_advanced("setitem", view, tensors, value.to(self.dtype), accumulate=False)
+
+
+def index_put_(
+    self: Tensor, indices: Sequence[Tensor], values: Tensor, accumulate: bool = False
+) -> Tensor:
+    """`self[indices] = values`. With `accumulate`, add them instead, repeated indices included."""
+    if values.dtype is not self.dtype:
+        raise RuntimeError(
+            f"index_put: got {values.dtype.name} values for {self.dtype.name}; use .to(dtype)"
+        )
+    view, tensors = _apply_basic(self, tuple(indices))
+    values = _as_value(self, values)
+    if tensors:
+        _put_advanced("index_put", view, tensors, values, accumulate=accumulate)
+    else:
+        write("index_put", view, view + values if accumulate else values)
+    return self
+
+
+def index_put(
+    input: Tensor, indices: Sequence[Tensor], values: Tensor, accumulate: bool = False
+) -> Tensor:
+    """A copy of `input` after `Tensor.index_put_`."""
+    return index_put_(input.clone(), indices, values, accumulate)
+
+
+def _put_advanced(
+    caller: str, view: Tensor, tensors: list[tuple[int, Tensor]], value: Tensor, *, accumulate: bool
+) -> None:
+    target, indices, order = _advanced(view, tensors)
+    ndim = indices[0].ndim + target.ndim - len(indices)
+    value = _without_leading_ones(value, ndim)
+    if order is not None and value.ndim <= ndim:
+        value = value.view((1,) * (ndim - value.ndim) + value.shape)
+        value = value.permute([order.index(dim) for dim in range(ndim)])
+    put_(caller, target, value, indices, accumulate=accumulate)
 
 
 def _as_value(target: Tensor, value: Any) -> Tensor:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from ctorch.dispatch import Shape, Spec
 from ctorch.dispatch.spec import inverse_permutation, view_strides
+from ctorch.frontend import core
 from ctorch.frontend.autograd.history import View, as_base
 from ctorch.frontend.fastpaths import view as take_view
 from ctorch.frontend.schema import ViewOperation
@@ -136,6 +137,12 @@ def one_of_several(piece: Tensor) -> Tensor:
     assert isinstance(step, View)
     step.refusal = step.refusal or "it is one of several views that a single op returned"
     return piece
+
+
+def standing_in_for_view(copy: Tensor) -> Tensor:
+    """Mark a copy where PyTorch has a view, so that a write to it fails rather than gets lost."""
+    copy._writes = core.ReadOnlyCell([0])
+    return as_base(copy)
 
 
 def unbind(input: Tensor, dim: int = 0) -> tuple[Tensor, ...]:

@@ -1,0 +1,41 @@
+"""The state of the default generators, and explicit keys, which draw without any state."""
+
+from ctorch.frontend.generator import (
+    default_generator,
+    fork_rng,
+    get_rng_state,
+    initial_seed,
+    manual_seed,
+    seed,
+    set_rng_state,
+)
+from ctorch.frontend.keys import (
+    bernoulli,
+    fold_in,
+    key,
+    multinomial,
+    rand,
+    randint,
+    randn,
+    randperm,
+    split,
+)
+
+__all__ = [
+    "default_generator",
+    "fork_rng",
+    "get_rng_state",
+    "initial_seed",
+    "manual_seed",
+    "seed",
+    "set_rng_state",
+    "key",
+    "split",
+    "fold_in",
+    "bernoulli",
+    "multinomial",
+    "rand",
+    "randint",
+    "randn",
+    "randperm",
+]
