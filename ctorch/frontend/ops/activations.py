@@ -102,7 +102,7 @@ def _gelu_backward(grad: Tensor, input: Tensor, approximate: str) -> Tensor:
     return grad * (cumulative + input * density)
 
 
-# `approximate` is "none" or "tanh".
+# `approximate` is "none" or "tanh". Like `silu_backward`, the backward op reads the input.
 GELU = pointwise(
     "gelu(input; approximate)",
     gradient=(lambda grad, input, approximate: call(GELU_BACKWARD, grad, input, approximate),),

@@ -17,12 +17,16 @@ if TYPE_CHECKING:
     from ctorch.frontend.tensor import Tensor
 
 
-def _check_channels(input: Spec, *per_channel: Spec | None) -> Spec:
-    # Half-precision activations may come with float32 parameters, as they do under autocast.
+def check_parameter_dtypes(input: Spec, *parameters: Spec | None) -> None:
+    """Half-precision activations may come with float32 parameters, as they do under autocast."""
     mixed = input.dtype in HALF_DTYPES
     check_same_dtype(
-        input, *(spec for spec in per_channel if not (spec and mixed and spec.dtype is float32))
+        input, *(spec for spec in parameters if not (spec and mixed and spec.dtype is float32))
     )
+
+
+def _check_channels(input: Spec, *per_channel: Spec | None) -> Spec:
+    check_parameter_dtypes(input, *per_channel)
     for spec in per_channel:
         if spec is not None and spec.shape != input.shape[1:2]:
             raise RuntimeError(

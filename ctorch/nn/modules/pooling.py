@@ -7,11 +7,19 @@ from typing import Any, ClassVar
 
 from ctorch.frontend.tensor import Tensor
 from ctorch.nn import functional as F
+from ctorch.nn.functional._pooling import OutputSize
 from ctorch.nn.modules._printing import settings
 from ctorch.nn.modules.module import Module
-from ctorch.nn.modules.utils import Ints
+from ctorch.nn.modules.utils import Ints, repeated
 
 __all__ = [
+    "AdaptiveAvgPool1d",
+    "AdaptiveAvgPool2d",
+    "AdaptiveMaxPool1d",
+    "AdaptiveMaxPool2d",
+    "AvgPool1d",
+    "AvgPool2d",
+    "MaxPool1d",
     "MaxPool2d",
 ]
 
@@ -41,7 +49,119 @@ class _MaxPoolNd(Module):
         return settings(self, "kernel_size", "stride", "padding", "dilation", "ceil_mode")
 
 
+class MaxPool1d(_MaxPoolNd):
+    """The largest element of each window of a sequence."""
+
+    _function = F.max_pool1d
+
+
 class MaxPool2d(_MaxPoolNd):
     """The largest element of each window of an image. By default it halves both sides."""
 
     _function = F.max_pool2d
+
+
+class _AvgPoolNd(Module):
+    def __init__(
+        self,
+        kernel_size: Ints,
+        stride: Ints | None,
+        padding: Ints,
+        ceil_mode: bool,
+        count_include_pad: bool,
+    ) -> None:
+        super().__init__()
+        self.kernel_size, self.stride, self.padding = kernel_size, stride or kernel_size, padding
+        self.ceil_mode, self.count_include_pad = ceil_mode, count_include_pad
+
+    def _arguments(self) -> tuple[Ints, Ints, Ints, bool, bool]:
+        return self.kernel_size, self.stride, self.padding, self.ceil_mode, self.count_include_pad
+
+    def extra_repr(self) -> str:
+        return settings(self, "kernel_size", "stride", "padding")
+
+
+class AvgPool1d(_AvgPoolNd):
+    """The mean of each window of a sequence."""
+
+    def __init__(
+        self,
+        kernel_size: Ints,
+        stride: Ints | None = None,
+        padding: Ints = 0,
+        ceil_mode: bool = False,
+        count_include_pad: bool = True,
+    ) -> None:
+        size, steps, margin = (
+            repeated(each, 1) for each in (kernel_size, stride or kernel_size, padding)
+        )
+        super().__init__(size, steps, margin, ceil_mode, count_include_pad)
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.avg_pool1d(input, *self._arguments())
+
+
+class AvgPool2d(_AvgPoolNd):
+    """The mean of each window of an image."""
+
+    def __init__(
+        self,
+        kernel_size: Ints,
+        stride: Ints | None = None,
+        padding: Ints = 0,
+        ceil_mode: bool = False,
+        count_include_pad: bool = True,
+        divisor_override: int | None = None,
+    ) -> None:
+        super().__init__(kernel_size, stride, padding, ceil_mode, count_include_pad)
+        self.divisor_override = divisor_override
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.avg_pool2d(input, *self._arguments(), self.divisor_override)
+
+
+class _AdaptivePoolNd(Module):
+    _function: ClassVar[Callable[..., Any]]
+
+    def __init__(self, output_size: OutputSize) -> None:
+        super().__init__()
+        self.output_size = output_size
+
+    def forward(self, input: Tensor) -> Any:
+        return type(self)._function(input, self.output_size)
+
+    def extra_repr(self) -> str:
+        return settings(self, "output_size")
+
+
+class AdaptiveAvgPool1d(_AdaptivePoolNd):
+    """Averages a sequence of any length down to `output_size`."""
+
+    _function = F.adaptive_avg_pool1d
+
+
+class AdaptiveAvgPool2d(_AdaptivePoolNd):
+    """Averages an image of any size down to `output_size`."""
+
+    _function = F.adaptive_avg_pool2d
+
+
+class _AdaptiveMaxPoolNd(_AdaptivePoolNd):
+    def __init__(self, output_size: OutputSize, return_indices: bool = False) -> None:
+        super().__init__(output_size)
+        self.return_indices = return_indices
+
+    def forward(self, input: Tensor) -> Any:
+        return type(self)._function(input, self.output_size, self.return_indices)
+
+
+class AdaptiveMaxPool1d(_AdaptiveMaxPoolNd):
+    """The largest element of each of `output_size` stretches of a sequence."""
+
+    _function = F.adaptive_max_pool1d
+
+
+class AdaptiveMaxPool2d(_AdaptiveMaxPoolNd):
+    """The largest element of each cell of a grid of `output_size` over an image."""
+
+    _function = F.adaptive_max_pool2d

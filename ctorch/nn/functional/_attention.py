@@ -1,0 +1,90 @@
+"""Attention and its masks."""
+
+from __future__ import annotations
+
+import math
+
+from ctorch.dispatch import bool_
+from ctorch.dispatch.spec import broadcast_shapes
+from ctorch.frontend.autograd.history import as_base
+from ctorch.frontend.calls import call
+from ctorch.frontend.mutation import check_fits
+from ctorch.frontend.ops.attention import ATTENTION, is_future
+from ctorch.frontend.tensor import Tensor
+from ctorch.nn.functional._weighting import additive, attend_with_weights
+
+
+def causal_mask(q: Tensor | int, k: Tensor | int) -> Tensor:
+    """A mask of [queries, keys] to add to the scores: 0 up to the diagonal and -inf after it.
+
+    Give the two lengths, or the query and the key as [..., length, dim]. A tensor also gives the
+    mask its dtype and device.
+    """
+    like = q if isinstance(q, Tensor) else k if isinstance(k, Tensor) else Tensor()
+    queries, keys = (each.size(-2) if isinstance(each, Tensor) else each for each in (q, k))
+    return additive(is_future(queries, keys, like), like)
+
+
+def scaled_dot_product_attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attn_mask: Tensor | None = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    *,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+) -> Tensor:
+    """`softmax(scale * query @ key.mT + attn_mask) @ value`, on [..., length, dim].
+
+    A boolean mask is True where a query may look. `scale` defaults to 1 / sqrt(dim). With
+    `enable_gqa`, each head of the keys and values serves a group of the query's heads.
+    """
+    if enable_gqa:
+        key, value = (_for_each_head(each, query.size(-3)) for each in (key, value))
+    batch = _batch_shape(query, key, value, attn_mask)
+    mask = attn_mask
+    if mask is not None:
+        mask = additive(~mask if mask.dtype is bool_ else mask, query)
+    scale = 1 / math.sqrt(query.shape[-1] or 1) if scale is None else float(scale)
+    is_learned = mask is not None and mask.requires_grad
+    if dropout_p or is_learned or len(batch) > 2 or not query.numel() * value.numel():
+        return attend_with_weights(query, key, value, mask, dropout_p, is_causal, scale)[0]
+
+    heads = (1,) * (2 - len(batch)) + batch
+    operands = [
+        each if each.shape[:-2] == heads else each.expand(*heads, -1, -1)
+        for each in (query, key, value)
+    ]
+    mask = None if mask is None else mask[(None,) * (4 - mask.ndim)]
+    output = call(ATTENTION, *operands, mask, bool(is_causal), scale)[0]
+    if len(batch) == 2:
+        return output
+    return as_base(output.contiguous().view(*batch, *output.shape[2:]))
+
+
+def _for_each_head(shared: Tensor, heads: int) -> Tensor:
+    group, left_over = divmod(heads, shared.size(-3))
+    if left_over:
+        raise RuntimeError(
+            f"scaled_dot_product_attention: the query's {heads} heads cannot be divided among "
+            f"{shared.size(-3)} heads of keys and values"
+        )
+    return shared.unsqueeze(-3).expand(*shared.shape[:-2], group, -1, -1).flatten(-4, -3)
+
+
+def _batch_shape(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None) -> tuple[int, ...]:
+    queries, keys, values = shapes = [each._handle.shape for each in (query, key, value)]
+    try:
+        if min(map(len, shapes)) < 2 or queries[-1] != keys[-1] or keys[-2] != values[-2]:
+            raise RuntimeError(
+                "expected [..., queries, dim], [..., keys, dim] and [..., keys, any], got "
+                f"{list(queries)}, {list(keys)} and {list(values)}"
+            )
+        batch = broadcast_shapes(*[shape[:-2] for shape in shapes])
+        if mask is not None:
+            check_fits(mask.shape, (*batch, queries[-2], keys[-2]))
+    except RuntimeError as error:
+        raise RuntimeError(f"scaled_dot_product_attention: {error}") from None
+    return batch

@@ -1,0 +1,150 @@
+"""Normalisation within each example, and of vectors."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from math import prod
+
+import numpy as np
+
+from ctorch.dispatch.dtypes import accumulation_dtype
+from ctorch.dispatch.spec import broadcast_shapes
+from ctorch.frontend.autograd.history import as_base
+from ctorch.frontend.calls import call
+from ctorch.frontend.modes import no_grad
+from ctorch.frontend.ops.batch_norm import batch_norm
+from ctorch.frontend.ops.comparison import maximum
+from ctorch.frontend.ops.layer_norm import LAYER_NORM
+from ctorch.frontend.size import Dims, as_ints
+from ctorch.frontend.tensor import Tensor
+
+
+def _trailing_dims(
+    caller: str, input: Tensor, normalized_shape: Sequence[int], *parameters: Tensor | None
+) -> int:
+    shape = as_ints(caller, (normalized_shape,))
+    if not shape or input._handle.shape[-len(shape) :] != shape:
+        raise RuntimeError(
+            f"{caller}: the input's shape {list(input.shape)} must end in normalized_shape, "
+            f"{list(shape)}; move the features last"
+        )
+    _check_parameters(caller, shape, *parameters)
+    return len(shape)
+
+
+def _check_parameters(caller: str, shape: tuple[int, ...], *parameters: Tensor | None) -> None:
+    for each in parameters:
+        if each is not None and each._handle.shape != shape:
+            raise RuntimeError(
+                f"{caller}: this input needs parameters of shape {list(shape)}, "
+                f"got {list(each.shape)}"
+            )
+
+
+def layer_norm(
+    input: Tensor,
+    normalized_shape: Sequence[int],
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    eps: float = 1e-5,
+) -> Tensor:
+    """Give the last dimensions mean 0 and variance 1, then scale by `weight` and add `bias`."""
+    count = _trailing_dims("layer_norm", input, normalized_shape, weight, bias)
+    if count == 1:
+        return call(LAYER_NORM, input, weight, bias, float(eps))[0]
+    flat = [None if each is None else each.flatten(-count) for each in (input, weight, bias)]
+    return as_base(call(LAYER_NORM, *flat, float(eps))[0].view(input.shape))
+
+
+def rms_norm(
+    input: Tensor,
+    normalized_shape: Sequence[int],
+    weight: Tensor | None = None,
+    eps: float | None = None,
+) -> Tensor:
+    """Give the last dimensions a mean square of 1, then scale by `weight`."""
+    dims = tuple(range(-_trailing_dims("rms_norm", input, normalized_shape, weight), 0))
+    wide = input.to(accumulation_dtype(input.dtype))
+    squares = (wide * wide).mean(dims, True)
+    output = (
+        wide * (squares + (float(np.finfo(wide.dtype.numpy).eps) if eps is None else eps)).rsqrt()
+    )
+    return (output if weight is None else output * weight).to(input.dtype)
+
+
+def _by_group(
+    caller: str, input: Tensor, groups: int, weight: Tensor | None, bias: Tensor | None, eps: float
+) -> tuple[Tensor, Tensor]:
+    """The normalised input, and the input as [batch, group, element]."""
+    batch, channels, *rest = input.shape
+    _check_parameters(caller, (channels,), weight, bias)
+    rows = input.reshape(batch, groups, channels // groups * prod(rest))
+    rows = rows.to(accumulation_dtype(input.dtype))
+    output = as_base(call(LAYER_NORM, rows, None, None, float(eps))[0].view(input.shape))
+    per_channel = (channels, *[1] * len(rest))
+    output = output if weight is None else output * weight.view(per_channel)
+    output = output if bias is None else output + bias.view(per_channel)
+    return output.to(input.dtype), rows
+
+
+def group_norm(
+    input: Tensor,
+    num_groups: int,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    eps: float = 1e-5,
+) -> Tensor:
+    """Normalise each group of channels of each example, then scale and shift each channel."""
+    if input.ndim < 2 or num_groups < 1 or input.shape[1] % num_groups:
+        raise RuntimeError(
+            f"group_norm: expected [batch, channels, ...] with channels divisible into "
+            f"{num_groups} groups, got shape {list(input.shape)}"
+        )
+    return _by_group("group_norm", input, num_groups, weight, bias, eps)[0]
+
+
+def instance_norm(
+    input: Tensor,
+    running_mean: Tensor | None = None,
+    running_var: Tensor | None = None,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    use_input_stats: bool = True,
+    momentum: float = 0.1,
+    eps: float = 1e-5,
+) -> Tensor:
+    """Normalise each channel of each example; without `use_input_stats`, by the running values."""
+    if not use_input_stats:
+        return batch_norm(input, running_mean, running_var, weight, bias, False, momentum, eps)
+    count = prod(input.shape[2:])
+    if count == 1:
+        raise ValueError(
+            f"instance_norm: needs more than 1 value per channel, got shape {list(input.shape)}"
+        )
+    _check_parameters("instance_norm", input.shape[1:2], running_mean, running_var)
+    output, rows = _by_group("instance_norm", input, input.shape[1], weight, bias, eps)
+    with no_grad():
+        if running_mean is not None:
+            running_mean.add_((rows.mean((0, 2)) - running_mean) * momentum)
+        if running_var is not None:
+            running_var.add_((rows.var(2).mean(0) - running_var) * momentum)
+    return output
+
+
+def normalize(input: Tensor, p: float = 2.0, dim: Dims = 1, eps: float = 1e-12) -> Tensor:
+    """The vectors along `dim`, each over its `p`-norm, or over `eps` if that is larger."""
+    return input / maximum(input.norm(p, dim, True), eps)
+
+
+def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -> Tensor:
+    """The cosine of the angle between the vectors along `dim`. The operands broadcast."""
+    shape = broadcast_shapes(x1.shape, x2.shape)
+    first, second = (normalize(each.expand(shape), 2.0, dim, eps) for each in (x1, x2))
+    return (first * second).sum(dim)
+
+
+def pairwise_distance(
+    x1: Tensor, x2: Tensor, p: float = 2.0, eps: float = 1e-6, keepdim: bool = False
+) -> Tensor:
+    """The `p`-norm of `x1 - x2 + eps` along the last dimension."""
+    return (x1 - x2 + eps).norm(p, -1, keepdim)

@@ -1,0 +1,126 @@
+"""Pooling of sequences, and pooling to a given size."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+from ctorch.frontend.ops.joining import cat
+from ctorch.frontend.ops.pooling import avg_pool2d, max_pool2d
+from ctorch.frontend.size import SizeArgument
+from ctorch.frontend.tensor import Tensor
+from ctorch.nn.functional._ranks import as_image, check_rank, from_image, one_row
+
+# None keeps a dimension's size.
+OutputSize: TypeAlias = int | Sequence[int | None]
+
+
+def _row_window(
+    caller: str, kernel_size: SizeArgument, stride: SizeArgument | None, padding: SizeArgument
+) -> tuple[tuple[int, int], tuple[int, int], tuple[int, int]]:
+    steps = kernel_size if stride is None else stride
+    return one_row(caller, kernel_size), one_row(caller, steps), one_row(caller, padding, 0)
+
+
+def _from_images(pooled: Any) -> Any:
+    return tuple(map(from_image, pooled)) if isinstance(pooled, tuple) else from_image(pooled)
+
+
+def max_pool1d(
+    input: Tensor,
+    kernel_size: SizeArgument,
+    stride: SizeArgument | None = None,
+    padding: SizeArgument = 0,
+    dilation: SizeArgument = 1,
+    ceil_mode: bool = False,
+    return_indices: bool = False,
+) -> Any:
+    """`max_pool2d` for [batch, channels, length]."""
+    name = "max_pool1d"
+    window = (*_row_window(name, kernel_size, stride, padding), one_row(name, dilation))
+    return _from_images(max_pool2d(as_image(name, input), *window, ceil_mode, return_indices))
+
+
+def avg_pool1d(
+    input: Tensor,
+    kernel_size: SizeArgument,
+    stride: SizeArgument | None = None,
+    padding: SizeArgument = 0,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+) -> Tensor:
+    """`avg_pool2d` for [batch, channels, length]."""
+    image = as_image("avg_pool1d", input)
+    window = _row_window("avg_pool1d", kernel_size, stride, padding)
+    return from_image(avg_pool2d(image, *window, ceil_mode, count_include_pad))
+
+
+def _cells(caller: str, input: Tensor, output_size: OutputSize) -> list[list[slice]]:
+    """The rows, and the columns, that each output covers. Neighbours may overlap."""
+    check_rank(caller, input, 2)
+    sizes = output_size if isinstance(output_size, Sequence) else (output_size, output_size)
+    if len(sizes) != 2 or any(size is not None and size < 1 for size in sizes):
+        raise RuntimeError(f"{caller}: output_size must be one or two sizes, got {output_size}")
+    if 0 in input.shape[-2:]:
+        raise RuntimeError(f"{caller}: cannot pool an empty image, of shape {list(input.shape)}")
+    counts = [size or length for size, length in zip(sizes, input.shape[-2:], strict=True)]
+    return [
+        [slice(i * length // count, -(-(i + 1) * length // count)) for i in range(count)]
+        for count, length in zip(counts, input.shape[-2:], strict=True)
+    ]
+
+
+def _even_kernel(input: Tensor, cells: list[list[slice]]) -> list[int] | None:
+    """The size of the cells, if they tile the image."""
+    axes = [divmod(length, len(each)) for length, each in zip(input.shape[-2:], cells, strict=True)]
+    return None if any(left_over for _, left_over in axes) else [size for size, _ in axes]
+
+
+def adaptive_avg_pool2d(input: Tensor, output_size: OutputSize) -> Tensor:
+    """The means of an even grid of cells over the image."""
+    rows, columns = cells = _cells("adaptive_avg_pool2d", input, output_size)
+    if len(rows) == len(columns) == 1:
+        return input.mean((-2, -1), True)
+    if kernel := _even_kernel(input, cells):
+        return avg_pool2d(input, kernel)
+    bands = cat([input[..., part, :].mean(-2, True) for part in rows], -2)
+    return cat([bands[..., part].mean(-1, True) for part in columns], -1)
+
+
+def adaptive_max_pool2d(
+    input: Tensor, output_size: OutputSize, return_indices: bool = False
+) -> Any:
+    """The largest elements of an even grid of cells over the image."""
+    rows, columns = cells = _cells("adaptive_max_pool2d", input, output_size)
+    if kernel := _even_kernel(input, cells):
+        return max_pool2d(input, kernel, return_indices=return_indices)
+
+    def pooled(down: slice, across: slice) -> tuple[Tensor, Tensor]:
+        cell = input[..., down, across]
+        best, index = max_pool2d(cell, cell.shape[-2:], return_indices=True)
+        row, column = (
+            index // cell.shape[-1] + down.start,
+            index.fmod(cell.shape[-1]) + across.start,
+        )
+        return best, row * input.shape[-1] + column
+
+    grid = [[pooled(down, across) for across in columns] for down in rows]
+    output, indices = (
+        cat([cat([each[i] for each in row], -1) for row in grid], -2) for i in (0, 1)
+    )
+    return (output, indices) if return_indices else output
+
+
+def adaptive_avg_pool1d(input: Tensor, output_size: SizeArgument) -> Tensor:
+    """`adaptive_avg_pool2d` for [batch, channels, length]."""
+    name = "adaptive_avg_pool1d"
+    return from_image(adaptive_avg_pool2d(as_image(name, input), one_row(name, output_size)))
+
+
+def adaptive_max_pool1d(
+    input: Tensor, output_size: SizeArgument, return_indices: bool = False
+) -> Any:
+    """`adaptive_max_pool2d` for [batch, channels, length]."""
+    name = "adaptive_max_pool1d"
+    image, size = as_image(name, input), one_row(name, output_size)
+    return _from_images(adaptive_max_pool2d(image, size, return_indices))

@@ -1,0 +1,100 @@
+"""One layer and direction of each kind of recurrent network, over a whole sequence."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from itertools import groupby
+from typing import NamedTuple, TypeAlias
+
+from ctorch.frontend.calls import call
+from ctorch.frontend.ops.joining import cat
+from ctorch.frontend.ops.products import linear
+from ctorch.frontend.ops.recurrence import GRU, LSTM, in_time_order, lstm_step, steps_of
+from ctorch.frontend.tensor import Tensor
+
+# The hidden state, and for an LSTM the cell, each of [batch, size].
+State: TypeAlias = tuple[Tensor, ...]
+
+
+class Weights(NamedTuple):
+    weight_ih: Tensor
+    weight_hh: Tensor
+    bias_ih: Tensor | None = None
+    bias_hh: Tensor | None = None
+    weight_hr: Tensor | None = None
+
+
+Recurrence: TypeAlias = Callable[[Tensor, State, Weights, bool], tuple[Tensor, State]]
+
+
+def _plain(
+    activation: Callable[[Tensor], Tensor],
+    projected: Tensor,
+    state: State,
+    weights: Weights,
+    reverse: bool,
+) -> tuple[Tensor, State]:
+    (hidden,), outputs = state, []
+    for step in steps_of(projected, reverse):
+        hidden = activation(projected[step] + linear(hidden, weights.weight_hh, weights.bias_hh))
+        outputs.append(hidden)
+    return in_time_order(outputs, reverse), (hidden,)
+
+
+def _gru(projected: Tensor, state: State, weights: Weights, reverse: bool) -> tuple[Tensor, State]:
+    output, _ = call(GRU, projected, *state, weights.weight_hh, weights.bias_hh, reverse)
+    return output, (output[0 if reverse else -1],)
+
+
+def _lstm(projected: Tensor, state: State, weights: Weights, reverse: bool) -> tuple[Tensor, State]:
+    recurrent = (weights.weight_hh, weights.bias_hh)
+    if weights.weight_hr is None:
+        output, cell, _ = call(LSTM, projected, *state, *recurrent, reverse)
+        return output, (output[0 if reverse else -1], cell)
+    (hidden, cell), outputs = state, []
+    for step in steps_of(projected, reverse):
+        hidden, cell, _ = lstm_step(projected[step] + linear(hidden, *recurrent), cell)
+        hidden = linear(hidden, weights.weight_hr)
+        outputs.append(hidden)
+    return in_time_order(outputs, reverse), (hidden, cell)
+
+
+GATE_COUNTS = {"RNN_TANH": 1, "RNN_RELU": 1, "GRU": 3, "LSTM": 4}
+_RECURRENCES: dict[str, Recurrence] = {
+    "RNN_TANH": partial(_plain, Tensor.tanh),
+    "RNN_RELU": partial(_plain, Tensor.relu),
+    "GRU": _gru,
+    "LSTM": _lstm,
+}
+
+
+def plain_mode(caller: str, nonlinearity: str) -> str:
+    if nonlinearity not in ("tanh", "relu"):
+        raise ValueError(f"{caller}: nonlinearity must be 'tanh' or 'relu', got {nonlinearity!r}")
+    return f"RNN_{nonlinearity.upper()}"
+
+
+def run(
+    mode: str,
+    input: Tensor,
+    state: State,
+    weights: Weights,
+    reverse: bool = False,
+    batch_sizes: list[int] | None = None,
+) -> tuple[Tensor, State]:
+    """The outputs and the last state, for [steps, batch, features] or a packed sequence's data."""
+    projected = linear(input, weights.weight_ih, weights.bias_ih)
+    if batch_sizes is None:
+        return _RECURRENCES[mode](projected, state, weights, reverse)
+
+    # A stretch of steps with one batch size is an ordinary sequence for the rows that are active.
+    stretches = [(len(list(steps)), batch) for batch, steps in groupby(batch_sizes)]
+    pieces = projected.split([steps * batch for steps, batch in stretches])
+    order, outputs = -1 if reverse else 1, []
+    for piece, (steps, batch) in zip(pieces[::order], stretches[::order], strict=True):
+        active = tuple(each[:batch] for each in state)
+        output, active = _RECURRENCES[mode](piece.view(steps, batch, -1), active, weights, reverse)
+        state = tuple(cat([new, old[batch:]]) for new, old in zip(active, state, strict=True))
+        outputs.append(output.flatten(0, 1))
+    return cat(outputs[::order]), state

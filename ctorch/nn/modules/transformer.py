@@ -1,0 +1,279 @@
+"""The Transformer's layers and stacks. None of them adds positions to its input.
+
+Masks are as in `MultiheadAttention`, and an `is_causal` flag takes the place of its mask.
+"""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable
+from functools import partial
+from typing import ClassVar, TypeAlias
+
+from ctorch.dispatch import dtype as DType
+from ctorch.dispatch.devices import DeviceLike
+from ctorch.frontend.ops.creation import empty
+from ctorch.frontend.tensor import Tensor
+from ctorch.nn import functional as F
+from ctorch.nn import init
+from ctorch.nn.modules.attention import MultiheadAttention
+from ctorch.nn.modules.container import ModuleList
+from ctorch.nn.modules.dropout import Dropout
+from ctorch.nn.modules.linear import Linear
+from ctorch.nn.modules.module import Module
+from ctorch.nn.modules.normalization import LayerNorm
+
+__all__ = [
+    "Transformer",
+    "TransformerDecoder",
+    "TransformerDecoderLayer",
+    "TransformerEncoder",
+    "TransformerEncoderLayer",
+]
+
+Block: TypeAlias = Callable[[Tensor], Tensor]
+
+_ACTIVATIONS: dict[str, Block] = {"relu": F.relu, "gelu": F.gelu}
+
+
+class _Layer(Module):
+    """Attention blocks and a feed-forward block, each with a residual, a norm and a dropout."""
+
+    _attentions: ClassVar[tuple[str, ...]]
+
+    def __init__(
+        self,
+        d_model: int,
+        nhead: int,
+        dim_feedforward: int = 2048,
+        dropout: float = 0.1,
+        activation: str | Block = F.relu,
+        layer_norm_eps: float = 1e-5,
+        batch_first: bool = False,
+        norm_first: bool = False,
+        bias: bool = True,
+        device: DeviceLike | None = None,
+        dtype: DType | None = None,
+    ) -> None:
+        super().__init__()
+        if isinstance(activation, str) and activation not in _ACTIVATIONS:
+            raise RuntimeError(
+                f"{type(self).__name__}: activation must be 'relu', 'gelu' or a function, "
+                f"got {activation!r}"
+            )
+        for name in self._attentions:
+            attention = MultiheadAttention(
+                d_model, nhead, dropout, bias, batch_first=batch_first, device=device, dtype=dtype
+            )
+            self.add_module(name, attention)
+        self.linear1 = Linear(d_model, dim_feedforward, bias, device, dtype)
+        self.dropout = Dropout(dropout)
+        self.linear2 = Linear(dim_feedforward, d_model, bias, device, dtype)
+        blocks = range(1, len(self._attentions) + 2)
+        for block in blocks:
+            norm = LayerNorm(d_model, layer_norm_eps, True, bias, device, dtype)
+            self.add_module(f"norm{block}", norm)
+        for block in blocks:
+            self.add_module(f"dropout{block}", Dropout(dropout))
+        self.activation = _ACTIVATIONS[activation] if isinstance(activation, str) else activation
+        self.norm_first = norm_first
+
+    def _through(self, x: Tensor, *attentions: Block) -> Tensor:
+        for number, block in enumerate((*attentions, self._feed_forward), 1):
+            norm, dropout = getattr(self, f"norm{number}"), getattr(self, f"dropout{number}")
+            x = x + dropout(block(norm(x))) if self.norm_first else norm(x + dropout(block(x)))
+        return x
+
+    def _feed_forward(self, x: Tensor) -> Tensor:
+        return self.linear2(self.dropout(self.activation(self.linear1(x))))
+
+
+def _attend(
+    attention: Module,
+    memory: Tensor | None,
+    mask: Tensor | None,
+    padding: Tensor | None,
+    is_causal: bool,
+    x: Tensor,
+) -> Tensor:
+    """`x` attending to `memory`, or to itself."""
+    source = x if memory is None else memory
+    masks = {"attn_mask": mask, "key_padding_mask": padding, "is_causal": is_causal}
+    return attention(x, source, source, need_weights=False, **masks)[0]
+
+
+class TransformerEncoderLayer(_Layer):
+    """Self-attention, then a feed-forward network. `d_model` must be divisible by `nhead`."""
+
+    _attentions = ("self_attn",)
+
+    def forward(
+        self,
+        src: Tensor,
+        src_mask: Tensor | None = None,
+        src_key_padding_mask: Tensor | None = None,
+        is_causal: bool = False,
+    ) -> Tensor:
+        own = partial(_attend, self.self_attn, None, src_mask, src_key_padding_mask, is_causal)
+        return self._through(src, own)
+
+
+class TransformerDecoderLayer(_Layer):
+    """Self-attention, attention to an encoder's `memory`, then a feed-forward network."""
+
+    _attentions = ("self_attn", "multihead_attn")
+
+    def forward(
+        self,
+        tgt: Tensor,
+        memory: Tensor,
+        tgt_mask: Tensor | None = None,
+        memory_mask: Tensor | None = None,
+        tgt_key_padding_mask: Tensor | None = None,
+        memory_key_padding_mask: Tensor | None = None,
+        tgt_is_causal: bool = False,
+        memory_is_causal: bool = False,
+    ) -> Tensor:
+        own = (self.self_attn, None, tgt_mask, tgt_key_padding_mask, tgt_is_causal)
+        cross = (
+            self.multihead_attn,
+            memory,
+            memory_mask,
+            memory_key_padding_mask,
+            memory_is_causal,
+        )
+        return self._through(tgt, partial(_attend, *own), partial(_attend, *cross))
+
+
+class _Stack(Module):
+    def __init__(self, layer: Module, num_layers: int, norm: Module | None) -> None:
+        super().__init__()
+        self.layers = ModuleList(copy.deepcopy(layer) for _ in range(num_layers))
+        self.num_layers, self.norm = num_layers, norm
+
+    def _through(self, x: Tensor, *arguments: Tensor, **masks: object) -> Tensor:
+        for layer in self.layers:
+            x = layer(x, *arguments, **masks)
+        return x if self.norm is None else self.norm(x)
+
+
+class TransformerEncoder(_Stack):
+    """`num_layers` copies of `encoder_layer`, then `norm`. The other settings are speed hints."""
+
+    def __init__(
+        self,
+        encoder_layer: Module,
+        num_layers: int,
+        norm: Module | None = None,
+        enable_nested_tensor: bool = True,
+        mask_check: bool = True,
+    ) -> None:
+        super().__init__(encoder_layer, num_layers, norm)
+
+    def forward(
+        self,
+        src: Tensor,
+        mask: Tensor | None = None,
+        src_key_padding_mask: Tensor | None = None,
+        is_causal: bool | None = None,
+    ) -> Tensor:
+        return self._through(
+            src, src_mask=mask, src_key_padding_mask=src_key_padding_mask, is_causal=bool(is_causal)
+        )
+
+
+class TransformerDecoder(_Stack):
+    """`num_layers` copies of `decoder_layer`, then `norm`."""
+
+    def __init__(self, decoder_layer: Module, num_layers: int, norm: Module | None = None) -> None:
+        super().__init__(decoder_layer, num_layers, norm)
+
+    def forward(
+        self,
+        tgt: Tensor,
+        memory: Tensor,
+        tgt_mask: Tensor | None = None,
+        memory_mask: Tensor | None = None,
+        tgt_key_padding_mask: Tensor | None = None,
+        memory_key_padding_mask: Tensor | None = None,
+        tgt_is_causal: bool | None = None,
+        memory_is_causal: bool = False,
+    ) -> Tensor:
+        return self._through(
+            tgt,
+            memory,
+            tgt_mask=tgt_mask,
+            memory_mask=memory_mask,
+            tgt_key_padding_mask=tgt_key_padding_mask,
+            memory_key_padding_mask=memory_key_padding_mask,
+            tgt_is_causal=bool(tgt_is_causal),
+            memory_is_causal=memory_is_causal,
+        )
+
+
+class Transformer(Module):
+    """An encoder for the source sequence, and a decoder for the target that attends to it."""
+
+    def __init__(
+        self,
+        d_model: int = 512,
+        nhead: int = 8,
+        num_encoder_layers: int = 6,
+        num_decoder_layers: int = 6,
+        dim_feedforward: int = 2048,
+        dropout: float = 0.1,
+        activation: str | Block = F.relu,
+        custom_encoder: Module | None = None,
+        custom_decoder: Module | None = None,
+        layer_norm_eps: float = 1e-5,
+        batch_first: bool = False,
+        norm_first: bool = False,
+        bias: bool = True,
+        device: DeviceLike | None = None,
+        dtype: DType | None = None,
+    ) -> None:
+        super().__init__()
+        sizes = (d_model, nhead, dim_feedforward)
+        layer = (*sizes, dropout, activation, layer_norm_eps, batch_first, norm_first, bias)
+        norm = partial(LayerNorm, d_model, layer_norm_eps, True, bias, device, dtype)
+        if custom_encoder is None:
+            first = TransformerEncoderLayer(*layer, device, dtype)
+            custom_encoder = TransformerEncoder(first, num_encoder_layers, norm())
+        if custom_decoder is None:
+            second = TransformerDecoderLayer(*layer, device, dtype)
+            custom_decoder = TransformerDecoder(second, num_decoder_layers, norm())
+        self.encoder, self.decoder = custom_encoder, custom_decoder
+        self.d_model, self.nhead, self.batch_first = d_model, nhead, batch_first
+        self._reset_parameters()
+
+    def _reset_parameters(self) -> None:
+        for parameter in self.parameters():
+            if parameter.ndim > 1:
+                init.xavier_uniform_(parameter)
+
+    def forward(
+        self,
+        src: Tensor,
+        tgt: Tensor,
+        src_mask: Tensor | None = None,
+        tgt_mask: Tensor | None = None,
+        memory_mask: Tensor | None = None,
+        src_key_padding_mask: Tensor | None = None,
+        tgt_key_padding_mask: Tensor | None = None,
+        memory_key_padding_mask: Tensor | None = None,
+        src_is_causal: bool | None = None,
+        tgt_is_causal: bool | None = None,
+        memory_is_causal: bool = False,
+    ) -> Tensor:
+        memory = self.encoder(
+            src, mask=src_mask, src_key_padding_mask=src_key_padding_mask, is_causal=src_is_causal
+        )
+        masks = (tgt_mask, memory_mask, tgt_key_padding_mask, memory_key_padding_mask)
+        return self.decoder(tgt, memory, *masks, tgt_is_causal, memory_is_causal)
+
+    @staticmethod
+    def generate_square_subsequent_mask(
+        sz: int, device: DeviceLike | None = None, dtype: DType | None = None
+    ) -> Tensor:
+        """`functional.causal_mask` for `sz` positions."""
+        return F.causal_mask(empty(sz, 0, device=device, dtype=dtype), sz)
