@@ -1,6 +1,6 @@
 """Optimizers, their functional forms and learning-rate schedules."""
 
-from ctorch.optim import functional
+from ctorch.optim import functional, lr_scheduler
 from ctorch.optim._algorithms import SGD, Adadelta, Adagrad, Adam, AdamW, RMSprop
 from ctorch.optim.optimizer import Optimizer
 
@@ -13,4 +13,5 @@ __all__ = [
     "Adagrad",
     "Adadelta",
     "functional",
+    "lr_scheduler",
 ]

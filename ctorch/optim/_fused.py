@@ -70,7 +70,7 @@ class FusedOptimizer(Optimizer):
         super().add_param_group(param_group)
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
-        """Update the parameters that have a gradient. Returns what `closure`, called first, does."""
+        """Call `closure` if given, update the parameters with gradients, and return its result."""
         loss = None
         if closure is not None:
             with enable_grad():

@@ -72,7 +72,7 @@ class Optimizer:
         self.param_groups.append(param_group)
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
-        """Update the parameters from their gradients. Returns what `closure`, called first, does."""
+        """Call `closure` if given, update the parameters, and return its result."""
         raise NotImplementedError(f"{type(self).__name__} must define step()")
 
     def zero_grad(self, set_to_none: bool = True) -> None:
@@ -105,7 +105,7 @@ class Optimizer:
                 f"load_state_dict: the saved parameter groups have {saved_sizes} parameters and "
                 f"this optimizer's have {sizes}; build it as the saved one was built"
             )
-        params = {}
+        params: dict[Any, Tensor] = {}
         for saved, group in zip(saved_groups, self.param_groups, strict=True):
             params.update(zip(saved["params"], group["params"], strict=True))
             saved["params"] = group["params"]

@@ -18,7 +18,8 @@ def mapping_like(original: Mapping[Any, Any], entries: dict[Any, Any]) -> Mappin
     if not isinstance(original, MutableMapping):
         return entries
     result = copy.copy(original)
-    result.update(entries)
+    for key, value in entries.items():  # not `update`, with which a Counter would add
+        result[key] = value
     return result
 
 

@@ -53,7 +53,8 @@ class Epoch:
         )
         # Tasks that were taken from the sampler, and whose batches have not been delivered.
         self._taken: deque[Any] = deque()
-        self._from_workers: Iterator[Any] | None = None
+        self._tasks: Iterator[Any]
+        self._batches: Iterator[Any] | None = None
         if resumed is None:
             self.progress = Progress({"streams": capture_streams(), **loader._order_state()})
             self._begin()
@@ -77,7 +78,8 @@ class Epoch:
             # If the sampler has drawn, seeding takes no draw of its own, and so the order of later
             # passes does not depend on `num_workers`.
             has_drawn = generator._read() != before
-            self.progress.seed = draw_seed(copy.copy(generator) if has_drawn else generator)
+            seed = draw_seed(copy.copy(generator) if has_drawn else generator)
+            self.progress.seed = self.progress.seed or seed
 
     def _replay(self) -> None:
         loader, progress = self._loader, self.progress
@@ -107,37 +109,29 @@ class Epoch:
         return len(self._loader)
 
     def __next__(self) -> Any:
-        if self._loader.num_workers:
-            return self._next_from_workers()
-        for task in self._tasks:
-            self._count(task)
-            try:
-                return self._source.load(task)
-            except StopIteration as error:  # which would end the caller's loop in silence
-                raise RuntimeError("DataLoader: the dataset raised StopIteration") from error
-        self.progress.finished = True
-        raise StopIteration
-
-    def _count(self, task: Any) -> None:
-        self.progress.cursor += 1
-        self.progress.last = None if self._source.is_stream else task
-
-    def _next_from_workers(self) -> Any:
-        if self._from_workers is None:
+        if self._batches is None:
             tasks = _remembered(self._tasks, self._taken)
-            self._from_workers = _pooled(self._loader, self._source, self.progress, tasks)
+            if self._loader.num_workers:
+                self._batches = _pooled(self._loader, self._source, self.progress, tasks)
+            else:
+                self._batches = _loaded(self._source, tasks)
         try:
-            batch = next(self._from_workers)
+            batch = next(self._batches)
         except StopIteration:
             self.progress.finished = True
             raise
-        except BaseException:
-            self._from_workers = None  # the pool has ended; a further call starts another
-            if self._taken:
-                self._count(self._taken.popleft())
+        except BaseException as error:
+            self._batches = None  # with it any workers have ended; a further call starts anew
+            if self._taken and isinstance(error, Exception):  # after Ctrl-C the batch is still due
+                self._count()
             raise
-        self._count(self._taken.popleft())
+        self._count()
         return batch
+
+    def _count(self) -> None:
+        task = self._taken.popleft()
+        self.progress.cursor += 1
+        self.progress.last = None if self._source.is_stream else task
 
 
 def _remembered(tasks: Iterator[Any], taken: deque[Any]) -> Iterator[Any]:
@@ -146,6 +140,11 @@ def _remembered(tasks: Iterator[Any], taken: deque[Any]) -> Iterator[Any]:
     for task in tasks:
         taken.append(task)
         yield task
+
+
+def _loaded(source: Source, tasks: Iterator[Any]) -> Iterator[Any]:
+    # Not `map`, through which a dataset's StopIteration would end the caller's loop in silence.
+    return (source.load(task) for task in tasks)
 
 
 def _pooled(

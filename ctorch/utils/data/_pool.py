@@ -36,6 +36,7 @@ class Pool:
     ) -> None:
         if context is None or isinstance(context, str):
             context = multiprocessing.get_context(context)
+        self._is_stream = source.is_stream
         self._timeout = timeout
         self._round = 0
         self._connections: list[socket.socket] = []
@@ -79,9 +80,10 @@ class Pool:
             position = positions[worker]
             if position.finished:
                 continue
-            position.delivered += 1
             reply = self._reply(worker)
+            position.delivered += 1
             if reply.error is not None:
+                position.finished = self._is_stream  # run again, it would fail at the same place
                 raise reply.error
             position.finished, position.streams = reply.finished, reply.streams or position.streams
             if not reply.finished:
@@ -100,7 +102,11 @@ class Pool:
                 if reply.round == self._round:
                     return reply
         except (ConnectionError, EOFError):
-            raise RuntimeError(_obituary(worker, self._processes[worker])) from None
+            return Reply(
+                self._round, error=RuntimeError(_obituary(worker, self._processes[worker]))
+            )
+        except RuntimeError as error:
+            return Reply(self._round, error=error)
 
     def _watch(self, worker: int) -> Callable[[], None]:
         """A check to run while the worker is silent."""

@@ -120,7 +120,7 @@ class PrefetchLoader:
         }
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        """Go back to `state_dict()`. If a pass was under way, the next loop gives the rest of it."""
+        """Go back to `state_dict()`. If a pass was under way, the next loop finishes it."""
         queue = deque(map(self._send, state_dict["undelivered"]))
         self._stateful_loader().load_state_dict(state_dict["loader"])
         self._lookahead = _Lookahead(queue, state_dict["drained"], state_dict["finished"])

@@ -101,7 +101,8 @@ def _start(source: Source, position: Position) -> Iterator[Any] | None:
         restore_streams(position.streams)
     if not source.is_stream:
         return None
-    return itertools.islice(map(source.load, source.stream_tasks()), position.delivered, None)
+    batches = (source.load(task) for task in source.stream_tasks())
+    return itertools.islice(batches, position.delivered, None)
 
 
 def _answer(round: int, source: Source, stream: Iterator[Any] | None, task: Any) -> Reply:

@@ -113,6 +113,7 @@ class DataLoader(Generic[_Item]):
         if len(progress.positions) != self.num_workers:
             progress.positions = [Position() for _ in range(self.num_workers)]
             if self.persistent_workers and earlier is not None and not resuming:
+                progress.seed = earlier.seed or progress.seed
                 for position, old in zip(progress.positions, earlier.positions, strict=False):
                     position.streams = old.streams
         return epoch
@@ -129,7 +130,7 @@ class DataLoader(Generic[_Item]):
         return copy.deepcopy(state)
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        """Go back to `state_dict()`. If a pass was under way, the next loop gives the rest of it."""
+        """Go back to `state_dict()`. If a pass was under way, the next loop finishes it."""
         if mismatches := self._mismatches(state_dict):
             raise ValueError(
                 f"load_state_dict: {'; '.join(mismatches)}. Build the loader as the saved one was"

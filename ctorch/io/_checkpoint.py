@@ -1,0 +1,178 @@
+"""Everything that a run needs in order to go on: capturing it, and keeping it in a file."""
+
+from __future__ import annotations
+
+import copy
+import operator
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from ctorch.dispatch.registry import backend_for
+from ctorch.frontend.defaults import HOST
+from ctorch.frontend.generator import Generator, default_generators
+from ctorch.frontend.tensor import Tensor
+from ctorch.io._encoding import memory_of
+from ctorch.io._files import FileLike, load, save
+from ctorch.nn.modules.module import Module
+from ctorch.optim._scheduler import LRScheduler
+from ctorch.optim.optimizer import Optimizer
+from ctorch.utils._nested import map_leaves
+from ctorch.utils.data._streams import capture_streams
+
+_MARK = "ctorch.checkpoint"
+_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """A run at one moment, in host memory of its own. The fields are those of the file."""
+
+    epoch: int
+    step: int
+    model: dict[str, Tensor] = field(repr=False)
+    aliases: dict[str, str] = field(repr=False)
+    training: dict[str, bool] = field(repr=False)
+    requires_grad: dict[str, bool] = field(repr=False)
+    optimizer: dict[str, Any] | None = field(repr=False)
+    random: dict[str, Any] = field(repr=False)
+    generators: dict[str, Tensor] = field(repr=False)
+    schedulers: dict[str, dict[str, Any]] = field(repr=False)
+    scaler: dict[str, Any] | None = field(repr=False)
+    loader: dict[str, Any] | None = field(repr=False)
+    extra: Any = field(repr=False)
+
+
+def clone_state(state: Any) -> Any:
+    """Detached host copies of a module's state, or of any nest of values. Ties are kept."""
+    # With each copy its source, so that no later tensor can take over the address.
+    copies: dict[Hashable, tuple[Tensor, Tensor]] = {}
+
+    def clone(leaf: Any) -> Any:
+        if not isinstance(leaf, Tensor):
+            return copy.deepcopy(leaf)
+        memory = memory_of(leaf)
+        if memory not in copies:
+            copies[memory] = leaf.detach().to(HOST, copy=True), leaf
+        return copies[memory][0]
+
+    return map_leaves(clone, state.state_dict() if isinstance(state, Module) else state)
+
+
+def capture_checkpoint(
+    model: Module,
+    optimizer: Optimizer | None = None,
+    *,
+    epoch: int = 0,
+    step: int = 0,
+    loader: Any = None,
+    generators: Mapping[str, Generator] | None = None,
+    schedulers: Mapping[str, Any] | None = None,
+    scaler: Any = None,
+    extra: Any = None,
+) -> Checkpoint:
+    """Copy the state of a run, after an update. Further training leaves the copy alone.
+
+    `epoch` is the one to go on with: the current one inside the loop over `loader`, and the next
+    one after that loop. `generators` and `schedulers` are dicts by name. `extra` is anything else.
+    """
+    check_parts("capture_checkpoint", model, generators, schedulers)
+    aliases = model.state_aliases()
+    parameters = model.named_parameters(remove_duplicate=False)
+    fields = {
+        "epoch": operator.index(epoch),
+        "step": operator.index(step),
+        "model": {path: each for path, each in model.state_dict().items() if path not in aliases},
+        "aliases": aliases,
+        "training": {path: module.training for path, module in model.named_modules()},
+        "requires_grad": {path: p.requires_grad for path, p in parameters if path not in aliases},
+        "optimizer": None if optimizer is None else _optimizer_state(model, optimizer),
+        "random": {"streams": capture_streams(), "devices": _device_streams()},
+        "generators": {name: each.get_state() for name, each in (generators or {}).items()},
+        "schedulers": {name: _scheduler_state(each) for name, each in (schedulers or {}).items()},
+        "scaler": None if scaler is None else scaler.state_dict(),
+        "loader": None if loader is None else loader.state_dict(),
+        "extra": extra,
+    }
+    return Checkpoint(**clone_state(fields))
+
+
+def save_checkpoint(path: FileLike, checkpoint: Checkpoint) -> None:
+    """Write what `capture_checkpoint` returned. Like `save`, this is atomic and durable."""
+    check_checkpoint("save_checkpoint", checkpoint)
+    save({_MARK: _VERSION, **vars(checkpoint)}, path)
+
+
+def load_checkpoint(path: FileLike, *, weights_only: bool = True) -> Checkpoint:
+    """Read what `save_checkpoint` wrote. `weights_only` is as for `load`."""
+    fields = load(path, HOST, weights_only=weights_only)
+    if not isinstance(fields, dict) or _MARK not in fields:
+        raise RuntimeError(
+            f"load_checkpoint: {path} was not written by save_checkpoint; read it with ctorch.load"
+        )
+    if (version := fields.pop(_MARK)) != _VERSION:
+        raise RuntimeError(
+            f"load_checkpoint: {path} has checkpoint version {version}, and this release reads "
+            f"{_VERSION}; upgrade ctorch"
+        )
+    return Checkpoint(**fields)
+
+
+def check_checkpoint(caller: str, checkpoint: object) -> None:
+    if not isinstance(checkpoint, Checkpoint):
+        raise TypeError(
+            f"{caller}: expected what capture_checkpoint or load_checkpoint returns, got "
+            f"{type(checkpoint).__name__}"
+        )
+
+
+def check_parts(caller: str, model: object, generators: object, schedulers: object) -> None:
+    if not isinstance(model, Module):
+        raise TypeError(
+            f"{caller}: the model must be a Module, got {type(model).__name__}; put several in a "
+            "ModuleDict"
+        )
+    for name, parts in (("generators", generators), ("schedulers", schedulers)):
+        if parts is not None and not isinstance(parts, Mapping):
+            raise TypeError(f"{caller}: {name} must be a dict by name, got {type(parts).__name__}")
+
+
+def optimized(model: Module, optimizer: Optimizer) -> tuple[list[list[str]], dict[str, Tensor]]:
+    """The names of each group's parameters, and those parameters that are not the model's."""
+    aliases = model.state_aliases()
+    paths: dict[Tensor, str] = {
+        param: aliases.get(path, path) for path, param in model.named_parameters()
+    }
+    outside = [param for param in optimizer._parameters() if param not in paths]
+    # No path starts with a dot.
+    others = {f".{position}": param for position, param in enumerate(outside)}
+    paths |= {param: name for name, param in others.items()}
+    return [[paths[param] for param in group["params"]] for group in optimizer.param_groups], others
+
+
+def _optimizer_state(model: Module, optimizer: Optimizer) -> dict[str, Any]:
+    """The optimizer's state dict, with names in place of positions."""
+    names, others = optimized(model, optimizer)
+    state = optimizer.state_dict()
+    name_at: dict[int, str] = {}
+    groups = []
+    for group, members in zip(state["param_groups"], names, strict=True):
+        name_at.update(zip(group["params"], members, strict=True))
+        groups.append({**group, "params": members})
+        groups[-1].pop("param_names", None)
+    slots = {name_at.get(key, key): each for key, each in state["state"].items()}
+    kind = type(optimizer).__name__
+    return {**state, "state": slots, "param_groups": groups, "class": kind, "others": others}
+
+
+def _scheduler_state(scheduler: Any) -> dict[str, Any]:
+    updates = scheduler._news() if isinstance(scheduler, LRScheduler) else [0, 0]
+    return {"class": type(scheduler).__name__, "state": scheduler.state_dict(), "updates": updates}
+
+
+def _device_streams() -> dict[str, Tensor]:
+    return {
+        str(where): generator.get_state()
+        for where, generator in default_generators().items()
+        if where is not HOST and backend_for(where.type).holds_values
+    }

@@ -1,0 +1,303 @@
+"""Schedules that are a function of the step count alone."""
+
+from __future__ import annotations
+
+import math
+import types
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+from ctorch.optim._scheduler import LRScheduler, per_group
+from ctorch.optim.optimizer import Optimizer
+
+
+class _Scaling(LRScheduler):
+    """Multiplies the current rates, so that several schedules can act on one optimizer."""
+
+    def _factor(self, epoch: int) -> float:
+        """The rate at `epoch`, relative to the base rate."""
+        raise NotImplementedError
+
+    def _change(self, epoch: int) -> float:
+        """The rate at `epoch`, relative to the one before."""
+        raise NotImplementedError
+
+    def get_lr(self) -> list[Any]:
+        change = self._change(self.last_epoch)
+        return [rate * change for rate in self._rates()]
+
+    def _get_closed_form_lr(self) -> list[Any]:
+        return [base * self._factor(self.last_epoch) for base in self.base_lrs]
+
+
+class StepLR(_Scaling):
+    """Multiplies the rate by `gamma` every `step_size` steps."""
+
+    def __init__(
+        self, optimizer: Optimizer, step_size: int, gamma: float = 0.1, last_epoch: int = -1
+    ) -> None:
+        if step_size <= 0:
+            raise ValueError(f"StepLR: step_size must be at least 1, got {step_size}")
+        self.step_size = step_size
+        self.gamma = gamma
+        super().__init__(optimizer, last_epoch)
+
+    def _factor(self, epoch: int) -> float:
+        return self.gamma ** (epoch // self.step_size)
+
+    def _change(self, epoch: int) -> float:
+        return self.gamma if epoch and epoch % self.step_size == 0 else 1
+
+
+class MultiStepLR(_Scaling):
+    """Multiplies the rate by `gamma` at each of the `milestones`."""
+
+    def __init__(
+        self,
+        optimizer: Optimizer,
+        milestones: Iterable[int],
+        gamma: float = 0.1,
+        last_epoch: int = -1,
+    ) -> None:
+        self.milestones = Counter(milestones)
+        self.gamma = gamma
+        super().__init__(optimizer, last_epoch)
+
+    def _factor(self, epoch: int) -> float:
+        return self.gamma ** sum(milestone <= epoch for milestone in self.milestones.elements())
+
+    def _change(self, epoch: int) -> float:
+        return self.gamma ** self.milestones[epoch]
+
+
+class ExponentialLR(_Scaling):
+    """Multiplies the rate by `gamma` at every step."""
+
+    def __init__(self, optimizer: Optimizer, gamma: float, last_epoch: int = -1) -> None:
+        self.gamma = gamma
+        super().__init__(optimizer, last_epoch)
+
+    def _factor(self, epoch: int) -> float:
+        return self.gamma**epoch
+
+    def _change(self, epoch: int) -> float:
+        return 1 if self._is_initial else self.gamma
+
+
+class ConstantLR(_Scaling):
+    """Holds the rate at `factor` of its value for the first `total_iters` steps."""
+
+    def __init__(
+        self,
+        optimizer: Optimizer,
+        factor: float = 1 / 3,
+        total_iters: int = 5,
+        last_epoch: int = -1,
+    ) -> None:
+        if not 0 <= factor <= 1:
+            raise ValueError(f"ConstantLR: factor must be in [0, 1], got {factor}")
+        self.factor = factor
+        self.total_iters = total_iters
+        super().__init__(optimizer, last_epoch)
+
+    def _factor(self, epoch: int) -> float:
+        return self.factor if epoch < self.total_iters else 1
+
+    def _change(self, epoch: int) -> float:
+        if epoch == 0:
+            return self.factor
+        return 1 / self.factor if epoch == self.total_iters else 1
+
+
+class LinearLR(_Scaling):
+    """Moves the rate from `start_factor` to `end_factor` of its value in `total_iters` steps."""
+
+    def __init__(
+        self,
+        optimizer: Optimizer,
+        start_factor: float = 1 / 3,
+        end_factor: float = 1.0,
+        total_iters: int = 5,
+        last_epoch: int = -1,
+    ) -> None:
+        if not (0 < start_factor <= 1 and 0 <= end_factor <= 1):
+            raise ValueError(
+                "LinearLR: start_factor must be in (0, 1] and end_factor in [0, 1], got "
+                f"{start_factor} and {end_factor}"
+            )
+        self.start_factor = start_factor
+        self.end_factor = end_factor
+        self.total_iters = total_iters
+        super().__init__(optimizer, last_epoch)
+
+    def _factor(self, epoch: int) -> float:
+        done = min(epoch / self.total_iters, 1) if self.total_iters else 0
+        return self.start_factor + (self.end_factor - self.start_factor) * done
+
+    def _change(self, epoch: int) -> float:
+        if epoch == 0:
+            return self.start_factor
+        if self._is_initial or epoch > self.total_iters:
+            return 1
+        return self._factor(epoch) / self._factor(epoch - 1)
+
+
+class CosineAnnealingLR(LRScheduler):
+    """Lowers the rate to `eta_min` along half a cosine of `T_max` steps; then it rises again."""
+
+    def __init__(
+        self, optimizer: Optimizer, T_max: int, eta_min: float = 0.0, last_epoch: int = -1
+    ) -> None:
+        self.T_max = T_max
+        self.eta_min = eta_min
+        super().__init__(optimizer, last_epoch)
+
+    def _height(self, epoch: int) -> float:
+        return _cosine_fall(epoch / self.T_max)
+
+    def get_lr(self) -> list[Any]:
+        if self._is_initial:
+            return self._rates()
+        epoch, floor = self.last_epoch, self.eta_min
+        if (epoch - 1) % (2 * self.T_max) == self.T_max:  # no factor leads up from the very bottom
+            pairs = zip(self._rates(), self.base_lrs, strict=False)
+            return [rate + (base - floor) * self._height(epoch) for rate, base in pairs]
+        change = self._height(epoch) / self._height(epoch - 1)
+        return [floor + (rate - floor) * change for rate in self._rates()]
+
+    def _get_closed_form_lr(self) -> list[Any]:
+        height = self._height(self.last_epoch)
+        return [self.eta_min + (base - self.eta_min) * height for base in self.base_lrs]
+
+
+class LambdaLR(LRScheduler):
+    """Sets the rate to its first value times `lr_lambda(step)`; a list gives one per group."""
+
+    def __init__(
+        self,
+        optimizer: Optimizer,
+        lr_lambda: Callable[[int], float] | Sequence[Callable[[int], float]],
+        last_epoch: int = -1,
+    ) -> None:
+        self.lr_lambdas = per_group("LambdaLR", "lr_lambda", optimizer, lr_lambda)
+        super().__init__(optimizer, last_epoch)
+
+    def get_lr(self) -> list[Any]:
+        pairs = zip(self.base_lrs, self.lr_lambdas, strict=True)
+        return [base * factor(self.last_epoch) for base, factor in pairs]
+
+    def state_dict(self) -> dict[str, Any]:
+        """Functions are left out. Of a callable object, the attributes are kept."""
+        attributes = [
+            None if isinstance(each, types.FunctionType) else dict(getattr(each, "__dict__", {}))
+            for each in self.lr_lambdas
+        ]
+        return super().state_dict() | {"lr_lambdas": attributes}
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        for function, attributes in zip(self.lr_lambdas, state_dict["lr_lambdas"], strict=True):
+            if attributes:
+                vars(function).update(attributes)
+        super().load_state_dict({**state_dict, "lr_lambdas": self.lr_lambdas})
+
+
+class OneCycleLR(LRScheduler):
+    """Raises the rate to `max_lr` for `pct_start` of the run, then lowers it to nearly nothing.
+
+    It starts at `max_lr / div_factor`, and ends at that over `final_div_factor`. Momentum, or the
+    first of Adam's betas, moves the opposite way. Step it after every batch.
+    """
+
+    def __init__(
+        self,
+        optimizer: Optimizer,
+        max_lr: float | Sequence[float],
+        total_steps: int | None = None,
+        epochs: int | None = None,
+        steps_per_epoch: int | None = None,
+        pct_start: float = 0.3,
+        anneal_strategy: str = "cos",
+        cycle_momentum: bool = True,
+        base_momentum: float | Sequence[float] = 0.85,
+        max_momentum: float | Sequence[float] = 0.95,
+        div_factor: float = 25.0,
+        final_div_factor: float = 1e4,
+        three_phase: bool = False,
+        last_epoch: int = -1,
+    ) -> None:
+        self._attach(optimizer)
+        counts: list[Any] = [epochs, steps_per_epoch] if total_steps is None else [total_steps]
+        if not all(isinstance(count, int) and count > 0 for count in counts):
+            raise ValueError(
+                "OneCycleLR: give total_steps, or epochs and steps_per_epoch, as positive integers"
+            )
+        if not 0 <= pct_start <= 1 or anneal_strategy not in ("cos", "linear"):
+            raise ValueError(
+                "OneCycleLR: pct_start must be in [0, 1] and anneal_strategy 'cos' or 'linear', "
+                f"got {pct_start} and {anneal_strategy!r}"
+            )
+        if cycle_momentum and not {"momentum", "betas"} & optimizer.defaults.keys():
+            raise ValueError(
+                f"OneCycleLR: {type(optimizer).__name__} has no momentum; pass cycle_momentum=False"
+            )
+        self.total_steps = math.prod(counts)
+        self._schedule_phases = _phases(self.total_steps, pct_start, three_phase)
+        self._anneal_func_type = anneal_strategy
+        self.cycle_momentum = cycle_momentum
+        options = {"max_lr": max_lr}
+        if cycle_momentum:
+            self.use_beta1 = "betas" in optimizer.defaults
+            options |= {"max_momentum": max_momentum, "base_momentum": base_momentum}
+        columns = {
+            name: per_group("OneCycleLR", name, optimizer, options[name]) for name in options
+        }
+        for index, group in enumerate(optimizer.param_groups if last_epoch == -1 else ()):
+            group.update({name: column[index] for name, column in columns.items()})
+            group["initial_lr"] = group["max_lr"] / div_factor
+            group["min_lr"] = group["initial_lr"] / final_div_factor
+        super().__init__(optimizer, last_epoch)
+
+    def get_lr(self) -> list[Any]:
+        if self.last_epoch > self.total_steps:
+            raise ValueError(
+                f"OneCycleLR: tried to step {self.last_epoch} times in a cycle of "
+                f"{self.total_steps} steps; raise total_steps"
+            )
+        start, phase = 0.0, self._schedule_phases[0]
+        for following in self._schedule_phases[1:]:
+            if self.last_epoch > phase["end_step"]:
+                start, phase = phase["end_step"], following
+        length = phase["end_step"] - start
+        done = (self.last_epoch - start) / length if length else 1
+        left = _cosine_fall(done) if self._anneal_func_type == "cos" else 1 - done
+
+        def annealed(group: dict[str, Any], quantity: str) -> float:
+            first, last = group[phase[f"start_{quantity}"]], group[phase[f"end_{quantity}"]]
+            return last + (first - last) * left
+
+        for group in self.optimizer.param_groups if self.cycle_momentum else ():
+            if self.use_beta1:
+                group["betas"] = annealed(group, "momentum"), *group["betas"][1:]
+            else:
+                group["momentum"] = annealed(group, "momentum")
+        return [annealed(group, "lr") for group in self.optimizer.param_groups]
+
+
+def _phases(total_steps: int, pct_start: float, three_phase: bool) -> list[dict[str, Any]]:
+    """Where each stretch of a cycle ends, and the options between which it moves."""
+    rise = pct_start * total_steps
+    start, peak = ("initial_lr", "max_momentum"), ("max_lr", "base_momentum")
+    stops = [(rise - 1, peak), (2 * rise - 2, start)][: 1 + three_phase]
+    phases = []
+    for end_step, end in [*stops, (total_steps - 1, ("min_lr", "max_momentum"))]:
+        rates = {"start_lr": start[0], "end_lr": end[0]}
+        momenta = {"start_momentum": start[1], "end_momentum": end[1]}
+        phases.append({"end_step": end_step, **rates, **momenta})
+        start = end
+    return phases
+
+
+def _cosine_fall(done: float) -> float:
+    """From 1 down to 0, as `done` goes from 0 to 1."""
+    return (1 + math.cos(math.pi * done)) / 2
