@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from dataclasses import replace
 from enum import Enum
 from typing import Any, Self, cast
 
@@ -76,7 +77,7 @@ def _switch(device_type: str, lowered: dtype | None) -> dtype | None:
     earlier = regions.pop(device_type, None)
     if lowered is not None:
         regions[device_type] = lowered
-    set_mode(mode._replace(autocast=regions or None))
+    set_mode(replace(mode, autocast=regions or None))
     return earlier
 
 

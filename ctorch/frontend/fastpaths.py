@@ -1,7 +1,8 @@
 """Hand-written routes for the commonest calls, where the frontend costs as much as the kernel.
 
 They skip the shape rule, which runs only to word the error once a kernel has raised. Whatever is
-out of the ordinary goes through `call`. benchmarks/per_op.py justifies the repetition here.
+out of the ordinary goes through `call`. benchmarks/per_op.py justifies the repetition here:
+Python inlines a plain call, but not one with a star, and each helper would cost 5% of an op.
 """
 
 from __future__ import annotations
@@ -12,10 +13,9 @@ from typing import TYPE_CHECKING, Any
 from ctorch.dispatch.dtypes import FLOATING
 from ctorch.dispatch.registry import Key
 from ctorch.frontend import core
-from ctorch.frontend.autograd.history import MADE_UNDER_NO_GRAD, View, node_of
+from ctorch.frontend.autograd.history import MADE_UNDER_NO_GRAD, View
 from ctorch.frontend.autograd.recording import record
 from ctorch.frontend.calls import call, check
-from ctorch.frontend.core import wrap
 from ctorch.frontend.modes import get_mode
 from ctorch.frontend.promotion import promote
 from ctorch.frontend.schema import Operation, ViewOperation
@@ -30,19 +30,30 @@ def unary(op: Operation, input: Tensor, *attributes: Any) -> Tensor:
     """An op of one operand whose result's dtype follows from the operand's: `exp`, `sum`."""
     try:
         key = input._key
-        result_key = op.direct[key]
+        result_key, kernels = op.direct[key]
     except (AttributeError, KeyError):
         return promoted_call(op, (input,), attributes)
     mode = get_mode()
-    edge = node_of(input) if input._history is not None and mode.grad else None
+    edge: Any = input._history if mode.grad else None
+    if type(edge) is View:
+        edge = edge.node()
     if mode.interceptor is None and (edge is None or not op.records_decomposition):
-        for kernel in op.kernels[key]:
+        for kernel in kernels:
             try:
-                handle = kernel(input._handle, *attributes)
+                if not attributes:
+                    handle = kernel(input._handle)
+                elif len(attributes) == 2:
+                    handle = kernel(input._handle, attributes[0], attributes[1])
+                else:
+                    handle = kernel(input._handle, *attributes)
             except Exception as error:
                 raise _reworded(error, op, (input, *attributes)) from None
             if handle is not NotImplemented:
-                result = wrap(handle, result_key)
+                result = _new(core.Tensor)
+                result._handle = handle
+                result._key = result_key
+                result._history = None
+                result._writes = [0]
                 if edge is not None and op.gradient is not None:
                     record(op.gradient, (edge,), 1, (input, *attributes), (result,))
                 return result
@@ -66,9 +77,9 @@ def binary(op: Operation, input: Any, other: Any) -> Tensor:
             return promoted_call(op, (input, other))
     else:
         return promoted_call(op, (input, other))
-    result_key = op.direct.get(key)
-    if result_key is None:
+    if key not in op.direct:
         return promoted_call(op, (input, other))
+    result_key, kernels = op.direct[key]
 
     mode = get_mode()
     mask = 0
@@ -79,13 +90,17 @@ def binary(op: Operation, input: Any, other: Any) -> Tensor:
         )
         mask = (edges[0] is not None) + 2 * (edges[1] is not None)
     if mode.interceptor is None and not (mask and op.records_decomposition):
-        for kernel in op.kernels[key]:
+        for kernel in kernels:
             try:
                 handle = kernel(left, right)
             except Exception as error:
                 raise _reworded(error, op, (input, other)) from None
             if handle is not NotImplemented:
-                result = wrap(handle, result_key)
+                result = _new(Tensor)
+                result._handle = handle
+                result._key = result_key
+                result._history = None
+                result._writes = [0]
                 if mask and op.gradient is not None:
                     record(op.gradient, edges, mask, (input, other), (result,))
                 return result
@@ -105,7 +120,7 @@ def promoted_call(op: Operation, operands: Sequence[Any], attributes: Sequence[A
     operands = promote(op.name, *operands, promotion=op.promotion)
     result = call(op, *operands, *attributes)
     key: Key = next(each._key for each in operands if isinstance(each, core.Tensor))
-    op.direct[key] = result._key
+    op.direct[key] = result._key, op.kernels[key]
     return result
 
 
@@ -116,13 +131,18 @@ def view(op: ViewOperation, input: Tensor, *attributes: Any) -> Tensor:
     handle = NotImplemented
     if mode.interceptor is None:
         for kernel in op.kernels[key]:
-            handle = kernel(input._handle, *attributes)
+            if len(attributes) == 1:
+                handle = kernel(input._handle, attributes[0])
+            elif len(attributes) == 2:
+                handle = kernel(input._handle, attributes[0], attributes[1])
+            else:
+                handle = kernel(input._handle, *attributes)
             if handle is not NotImplemented:
                 break
     if handle is NotImplemented:
         handle = call(op, input, *attributes)._handle
 
-    step = _new(View)
+    step = View()
     parent = input._history
     if type(parent) is View:
         step.base, step.parent, refusal = parent.base, parent, parent.refusal
@@ -130,7 +150,7 @@ def view(op: ViewOperation, input: Tensor, *attributes: Any) -> Tensor:
         step.base, step.parent, refusal = input, None, None
     step.op = op
     step.attributes = attributes
-    step.shape = handle.shape
+    step.handle = handle
     step.refusal = refusal if mode.grad else MADE_UNDER_NO_GRAD
     step.base_node = step.built = None
 

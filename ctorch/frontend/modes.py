@@ -8,7 +8,8 @@ from collections import Counter
 from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeAlias, TypeVar, cast, overload
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, Self, TypeAlias, TypeVar, cast, overload
 
 from ctorch.dispatch import dtype
 
@@ -21,8 +22,9 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 Interceptor: TypeAlias = Callable[["Operation", tuple[Any, ...], Callable[[], Any]], Any]
 
 
-class Mode(NamedTuple):
-    """One immutable record, so that an op pays for a single lookup."""
+@dataclass(slots=True)  # not frozen, which would make each switch four times slower
+class Mode:
+    """One record, so that an op pays for a single lookup. It is replaced, never changed."""
 
     grad: bool = True
     autocast: Mapping[str, dtype] | None = None  # by device type
@@ -30,14 +32,14 @@ class Mode(NamedTuple):
     fallbacks: Counter[str] | None = None  # set while missing primitives may run on the host
 
     def with_grad(self, grad: bool) -> Mode:
-        return tuple.__new__(Mode, (grad, *self[1:]))  # four times faster than `_replace`
+        return Mode(grad, self.autocast, self.interceptor, self.fallbacks)
 
     def below_autocast(self, grad: bool) -> Mode:
         """For decompositions and gradient rules, whose operands have their dtypes already."""
-        return tuple.__new__(Mode, (grad, None, *self[2:]))
+        return Mode(grad, None, self.interceptor, self.fallbacks)
 
 
-_mode = ContextVar("ctorch_mode", default=Mode())  # noqa: B039 (the record is immutable)
+_mode = ContextVar("ctorch_mode", default=Mode())  # noqa: B039 (the record is never changed)
 get_mode, set_mode = _mode.get, _mode.set
 
 
@@ -45,11 +47,11 @@ get_mode, set_mode = _mode.get, _mode.set
 def changed_mode(**fields: Any) -> Iterator[None]:
     """Run a block with some fields of the mode replaced."""
     before = get_mode()
-    set_mode(before._replace(**fields))
+    set_mode(replace(before, **fields))
     try:
         yield
     finally:
-        set_mode(get_mode()._replace(**{name: getattr(before, name) for name in fields}))
+        set_mode(replace(get_mode(), **{name: getattr(before, name) for name in fields}))
 
 
 def is_grad_enabled() -> bool:

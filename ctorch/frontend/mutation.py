@@ -216,7 +216,8 @@ def _expansion(history: View) -> str | None:
 def _ran_directly(caller: str, op: Operation, target: Tensor, others: tuple[Any, ...]) -> bool:
     """Have a kernel write straight into `target`, if nothing needs promoting or recording."""
     key, handle, mode = target._key, target._handle, get_mode()
-    if op.direct.get(key) is not key or len(others) != len(op.operands) - 1 or mode.interceptor:
+    keeps_dtype = key in op.direct and op.direct[key][0] is key
+    if not keeps_dtype or len(others) != len(op.operands) - 1 or mode.interceptor:
         return False
     operands = [handle]
     is_tracked = False

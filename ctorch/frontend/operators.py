@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+from ctorch.frontend.fastpaths import binary
 from ctorch.frontend.promotion import OperandTypeError
+from ctorch.frontend.schema import Operation
 
 if TYPE_CHECKING:
     from ctorch.frontend.tensor import Tensor
@@ -19,6 +21,18 @@ def forward(function: Callable[[Any, Any], Tensor]) -> Operator:
     def operator(self: Tensor, other: Any) -> Tensor:
         try:
             return function(self, other)
+        except OperandTypeError:
+            return NotImplemented
+
+    return operator
+
+
+def direct(op: Operation) -> Operator:
+    """`forward`, one call shorter, for the commonest operators."""
+
+    def operator(self: Tensor, other: Any) -> Tensor:
+        try:
+            return binary(op, self, other)
         except OperandTypeError:
             return NotImplemented
 

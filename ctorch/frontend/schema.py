@@ -54,9 +54,9 @@ class Operation(Op):
         self.out_kernels = KernelTable(self, accepting_out=True)
         # Calls that passed the shape rule: their dispatch key and their results' keys.
         self.checked: dict[tuple[Any, ...], tuple[Key, tuple[Key | None, ...]]] = {}
-        # Keys that need no promotion, with their result's key: these may take the fast paths.
-        self.direct: dict[Key, Key] = {}
-        change_listeners.append(self.checked.clear)
+        # Keys that need no promotion, with the result's key and the kernels: the fast paths' table.
+        self.direct: dict[Key, tuple[Key, tuple[Callable[..., Any], ...]]] = {}
+        change_listeners.extend((self.checked.clear, self.direct.clear))
         self.register()
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Sequence
+from functools import cache
 from typing import Any, SupportsIndex, TypeAlias, overload
 
 from ctorch.dispatch import Shape
@@ -39,8 +40,13 @@ class Size(tuple[int, ...]):
 
 def as_ints(caller: str, values: Sequence[Any]) -> Shape:
     """The integers of `f(2, 3)` or `f((2, 3))`, given the tuple of arguments."""
-    if len(values) == 1 and isinstance(values[0], tuple | list):
+    if len(values) == 1 and isinstance(values[0], (tuple, list)):
         values = values[0]
+    for value in values:
+        if type(value) is not int:
+            break
+    else:
+        return tuple(values)
     try:
         return tuple(map(operator.index, values))
     except TypeError:
@@ -70,10 +76,17 @@ def wrap_dim(caller: str, dim: int, ndim: int) -> int:
     return dim % count
 
 
+@cache
+def all_dims(ndim: int) -> Shape:
+    return tuple(range(ndim))
+
+
 def wrap_dims(caller: str, dims: Dims, ndim: int) -> Shape:
     """The dimensions to reduce, sorted. None or an empty sequence means all of them."""
     if dims is None:
-        return tuple(range(ndim))
+        return all_dims(ndim)
+    if type(dims) is int and -ndim <= dims < ndim:
+        return (dims % ndim,)
     wrapped = [wrap_dim(caller, dim, ndim) for dim in as_ints(caller, (dims,))]
     if len(set(wrapped)) < len(wrapped):
         raise RuntimeError(f"{caller}: a dimension appears more than once in {dims}")

@@ -223,7 +223,7 @@ def test_view_strides_agree_with_numpy(data):
 
 @pytest.mark.parametrize(
     ("statement", "plain", "recording"),
-    [("a * b", 7, 11), ("a[1]", 4, 4), ("a.view(16)", 6, 6), ("a.sum()", 8, 11)],
+    [("a * b", 4, 7), ("a[1]", 3, 3), ("a.view(16)", 3, 3), ("a.sum()", 4, 5)],
 )
 def test_python_calls_per_op_stay_few(statement, plain, recording):
     """The count stands in for a time, which a test cannot measure reliably."""

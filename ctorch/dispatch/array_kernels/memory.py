@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
 from ctorch.dispatch.array_kernels.support import Array
 from ctorch.dispatch.contract import Kernel
 from ctorch.dispatch.devices import device
@@ -14,9 +16,6 @@ _ALL = slice(None)
 
 
 def view_kernels(xp: Any) -> list[Kernel]:
-    def permute(input: Array, dims: Shape) -> Array:
-        return input.transpose(dims)
-
     def slice_(input: Array, dim: int, start: int, stop: int, step: int) -> Array:
         if dim == 0:
             return input[start:stop:step]
@@ -28,20 +27,21 @@ def view_kernels(xp: Any) -> list[Kernel]:
 
     def expand(input: Array, shape: Shape) -> Array:
         added = len(shape) - input.ndim
-        kept = zip(input.shape, shape[added:], input.strides, strict=True)
-        strides = (0,) * added + tuple([stride * (old == new) for old, new, stride in kept])
-        # Unlike `broadcast_to`, this leaves each single element writable.
-        return xp.lib.stride_tricks.as_strided(input, shape, strides)
-
-    def view(input: Array, shape: Shape) -> Array:
-        return input.reshape(shape)
+        strides = [0] * added + list(input.strides)
+        for dim, size in enumerate(input.shape, added):
+            if size != shape[dim]:
+                strides[dim] = 0
+        # Unlike `broadcast_to`, both of these leave each single element writable.
+        if xp is np and input.flags.c_contiguous:  # ten times quicker
+            return np.ndarray(shape, input.dtype, input, 0, strides)
+        return xp.lib.stride_tricks.as_strided(input, shape, tuple(strides))
 
     return [
-        Kernel("permute", permute),
+        Kernel("permute", xp.ndarray.transpose),
         Kernel("slice", slice_),
         Kernel("select", select),
         Kernel("expand", expand),
-        Kernel("view", view),
+        Kernel("view", xp.ndarray.reshape),
     ]
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from ctorch.dispatch import Shape
+from ctorch.dispatch import Handle, Shape
 from ctorch.frontend.autograd.graph import Edges, Node
 from ctorch.frontend.autograd.rules import node_name
 
@@ -17,20 +17,20 @@ MADE_UNDER_NO_GRAD = "it is a view that was made under no_grad"
 
 
 class View:
-    """One step of a view: `op(parent or base, *attributes)`, whose result has `shape`.
+    """One step of a view: `op(parent or base, *attributes)`, whose result is `handle`.
 
     A view gets its node when one is first asked for, and again after a write has given the base
     another. So taking a view is cheap, and it follows writes made through any alias.
     `fastpaths.view` fills the fields.
     """
 
-    __slots__ = ("base", "parent", "op", "attributes", "shape", "refusal", "base_node", "built")
+    __slots__ = ("base", "parent", "op", "attributes", "handle", "refusal", "base_node", "built")
 
     base: Tensor
     parent: View | None
     op: ViewOperation
     attributes: tuple[Any, ...]
-    shape: Shape
+    handle: Handle
     refusal: str | None  # why a recorded write through this view would go wrong
     base_node: Node | None
     built: Node | None  # this view's node, for as long as the base's is `base_node`
@@ -52,8 +52,8 @@ class View:
             node = step.built
         for step in reversed(stale):
             if node is not None:
-                source_shape = base._handle.shape if step.parent is None else step.parent.shape
-                node = _ViewNode(node, step, source_shape)
+                source = base._handle if step.parent is None else step.parent.handle
+                node = _ViewNode(node, step, source.shape)
             step.base_node, step.built = base_node, node
         return node
 
@@ -77,7 +77,7 @@ class _ViewNode(Node):
     __slots__ = ("op", "arguments")
 
     def __init__(self, source: Node, view: View, source_shape: Shape) -> None:
-        super().__init__((source,), view.shape, source.key)
+        super().__init__((source,), view.handle.shape, source.key)
         self.op = view.op
         self.arguments = (source_shape, *view.attributes)
 

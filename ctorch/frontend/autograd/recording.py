@@ -19,17 +19,18 @@ _NEEDS = object()
 
 class OpNode(Node):
     __slots__ = ("recipe",)
+    __init__ = object.__init__  # `record` fills the fields
 
     recipe: Recipe
 
     def backward(self, grad: Any, edges: Edges) -> Sequence[Tensor | None]:
-        _, _, steps, joint, holds_values = self.recipe
-        values = self.unpack() if holds_values else self.saved or ()
-        if joint is not None:
+        recipe = self.recipe
+        values = self.unpack() if recipe.holds_values else self.saved or ()
+        if recipe.joint is not None:
             needs = tuple([edge is not None for edge in edges])
-            return joint(grad, *[needs if value is _NEEDS else value for value in values])
+            return recipe.joint(grad, *[needs if value is _NEEDS else value for value in values])
         grads: list[Tensor | None] = [None] * len(edges)
-        for operand, rule, positions in steps:
+        for operand, rule, positions in recipe.steps:
             if edges[operand] is not None:
                 grads[operand] = (
                     rule(grad, *[values[i] for i in positions]) if positions else rule(grad)
@@ -70,8 +71,8 @@ def record(
 ) -> None:
     """Give `results` a node that leads to `edges`."""
     count = gradient.differentiable_results
-    # The fields are set here rather than by `__init__`, which would add 10% to a small op.
-    node = _new(OpNode if count == 1 else _SeveralResultsNode)
+    # Fields are set here rather than by `__init__`, each call of which adds 10% to a small op.
+    node = OpNode() if count == 1 else _SeveralResultsNode()
     first = results[0]
     node.edges = edges
     node.shape = first._handle.shape
@@ -84,28 +85,28 @@ def record(
         if kind == ATTRIBUTE:
             saved.append(arguments[position])
         elif kind == OPERAND:
-            saved.append(_save(arguments[position]))
+            operand = arguments[position]
+            if isinstance(operand, core.Tensor):
+                tensor, operand = operand, _new(Saved)
+                operand.handle = tensor._handle
+                operand.key = tensor._key
+                operand.writes = writes = tensor._writes
+                operand.version = writes[0]
+                operand.history = None if tensor._history is None else node_of(tensor)
+            elif type(operand) is list:
+                operand = [Saved(each, node_of(each)) for each in operand]
+            saved.append(operand)
         elif kind == RESULT:
             saved.append(Saved(results[position], position if position < count else None))
         elif kind == NEEDS:
             saved.append(_NEEDS)
+        elif type(operand := arguments[position]) is list:
+            saved.append(tuple([each._handle.shape for each in operand]))
         else:
-            saved.append(_shape(arguments[position]))
+            saved.append(operand._handle.shape)
     if type(node) is _SeveralResultsNode:
         node.result_count = count
         for index, result in enumerate(results[:count]):
             result._history = Output(node, index, result)
     else:
         first._history = node
-
-
-def _save(operand: Any) -> Any:
-    if isinstance(operand, core.Tensor):
-        return Saved(operand, node_of(operand))
-    return [_save(each) for each in operand] if type(operand) is list else operand
-
-
-def _shape(operand: Any) -> Any:
-    if type(operand) is list:
-        return tuple(each._handle.shape for each in operand)
-    return operand._handle.shape

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeAlias
+from dataclasses import dataclass
+from typing import Any, TypeAlias
 
 from ctorch.dispatch import Op
 
@@ -13,7 +14,8 @@ Rules: TypeAlias = tuple[Rule | None, ...] | Rule
 ATTRIBUTE, OPERAND, RESULT, SHAPE, NEEDS = range(5)
 
 
-class Recipe(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Recipe:
     """What to save for one choice of operands that need gradients, and which rules to run."""
 
     node_name: str

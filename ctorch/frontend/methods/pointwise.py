@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, ClassVar
 
 from ctorch.frontend.mutation import in_place
-from ctorch.frontend.operators import Operator, forward, reflected
+from ctorch.frontend.operators import Operator, direct, forward, reflected
 from ctorch.frontend.ops import (
     activations,
     arithmetic,
@@ -133,16 +133,16 @@ class PointwiseMethods:
 
     # Operators. mypy needs their types spelled out, since the ops that use them come first.
 
-    __add__: ClassVar[Operator] = forward(add)
+    __add__: ClassVar[Operator] = direct(arithmetic.ADD)
     __radd__: ClassVar[Operator] = reflected(add)
     __iadd__: ClassVar[Operator] = add_
-    __sub__: ClassVar[Operator] = forward(sub)
+    __sub__: ClassVar[Operator] = direct(arithmetic.SUB)
     __rsub__: ClassVar[Operator] = reflected(sub)
     __isub__: ClassVar[Operator] = sub_
-    __mul__: ClassVar[Operator] = forward(mul)
+    __mul__: ClassVar[Operator] = direct(arithmetic.MUL)
     __rmul__: ClassVar[Operator] = reflected(mul)
     __imul__: ClassVar[Operator] = mul_
-    __truediv__: ClassVar[Operator] = forward(div)
+    __truediv__: ClassVar[Operator] = direct(arithmetic.DIV)
     __rtruediv__: ClassVar[Operator] = reflected(div)
     __itruediv__: ClassVar[Operator] = div_
     __floordiv__: ClassVar[Operator] = forward(floor_divide)

@@ -17,7 +17,7 @@ from ctorch.frontend.ops.comparison import where
 from ctorch.frontend.ops.creation import arange
 from ctorch.frontend.promotion import to_long
 from ctorch.frontend.schema import Operation
-from ctorch.frontend.size import Dims, SizeArgument, as_ints, wrap_dims
+from ctorch.frontend.size import Dims, SizeArgument, all_dims, as_ints, wrap_dims
 
 if TYPE_CHECKING:
     from ctorch.frontend.tensor import Tensor
@@ -80,6 +80,8 @@ def sum(
     **aliases: Any,
 ) -> Tensor:
     """The sum over `dim`, by default of everything. Integers and booleans add up as int64."""
+    if dim is None and not (keepdim or dtype or aliases) and isinstance(input, core.Tensor):
+        return unary(SUM, input, all_dims(len(input._handle.shape)), False)  # see fastpaths.py
     dims, keepdim = reduction_arguments("sum", input, dim, keepdim, aliases)
     return (
         unary(SUM, input, dims, keepdim)

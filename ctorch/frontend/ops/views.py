@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+from functools import lru_cache
 from math import prod
 from typing import TYPE_CHECKING, Any
 
@@ -203,16 +204,13 @@ VIEW = ViewOperation(
 )
 
 
-def _new_shape(caller: str, shape: Shape, sizes: tuple[Any, ...]) -> Shape:
-    wanted = as_ints(caller, sizes)
+@lru_cache(maxsize=1024)
+def _new_shape(caller: str, shape: Shape, wanted: Shape) -> Shape:
     count, known = prod(shape), prod(wanted)
-    if known == count and (not wanted or min(wanted) >= 0):
+    negative = [size for size in wanted if size < 0]
+    if known == count and not negative:
         return wanted
-    if (
-        known < 0
-        and count % known == 0
-        and sum(size < 0 for size in wanted) == wanted.count(-1) == 1
-    ):
+    if negative == [-1] and known and count % known == 0:
         return replaced(wanted, wanted.index(-1), count // -known)
     raise RuntimeError(
         f"{caller}: shape {list(wanted)} is invalid for input of size {count} (shape "
@@ -220,18 +218,21 @@ def _new_shape(caller: str, shape: Shape, sizes: tuple[Any, ...]) -> Shape:
     )
 
 
-def _can_view(input: Tensor, shape: Shape) -> bool:
-    handle, backend = input._handle, input._key.backend
-    return (
-        backend.is_contiguous(handle)
-        or view_strides(handle.shape, backend.strides(handle), shape) is not None
-    )
+def _strides_allow(input: Tensor, shape: Shape) -> bool:
+    return view_strides(input._handle.shape, input.stride(), shape) is not None
 
 
-def view(input: Tensor, *sizes: SizeArgument, size: SizeArgument | None = None) -> Tensor:
+def view(input: Tensor, *sizes: Any, size: SizeArgument | None = None) -> Tensor:
     """The same memory in another shape, where one size may be -1. Never copies."""
-    shape = _new_shape("view", input._handle.shape, sizes if size is None else (*sizes, size))
-    if not _can_view(input, shape):
+    if size is not None:
+        sizes += (size,)
+    for each in sizes:  # plain integers skip a call; see fastpaths.py
+        if type(each) is not int:
+            sizes = as_ints("view", sizes)
+            break
+    handle = input._handle
+    shape = _new_shape("view", handle.shape, sizes)
+    if not (input._key.backend.is_contiguous(handle) or _strides_allow(input, shape)):
         raise RuntimeError(
             f"view: a tensor of shape {list(input.shape)} and strides {list(input.stride())} "
             f"cannot be seen as {list(shape)} without a copy. Use .reshape(...) instead"
@@ -241,8 +242,9 @@ def view(input: Tensor, *sizes: SizeArgument, size: SizeArgument | None = None) 
 
 def reshape(input: Tensor, *sizes: SizeArgument, shape: SizeArgument | None = None) -> Tensor:
     """The same elements in another shape, where one size may be -1. Copies only if it must."""
-    new = _new_shape("reshape", input._handle.shape, sizes if shape is None else (*sizes, shape))
-    if _can_view(input, new):
+    wanted = as_ints("reshape", sizes if shape is None else (*sizes, shape))
+    new = _new_shape("reshape", input._handle.shape, wanted)
+    if input._key.backend.is_contiguous(input._handle) or _strides_allow(input, new):
         return take_view(VIEW, input, new)
     return as_base(take_view(VIEW, input.contiguous(), new))
 

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy import ndarray
 from numpy.lib.stride_tricks import as_strided
 
 from ..native import elementary
@@ -60,10 +61,9 @@ def binary(formula: Formula, cost: int = PLAIN) -> Callable[..., Any]:
     is_plain = cost == PLAIN
 
     def kernel(input: Any, other: Any, out: Array | None = None) -> Any:
-        if (
-            getattr(input, "size", 0)
-            < (SMALLEST_PLAIN if is_plain else SMALLEST)
-            > getattr(other, "size", 0)
+        smallest = SMALLEST_PLAIN if is_plain else SMALLEST
+        if (type(input) is not ndarray or input.size < smallest) and (
+            type(other) is not ndarray or other.size < smallest
         ):
             return NotImplemented
         if not (isinstance(input, np.ndarray) and isinstance(other, np.ndarray)):
