@@ -132,7 +132,7 @@ def logsigmoid(input: Tensor) -> Tensor:
         is_negative = x < 0
         return where(is_negative, x, 0.0) - where(is_negative, x, -x).exp().log1p()
 
-    return _applied("logsigmoid", function, input)
+    return _applied("logsigmoid", function, input.contiguous())
 
 
 def mish(input: Tensor, inplace: bool = False) -> Tensor:

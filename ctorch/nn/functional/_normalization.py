@@ -5,12 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from math import prod
 
-import numpy as np
-
 from ctorch.dispatch.dtypes import accumulation_dtype
 from ctorch.dispatch.spec import broadcast_shapes
 from ctorch.frontend.autograd.history import as_base
 from ctorch.frontend.calls import call
+from ctorch.frontend.limits import finfo
 from ctorch.frontend.modes import no_grad
 from ctorch.frontend.ops.batch_norm import batch_norm
 from ctorch.frontend.ops.comparison import maximum
@@ -64,11 +63,9 @@ def rms_norm(
 ) -> Tensor:
     """Give the last dimensions a mean square of 1, then scale by `weight`."""
     dims = tuple(range(-_trailing_dims("rms_norm", input, normalized_shape, weight), 0))
-    wide = input.to(accumulation_dtype(input.dtype))
+    wide = input.contiguous().to(accumulation_dtype(input.dtype))
     squares = (wide * wide).mean(dims, True)
-    output = (
-        wide * (squares + (float(np.finfo(wide.dtype.numpy).eps) if eps is None else eps)).rsqrt()
-    )
+    output = wide * (squares + (finfo(wide.dtype).eps if eps is None else eps)).rsqrt()
     return (output if weight is None else output * weight).to(input.dtype)
 
 

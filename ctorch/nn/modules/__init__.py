@@ -34,8 +34,11 @@ from ctorch.nn.modules.container import (
     Sequential,
 )
 from ctorch.nn.modules.conv import Conv1d, Conv2d, ConvTranspose1d, ConvTranspose2d
+from ctorch.nn.modules.distance import CosineSimilarity, PairwiseDistance
 from ctorch.nn.modules.dropout import Dropout, Dropout1d, Dropout2d
 from ctorch.nn.modules.flatten import Flatten, Unflatten
+from ctorch.nn.modules.fold import Fold, Unfold
+from ctorch.nn.modules.instancenorm import InstanceNorm1d, InstanceNorm2d
 from ctorch.nn.modules.linear import Identity, Linear
 from ctorch.nn.modules.loss import (
     BCELoss,
@@ -50,6 +53,17 @@ from ctorch.nn.modules.loss import (
 )
 from ctorch.nn.modules.module import Module
 from ctorch.nn.modules.normalization import GroupNorm, LayerNorm, RMSNorm
+from ctorch.nn.modules.padding import (
+    ConstantPad1d,
+    ConstantPad2d,
+    ReflectionPad1d,
+    ReflectionPad2d,
+    ReplicationPad1d,
+    ReplicationPad2d,
+    ZeroPad1d,
+    ZeroPad2d,
+)
+from ctorch.nn.modules.pixelshuffle import PixelShuffle, PixelUnshuffle
 from ctorch.nn.modules.pooling import (
     AdaptiveAvgPool1d,
     AdaptiveAvgPool2d,
@@ -69,6 +83,7 @@ from ctorch.nn.modules.transformer import (
     TransformerEncoder,
     TransformerEncoderLayer,
 )
+from ctorch.nn.modules.upsampling import Upsample
 
 __all__ = [
     "AdaptiveAvgPool1d",
@@ -83,10 +98,13 @@ __all__ = [
     "BatchNorm2d",
     "BatchNorm3d",
     "CELU",
+    "ConstantPad1d",
+    "ConstantPad2d",
     "Conv1d",
     "Conv2d",
     "ConvTranspose1d",
     "ConvTranspose2d",
+    "CosineSimilarity",
     "CrossEntropyLoss",
     "Dropout",
     "Dropout1d",
@@ -94,6 +112,7 @@ __all__ = [
     "ELU",
     "Embedding",
     "Flatten",
+    "Fold",
     "GELU",
     "GLU",
     "GRU",
@@ -104,6 +123,8 @@ __all__ = [
     "Hardtanh",
     "HuberLoss",
     "Identity",
+    "InstanceNorm1d",
+    "InstanceNorm2d",
     "KLDivLoss",
     "L1Loss",
     "LSTM",
@@ -123,14 +144,21 @@ __all__ = [
     "MultiheadAttention",
     "NLLLoss",
     "PReLU",
+    "PairwiseDistance",
     "ParameterDict",
     "ParameterList",
+    "PixelShuffle",
+    "PixelUnshuffle",
     "RMSNorm",
     "RNN",
     "RNNBase",
     "RNNCell",
     "ReLU",
     "ReLU6",
+    "ReflectionPad1d",
+    "ReflectionPad2d",
+    "ReplicationPad1d",
+    "ReplicationPad2d",
     "SELU",
     "Sequential",
     "SiLU",
@@ -147,4 +175,8 @@ __all__ = [
     "TransformerEncoder",
     "TransformerEncoderLayer",
     "Unflatten",
+    "Unfold",
+    "Upsample",
+    "ZeroPad1d",
+    "ZeroPad2d",
 ]

@@ -1,0 +1,140 @@
+"""Running a module on weights other than its own.
+
+The weights are swapped in for the length of the call, so a module serves one thread at a time.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any, NamedTuple, TypeVar
+
+from ctorch.frontend.generator import generator_for
+from ctorch.frontend.keys import generator_of
+from ctorch.frontend.tensor import Tensor
+from ctorch.nn.modules._state import all_slots
+from ctorch.nn.modules.module import Module
+
+__all__ = ["FunctionalModule", "functional_call"]
+
+Output = TypeVar("Output")
+
+
+def functional_call(
+    module: Module,
+    parameter_and_buffer_dicts: Mapping[str, Tensor] | Sequence[Mapping[str, Tensor]],
+    args: Any = None,
+    kwargs: Mapping[str, Any] | None = None,
+    *,
+    tie_weights: bool = True,
+    strict: bool = False,
+) -> Any:
+    """`module(*args, **kwargs)`, with the given tensors in place of those at their paths.
+
+    With `tie_weights`, one path of a shared tensor stands for all. With `strict`, every parameter
+    and buffer must be given. Updates to buffers go to the given ones.
+    """
+    given = parameter_and_buffer_dicts
+    tensors = _merged("functional_call", [given] if isinstance(given, Mapping) else given)
+    arguments = () if args is None else args if isinstance(args, tuple) else (args,)
+    with _swapped("functional_call", module, tensors, tie_weights, strict):
+        output = module(*arguments, **(kwargs or {}))
+        if isinstance(given, dict):  # a module may update a buffer by assigning to it
+            given.update((s.path, s.tensor) for s in all_slots(module) if s.path in given)
+    return output
+
+
+class State(NamedTuple):
+    """A module's tensors by path. A shared one is there once, as in `named_parameters`."""
+
+    parameters: dict[str, Tensor]
+    buffers: dict[str, Tensor]
+
+
+class FunctionalModule:
+    """`model` as a pure function of an explicit state and a random key."""
+
+    def __init__(self, model: Module) -> None:
+        self.model = model
+
+    def state(self) -> State:
+        """Independent copies of the model's `parameters` and `buffers`. The first are leaves."""
+        parameters = {
+            path: each.detach().clone().requires_grad_(each.requires_grad)
+            for path, each in self.model.named_parameters()
+        }
+        return State(parameters, _copies(self.model.named_buffers()))
+
+    def call(
+        self,
+        state: tuple[Mapping[str, Tensor], Mapping[str, Tensor]],
+        key: Tensor,
+        fn: Callable[[Module], Output],
+    ) -> tuple[Output, dict[str, Tensor]]:
+        """`fn(model)` with `state` in place, and the buffers as that leaves them.
+
+        Random draws come from `key`. The model, `state` and the default generators are unchanged,
+        and the output is differentiable in the given parameters.
+        """
+        name, (parameters, buffers) = "FunctionalModule.call", state
+        tensors = _merged(name, [parameters, _copies(buffers.items())])
+        with ExitStack() as stack:
+            stack.enter_context(_swapped(name, self.model, tensors, tie_weights=True, strict=True))
+            for where in {key.device, *(each.device for each in tensors.values())}:
+                default, keyed = generator_for(name, where, None), generator_of(name, key, where)
+                stack.enter_context(_holding(vars(default), "_tensors", keyed._tensors))
+            return fn(self.model), {path: self.model.get_buffer(path) for path in buffers}
+
+
+def _copies(tensors: Iterable[tuple[str, Tensor]]) -> dict[str, Tensor]:
+    return {path: tensor.detach().clone() for path, tensor in tensors}
+
+
+def _merged(caller: str, dicts: Iterable[Mapping[str, Tensor]]) -> dict[str, Tensor]:
+    merged: dict[str, Tensor] = {}
+    for path, tensor in (entry for each in dicts for entry in each.items()):
+        if not isinstance(tensor, Tensor):
+            raise TypeError(f"{caller}: {path!r} must be a tensor, got {type(tensor).__name__}")
+        if path in merged:
+            raise ValueError(f"{caller}: {path!r} is in more than one of the dicts")
+        merged[path] = tensor
+    return merged
+
+
+@contextmanager
+def _holding(table: dict[str, Any], name: str, value: object) -> Iterator[None]:
+    earlier, table[name] = table[name], value
+    try:
+        yield
+    finally:
+        table[name] = earlier
+
+
+@contextmanager
+def _swapped(
+    caller: str, module: Module, tensors: dict[str, Tensor], tie_weights: bool, strict: bool
+) -> Iterator[None]:
+    slots = {slot.path: slot for slot in all_slots(module)}
+    chosen = {path: tensor for path, tensor in tensors.items() if path in slots}
+    if tie_weights:
+        stand_ins: dict[Tensor, Tensor] = {}
+        for path, tensor in chosen.items():
+            if stand_ins.setdefault(slots[path].tensor, tensor) is not tensor:
+                raise ValueError(
+                    f"{caller}: {path!r} is tied to another path that was given another tensor; "
+                    "give only one of them, or pass tie_weights=False"
+                )
+        chosen = {path: stand_ins[s.tensor] for path, s in slots.items() if s.tensor in stand_ins}
+    unknown = [path for path in tensors if path not in slots]
+    missing = [path for path in slots if strict and path not in chosen]
+    if unknown or missing:
+        raise RuntimeError(
+            f"{caller}: the paths must be those of the module's parameters and buffers. "
+            f"Unexpected: {unknown}; missing: {missing}"
+        )
+    with ExitStack() as stack:
+        for path, tensor in chosen.items():
+            _, owner, name, _ = slots[path]
+            table = owner._buffers if name in owner._buffers else owner._parameters
+            stack.enter_context(_holding(table, name, tensor))
+        yield

@@ -1,0 +1,50 @@
+"""Instance normalisation."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ctorch.frontend.tensor import Tensor
+from ctorch.nn import functional as F
+from ctorch.nn.modules.batchnorm import _NormBase
+
+__all__ = ["InstanceNorm1d", "InstanceNorm2d"]
+
+
+class _InstanceNorm(_NormBase):
+    def __init__(
+        self,
+        num_features: int,
+        eps: float = 1e-5,
+        momentum: float | None = 0.1,
+        affine: bool = False,
+        track_running_stats: bool = False,
+        *args: Any,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(num_features, eps, momentum, affine, track_running_stats, *args, **kwargs)
+
+    def forward(self, input: Tensor) -> Tensor:
+        self._check_input_dim(input)
+        if input.ndim == self._ranks[0]:
+            return self.forward(input.unsqueeze(0)).squeeze(0)
+        if self.affine and input.shape[1] != self.num_features:
+            raise ValueError(
+                f"{type(self).__name__}: expected {self.num_features} channels, got shape "
+                f"{list(input.shape)}"
+            )
+        state = (self.running_mean, self.running_var, self.weight, self.bias)
+        from_input = self.training or not self.track_running_stats
+        return F.instance_norm(input, *state, from_input, self.momentum or 0.0, self.eps)
+
+
+class InstanceNorm1d(_InstanceNorm):
+    """Normalises each channel of each sequence on its own. The arguments are `BatchNorm1d`'s."""
+
+    _ranks = (2, 3)
+
+
+class InstanceNorm2d(_InstanceNorm):
+    """Normalises each channel of each image on its own. The arguments are `BatchNorm2d`'s."""
+
+    _ranks = (3, 4)

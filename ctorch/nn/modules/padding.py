@@ -1,0 +1,95 @@
+"""Padding as layers. `padding` is one amount for every side, or as `functional.pad` takes it."""
+
+from __future__ import annotations
+
+from typing import ClassVar
+
+from ctorch.frontend.tensor import Tensor
+from ctorch.nn import functional as F
+from ctorch.nn.modules._printing import settings
+from ctorch.nn.modules.module import Module
+from ctorch.nn.modules.utils import Ints, repeated
+
+__all__ = [
+    "ConstantPad1d",
+    "ConstantPad2d",
+    "ReflectionPad1d",
+    "ReflectionPad2d",
+    "ReplicationPad1d",
+    "ReplicationPad2d",
+    "ZeroPad1d",
+    "ZeroPad2d",
+]
+
+
+class _PadNd(Module):
+    _rank: ClassVar[int]
+    _mode: ClassVar[str] = "constant"
+    value = 0.0
+
+    def __init__(self, padding: Ints) -> None:
+        super().__init__()
+        self.padding = repeated(padding, 2 * self._rank)
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.pad(input, self.padding, self._mode, self.value)
+
+    def extra_repr(self) -> str:
+        return str(self.padding)
+
+
+class _ConstantPadNd(_PadNd):
+    def __init__(self, padding: Ints, value: float) -> None:
+        super().__init__(padding)
+        self.value = value
+
+    def extra_repr(self) -> str:
+        return settings(self, "padding", "value")
+
+
+class ConstantPad1d(_ConstantPadNd):
+    """Surrounds a sequence with `value`."""
+
+    _rank = 1
+
+
+class ConstantPad2d(_ConstantPadNd):
+    """Surrounds an image with `value`."""
+
+    _rank = 2
+
+
+class ZeroPad1d(_PadNd):
+    """Surrounds a sequence with zeros."""
+
+    _rank = 1
+
+
+class ZeroPad2d(_PadNd):
+    """Surrounds an image with zeros."""
+
+    _rank = 2
+
+
+class ReflectionPad1d(_PadNd):
+    """Surrounds a sequence with its mirror image, without repeating the edge."""
+
+    _rank, _mode = 1, "reflect"
+
+
+class ReflectionPad2d(_PadNd):
+    """Surrounds an image with its mirror image, without repeating the edge."""
+
+    _rank, _mode = 2, "reflect"
+
+
+class ReplicationPad1d(_PadNd):
+    """Surrounds a sequence with copies of its edge."""
+
+    _rank, _mode = 1, "replicate"
+
+
+class ReplicationPad2d(_PadNd):
+    """Surrounds an image with copies of its edge."""
+
+    _rank, _mode = 2, "replicate"
