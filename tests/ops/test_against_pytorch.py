@@ -63,7 +63,7 @@ def assert_same_values(actual, expected, element, context):
         if not theirs.dtype.is_floating_point:
             assert ours.tolist() == theirs.tolist(), context
             continue
-        ours, theirs = (each.detach().double().numpy() for each in (ours, theirs))
+        ours, theirs = (each.detach().double().numpy(force=True) for each in (ours, theirs))
         kinds = [element.name, *(name_of(each.dtype) for each in expected)]
         tolerance = max(TOLERANCES.get(kind, 0) for kind in kinds)
         largest = np.abs(theirs[np.isfinite(theirs)]).max(initial=1)
@@ -90,7 +90,7 @@ def assert_matches(sample, element, strided):
     if element.itemsize > 2:
         assert_same_values(first, expected_first, element, f"gradients: {context}")
     if expected_second is not None:
-        # A constant gradient may be outside the graph in one framework, and have zeros in the other.
+        # A constant gradient may have no graph in one framework, and a graph of zeros in the other.
         second = second or [ctorch.zeros(each.shape) for each in expected_second]
         expected_second = expected_second or [torch.zeros(tuple(each.shape)) for each in second]
         assert_same_values(second, expected_second, element, f"second gradients: {context}")

@@ -153,10 +153,12 @@ def masked_fill(input: Tensor, mask: Tensor, value: Operand) -> Tensor:
     """`input`, with `value` (a number or a rank-0 tensor) wherever `mask` holds."""
     if not isinstance(mask, core.Tensor) or mask.dtype is not bool_:
         raise RuntimeError("masked_fill: the mask must be a boolean tensor; convert it with bool()")
-    if not isinstance(value, core.Tensor):
-        return where(mask, fill_value("masked_fill", value, input.dtype), input)
-    check_fits(value.shape, ())
-    return where(mask, value.to(input.dtype), input)
+    if isinstance(value, core.Tensor):
+        check_fits(value.shape, ())
+        value = value.to(input.dtype)
+    else:
+        value = fill_value("masked_fill", value, input.dtype)
+    return where(mask, value, input).contiguous()
 
 
 def _share(grad: Tensor, loses: Tensor, ties: Tensor) -> Tensor:

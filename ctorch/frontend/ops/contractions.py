@@ -130,6 +130,8 @@ def einsum(equation: str, *operands: Tensor | Sequence[Tensor]) -> Tensor:
             result, term, {*wanted, *(label for each in rest for label in each.labels)}
         )
     arranged = result.summed_to(wanted).arranged(wanted)
+    if len(tensors) > 1 and len(wanted) == len(known):  # nothing was summed: laid out as by `*`
+        arranged = arranged.contiguous()
     return arranged if arranged._writes is tensors[0]._writes else as_base(arranged)
 
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from ctorch.dispatch import Spec, float32, float64
 from ctorch.frontend.autograd.history import as_base
 from ctorch.frontend.calls import call
+from ctorch.frontend.memory_formats import contiguous_format
 from ctorch.frontend.ops.comparison import where
 from ctorch.frontend.ops.diagonals import diag_embed, eye
 from ctorch.frontend.schema import Operation
@@ -126,6 +127,6 @@ def matrix_power(input: Tensor, n: int) -> Tensor:
         identity = eye(input.shape[-1], dtype=input.dtype, device=input.device)
         return identity.repeat(*input.shape[:-2], 1, 1)
     if n == 1:
-        return input.clone()
+        return input.clone(memory_format=contiguous_format)
     half = matrix_power(input, n // 2)
     return half @ half @ input if n % 2 else half @ half

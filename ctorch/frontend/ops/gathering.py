@@ -194,7 +194,7 @@ def scatter_(
     if not isinstance(src, core.Tensor):
         src = _as_scalar("scatter", self, value if src is None else src).expand(index.shape)
     with _named("scatter"):
-        _scatter_rule(*map(core.spec_of, (target, index, src)), dim=dim)
+        _scatter_rule(core.spec_of(target), core.spec_of(index), core.spec_of(src), dim)
         _scatter_into(target, index, _scattered_part(src, index), dim, reduce == "add")
     return self
 

@@ -39,7 +39,7 @@ def flip(input: Tensor, *which: SizeArgument, dims: SizeArgument | None = None) 
     """A copy with the given dimensions reversed."""
     given = as_ints("flip", which if dims is None else (*which, dims))
     wrapped = wrap_dims("flip", given, input.ndim) if given else ()
-    return call(FLIP, input, wrapped) if wrapped else input.clone()
+    return call(FLIP, input, wrapped) if wrapped else input.clone(memory_format=contiguous_format)
 
 
 def fliplr(input: Tensor) -> Tensor:

@@ -176,7 +176,7 @@ def _drawn_like(
     format: memory_format,
     options: Options,
 ) -> Tensor:
-    unset = empty_like(input, memory_format=format, **{**options, "requires_grad": False})
+    unset = empty_like(input, memory_format=format, **options).detach()
     values = draw(size=input.shape, generator=generator, dtype=unset.dtype, device=unset.device)
     return finished(values if unset.is_contiguous() else unset.copy_(values), options)
 

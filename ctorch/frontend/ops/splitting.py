@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Sequence
 from itertools import accumulate, pairwise
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from ctorch.frontend import core
 from ctorch.frontend.ops.creation import arange
@@ -67,7 +67,7 @@ def tensor_split(
     """Views between the listed indices of `dim`, or so many views of nearly equal length."""
     dim, length = _dim_and_length("tensor_split", input, dim)
     given = indices_or_sections
-    plain = given.tolist() if isinstance(given, core.Tensor) else given
+    plain: Any = given.tolist() if isinstance(given, core.Tensor) else given
     if isinstance(plain, list | tuple):
         return _between(input, dim, [0, *as_ints("tensor_split", (plain,)), length])
     count = operator.index(plain)
