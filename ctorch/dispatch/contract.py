@@ -86,6 +86,14 @@ class Backend(ABC):
         """The index that a bare device name stands for; None if devices are not numbered."""
         return 0
 
+    def set_current(self, device: device) -> None:
+        """Make `current_index` that of `device`. Needed where there are several."""
+        if device.index != self.current_index():
+            raise NotImplementedError(f"the plugin for {device.type!r} cannot switch devices")
+
+    def empty_cache(self) -> None:  # noqa: B027 (only pools need one)
+        """Give memory that is kept for reuse back to the driver."""
+
     def synchronize(self, device: device) -> None:  # noqa: B027 (synchronous devices need none)
         """Wait for the work queued on `device`."""
 
@@ -130,3 +138,7 @@ class PluginError(RuntimeError):
 
 class DeviceUnavailableError(RuntimeError):
     """No working plugin serves a device."""
+
+
+class OutOfMemoryError(RuntimeError):
+    """A device's memory is full. Its plugin raises this, and stays usable."""

@@ -137,7 +137,7 @@ def _judge(observations: list[Observation], report: Report) -> None:
         op = observation.op
         entry = report.ops[op.name]
         entry.calls += 1
-        if any(id(part) in faulty for part in observation.parts):
+        if observation.has_bad_inputs or any(id(part) in faulty for part in observation.parts):
             faulty.add(id(observation))
         elif fault := observation.fault():
             faulty.add(id(observation))

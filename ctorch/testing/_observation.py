@@ -62,6 +62,11 @@ class Observation:
     def dtype(self) -> dtype:
         return next((each.spec.dtype for each in _snapshots(self.before)), None) or self.before[-2]
 
+    @property
+    def has_bad_inputs(self) -> bool:
+        """Whether an earlier kernel, which is blamed for it, handed on the wrong dtype."""
+        return any(each.values.dtype != each.spec.dtype.numpy for each in _snapshots(self.before))
+
     def describe(self) -> str:
         def text(snapshot: Snapshot) -> str:
             shape, element, strides = snapshot.spec

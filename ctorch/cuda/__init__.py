@@ -1,0 +1,102 @@
+"""The device type "cuda". Without a plugin for it, `is_available()` is False."""
+
+from __future__ import annotations
+
+from ctorch import dispatch as _dispatch
+from ctorch.cuda import amp
+from ctorch.dispatch import OutOfMemoryError
+from ctorch.dispatch.devices import DeviceLike
+from ctorch.frontend import generator as _generator
+from ctorch.frontend import hardware as _hardware
+from ctorch.frontend.typed_tensors import tensor_type as _tensor_type
+
+__all__ = [
+    "BFloat16Tensor",
+    "BoolTensor",
+    "ByteTensor",
+    "CharTensor",
+    "DoubleTensor",
+    "FloatTensor",
+    "HalfTensor",
+    "IntTensor",
+    "LongTensor",
+    "OutOfMemoryError",
+    "ShortTensor",
+    "amp",
+    "current_device",
+    "device_count",
+    "empty_cache",
+    "is_available",
+    "is_bf16_supported",
+    "manual_seed",
+    "manual_seed_all",
+    "set_device",
+    "synchronize",
+]
+
+_TYPE = "cuda"
+
+BoolTensor = _tensor_type(_dispatch.bool_, _TYPE)
+ByteTensor = _tensor_type(_dispatch.uint8, _TYPE)
+CharTensor = _tensor_type(_dispatch.int8, _TYPE)
+ShortTensor = _tensor_type(_dispatch.int16, _TYPE)
+IntTensor = _tensor_type(_dispatch.int32, _TYPE)
+LongTensor = _tensor_type(_dispatch.int64, _TYPE)
+HalfTensor = _tensor_type(_dispatch.float16, _TYPE)
+BFloat16Tensor = _tensor_type(_dispatch.bfloat16, _TYPE)
+FloatTensor = _tensor_type(_dispatch.float32, _TYPE)
+DoubleTensor = _tensor_type(_dispatch.float64, _TYPE)
+
+
+def device_count() -> int:
+    """How many CUDA devices there are."""
+    return _hardware.device_count(_TYPE)
+
+
+def is_available() -> bool:
+    """Whether a plugin serves "cuda" and finds a device."""
+    return device_count() > 0
+
+
+def is_bf16_supported(including_emulation: bool = True) -> bool:
+    """Whether CUDA tensors can be bfloat16. The plugin offers it only where it computes in it."""
+    return is_available() and _dispatch.bfloat16 in _dispatch.registry.backend_for(_TYPE).dtypes
+
+
+def current_device() -> int:
+    """The index that "cuda" stands for."""
+    return _hardware.resolve("current_device", _TYPE, None)[1].index or 0
+
+
+def set_device(device: DeviceLike | int) -> None:
+    """Make "cuda" stand for `device`."""
+    backend, where = _hardware.resolve("set_device", _TYPE, device)
+    backend.set_current(where)
+
+
+def synchronize(device: DeviceLike | int | None = None) -> None:
+    """Wait for the work queued on `device`, by default the current one."""
+    backend, where = _hardware.resolve("synchronize", _TYPE, device)
+    backend.synchronize(where)
+
+
+def empty_cache() -> None:
+    """Give the memory that the plugin keeps for reuse back to the driver."""
+    if is_available():
+        _dispatch.registry.backend_for(_TYPE).empty_cache()
+
+
+def manual_seed(seed: int) -> None:
+    """Seed the current device's default generator, if CUDA is available."""
+    if is_available():
+        _seed(current_device(), seed)
+
+
+def manual_seed_all(seed: int) -> None:
+    """Seed the default generator of every CUDA device."""
+    for index in range(device_count()):
+        _seed(index, seed)
+
+
+def _seed(index: int, seed: int) -> None:
+    _generator.generator_for("manual_seed", _dispatch.device(_TYPE, index), None).manual_seed(seed)
