@@ -68,7 +68,7 @@ def main():
             recent = ctorch.tensor([tokens[-model.wpe.num_embeddings :]])
             scores, candidates = model(recent)[0, -1].topk(20)
             tokens.append(candidates[ctorch.multinomial(scores.softmax(0), 1)].item())
-    print(tokenizer.decode_tokens(tokens))
+    print(tokenizer.decode(tokens))
 
 
 if __name__ == "__main__":
