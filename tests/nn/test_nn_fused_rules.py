@@ -9,6 +9,7 @@ from ctorch.frontend.calls import call
 Q, K, V, OUT = (2, 3, 4, 5), (2, 3, 6, 5), (2, 3, 6, 7), (2, 3, 4, 7)
 GRU = [(4, 2, 9), (2, 3), (9, 3), (9,)]
 LSTM = [(4, 2, 12), (2, 3), (2, 3), (12, 3), (12,)]
+CONVOLVING = ((1, 1), (0, 0), (1, 1), 1)
 AVERAGING = ((2, 2), (2, 2), (0, 0), False, True, None)
 
 # Operand shapes and attributes of a call that fits.
@@ -18,6 +19,9 @@ CALLS = {
     "attention": ([Q, K, (2, 3, 6, 5), (2, 3, 4, 6)], [False, 1.0]),
     "attention_backward": ([OUT, Q, K, V, (2, 3, 4, 6), OUT, (2, 3, 4)], [True, 1.0]),
     "avg_pool2d_backward": ([(2, 3, 2, 2)], [(2, 3, 4, 4), *AVERAGING]),
+    "batch_norm_backward": ([(2, 3), (2, 3), (3,), (3,), (3,)], [1e-5]),
+    "conv2d_backward_input": ([(2, 5, 3, 3), (5, 3, 2, 2)], [(2, 3, 4, 4), *CONVOLVING]),
+    "conv2d_backward_weight": ([(2, 5, 3, 3), (2, 3, 4, 4)], [(5, 3, 2, 2), *CONVOLVING]),
     "gru": (GRU, [False]),
     "gru_backward": ([(4, 2, 3), *GRU, (4, 2, 15)], [False]),
     "lstm": (LSTM, [True]),

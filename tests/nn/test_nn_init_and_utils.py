@@ -30,6 +30,7 @@ from ctorch.nn import init
         "orthogonal_(x, 2)",
     ],
 )
+@pytest.mark.filterwarnings("ignore:mean is more than 2 std")
 def test_distribution_is_pytorchs(source):
     torch.manual_seed(0)
     quantiles = []

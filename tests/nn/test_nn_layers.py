@@ -116,6 +116,7 @@ def assert_same_structure(ours, theirs):
 
 
 @pytest.mark.parametrize("layer", LAYERS, ids=lambda layer: layer[0])
+@pytest.mark.filterwarnings("ignore:LSTM with projections")
 def test_layer_matches_in_training_and_evaluation(layer):
     source, *shapes = layer
     ours, theirs = built(source)
@@ -259,6 +260,12 @@ def test_initial_distributions(source):
         for statistic in (lambda x: x.abs().mean(), lambda x: x.abs().max()):
             actual, wanted = (statistic(each.float()).item() for each in (ours[name], expected))
             assert actual == pytest.approx(wanted, rel=0.2), name
+
+
+@pytest.mark.parametrize("loss", [nn.MSELoss, nn.CrossEntropyLoss, nn.NLLLoss, nn.BCELoss])
+def test_a_target_that_is_no_tensor_is_named(loss):
+    with pytest.raises(TypeError, match="got Tensor and list"):
+        loss()(ctorch.ones(1, 2), [0])
 
 
 def test_warns_of_likely_mistakes():

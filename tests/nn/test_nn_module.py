@@ -168,6 +168,16 @@ def test_copies_keep_ties_and_share_nothing(duplicate):
     assert isinstance(twin.first, nn.Tanh) and twin.first is next(twin.children())
 
 
+def test_a_copy_with_its_own_setstate_still_follows_assignments():
+    class Custom(nn.Linear):
+        def __setstate__(self, state):
+            self.__dict__.update(state)
+
+    twin = copy.deepcopy(Custom(2, 2))
+    twin.bias = None
+    assert twin.bias is None and list(twin.state_dict()) == ["weight"]
+
+
 @pytest.mark.parametrize("kind", ["Sequential", "ModuleList"])
 def test_sequences_of_modules_behave_as_pytorchs(kind):
     texts = []

@@ -89,6 +89,16 @@ def test_recurrent_output_may_be_overwritten(kind):
     assert layer.weight_hh_l0.grad.any()
 
 
+def test_a_cells_state_can_be_detached_in_place():
+    assert not nn.GRUCell(2, 3)(ctorch.ones(4, 2)).detach_().requires_grad
+
+
+def test_all_weights_lists_each_layer_and_direction():
+    layer = nn.LSTM(2, 3, 2, bias=False, bidirectional=True)
+    assert [len(each) for each in layer.all_weights] == [2] * 4
+    assert layer.all_weights[1][0] is layer.weight_ih_l0_reverse
+
+
 def test_state_of_the_wrong_shape_is_named():
     with pytest.raises(RuntimeError, match=r"needs a state of \[1, 2, 4\], got \[2, 1, 4\]"):
         nn.GRU(3, 4, batch_first=True)(ctorch.ones(2, 5, 3), ctorch.ones(2, 1, 4))

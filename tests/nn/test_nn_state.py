@@ -75,6 +75,22 @@ def test_weights_from_before_the_batch_count_still_load():
     assert not any(nn.BatchNorm2d(2).load_state_dict(state))
 
 
+def test_extra_state_travels_with_the_tensors():
+    class Labelled(nn.Module):
+        def get_extra_state(self):
+            return {"label": self.label}
+
+        def set_extra_state(self, state):
+            self.label = state["label"]
+
+    source, target = nn.Sequential(Labelled()), nn.Sequential(Labelled())
+    source[0].label = "cat"
+    target.load_state_dict(source.state_dict())
+    assert target[0].label == "cat"
+    with pytest.raises(RuntimeError, match=r"0\._extra_state"):
+        target.load_state_dict({})
+
+
 def test_assign_fills_a_model_built_on_meta():
     model, state = network().to("meta"), network().state_dict()
     model[0].requires_grad_(False)

@@ -32,6 +32,18 @@ def relu(input: Tensor) -> Tensor:
     return unary(RELU, input)
 
 
+LEAKY_RELU = pointwise(
+    "leaky_relu(input; slope)",
+    gradient=(lambda grad, input, slope: call(LEAKY_RELU_BACKWARD, grad, input, slope),),
+    dtypes=FLOAT_DTYPES,
+    decomposition=lambda input, slope: where(input > 0, input, input * slope),
+)
+LEAKY_RELU_BACKWARD = pointwise(
+    "leaky_relu_backward(grad, input; slope)",
+    dtypes=FLOAT_DTYPES,
+    decomposition=lambda grad, input, slope: where(input > 0, grad, grad * slope),
+)
+
 SIGMOID = float_function(
     "sigmoid",
     lambda grad, result: binary(SIGMOID_BACKWARD, grad, result),
@@ -76,11 +88,6 @@ SILU = pointwise(
 SILU_BACKWARD = pointwise(
     "silu_backward(grad, input)", dtypes=FLOAT_DTYPES, decomposition=_silu_backward
 )
-
-
-def silu(input: Tensor) -> Tensor:
-    """`input * sigmoid(input)`, element by element."""
-    return unary(SILU, input)
 
 
 _CUBIC, _TANH_SCALE = 0.044715, math.sqrt(2 / math.pi)

@@ -65,7 +65,9 @@ def _scores(
 ) -> Tensor:
     scores = (query * scale) @ key.mT
     scores = scores if mask is None else scores + mask
-    return where(is_future(*scores.shape[-2:], scores), -math.inf, scores) if is_causal else scores
+    if not is_causal:
+        return scores
+    return where(is_future(query.shape[-2], key.shape[-2], query), -math.inf, scores)
 
 
 def attention_weights(

@@ -9,6 +9,7 @@ from ctorch.dispatch import FLOAT_DTYPES, HALF_DTYPES, Shape, Spec, float32
 from ctorch.dispatch.dtypes import accumulation_dtype
 from ctorch.frontend.calls import call
 from ctorch.frontend.modes import is_grad_enabled, no_grad
+from ctorch.frontend.ops.fused import check_saved
 from ctorch.frontend.ops.products import check_same_dtype
 from ctorch.frontend.ops.windows import in_layout_of
 from ctorch.frontend.schema import Operation
@@ -27,6 +28,8 @@ def check_parameter_dtypes(input: Spec, *parameters: Spec | None) -> None:
 
 def _check_channels(input: Spec, *per_channel: Spec | None) -> Spec:
     check_parameter_dtypes(input, *per_channel)
+    if input.ndim < 2:
+        raise RuntimeError(f"expected [batch, channels, ...], got shape {list(input.shape)}")
     for spec in per_channel:
         if spec is not None and spec.shape != input.shape[1:2]:
             raise RuntimeError(
@@ -36,8 +39,17 @@ def _check_channels(input: Spec, *per_channel: Spec | None) -> Spec:
     return Spec.dense(input.shape, input.dtype)
 
 
-def _statistic(input: Spec) -> Spec:
-    return Spec.dense(input.shape[1:2], accumulation_dtype(input.dtype))
+def _rule(input: Spec, weight: Spec | None, bias: Spec | None, eps: float) -> tuple[Spec, ...]:
+    statistic = Spec.dense(input.shape[1:2], accumulation_dtype(input.dtype))
+    return _check_channels(input, weight, bias), statistic, statistic
+
+
+def _backward_rule(
+    grad: Spec, input: Spec, weight: Spec | None, mean: Spec, variance: Spec, eps: float
+) -> tuple[Spec, ...]:
+    results = _rule(input, weight, None, eps)
+    check_saved((grad, mean, variance), results)
+    return results
 
 
 def _other_dims(input: Tensor) -> Shape:
@@ -93,11 +105,7 @@ def _batch_norm_backward(
 
 BATCH_NORM = Operation(
     "batch_norm(input, weight?, bias?; eps) -> (result, mean, variance)",
-    lambda input, weight, bias, eps: (
-        _check_channels(input, weight, bias),
-        _statistic(input),
-        _statistic(input),
-    ),
+    _rule,
     dtypes=FLOAT_DTYPES,
     gradient=lambda grad, input, weight, mean, variance, eps: call(
         BATCH_NORM_BACKWARD, grad, input, weight, mean, variance, eps
@@ -108,7 +116,7 @@ BATCH_NORM = Operation(
 BATCH_NORM_BACKWARD = Operation(
     "batch_norm_backward(grad, input, weight?, mean, variance; eps)"
     " -> (grad_input, grad_weight, grad_bias)",
-    lambda grad, input, *_: (_check_channels(input), _statistic(input), _statistic(input)),
+    _backward_rule,
     dtypes=FLOAT_DTYPES,
     decomposition=_batch_norm_backward,
     widen=True,
@@ -137,7 +145,7 @@ def batch_norm(
     In `training`, use the batch's statistics and move the running ones towards them by `momentum`.
     Otherwise use the running ones.
     """
-    shape = input._handle.shape
+    shape = input.shape
     if len(shape) < 2:
         raise ValueError(f"batch_norm: expected [batch, channels, ...], got shape {list(shape)}")
     if (running_mean is None) != (running_var is None) or (running_mean is None and not training):

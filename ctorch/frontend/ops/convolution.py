@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from math import prod
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from ctorch.dispatch import FLOAT_DTYPES, Shape, Spec
 from ctorch.frontend.autocast import Precision
 from ctorch.frontend.autograd.history import as_base
 from ctorch.frontend.calls import call
+from ctorch.frontend.ops.fused import check_saved
 from ctorch.frontend.ops.joining import pad_constant
 from ctorch.frontend.ops.products import check_same_dtype
 from ctorch.frontend.ops.windows import Pair, Windows, in_layout_of
@@ -101,9 +102,16 @@ def _conv_backward_weight(
     return (_by_group(grad, groups) @ _by_group(windows, groups).mT).sum(0).view(weight_shape)
 
 
-def _given_shape(grad: Spec, other: Spec, shape: Shape, *_: object) -> Spec:
-    check_same_dtype(grad, other)
-    return Spec.dense(shape, grad.dtype)
+def _backward_input_rule(grad: Spec, weight: Spec, input_shape: Shape, *settings: Any) -> Spec:
+    input = Spec.dense(input_shape, grad.dtype)
+    check_saved([grad], [_conv_rule(input, weight, None, *settings)])
+    return input
+
+
+def _backward_weight_rule(grad: Spec, input: Spec, weight_shape: Shape, *settings: Any) -> Spec:
+    weight = Spec.dense(weight_shape, grad.dtype)
+    check_saved([grad], [_conv_rule(input, weight, None, *settings)])
+    return weight
 
 
 CONV2D = Operation(
@@ -125,7 +133,7 @@ CONV2D = Operation(
 )
 CONV2D_BACKWARD_INPUT = Operation(
     "conv2d_backward_input(grad, weight; input_shape, stride, padding, dilation, groups)",
-    _given_shape,
+    _backward_input_rule,
     dtypes=FLOAT_DTYPES,
     gradient=(
         lambda images, weight, stride, padding, dilation, groups: call(
@@ -141,7 +149,7 @@ CONV2D_BACKWARD_INPUT = Operation(
 )
 CONV2D_BACKWARD_WEIGHT = Operation(
     "conv2d_backward_weight(grad, input; weight_shape, stride, padding, dilation, groups)",
-    _given_shape,
+    _backward_weight_rule,
     dtypes=FLOAT_DTYPES,
     gradient=(
         lambda filters, input, stride, padding, dilation, groups: call(

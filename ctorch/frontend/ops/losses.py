@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from ctorch.dispatch import FLOAT_DTYPES, Spec
+from ctorch.dispatch import FLOAT_DTYPES, Spec, int64
 from ctorch.dispatch.dtypes import accumulation_dtype
 from ctorch.frontend.autocast import Precision
+from ctorch.frontend.calls import call
 from ctorch.frontend.ops.comparison import maximum
+from ctorch.frontend.ops.indexed import INDEX
 from ctorch.frontend.ops.pointwise import broadcast_rule
 from ctorch.frontend.ops.products import check_same_dtype
 from ctorch.frontend.schema import Operation
@@ -26,7 +28,21 @@ def _logs(input: Tensor) -> tuple[Tensor, Tensor]:
     return maximum(input.log(), -100.0), maximum((-input).log1p(), -100.0)
 
 
+def _check_probabilities(name: str, values: Tensor) -> None:
+    # A look-up checks its index on the device, so that no value has to be read here.
+    is_wrong = ~((values >= 0) & (values <= 1)).all()
+    try:
+        call(INDEX, values.new_zeros(1), [is_wrong.to(int64)])
+    except IndexError:
+        raise RuntimeError(
+            f"binary_cross_entropy: every element of the {name} must be between 0 and 1. For raw "
+            "scores, use binary_cross_entropy_with_logits"
+        ) from None
+
+
 def _binary_cross_entropy(input: Tensor, target: Tensor) -> Tensor:
+    _check_probabilities("input", input)
+    _check_probabilities("target", target)
     yes, no = _logs(input)
     return (target - 1) * no - target * yes
 

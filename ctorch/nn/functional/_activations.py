@@ -7,9 +7,11 @@ from collections.abc import Callable
 
 from ctorch.dispatch import HALF_DTYPES, dtype, float32
 from ctorch.frontend.autograd.graph import next_order
+from ctorch.frontend.fastpaths import unary
 from ctorch.frontend.mutation import adopt
 from ctorch.frontend.ops import activations
 from ctorch.frontend.ops.comparison import where
+from ctorch.frontend.schema import Operation
 from ctorch.frontend.tensor import Tensor
 
 
@@ -21,6 +23,12 @@ def _applied(
     is_half = input.dtype in HALF_DTYPES
     output = function(input.to(float32)).to(input.dtype) if is_half else function(input)
     return adopt(caller, input, output, start) if inplace else output
+
+
+def _by_op(op: Operation, input: Tensor, inplace: bool, *attributes: float) -> Tensor:
+    start = next_order()
+    output = unary(op, input, *attributes)
+    return adopt(op.name, input, output, start) if inplace else output
 
 
 def relu(input: Tensor, inplace: bool = False) -> Tensor:
@@ -35,14 +43,12 @@ def relu_(input: Tensor) -> Tensor:
 
 def silu(input: Tensor, inplace: bool = False) -> Tensor:
     """`input * sigmoid(input)`."""
-    start = next_order()
-    output = activations.silu(input)
-    return adopt("silu", input, output, start) if inplace else output
+    return _by_op(activations.SILU, input, inplace)
 
 
 def leaky_relu(input: Tensor, negative_slope: float = 0.01, inplace: bool = False) -> Tensor:
     """`input`, times `negative_slope` where it is negative."""
-    return _applied("leaky_relu", lambda x: where(x > 0, x, x * negative_slope), input, inplace)
+    return _by_op(activations.LEAKY_RELU, input, inplace, float(negative_slope))
 
 
 def prelu(input: Tensor, weight: Tensor) -> Tensor:

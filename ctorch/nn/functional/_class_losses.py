@@ -12,7 +12,7 @@ from ctorch.frontend.calls import call
 from ctorch.frontend.ops.comparison import where
 from ctorch.frontend.ops.softmax import CROSS_ENTROPY, at_labels, check_labels
 from ctorch.frontend.tensor import Tensor
-from ctorch.nn.functional._reduction import chosen_reduction, reduced
+from ctorch.nn.functional._reduction import check_tensors, chosen_reduction, reduced
 
 
 def cross_entropy(
@@ -32,11 +32,12 @@ def cross_entropy(
     """
     name = "cross_entropy"
     reduction = chosen_reduction(name, reduction, size_average, reduce)
+    check_tensors(name, input, target)
     if not 0 <= label_smoothing <= 1:
         raise RuntimeError(f"{name}: label_smoothing must be in [0, 1], got {label_smoothing}")
     if input._handle.shape == target._handle.shape:
         if ignore_index >= 0:
-            raise RuntimeError(f"{name}: ignore_index needs labels, but the target has their shape")
+            raise RuntimeError(f"{name}: ignore_index needs labels, not probabilities")
         return _against_probabilities(input, target, weight, reduction, label_smoothing)
     scores, labels = _as_rows(name, input, target)
     if weight is None and not label_smoothing:
@@ -58,6 +59,7 @@ def nll_loss(
 ) -> Tensor:
     """`cross_entropy` for an `input` that holds log-probabilities already."""
     reduction = chosen_reduction("nll_loss", reduction, size_average, reduce)
+    check_tensors("nll_loss", input, target)
     logs, labels = _as_rows("nll_loss", autocast_operand(Precision.FULL, input), target)
     loss = _against_labels("nll_loss", logs, labels, weight, ignore_index, reduction, 0.0)
     return as_base(loss.view(target.shape)) if reduction == "none" else loss

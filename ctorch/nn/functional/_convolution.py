@@ -89,6 +89,11 @@ def conv_transpose2d(
             f"{name}: an input of shape {list(input.shape)} needs a weight of "
             f"[{batch.shape[1]}, out / groups, height, width], got {list(weight.shape)}"
         )
+    if groups < 1 or len(weight) % groups or min(steps) < 1 or min(margins) < 0:
+        raise RuntimeError(
+            f"{name}: groups {groups} must divide the {len(weight)} input channels, stride {steps} "
+            f"must be positive, and padding {margins} must not be negative"
+        )
     if not all(0 <= extra[i] < max(steps[i], gaps[i]) for i in (0, 1)):
         raise RuntimeError(
             f"{name}: output_padding {extra} must be at least 0, and less than the stride {steps} "

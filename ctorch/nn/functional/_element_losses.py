@@ -10,16 +10,17 @@ from ctorch.frontend.ops.comparison import where
 from ctorch.frontend.ops.losses import BINARY_CROSS_ENTROPY
 from ctorch.frontend.tensor import Tensor
 from ctorch.nn.functional._activations import logsigmoid
-from ctorch.nn.functional._reduction import chosen_reduction, reduced
+from ctorch.nn.functional._reduction import check_tensors, chosen_reduction, reduced
 
 
-def _full_precision(*tensors: Tensor) -> list[Tensor]:
-    return autocast_operand(Precision.FULL, list(tensors))
+def _operands(caller: str, input: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
+    check_tensors(caller, input, target)
+    return autocast_operand(Precision.FULL, input), autocast_operand(Precision.FULL, target)
 
 
 def _errors(caller: str, input: Tensor, target: Tensor, weight: Tensor | None = None) -> Tensor:
-    input, target = _full_precision(input, target)
-    if input.shape != target.shape:
+    input, target = _operands(caller, input, target)
+    if input._handle.shape != target._handle.shape:
         warnings.warn(
             f"{caller}: the target's shape {list(target.shape)} differs from the input's "
             f"{list(input.shape)}, so they are broadcast, which is rarely meant; reshape one",
@@ -127,7 +128,7 @@ def kl_div(
     if reduction == "mean":
         message = "kl_div: 'mean' divides by the classes too; the divergence is 'batchmean'"
         warnings.warn(message, stacklevel=2)
-    input, target = _full_precision(input, target)
+    input, target = _operands("kl_div", input, target)
     if log_target:
         losses = target.exp() * (target - input)
     else:
@@ -144,8 +145,9 @@ def binary_cross_entropy(
     reduce: bool | None = None,
     reduction: str = "mean",
 ) -> Tensor:
-    """Cross-entropy for probabilities in [0, 1]; NaN outside. Logarithms stop at -100."""
+    """Cross-entropy for probabilities in [0, 1]. Logarithms stop at -100."""
     reduction = chosen_reduction("binary_cross_entropy", reduction, size_average, reduce)
+    check_tensors("binary_cross_entropy", input, target)
     _check_same_shape("binary_cross_entropy", "target", input, target)
     return reduced(_times(call(BINARY_CROSS_ENTROPY, input, target), weight), reduction)
 
@@ -162,7 +164,7 @@ def binary_cross_entropy_with_logits(
     """`binary_cross_entropy` of `sigmoid(input)`, accurate for scores of any size."""
     name = "binary_cross_entropy_with_logits"
     reduction = chosen_reduction(name, reduction, size_average, reduce)
+    input, target = _operands(name, input, target)
     _check_same_shape(name, "target", input, target)
-    input, target = _full_precision(input, target)
     losses = (target - 1) * logsigmoid(-input) - _times(target, pos_weight) * logsigmoid(input)
     return reduced(_times(losses, weight), reduction)

@@ -22,7 +22,7 @@ def _trailing_dims(
     caller: str, input: Tensor, normalized_shape: Sequence[int], *parameters: Tensor | None
 ) -> int:
     shape = as_ints(caller, (normalized_shape,))
-    if not shape or input._handle.shape[-len(shape) :] != shape:
+    if not shape or input.shape[-len(shape) :] != shape:
         raise RuntimeError(
             f"{caller}: the input's shape {list(input.shape)} must end in normalized_shape, "
             f"{list(shape)}; move the features last"

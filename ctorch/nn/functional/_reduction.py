@@ -1,10 +1,18 @@
-"""Turning a loss per element into the one that was asked for."""
+"""What every loss does: check its arguments, and reduce its elements as asked."""
 
 from __future__ import annotations
 
 import warnings
 
 from ctorch.frontend.tensor import Tensor
+
+
+def check_tensors(caller: str, input: object, target: object) -> None:
+    if not (isinstance(input, Tensor) and isinstance(target, Tensor)):
+        raise TypeError(
+            f"{caller}: the input and the target must be tensors, got {type(input).__name__} and "
+            f"{type(target).__name__}; convert with ctorch.tensor()"
+        )
 
 
 def chosen_reduction(

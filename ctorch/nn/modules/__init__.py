@@ -13,6 +13,7 @@ from ctorch.nn.modules.activation import (
     LogSigmoid,
     LogSoftmax,
     Mish,
+    MultiheadAttention,
     PReLU,
     ReLU,
     ReLU6,
@@ -24,7 +25,6 @@ from ctorch.nn.modules.activation import (
     Tanh,
     Threshold,
 )
-from ctorch.nn.modules.attention import MultiheadAttention
 from ctorch.nn.modules.batchnorm import BatchNorm1d, BatchNorm2d, BatchNorm3d
 from ctorch.nn.modules.container import (
     ModuleDict,

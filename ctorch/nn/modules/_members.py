@@ -30,14 +30,15 @@ class Members(dict[str, Member], MutableMapping[str, Member]):
         self._attributes().pop(name, None)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return dict, (dict(self),)
+        # Tied to the owner's copy here, since a subclass may replace `Module.__setstate__`.
+        return Members, (self._owner(), {}), None, None, iter(self.items())
 
     def _attributes(self) -> dict[str, Any]:
         return getattr(self._owner(), "__dict__", {})
 
     # The methods of dict itself would bypass the two above.
     clear = MutableMapping.clear
-    pop = MutableMapping.pop  # type: ignore[assignment]
+    pop = MutableMapping.pop
     popitem = MutableMapping.popitem
-    setdefault = MutableMapping.setdefault  # type: ignore[assignment]
-    update = MutableMapping.update  # type: ignore[assignment]
+    setdefault = MutableMapping.setdefault
+    update = MutableMapping.update

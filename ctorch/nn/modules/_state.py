@@ -1,8 +1,8 @@
-"""A module tree's state by path: listing it, and loading it all or not at all."""
+"""A module tree's state by path: listing it, converting it, and loading it all or not at all."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ctorch.frontend.modes import no_grad
@@ -11,6 +11,9 @@ from ctorch.nn.parameter import Parameter
 
 if TYPE_CHECKING:
     from ctorch.nn.modules.module import Module
+
+
+EXTRA_STATE = "_extra_state"
 
 
 class IncompatibleKeys(NamedTuple):
@@ -58,6 +61,24 @@ def is_saved(slot: Slot) -> bool:
     return slot.name not in slot.module._non_persistent_buffers_set
 
 
+def has_extra_state(module: Module) -> bool:
+    return hasattr(type(module), "get_extra_state")
+
+
+def convert(modules: Iterable[Module], function: Callable[[Tensor], Tensor]) -> None:
+    buffers: dict[Tensor, Tensor] = {}  # so that a shared one stays shared
+    for module in modules:
+        for _, _, name, tensor in own_slots(module):
+            if name in module._buffers:
+                if tensor not in buffers:
+                    buffers[tensor] = function(tensor)
+                module._buffers[name] = buffers[tensor]
+                continue
+            with no_grad():
+                tensor.data = function(tensor)
+                tensor._grad = None if tensor._grad is None else function(tensor._grad)
+
+
 def aliases(root: Module) -> dict[str, str]:
     first: dict[int, str] = {}
     slots = sorted(filter(is_saved, all_slots(root)), key=lambda slot: slot.path)
@@ -78,13 +99,18 @@ def load(root: Module, state: Mapping[str, Any], strict: bool, assign: bool) -> 
         for path, slot in slots.items()
         if path not in state and slot.name not in slot.module._optional_state
     ]
-    unexpected = [path for path in state if path not in slots]
+    modules = root.named_modules(remove_duplicate=False)
+    extras = {joined(path, EXTRA_STATE): each for path, each in modules if has_extra_state(each)}
+    missing += [path for path in extras if path not in state]
+    unexpected = [path for path in state if path not in slots and path not in extras]
 
     faults = []
     if strict:
         # A shared tensor is loaded by any one of its paths, unless it is about to be replaced.
         loaded = set() if assign else {id(slot.tensor) for slot, _ in given}
-        unloaded = [path for path in missing if id(slots[path].tensor) not in loaded]
+        unloaded = [
+            path for path in missing if path in extras or id(slots[path].tensor) not in loaded
+        ]
         for kind, paths in (("Missing", unloaded), ("Unexpected", unexpected)):
             if paths:
                 listed = ", ".join(f'"{path}"' for path in paths)
@@ -97,6 +123,9 @@ def load(root: Module, state: Mapping[str, Any], strict: bool, assign: bool) -> 
         raise RuntimeError("\n\t".join([heading, *faults]))
 
     with no_grad():
+        for path, module in extras.items():  # first, since only this step can still fail
+            if path in state:
+                module.set_extra_state(state[path])
         if assign:
             _assign(given)
         else:

@@ -1,4 +1,4 @@
-"""Activation functions as layers. Each is the `functional` of the same name."""
+"""Activation functions as layers. PyTorch's path to `MultiheadAttention` leads here too."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from ctorch.dispatch.devices import DeviceLike
 from ctorch.frontend.tensor import Tensor
 from ctorch.nn import functional as F
 from ctorch.nn import init as initial
+from ctorch.nn.modules._attention import MultiheadAttention
 from ctorch.nn.modules._printing import changed_settings, listed, settings
 from ctorch.nn.modules._weights import unset
 from ctorch.nn.modules.module import Module
@@ -26,6 +27,7 @@ __all__ = [
     "LogSigmoid",
     "LogSoftmax",
     "Mish",
+    "MultiheadAttention",
     "PReLU",
     "ReLU",
     "ReLU6",
@@ -62,7 +64,7 @@ class ReLU(_InPlace):
     """`max(input, 0)`."""
 
     def forward(self, input: Tensor) -> Tensor:
-        return input.relu_() if self.inplace else input.relu()
+        return F.relu(input, self.inplace)
 
 
 class ReLU6(_InPlace):

@@ -12,7 +12,6 @@ from ctorch.dispatch.devices import DeviceLike
 from ctorch.frontend.autograd.tracking import RemovableHandle
 from ctorch.frontend.memory_formats import memory_format as MemoryFormat
 from ctorch.frontend.memory_formats import preserve_format
-from ctorch.frontend.modes import no_grad
 from ctorch.frontend.ops.conversion import parse_destination
 from ctorch.frontend.ops.creation import empty_like
 from ctorch.frontend.tensor import Tensor
@@ -299,10 +298,15 @@ class Module:
         prefix: str = "",
         keep_vars: bool = False,
     ) -> dict[str, Any]:
-        """The live parameters and persistent buffers by path; detached, unless `keep_vars`."""
+        """The live parameters and persistent buffers by path; detached, unless `keep_vars`.
+
+        A class that defines `get_extra_state()` and `set_extra_state(state)` adds an entry.
+        """
         state = OrderedDict() if destination is None else destination
         for slot in filter(_state.is_saved, _state.own_slots(self)):
             state[prefix + slot.name] = slot.tensor if keep_vars else slot.tensor.detach()
+        if _state.has_extra_state(self):
+            state[prefix + _state.EXTRA_STATE] = self.get_extra_state()
         for name, child in self._modules.items():
             if child is not None:
                 child.state_dict(destination=state, prefix=f"{prefix}{name}.", keep_vars=keep_vars)
@@ -336,17 +340,7 @@ class Module:
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         """Convert every tensor. A parameter stays the same object, so ties and optimizers hold."""
-        converted: dict[Tensor, Tensor] = {}
-        for module in self.modules() if recurse else [self]:
-            for _, _, name, tensor in _state.own_slots(module):
-                if name in module._buffers:
-                    if tensor not in converted:
-                        converted[tensor] = fn(tensor)
-                    module._buffers[name] = converted[tensor]
-                    continue
-                with no_grad():
-                    tensor.data = fn(tensor)
-                    tensor._grad = None if tensor._grad is None else fn(tensor._grad)
+        _state.convert(self.modules() if recurse else [self], fn)
         return self
 
     def to(

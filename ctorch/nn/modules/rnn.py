@@ -8,6 +8,7 @@ from typing import Any
 from ctorch.dispatch import Shape
 from ctorch.dispatch import dtype as DType
 from ctorch.dispatch.devices import DeviceLike
+from ctorch.frontend.autograd.history import as_base
 from ctorch.frontend.ops.joining import cat, stack
 from ctorch.frontend.tensor import Tensor
 from ctorch.nn import functional as F
@@ -122,6 +123,12 @@ class RNNBase(_Recurrent):
     def _suffixes(self, layer: int) -> list[str]:
         return [f"_l{layer}", f"_l{layer}_reverse"][: 1 + self.bidirectional]
 
+    @property
+    def all_weights(self) -> list[list[Tensor]]:
+        """The parameters of each layer and direction."""
+        suffixes = (each for layer in range(self.num_layers) for each in self._suffixes(layer))
+        return [[each for each in self._weights(name) if each is not None] for name in suffixes]
+
     def flatten_parameters(self) -> None:
         """A speed hint about the weights' layout, which no kernel here needs."""
 
@@ -224,10 +231,12 @@ class _Cell(_Recurrent):
         self._check_input(input, 1, 2)
         state = self._initial_state(hx, input, input.shape[:-1])
         if input.ndim == 2:
-            return _returned(run(self.mode, input[None], state, self._weights(""))[1])
-        batched = tuple(each[None] for each in state)
-        state = run(self.mode, input[None, None], batched, self._weights(""))[1]
-        return _returned(tuple(each[0] for each in state))
+            state = run(self.mode, input[None], state, self._weights(""))[1]
+        else:
+            batched = tuple(each[None] for each in state)
+            batched = run(self.mode, input[None, None], batched, self._weights(""))[1]
+            state = tuple(each[0] for each in batched)
+        return _returned(tuple(map(as_base, state)))
 
     def extra_repr(self) -> str:
         changed = changed_settings(self, bias=True, nonlinearity="tanh")

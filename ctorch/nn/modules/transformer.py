@@ -1,6 +1,6 @@
 """The Transformer's layers and stacks. None of them adds positions to its input.
 
-Masks are as in `MultiheadAttention`, and an `is_causal` flag takes the place of its mask.
+Masks are as in `MultiheadAttention`, and so are the `is_causal` flags.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ from ctorch.frontend.ops.creation import empty
 from ctorch.frontend.tensor import Tensor
 from ctorch.nn import functional as F
 from ctorch.nn import init
-from ctorch.nn.modules.attention import MultiheadAttention
+from ctorch.nn.modules._attention import MultiheadAttention
 from ctorch.nn.modules.container import ModuleList
 from ctorch.nn.modules.dropout import Dropout
 from ctorch.nn.modules.linear import Linear
@@ -269,7 +269,9 @@ class Transformer(Module):
             src, mask=src_mask, src_key_padding_mask=src_key_padding_mask, is_causal=src_is_causal
         )
         masks = (tgt_mask, memory_mask, tgt_key_padding_mask, memory_key_padding_mask)
-        return self.decoder(tgt, memory, *masks, tgt_is_causal, memory_is_causal)
+        return self.decoder(
+            tgt, memory, *masks, tgt_is_causal=tgt_is_causal, memory_is_causal=memory_is_causal
+        )
 
     @staticmethod
     def generate_square_subsequent_mask(

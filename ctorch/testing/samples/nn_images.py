@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from ctorch.testing.samples.nn_support import WIDE, functional
 
 _IMAGE, _SEQUENCE = (2, 4, 7, 8), (2, 4, 9)
+
+_IMPOSSIBLE: list[dict[str, Any]] = [{"groups": 3}, {"stride": 0}, {"padding": -1}]
 
 _CONVOLUTIONS = [
     functional("conv2d", [_IMAGE, (6, 4, 3, 3), (6,)], padding=1),
@@ -31,6 +35,10 @@ _CONVOLUTIONS = [
     ),
     functional("conv_transpose2d", [_IMAGE, (3, 4, 2, 2)], raises=RuntimeError),
     functional("conv_transpose2d", [_IMAGE, (4, 4, 2, 2)], output_padding=1, raises=RuntimeError),
+    *(
+        functional("conv_transpose2d", [_IMAGE, (4, 4, 2, 2)], raises=RuntimeError, **options)
+        for options in _IMPOSSIBLE
+    ),
     functional("conv_transpose1d", [_SEQUENCE, (4, 2, 3), (2,)], stride=3, output_padding=2),
     functional("unfold", [_IMAGE], kernel_size=(2, 3), dilation=2, padding=1, stride=2),
     functional("fold", [(2, 8, 12)], output_size=(4, 5), kernel_size=2, dtypes=WIDE),

@@ -77,6 +77,7 @@ _ELEMENTS = [
         dtypes=[float32],
     ),
     functional("binary_cross_entropy", [_CHANCES, constant((3, 1), 0, 1)], raises=ValueError),
+    functional("binary_cross_entropy", [(3, 4), _CHANCES], raises=RuntimeError),
     functional("binary_cross_entropy_with_logits", [(3, 4), _CHANCES]),
     functional(
         "binary_cross_entropy_with_logits",

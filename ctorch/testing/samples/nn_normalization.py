@@ -35,6 +35,8 @@ SAMPLES = [
             ("instance_norm", (2, 3, 4, 5), [(3,), (3,)]),
         ]
     ),
+    # With nothing to record, evaluation is one op rather than its decomposition.
+    functional("batch_norm", [constant((2, 3, 4, 5), -3, 3), *_RUNNING, *_RUNNING]),
     functional("batch_norm", [(1, 3), *_RUNNING], training=True, raises=ValueError),
     functional("batch_norm", [(2, 4), *_RUNNING], training=True, raises=RuntimeError),
     functional("instance_norm", [(2, 3, 7)]),

@@ -13,8 +13,6 @@ from ctorch.nn.modules._weights import unset
 from ctorch.nn.modules.linear import Linear
 from ctorch.nn.modules.module import Module
 
-__all__ = ["MultiheadAttention"]
-
 
 class MultiheadAttention(Module):
     """Projects queries, keys and values into heads, attends in each, and joins the results.
@@ -85,7 +83,7 @@ class MultiheadAttention(Module):
 
         A boolean mask is True where a key is hidden, and a float one is added to the scores.
         `key_padding_mask` is [batch, keys]; `attn_mask` is [queries, keys] or has batch * heads in
-        front. `is_causal` hides the later keys, in place of `attn_mask`.
+        front. `is_causal` hides the later keys too, with or without a mask.
         """
         self._check(query, key, value)
         # The order that takes [..., heads, head_dim] to [batch, heads, length, head_dim].
@@ -95,7 +93,7 @@ class MultiheadAttention(Module):
             each.view(*(1, *each.shape[:-1])[-2:], self.num_heads, self.head_dim).permute(order)
             for each in self._projections(query, key, value)
         )
-        mask = self._mask(queries, keys, None if is_causal else attn_mask, key_padding_mask)
+        mask = self._mask(queries, keys, attn_mask, key_padding_mask)
         dropout = self.dropout if self.training else 0.0
         operands, weights = (queries, keys, values, mask, dropout, is_causal), None
         if need_weights:
