@@ -3,15 +3,30 @@
 from collections.abc import Callable
 from typing import Any
 
-from ctorch.dispatch import Kernel, Plugin, float32, float64, hookimpl
+from ctorch.dispatch import Kernel, Plugin, float32, float64, hookimpl, int64
 
-from .kernels import batch_norm, convolution, cross_entropy, linear, optimizers, pointwise, pooling
+from .kernels import (
+    attention,
+    batch_norm,
+    convolution,
+    cross_entropy,
+    embedding,
+    formulas,
+    layer_norm,
+    linear,
+    optimizers,
+    pointwise,
+    pooling,
+    recurrence,
+    sampling,
+    selection,
+)
 from .kernels.reductions import REDUCTIONS
 from .kernels.softmax import SOFTMAXES
 from .native import memory, tasks
 
 KERNELS: dict[str, Callable[..., Any]] = {
-    **pointwise.POINTWISE,
+    **formulas.POINTWISE,
     **REDUCTIONS,
     **SOFTMAXES,
     "clone": pointwise.clone,
@@ -30,9 +45,30 @@ KERNELS: dict[str, Callable[..., Any]] = {
     "max_pool2d_backward": pooling.max_pool2d_backward,
     "cross_entropy": cross_entropy.cross_entropy,
     "cross_entropy_backward": cross_entropy.cross_entropy_backward,
+    "gelu": formulas.gelu,
+    "gelu_backward": formulas.gelu_backward,
+    "where": selection.where,
+    "clamp": selection.clamp,
+    "layer_norm": layer_norm.layer_norm,
+    "layer_norm_backward": layer_norm.layer_norm_backward,
+    "attention": attention.attention,
+    "attention_backward": attention.attention_backward,
+    "gru": recurrence.gru,
+    "gru_backward": recurrence.gru_backward,
+    "lstm": recurrence.lstm,
+    "lstm_backward": recurrence.lstm_backward,
+    "embedding": embedding.embedding,
+    "embedding_backward": embedding.embedding_backward,
+    "uniform": sampling.uniform,
+    "normal": sampling.normal,
+    "dropout": sampling.dropout,
+    "dropout_backward": sampling.dropout_backward,
     "sgd_step_": optimizers.sgd_step_,
     "adam_step_": optimizers.adam_step_,
 }
+REALS = float32, float64
+# A kernel is chosen by the dtype of its first operand, which for these is not always a real.
+OTHER_DTYPES = {"uniform": (int64,), "normal": (int64,)}
 
 
 @hookimpl
@@ -44,7 +80,7 @@ def ctorch_plugin() -> Plugin:
         device_type="cpu",
         priority=10,
         kernels=[
-            Kernel(op, function, (float32, float64), accepts_out=op in pointwise.POINTWISE)
+            Kernel(op, function, OTHER_DTYPES.get(op, REALS), accepts_out=op in formulas.POINTWISE)
             for op, function in KERNELS.items()
         ],
         set_num_threads=tasks.set_num_threads,

@@ -18,8 +18,10 @@ from ctorch_cpu_numba.kernels import (
     filter_gradient,
     folds,
     gemm,
+    layer_norm,
     maps,
     pointwise,
+    recurrence,
     reductions,
 )
 from ctorch_cpu_numba.native import pool, simd, tasks
@@ -45,6 +47,8 @@ SMALL_BLOCKS = [
     (correlation, "FILTERS_TOGETHER", 8),
     (filter_gradient, "SLAB_BYTES", 256),
     (filter_gradient, "UNITS", 4),
+    (layer_norm, "CHUNK_ROWS", 3),
+    (recurrence, "MOST_SEQUENCES", 8),
 ]
 
 

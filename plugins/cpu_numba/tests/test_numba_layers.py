@@ -38,6 +38,24 @@ def test_a_large_mean_does_not_cancel_the_variance():
     np.testing.assert_allclose(variance, input.var((0, 2), np.float64), rtol=1e-6)
 
 
+@examples(10)
+@given(rng=generators)
+def test_layer_norm(dtype, rng):
+    features = 2 + sizes(rng, pick(rng, 9, 70, 1500))[0]
+    shape = (*sizes(rng, *pick(rng, (), (40,), (3, 9))), features)
+    input = scattered(rng, rng.standard_normal(shape).astype(dtype))
+    weight, bias = (pick(rng, None, operand(rng, dtype, features)) for _ in range(2))
+    _, *statistics = check("layer_norm", input, weight, bias, 1e-3)
+    check("layer_norm_backward", operand(rng, dtype, *shape), input, weight, *statistics, 1e-3)
+
+
+def test_layer_norm_of_long_rows_with_a_large_mean():
+    input = (np.random.default_rng(0).standard_normal((2, 10**6)) + 1e3).astype(np.float32)
+    _, mean, rstd = tuned("layer_norm", input, None, None, 0.0)
+    np.testing.assert_allclose(mean, input.mean(1, np.float64), rtol=1e-7)
+    np.testing.assert_allclose(rstd, 1 / input.std(1, np.float64), rtol=1e-6)
+
+
 @examples(25)
 @given(rng=generators)
 def test_max_pooling_with_ties_and_nan(dtype, rng):

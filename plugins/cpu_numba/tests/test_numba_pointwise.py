@@ -18,10 +18,11 @@ from numba_support import (
 from numba_support import dtype as dtype
 
 from ctorch_cpu_numba import KERNELS
-from ctorch_cpu_numba.kernels.pointwise import POINTWISE, SMALLEST_PLAIN
+from ctorch_cpu_numba.kernels.formulas import POINTWISE
+from ctorch_cpu_numba.kernels.pointwise import SMALLEST_PLAIN
 
-UNARY = ["neg", "abs", "sqrt", "exp", "log", "tanh", "sigmoid", "relu"]
-BINARY = [op for op in POINTWISE if op not in UNARY]
+UNARY = ["neg", "abs", "sqrt", "rsqrt", "exp", "log", "tanh", "sigmoid", "erf", "relu"]
+BINARY = [op for op in POINTWISE if op not in (*UNARY, "silu")]
 SPECIAL = [0.0, -0.0, 1.0, -2.5, np.inf, -np.inf, np.nan]
 
 
@@ -69,6 +70,30 @@ def test_unary_ops_are_accurate_over_the_whole_range(dtype, op):
     with np.errstate(all="ignore"):
         expected = reference(op, widened(values))[0].astype(dtype)
     np.testing.assert_allclose(tuned(op, values), expected, rtol=4 * limits.eps, atol=limits.tiny)
+
+
+@pytest.mark.parametrize("setting", [("silu",), ("gelu", "none"), ("gelu", "tanh")], ids="-".join)
+def test_smooth_activations(dtype, setting):
+    op, *form = setting
+    values = np.concatenate([np.linspace(-40, 40, 8001), [-1e9, 1e9], SPECIAL]).astype(dtype)
+    for name, operands in (op, [values]), (f"{op}_backward", [np.ones_like(values), values]):
+        expected, bound = reference(name, *widened(operands), *form)[0], 8 * np.finfo(dtype).eps
+        np.testing.assert_allclose(tuned(name, *operands, *form), expected, 2 * bound, 2 * bound)
+
+
+@examples(8)
+@given(rng=generators)
+def test_where(dtype, rng):
+    shape = random_shape(rng)
+    condition = scattered(rng, rng.random(shape[pick(rng, 0, -1) :]) < 0.5)
+    inputs = [operand(rng, dtype, *shape), pick(rng, -np.inf, operand(rng, dtype, *shape))]
+    check("where", *pick(rng, inputs, inputs[::-1]), condition)
+
+
+def test_clamp(dtype):
+    values, low, high = (grid.astype(dtype) for grid in np.meshgrid(*[SPECIAL] * 3))
+    for bounds in (low, high), (None, 0.5), (-1, None):
+        check("clamp", values, *bounds)
 
 
 def test_what_cannot_be_served_is_declined():

@@ -11,8 +11,8 @@ import pytest
 from numba_support import as_tuple, threads, tuned
 
 import ctorch
-from ctorch.dispatch import OPS, float32, registry
-from ctorch_cpu_numba import KERNELS
+from ctorch.dispatch import OPS, registry
+from ctorch_cpu_numba import KERNELS, OTHER_DTYPES, REALS
 from ctorch_cpu_numba.kernels.maps import plan_map
 from ctorch_cpu_numba.kernels.walks import Operand
 from ctorch_cpu_numba.native import cache, compiler, pool, simd
@@ -56,7 +56,21 @@ def every_family():
         for shape in ((3, 40, 30, 30), (40, 40, 3, 3), (300, 300))
     )
     settings = (1, 1), (1, 1), (1, 1), 1
+    heads, rows = images[:1, :2].reshape(1, 1, 60, 30).repeat(5, 2), matrix[:, :40]
+    steps, state, weight = images.reshape(30, 30, 120), matrix[:30, :30], matrix[:120, :30] / 8
+    attended = tuned("attention", heads, heads, heads, None, True, 0.1)
+    recurred = tuned("lstm", steps, state, state, weight, None, False)
+    _, *statistics = tuned("layer_norm", matrix, None, None, 1e-5)
     results = [
+        attended,
+        tuned("attention_backward", *[heads] * 4, None, *attended, True, 0.1),
+        recurred,
+        tuned(
+            "lstm_backward", *recurred[:2], steps, state, state, weight, None, recurred[2], False
+        ),
+        tuned("layer_norm_backward", matrix.T, matrix, None, *statistics, 1e-5),
+        tuned("embedding_backward", rows, np.arange(300) % 17, (17, 40), -1),
+        tuned("dropout", images, np.array([1, 2]), np.array(3), 0.5),
         tuned("matmul", matrix.T, matrix.T),
         tuned("conv2d", images, filters, None, *settings),
         tuned("conv2d_backward_weight", images, images, filters.shape, *settings),
@@ -71,7 +85,8 @@ def every_family():
 
 def test_the_plugin_is_offered_each_op_first():
     for name in KERNELS:
-        assert registry.kernels_for(OPS[name], "cpu", float32)[0][0].name == "cpu_numba"
+        for dtype in OTHER_DTYPES.get(name, REALS):
+            assert registry.kernels_for(OPS[name], "cpu", dtype)[0][0].name == "cpu_numba"
 
 
 def test_set_num_threads_resizes_the_pool():

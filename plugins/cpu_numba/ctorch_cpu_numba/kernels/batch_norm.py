@@ -6,12 +6,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..native.elementary import sqrt
 from ..native.launcher import Launch
 from ..native.tasks import planner
 from ..native.values import Value, maximum, multiply_add
 from .folds import Fold, plan_fold
 from .maps import Formula, plan_map
-from .pointwise import dense, sqrt
+from .pointwise import dense
 from .walks import Array, DType, Operand, Shape, is_walkable
 
 

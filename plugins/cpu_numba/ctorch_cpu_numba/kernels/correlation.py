@@ -16,7 +16,7 @@ from ..native.simd import Simd, prefetch
 from ..native.tasks import Effort, Size, Staged, Task, ceil_div, even_block
 from ..native.values import Index, Pointer, Value, minimum
 from .patches import Method, Patches, Window
-from .tiles import Destination, Extents, Tile
+from .tiles import Bias, Destination, Extents, Tile
 from .walks import Array, DType
 
 SLAB_TAPS = 144  # summed in registers: their patches stay in the first-level cache
@@ -131,8 +131,7 @@ def correlate_band(
             out + target * plane + pixel,
             plane,
             source.equals(0),
-            bias.present,
-            lambda row, *_: bias[group * channels.outputs + target + row],
+            Bias(bias.present, lambda row, *_: bias[group * channels.outputs + target + row]),
         )
         tile.multiply(
             extents,

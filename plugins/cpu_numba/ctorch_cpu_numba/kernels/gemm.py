@@ -1,18 +1,17 @@
 """Batched matrix products: each unit packs its own operands and fills one block of the result."""
 
-from typing import NamedTuple
-
 import numpy as np
 
 from ..native import pool
-from ..native.control import blocks, cases, loop
+from ..native.control import blocks
 from ..native.launcher import Launch
-from ..native.simd import Simd, prefetch, transpose
-from ..native.tasks import Effort, Size, Staged, Task, ceil_div, even_block, round_up
+from ..native.simd import Simd
+from ..native.tasks import Effort, Staged, Task, ceil_div, even_block, round_up
 from ..native.values import Pointer, Value, minimum
 from .folds import Fold, plan_fold
 from .maps import plan_map
-from .tiles import Destination, Extents, Tile
+from .panels import Factor, Panels
+from .tiles import Bias, Destination, Extents, Tile
 from .walks import Array, DType, Operand
 
 DEPTH_BYTES = 1024  # of a row of the left operand: a strip of rows stays in the first-level cache
@@ -22,17 +21,6 @@ UNIT_CYCLES = 20_000  # smaller blocks would spend too much of their time packin
 UNITS_PER_THREAD = 2
 LEAST_FOLDED = 8192  # elements of a matrix that is multiplied by a vector
 SPARE_LINES = 3  # after each packed panel, for overhanging stores and to spread over cache sets
-LINES_TOGETHER = 8  # read side by side while packing, few enough for the prefetcher
-
-
-class Factor(NamedTuple):
-    """An operand's strides in elements, of which at least one is 1.
-
-    `across` runs along the left operand's rows and the right operand's columns.
-    """
-
-    across: Size
-    depth: Size
 
 
 def plan_gemm(
@@ -150,8 +138,7 @@ def multiply_block(
             out + row * pitch + column,
             pitch,
             start.equals(0),
-            bias.present,
-            lambda _, offset, mask: simd.load(bias + first + column + offset, mask),
+            Bias(bias.present, lambda _, at, mask: simd.load(bias + first + column + at, mask)),
         )
         tile.multiply(
             extents,
@@ -174,47 +161,3 @@ def _share(total: Value, multiple: int, part: Value, parts: Value) -> tuple[Valu
     tiles = ceil_div(total, multiple)
     start, stop = (tiles * (part + end) // parts * multiple for end in (0, 1))
     return start, minimum(stop, total) - start
-
-
-class Panels(NamedTuple):
-    """An operand's share, regrouped a slab at a time into panels of lines of `width` elements."""
-
-    simd: Simd
-    source: Pointer
-    strides: Factor
-    length: Value  # across
-    width: int
-    spacing: Value  # lines from panel to panel
-    memory: Pointer
-
-    def at(self, start: Value) -> Pointer:
-        """The panel that begins `start` elements across."""
-        return self.memory + start * self.spacing
-
-    def pack(self, first: Value, depth: Value) -> None:
-        """From lines that run across. Stores may overhang a line, so lines are written in order."""
-        simd, pitch = self.simd, self.strides.depth
-        offsets, source = range(0, self.width, simd.lanes), self.source + first * pitch
-        for top, lines in blocks(depth, LINES_TOGETHER):
-            for start in loop(self.length, step=self.width):
-                left = self.length - start
-                for inside in cases(left >= len(offsets) * simd.lanes):
-                    masks = [None if inside else simd.first(left - offset) for offset in offsets]
-                    for k in loop(top + lines, top):
-                        prefetch(source + (k + LINES_TOGETHER) * pitch + start)
-                        for offset, mask in zip(offsets, masks, strict=True):
-                            vector = simd.load(source + k * pitch + start + offset, mask)
-                            simd.store(self.at(start) + k * self.width + offset, vector)
-
-    def pack_turned(self, first: Value, depth: Value) -> None:
-        """From lines that run along the depth. The last one stands in for missing ones."""
-        simd, source = self.simd, self.source + first
-        for start in loop(self.length, step=simd.lanes):
-            _, offset = divmod(start, self.width)
-            numbers = (minimum(start + i, self.length - 1) for i in range(simd.lanes))
-            lines = [source + number * self.strides.across for number in numbers]
-            for k, mask in simd.spans(depth):
-                for i, vector in enumerate(
-                    transpose([simd.load(line + k, mask) for line in lines])
-                ):
-                    simd.store(self.at(start - offset) + (k + i) * self.width + offset, vector)

@@ -8,7 +8,8 @@ import numpy as np
 
 from ..native.launcher import Launch
 from ..native.tasks import planner
-from .gemm import Factor, plan_gemm
+from .gemm import plan_gemm
+from .panels import Factor
 from .pointwise import dense, dense_copy
 from .reductions import plan_row_sum
 from .walks import Array, DType, Shape, is_walkable

@@ -26,10 +26,13 @@ def plan_map(
     outputs: Sequence[Operand],
     cost: float = 2,
 ) -> Launch:
-    """A launch of (*inputs, *outputs). It computes in the widest type; `cost` is in cycles."""
+    """A launch of (*inputs, *outputs). It computes in the widest type; `cost` is in cycles.
+
+    The formula sees operands of one or two bytes as integers.
+    """
     operands = [*inputs, *outputs]
     itemsizes = [operand.itemsize for operand in operands]
-    simd = Simd.of(np.dtype(f"f{max(itemsizes)}"))
+    simd = Simd.of(np.dtype(f"f{max(4, *itemsizes)}"))
     axes = merged_axes(shape, operands, guide=len(inputs))
     *outer, rows, columns = [Axis(1, tuple(itemsizes))] * (2 - len(axes)) + axes
     # Pair the columns with the axis along which a transposed input is contiguous.
@@ -65,7 +68,9 @@ def map_block(
     inputs, outputs = cursors[: len(crosswise)], cursors[len(crosswise) :]
 
     def emit(row: Value, column: Value, mask: Value | None, values: Sequence[Value]) -> None:
-        results = as_tuple(formula(*(value.to(simd.element) for value in values)))
+        results = as_tuple(
+            formula(*(each.to(simd.element) if each.is_real else each for each in values))
+        )
         for output, result in zip(outputs, results, strict=True):
             output.store(row, column, result, mask)
 

@@ -4,11 +4,12 @@ from collections.abc import Callable, Sequence
 from itertools import chain, zip_longest
 from typing import Any
 
+from ..native.elementary import sqrt
 from ..native.launcher import Launch
 from ..native.simd import Simd
 from ..native.tasks import Effort, Staged, Task, ceil_div, planner
 from ..native.values import FLOAT32, FLOAT64, Pointer, Value, intrinsic, maximum, minimum, select
-from .pointwise import assign, dense, overlaps_itself, sqrt
+from .pointwise import assign, dense, overlaps_itself
 from .walks import Array, DType
 
 BLOCK = 4096  # elements

@@ -10,10 +10,10 @@ from typing import NamedTuple
 import numpy as np
 
 from ..native.control import cases, loop
-from ..native.layout import LINE_BYTES
 from ..native.simd import Simd, known_step, prefetch
-from ..native.tasks import Size, ceil_div, round_up
+from ..native.tasks import Size, round_up
 from ..native.values import Pointer, Value, maximum, minimum, select
+from .panels import spread_pitch
 
 
 class Window(NamedTuple):
@@ -70,9 +70,7 @@ class Patches(NamedTuple):
     @classmethod
     def of(cls, simd: Simd, rows: Window, columns: Window, band: int) -> "Patches":
         halo = max(rows.place(offset)[1] for offset in rows.offsets)
-        # Room for an overhanging vector, and an odd number of lines to spread over cache sets.
-        line = LINE_BYTES // simd.itemsize
-        pitch = (ceil_div((band + halo) * columns.outputs + simd.lanes, line) | 1) * line
+        pitch = spread_pitch(simd, (band + halo) * columns.outputs + simd.lanes)  # one overhangs
         origins = np.array([(row, column) for row in rows.origins for column in columns.offsets])
         sizes = rows.inputs, columns.inputs, columns.outputs, rows.stride, columns.stride
         return cls(*sizes, halo, pitch, len(origins), origins)

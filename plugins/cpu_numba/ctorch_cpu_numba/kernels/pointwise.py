@@ -1,4 +1,4 @@
-"""Pointwise ops and copies. Small ones are declined, since NumPy starts them sooner."""
+"""From a formula to a pointwise kernel, and copies. NumPy starts small ones sooner."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -7,10 +7,9 @@ import numpy as np
 from numpy import ndarray
 from numpy.lib.stride_tricks import as_strided
 
-from ..native import elementary
 from ..native.launcher import Launch
 from ..native.tasks import planner
-from ..native.values import Value, intrinsic, maximum, minimum, select
+from ..native.values import Value
 from .maps import Formula, plan_map
 from .walks import Array, DType, Operand, Shape, is_walkable
 
@@ -26,80 +25,52 @@ def identity(x: Value) -> Value:
     return x
 
 
-def sqrt(x: Value) -> Value:
-    return intrinsic("sqrt", x)
-
-
-def relu(x: Value) -> Value:
-    return select(x < 0, 0, x)
-
-
-def relu_backward(grad: Value, result: Value) -> Value:
-    return select(result <= 0, 0, grad)
-
-
-def sigmoid_backward(grad: Value, result: Value) -> Value:
-    return grad * (1 - result) * result
-
-
-def tanh_backward(grad: Value, result: Value) -> Value:
-    return grad * (1 - result * result)
-
-
-def unary(formula: Formula, cost: int = PLAIN) -> Callable[..., Any]:
+def unary(formula: Formula, cost: int = PLAIN, always: bool = False) -> Callable[..., Any]:
+    """With `always`, small operands are served too: for ops that would take NumPy many steps."""
     is_plain = cost == PLAIN
 
     def kernel(input: Array, out: Array | None = None) -> Any:
-        if input.size < (SMALLEST_PLAIN if is_plain else SMALLEST):
+        if input.size < (SMALLEST_PLAIN if is_plain else SMALLEST) and not always:
             return NotImplemented
-        return _apply(formula, cost, (input,), out)
+        return apply(formula, cost, (input,), out)
 
     return kernel
 
 
-def binary(formula: Formula, cost: int = PLAIN) -> Callable[..., Any]:
+def binary(formula: Formula, cost: int = PLAIN, always: bool = False) -> Callable[..., Any]:
     is_plain = cost == PLAIN
 
     def kernel(input: Any, other: Any, out: Array | None = None) -> Any:
         smallest = SMALLEST_PLAIN if is_plain else SMALLEST
-        if (type(input) is not ndarray or input.size < smallest) and (
-            type(other) is not ndarray or other.size < smallest
+        if (
+            (type(input) is not ndarray or input.size < smallest)
+            and (type(other) is not ndarray or other.size < smallest)
+            and not always
         ):
             return NotImplemented
         if not (isinstance(input, np.ndarray) and isinstance(other, np.ndarray)):
-            dtype = (input if isinstance(input, np.ndarray) else other).dtype
-            with np.errstate(over="ignore"):
-                input, other = np.asarray(input, dtype), np.asarray(other, dtype)
-        return _apply(formula, cost, (input, other), out)
+            input, other = as_arrays(input, other)
+        return apply(formula, cost, (input, other), out)
 
     return kernel
 
 
-POINTWISE = {
-    "add": binary(Value.__add__),
-    "sub": binary(Value.__sub__),
-    "mul": binary(Value.__mul__),
-    "div": binary(Value.__truediv__, 4),
-    "maximum": binary(maximum, 2),
-    "minimum": binary(minimum, 2),
-    "neg": unary(Value.__neg__),
-    "abs": unary(Value.__abs__),
-    "sqrt": unary(sqrt, 5),
-    "exp": unary(elementary.exp, 10),
-    "log": unary(elementary.log, 12),
-    "tanh": unary(elementary.tanh, 12),
-    "sigmoid": unary(elementary.sigmoid, 12),
-    "relu": unary(relu, 2),
-    "relu_backward": binary(relu_backward, 2),
-    "sigmoid_backward": binary(sigmoid_backward, 2),
-    "tanh_backward": binary(tanh_backward, 2),
-}
+def is_small(*operands: Any) -> bool:
+    return all(getattr(operand, "size", 0) < SMALLEST for operand in operands)
+
+
+def as_arrays(*operands: Any) -> tuple[Array, ...]:
+    """Numbers take the dtype of the first array."""
+    dtype = next(each.dtype for each in operands if isinstance(each, np.ndarray))
+    with np.errstate(over="ignore"):
+        return tuple(np.asarray(each, getattr(each, "dtype", dtype)) for each in operands)
+
 
 clone = unary(identity)
 
 
 def copy_(target: Array, source: Array) -> Any:
-    if target.size < SMALLEST_PLAIN or _apply(identity, 0, (source,), target) is NotImplemented:
+    if target.size < SMALLEST_PLAIN or apply(identity, 0, (source,), target) is NotImplemented:
         return NotImplemented
     return None
 
@@ -107,7 +78,7 @@ def copy_(target: Array, source: Array) -> Any:
 def contiguous(input: Array) -> Any:
     if input.size < SMALLEST:
         return NotImplemented
-    return _apply(identity, 0, (input,), np.empty(input.shape, input.dtype))
+    return apply(identity, 0, (input,), np.empty(input.shape, input.dtype))
 
 
 def assign(target: Array, source: Array) -> None:
@@ -142,10 +113,23 @@ class _Plan(NamedTuple):
     result: Layout
 
 
-def _apply(formula: Formula, cost: int, inputs: tuple[Array, ...], out: Array | None) -> Any:
+def apply(
+    formula: Formula,
+    cost: int,
+    inputs: tuple[Array, ...],
+    out: Array | None = None,
+    *,
+    takes: tuple[DType, ...] | None = None,
+    gives: DType | None = None,
+) -> Any:
+    """The formula's result, or NotImplemented if the operands do not suit it.
+
+    They must be real, unless the formula `takes` other dtypes. A fresh result has the dtype of the
+    first, unless it `gives` another.
+    """
     layouts = [(array.dtype, array.shape, array.strides) for array in inputs]
     given = None if out is None else (out.dtype, out.shape, out.strides)
-    plan = _plan(formula, cost, given, *layouts)
+    plan = _plan(formula, cost, takes, gives, given, *layouts)
     if plan is None:
         return NotImplemented
     if out is None:
@@ -165,15 +149,26 @@ def _is_clobbered(input: Array, out: Array) -> bool:
 
 
 @planner
-def _plan(formula: Formula, cost: int, out: Layout | None, *inputs: Layout) -> _Plan | None:
-    for dtype, shape, strides in (*inputs, out or inputs[0]):
-        if dtype not in REAL_DTYPES or 0 in shape or not is_walkable(dtype.itemsize, *strides):
+def _plan(
+    formula: Formula,
+    cost: int,
+    takes: tuple[DType, ...] | None,
+    gives: DType | None,
+    out: Layout | None,
+    *inputs: Layout,
+) -> _Plan | None:
+    given = (*inputs, out) if out else inputs
+    dtypes = tuple(dtype for dtype, _, _ in given)
+    if not (dtypes == takes if takes else all(dtype in REAL_DTYPES for dtype in dtypes)):
+        return None
+    for dtype, shape, strides in given:
+        if 0 in shape or not is_walkable(dtype.itemsize, *strides):
             return None
     # NumPy does the broadcasting and picks the layout, on stand-ins that are never read.
     arrays = [as_strided(np.empty(1, dtype), shape, strides) for dtype, shape, strides in inputs]
     try:
         if out is None:
-            fresh = np.nditer([*arrays, None]).operands[-1]
+            fresh = np.nditer([*arrays, None], op_dtypes=[*dtypes, gives or dtypes[0]]).operands[-1]
             out = fresh.dtype, fresh.shape, fresh.strides
         arrays = [np.broadcast_to(array, out[1]) for array in arrays]
     except ValueError:

@@ -119,8 +119,7 @@ def scatter_plane(task: Task, simd: Simd, *, outputs: Value, inputs: Value) -> N
     grad = task.pointer(simd.element) + task.unit * outputs
     indices = task.pointer(INT32) + task.unit * outputs
     out = task.pointer(simd.element) + task.unit * inputs
-    for position, mask in simd.spans(inputs):
-        simd.store(out + position, simd.splat(0), mask)
+    simd.clear(out, inputs)
     for position in loop(outputs):
         where = inputs.like(indices[position])
         with when(where.indexes(inputs)):

@@ -12,7 +12,7 @@ from ..native.elementary import decay, exp, log
 from ..native.launcher import Launch
 from ..native.simd import Combine, Mask, Simd, fold
 from ..native.tasks import Effort, Staged, Task, ceil_div, planner
-from ..native.values import Pointer, Value, Variable, select
+from ..native.values import Pointer, Value, Variable, larger, select
 from .pointwise import dense
 from .walks import Array, DType, Shape
 
@@ -51,7 +51,7 @@ class Line:
 
     def peak(self, input: Pointer) -> Value:
         """The maximum. It may pass over a NaN, which then shows in the exponentials."""
-        return self.reduce(_larger, -math.inf, lambda at, mask: self.simd.load(input + at, mask))
+        return self.reduce(larger, -math.inf, lambda at, mask: self.simd.load(input + at, mask))
 
     def total(self, term: Callable[[Value, Mask], Value]) -> Value:
         return self.reduce(Value.__add__, 0, term)
@@ -69,10 +69,6 @@ class Line:
     def log_total(self, input: Pointer, peak: Value) -> Value:
         """log(sum(exp(input - peak)))"""
         return log(self.total(lambda at, mask: decay(self.simd.load(input + at, mask) - peak)))
-
-
-def _larger(left: Value, right: Value) -> Value:
-    return select(left > right, left, right)
 
 
 def _softmax(line: Line, input: Pointer, out: Pointer) -> None:

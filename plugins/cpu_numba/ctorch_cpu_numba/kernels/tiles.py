@@ -26,21 +26,27 @@ UNROLL = 4
 Extents: TypeAlias = tuple[Value, Value, Value]  # rows, columns and depth
 
 
+class Bias(NamedTuple):
+    present: Value
+    read: Callable[[Index, Index, Mask], Value]  # at a row and column of the tile
+
+
 class Destination(NamedTuple):
     """Where a tile goes. The first slab of a sum adds the bias, and later ones the earlier sums."""
 
     corner: Pointer
     pitch: Value
     is_first: Value
-    has_bias: Value
-    bias: Callable[[Index, Index, Mask], Value]  # of a row and column of the tile
+    bias: Bias | None = None
 
     def write(self, simd: Simd, pieces: Iterable[tuple[Index, Index, Value]], mask: Mask) -> None:
         totals = [(self.corner + self.pitch * i + j, i, j, Variable(sums)) for i, j, sums in pieces]
         with either(self.is_first) as (first, later):
-            with first, when(self.has_bias):
-                for _, row, column, total in totals:
-                    total.value += self.bias(row, column, mask)
+            with first:
+                if self.bias is not None:
+                    with when(self.bias.present):
+                        for _, row, column, total in totals:
+                            total.value += self.bias.read(row, column, mask)
             with later:
                 for place, _, _, total in totals:
                     total.value += simd.load(place, mask)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from ..native.control import loop
-from ..native.simd import REALS, Mask, Simd
+from ..native.simd import ELEMENTS, Mask, Simd
 from ..native.tasks import Size, Task, ceil_div
 from ..native.values import Index, Pointer, Value, Variable, minimum
 
@@ -99,7 +99,7 @@ class Cursor(NamedTuple):
     column_bytes: Value
 
     def pointer(self, row: Index, column: Index = 0) -> Pointer:
-        start = Pointer.at(self.corner + self.row_bytes * row, REALS[self.access.itemsize])
+        start = Pointer.at(self.corner + self.row_bytes * row, ELEMENTS[self.access.itemsize])
         return start + self.step * column
 
     @property

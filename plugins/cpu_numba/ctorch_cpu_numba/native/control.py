@@ -1,12 +1,12 @@
 """Run-time functions, loops and branches. Python's own `for` and `if` unroll and specialise."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import TypeAlias
 
 from llvmlite import ir
 
-from .values import INT64, Index, Value, Variable, builder, current_builder, minimum
+from .values import INT64, Index, Value, Variable, builder, call, current_builder, minimum, staged
 
 Block: TypeAlias = AbstractContextManager[None]
 
@@ -25,6 +25,17 @@ def function(module: ir.Module, name: str, arity: int) -> Iterator[list[Value]]:
             builder().ret(INT64(0))
     finally:
         current_builder.reset(token)
+
+
+def subroutine(name: str, body: Callable[..., None], *words: Index) -> None:
+    """Call `body(*words)`, which is emitted only the first time that a kernel uses the name."""
+    module = builder().module
+    if name not in module.globals:
+        with function(module, name, len(words)) as parameters:
+            body(*parameters)
+        module.globals[name].linkage = "internal"
+        module.globals[name].attributes.add("noinline")
+    call(name, INT64, *(staged(word).raw for word in words))
 
 
 def give(result: Value) -> None:

@@ -1,8 +1,10 @@
-"""exp, log, tanh and sigmoid on vectors of either precision, from truncated Taylor series."""
+"""Elementary functions on vectors of either precision, mostly from truncated Taylor series."""
 
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
+
+import numpy as np
 
 from .values import FLOAT32, FLOAT64, Value, intrinsic, multiply_add, select
 
@@ -16,9 +18,15 @@ class Precision(NamedTuple):
     bias: int
     exp_terms: int
     log_terms: int
+    sine_terms: int
+    erf_terms: int
+    erfc_terms: int
 
 
-PRECISIONS = {FLOAT32: Precision(23, 127, 7, 5), FLOAT64: Precision(52, 1023, 13, 11)}
+PRECISIONS = {
+    FLOAT32: Precision(23, 127, 7, 5, 7, 11, 10),
+    FLOAT64: Precision(52, 1023, 13, 11, 11, 19, 24),
+}
 
 
 def exp(x: Value) -> Value:
@@ -51,7 +59,7 @@ def tanh(x: Value) -> Value:
 
 
 def log(x: Value) -> Value:
-    mantissa_bits, bias, _, terms = PRECISIONS[x.element]
+    mantissa_bits, bias, _, terms, *_ = PRECISIONS[x.element]
     denormal = x < 2.0 ** (1 - bias)
     bits = select(denormal, x * 2.0**mantissa_bits, x).reinterpret()
     # x = 2^power * mantissa, with the mantissa within a factor of sqrt(2) of 1.
@@ -63,6 +71,42 @@ def log(x: Value) -> Value:
     result = multiply_add(exponent, LN2_HEAD, multiply_add(exponent, LN2_TAIL, series))
     special = select(x.equals(0), -math.inf, select(x < 0, math.nan, x))
     return select((x > 0) & (x < math.inf), result, special)
+
+
+def sqrt(x: Value) -> Value:
+    return intrinsic("sqrt", x)
+
+
+def sine_of_turns(turns: Value) -> Value:
+    """sin(2 pi turns), for at most three quarters of a turn either way."""
+    half = intrinsic("copysign", turns.like(0.5), turns)
+    angle = select(abs(turns) > 0.25, half - turns, turns) * math.tau
+    terms = range(PRECISIONS[turns.element].sine_terms)
+    series = [(-1) ** term / math.factorial(2 * term + 1) for term in terms]
+    return angle * _polynomial(angle * angle, series)
+
+
+def erf(x: Value) -> Value:
+    square, terms = x * x, range(PRECISIONS[x.element].erf_terms)
+    slope = 2 / math.sqrt(math.pi)
+    series = [slope * (-1) ** term / (math.factorial(term) * (2 * term + 1)) for term in terms]
+    far = intrinsic("copysign", 1 - scaled_erfc(abs(x)) * decay(-square), x)
+    return select(square < 1, x * _polynomial(square, series), far)
+
+
+def scaled_erfc(x: Value) -> Value:
+    """erfc(x) * exp(x^2), from 0 to where erfc underflows: a polynomial in 1 / (x + 3)."""
+    precision = PRECISIONS[x.element]
+    end = math.sqrt((precision.bias - 2) * math.log(2))
+    # The gain and the shift take that range to [-1, 1].
+    gain = 2 / (1 / 3 - 1 / (end + 3))
+    shift = 1 - gain / 3
+    chebyshev = np.polynomial.chebyshev
+    places = gain / (chebyshev.chebpts1(8 * precision.erfc_terms) - shift) - 3
+    places = places.astype(np.float32).astype(np.float64)  # so that their squares are exact
+    values = [math.erfc(place) * math.exp(place * place) for place in places]
+    fit = chebyshev.chebfit(gain / (places + 3) + shift, values, precision.erfc_terms - 1)
+    return _polynomial(gain / (x + 3) + shift, chebyshev.cheb2poly(fit).tolist())
 
 
 def _split_exp(x: Value) -> tuple[Value, Value]:

@@ -11,8 +11,10 @@ from llvmlite import ir
 from . import compiler
 from .control import cases, loop, when
 from .values import (
+    BYTE,
     FLOAT32,
     FLOAT64,
+    INT16,
     INT32,
     INT64,
     VOID,
@@ -30,7 +32,8 @@ from .values import (
 Mask: TypeAlias = Value | None  # None stands for every lane
 Combine: TypeAlias = Callable[[Value, Value], Value]
 
-REALS = {4: FLOAT32, 8: FLOAT64}
+# By size in bytes. Booleans and the half types are read as integers.
+ELEMENTS = {1: BYTE, 2: INT16, 4: FLOAT32, 8: FLOAT64}
 
 
 class VectorUnit(NamedTuple):
@@ -66,7 +69,7 @@ class Simd(NamedTuple):
 
     @property
     def element(self) -> ir.Type:
-        return REALS[self.itemsize]
+        return ELEMENTS[self.itemsize]
 
     def splat(self, value: Number) -> Value:
         return number(0, self.element).like(value).splat(self.lanes)
@@ -117,6 +120,10 @@ class Simd(NamedTuple):
         name = _masked_name(action, stored.type, place)
         call(name, VOID, stored, place, INT32(1), self._or_all(mask).raw)
 
+    def clear(self, target: Pointer, count: Value) -> None:
+        for offset, mask in self.spans(count):
+            self.store(target + offset, self.splat(0), mask)
+
     def row_reader(
         self, start: Value, width: Value, step: Index, fill: float
     ) -> Callable[[Pointer], Value]:
@@ -139,7 +146,7 @@ class Simd(NamedTuple):
         return self.positions() >= 0 if mask is None else mask
 
     def _addresses(self, start: Pointer, step: Value) -> ir.Value:
-        itemsize = 8 if start.element in (FLOAT64, INT64) else 4
+        itemsize = (start + 1).address - start.address
         addresses = self.positions(element=INT64) * (step * itemsize) + start.address
         return builder().inttoptr(addresses.raw, ir.VectorType(start.raw.type, self.lanes))
 

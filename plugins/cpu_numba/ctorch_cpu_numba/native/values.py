@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 from llvmlite import ir
 
-BYTE, INT32, INT64 = ir.IntType(8), ir.IntType(32), ir.IntType(64)
+BYTE, INT16, INT32, INT64, INT128 = map(ir.IntType, (8, 16, 32, 64, 128))
 FLOAT32, FLOAT64 = ir.FloatType(), ir.DoubleType()
 ADDRESS, VOID = ir.PointerType(), ir.VoidType()
 
@@ -65,6 +65,10 @@ class Value:
             instruction = "sitofp"
         return Value(getattr(builder(), instruction)(self.raw, self._shaped(element)))
 
+    def unsigned(self, element: ir.Type) -> Value:
+        """An integer or a condition, widened with zeros."""
+        return Value(builder().zext(self.raw, self._shaped(element)))
+
     def reinterpret(self) -> Value:
         """The bits of a real as an integer, or the reverse."""
         twins = {FLOAT32: INT32, FLOAT64: INT64, INT32: FLOAT32, INT64: FLOAT64}
@@ -113,8 +117,11 @@ class Value:
     def __or__(self, other: Index) -> Value:
         return Value(builder().or_(*_matched(self, other)))
 
+    def __xor__(self, other: Index) -> Value:
+        return Value(builder().xor(*_matched(self, other)))
+
     def __invert__(self) -> Value:
-        return Value(builder().xor(*_matched(self, -1)))
+        return self ^ -1
 
     def __lshift__(self, other: Index) -> Value:
         return Value(builder().shl(*_matched(self, other)))
@@ -260,6 +267,11 @@ def minimum(left: Value, right: Number) -> Value:
     """NaN if either operand is."""
     smaller = select(left < right, left, right)
     return select(left.is_nan(), left, smaller) if left.is_real else smaller
+
+
+def larger(left: Value, right: Number) -> Value:
+    """`maximum` in one instruction, which passes over a NaN on the left."""
+    return select(left > right, left, right)
 
 
 def _matched(*operands: Number) -> list[Any]:

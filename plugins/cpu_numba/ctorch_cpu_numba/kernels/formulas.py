@@ -1,0 +1,111 @@
+"""Arithmetic and activation functions, as formulas on vectors."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from ..native import elementary
+from ..native.values import Value, maximum, minimum, multiply_add, select
+from .pointwise import binary, unary
+from .walks import Array
+
+GELU_CUBIC, GELU_GAIN = 0.044715, math.sqrt(8 / math.pi)
+
+
+def rsqrt(x: Value) -> Value:
+    return 1 / elementary.sqrt(x)
+
+
+def relu(x: Value) -> Value:
+    return select(x < 0, 0, x)
+
+
+def relu_backward(grad: Value, result: Value) -> Value:
+    return select(result <= 0, 0, grad)
+
+
+def sigmoid_backward(grad: Value, result: Value) -> Value:
+    return grad * (1 - result) * result
+
+
+def tanh_backward(grad: Value, result: Value) -> Value:
+    return grad * (1 - result * result)
+
+
+def silu(x: Value) -> Value:
+    return x / (1 + elementary.exp(-x))
+
+
+def silu_backward(grad: Value, x: Value) -> Value:
+    gate = elementary.sigmoid(x)
+    return grad * gate * multiply_add(x, 1 - gate, 1)
+
+
+def _normal(x: Value) -> tuple[Value, Value]:
+    """The standard normal distribution's cumulative and density."""
+    bell = elementary.decay(x * x * -0.5) * 0.5
+    tail = elementary.scaled_erfc(abs(x) * math.sqrt(0.5)) * bell
+    return select(x < 0, tail, 1 - tail), bell * math.sqrt(2 / math.pi)
+
+
+def _nearly_normal(x: Value) -> tuple[Value, Value]:
+    """The same by way of tanh, written as a sigmoid, which does not cancel in the lower tail."""
+    square = x * x
+    gate = elementary.sigmoid(x * multiply_add(square, GELU_GAIN * GELU_CUBIC, GELU_GAIN))
+    return gate, gate * (1 - gate) * multiply_add(square, 3 * GELU_GAIN * GELU_CUBIC, GELU_GAIN)
+
+
+def exact_gelu(x: Value) -> Value:
+    return x * _normal(x)[0]
+
+
+def tanh_gelu(x: Value) -> Value:
+    return x * _nearly_normal(x)[0]
+
+
+def exact_gelu_backward(grad: Value, x: Value) -> Value:
+    cumulative, density = _normal(x)
+    return grad * multiply_add(x, density, cumulative)
+
+
+def tanh_gelu_backward(grad: Value, x: Value) -> Value:
+    cumulative, density = _nearly_normal(x)
+    return grad * multiply_add(x, density, cumulative)
+
+
+def _by_last_argument(**kernels: Callable[..., Array]) -> Callable[..., Any]:
+    return lambda *arguments: kernels[arguments[-1]](*arguments[:-1])
+
+
+gelu = _by_last_argument(
+    none=unary(exact_gelu, 18, always=True), tanh=unary(tanh_gelu, 14, always=True)
+)
+gelu_backward = _by_last_argument(
+    none=binary(exact_gelu_backward, 20, always=True),
+    tanh=binary(tanh_gelu_backward, 16, always=True),
+)
+
+# These can write into `out`.
+POINTWISE = {
+    "add": binary(Value.__add__),
+    "sub": binary(Value.__sub__),
+    "mul": binary(Value.__mul__),
+    "div": binary(Value.__truediv__, 4),
+    "maximum": binary(maximum, 2),
+    "minimum": binary(minimum, 2),
+    "neg": unary(Value.__neg__),
+    "abs": unary(Value.__abs__),
+    "sqrt": unary(elementary.sqrt, 5),
+    "rsqrt": unary(rsqrt, 8),
+    "exp": unary(elementary.exp, 10),
+    "log": unary(elementary.log, 12),
+    "tanh": unary(elementary.tanh, 12),
+    "sigmoid": unary(elementary.sigmoid, 12),
+    "erf": unary(elementary.erf, 24, always=True),
+    "silu": unary(silu, 12, always=True),
+    "silu_backward": binary(silu_backward, 14, always=True),
+    "relu": unary(relu, 2),
+    "relu_backward": binary(relu_backward, 2),
+    "sigmoid_backward": binary(sigmoid_backward, 2),
+    "tanh_backward": binary(tanh_backward, 2),
+}
