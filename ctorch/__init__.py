@@ -225,6 +225,7 @@ from ctorch.frontend.ops.statistics import (
     logsumexp,
     nanmean,
     nansum,
+    quantile,
     std,
     std_mean,
     var,
@@ -260,11 +261,12 @@ from ctorch.frontend.ops.views import (
     unbind,
     unsqueeze,
 )
+from ctorch.frontend.outputs import accepting_out as _accepting_out
 from ctorch.frontend.printing import describe_tensor as describe
 from ctorch.frontend.printing import set_printoptions
 from ctorch.frontend.promotion import result_type
 from ctorch.frontend.size import Size
-from ctorch.frontend.tensor import Tensor, is_floating_point, is_tensor, numel
+from ctorch.frontend.tensor import Tensor, is_complex, is_floating_point, is_tensor, numel
 from ctorch.frontend.typed_tensors import tensor_type as _tensor_type
 
 __version__ = "0.1.0"
@@ -276,7 +278,10 @@ newaxis = None
 # PyTorch's second names for the same functions.
 absolute, negative, subtract, multiply, divide = abs, neg, sub, mul, div
 arcsin, arccos, arctan, arctan2 = asin, acos, atan, atan2
+greater, greater_equal, less, less_equal, not_equal = gt, ge, lt, le, ne
 clip, concat, concatenate, moveaxis, swapdims = clamp, cat, cat, movedim, transpose
+
+globals().update(_accepting_out(globals()))
 
 BoolTensor = _tensor_type(bool)
 ByteTensor = _tensor_type(uint8)

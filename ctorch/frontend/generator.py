@@ -13,7 +13,7 @@ import numpy as np
 
 from ctorch.dispatch import device, int64, registry, uint8
 from ctorch.dispatch.devices import DeviceLike
-from ctorch.dispatch.registry import key_for
+from ctorch.dispatch.registry import change_listeners, key_for, plugins_for
 from ctorch.frontend import core
 from ctorch.frontend.calls import call
 from ctorch.frontend.defaults import HOST
@@ -129,6 +129,16 @@ def _forget_unplugged_devices() -> None:
 registry.change_listeners.append(_forget_unplugged_devices)
 
 
+def _forget_unplugged_devices() -> None:
+    """A generator's state lives on its device, and goes when the plugin does."""
+    for where in [where for where in _defaults if where is not HOST]:
+        if not any(plugin.backend for plugin in plugins_for(where.type)):
+            del _defaults[where]
+
+
+change_listeners.append(_forget_unplugged_devices)
+
+
 def default_generators() -> dict[device, Generator]:
     """The default generator of each device that has drawn so far, and the host's."""
     return dict(_defaults)
@@ -136,8 +146,11 @@ def default_generators() -> dict[device, Generator]:
 
 def generator_for(caller: str, where: device, generator: Generator | None) -> Generator:
     """`generator`, checked against the device; by default that device's own."""
-    where = key_for(where, int64).device
+    key = key_for(where, int64)
+    where = key.device
     if generator is None:
+        if not key.backend.holds_values:  # it has no state that could be saved or restored
+            return Generator(where)
         if where not in _defaults:
             _defaults.setdefault(where, Generator(where).manual_seed(_process_seed))
         return _defaults[where]

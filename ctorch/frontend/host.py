@@ -83,8 +83,9 @@ def tensor(data: Any, **options: Unpack[Options]) -> Tensor:
 
     The dtype follows the data, and Python floats become the default dtype. History is dropped.
     """
-    where = placement("tensor", options, like=data if isinstance(data, core.Tensor) else None)[1]
-    return finished(from_data(data, options.get("dtype"), where), options)
+    like = data if isinstance(data, core.Tensor) else None
+    element, where = placement("tensor", options, like=like)
+    return finished(from_data(data, element if options.get("dtype") else None, where), options)
 
 
 def new_tensor(self: Tensor, data: Any, **options: Unpack[Options]) -> Tensor:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ctorch.dispatch import bool_, dtype, int64
+from ctorch.dispatch import bool_, dtype, float64, int64
 from ctorch.dispatch.dtypes import BOOLEAN, FLOATING, INTEGRAL, promote_types
 from ctorch.frontend import core
 from ctorch.frontend.core import Number
@@ -27,6 +27,17 @@ def to_float(common: dtype) -> dtype:
 
 def to_long(common: dtype) -> dtype:
     return common if common.is_floating_point else int64
+
+
+_PYTHON_TYPES: dict[object, dtype] = {bool: bool_, int: int64, float: float64}
+
+
+def as_dtype(caller: str, given: object) -> dtype:
+    """`given` as a dtype. As in PyTorch, `bool`, `int` and `float` stand for the widest ones."""
+    element = _PYTHON_TYPES.get(given) if isinstance(given, type) else given
+    if not isinstance(element, dtype):
+        raise TypeError(f"{caller}: expected a dtype such as ctorch.float32, got {given!r}")
+    return element
 
 
 def as_number(caller: str, value: Any) -> Number:

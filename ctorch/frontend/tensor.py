@@ -157,6 +157,10 @@ class Tensor(PointwiseMethods, ShapeMethods, ReductionMethods):
         """Whether the elements are floats."""
         return self.dtype.is_floating_point
 
+    def is_complex(self) -> builtins.bool:
+        """Whether the elements are complex numbers, which no dtype here is."""
+        return self.dtype.is_complex
+
     def get_device(self) -> builtins.int:
         """The device's index, or -1 for one that has none, as the host."""
         return -1 if self.device.index is None else self.device.index
@@ -334,6 +338,11 @@ def numel(input: Tensor) -> int:
 def is_floating_point(input: Tensor) -> bool:
     """Whether the elements are floats."""
     return input.is_floating_point()
+
+
+def is_complex(input: Tensor) -> bool:
+    """Whether the elements are complex numbers, which no dtype here is."""
+    return input.is_complex()
 
 
 def _entry(caller: str, values: Shape, dim: int) -> int:

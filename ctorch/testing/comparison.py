@@ -54,9 +54,7 @@ def assert_close(
         fault = _structure_fault(first, second)
         if fault is None:
             pair = _as_tensors(first, second, allow_subclasses)
-            is_number = isinstance(first, _NUMBERS)
-            names = [name for name in checked if not (is_number and name == "dtype")]
-            fault = _attribute_fault(*pair, names) or _value_fault(*pair, given, equal_nan)
+            fault = _attribute_fault(*pair, checked) or _value_fault(*pair, given, equal_nan)
         if fault:
             fault = f"assert_close: {f'at {path}, ' if path else ''}{fault}"
             raise AssertionError(msg(fault) if callable(msg) else msg or fault)

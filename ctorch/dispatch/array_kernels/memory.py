@@ -10,7 +10,7 @@ from ctorch.dispatch.array_kernels.support import Array
 from ctorch.dispatch.contract import Kernel
 from ctorch.dispatch.devices import device
 from ctorch.dispatch.dtypes import NUMERIC_DTYPES, dtype
-from ctorch.dispatch.spec import Shape
+from ctorch.dispatch.spec import Shape, inverse_permutation, memory_order
 
 _ALL = slice(None)
 
@@ -60,6 +60,13 @@ def kernels(xp: Any) -> list[Kernel]:
     def copy_(target: Array, source: Array) -> None:
         xp.copyto(target, source, casting="unsafe")
 
+    def copied(input: Array, dtype: Any) -> Array:
+        if 0 not in input.strides:
+            return input.astype(dtype)
+        # NumPy would make a broadcast dimension the innermost one.
+        order = memory_order(input.shape, input.strides)
+        return input.transpose(order).astype(dtype, order="C").transpose(inverse_permutation(order))
+
     def cat(tensors: list[Array], dim: int) -> Array:
         shape = list(tensors[0].shape)
         shape[dim] = sum(each.shape[dim] for each in tensors)
@@ -70,8 +77,8 @@ def kernels(xp: Any) -> list[Kernel]:
         Kernel("full", full),
         Kernel("arange", arange, NUMERIC_DTYPES),
         Kernel("copy_", copy_),
-        Kernel("cast", lambda input, dtype: input.astype(dtype.numpy)),
-        Kernel("clone", lambda input: input.copy(order="K")),
+        Kernel("cast", lambda input, dtype: copied(input, dtype.numpy)),
+        Kernel("clone", lambda input: copied(input, input.dtype)),
         Kernel("contiguous", lambda input: input.copy(order="C")),
         Kernel("cat", cat),
         Kernel("flip", lambda input, dims: xp.flip(input, dims).copy(order="C")),

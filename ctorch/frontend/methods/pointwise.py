@@ -42,6 +42,7 @@ class PointwiseMethods:
     square, square_ = arithmetic.square, in_place(arithmetic.square)
     sub, sub_ = arithmetic.sub, in_place(arithmetic.sub, arithmetic.SUB)
     true_divide, true_divide_ = arithmetic.true_divide, in_place(arithmetic.true_divide)
+    absolute, absolute_ = abs, abs_
     divide, divide_ = div, div_
     multiply, multiply_ = mul, mul_
     negative, negative_ = neg, neg_
@@ -75,6 +76,10 @@ class PointwiseMethods:
     sin, sin_ = trigonometry.sin, in_place(trigonometry.sin, trigonometry.SIN)
     sinh, sinh_ = trigonometry.sinh, in_place(trigonometry.sinh)
     tan, tan_ = trigonometry.tan, in_place(trigonometry.tan)
+    arccos, arccos_ = acos, acos_
+    arcsin, arcsin_ = asin, asin_
+    arctan, arctan_ = atan, atan_
+    arctan2, arctan2_ = atan2, atan2_
 
     erf, erf_ = error_function.erf, in_place(error_function.erf)
     erfc, erfc_ = error_function.erfc, in_place(error_function.erfc)
@@ -119,6 +124,11 @@ class PointwiseMethods:
     lt, lt_ = comparison.lt, in_place(comparison.lt)
     ne, ne_ = comparison.ne, in_place(comparison.ne)
     masked_fill, masked_fill_ = comparison.masked_fill, in_place(comparison.masked_fill)
+    greater, greater_ = gt, gt_
+    greater_equal, greater_equal_ = ge, ge_
+    less, less_ = lt, lt_
+    less_equal, less_equal_ = le, le_
+    not_equal, not_equal_ = ne, ne_
     allclose = comparison.allclose
     equal = comparison.equal
     isclose = comparison.isclose

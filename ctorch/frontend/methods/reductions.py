@@ -32,6 +32,7 @@ class ReductionMethods:
     logsumexp = statistics.logsumexp
     nanmean = statistics.nanmean
     nansum = statistics.nansum
+    quantile = statistics.quantile
     std = statistics.std
     var = statistics.var
     dist = norms.dist

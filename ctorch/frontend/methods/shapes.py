@@ -34,11 +34,11 @@ class ShapeMethods:
     movedim = reshaping.movedim
     ravel = reshaping.ravel
     reshape_as = reshaping.reshape_as
-    swapaxes = reshaping.swapaxes
+    swapaxes, swapaxes_ = reshaping.swapaxes, view_in_place(reshaping.swapaxes)
     unflatten = reshaping.unflatten
     view_as = reshaping.view_as
     moveaxis = movedim
-    swapdims = transpose
+    swapdims, swapdims_ = transpose, transpose_
 
     chunk = splitting.chunk
     tensor_split = splitting.tensor_split

@@ -25,6 +25,7 @@ from ctorch.frontend.memory_formats import (
 from ctorch.frontend.mutation import write
 from ctorch.frontend.ops.creation import empty_in_order, empty_like, fill_
 from ctorch.frontend.ops.pointwise import broadcast_rule, passed_on
+from ctorch.frontend.promotion import as_dtype
 from ctorch.frontend.schema import Operation
 
 if TYPE_CHECKING:
@@ -96,12 +97,12 @@ def clone(input: Tensor, *, memory_format: memory_format = preserve_format) -> T
 
 
 def parse_destination(
-    caller: str, arguments: tuple[Any, ...], where: DeviceLike | None, element: dtype | None
+    caller: str, arguments: tuple[Any, ...], where: DeviceLike | None, element: Any
 ) -> tuple[device | None, dtype | None, list[bool]]:
     """The device, dtype and trailing flags among the positional arguments of `to`."""
     flags = []
     for argument in arguments:
-        if isinstance(argument, dtype) and element is None:
+        if isinstance(argument, (dtype, type)) and element is None:
             element = argument
         elif isinstance(argument, str | device) and where is None:
             where = argument
@@ -113,6 +114,8 @@ def parse_destination(
             raise TypeError(
                 f"{caller}: expected one device, one dtype or one tensor, got {argument!r}"
             )
+    if element is not None and type(element) is not dtype:
+        element = as_dtype(caller, element)
     return None if where is None else device(where), element, flags
 
 

@@ -15,9 +15,14 @@ from ctorch.frontend.calls import call
 from ctorch.frontend.core import Number
 from ctorch.frontend.defaults import HOST, get_default_dtype
 from ctorch.frontend.limits import iinfo
-from ctorch.frontend.memory_formats import memory_format, order_for, preserve_format
+from ctorch.frontend.memory_formats import (
+    contiguous_format,
+    memory_format,
+    order_for,
+    preserve_format,
+)
 from ctorch.frontend.mutation import write
-from ctorch.frontend.promotion import as_number, dtype_of_number, number_as
+from ctorch.frontend.promotion import as_dtype, as_number, dtype_of_number, number_as
 from ctorch.frontend.schema import Operation
 from ctorch.frontend.size import SizeArgument, as_ints
 
@@ -43,6 +48,8 @@ def placement(
     element, where = options.get("dtype"), options.get("device")
     if element is None:
         element = default_dtype or (get_default_dtype() if like is None else like.dtype)
+    elif type(element) is not dtype:
+        element = as_dtype(caller, element)
     if where is None:
         return element, HOST if like is None else like.device
     return element, device(where)
@@ -102,11 +109,17 @@ def _filled(
 
 
 def empty(
-    *sizes: SizeArgument, size: SizeArgument | None = None, **options: Unpack[Options]
+    *sizes: SizeArgument,
+    size: SizeArgument | None = None,
+    memory_format: memory_format = contiguous_format,
+    **options: Unpack[Options],
 ) -> Tensor:
     """A tensor whose values are whatever its memory held."""
     shape = shape_from("empty", sizes, size)
-    return finished(call(EMPTY, shape, *placement("empty", options)), options)
+    unset = call(EMPTY, shape, *placement("empty", options))
+    if memory_format is not contiguous_format:
+        unset = empty_like(unset, memory_format=memory_format)
+    return finished(unset, options)
 
 
 def zeros(

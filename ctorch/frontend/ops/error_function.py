@@ -19,9 +19,9 @@ if TYPE_CHECKING:
 
 _SLOPE_AT_ZERO = 2 / math.sqrt(math.pi)
 # By dtype: where erf rounds to 1, and the degree that fits up to there within rounding error.
-_ERF_FITS = {float32: (4.0, 10), float64: (6.0, 30)}
+_ERF_FITS = {float32: (4.0, 9), float64: (6.0, 30)}
 # Likewise for erfc, up to where it underflows.
-_ERFC_FITS = {float32: (10.5, 10), float64: (26.5, 24)}
+_ERFC_FITS = {float32: (10.5, 8), float64: (26.5, 24)}
 
 
 @cache
@@ -30,7 +30,10 @@ def _fit(function: Callable[[float], float], low: float, high: float, degree: in
     chebyshev = np.polynomial.chebyshev
     points = chebyshev.chebpts1(degree + 1)
     values = [function(low + (point + 1) * (high - low) / 2) for point in points.tolist()]
-    return chebyshev.cheb2poly(chebyshev.chebfit(points, values, degree))[::-1].tolist()
+    series = chebyshev.chebfit(points, values, degree)
+    # Fitting what is left over removes the solver's own rounding error.
+    series += chebyshev.chebfit(points, values - chebyshev.chebval(points, series), degree)
+    return chebyshev.cheb2poly(series)[::-1].tolist()
 
 
 def _approximate(

@@ -42,12 +42,16 @@ def _not_scalar(input: Tensor) -> Tensor:
 
 
 @contextmanager
-def _from_the_front(index: Tensor, size: int, kind: type[Exception]) -> Iterator[Tensor]:
+def _from_the_front(
+    caller: str, index: Tensor, size: int, kind: type[Exception]
+) -> Iterator[Tensor]:
     """`index` for ops that count negative ones from the end, which here must be an error."""
     try:
         yield where(index < 0, size, index)
     except IndexError:
-        raise kind(f"an index is out of bounds; each must be in [0, {size - 1}]") from None
+        raise kind(
+            f"{caller}: an index is out of bounds; each must be in [0, {size - 1}]"
+        ) from None
 
 
 def _coordinates(index: Tensor, dim: int) -> list[Tensor]:
@@ -77,7 +81,7 @@ def _gather_rule(input: Spec, index: Spec, dim: int) -> Spec:
 
 
 def _gather_by_indexing(input: Tensor, index: Tensor, dim: int) -> Tensor:
-    with _from_the_front(index, input.shape[dim], RuntimeError) as positions:
+    with _from_the_front("gather", index, input.shape[dim], RuntimeError) as positions:
         return call(INDEX, input, _coordinates(positions, dim))
 
 
@@ -122,7 +126,7 @@ def _scatter_rule(input: Spec, index: Spec, src: Spec, dim: int) -> Spec:
 
 
 def _scatter_into(target: Tensor, index: Tensor, src: Tensor, dim: int, accumulate: bool) -> None:
-    with _from_the_front(index, target.shape[dim], RuntimeError) as positions:
+    with _from_the_front("scatter", index, target.shape[dim], RuntimeError) as positions:
         put_("scatter", target, src, _coordinates(positions, dim), accumulate=accumulate)
 
 
@@ -195,7 +199,8 @@ def scatter_(
         src = _as_scalar("scatter", self, value if src is None else src).expand(index.shape)
     with _named("scatter"):
         _scatter_rule(core.spec_of(target), core.spec_of(index), core.spec_of(src), dim)
-        _scatter_into(target, index, _scattered_part(src, index), dim, reduce == "add")
+        src = _scattered_part(src, index)
+    _scatter_into(target, index, src, dim, reduce == "add")
     return self
 
 
@@ -223,7 +228,7 @@ def _index_select_rule(input: Spec, index: Spec, dim: int) -> Spec:
 
 
 def _select_by_indexing(input: Tensor, index: Tensor, dim: int) -> Tensor:
-    with _from_the_front(index, input.shape[dim], IndexError) as positions:
+    with _from_the_front("index_select", index, input.shape[dim], IndexError) as positions:
         return call(INDEX, input.movedim(dim, 0), [positions]).movedim(0, dim).contiguous()
 
 
@@ -258,10 +263,10 @@ def _put_entries(
             raise RuntimeError(
                 f"the source has shape {list(source.shape)}, not {list(expected.shape)}"
             )
-        with _from_the_front(index, target.shape[dim], IndexError) as positions:
-            if dim:
-                target, source = target.movedim(dim, 0), source.movedim(dim, 0)
-            put_(caller, target, source, [positions], accumulate=accumulate)
+    with _from_the_front(caller, index, target.shape[dim], IndexError) as positions:
+        if dim:
+            target, source = target.movedim(dim, 0), source.movedim(dim, 0)
+        put_(caller, target, source, [positions], accumulate=accumulate)
     return self
 
 

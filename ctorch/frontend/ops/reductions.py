@@ -241,17 +241,22 @@ ANY = Operation(
 )
 
 
-def _as_verdict(truths: Tensor, input: Tensor) -> Tensor:
-    return truths.to(uint8) if input.dtype is uint8 else truths  # uint8 was once the mask type
+def _quantified(
+    caller: str, input: Tensor, dim: Dims, keepdim: bool, aliases: dict[str, Any], *, negated: bool
+) -> Tensor:
+    dims, keepdim = reduction_arguments(caller, input, dim, keepdim, aliases)
+    if dim in ((), []):  # for these two alone, no dimensions do not mean all of them
+        dims = ()
+    truths = input.to(bool_)
+    verdict = ~call(ANY, ~truths, dims, keepdim) if negated else call(ANY, truths, dims, keepdim)
+    return verdict.to(uint8) if input.dtype is uint8 else verdict  # uint8 was once the mask type
 
 
 def any(input: Tensor, dim: Dims = None, keepdim: bool = False, **aliases: Any) -> Tensor:
     """Whether any element over `dim` is non-zero."""
-    attributes = reduction_arguments("any", input, dim, keepdim, aliases)
-    return _as_verdict(call(ANY, input.to(bool_), *attributes), input)
+    return _quantified("any", input, dim, keepdim, aliases, negated=False)
 
 
 def all(input: Tensor, dim: Dims = None, keepdim: bool = False, **aliases: Any) -> Tensor:
     """Whether every element over `dim` is non-zero."""
-    attributes = reduction_arguments("all", input, dim, keepdim, aliases)
-    return _as_verdict(~call(ANY, ~input.to(bool_), *attributes), input)
+    return _quantified("all", input, dim, keepdim, aliases, negated=True)

@@ -12,6 +12,7 @@ from ctorch.frontend.calls import call
 from ctorch.frontend.fastpaths import unary
 from ctorch.frontend.limits import finfo
 from ctorch.frontend.ops.comparison import maximum, minimum, where
+from ctorch.frontend.ops.creation import fill_value
 from ctorch.frontend.ops.pointwise import Operand, no_slope, pointwise
 from ctorch.frontend.promotion import promote
 from ctorch.frontend.schema import Operation
@@ -118,10 +119,13 @@ def clamp(input: Tensor, min: Operand | None = None, max: Operand | None = None)
     """Each element raised to `min`, then lowered to `max`. One bound is enough."""
     if min is None and max is None:
         raise RuntimeError("clamp: give at least one of min and max")
-    input, *bounds = promote("clamp", input, *[each for each in (min, max) if each is not None])
-    return call(
-        CLAMP, input, None if min is None else bounds[0], None if max is None else bounds[-1]
-    )
+    given = [each for each in (min, max) if each is not None]
+    input, *bounds = promote("clamp", input, *given)
+    for bound in given:
+        if type(bound) is int:  # promotion would wrap it around
+            fill_value("clamp", bound, input.dtype)
+    low, high = None if min is None else bounds[0], None if max is None else bounds[-1]
+    return call(CLAMP, input, low, high)
 
 
 def clamp_min(input: Tensor, min: Operand) -> Tensor:

@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from ctorch.dispatch import FLOAT_DTYPES, Shape, dtype
 from ctorch.dispatch.dtypes import accumulation_dtype
+from ctorch.frontend import core
+from ctorch.frontend.autograd.history import as_base
 from ctorch.frontend.calls import call
 from ctorch.frontend.ops.comparison import where
+from ctorch.frontend.ops.indexed import require
 from ctorch.frontend.ops.reductions import (
     count_over,
     mean,
@@ -166,3 +170,47 @@ def nanmean(
     element = dtype or input.dtype
     total = nansum(input, dim, keepdim, dtype=accumulation_dtype(element))
     return (total / sum(~input.isnan(), dim, keepdim)).to(element)
+
+
+# By `interpolation`, how a rank that is not whole is moved before the neighbours are blended.
+_RANKS: dict[str, Callable[[Tensor], Tensor]] = {
+    "linear": lambda rank: rank,
+    "lower": lambda rank: rank.detach().floor(),
+    "higher": lambda rank: rank.detach().ceil(),
+    "nearest": lambda rank: rank.detach().round(),
+    "midpoint": lambda rank: (rank.detach().floor() + rank.detach().ceil()) / 2,
+}
+
+
+def quantile(
+    input: Tensor,
+    q: float | Tensor,
+    dim: int | None = None,
+    keepdim: bool = False,
+    *,
+    interpolation: str = "linear",
+) -> Tensor:
+    """The value that a share `q` of the elements lies below; NaN if there is one among them.
+
+    A vector of shares adds a first dimension. Between two elements, `interpolation` is "linear",
+    "lower", "higher", "nearest" or "midpoint".
+    """
+    dims, keepdim = reduction_arguments("quantile", input, dim, keepdim, {})
+    shares = q if isinstance(q, core.Tensor) else input.new_full((), q)
+    if interpolation not in _RANKS:
+        raise RuntimeError(f"quantile: interpolation must be one of {', '.join(_RANKS)}")
+    if not (input.numel() and input.is_floating_point()) or shares.ndim > 1:
+        raise RuntimeError(
+            f"quantile: needs some floats and a number or vector q, got {input.dtype.name} "
+            f"{list(input.shape)} and q of shape {list(shares.shape)}"
+        )
+    require(((shares >= 0) & (shares <= 1)).all(), "quantile: q must be between 0 and 1")
+    ordered = (input.movedim(dims[0], 0) if len(dims) == 1 else input.flatten()).sort(0).values
+    rank = _RANKS[interpolation](
+        shares.to(input.device, accumulation_dtype(input.dtype)).flatten() * (len(ordered) - 1)
+    )
+    below, above = (ordered[each.long()] for each in (rank.floor(), rank.ceil()))
+    weight = rank.frac().view(-1, *[1] * (ordered.ndim - 1)).to(input.dtype)
+    blend = below.lerp(above, weight) if interpolation in ("linear", "midpoint") else below
+    result = where(ordered[-1].isnan(), ordered[-1], blend)
+    return as_base(result.reshape(shares.shape + reduced_shape(input.shape, dims, keepdim)))

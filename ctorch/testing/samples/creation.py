@@ -7,6 +7,7 @@ from ctorch.dispatch import (
     FLOAT_DTYPES,
     NUMERIC_DTYPES,
     bool_,
+    float32,
     float64,
     int8,
     int32,
@@ -23,6 +24,13 @@ SAMPLES = [
     *(making("arange", 5, dtype=element) for element in NUMERIC_DTYPES),
     making("zeros", (0, 3)),
     making("zeros", size=()),
+    Sample(
+        "Python's types as dtypes",
+        lambda T, x: (x.new_ones(2, dtype=bool), x.to(int), x.sum(dtype=float)),
+        [_MODEL],
+        (float32,),
+    ),
+    making("tensor", [1, 2], dtype=float),
     *(making("full", (2,), value) for value in (True, 7, 1.5)),
     Sample(
         "empty",

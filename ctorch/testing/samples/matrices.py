@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from ctorch.dispatch import FLOAT_DTYPES, NUMERIC_DTYPES, float64, int64
+from ctorch.dispatch import FLOAT_DTYPES, NUMERIC_DTYPES, Shape, float64, int64
 from ctorch.testing._notation import NAN, WIDE_FLOATS, calling, holding, of, refusing
 from ctorch.testing.sample import Input, Sample
 
@@ -23,7 +23,7 @@ _MATMUL_SHAPES = [
     ((2, 0), (0, 3)),
     ((0, 2, 3), (3, 2)),
 ]
-_EQUATIONS = {
+_EQUATIONS: dict[str, list[Shape]] = {
     "ij,jk->ik": [(2, 3), (3, 4)],
     "b i j, b k j": [(2, 3, 4), (2, 5, 4)],
     "bhqd,bhkd->bqhk": [(2, 3, 4, 2), (2, 3, 5, 2)],

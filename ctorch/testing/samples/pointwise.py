@@ -174,6 +174,8 @@ SAMPLES = [
     refusing(RuntimeError, "pow", of(2), -1, dtypes=(int64,)),
     refusing(RuntimeError, "bitwise_and", of(2), of(2)),
     refusing(RuntimeError, "clamp", of(2)),
+    refusing(RuntimeError, "clamp", of(2), 0, 300, dtypes=(uint8,)),
+    refusing(TypeError, "sign", [1.0]),
     refusing(RuntimeError, "addcdiv", of(2), of(2), of(2), dtypes=(int64,)),
     refusing(RuntimeError, "isclose", of(2), Input((2,), dtype=float64)),
     refusing(RuntimeError, "where", of(2), of(2), of(2)),

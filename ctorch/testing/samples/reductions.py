@@ -126,6 +126,15 @@ SAMPLES = [
     calling("topk", _WITH_NAN, 2),
     calling("topk", of(2, 40), 3),
     calling("topk", of(40, 2, low=-1e6, high=1e6), 3, 0, largest=False, dtypes=_EXACT),
+    *(
+        calling("quantile", _BLOCK, 0.4, 2, interpolation=kind)
+        for kind in ("lower", "higher", "nearest", "midpoint")
+    ),
+    calling("quantile", _BLOCK, of(2, low=0, high=1), 1, True),
+    calling("quantile", _BLOCK, 0.9),
+    calling("quantile", holding([[1, NAN, 0], [3, 1, 2]]), 0, 1, dtypes=(float32,)),
+    refusing(RuntimeError, "quantile", _BLOCK, 1.5),
+    calling("any", _BLOCK, ()),
     calling("kthvalue", _BLOCK, 2, 1, True),
     calling("median", _BLOCK),
     calling("median", _TIES, dtypes=_EXACT),

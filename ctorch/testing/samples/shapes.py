@@ -103,6 +103,11 @@ SAMPLES = [
     calling("Tensor.fill_diagonal_", of(7, 3), 9.0, wrap=True),
     calling("Tensor.fill_diagonal_", of(2, 2, 2), 9.0),
     calling("clone", _BLOCK, dtypes=ALL_DTYPES),
+    Sample(
+        "copies of an expanded tensor",
+        lambda T, x: (x.expand(2, 3, 4).clone(), x.expand(2, 3, 4).double()),
+        [(3, 1)],
+    ),
     calling("Tensor.contiguous", _BLOCK, dtypes=ALL_DTYPES),
     Sample(
         "channels last", lambda T, x: x.contiguous(memory_format=T.channels_last), [(2, 3, 4, 2)]
