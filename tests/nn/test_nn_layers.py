@@ -207,6 +207,7 @@ def test_transposed_convolution_reaches_an_output_size():
         ("LayerNorm(5)", SEQUENCE),
         ("Embedding(3, 4)", ROWS),
         ("GRU(5, 4)", SEQUENCE),
+        ("GRU(6, 4).type(T.float64)", SEQUENCE),
         ("GRU(6, 4)", (0, 2, 6)),
         ("LSTM(7, 4)", IMAGE),
         ("TransformerEncoderLayer(4, 2)", SEQUENCE),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from ctorch.frontend.autograd.history import as_base
 from ctorch.frontend.ops.joining import cat, pad_constant
 from ctorch.frontend.ops.views import replaced
 from ctorch.frontend.size import as_ints
@@ -25,19 +26,24 @@ def pad(
         )
     margins = list(zip(amounts[::2], amounts[1::2], strict=True))[::-1]
     grown = [(max(before, 0), max(after, 0)) for before, after in margins]
-    first = input.ndim - len(margins)
     if mode == "constant":
-        output = pad_constant(input, grown, value or 0)
-    else:
-        _check_mode(mode, value, first, input)
-        output = input
-        for dim, (before, after) in enumerate(grown, first):
-            output = _extended(output, dim, before, after, mode)
-    padded = output
-    for dim, (before, after) in enumerate(margins, first):
+        output = pad_constant(_cropped(input, margins), grown, value or 0)
+        return output if any(map(any, grown)) else output.clone()
+    first = input.ndim - len(margins)
+    _check_mode(mode, value, first, input)
+    # What is cropped does not wrap around, but it still shows in a mirror.
+    output = _cropped(input, margins) if mode == "circular" else input
+    for dim, (before, after) in enumerate(grown, first):
+        output = _extended(output, dim, before, after, mode)
+    return output if mode == "circular" else as_base(_cropped(output, margins).contiguous())
+
+
+def _cropped(input: Tensor, margins: list[tuple[int, int]]) -> Tensor:
+    for dim, (before, after) in enumerate(margins, input.ndim - len(margins)):
         if min(before, after) < 0:
-            output = output.narrow(dim, max(-before, 0), input.shape[dim] + before + after)
-    return output if output is padded and output is not input else output.clone()
+            start, end = max(-before, 0), max(-after, 0)
+            input = input.narrow(dim, start, input.shape[dim] - start - end)
+    return input
 
 
 def _check_mode(mode: str, value: float | None, unpadded: int, input: Tensor) -> None:
@@ -47,7 +53,7 @@ def _check_mode(mode: str, value: float | None, unpadded: int, input: Tensor) ->
         )
     if value:
         raise RuntimeError(f"pad: mode {mode!r} takes no value")
-    if unpadded not in (1, 2):
+    if unpadded not in (1, 2) or unpadded == input.ndim:
         raise NotImplementedError(
             f"pad: mode {mode!r} needs amounts for every dimension after the batch and channels, "
             f"but the input's shape is {list(input.shape)}"

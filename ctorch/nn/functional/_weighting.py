@@ -5,6 +5,9 @@ from __future__ import annotations
 import math
 
 from ctorch.dispatch import bool_
+from ctorch.dispatch.dtypes import accumulation_dtype
+from ctorch.frontend.autocast import Precision, autocast_operand
+from ctorch.frontend.modes import changed_mode
 from ctorch.frontend.ops.attention import attention_weights
 from ctorch.frontend.ops.sampling import dropout
 from ctorch.frontend.tensor import Tensor
@@ -31,5 +34,9 @@ def attend_with_weights(
     scale: float,
 ) -> tuple[Tensor, Tensor]:
     """The output, and the weights after dropout."""
-    weights = dropout(attention_weights(query, key, mask, is_causal, scale), dropout_p)
-    return weights.to(value.dtype) @ value, weights
+    value = autocast_operand(Precision.LOWER, value)
+    with changed_mode(autocast=None):  # scores overflow in half precision
+        query, key = (each.to(accumulation_dtype(each.dtype)) for each in (query, key))
+        weights = attention_weights(query, key, mask, is_causal, scale)
+    weights = dropout(weights.to(value.dtype), dropout_p)
+    return weights @ value, weights

@@ -387,6 +387,10 @@ class Module:
         """Convert this module's floats to float32."""
         return self.to(dtypes.float32)
 
+    def type(self, dst_type: DType | str) -> Self:
+        """Convert every parameter and buffer, integers included."""
+        return self._apply(lambda tensor: tensor.type(dst_type))
+
     def double(self) -> Self:
         """Convert this module's floats to float64."""
         return self.to(dtypes.float64)

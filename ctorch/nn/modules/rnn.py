@@ -8,6 +8,7 @@ from typing import Any
 from ctorch.dispatch import Shape
 from ctorch.dispatch import dtype as DType
 from ctorch.dispatch.devices import DeviceLike
+from ctorch.frontend.autocast import is_autocast_enabled
 from ctorch.frontend.autograd.history import as_base
 from ctorch.frontend.ops.joining import cat, stack
 from ctorch.frontend.tensor import Tensor
@@ -157,6 +158,12 @@ class RNNBase(_Recurrent):
     ) -> tuple[Tensor, State]:
         if not len(input):
             raise RuntimeError(f"{type(self).__name__}: the sequence needs at least one step")
+        own = self.weight_ih_l0.dtype
+        if input.dtype is not own and not is_autocast_enabled(input.device.type):
+            raise ValueError(
+                f"{type(self).__name__}: the input is {input.dtype.name} and the weights are "
+                f"{own.name}; convert one with .to(dtype)"
+            )
         finals: list[State] = []
         for layer in range(self.num_layers):
             input = F.dropout(input, self.dropout, self.training) if layer else input

@@ -74,7 +74,7 @@ _PADDING = [
     *(
         functional("pad", [shape], pad=amounts, mode=mode, dtypes=WIDE)
         for mode in ("reflect", "replicate", "circular")
-        for shape, amounts in [((2, 3, 4, 5), (1, 3, 0, 2)), ((3, 5), (2, 1))]
+        for shape, amounts in [((2, 3, 4, 5), (1, 3, 0, 2)), ((3, 5), (-1, 2))]
     ),
     functional("pad", [(2, 3, 4)], pad=(4, 0), mode="reflect", raises=RuntimeError),
     functional("pad", [_IMAGE], pad=(1, 1), mode="reflect", raises=NotImplementedError),

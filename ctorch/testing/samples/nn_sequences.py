@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from ctorch.dispatch import bool_, int32, int64
+from ctorch.dispatch import bool_, float16, int32, int64
 from ctorch.testing.sample import Input, Sample
 from ctorch.testing.samples.nn_support import WIDE, constant, functional, labels
 
@@ -76,6 +76,10 @@ SAMPLES = [
     functional(_ATTENTION, _small(*[(2, 1, 2, 3, 4)] * 3), dtypes=WIDE),
     functional(_ATTENTION, _small((1, 4, 3, 2), (1, 2, 5, 2), (1, 2, 5, 2)), enable_gqa=True),
     functional(_ATTENTION, _small(*[(0, 2, 3, 4)] * 3)),
+    # Scores beyond the range of float16, with a learned mask.
+    functional(
+        _ATTENTION, [*[Input((1, 2, 3, 64), -200, 200)] * 2, (1, 2, 3, 4), (3, 3)], dtypes=[float16]
+    ),
     functional(_ATTENTION, _HEADS, dropout_p=0.5, random=True),
     functional(_ATTENTION, _small((2, 5, 4), (2, 7, 3), (2, 7, 3)), raises=RuntimeError),
     functional(_ATTENTION, [*_HEADS, constant((7, 5))], raises=RuntimeError),
