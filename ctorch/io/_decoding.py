@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import pickle
 from functools import cached_property
 from typing import Any
 
@@ -17,10 +18,26 @@ from ctorch.frontend.size import Size
 from ctorch.frontend.tensor import Tensor
 from ctorch.io._encoding import BYTES, COLLECTIONS, MAPPINGS, rebuild_tensor
 from ctorch.io._placement import MapLocation, place
-from ctorch.io._unpickling import Unpickler, dotted_name
+from ctorch.io._unpickling import Unpickler
+from ctorch.nn.modules._members import Members
+from ctorch.nn.modules.module import Module
 from ctorch.nn.parameter import Parameter
 
-_KNOWN = {dotted_name(each): each for each in (rebuild_tensor, Tensor, Parameter, Size)}
+
+def _members(owner: object, entries: dict[str, Any]) -> Members[Any]:
+    if not isinstance(owner, Module):  # the table writes to its owner's attributes
+        raise pickle.UnpicklingError(f"load: the file tries to change {owner!r}")
+    return Members(owner, entries)
+
+
+# Files hold these names, so they must stay, even if what they stand for moves.
+_KNOWN = {
+    "ctorch.Tensor": Tensor,
+    "ctorch.frontend.size.Size": Size,
+    "ctorch.io._encoding.rebuild_tensor": rebuild_tensor,
+    "ctorch.nn.modules._members.Members": _members,
+    "ctorch.nn.parameter.Parameter": Parameter,
+}
 
 
 class Decoder:

@@ -58,7 +58,7 @@ def memory_of(tensor: Tensor) -> Hashable:
 
 
 def rebuild_tensor(kind: type[Tensor], values: Tensor, requires_grad: bool) -> Tensor:
-    """Files name this function, so its place and its arguments must stay as they are."""
+    """Files call this function, so its arguments must stay as they are."""
     return values._as_subclass(kind).requires_grad_(requires_grad)
 
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 import zipfile
 import zlib
 from collections import deque
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
 from typing import IO, Any, NamedTuple
 
 import numpy as np
@@ -50,10 +51,25 @@ class _Block(NamedTuple):
 
 
 def read_pytorch(file: IO[bytes], size: int, map_location: MapLocation, weights_only: bool) -> Any:
+    with _reporting_damage():
+        archive = zipfile.ZipFile(file)
+    with archive:
+        return _Reader(archive, size, map_location).value(weights_only)
+
+
+@contextmanager
+def _reporting_damage() -> Iterator[None]:
     try:
-        with zipfile.ZipFile(file) as archive:
-            return _Reader(archive, size, map_location).value(weights_only)
-    except (zipfile.BadZipFile, zlib.error, EOFError, UnicodeDecodeError) as error:
+        yield
+    # A damaged field may look like an unknown version or like encryption: a RuntimeError.
+    except (
+        zipfile.BadZipFile,
+        zlib.error,
+        EOFError,
+        ValueError,
+        OverflowError,
+        RuntimeError,
+    ) as error:
         raise UnreadableError(f"is a truncated or damaged zip archive ({error})") from None
 
 
@@ -101,7 +117,7 @@ class _Reader:
             raise UnreadableError(f"is damaged: it claims {info.file_size} bytes for {member}")
         info.CRC = info.CRC or None  # type: ignore[assignment]  # PyTorch may be told to write none
         content = np.empty(info.file_size, np.uint8)
-        with self._archive.open(info) as stream:
+        with _reporting_damage(), self._archive.open(info) as stream:
             deque(fill(stream, content), maxlen=0)
         return content
 

@@ -57,7 +57,7 @@ def safe_globals(safe_globals: Iterable[Global]) -> Iterator[None]:
                 _vouched.remove(each)
 
 
-def dotted_name(value: Any) -> str:
+def _dotted_name(value: Any) -> str:
     return f"{value.__module__}.{value.__qualname__}"
 
 
@@ -76,7 +76,7 @@ class Unpickler(pickle._Unpickler):
     ) -> None:
         super().__init__(io.BytesIO(content), encoding="utf-8")
         vouched = [
-            each if isinstance(each, tuple) else (each, dotted_name(each)) for each in _vouched
+            each if isinstance(each, tuple) else (each, _dotted_name(each)) for each in _vouched
         ]
         self._allowed = {name: value for value, name in vouched} | _HARMLESS | dict(known)
         self._references = references

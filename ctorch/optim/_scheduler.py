@@ -108,8 +108,6 @@ class LRScheduler:
         self._counts_seen = [count - new for count, new in pairs]
 
     def _stands_still(self) -> bool:
-        if self.optimizer._update_counts is None:
-            return False
         applied, skipped = self._news()
         self._set_news((0, 0))
         return skipped > 0 and applied == 0

@@ -132,14 +132,11 @@ class SequentialLR(LRScheduler):
         self._schedulers = schedulers
         self._milestones = milestones
         self.last_epoch = last_epoch + 1
-        # Each scheduler took its first step when it was made. Only the first one's should count.
+        # Each scheduler took its first step when it was made. Only the first in charge should have.
         self._set_rates(group["initial_lr"] for group in optimizer.param_groups)
         for each in schedulers:
             _rewind(each)
-        self._begin()
-
-    def _begin(self) -> None:
-        self._schedulers[0]._begin()
+        schedulers[bisect.bisect_right(milestones, 0)]._begin()
         self._last_lr = self._rates()
 
     def step(self, epoch: int | None = None) -> None:

@@ -11,7 +11,7 @@ from ctorch.dispatch import float64
 from ctorch.frontend.host import as_tensor, tensor
 from ctorch.frontend.ops.joining import stack
 from ctorch.frontend.tensor import Tensor
-from ctorch.utils._nested import map_leaves, mapping_like, sequence_like
+from ctorch.utils._nested import mapping_like, sequence_like
 
 
 def default_collate(batch: Sequence[Any]) -> Any:
@@ -41,9 +41,7 @@ def default_collate(batch: Sequence[Any]) -> Any:
                 "default_collate: the samples of a batch must be of equal size, got lengths "
                 f"{sorted({len(sample) for sample in batch})}; pad them in a collate_fn"
             )
-        fields = [default_collate(field) for field in zip(*batch, strict=True)]
-        keeps_class = isinstance(first, list) or hasattr(first, "_fields")
-        return sequence_like(first, fields) if keeps_class else fields
+        return _fields_like(first, [default_collate(field) for field in zip(*batch, strict=True)])
     found = f"an array of {first.dtype}" if isinstance(first, np.ndarray) else type(first).__name__
     raise TypeError(
         "default_collate: a batch must contain tensors, numeric arrays, numbers, strings, dicts or "
@@ -53,9 +51,16 @@ def default_collate(batch: Sequence[Any]) -> Any:
 
 def default_convert(data: Any) -> Any:
     """One sample with its NumPy arrays turned into tensors, for a loader that does not batch."""
-    if type(data) is tuple:
-        return [default_convert(each) for each in data]
-    return map_leaves(lambda leaf: as_tensor(leaf) if _is_numeric(leaf) else leaf, data)
+    if isinstance(data, Mapping):
+        return mapping_like(data, {key: default_convert(each) for key, each in data.items()})
+    if isinstance(data, list | tuple):
+        return _fields_like(data, [default_convert(each) for each in data])
+    return as_tensor(data) if _is_numeric(data) else data
+
+
+def _fields_like(sample: Sequence[Any], fields: list[Any]) -> Any:
+    keeps_class = isinstance(sample, list) or hasattr(sample, "_fields")
+    return sequence_like(sample, fields) if keeps_class else fields
 
 
 def _is_numeric(value: Any) -> bool:

@@ -23,23 +23,28 @@ from ctorch.utils.data._worker import Position
 if TYPE_CHECKING:
     from ctorch.utils.data.dataloader import DataLoader
 
+_INDICES_MARKED = 8
+
 
 @dataclass
 class Progress:
-    """`origin` is the random state before the pass; `last` the indices of its latest batch."""
+    """`origin` is the random state before the pass; `last` marks its latest batch.
+
+    Checkpoints hold these fields, so a new one needs a default.
+    """
 
     origin: dict[str, Any]
     cursor: int = 0
-    last: Any = None
+    last: int | None = None
     seed: int = 0
     positions: list[Position] = field(default_factory=list)
     finished: bool = False
 
 
-def fingerprint(indices: Any) -> int | None:
-    """A number to recognise a batch's indices by, if they are plain integers."""
-    plain = isinstance(indices, list) and all(type(index) is int for index in indices)
-    return zlib.crc32(repr(indices).encode()) if plain else None
+def _fingerprint(task: Any) -> int | None:
+    """A number to recognise a batch by, if its first indices are plain integers."""
+    indices = task[:_INDICES_MARKED] if isinstance(task, list) else [task]
+    return zlib.crc32(repr(indices).encode()) if {*map(type, indices)} == {int} else None
 
 
 class Epoch:
@@ -94,13 +99,12 @@ class Epoch:
             restore_streams(streams)
             for generator, state in generators:
                 generator.set_state(state)
-        if last and progress.last is not None and fingerprint(last[0]) != progress.last:
+        if last and progress.last is not None and _fingerprint(last[0]) != progress.last:
             warnings.warn(
                 "DataLoader: the sampler did not repeat the saved order, so this pass will differ "
                 "from the saved one. Give the sampler state_dict() and load_state_dict()",
                 stacklevel=4,
             )
-        progress.last = last[0] if last and not self._source.is_stream else None
 
     def __iter__(self) -> Self:
         return self
@@ -131,7 +135,7 @@ class Epoch:
     def _count(self) -> None:
         task = self._taken.popleft()
         self.progress.cursor += 1
-        self.progress.last = None if self._source.is_stream else task
+        self.progress.last = None if self._source.is_stream else _fingerprint(task)
 
 
 def _remembered(tasks: Iterator[Any], taken: deque[Any]) -> Iterator[Any]:

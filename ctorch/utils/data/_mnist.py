@@ -47,7 +47,7 @@ def _read(path: Path, role: str) -> Tensor:
     for other, other_magic in _MAGIC.items():
         if other != role and magic == other_magic:
             raise refusal(f"holds {other}. Are the arguments swapped? Images come first")
-    if not _MAGIC[role].startswith(magic):
+    if not (_MAGIC[role].startswith(magic) or _GZIP_MAGIC.startswith(magic)):
         raise refusal(f"is not an IDX file of {role}: it starts with {content[:16]!r}")
     header = struct.Struct(f">4x{_MAGIC[role][-1]}I")
     shape = header.unpack_from(content) if len(content) >= header.size else ()

@@ -34,7 +34,10 @@ class WorkerInfo:
 
 @dataclass
 class Position:
-    """How far the loader has got with one worker's batches. Sending it starts the worker there."""
+    """How far the loader has got with one worker's batches. Sending it starts the worker there.
+
+    Checkpoints hold these fields, so a new one needs a default.
+    """
 
     delivered: int = 0
     finished: bool = False

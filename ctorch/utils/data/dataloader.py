@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from ctorch.frontend.generator import Generator
 from ctorch.utils.data._collate import default_collate, default_convert
-from ctorch.utils.data._epoch import Epoch, Progress, fingerprint
+from ctorch.utils.data._epoch import Epoch, Progress
 from ctorch.utils.data._worker import Position, get_worker_info
 from ctorch.utils.data.dataset import IterableDataset
 from ctorch.utils.data.sampler import BatchSampler, RandomSampler, SequentialSampler
@@ -19,6 +19,9 @@ if TYPE_CHECKING:
 __all__ = ["DataLoader", "default_collate", "default_convert", "get_worker_info"]
 
 _Item = TypeVar("_Item", covariant=True)
+
+# Other attributes are derived from these, so a change would be only half applied.
+_FIXED = ("dataset", "batch_size", "sampler", "batch_sampler", "drop_last", "persistent_workers")
 
 
 class DataLoader(Generic[_Item]):
@@ -102,6 +105,11 @@ class DataLoader(Generic[_Item]):
         self._resuming = False
         self._idle_pool: Pool | None = None
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in _FIXED and "_progress" in vars(self):
+            raise ValueError(f"DataLoader: {name} cannot be changed; make a new loader")
+        super().__setattr__(name, value)
+
     def __len__(self) -> int:
         batches: Any = self.sampler if self.batch_sampler is None else self.batch_sampler
         return len(batches)
@@ -122,11 +130,8 @@ class DataLoader(Generic[_Item]):
         """The loader's random state and, until a loop over it has ended, its place in that pass."""
         state = {"layout": self._layout(), **self._order_state(), "pass": None}
         if self._progress is not None:
-            last = self._progress.last
-            state["pass"] = vars(self._progress) | {
-                "last": last if self._resuming else fingerprint(last),
-                "positions": [vars(position) for position in self._progress.positions],
-            }
+            positions = [vars(position) for position in self._progress.positions]
+            state["pass"] = vars(self._progress) | {"positions": positions}
         return copy.deepcopy(state)
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
@@ -146,13 +151,14 @@ class DataLoader(Generic[_Item]):
     def _layout(self) -> dict[str, Any]:
         """The settings on which the meaning of a saved position depends."""
         is_stream = isinstance(self.dataset, IterableDataset)
+        has_length = isinstance(self.dataset, Sized) and not is_stream
         return {
-            "dataset length": len(self.dataset) if isinstance(self.dataset, Sized) else None,
+            "dataset_length": len(self.dataset) if has_length else None,
             "batch_size": self.batch_size,
             "drop_last": self.drop_last,
             "shuffle": isinstance(self.sampler, RandomSampler),
-            "number of generators": len(self._generators()),
-            "number of samplers with state": len(self._stateful_samplers()),
+            "num_generators": len(self._generators()),
+            "num_stateful_samplers": len(self._stateful_samplers()),
             "num_workers": self.num_workers if is_stream else None,
         }
 
@@ -163,7 +169,7 @@ class DataLoader(Generic[_Item]):
         return [
             f"{name} is {saved[name]} in the saved state and {value} here"
             for name, value in self._layout().items()
-            if saved[name] != value
+            if saved.get(name, value) != value
         ]
 
     def _samplers(self) -> list[Any]:
