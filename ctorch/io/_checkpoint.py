@@ -24,7 +24,7 @@ _MARK = "ctorch.checkpoint"
 _VERSION = 1
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Checkpoint:
     """A run at one moment, in host memory of its own. The fields are those of the file."""
 

@@ -70,6 +70,15 @@ def test_a_tensor_dataset_batch_is_one_op_per_tensor():
     assert ops == ["index", "index"]
 
 
+@pytest.mark.parametrize("kind", [list, np.array, ctorch.tensor])
+def test_a_tensor_dataset_takes_any_indices_on_any_device(kind, toy):
+    whole = TensorDataset(ctorch.arange(4), ctorch.arange(4, device=toy))
+    (batch,) = DataLoader(data.Subset(whole, kind([2, -1])), 2)
+    assert values(batch) == [[2, 3]] * 2 and batch[1].device == toy
+    with pytest.raises(IndexError):
+        list(DataLoader(whole, sampler=kind([4])))
+
+
 def test_a_datasets_own_ways_of_reading_are_used():
     class Doubled(TensorDataset):
         def __getitem__(self, index):
@@ -111,6 +120,17 @@ def test_an_error_costs_one_batch_and_is_never_taken_for_the_end():
     with pytest.raises(RuntimeError, match="StopIteration"):
         next(batches)
     assert list(batches) == [2]
+
+
+def test_a_batch_that_ctrl_c_interrupted_is_still_due():
+    def interrupt(indices):
+        raise KeyboardInterrupt
+
+    loader, resumed = DataLoader(range(2), collate_fn=interrupt), DataLoader(range(2))
+    with pytest.raises(KeyboardInterrupt):
+        list(loader)
+    resumed.load_state_dict(loader.state_dict())
+    assert values(resumed) == [[0], [1]]
 
 
 class Noisy(data.Dataset):

@@ -8,7 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from ctorch.frontend.calls import call
 from ctorch.frontend.host import from_numpy
+from ctorch.frontend.ops.indexed import INDEX
 from ctorch.utils.data._collate import default_collate
 from ctorch.utils.data.dataset import IterableDataset, Subset, TensorDataset
 from ctorch.utils.data.sampler import BatchSampler
@@ -47,7 +49,7 @@ class Source:
             indices = np.array(task)
             if indices.ndim == 1 and indices.dtype == np.int64:
                 rows = from_numpy(indices)
-                return [tensor[rows] for tensor in dataset.tensors]
+                return [call(INDEX, each, [rows.to(each.device)]) for each in dataset.tensors]
         return self.collate([dataset[index] for index in task])
 
 

@@ -7,15 +7,18 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from ctorch.frontend.generator import Generator, default_generator, manual_seed
+from ctorch.frontend.defaults import HOST
+from ctorch.frontend.generator import Generator, default_generator, generator_for, manual_seed
 from ctorch.frontend.host import from_numpy
-from ctorch.frontend.ops.sampling import randint
+from ctorch.frontend.ops.sampling import RANDOM_BITS
 
 Streams: TypeAlias = dict[str, Any]
 
 
 def draw_seed(generator: Generator | None) -> int:
-    return int(randint(1 << 62, (), generator=generator))
+    """62 bits from one draw. Saved passes are replayed from this, so it must not change."""
+    word = generator_for("DataLoader", HOST, generator)._draw(RANDOM_BITS, (), ())
+    return word.item() % (1 << 62)
 
 
 def seed_streams(seed: int) -> None:
