@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+from math import prod
 from typing import Any
 
 from ctorch.dispatch.array_kernels.support import Array, c_order
 from ctorch.dispatch.contract import Kernel
 from ctorch.dispatch.dtypes import bool_
+
+# Below this many values, working out flat offsets costs more than it saves.
+_FEWEST_FLAT_ADDS = 4096
 
 
 def kernels(xp: Any) -> list[Kernel]:
@@ -16,10 +20,24 @@ def kernels(xp: Any) -> list[Kernel]:
         return c_order(input[tuple(indices)])
 
     def index_put_(target: Array, values: Array, indices: list[Array], accumulate: bool) -> None:
-        if accumulate:
+        if not accumulate:
+            target[tuple(indices)] = values
+        elif values.size < _FEWEST_FLAT_ADDS or not target.flags.c_contiguous:
             xp.add.at(target, tuple(indices), values)
         else:
-            target[tuple(indices)] = values
+            add_at_offsets(target, values, indices)
+
+    def add_at_offsets(target: Array, values: Array, indices: list[Array]) -> None:
+        """`add.at` is several times faster when all it gets are vectors."""
+        leading, row = target.shape[: len(indices)], target.shape[len(indices) :]
+        offsets = 0
+        for index, size in zip(indices, leading, strict=True):
+            from_front = index + size * (index < 0)
+            offsets = offsets * size + within(from_front, size, IndexError)
+        offsets = xp.add.outer(offsets * prod(row), xp.arange(prod(row)).reshape(row))
+        xp.add.at(
+            target.reshape(-1), offsets.ravel(), xp.broadcast_to(values, offsets.shape).ravel()
+        )
 
     def within(index: Array, size: int, kind: type[Exception]) -> Array:
         # Seen as unsigned, a negative index is a huge one, so one pass checks both ends.

@@ -49,6 +49,8 @@ _COMPARISONS = {
 
 def kernels(xp: Any) -> list[Kernel]:
     def power(input: Array, exponent: Array) -> Array:
+        if type(exponent) in (int, float) and exponent in (2, 3):  # many times faster than `power`
+            return input * input if exponent == 2 else input * input * input
         if xp.result_type(input, exponent).kind == "f":
             return xp.power(input, exponent)
         # NumPy refuses negative integer powers. They truncate to 0, unless the base is 1 or -1.
@@ -69,6 +71,10 @@ def kernels(xp: Any) -> list[Kernel]:
         dtype = (input if hasattr(input, "dtype") else other).dtype
         return xp.where(condition, xp.asarray(input, dtype), xp.asarray(other, dtype))
 
+    def clamp(input: Array, low: Array, high: Array) -> Array:
+        raised = input if low is None else xp.maximum(input, low)
+        return raised if high is None else xp.minimum(raised, high)
+
     def relu(input: Array, out: Array = None) -> Array:
         return xp.maximum(input, 0, out=out)
 
@@ -84,6 +90,7 @@ def kernels(xp: Any) -> list[Kernel]:
         *widened("floor_divide", dividing(xp.floor_divide), NUMERIC_DTYPES),
         *widened("fmod", dividing(xp.fmod), NUMERIC_DTYPES),
         *widened("remainder", dividing(xp.remainder), NUMERIC_DTYPES),
+        *widened("clamp", clamp, ALL_DTYPES),
         *widened("relu", relu, NUMERIC_DTYPES, accepts_out=True),
         Kernel("relu_backward", relu_backward, FLOAT_DTYPES),
         Kernel("where", where),

@@ -115,10 +115,19 @@ CLAMP = pointwise(
 )
 
 
+_PLAIN_BOUNDS = {int, float, type(None)}
+
+
 def clamp(input: Tensor, min: Operand | None = None, max: Operand | None = None) -> Tensor:
     """Each element raised to `min`, then lowered to `max`. One bound is enough."""
     if min is None and max is None:
         raise RuntimeError("clamp: give at least one of min and max")
+    if (
+        isinstance(input, core.Tensor)
+        and input.dtype.is_floating_point
+        and {type(min), type(max)} <= _PLAIN_BOUNDS
+    ):
+        return call(CLAMP, input, min, max)  # nothing to promote, which would cost more than the op
     given = [each for each in (min, max) if each is not None]
     input, *bounds = promote("clamp", input, *given)
     for bound in given:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from ctorch.dispatch import ALL_DTYPES, NUMERIC_DTYPES, float64, int32, int64
-from ctorch.testing._notation import calling, holding, indices, mask, of, refusing
+from ctorch.testing._notation import WIDE_FLOATS, calling, holding, indices, mask, of, refusing
 from ctorch.testing.sample import Input, Sample
 
 _BLOCK = of(2, 3, 4)
@@ -73,6 +73,15 @@ SAMPLES = [
     calling("index_copy", _BLOCK, -1, _ROWS, of(2, 3, 2)),
     calling("index_fill", _BLOCK, 1, holding([2, -3], int64), 5),
     calling("Tensor.index_fill_", _BLOCK, 2, indices((6,), 4), of()),
+    calling(
+        "index_put",
+        of(5, 3, 70),
+        (Input((60,), -5, 5, dtype=int64), indices((60,), 3)),
+        of(60, 70),
+        True,
+        dtypes=(int64, *WIDE_FLOATS),
+    ),
+    refusing(IndexError, "index_put", of(5), (indices((5000,), 6),), of(5000), True),
     calling("index_put", of(3, 4), (_ROWS,), of(4)),
     calling(
         "Tensor.index_put_",
