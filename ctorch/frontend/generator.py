@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from ctorch.dispatch import device, int64, registry, uint8
+from ctorch.dispatch import device, int64, uint8
 from ctorch.dispatch.devices import DeviceLike
 from ctorch.dispatch.registry import change_listeners, key_for, plugins_for
 from ctorch.frontend import core
@@ -118,15 +118,6 @@ def _entropy() -> int:
 default_generator = Generator()
 _process_seed = default_generator.seed()
 _defaults = {HOST: default_generator}
-
-
-def _forget_unplugged_devices() -> None:
-    for where in _defaults.keys() - {HOST}:
-        if not any(plugin.backend for plugin in registry.plugins_for(where.type)):
-            del _defaults[where]
-
-
-registry.change_listeners.append(_forget_unplugged_devices)
 
 
 def _forget_unplugged_devices() -> None:
