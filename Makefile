@@ -22,6 +22,7 @@ $(VENV)/.installed: $(addsuffix /pyproject.toml,$(PACKAGES))
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet --disable-pip-version-check $(addprefix -e ,$(PACKAGES)) tqdm
 	$(BIN)/pip install --quiet --disable-pip-version-check --no-deps mlxtend
+	$(BIN)/python -m compileall -q ctorch plugins
 	touch $@
 
 $(VENV)/.test-tools: $(VENV)/.installed requirements-test.txt

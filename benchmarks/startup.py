@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import compileall
 import os
 import statistics
 import subprocess
@@ -9,6 +10,8 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+
+import ctorch
 
 IMPORT = """
 import time, numpy
@@ -42,6 +45,8 @@ def run(script: str, cache: str) -> tuple[float, str]:
 
 
 def main() -> None:
+    # Installing a wheel writes bytecode; an editable install may have none.
+    compileall.compile_dir(Path(ctorch.__file__).parent, quiet=1)
     with tempfile.TemporaryDirectory() as cache:
         importing = statistics.median(float(run(IMPORT, cache)[1]) for _ in range(7))
         cold = run(FIRST_STEP, cache)[0]

@@ -138,10 +138,10 @@ def _execute(
         return tuple([result_key and wrap(handle, result_key) for handle, result_key in pairs])
 
     result = _decompose(op, key, result_keys, arguments, recording=False)
-    inputs = list(_tensors_in(arguments[: len(op.operands)]))
+    taken = {id(each._writes) for each in _tensors_in(arguments[: len(op.operands)])}
     if type(result) is tuple:
-        return tuple([_independent(each, inputs) for each in result])
-    return _independent(result, inputs)
+        return tuple([_independent(each, taken) for each in result])
+    return _independent(result, taken)
 
 
 def _decompose(
@@ -197,10 +197,14 @@ def _widened(argument: Any) -> Any:
     return argument
 
 
-def _independent(result: Tensor | None, inputs: list[Tensor]) -> Tensor | None:
-    """A decomposition's result as a kernel would give it: nobody's view, in memory of its own."""
+def _independent(result: Tensor | None, taken: set[int]) -> Tensor | None:
+    """A decomposition's result as a kernel would give it: nobody's view, in memory of its own.
+
+    `taken` has the ids of the version cells of the operands and the earlier results.
+    """
     if result is None:
         return None
-    if any(result._writes is each._writes for each in inputs):
+    if id(result._writes) in taken:
         return result.clone()
+    taken.add(id(result._writes))
     return wrap(result._handle, result._key)

@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from ctorch.dispatch.dtypes import FLOATING
+from ctorch.dispatch.dtypes import BOOLEAN, FLOATING, int64
 from ctorch.dispatch.registry import Key
 from ctorch.frontend import core
 from ctorch.frontend.autograd.history import MADE_UNDER_NO_GRAD, View
@@ -67,14 +67,12 @@ def binary(op: Operation, input: Any, other: Any) -> Tensor:
         key, left, first = input._key, input._handle, input._history
         if isinstance(other, Tensor) and other._key is key:
             right, second = other._handle, other._history
-        elif type(other) in _PLAIN_NUMBERS and key.dtype.kind == FLOATING:
+        elif needs_no_promotion(other, key):
             right, second = other, None
         else:
             return promoted_call(op, (input, other))
-    elif type(input) in _PLAIN_NUMBERS and isinstance(other, Tensor):
+    elif isinstance(other, Tensor) and needs_no_promotion(input, other._key):
         key, left, first, right, second = other._key, input, None, other._handle, other._history
-        if key.dtype.kind != FLOATING:
-            return promoted_call(op, (input, other))
     else:
         return promoted_call(op, (input, other))
     if key not in op.direct:
@@ -107,7 +105,14 @@ def binary(op: Operation, input: Any, other: Any) -> Tensor:
     return call(op, input, other)
 
 
-_PLAIN_NUMBERS = frozenset((int, float))
+def needs_no_promotion(number: object, key: Key) -> bool:
+    """Whether `number` is a Python number that a kernel for `key` can take as it is."""
+    kind = key.dtype.kind
+    if kind == FLOATING:
+        return type(number) is float or type(number) is int
+    if kind == BOOLEAN or type(number) is not int:
+        return False
+    return 0 <= number < 128 or (key.dtype is int64 and abs(number) < 1 << 63)
 
 
 def promoted_call(op: Operation, operands: Sequence[Any], attributes: Sequence[Any] = ()) -> Tensor:

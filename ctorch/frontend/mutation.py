@@ -20,7 +20,7 @@ from ctorch.frontend.autograd.graph import (
 )
 from ctorch.frontend.autograd.history import View, node_of
 from ctorch.frontend.calls import call
-from ctorch.frontend.fastpaths import view
+from ctorch.frontend.fastpaths import needs_no_promotion, view
 from ctorch.frontend.modes import enable_grad, get_mode
 from ctorch.frontend.schema import Operation, ViewOperation
 
@@ -228,7 +228,7 @@ def _ran_directly(caller: str, op: Operation, target: Tensor, others: tuple[Any,
                 return False
             operands.append(other._handle)
             is_tracked = is_tracked or node_of(other) is not None
-        elif type(other) in (int, float) and key.dtype.kind == FLOATING:
+        elif needs_no_promotion(other, key):
             operands.append(other)
         else:
             return False

@@ -249,3 +249,16 @@ def test_thread_counts_reach_the_plugins():
     assert counts == [before, 3, before]
     with pytest.raises(RuntimeError, match="positive"):
         ctorch.set_num_threads(0)
+
+
+def test_a_decomposition_hands_out_memory_of_its_own():
+    def twice(input):
+        doubled = input * 2
+        return input, doubled, doubled[:]
+
+    aliasing = define_op(
+        "test.aliasing(input) -> (a, b, c)", lambda input: (input,) * 3, decomposition=twice
+    )
+    del OPS["test.aliasing"]
+    x = ctorch.ones(2)
+    assert len({each.data_ptr() for each in (x, *aliasing(x))}) == 4
