@@ -44,6 +44,24 @@ LEAKY_RELU_BACKWARD = pointwise(
     decomposition=lambda grad, input, slope: where(input > 0, grad, grad * slope),
 )
 
+
+def held_between(input: Tensor, low: float, high: float) -> Tensor:
+    """Unlike `clamp`, it passes no gradient at the bounds themselves."""
+    return where(input <= low, low, where(input >= high, high, input))
+
+
+HARDTANH = pointwise(
+    "hardtanh(input; low, high)",
+    gradient=(lambda grad, input, low, high: call(HARDTANH_BACKWARD, grad, input, low, high),),
+    dtypes=FLOAT_DTYPES,
+    decomposition=held_between,
+)
+HARDTANH_BACKWARD = pointwise(
+    "hardtanh_backward(grad, input; low, high)",
+    dtypes=FLOAT_DTYPES,
+    decomposition=lambda grad, input, low, high: where((input <= low) | (input >= high), 0.0, grad),
+)
+
 SIGMOID = float_function(
     "sigmoid",
     lambda grad, result: binary(SIGMOID_BACKWARD, grad, result),

@@ -88,8 +88,9 @@ def selu(input: Tensor, inplace: bool = False) -> Tensor:
 
 
 def _between(x: Tensor, low: float, high: float) -> Tensor:
-    """Unlike `clamp`, it passes no gradient at the bounds themselves."""
-    return where(x <= low, low, where(x >= high, high, x))
+    if x.is_floating_point():
+        return unary(activations.HARDTANH, x, float(low), float(high))
+    return activations.held_between(x, low, high)
 
 
 def hardtanh(
