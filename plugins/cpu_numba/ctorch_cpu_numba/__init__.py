@@ -3,11 +3,13 @@
 from collections.abc import Callable
 from typing import Any
 
-from ctorch.dispatch import Kernel, Plugin, float32, float64, hookimpl, int64
+from ctorch.dispatch import FLOAT_DTYPES, Kernel, Plugin, float32, float64, hookimpl, int64
 
 from .kernels import (
     attention,
+    averaging,
     batch_norm,
+    casts,
     convolution,
     cross_entropy,
     embedding,
@@ -27,11 +29,16 @@ from .native import memory, tasks
 
 KERNELS: dict[str, Callable[..., Any]] = {
     **formulas.POINTWISE,
+    **formulas.WITH_SETTINGS,
+    **selection.COMPARISONS,
     **REDUCTIONS,
     **SOFTMAXES,
     "clone": pointwise.clone,
     "contiguous": pointwise.contiguous,
     "copy_": pointwise.copy_,
+    "cat": pointwise.cat,
+    "cast": casts.cast,
+    "pow": formulas.power,
     "matmul": linear.matmul,
     "linear": linear.linear,
     "linear_backward": linear.linear_backward,
@@ -43,6 +50,8 @@ KERNELS: dict[str, Callable[..., Any]] = {
     "batch_norm_inference": batch_norm.batch_norm_inference,
     "max_pool2d": pooling.max_pool2d,
     "max_pool2d_backward": pooling.max_pool2d_backward,
+    "avg_pool2d": averaging.avg_pool2d,
+    "avg_pool2d_backward": averaging.avg_pool2d_backward,
     "cross_entropy": cross_entropy.cross_entropy,
     "cross_entropy_backward": cross_entropy.cross_entropy_backward,
     "gelu": formulas.gelu,
@@ -67,8 +76,8 @@ KERNELS: dict[str, Callable[..., Any]] = {
     "adam_step_": optimizers.adam_step_,
 }
 REALS = float32, float64
-# A kernel is chosen by the dtype of its first operand, which for these is not always a real.
-OTHER_DTYPES = {"uniform": (int64,), "normal": (int64,)}
+# A kernel is chosen by the dtype of its first operand, which differs for these.
+OTHER_DTYPES = {"uniform": (int64,), "normal": (int64,), "cast": FLOAT_DTYPES}
 
 
 @hookimpl

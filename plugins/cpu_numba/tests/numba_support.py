@@ -23,6 +23,8 @@ from ctorch_cpu_numba.kernels import (
     pointwise,
     recurrence,
     reductions,
+    selection,
+    small_images,
 )
 from ctorch_cpu_numba.native import pool, simd, tasks
 
@@ -47,6 +49,8 @@ SMALL_BLOCKS = [
     (correlation, "FILTERS_TOGETHER", 8),
     (filter_gradient, "SLAB_BYTES", 256),
     (filter_gradient, "UNITS", 4),
+    (selection, "SMALLEST_COMPARED", 1),
+    (small_images, "PACKED_BYTES", 32 << 10),
     (layer_norm, "CHUNK_ROWS", 3),
     (recurrence, "MOST_SEQUENCES", 8),
 ]

@@ -69,6 +69,21 @@ def test_max_pooling_with_ties_and_nan(dtype, rng):
     check("max_pool2d_backward", operand(rng, dtype, *indices.shape), indices, input.shape, *window)
 
 
+@examples(8)
+@given(rng=generators)
+def test_average_pooling(dtype, rng):
+    window = pick(rng, ((2, 2), (2, 2), (0, 0)), ((3, 5), (1, 4), (1, 2)))
+    settings = *window, False, pick(rng, False, True), pick(rng, None, None, 3)
+    input = operand(rng, dtype, *np.add((0, 0, 1, 1), sizes(rng, 2, 3, 9, 40)).tolist())
+    grad = operand(rng, dtype, *check("avg_pool2d", input, *settings).shape)
+    check("avg_pool2d_backward", grad, input.shape, *settings)
+
+
+def test_average_pooling_declines_windows_that_overshoot():
+    settings = (2, 2), (2, 2), (0, 0), True, True, None
+    assert KERNELS["avg_pool2d"](np.ones((1, 1, 5, 4)), *settings) is NotImplemented
+
+
 @pytest.mark.parametrize("op", ["softmax", "log_softmax"])
 @examples(12)
 @given(rng=generators)

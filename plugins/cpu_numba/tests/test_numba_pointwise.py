@@ -17,9 +17,11 @@ from numba_support import (
 )
 from numba_support import dtype as dtype
 
+import ctorch
 from ctorch_cpu_numba import KERNELS
 from ctorch_cpu_numba.kernels.formulas import POINTWISE
 from ctorch_cpu_numba.kernels.pointwise import SMALLEST_PLAIN
+from ctorch_cpu_numba.kernels.selection import COMPARISONS
 
 UNARY = ["neg", "abs", "sqrt", "rsqrt", "exp", "log", "tanh", "sigmoid", "erf", "relu"]
 BINARY = [op for op in POINTWISE if op not in (*UNARY, "silu")]
@@ -27,7 +29,7 @@ SPECIAL = [0.0, -0.0, 1.0, -2.5, np.inf, -np.inf, np.nan]
 
 
 def random_shape(rng):
-    return sizes(rng, *pick(rng, (700,), (40, 150), (5, 20, 35), (3, 4, 5, 6)))
+    return sizes(rng, *pick(rng, (700,), (40, 150), (5, 20, 35), (3, 4, 5, 6), (2, 90, 3)))
 
 
 @examples(25)
@@ -55,7 +57,7 @@ def test_copies(dtype, rng):
     np.testing.assert_array_equal(target[1], source.astype(target.dtype))
 
 
-@pytest.mark.parametrize("op", BINARY)
+@pytest.mark.parametrize("op", [*BINARY, *COMPARISONS])
 def test_binary_ops_on_special_values(dtype, op):
     check(op, *(grid.astype(dtype) for grid in np.meshgrid(SPECIAL, SPECIAL)))
 
@@ -94,6 +96,48 @@ def test_clamp(dtype):
     values, low, high = (grid.astype(dtype) for grid in np.meshgrid(*[SPECIAL] * 3))
     for bounds in (low, high), (None, 0.5), (-1, None):
         check("clamp", values, *bounds)
+
+
+@pytest.mark.parametrize("setting", [("leaky_relu", 0.25), ("hardtanh", -2.5, 1)])
+def test_activations_with_corners(dtype, setting):
+    op, *numbers = setting
+    grad, input = (grid.astype(dtype) for grid in np.meshgrid(SPECIAL, SPECIAL))
+    check(op, input, *numbers)
+    check(f"{op}_backward", grad, input, *numbers)
+
+
+def test_small_whole_powers(dtype):
+    values = np.array(SPECIAL, dtype)
+    check("pow", values, 2)
+    check("pow", values, 3.0)
+    assert KERNELS["pow"](values, 2.5) is KERNELS["pow"](2, values) is NotImplemented
+
+
+@examples(4)
+@given(rng=generators)
+def test_cat(dtype, rng):
+    dim, lengths = int(rng.integers(2)), sizes(rng, 9, 40, 20)
+    pieces = [operand(rng, dtype, *np.roll([length, 19], dim).tolist()) for length in lengths]
+    np.testing.assert_array_equal(
+        tuned("cat", pieces, dim), np.concatenate(pieces, dim), strict=True
+    )
+
+
+@pytest.mark.parametrize("half", [ctorch.float16, ctorch.bfloat16], ids=str)
+def test_casts_of_every_half_and_around_every_tie(dtype, half):
+    def check_cast(values, target):
+        with np.errstate(all="ignore"):
+            got, expected = tuned("cast", values, target), values.astype(target.numpy)
+            np.testing.assert_array_equal(got.astype("f8"), expected.astype("f8"))
+        assert (got.dtype, got.strides) == (expected.dtype, expected.strides)
+        assert (np.signbit(got) == np.signbit(expected)).all()
+
+    check_cast(np.arange(1 << 16, dtype="u2").view(half.numpy), ctorch.float32)
+    # Ties of either type have twelve or more zeros at the end.
+    bits = np.arange(0, 1 << 32, 1 << 12)[:, None] + [-1, 0, 1]
+    singles = bits.astype("u4").view("f4")
+    check_cast(singles, half)
+    check_cast(singles[::997].T, ctorch.float64)
 
 
 def test_what_cannot_be_served_is_declined():

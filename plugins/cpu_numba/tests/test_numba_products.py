@@ -14,6 +14,8 @@ from numba_support import (
 )
 from numba_support import dtype as dtype
 
+from ctorch_cpu_numba.kernels import convolution
+
 
 @examples(40)
 @given(rng=generators)
@@ -63,10 +65,53 @@ def test_convolution_of_any_geometry(dtype, rng):
 @given(rng=generators)
 def test_convolution_that_keeps_the_size(dtype, rng):
     taps, gap = pick(rng, 1, 3, 3, 5), pick(rng, 1, 1, 3)
-    inputs, outputs, groups = pick(rng, (1, 1, 5), (3, 7, 1), (9, 13, 1))
+    inputs, outputs, groups = pick(rng, (1, 2, 5), (3, 7, 1), (9, 13, 1))
     images, *plane = sizes(rng, 5, 12, pick(rng, 3, 30))
     shapes = (images, groups * inputs, *plane), (groups * outputs, inputs, taps, taps)
     check_convolution(rng, dtype, *shapes, (1, 1), (taps // 2 * gap,) * 2, (gap, gap), groups)
+
+
+def forbid(patch, *methods):
+    """Make the general methods fail, to show that a special one served."""
+    for method in methods:
+        patch.setattr(convolution, method, None)
+
+
+@pytest.mark.parametrize(
+    "geometry",
+    [
+        ((3, 3), (1, 1), (1, 1), (1, 1)),
+        ((3, 3), (2, 2), (1, 1), (1, 1)),
+        ((2, 4), (3, 3), (3, 0), (1, 2)),
+    ],
+    ids=["plain", "strided", "odd"],
+)
+@examples(8)
+@given(rng=generators)
+def test_depthwise_convolution(dtype, geometry, rng):
+    kernel, *settings = geometry
+    images, groups, *spare = sizes(rng, 3, 4, 12, pick(rng, 5, 70))
+    spans = zip(kernel, *settings[1:], spare, strict=True)
+    plane = [max((taps - 1) * gap - 2 * pad, 0) + more for taps, pad, gap, more in spans]
+    with pytest.MonkeyPatch.context() as patch:
+        forbid(patch, "plan_correlation")
+        shapes = (images, groups, *plane), (groups, 1, *kernel)
+        check_convolution(rng, dtype, *shapes, *settings, groups)
+
+
+@examples(8)
+@given(rng=generators)
+def test_convolution_of_small_images(dtype, rng):
+    kernel = *sizes(rng, 3), pick(rng, 2, 3)
+    stride, dilation = sizes(rng, 2, 2), sizes(rng, 2, 2)
+    padding = tuple(size - 1 for size in sizes(rng, 2, 2))
+    spans = zip(kernel, dilation, padding, sizes(rng, 2, 2), strict=True)
+    plane = [max((taps - 1) * gap - 2 * pad, 0) + spare for taps, gap, pad, spare in spans]
+    images, inputs, outputs = np.add((11, 31, 31), sizes(rng, 9, 50, 50)).tolist()
+    with pytest.MonkeyPatch.context() as patch:
+        forbid(patch, "plan_correlation", "plan_filter_gradient")
+        shapes = (images, inputs, *plane), (outputs, inputs, *kernel)
+        check_convolution(rng, dtype, *shapes, stride, padding, dilation, 1)
 
 
 @pytest.mark.parametrize(
@@ -75,6 +120,8 @@ def test_convolution_that_keeps_the_size(dtype, rng):
         ((5, 1, 28, 28), (8, 1, 3, 3), 1),
         ((2, 40, 37, 40), (70, 40, 3, 3), 1),
         ((3, 200, 14, 14), (40, 200, 1, 1), 2),
+        ((3, 200, 7, 7), (170, 200, 3, 3), 1),
+        ((2, 1, 30, 30), (1, 1, 9, 9), 4),
     ],
 )
 def test_convolution_in_full_size_blocks(shape, weight_shape, stride):

@@ -62,6 +62,10 @@ def every_family():
     recurred = tuned("lstm", steps, state, state, weight, None, False)
     _, *statistics = tuned("layer_norm", matrix, None, None, 1e-5)
     results = [
+        tuned("conv2d", images, filters[:, :1], None, (2, 2), (1, 1), (1, 1), 40),
+        tuned("conv2d", images[..., :4, :4], filters, None, *settings),
+        tuned("conv2d_backward_weight", *[images[..., :4, :4]] * 2, filters.shape, *settings),
+        tuned("cast", matrix, ctorch.float16),
         attended,
         tuned("attention_backward", *[heads] * 4, None, *attended, True, 0.1),
         recurred,

@@ -12,6 +12,8 @@ from .correlation import Channels, Filters, plan_correlation
 from .filter_gradient import plan_filter_gradient
 from .patches import Window
 from .pointwise import assign, dense
+from .small_images import is_small_image, plan_linked_gradient, plan_linked_product
+from .stencils import is_stencil, plan_stencil
 from .walks import Array, DType, Shape
 
 Pair: TypeAlias = tuple[int, int]
@@ -30,17 +32,9 @@ def conv2d(input: Array, weight: Array, bias: Array | None, *settings: Any) -> A
 def conv2d_backward_input(grad: Array, weight: Array, input_shape: Shape, *settings: Any) -> Any:
     if not (grad.size and weight.size) or 0 in input_shape:
         return NotImplemented
-    dtype, grad, weight = grad.dtype, dense(grad), dense(weight)
-    phases, complete = _plan_backward_input(dtype, input_shape, weight.shape, *settings)
-    out = (np.empty if complete else np.zeros)(input_shape, dtype)
-    for launch, index in phases:
-        target = out[index]
-        if target.flags.c_contiguous:
-            launch(grad, weight, None, target)
-        else:
-            part = np.empty(target.shape, dtype)
-            launch(grad, weight, None, part)
-            assign(target, part)
+    run = _plan_backward_input(grad.dtype, input_shape, weight.shape, *settings)
+    out = np.empty(input_shape, grad.dtype)
+    run(dense(grad), dense(weight), None, out)
     return out
 
 
@@ -66,12 +60,23 @@ def _layout(weight_shape: Shape, groups: int) -> tuple[Filters, Array]:
     return Filters(weight_shape[0] // groups * size, size, taps.size), taps
 
 
+def _plan_special(
+    dtype: DType, channels: Channels, rows: Window, columns: Window, backward: bool
+) -> Launch | None:
+    """A method that beats packed patches on this geometry, if there is one."""
+    if is_stencil(channels, rows, columns):
+        return plan_stencil(dtype, channels, rows, columns, backward)
+    if is_small_image(channels, rows, columns):
+        return plan_linked_product(dtype, channels, rows, columns, backward)
+    return None
+
+
 @planner
 def _plan_forward(
     dtype: DType, shape: Shape, weight_shape: Shape, *settings: Any
 ) -> tuple[Launch, Shape]:
     channels, rows, columns = _geometry(shape, weight_shape, *settings)
-    launch = plan_correlation(
+    launch = _plan_special(dtype, channels, rows, columns, False) or plan_correlation(
         dtype, channels, rows, columns, *_layout(weight_shape, channels.groups)
     )
     return launch, (shape[0], weight_shape[0], rows.outputs, columns.outputs)
@@ -81,18 +86,21 @@ def _plan_forward(
 def _plan_backward_weight(
     dtype: DType, shape: Shape, weight_shape: Shape, *settings: Any
 ) -> Callable[[Array, Array, Array], None]:
-    return plan_filter_gradient(dtype, *_geometry(shape, weight_shape, *settings))
+    geometry = _geometry(shape, weight_shape, *settings)
+    plan = plan_linked_gradient if is_small_image(*geometry) else plan_filter_gradient
+    return plan(dtype, *geometry)
 
 
 @planner
-def _plan_backward_input(
-    dtype: DType, shape: Shape, weight_shape: Shape, *settings: Any
-) -> tuple[list[tuple[Launch, Any]], bool]:
-    """A launch and an index for each phase, and whether together they cover the input.
+def _plan_backward_input(dtype: DType, shape: Shape, weight_shape: Shape, *settings: Any) -> Launch:
+    geometry = _geometry(shape, weight_shape, *settings)
+    return _plan_special(dtype, *geometry, True) or _plan_phases(dtype, *geometry, weight_shape)
 
-    Inputs a stride apart meet the same taps, so each phase is a correlation of stride 1.
-    """
-    channels, rows, columns = _geometry(shape, weight_shape, *settings)
+
+def _plan_phases(
+    dtype: DType, channels: Channels, rows: Window, columns: Window, weight_shape: Shape
+) -> Launch:
+    """Inputs a stride apart meet the same taps, so each phase is a correlation of stride 1."""
     swapped = channels._replace(inputs=channels.outputs, outputs=channels.inputs)
     filters, taps = _layout(weight_shape, channels.groups)
     turned, phases = filters._replace(output=filters.input, input=filters.output), []
@@ -102,7 +110,18 @@ def _plan_backward_input(
         chosen = taps[np.ix_(row_taps, column_taps)]
         launch = plan_correlation(dtype, swapped, down, along, turned, chosen)
         phases.append((launch, np.s_[..., top :: rows.stride, left :: columns.stride]))
-    return phases, len(phases) == rows.stride * columns.stride
+
+    def run(grad: Array, weight: Array, bias: None, out: Array) -> None:
+        if len(phases) < rows.stride * columns.stride:
+            out.fill(0)
+        for launch, index in phases:
+            target = out[index]
+            part = target if target.flags.c_contiguous else np.empty(target.shape, dtype)
+            launch(grad, weight, bias, part)
+            if part is not target:
+                assign(target, part)
+
+    return run
 
 
 def _phases(window: Window) -> list[tuple[int, Window, list[int]]]:

@@ -6,7 +6,7 @@ from typing import Any
 
 from ..native import elementary
 from ..native.values import Value, maximum, minimum, multiply_add, select
-from .pointwise import binary, unary
+from .pointwise import binary, unary, with_settings
 from .walks import Array
 
 GELU_CUBIC, GELU_GAIN = 0.044715, math.sqrt(8 / math.pi)
@@ -16,12 +16,36 @@ def rsqrt(x: Value) -> Value:
     return 1 / elementary.sqrt(x)
 
 
+def square(x: Value) -> Value:
+    return x * x
+
+
+def cube(x: Value) -> Value:
+    return x * x * x
+
+
 def relu(x: Value) -> Value:
     return select(x < 0, 0, x)
 
 
 def relu_backward(grad: Value, result: Value) -> Value:
     return select(result <= 0, 0, grad)
+
+
+def leaky_relu(x: Value, slope: Value) -> Value:
+    return select(x > 0, x, x * slope)
+
+
+def leaky_relu_backward(grad: Value, x: Value, slope: Value) -> Value:
+    return select(x > 0, grad, grad * slope)
+
+
+def hardtanh(x: Value, low: Value, high: Value) -> Value:
+    return select(x <= low, low, select(x >= high, high, x))
+
+
+def hardtanh_backward(grad: Value, x: Value, low: Value, high: Value) -> Value:
+    return select((x <= low) | (x >= high), 0, grad)
 
 
 def sigmoid_backward(grad: Value, result: Value) -> Value:
@@ -50,9 +74,8 @@ def _normal(x: Value) -> tuple[Value, Value]:
 
 def _nearly_normal(x: Value) -> tuple[Value, Value]:
     """The same by way of tanh, written as a sigmoid, which does not cancel in the lower tail."""
-    square = x * x
-    gate = elementary.sigmoid(x * multiply_add(square, GELU_GAIN * GELU_CUBIC, GELU_GAIN))
-    return gate, gate * (1 - gate) * multiply_add(square, 3 * GELU_GAIN * GELU_CUBIC, GELU_GAIN)
+    gate = elementary.sigmoid(x * multiply_add(x * x, GELU_GAIN * GELU_CUBIC, GELU_GAIN))
+    return gate, gate * (1 - gate) * multiply_add(x * x, 3 * GELU_GAIN * GELU_CUBIC, GELU_GAIN)
 
 
 def exact_gelu(x: Value) -> Value:
@@ -84,6 +107,19 @@ gelu_backward = _by_last_argument(
     none=binary(exact_gelu_backward, 20, always=True),
     tanh=binary(tanh_gelu_backward, 16, always=True),
 )
+
+_POWERS = {2: unary(square, 2), 3: unary(cube, 2)}
+
+
+def power(input: Any, exponent: Any) -> Any:
+    is_known = type(exponent) in (int, float) and exponent in _POWERS
+    return _POWERS[exponent](input) if is_known else NotImplemented
+
+
+WITH_SETTINGS = {
+    formula.__name__: with_settings(formula, 2)
+    for formula in (leaky_relu, leaky_relu_backward, hardtanh, hardtanh_backward)
+}
 
 # These can write into `out`.
 POINTWISE = {

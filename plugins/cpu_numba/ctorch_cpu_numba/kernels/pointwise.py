@@ -17,6 +17,7 @@ SMALLEST = 2048  # elements
 SMALLEST_PLAIN = 32768  # for what NumPy does in one vector instruction
 PLAIN = 1  # the cost of those, in cycles a vector
 REAL_DTYPES = (np.dtype(np.float32), np.dtype(np.float64))
+BOOLEAN = np.dtype(np.bool_)
 
 Layout = tuple[DType, Shape, Shape]  # an array's dtype, shape and strides
 
@@ -55,8 +56,23 @@ def binary(formula: Formula, cost: int = PLAIN, always: bool = False) -> Callabl
     return kernel
 
 
-def is_small(*operands: Any) -> bool:
-    return all(getattr(operand, "size", 0) < SMALLEST for operand in operands)
+def with_settings(formula: Formula, cost: int) -> Callable[..., Any]:
+    """For an op whose attributes are numbers. The formula takes them after the operands."""
+
+    def kernel(*arguments: Any) -> Any:
+        if is_small(*arguments):
+            return NotImplemented
+        return apply(formula, cost, as_arrays(*arguments))
+
+    return kernel
+
+
+def is_small(*operands: Any, smallest: int = 0) -> bool:
+    smallest = smallest or SMALLEST
+    for operand in operands:  # noqa: SIM110 (a generator would double the cost of declining)
+        if type(operand) is ndarray and operand.size >= smallest:
+            return False
+    return True
 
 
 def as_arrays(*operands: Any) -> tuple[Array, ...]:
@@ -79,6 +95,18 @@ def contiguous(input: Array) -> Any:
     if input.size < SMALLEST:
         return NotImplemented
     return apply(identity, 0, (input,), np.empty(input.shape, input.dtype))
+
+
+def cat(tensors: list[Array], dim: int) -> Any:
+    if sum(each.size for each in tensors) < SMALLEST_PLAIN * len(tensors):
+        return NotImplemented
+    shape, start = list(tensors[0].shape), 0
+    shape[dim] = sum(each.shape[dim] for each in tensors)
+    out = np.empty(shape, tensors[0].dtype)
+    for each in tensors:
+        assign(out[(slice(None),) * dim + (slice(start, start + each.shape[dim]),)], each)
+        start += each.shape[dim]
+    return out
 
 
 def assign(target: Array, source: Array) -> None:

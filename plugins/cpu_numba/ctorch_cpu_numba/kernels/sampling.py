@@ -14,7 +14,7 @@ from ..native.launcher import Launch
 from ..native.simd import ELEMENTS, Simd
 from ..native.tasks import Effort, Staged, Task, ceil_div, planner
 from ..native.values import BYTE, INT32, INT64, INT128, Value, minimum, select, staged
-from .pointwise import REAL_DTYPES, apply, as_arrays, dense
+from .pointwise import BOOLEAN, REAL_DTYPES, apply, as_arrays, dense
 from .walks import Array, DType, Shape
 
 MULTIPLIERS = 0xD2E7470EE14C6C93, 0xCA5A826395121157
@@ -25,15 +25,13 @@ RUN = 1024  # elements of a unit
 
 Formula: TypeAlias = Callable[[Value, Value], Value]  # of fractions in [0, 1), and a setting
 
-BOOLEAN, SINGLE = np.dtype(np.bool_), np.dtype(np.float32)
-
 
 def uniform(key: Array, counter: Array, shape: Shape, dtype: Any) -> Any:
-    return _draw(_fractions, key, counter, shape, np.dtype(dtype.numpy))
+    return _draw(_fractions, key, counter, shape, dtype.numpy)
 
 
 def normal(key: Array, counter: Array, shape: Shape, dtype: Any) -> Any:
-    return _draw(_box_muller, key, counter, shape, np.dtype(dtype.numpy))
+    return _draw(_box_muller, key, counter, shape, dtype.numpy)
 
 
 def dropout(input: Array, key: Array, counter: Array, p: float) -> Any:
@@ -93,7 +91,7 @@ def _draw(
 
 @planner
 def _plan(formula: Formula, dtype: DType, size: int) -> Launch:
-    simd = Simd.of(SINGLE if dtype == BOOLEAN else dtype)
+    simd = Simd.of(np.dtype(np.float32) if dtype == BOOLEAN else dtype)
     effort = Effort(ceil_div(size, RUN), size * simd.itemsize, RUN * simd.itemsize)
     return draw_run.bind(simd, formula, dtype.itemsize, effort=effort, size=size)
 

@@ -15,6 +15,8 @@ Array: TypeAlias = np.ndarray[Any, Any]
 DType: TypeAlias = np.dtype[Any]
 Shape: TypeAlias = tuple[int, ...]
 
+SHORT_AXIS, LONG_AXIS = 3, 32
+
 
 class Operand(NamedTuple):
     """How an array lies along the axes of a walk. Strides count bytes, as NumPy's do."""
@@ -42,7 +44,10 @@ class Access(NamedTuple):
 
 
 def merged_axes(shape: Shape, operands: Sequence[Operand], guide: int) -> list[Axis]:
-    """The fewest axes that cover `shape`, in the memory order of one operand, slowest first."""
+    """The fewest axes that cover `shape`, in the memory order of one operand, slowest first.
+
+    A very short last axis would leave vectors nearly empty, so it yields to a long neighbour.
+    """
     axes = [Axis(n, tuple(each.strides[axis] for each in operands)) for axis, n in enumerate(shape)]
     axes.sort(key=lambda axis: -(axis.strides[guide] or np.inf))
     merged: list[Axis] = []
@@ -50,6 +55,8 @@ def merged_axes(shape: Shape, operands: Sequence[Operand], guide: int) -> list[A
         if merged and merged[-1].strides == tuple(size * stride for stride in strides):
             size *= merged.pop().size
         merged.append(Axis(size, strides))
+    if len(merged) > 1 and merged[-1].size <= SHORT_AXIS and merged[-2].size >= LONG_AXIS:
+        merged[-2:] = merged[-1], merged[-2]
     return merged
 
 

@@ -98,6 +98,8 @@ class Simd(NamedTuple):
 
     def load(self, source: Pointer, mask: Mask = None, step: Index = 1, fill: float = 0) -> Value:
         """Elements `step` apart. Lanes outside the mask touch no memory and hold `fill`."""
+        if isinstance(step, Value) and mask is None:  # quicker than LLVM's gathers on AVX2
+            return vector_of([source[step * lane] for lane in range(self.lanes)])
         if isinstance(step, Value):
             addresses = self._addresses(source, step)
             return _masked_load("gather", addresses, source.element, self._or_all(mask), fill)
@@ -109,6 +111,10 @@ class Simd(NamedTuple):
         return _masked_load("load", source.raw, source.element, self._or_all(mask), fill)
 
     def store(self, target: Pointer, value: Value, mask: Mask = None, step: Index = 1) -> None:
+        if isinstance(step, Value) and mask is None:
+            for lane in range(self.lanes):
+                target[step * lane] = value.lane(lane)
+            return
         stored = value.to(target.element).raw
         if isinstance(step, Value):
             action, place = "scatter", self._addresses(target, step)
@@ -134,9 +140,7 @@ class Simd(NamedTuple):
         places = (
             self.positions(self.lanes * step) if isinstance(step, int) else self.positions() * step
         )
-        places += start
-        # LLVM moves comparisons into the loop that uses them; one with zero is free there.
-        inside = ((places - width) & ~places) < 0
+        inside = within(places + start, width)
         if isinstance(step, Value):
             return lambda row: self.load(row + start, inside, step, fill)
         picks = range(0, self.lanes * step, step)
@@ -151,6 +155,12 @@ class Simd(NamedTuple):
         return builder().inttoptr(addresses.raw, ir.VectorType(start.raw.type, self.lanes))
 
 
+def within(places: Value, width: Value) -> Value:
+    """A mask of the places in a row of this width."""
+    # LLVM moves comparisons into the loop that uses them; one with zero is free there.
+    return ((places - width) & ~places) < 0
+
+
 def known_step(step: int) -> int | None:
     """The step as a constant for `row_reader`, where shuffling whole vectors beats a gather."""
     return step if step <= 3 else None
@@ -160,6 +170,13 @@ def prefetch(place: Pointer) -> None:
     """Start fetching a cache line. Any address is safe."""
     for_writing, nearest_cache, is_data = INT32(0), INT32(3), INT32(1)
     call("llvm.prefetch.p0", VOID, place.raw, for_writing, nearest_cache, is_data)
+
+
+def vector_of(scalars: Sequence[Value]) -> Value:
+    vector = scalars[0].splat(len(scalars)).raw
+    for lane, scalar in enumerate(scalars[1:], 1):
+        vector = builder().insert_element(vector, scalar.raw, INT32(lane))
+    return Value(vector)
 
 
 def fold(vector: Value, combine: Combine) -> Value:
