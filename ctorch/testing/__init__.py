@@ -1,6 +1,7 @@
 """Checking tensors, and checking devices."""
 
+from ctorch.testing._comparison import assert_close
 from ctorch.testing._conformance import OpReport, Report, check_device
-from ctorch.testing.sample import Input, Sample
+from ctorch.testing._sample import Input, Sample
 
-__all__ = ["Input", "OpReport", "Report", "Sample", "check_device"]
+__all__ = ["Input", "OpReport", "Report", "Sample", "assert_close", "check_device"]

@@ -15,8 +15,8 @@ from ctorch.dispatch.devices import DeviceLike
 from ctorch.frontend.defaults import HOST
 from ctorch.frontend.modes import changed_mode
 from ctorch.testing._observation import Observation, Observer
-from ctorch.testing.sample import Sample, gradients
-from ctorch.testing.samples import all_samples
+from ctorch.testing._sample import Sample, gradients
+from ctorch.testing._samples import all_samples
 
 Status = Literal["native", "decomposed", "failing", "missing"]
 

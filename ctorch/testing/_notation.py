@@ -9,7 +9,7 @@ from types import ModuleType
 from typing import Any
 
 from ctorch.dispatch import Shape, bool_, dtype, float32, float64, int64
-from ctorch.testing.sample import Input, Sample
+from ctorch.testing._sample import Input, Sample
 
 WIDE_FLOATS = (float32, float64)
 NAN, INF = math.nan, math.inf

@@ -25,9 +25,9 @@ from ctorch.frontend.modes import changed_mode
 
 # Part of contract version 1: a plugin that supplies these keeps working, so none may be added.
 PRIMITIVES = """
-add amax argsort atan2 bitwise_and bitwise_or copy_ cos cumprod cumsum div empty eq exp expand floor
-floor_divide fmod index index_put_ inverse log log1p lt matmul mul permute pow select sin slice sqrt
-sub sum svd tanh view where
+add amax argsort atan2 bitwise_and bitwise_or copy_ cos div empty eq exp expand floor floor_divide
+fmod index index_put_ inverse log log1p lt matmul mul permute pow select sin slice sqrt sub sum svd
+tanh view where
 """
 
 

@@ -8,8 +8,8 @@ import pytest
 import torch
 
 import ctorch
-from ctorch.testing.sample import gradients
-from ctorch.testing.samples import all_samples
+from ctorch.testing._sample import gradients
+from ctorch.testing._samples import all_samples
 
 SAMPLES = all_samples()
 # A bound on the error, relative to an element's size plus the size of the largest (at least 1).

@@ -9,7 +9,7 @@ import torch
 
 import ctorch
 from ctorch.dispatch import ALL_DTYPES
-from ctorch.testing.comparison import assert_close
+from ctorch.testing._comparison import assert_close
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ import ctorch
 from ctorch import random
 from ctorch.frontend.calls import call
 from ctorch.frontend.ops.sampling import RANDOM_BITS
-from ctorch.testing.comparison import assert_close
+from ctorch.testing._comparison import assert_close
 
 WORD = (1 << 64) - 1
 COUNT = 40_000

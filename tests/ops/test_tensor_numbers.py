@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import ctorch
-from ctorch.testing.comparison import assert_close
+from ctorch.testing._comparison import assert_close
 
 pytestmark = pytest.mark.usefixtures("each_cpu_plugin")
 

@@ -10,9 +10,9 @@ import torch
 import ctorch
 from ctorch.dispatch import OPS
 from ctorch.frontend.modes import changed_mode
-from ctorch.testing.comparison import assert_close
-from ctorch.testing.sample import gradients
-from ctorch.testing.samples import all_samples
+from ctorch.testing import assert_close
+from ctorch.testing._sample import gradients
+from ctorch.testing._samples import all_samples
 
 
 def public(namespace):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from ctorch.testing.samples.nn_support import WIDE, functional
+from ctorch.testing._samples.nn_support import WIDE, functional
 
 _IMAGE, _SEQUENCE = (2, 4, 7, 8), (2, 4, 9)
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from ctorch.dispatch import ALL_DTYPES, NUMERIC_DTYPES, float64, int32, int64
 from ctorch.testing._notation import WIDE_FLOATS, calling, holding, indices, mask, of, refusing
-from ctorch.testing.sample import Input, Sample
+from ctorch.testing._sample import Input, Sample
 
 _BLOCK = of(2, 3, 4)
 # Writes to one place twice have no agreed winner, so these do not repeat along dimension 1.

@@ -16,7 +16,7 @@ from ctorch.dispatch import (
     uint8,
 )
 from ctorch.testing._notation import INF, NAN, calling, constant, holding, mask, of, refusing
-from ctorch.testing.sample import Input, Sample
+from ctorch.testing._sample import Input, Sample
 
 _BITS = (bool_, *INTEGER_DTYPES)
 _REAL = (int32, *FLOAT_DTYPES)

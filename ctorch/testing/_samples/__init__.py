@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib
 import pkgutil
 
-from ctorch.testing.sample import Sample
+from ctorch.testing._sample import Sample
 
 
 def all_samples() -> list[Sample]:

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from ctorch.dispatch import float32, int64
-from ctorch.testing.sample import Input
-from ctorch.testing.samples.nn_support import FIRST_ORDER, WIDE, constant, functional, labels
+from ctorch.testing._sample import Input
+from ctorch.testing._samples.nn_support import FIRST_ORDER, WIDE, constant, functional, labels
 
 _REDUCTIONS = ("mean", "sum", "none")
 _SOME_IGNORED = Input(values=[2, -100, 0, 1, 1], dtype=int64)

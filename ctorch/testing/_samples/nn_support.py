@@ -7,7 +7,7 @@ from typing import Any
 
 from ctorch.dispatch import FLOAT_DTYPES, HALF_DTYPES, Shape, float32, float64, int64
 from ctorch.dispatch import dtype as DType
-from ctorch.testing.sample import Input, Sample
+from ctorch.testing._sample import Input, Sample
 
 SAMPLES: list[Sample] = []
 

@@ -14,7 +14,7 @@ from ctorch.dispatch import (
     int64,
 )
 from ctorch.testing._notation import NAN, calling, constant, holding, making, of, refusing
-from ctorch.testing.sample import Sample
+from ctorch.testing._sample import Sample
 
 _MODEL = constant(2, 3)
 _WEIGHTS = constant(2, 5, low=0.1, high=1)

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from ctorch.testing.sample import Input, Sample
-from ctorch.testing.samples.nn_support import FIRST_ORDER, WIDE, constant, functional
+from ctorch.testing._sample import Input, Sample
+from ctorch.testing._samples.nn_support import FIRST_ORDER, WIDE, constant, functional
 
 _RUNNING = [constant((3,), -1, 1), constant((3,))]
 

@@ -13,7 +13,7 @@ from ctorch.dispatch import (
     int64,
 )
 from ctorch.testing._notation import INF, NAN, calling, constant, holding, indices, of, refusing
-from ctorch.testing.sample import Sample
+from ctorch.testing._sample import Sample
 
 _BLOCK = of(2, 3, 4)
 _TIES = holding([[4, 1, 4, 1], [2, 2, 0, 2]])

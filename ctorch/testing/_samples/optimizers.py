@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from ctorch.dispatch import float32, float64
-from ctorch.testing.sample import Input, Sample
+from ctorch.testing._sample import Input, Sample
 
 _SHAPES = ((5, 7), (3,), ())
 _WEIGHTS = [Input(shape, differentiable=False) for shape in _SHAPES]

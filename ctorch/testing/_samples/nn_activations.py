@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from ctorch.dispatch import float32, float64
-from ctorch.testing.sample import Input, Sample
-from ctorch.testing.samples.nn_support import WIDE, functional
+from ctorch.testing._sample import Input, Sample
+from ctorch.testing._samples.nn_support import WIDE, functional
 
 _CORNERS = Input(values=[-200.0, -30.0, -6.0, -1.0, 0.0, 1.0, 6.0, 30.0, 200.0])
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from ctorch.dispatch import ALL_DTYPES, NUMERIC_DTYPES, float64, int64
 from ctorch.testing._notation import calling, constant, holding, making, of, refusing
-from ctorch.testing.sample import Input, Sample
+from ctorch.testing._sample import Input, Sample
 
 _BLOCK = of(2, 3, 4)
 

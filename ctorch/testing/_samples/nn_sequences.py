@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from ctorch.dispatch import bool_, float16, int32, int64
-from ctorch.testing.sample import Input, Sample
-from ctorch.testing.samples.nn_support import WIDE, constant, functional, labels
+from ctorch.testing._sample import Input, Sample
+from ctorch.testing._samples.nn_support import WIDE, constant, functional, labels
 
 _ATTENTION = "scaled_dot_product_attention"
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from ctorch.dispatch import FLOAT_DTYPES, NUMERIC_DTYPES, Shape, float64, int64
 from ctorch.testing._notation import NAN, WIDE_FLOATS, calling, holding, of, refusing
-from ctorch.testing.sample import Input, Sample
+from ctorch.testing._sample import Input, Sample
 
 _WELL_CONDITIONED = holding(
     [[[4, 1, -1], [0.5, 3, 1], [2, -1, 5]], [[0, 2, 1], [3, 0, 1], [1, 1, -4]]]
