@@ -25,7 +25,12 @@ from ctorch.frontend.autocast import autocast, get_autocast_dtype, is_autocast_e
 from ctorch.frontend.autograd.custom import custom_vjp
 from ctorch.frontend.autograd.differentiate import grad_values as grad
 from ctorch.frontend.autograd.tracking import detach
-from ctorch.frontend.defaults import get_default_dtype, set_default_dtype
+from ctorch.frontend.defaults import (
+    get_default_device,
+    get_default_dtype,
+    set_default_device,
+    set_default_dtype,
+)
 from ctorch.frontend.dlpack import from_dlpack
 from ctorch.frontend.generator import (
     Generator,
@@ -296,7 +301,27 @@ DoubleTensor = _tensor_type(float64)
 
 # The layers above the frontend load on first use, which keeps `import ctorch` quick.
 if _typing.TYPE_CHECKING:
-    from ctorch import autograd, linalg, random, testing, utils
+    from ctorch import (
+        accelerator,
+        amp,
+        autograd,
+        backends,
+        cuda,
+        extension,
+        func,
+        io,
+        linalg,
+        nn,
+        optim,
+        random,
+        serialization,
+        testing,
+        utils,
+    )
+    from ctorch.amp import GradScaler
+    from ctorch.io import load, save
+    from ctorch.nn._summary import summary
+    from ctorch.utils.data import Transfer
 else:
     _HOMES = {
         "GradScaler": "amp",

@@ -121,6 +121,8 @@ class Plugin:
     `api_version` is the contract the plugin was written against, as a literal number. One plugin
     per device type brings the `backend`; others may lay kernels over it, the highest `priority`
     first. `set_num_threads` is called on registration and whenever the user changes the count.
+    `compile_plan` turns a `ctorch.plan.Plan` on this device into a `ctorch.plan.Program`, or
+    returns `NotImplemented` to pass it on.
     """
 
     name: str
@@ -130,6 +132,7 @@ class Plugin:
     kernels: Sequence[Kernel] = ()
     priority: int = 0
     set_num_threads: Callable[[int], None] | None = None
+    compile_plan: Callable[[Any], Any] | None = None
 
 
 class PluginError(RuntimeError):
@@ -138,6 +141,10 @@ class PluginError(RuntimeError):
 
 class DeviceUnavailableError(RuntimeError):
     """No working plugin serves a device."""
+
+
+class MissingDtypeError(TypeError):
+    """A device cannot hold a dtype."""
 
 
 class OutOfMemoryError(RuntimeError):

@@ -15,6 +15,7 @@ from ctorch.dispatch.contract import (
     Backend,
     DeviceUnavailableError,
     Kernel,
+    MissingDtypeError,
     Plugin,
     PluginError,
 )
@@ -183,7 +184,9 @@ def key_for(where: device, element: dtype) -> Key:
         raise DeviceUnavailableError(f"there is no device {where}: its plugin found {count}")
     if element not in backend.dtypes:
         held = ", ".join(each.name for each in backend.dtypes)
-        raise TypeError(f"device {where} cannot hold {element.name}; convert to one of {held}")
+        raise MissingDtypeError(
+            f"device {where} cannot hold {element.name}; convert to one of {held}"
+        )
     current = backend.current_index()
     where = device(where.type, current if current is None or where.index is None else where.index)
     return _keys.setdefault((where, element), Key(where, element, backend))

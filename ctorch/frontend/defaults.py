@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from ctorch.dispatch import device, dtype, float32, registry
+from ctorch.dispatch import bool_, device, dtype, float32, registry
+from ctorch.dispatch.devices import DeviceLike, entered
+
+_as_device = device
 
 HOST = device("cpu")
 
@@ -11,6 +14,7 @@ registry.install_hints[HOST.type] = (
 )
 
 _default_dtype = float32
+_default_device = HOST
 
 
 def get_default_dtype() -> dtype:
@@ -24,3 +28,23 @@ def set_default_dtype(d: dtype, /) -> None:
     if not isinstance(d, dtype) or not d.is_floating_point:
         raise TypeError(f"set_default_dtype: expected a floating-point dtype, got {d!r}")
     _default_dtype = d
+
+
+def default_device() -> device:
+    """The name that new tensors go to. Unlike `get_default_device`, this loads no plugin."""
+    blocks = entered.get()
+    return blocks[-1] if blocks else _default_device
+
+
+def get_default_device() -> device:
+    """The device of tensors made without naming one."""
+    return registry.key_for(default_device(), bool_).device
+
+
+def set_default_device(device: DeviceLike | None) -> None:
+    """Choose the device of tensors made without naming one, for the whole process.
+
+    None is the host. A `with ctorch.device(...)` block overrides it.
+    """
+    global _default_device
+    _default_device = HOST if device is None else _as_device(device)

@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from ctorch.dispatch.dtypes import BOOLEAN, FLOATING, int64
+from ctorch.dispatch.dtypes import BOOLEAN, FLOATING, HALF_DTYPES, int64
 from ctorch.dispatch.registry import Key
 from ctorch.frontend import core
 from ctorch.frontend.autograd.history import MADE_UNDER_NO_GRAD, View
@@ -122,11 +122,19 @@ def promoted_call(op: Operation, operands: Sequence[Any], attributes: Sequence[A
             f"{op.name}: the input must be a tensor, got {type(operands[0]).__name__}; "
             "convert it with ctorch.tensor()"
         )
-    operands = promote(op.name, *operands, promotion=op.promotion)
-    result = call(op, *operands, *attributes)
-    key: Key = next(each._key for each in operands if isinstance(each, core.Tensor))
+    promoted = promote(op.name, *operands, promotion=op.promotion)
+    key: Key = next(each._key for each in promoted if isinstance(each, core.Tensor))
+    if op.scales and key.dtype in HALF_DTYPES and any(_is_rounded(each, key) for each in operands):
+        # A loss scale or a count may be beyond the half type's range, where the result is not.
+        wide = [each.float() if isinstance(each, core.Tensor) else each for each in operands]
+        return binary(op, *wide).to(key.dtype)
+    result = call(op, *promoted, *attributes)
     op.direct[key] = result._key, op.kernels[key]
     return result
+
+
+def _is_rounded(operand: Any, key: Key) -> bool:
+    return isinstance(operand, core.Tensor) and not operand.ndim and operand.dtype is not key.dtype
 
 
 def view(op: ViewOperation, input: Tensor, *attributes: Any) -> Tensor:

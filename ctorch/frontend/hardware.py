@@ -23,9 +23,7 @@ def accelerator_type() -> str | None:
     return None
 
 
-def resolve(
-    caller: str, device_type: str, given: DeviceLike | int | None
-) -> tuple[Backend, device]:
+def resolve(caller: str, device_type: str, given: DeviceLike | None) -> tuple[Backend, device]:
     """The device that an index, a name or None (the current one) stands for, and its backend."""
     where = device(device_type, given) if given is None or isinstance(given, int) else device(given)
     if where.type != device_type:

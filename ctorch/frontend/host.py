@@ -13,7 +13,7 @@ from ctorch.dispatch.devices import DeviceLike
 from ctorch.dispatch.dtypes import ALL_DTYPES, promote_types
 from ctorch.dispatch.registry import key_for
 from ctorch.frontend import core
-from ctorch.frontend.defaults import HOST
+from ctorch.frontend.defaults import HOST, default_device
 from ctorch.frontend.modes import is_grad_enabled
 from ctorch.frontend.ops.creation import Options, finished, placement
 from ctorch.frontend.promotion import dtype_of_number
@@ -96,7 +96,7 @@ def new_tensor(self: Tensor, data: Any, **options: Unpack[Options]) -> Tensor:
 def as_tensor(data: Any, dtype: dtype | None = None, device: DeviceLike | None = None) -> Tensor:
     """`data` as a tensor, sharing its memory and history unless the dtype or device differs."""
     if isinstance(data, np.ndarray) and _sharing_obstacle(data) is None:
-        data = from_numpy(data)
+        data, device = from_numpy(data), default_device() if device is None else device
     if isinstance(data, core.Tensor):
         return data.to(device, dtype)
     return tensor(data, dtype=dtype, device=device)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from ctorch.dispatch import INTEGER_DTYPES, bfloat16, dtype, float16, float32, float64
 from ctorch.frontend.defaults import get_default_dtype
+from ctorch.frontend.promotion import as_dtype
 
 # The bits of the significand, the implicit one included.
 PRECISION = {float16: 11, bfloat16: 8, float32: 24, float64: 53}
@@ -22,7 +23,7 @@ class finfo(_Limits):
     """The limits of a floating-point dtype, by default of the default one."""
 
     def __init__(self, type: dtype | None = None) -> None:
-        element = type or get_default_dtype()
+        element = get_default_dtype() if type is None else as_dtype("finfo", type)
         if element not in PRECISION:
             raise TypeError(f"finfo: expected a floating-point dtype, got {element}; see iinfo")
         precision = PRECISION[element]
@@ -40,6 +41,7 @@ class iinfo(_Limits):
     """The limits of an integer dtype."""
 
     def __init__(self, type: dtype) -> None:
+        type = as_dtype("iinfo", type)
         if type not in INTEGER_DTYPES:
             raise TypeError(f"iinfo: expected an integer dtype, got {type}; see finfo")
         self.bits = 8 * type.itemsize

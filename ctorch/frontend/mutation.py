@@ -13,7 +13,6 @@ from ctorch.frontend import core
 from ctorch.frontend.autograd.graph import (
     AccumulateGrad,
     Edges,
-    Hooks,
     Node,
     next_order,
     nodes_since,
@@ -145,9 +144,8 @@ def record_write(target: Tensor, source: Node | None, *, replaces: bool) -> None
     earlier = node_of(base)
     node = source if replaces else CopySlices(earlier, source, base, steps)
     base._history = node
-    if earlier and earlier.hooks and earlier.hooks.retainer and node:
-        node.hooks = node.hooks or Hooks()
-        node.hooks.retainer, earlier.hooks.retainer = earlier.hooks.retainer, None
+    if earlier is not None:
+        earlier.hand_retainer_to(node)
 
 
 def view_in_place(

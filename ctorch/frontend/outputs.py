@@ -27,8 +27,12 @@ def accepting_out(namespace: dict[str, Any]) -> dict[str, Any]:
 
 
 def _with_out(function: Callable[..., Any], module: str, name: str) -> Callable[..., Any]:
+    makes_tensor = "options" in function.__annotations__
+
     @functools.wraps(function)
     def public(*args: Any, out: Any = None, **kwargs: Any) -> Any:
+        if makes_tensor and isinstance(out, Tensor):
+            kwargs = {"dtype": out.dtype, "device": out.device, **kwargs}
         try:
             result = function(*args, **kwargs)
         except AttributeError as error:

@@ -94,7 +94,7 @@ def promote(
         if not isinstance(value, core.Tensor):
             return number_as(target, value)
         if elsewhere is not None and value.device is HOST and not value.ndim:
-            value = value.to(elsewhere)  # a rank-0 host tensor counts as a number
+            return value.to(elsewhere, target)  # a rank-0 host tensor counts as a number
         return value if value._key.dtype is target else value.to(target)
 
     return [convert(value) for value in values]

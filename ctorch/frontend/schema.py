@@ -23,6 +23,7 @@ class Operation(Op):
     `promotion` maps the operands' common dtype to the one the op computes in, such as integers to
     float. A `pointwise` op broadcasts, and takes Python numbers for all operands but one. With
     `widen`, half-precision operands go through float32 wherever no kernel takes them as they are.
+    An op that `scales` reads a rank-0 operand beside a half type unrounded, as it does a number.
     `autocast` is the precision that its operands are given inside an `autocast` region.
     """
 
@@ -37,6 +38,7 @@ class Operation(Op):
         promotion: Callable[[dtype], dtype] | None = None,
         pointwise: bool = False,
         widen: bool = False,
+        scales: bool = False,
         autocast: Precision | None = None,
         differentiable_results: int = 1,
     ) -> None:
@@ -48,6 +50,7 @@ class Operation(Op):
         self.promotion = promotion
         self.pointwise = pointwise
         self.widen = widen
+        self.scales = scales
         self.autocast = autocast
         self.positions = tuple(range(len(self.operands)))
         self.kernels = KernelTable(self)

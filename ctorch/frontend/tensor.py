@@ -12,7 +12,7 @@ from ctorch.dispatch import device as Device
 from ctorch.dispatch import dtype as DType
 from ctorch.dispatch.devices import DeviceLike
 from ctorch.dispatch.registry import Key
-from ctorch.frontend import copying, core, dlpack, host, printing, typed_tensors
+from ctorch.frontend import copying, core, dlpack, hardware, host, printing, typed_tensors
 from ctorch.frontend.autograd import differentiate, tracking
 from ctorch.frontend.autograd.graph import AccumulateGrad, Node
 from ctorch.frontend.autograd.history import View
@@ -194,6 +194,7 @@ class Tensor(PointwiseMethods, ShapeMethods, ReductionMethods):
 
     __repr__ = printing.to_text
     __hash__ = object.__hash__
+    __copy__ = copying.shallow_copy
     __deepcopy__ = copying.deepcopy
     __reduce__ = copying.reduce
 
@@ -224,7 +225,7 @@ class Tensor(PointwiseMethods, ShapeMethods, ReductionMethods):
     @property
     def data(self) -> Tensor:
         """The same memory, outside the graph. Autograd does not see writes to it."""
-        return core.wrap(self._handle, self._key)
+        return core.wrap(self._handle, self._key, type(self._writes)([0]))
 
     @data.setter
     def data(self, data: Tensor) -> None:
@@ -322,6 +323,7 @@ class Tensor(PointwiseMethods, ShapeMethods, ReductionMethods):
 
 
 core.Tensor = Tensor  # type: ignore[misc]
+Device._accelerator_type = hardware.accelerator_type
 declare_all()
 
 

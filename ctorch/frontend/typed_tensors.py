@@ -34,18 +34,19 @@ _NAMES = {
 
 def construct(element: dtype, where: DeviceLike | None, arguments: tuple[Any, ...]) -> Tensor:
     """What `Tensor(...)` and its typed kin make: from data, or unset from sizes."""
+    placed = HOST if where is None else where  # as in PyTorch, whatever the default device
     if len(arguments) == 1 and not isinstance(arguments[0], int | np.integer | Size):
         if isinstance(arguments[0], float):
             raise TypeError("Tensor: expected sizes or a sequence; for a scalar, use tensor()")
         if isinstance(arguments[0], core.Tensor):
             return arguments[0].to(where, element)[...]
-        return host.tensor(arguments[0], dtype=element, device=where)
-    return empty(*(arguments or (0,)), dtype=element, device=where)
+        return host.tensor(arguments[0], dtype=element, device=placed)
+    return empty(*(arguments or (0,)), dtype=element, device=placed)
 
 
 def new(self: Tensor, *data_or_sizes: Any, device: DeviceLike | None = None) -> Tensor:
     """`Tensor(...)`, with this tensor's dtype and device."""
-    return construct(self.dtype, device or self.device, data_or_sizes)
+    return construct(self.dtype, self.device if device is None else device, data_or_sizes)
 
 
 def _module_of(device_type: str) -> str:
@@ -59,7 +60,7 @@ class TensorType(type):
     _device_type: str
 
     def __call__(cls, *data_or_sizes: Any, device: DeviceLike | None = None) -> Tensor:
-        where = dispatch.device(device or cls._device_type)
+        where = dispatch.device(cls._device_type if device is None else device)
         if where.type != cls._device_type:
             raise RuntimeError(f"{cls.__name__}: cannot be made on {where}; use tensor()")
         return construct(cls.dtype, where, data_or_sizes)

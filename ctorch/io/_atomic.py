@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import errno
 import os
-import shutil
+import stat
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
@@ -23,14 +23,13 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
     nameless = _nameless_file(path.parent)
     try:
         with nameless or temporary.open("xb") as file:
+            _inherit_access(file, path)  # first, so that a private file is never open to others
             yield file
             file.flush()
             os.fsync(file.fileno())
             if nameless:
                 with _directory(_DESCRIPTORS) as descriptors:
                     os.link(str(file.fileno()), temporary, src_dir_fd=descriptors)
-        with contextlib.suppress(FileNotFoundError, PermissionError):
-            shutil.copymode(path, temporary)
         temporary.replace(path)
     except BaseException:
         temporary.unlink(missing_ok=True)
@@ -38,6 +37,18 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
     # This makes the rename durable. Windows and some network file systems have no such call.
     with contextlib.suppress(OSError), _directory(path.parent) as directory:
         os.fsync(directory)
+
+
+def _inherit_access(file: BinaryIO, path: Path) -> None:
+    """Give `file` the owner, group and mode of `path`, as far as the system lets this user."""
+    if not (hasattr(os, "fchown") and path.exists()):
+        return
+    earlier = path.stat()
+    for owner, group in ((-1, earlier.st_gid), (earlier.st_uid, -1)):
+        with contextlib.suppress(OSError):
+            os.fchown(file.fileno(), owner, group)
+    with contextlib.suppress(OSError):
+        os.fchmod(file.fileno(), stat.S_IMODE(earlier.st_mode))
 
 
 def _nameless_file(directory: Path) -> BinaryIO | None:

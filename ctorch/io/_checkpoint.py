@@ -76,7 +76,7 @@ def capture_checkpoint(
     `epoch` is the one to go on with: the current one inside the loop over `loader`, and the next
     one after that loop. `generators` and `schedulers` are dicts by name. `extra` is anything else.
     """
-    check_parts("capture_checkpoint", model, generators, schedulers)
+    check_parts("capture_checkpoint", model, optimizer, loader, generators, schedulers, scaler)
     aliases = model.state_aliases()
     parameters = model.named_parameters(remove_duplicate=False)
     fields = {
@@ -122,11 +122,20 @@ def check_checkpoint(caller: str, checkpoint: object) -> None:
     if not isinstance(checkpoint, Checkpoint):
         raise TypeError(
             f"{caller}: expected what capture_checkpoint or load_checkpoint returns, got "
-            f"{type(checkpoint).__name__}"
+            f"{type(checkpoint).__name__}. The calls are save_checkpoint(path, checkpoint) and "
+            "restore_checkpoint(load_checkpoint(path), model, optimizer)"
         )
 
 
-def check_parts(caller: str, model: object, generators: object, schedulers: object) -> None:
+def check_parts(
+    caller: str,
+    model: object,
+    optimizer: object,
+    loader: object,
+    generators: Any,
+    schedulers: Any,
+    scaler: object,
+) -> None:
     if not isinstance(model, Module):
         raise TypeError(
             f"{caller}: the model must be a Module, got {type(model).__name__}; put several in a "
@@ -135,6 +144,22 @@ def check_parts(caller: str, model: object, generators: object, schedulers: obje
     for name, parts in (("generators", generators), ("schedulers", schedulers)):
         if parts is not None and not isinstance(parts, Mapping):
             raise TypeError(f"{caller}: {name} must be a dict by name, got {type(parts).__name__}")
+    parts = [
+        ("optimizer", optimizer, "param_groups", "one Optimizer; put further states in `extra`"),
+        ("loader", loader, "load_state_dict", "a DataLoader or PrefetchLoader, not its iterator"),
+        ("scaler", scaler, "load_state_dict", "a GradScaler"),
+        *[
+            ("generator", each, "initial_seed", "a ctorch.Generator; put others in `extra`")
+            for each in (generators or {}).values()
+        ],
+        *[
+            ("scheduler", each, "load_state_dict", "an object with a state_dict")
+            for each in (schedulers or {}).values()
+        ],
+    ]
+    for name, part, attribute, expected in parts:
+        if part is not None and not hasattr(part, attribute):
+            raise TypeError(f"{caller}: the {name} is a {type(part).__name__}; expected {expected}")
 
 
 def optimized(model: Module, optimizer: Optimizer) -> tuple[list[list[str]], dict[str, Tensor]]:

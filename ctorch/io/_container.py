@@ -6,6 +6,7 @@ or work on file objects, and its NumPy interface lacks bfloat16.
 
 from __future__ import annotations
 
+import io
 import json
 import math
 import struct
@@ -66,17 +67,25 @@ def write(file: IO[bytes], entries: Mapping[str, Values], structure: str, *, rew
     head = _head(ordered, structure)
     checksum = zlib.crc32(head)
     if rewind:
-        file.write(head)
+        _write_all(file, head)
     for piece in _all_pieces(ordered):
         checksum = zlib.crc32(piece, checksum)
         if rewind:
-            file.write(piece)
+            _write_all(file, piece)
     head[_DIGITS] = b"%08x" % checksum
     if rewind:
         file.seek(0)
-    file.write(head)
+    _write_all(file, head)
     for piece in () if rewind else _all_pieces(ordered):
-        file.write(piece)
+        _write_all(file, piece)
+
+
+def _write_all(file: IO[bytes], content: bytes | bytearray) -> None:
+    count = file.write(content)
+    # An unbuffered file may take only a part, as when its disk fills up.
+    while isinstance(file, io.RawIOBase) and count < len(content):
+        content = content[count:]
+        count = file.write(content)
 
 
 def _head(entries: Mapping[str, Values], structure: str) -> bytearray:

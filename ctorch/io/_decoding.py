@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import pickle
+import pkgutil
 from functools import cached_property
 from typing import Any
 
@@ -16,27 +17,18 @@ from ctorch.frontend.host import from_numpy
 from ctorch.frontend.ops.creation import empty
 from ctorch.frontend.size import Size
 from ctorch.frontend.tensor import Tensor
-from ctorch.io._encoding import BYTES, COLLECTIONS, MAPPINGS, rebuild_tensor
+from ctorch.io._encoding import BYTES, COLLECTIONS, MAPPINGS, REBUILD_TENSOR, rebuild_tensor
 from ctorch.io._placement import MapLocation, place
-from ctorch.io._unpickling import Unpickler
-from ctorch.nn.modules._members import Members
-from ctorch.nn.modules.module import Module
-from ctorch.nn.parameter import Parameter
+from ctorch.io._unpickling import Gate, Unpickler
+from ctorch.nn.parameter import Buffer, Parameter
 
-
-def _members(owner: object, entries: dict[str, Any]) -> Members[Any]:
-    if not isinstance(owner, Module):  # the table writes to its owner's attributes
-        raise pickle.UnpicklingError(f"load: the file tries to change {owner!r}")
-    return Members(owner, entries)
-
-
-# Files hold these names, so they must stay, even if what they stand for moves.
+# What a file may use without the caller's leave.
 _KNOWN = {
+    "ctorch.Size": Size,
     "ctorch.Tensor": Tensor,
-    "ctorch.frontend.size.Size": Size,
-    "ctorch.io._encoding.rebuild_tensor": rebuild_tensor,
-    "ctorch.nn.modules._members.Members": _members,
-    "ctorch.nn.parameter.Parameter": Parameter,
+    "ctorch.nn.Buffer": Buffer,
+    "ctorch.nn.Parameter": Parameter,
+    REBUILD_TENSOR: rebuild_tensor,
 }
 
 
@@ -53,7 +45,7 @@ class Decoder:
         self._arrays = arrays
         self._structure = json.loads(structure)
         self._map_location = map_location
-        self._weights_only = weights_only
+        self._gate = Gate(_KNOWN, weights_only)
         self._placed: dict[int, Tensor] = {}
         self._tensors = [self._tensor(record) for record in self._structure["tensors"]]
 
@@ -79,6 +71,7 @@ class Decoder:
             "device": device,
             "array": self._array,
             "scalar": lambda entry: self._array(entry)[()],
+            "name": lambda name: self._gate.find(name, lambda: _imported(name)),
             "object": lambda index: self._objects[index],
         }
         return readers[tag](content)
@@ -89,9 +82,7 @@ class Decoder:
     @cached_property
     def _objects(self) -> list[Any]:
         content = self._array(self._structure["objects"]).tobytes()
-        return Unpickler(
-            content, _KNOWN, lambda node: self._decode(json.loads(node)), self._weights_only
-        ).load()
+        return Unpickler(content, self._gate, lambda node: self._decode(json.loads(node))).load()
 
     def _tensor(self, record: dict[str, Any]) -> Tensor:
         where, entry = record.get("device", str(HOST)), record.get("entry")
@@ -107,3 +98,12 @@ class Decoder:
             values = self._placed[entry] = place(values, where, self._map_location)
         kind = Parameter if record.get("parameter") else Tensor
         return rebuild_tensor(kind, values, record.get("requires_grad", False))
+
+
+def _imported(name: str) -> Any:
+    try:
+        return pkgutil.resolve_name(name)
+    except (ImportError, AttributeError) as error:
+        raise pickle.UnpicklingError(
+            f"load: the file needs {name}, which this release lacks; upgrade ctorch"
+        ) from error

@@ -6,9 +6,11 @@ import io
 import json
 import math
 import pickle
+import warnings
 from collections import Counter, OrderedDict
 from collections.abc import Hashable
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -21,6 +23,7 @@ from ctorch.frontend.memory_formats import order_for, preserve_format
 from ctorch.frontend.size import Size
 from ctorch.frontend.tensor import Tensor
 from ctorch.io._container import CODES, METADATA, Values
+from ctorch.io._names import is_ours, public_names
 from ctorch.nn.parameter import Parameter
 
 # The tags are part of the file format, so they must never change.
@@ -28,6 +31,8 @@ MAPPINGS: dict[str, Any] = {"dict": dict, "ordered_dict": OrderedDict, "counter"
 COLLECTIONS: dict[str, Any] = {"tuple": tuple, "size": Size, "set": set, "frozenset": frozenset}
 BYTES: dict[str, Any] = {"bytes": bytes, "bytearray": bytearray}
 _TAGS = {kind: tag for tag, kind in (MAPPINGS | COLLECTIONS | BYTES).items()}
+
+REBUILD_TENSOR = "rebuild_tensor"  # the name of that function in files
 
 _MOST_DEPTH = 64  # anything deeper is left to pickle, so that any JSON parser can read the rest
 
@@ -77,6 +82,10 @@ class _Encoder:
         # By id, with the tensor itself so that the id stays its own.
         self._tensor_indices: dict[int, tuple[int, Tensor]] = {}
 
+    @cached_property
+    def names(self) -> dict[int, str]:
+        return public_names() | {id(rebuild_tensor): REBUILD_TENSOR}
+
     def node(self, value: Any, path: str, ancestors: tuple[int, ...]) -> Any:
         kind = type(value)
         if value is None or kind in (bool, int, str):
@@ -87,6 +96,8 @@ class _Encoder:
             return {_TAGS[kind]: self.store(np.frombuffer(value, np.uint8), path or "bytes")}
         if stored := self.stored_node(value, path):
             return stored
+        if isinstance(value, tuple) and is_ours(kind) and id(kind) not in self.names:
+            kind = tuple  # a result such as (values, indices), whose class has no public name
         is_container = kind is list or kind in _TAGS
         if not is_container or id(value) in ancestors or len(ancestors) > _MOST_DEPTH:
             self.objects.append(value)
@@ -150,9 +161,21 @@ class _Pickler(pickle.Pickler):
         self._encoder = encoder
 
     def persistent_id(self, value: Any) -> str | None:
+        if is_ours(value):
+            return self._name_node(value)
         # "~" sorts last, so a tensor that also has a real path is named by that.
         node = self._encoder.stored_node(value, f"~{len(self._encoder.entries)}")
         return None if node is None else json.dumps(node)
+
+    def _name_node(self, value: Any) -> str | None:
+        if name := self._encoder.names.get(id(value)):
+            return json.dumps({"name": name})
+        warnings.warn(
+            f"save: {value.__module__}.{value.__qualname__} is internal to ctorch, so a later "
+            "release may not read this file. Save a state_dict(), or use save_checkpoint",
+            stacklevel=5,
+        )
+        return None
 
     def reducer_override(self, value: Any) -> Any:
         if not isinstance(value, Tensor):

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import errno
+import io
 import os
 import pickle
 from pathlib import Path
@@ -35,6 +37,8 @@ def save(obj: Any, f: FileLike, pickle_module: Any = pickle, pickle_protocol: in
         _container.write(f, entries, structure, rewind=False)
         return
     path = Path(f)
+    if path.is_dir() or os.fspath(f).endswith(("/", os.sep)):
+        raise IsADirectoryError(errno.EISDIR, "save: this is a folder; add a file name", str(f))
     if not path.parent.is_dir():
         raise RuntimeError(f"save: parent directory {path.parent} does not exist; create it first")
     if path.exists() and not path.is_file():  # a pipe or a device, which must not be replaced
@@ -78,8 +82,6 @@ def load(
 def _read(file: IO[bytes], map_location: MapLocation, weights_only: bool, exact: bool) -> Any:
     origin = file.tell()
     start = file.read(_TELLING_BYTES)
-    if isinstance(start, str):
-        raise TypeError("load: the file is open as text; open it with mode 'rb'")
     file.seek(0, os.SEEK_END)
     available = file.tell() - origin
     file.seek(origin)
@@ -111,5 +113,7 @@ def _check_arguments(caller: str, f: Any, method: str, pickle_module: Any) -> No
         raise AttributeError(  # the class of this error is PyTorch's
             f"{caller}: expected a path, or a binary file with {method}(), got {type(f).__name__}"
         )
+    if isinstance(f, io.TextIOBase):
+        raise TypeError(f"{caller}: the file is open as text; open it in binary, as 'rb' or 'wb'")
     if pickle_module is not pickle:
         raise ValueError(f"{caller}: only the standard pickle module works; omit pickle_module")

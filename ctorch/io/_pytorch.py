@@ -21,7 +21,7 @@ from ctorch.frontend.tensor import Tensor
 from ctorch.io._container import UnreadableError, fill
 from ctorch.io._encoding import rebuild_tensor
 from ctorch.io._placement import MapLocation, place
-from ctorch.io._unpickling import Unpickler
+from ctorch.io._unpickling import Gate, Unpickler
 from ctorch.nn.parameter import Parameter
 
 ZIP_MAGIC = b"PK\x03\x04"
@@ -106,7 +106,7 @@ class _Reader:
             "torch._tensor._rebuild_from_type_v2": _tensor_with_attributes,
         }
         content = self._read("data.pkl").tobytes()
-        return Unpickler(content, known, lambda pid: _Block(*pid[1:4]), weights_only).load()
+        return Unpickler(content, Gate(known, weights_only), lambda pid: _Block(*pid[1:4])).load()
 
     def _read(self, member: str) -> HostArray:
         info = self._members.get(member)

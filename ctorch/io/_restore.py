@@ -11,6 +11,7 @@ from ctorch.dispatch import DeviceUnavailableError, device
 from ctorch.frontend.generator import Generator, generator_for, manual_seed
 from ctorch.frontend.tensor import Tensor
 from ctorch.io._checkpoint import Checkpoint, check_checkpoint, check_parts, clone_state, optimized
+from ctorch.nn.modules._state import EXTRA_STATE
 from ctorch.nn.modules.module import Module
 from ctorch.optim._scheduler import LRScheduler
 from ctorch.optim.optimizer import Optimizer
@@ -42,7 +43,7 @@ def restore_checkpoint(
     does not fit, the error names every mismatch and nothing changes.
     """
     check_checkpoint("restore_checkpoint", checkpoint)
-    check_parts("restore_checkpoint", model, generators, schedulers)
+    check_parts("restore_checkpoint", model, optimizer, loader, generators, schedulers, scaler)
     paths = _current_paths(checkpoint, model)
     mismatches = [
         *_model_mismatches(checkpoint, model, paths),
@@ -109,8 +110,17 @@ def _tensor_mismatches(
 ) -> Iterator[str]:
     yield from _name_mismatches(kind, saved, live)
     for name in filter(saved.__contains__, live):
-        old, new = (f"{each.dtype.name} {list(each.shape)}" for each in (saved[name], live[name]))
-        yield from _difference(f"{kind} {name}", old, new)
+        old, new = saved[name], live[name]
+        if name.rpartition(".")[2] != EXTRA_STATE:  # which is the module's own to judge
+            yield from _difference(f"{kind} {name}", _outline(old), _outline(new))
+
+
+def _outline(value: object) -> str:
+    return (
+        f"{value.dtype.name} {list(value.shape)}"
+        if isinstance(value, Tensor)
+        else type(value).__name__
+    )
 
 
 def _name_mismatches(kind: str, saved: Any, live: Any) -> Iterator[str]:
@@ -166,7 +176,11 @@ def _loader_mismatches(saved: Any, loader: Any) -> Iterator[str]:
 
 
 def _restore_model(checkpoint: Checkpoint, model: Module, paths: dict[str, str]) -> None:
-    model.load_state_dict({paths[saved]: each for saved, each in checkpoint.model.items()})
+    state = {paths[saved]: each for saved, each in checkpoint.model.items()}
+    # Every path, for layers that load themselves; and extra state as a copy, which they may keep.
+    state |= {alias: state[home] for alias, home in model.state_aliases().items() if home in state}
+    state |= {path: clone_state(state[path]) for path in state if path.endswith(EXTRA_STATE)}
+    model.load_state_dict(state)
     model.zero_grad()
     parameters = dict(model.named_parameters(remove_duplicate=False))
     for saved, requires_grad in checkpoint.requires_grad.items():

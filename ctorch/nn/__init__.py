@@ -96,7 +96,7 @@ from ctorch.nn.modules import (
     ZeroPad1d,
     ZeroPad2d,
 )
-from ctorch.nn.parameter import Parameter
+from ctorch.nn.parameter import Buffer, Parameter
 
 __all__ = [
     "AdaptiveAvgPool1d",
@@ -110,6 +110,7 @@ __all__ = [
     "BatchNorm1d",
     "BatchNorm2d",
     "BatchNorm3d",
+    "Buffer",
     "CELU",
     "ConstantPad1d",
     "ConstantPad2d",

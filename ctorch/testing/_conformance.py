@@ -11,6 +11,7 @@ import numpy as np
 
 import ctorch
 from ctorch.dispatch import ALL_DTYPES, OPS, Op, device, dtype, registry
+from ctorch.dispatch.contract import MissingDtypeError
 from ctorch.dispatch.devices import DeviceLike
 from ctorch.frontend.defaults import HOST
 from ctorch.frontend.modes import changed_mode
@@ -40,6 +41,7 @@ class Report:
     device: device
     ops: dict[str, OpReport]
     faults: list[str] = field(default_factory=list)  # those of the backend rather than of an op
+    skipped: set[str] = field(default_factory=set)  # samples that need a dtype the device lacks
 
     @property
     def passed(self) -> bool:
@@ -61,6 +63,8 @@ class Report:
                 lines.append(f"  ... and {len(faults) - _FAULTS_SHOWN} more")
         if unreached := [name for name, op in self.ops.items() if not op.calls]:
             lines.append(f"no sample reached ({len(unreached)}): {', '.join(unreached)}")
+        if self.skipped:
+            lines.append(f"skipped {len(self.skipped)} samples that need a dtype the device lacks")
         calls = sum(op.calls for op in self.ops.values())
         verdict = "passed" if self.passed else "FAILED"
         return "\n".join([*lines, f"{self.device}: {verdict}, {calls} calls compared"])
@@ -90,7 +94,7 @@ def check_device(
         observer = Observer()
         for sample, strided in product(samples, (False, True)):
             if element in sample.dtypes:
-                report.faults += _observe(observer, sample, element, where, strided)
+                _observe(observer, sample, element, strided, report)
         with registry.without(*overlays):
             _judge(observer.observations, report)
     return report
@@ -117,23 +121,28 @@ def _round_trip_faults(element: dtype, where: device) -> Iterator[str]:
 
 
 def _observe(
-    observer: Observer, sample: Sample, element: dtype, where: device, strided: bool
-) -> Iterator[str]:
+    observer: Observer, sample: Sample, element: dtype, strided: bool, report: Report
+) -> None:
+    where = report.device
     observer.start_sample()
     try:
         with changed_mode(interceptor=observer):
             inputs = sample.tensors(ctorch, element, where, requires_grad=True, strided=strided)
             gradients(ctorch, sample.run(ctorch, inputs), inputs, create_graph=False)
+    except MissingDtypeError:
+        report.skipped.add(sample.name)
     except Exception as error:
         # An op's own error is kept with its observation, and judged there.
         from_an_op = any(each.error is error for each in observer.observations)
         if not (from_an_op or isinstance(error, sample.raises or ())):
-            yield f"sample {sample.name!r} in {element.name} raised {error!r}"
+            report.faults.append(f"sample {sample.name!r} in {element.name} raised {error!r}")
 
 
 def _judge(observations: list[Observation], report: Report) -> None:
     faulty: set[int] = set()
     for observation in observations:
+        if isinstance(observation.error, MissingDtypeError):
+            continue
         op = observation.op
         entry = report.ops[op.name]
         entry.calls += 1

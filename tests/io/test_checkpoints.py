@@ -244,3 +244,31 @@ def test_wrong_arguments_are_named(tmp_path):
         io.save_checkpoint(run.capture(), tmp_path / "run")
     with pytest.raises(TypeError, match="dict by name"):
         io.capture_checkpoint(run.model, schedulers=[run.by_step])
+
+
+def test_extra_state_is_restored_as_a_copy():
+    class Counting(nn.Module):
+        def get_extra_state(self):
+            return self.seen
+
+        def set_extra_state(self, state):
+            self.seen = state
+
+    model = nn.Sequential(Counting())
+    model[0].seen = ["a"]
+    checkpoint = io.capture_checkpoint(model)
+    for _ in range(2):
+        model[0].seen.append("b")
+        io.restore_checkpoint(checkpoint, model)
+        assert model[0].seen == ["a"]
+
+
+def test_parts_of_the_wrong_kind_are_named():
+    run = Run()
+    for parts, way_out in [
+        ({"optimizer": [run.optimizer]}, "one Optimizer"),
+        ({"loader": iter(run.loader)}, "not its iterator"),
+        ({"generators": {"key": ctorch.random.key(0)}}, "ctorch.Generator"),
+    ]:
+        with pytest.raises(TypeError, match=way_out):
+            io.capture_checkpoint(run.model, **parts)

@@ -7,6 +7,7 @@ import json
 import math
 import os
 import pickle
+import re
 import threading
 import tracemalloc
 import zipfile
@@ -182,13 +183,55 @@ def test_a_file_cannot_change_what_the_process_shares(target):
         ctorch.load(with_pickle(sets_a_name))
 
 
-def test_a_file_cannot_change_it_through_a_modules_table_either():
-    class Intruder:
-        def __reduce__(self):
-            return type(nn.ReLU()._modules), (ctorch.float32, {"note": 1})
+def test_a_file_names_only_what_is_public():
+    model = nn.TransformerEncoderLayer(2, 1, 2)
+    model.table = nn.Buffer(ctorch.ones(1), persistent=False)
+    model.kept = [ctorch.exp, ctorch.Tensor.relu, ctorch.channels_last, ctorch.Size([1])]
+    model.register_forward_hook(print)
+    optimizer = ctorch.optim.AdamW(model.parameters())
+    parts = [
+        ctorch.optim.lr_scheduler.StepLR(optimizer, 1),
+        ctorch.GradScaler(),
+        ctorch.Generator(),
+    ]
+    content = written([model, *parts]).getvalue()
+    pickled = content[8 + int.from_bytes(content[:8], "little") :]
+    names = re.findall(rb"ctorch[\w.]*", pickled)
+    assert b"ctorch.nn.MultiheadAttention" in names and b"ctorch.optim.AdamW" in names
+    assert not [name for name in names if re.search(rb"\._|frontend|dispatch|modules", name)]
+    back = ctorch.load(io.BytesIO(content), weights_only=False)[0]
+    assert back.kept == model.kept and back.activation is nn.functional.relu
+    assert back.state_dict().keys() == model.state_dict().keys()
 
-    with pytest.raises(pickle.UnpicklingError, match="tries to change"):
-        reloaded(Intruder())
+
+def test_internal_classes_are_avoided_or_warned_of():
+    state = ctorch.func.FunctionalModule(nn.Linear(1, 1)).state()
+    assert described(reloaded(state)) == described(tuple(state))
+    with pytest.warns(UserWarning, match="Checkpoint is internal.*save_checkpoint"):
+        written(ctorch.io.capture_checkpoint(nn.ReLU()))
+
+
+def test_a_new_hook_does_not_displace_a_loaded_one(tmp_path):
+    script = """
+        import os, ctorch
+        layer = ctorch.load("f", weights_only=False) if os.path.exists("f") else ctorch.nn.Tanh()
+        layer.register_forward_pre_hook(print)
+        ctorch.save(layer, "f")
+        layer(ctorch.ones(1))
+    """
+    assert [run_script(script, cwd=tmp_path).count("Tanh()") for _ in range(2)] == [1, 2]
+
+
+def test_a_file_that_takes_a_little_at_a_time_gets_everything():
+    class Narrow(io.RawIOBase):
+        content = b""
+
+        def write(self, piece):
+            self.content += piece[:7]
+            return len(piece[:7])
+
+    ctorch.save(ctorch.arange(9), file := Narrow())
+    assert ctorch.load(io.BytesIO(file.content)).tolist() == list(range(9))
 
 
 def test_a_tensor_cannot_reach_outside_its_block():
@@ -239,6 +282,11 @@ def test_a_pipe_is_written_to_and_not_replaced(tmp_path):
 def test_wrong_arguments_are_named(tmp_path):
     with pytest.raises(RuntimeError, match=r"parent directory .*absent does not exist"):
         ctorch.save(1, tmp_path / "absent" / "file")
+    for folder in (tmp_path, f"{tmp_path}/absent/"):
+        with pytest.raises(IsADirectoryError, match="add a file name"):
+            ctorch.save(1, folder)
+    with pytest.raises(TypeError, match="open as text"):
+        ctorch.save(1, io.StringIO())
     with pytest.raises(AttributeError, match="expected a path"):
         ctorch.save(tmp_path / "file", {})
     with pytest.raises(FileNotFoundError):

@@ -1,6 +1,7 @@
 """State dicts, and running a module on a state that is not its own."""
 
 import pytest
+import torch
 from nn_twins import assert_close
 
 import ctorch
@@ -155,3 +156,65 @@ def test_a_functional_module_is_pure():
     state.parameters["0.bias"].detach().zero_()
     after = values(model.state_dict()), values(state.buffers), ctorch.get_rng_state().tolist()
     assert after == before
+
+
+@pytest.mark.parametrize("T", [ctorch, torch])
+def test_an_assigned_buffer_is_registered(T):
+    layer = T.nn.Module()
+    layer.kept = T.nn.Buffer(T.ones(1))
+    layer.cache = T.nn.Buffer(T.ones(1), persistent=False)
+    layer.cache = layer.cache + 1
+    assert list(layer.state_dict()) == ["kept"]
+    assert [each.dtype for each in layer.double().buffers()] == [T.float64] * 2
+
+
+@pytest.mark.parametrize("T", [ctorch, torch])
+def test_hooks_translate_a_state_both_ways(T):
+    def to_old(module, state, prefix, metadata):
+        state[prefix + "gamma"] = state.pop(prefix + "weight")
+
+    def from_old(module, state, prefix, *rest):
+        state[prefix + "weight"] = state.pop(prefix + "gamma") + 1
+
+    def excuse(module, keys):
+        seen.append(module[0].weight.item())
+        keys.unexpected_keys.remove("note")
+
+    seen, model = [], T.nn.Sequential(T.nn.LayerNorm(1))
+    model[0].register_state_dict_pre_hook(lambda module, prefix, keep_vars: seen.append(prefix))
+    model[0].register_state_dict_post_hook(to_old)
+    model[0].register_load_state_dict_pre_hook(from_old)
+    model.register_load_state_dict_post_hook(excuse)
+    state = model.state_dict() | {"note": None}
+    assert not any(model.load_state_dict(state))
+    assert list(state) == ["0.bias", "0.gamma", "note"] and seen == ["0.", 2]
+
+
+def doubling(T):
+    class Doubling(T.nn.LayerNorm):
+        def _load_from_state_dict(self, state, prefix, *rest):
+            state.pop(prefix + "obsolete", None)
+            super()._load_from_state_dict(state, prefix, *rest)
+            self.weight.data *= 2
+
+    return T.nn.Sequential(Doubling(1), T.nn.LayerNorm(1))
+
+
+@pytest.mark.parametrize("T", [ctorch, torch])
+def test_a_layer_may_load_itself(T):
+    model = doubling(T)
+    model.load_state_dict({path: T.full((1,), 3) for path in [*model.state_dict(), "0.obsolete"]})
+    assert [each.item() for each in model.parameters()] == [6, 3, 3, 3]
+
+
+@pytest.mark.parametrize("assign", [False, True])
+def test_a_failed_load_is_undone_also_when_code_has_seen_it(assign):
+    model = doubling(ctorch)
+    before = values(model.state_dict())
+    for _ in range(2):
+        with pytest.raises(RuntimeError, match='"stray"'):
+            model.load_state_dict(
+                {path: ctorch.ones(1) * 3 for path in [*before, "stray"]}, assign=assign
+            )
+        assert values(model.state_dict()) == before
+        model.register_load_state_dict_post_hook(lambda module, keys: None)

@@ -48,8 +48,9 @@ def grad(
     grad_outputs: Seeds = None,
     retain_graph: bool | None = None,
     create_graph: bool = False,
-    *,
+    only_inputs: bool = True,
     allow_unused: bool | None = None,
+    *,
     materialize_grads: bool = False,
 ) -> tuple[Any, ...]:
     """The gradients of `outputs` with respect to each of `inputs`. No `grad` attribute changes.
@@ -57,6 +58,8 @@ def grad(
     An input that the outputs do not depend on is an error; it gives None with `allow_unused`, and
     zeros with `materialize_grads`. The other arguments are those of `backward`.
     """
+    if not only_inputs:
+        raise ValueError("grad: only_inputs must be True; use backward() to reach other leaves")
     if materialize_grads and allow_unused is False:
         raise ValueError("grad: materialize_grads=True contradicts allow_unused=False")
     inputs = _as_tuple(inputs)

@@ -118,7 +118,8 @@ class BackwardPass:
     def _reach_leaf(self, node: AccumulateGrad, grad: Tensor) -> None:
         tensor = node.tensor()
         if tensor is not None and tensor._history is node:  # it may have been frozen since
-            self.accumulate(tensor, grad)
+            with node.lock:
+                self.accumulate(tensor, grad)
             if node.hooks is not None:
                 for hook in list(node.hooks.after_accumulating.values()):
                     hook(tensor)

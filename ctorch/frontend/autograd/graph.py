@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import threading
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -55,6 +56,12 @@ class Node:
     def release(self) -> None:
         """Free what was saved for `backward`."""
 
+    def hand_retainer_to(self, successor: Node | None) -> None:
+        """After a write, `retain_grad` keeps the gradient of the tensor's new values."""
+        if self.hooks and self.hooks.retainer and successor:
+            successor.hooks = successor.hooks or Hooks()
+            successor.hooks.retainer, self.hooks.retainer = self.hooks.retainer, None
+
     def name(self) -> str:
         return type(self).__name__
 
@@ -94,11 +101,12 @@ class Node:
 class AccumulateGrad(Node):
     """The node of a leaf. The engine adds its gradient to the tensor's `grad`."""
 
-    __slots__ = ("tensor",)
+    __slots__ = ("tensor", "lock")
 
     def __init__(self, tensor: Tensor) -> None:
         super().__init__((), tensor._handle.shape, tensor._key)
         self.tensor = weakref.ref(tensor)
+        self.lock = threading.Lock()  # passes on several threads may reach one leaf
 
     @property
     def variable(self) -> Tensor | None:

@@ -54,6 +54,8 @@ class View:
             if node is not None:
                 source = base._handle if step.parent is None else step.parent.handle
                 node = _ViewNode(node, step, source.shape)
+            if step.built is not None:
+                step.built.hand_retainer_to(node)
             step.base_node, step.built = base_node, node
         return node
 

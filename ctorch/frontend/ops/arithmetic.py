@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from ctorch.dispatch import FLOAT_DTYPES, NUMERIC_DTYPES
 from ctorch.frontend import core
 from ctorch.frontend.calls import call
@@ -24,6 +26,7 @@ SUB = pointwise(
 MUL = pointwise(
     "mul(input, other)",
     gradient=(lambda grad, other: grad * other, lambda grad, input: grad * input),
+    scales=True,
 )
 DIV = pointwise(
     "div(input, other)",
@@ -33,6 +36,7 @@ DIV = pointwise(
     ),
     dtypes=FLOAT_DTYPES,
     promotion=to_float,
+    scales=True,
 )
 
 
@@ -47,7 +51,8 @@ def sub(input: Operand, other: Operand, *, alpha: Number = 1) -> Tensor:
 
 
 def _scaled(caller: str, input: Operand, other: Operand, alpha: Number) -> Operand:
-    if isinstance(alpha, float) and not common_dtype(input, other).is_floating_point:
+    is_fraction = isinstance(alpha, float | np.floating)
+    if is_fraction and not common_dtype(input, other).is_floating_point:
         raise RuntimeError(f"{caller}: alpha must be an integer for integer tensors, got {alpha}")
     return promote(caller, input, other)[1] * alpha
 

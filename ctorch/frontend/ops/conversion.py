@@ -104,12 +104,12 @@ def parse_destination(
     for argument in arguments:
         if isinstance(argument, (dtype, type)) and element is None:
             element = argument
-        elif isinstance(argument, str | device) and where is None:
+        elif isinstance(argument, bool):
+            flags.append(argument)
+        elif isinstance(argument, str | device | int) and where is None:
             where = argument
         elif isinstance(argument, core.Tensor) and where is None and element is None:
             where, element = argument.device, argument.dtype
-        elif isinstance(argument, bool):
-            flags.append(argument)
         elif argument is not None:
             raise TypeError(
                 f"{caller}: expected one device, one dtype or one tensor, got {argument!r}"
@@ -135,11 +135,16 @@ def to(
     source = self._key
     target = key_for(where or source.device, element or source.dtype)
     result = self
-    if target.dtype is not source.dtype:
-        tracked = self if target.dtype.is_floating_point else self.detach()
-        result = call(CAST, tracked, target.dtype)
-    if target.device is not source.device:
-        result = call(TRANSFER, result, target.device)
+    if target is not source:
+        if not target.dtype.is_floating_point and source.dtype.is_floating_point:
+            result = result.detach()
+        # Either device may lack the other's dtype, so the cast runs on one that has both.
+        if target.dtype is not source.dtype and target.dtype in source.backend.dtypes:
+            result = call(CAST, result, target.dtype)
+        if target.device is not source.device:
+            result = call(TRANSFER, result, target.device)
+        if result._key.dtype is not target.dtype:
+            result = call(CAST, result, target.dtype)
     if result is self and (copy or any(flags[1:])):
         return clone(self, memory_format=memory_format)
     return result if memory_format is preserve_format else contiguous(result, memory_format)
@@ -172,7 +177,7 @@ def cpu(self: Tensor, memory_format: memory_format = preserve_format) -> Tensor:
 
 def cuda(
     self: Tensor,
-    device: DeviceLike | int | None = None,
+    device: DeviceLike | None = None,
     non_blocking: bool = False,
     memory_format: memory_format = preserve_format,
 ) -> Tensor:
@@ -195,5 +200,5 @@ def copy_(self: Tensor, src: Tensor | core.Number, non_blocking: bool = False) -
     if not isinstance(src, core.Tensor):
         return fill_(self, src)
     if src._key.device is not self._key.device:
-        src = to(src, device=self.device)
+        src = to(src, self)
     return write("copy_", self, src)

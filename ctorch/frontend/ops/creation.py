@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 from ctorch.dispatch import NUMERIC_DTYPES, Shape, Spec, device, dtype, float64, int64
 from ctorch.dispatch.devices import DeviceLike
 from ctorch.dispatch.dtypes import INTEGRAL
+from ctorch.dispatch.registry import backend_for
 from ctorch.dispatch.spec import inverse_permutation
 from ctorch.frontend import core
 from ctorch.frontend.autograd.history import as_base
 from ctorch.frontend.calls import call
 from ctorch.frontend.core import Number
-from ctorch.frontend.defaults import HOST, get_default_dtype
+from ctorch.frontend.defaults import HOST, default_device, get_default_dtype
 from ctorch.frontend.limits import iinfo
 from ctorch.frontend.memory_formats import (
     contiguous_format,
@@ -51,7 +52,7 @@ def placement(
     elif type(element) is not dtype:
         element = as_dtype(caller, element)
     if where is None:
-        return element, HOST if like is None else like.device
+        return element, default_device() if like is None else like.device
     return element, device(where)
 
 
@@ -230,7 +231,7 @@ def fill_(self: Tensor, value: Tensor | Number) -> Tensor:
         return write("fill_", self, full_beside(self, (), fill_value("fill_", value, self.dtype)))
     if value.ndim:
         raise RuntimeError(f"fill_: the value must be rank 0, got {list(value.shape)}; use copy_()")
-    return write("fill_", self, value.to(self.device))
+    return write("fill_", self, value.to(self))
 
 
 def zero_(self: Tensor) -> Tensor:
@@ -247,6 +248,13 @@ ARANGE = Operation(
 )
 
 
+def _counts(count: int, where: device) -> Tensor:
+    """0 to `count` - 1 in float64. The host stands in for a device without it, to be as exact."""
+    return call(
+        ARANGE, count, float64, where if float64 in backend_for(where.type).dtypes else HOST
+    )
+
+
 def arange(
     start: Number = 0, end: Number | None = None, step: Number = 1, **options: Unpack[Options]
 ) -> Tensor:
@@ -258,12 +266,12 @@ def arange(
     if not all(map(math.isfinite, bounds)) or step == 0 or (stop - first) * step < 0:
         raise RuntimeError(f"arange: a step of {step} does not lead from {first} to {stop}")
     count = -int((first - stop) // step) if is_integral else math.ceil((stop - first) / step)
-    values = call(ARANGE, count, int64 if is_integral else float64, where)
+    values = call(ARANGE, count, int64, where) if is_integral else _counts(count, where)
     if step != 1:
         values = values * step
     if first != 0:
         values = values + first
-    return finished(values.to(element), options)
+    return finished(values.to(where, element), options)
 
 
 def inclusive_range(
@@ -274,8 +282,8 @@ def inclusive_range(
     if not math.isfinite(last - first) or step == 0 or (last - first) * step < 0:
         raise RuntimeError(f"range: a step of {step} does not lead from {first} to {last}")
     element, where = placement("range", options)
-    counts = call(ARANGE, int((last - first) / step + 1), float64, where)
-    return finished((counts * step + first).to(element), options)
+    counts = _counts(int((last - first) / step + 1), where)
+    return finished((counts * step + first).to(where, element), options)
 
 
 def _evenly_spaced(caller: str, start: Number, end: Number, steps: int, where: device) -> Tensor:
@@ -283,7 +291,7 @@ def _evenly_spaced(caller: str, start: Number, end: Number, steps: int, where: d
     (count,) = as_ints(caller, [[steps]])
     if count < 0:
         raise RuntimeError(f"{caller}: the number of steps cannot be negative, got {count}")
-    counts, step = call(ARANGE, count, float64, where), (last - first) / max(count - 1, 1)
+    counts, step = _counts(count, where), (last - first) / max(count - 1, 1)
     # Each half is measured from its own end, so that both ends are exact.
     return (first + counts * step).where(
         counts < max(count // 2, 1), last - (count - 1 - counts) * step
@@ -293,7 +301,8 @@ def _evenly_spaced(caller: str, start: Number, end: Number, steps: int, where: d
 def linspace(start: Number, end: Number, steps: int, **options: Unpack[Options]) -> Tensor:
     """`steps` evenly spaced numbers from `start` to `end`, both included."""
     element, where = placement("linspace", options)
-    return finished(_evenly_spaced("linspace", start, end, steps, where).to(element), options)
+    values = _evenly_spaced("linspace", start, end, steps, where)
+    return finished(values.to(where, element), options)
 
 
 def logspace(
@@ -301,6 +310,5 @@ def logspace(
 ) -> Tensor:
     """`base` to the power of `linspace(start, end, steps)`."""
     element, where = placement("logspace", options)
-    return finished(
-        (base ** _evenly_spaced("logspace", start, end, steps, where)).to(element), options
-    )
+    values = base ** _evenly_spaced("logspace", start, end, steps, where)
+    return finished(values.to(where, element), options)

@@ -11,7 +11,7 @@ from ctorch.frontend.core import Number
 from ctorch.frontend.ops.comparison import where
 from ctorch.frontend.ops.creation import Options, arange, finished, placement
 from ctorch.frontend.ops.views import standing_in_for_view
-from ctorch.frontend.size import wrap_dim
+from ctorch.frontend.size import as_ints, wrap_dim
 
 if TYPE_CHECKING:
     from ctorch.frontend.tensor import Tensor
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 def _offsets(caller: str, rows: int, columns: int, device: device) -> Tensor:
     """The diagonal that each element of a matrix lies on."""
-    if min(rows, columns) < 0:
+    if min(as_ints(caller, (rows, columns))) < 0:
         raise RuntimeError(f"{caller}: a size cannot be negative, got {rows} and {columns}")
     return arange(columns, device=device) - arange(rows, device=device).unsqueeze(1)
 

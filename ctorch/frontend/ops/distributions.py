@@ -26,11 +26,18 @@ if TYPE_CHECKING:
     from ctorch.frontend.tensor import Tensor
 
 
+def _widest_float(like: Tensor) -> dtype:
+    return float64 if float64 in like._key.backend.dtypes else float32
+
+
 def _uniform(
-    like: Tensor, generator: Generator | None, element: dtype = float64, shape: Shape | None = None
+    like: Tensor,
+    generator: Generator | None,
+    element: dtype | None = None,
+    shape: Shape | None = None,
 ) -> Tensor:
     size = like.shape if shape is None else shape
-    return rand(size, generator=generator, dtype=element, device=like.device)
+    return rand(size, generator=generator, dtype=element or _widest_float(like), device=like.device)
 
 
 def _check_floats(caller: str, input: Tensor) -> None:
@@ -86,7 +93,7 @@ def normal(
 
 
 def _exponential(like: Tensor, generator: Generator | None) -> Tensor:
-    """Rate 1, in float64. Half a step keeps it above zero, where its logarithm is finite."""
+    """Rate 1. Half a step keeps it above zero, where its logarithm is finite."""
     return 2.0**-54 - (-_uniform(like, generator)).log1p()
 
 
@@ -144,7 +151,7 @@ def multinomial(
         raise RuntimeError(
             f"multinomial: cannot draw {num_samples} of {input.shape[-1]} without replacement"
         )
-    weights = input.detach().to(float64)
+    weights = input.detach().to(_widest_float(input))
     total = weights.sum(-1, True)
     require(
         (weights >= 0).all() & ((total > 0) & (total < math.inf)).all(),
@@ -202,7 +209,7 @@ def _poisson_by_rejection(rate: Tensor, generator: Generator | None) -> Tensor:
 def poisson(input: Tensor, generator: Generator | None = None) -> Tensor:
     """Counts drawn from Poisson distributions, with each element as a rate."""
     _check_floats("poisson", input)
-    rate = input.detach().to(float64).contiguous()
+    rate = input.detach().to(_widest_float(input)).contiguous()
     require((rate >= 0).all(), "poisson: a rate cannot be negative or NaN")
     small = _poisson_by_inversion(rate, _uniform(rate, generator))
     large = _poisson_by_rejection(rate.clamp(min=_SMALL_RATE), generator)

@@ -115,5 +115,6 @@ def xlogy(input: Operand, other: Operand) -> Tensor:
 
 def logit(input: Tensor, eps: float | None = None) -> Tensor:
     """The inverse of `sigmoid`, after clamping to [eps, 1 - eps] if `eps` is given."""
+    input = input.to(to_float(input.dtype))
     bounded = input if eps is None else input.clamp(eps, 1 - eps)
     return log(bounded / (1 - bounded))

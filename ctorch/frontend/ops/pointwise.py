@@ -35,6 +35,7 @@ def pointwise(
     dtypes: Sequence[dtype] = ALL_DTYPES,
     promotion: Callable[[dtype], dtype] | None = None,
     result: dtype | None = None,
+    scales: bool = False,
 ) -> Operation:
     """A pointwise op whose result has its operands' dtype, or `result`."""
     return Operation(
@@ -46,6 +47,7 @@ def pointwise(
         promotion=promotion,
         pointwise=True,
         widen=decomposition is not None and result is None,
+        scales=scales,
     )
 
 

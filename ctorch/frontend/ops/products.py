@@ -205,5 +205,11 @@ LINEAR_BACKWARD = Operation(
 
 
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """`input @ weight.T + bias`, over the last dimension of `input`."""
-    return call(LINEAR, input, weight, bias)
+    """`input @ weight.T + bias`, over the last dimension of `input`. The bias broadcasts."""
+    if isinstance(weight, core.Tensor) and len(weight._handle.shape) == 1:
+        product = as_base(call(LINEAR, input, weight.unsqueeze(0), None).squeeze(-1))
+    elif isinstance(bias, core.Tensor) and bias._handle.shape != weight._handle.shape[:1]:
+        product = call(LINEAR, input, weight, None)
+    else:
+        return call(LINEAR, input, weight, bias)
+    return product if bias is None else _plus_product("linear", bias, product, 1, 1)

@@ -14,7 +14,7 @@ from ctorch.frontend.ops.comparison import maximum, minimum, where
 from ctorch.frontend.ops.reductions import amax, amin, argmax, argmin, reduction_arguments
 from ctorch.frontend.ops.views import replaced
 from ctorch.frontend.schema import Operation
-from ctorch.frontend.size import wrap_dim
+from ctorch.frontend.size import as_ints, wrap_dim
 
 if TYPE_CHECKING:
     from ctorch.frontend.tensor import Tensor
@@ -78,12 +78,12 @@ def topk(
     input: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True
 ) -> ValuesAndIndices:
     """The `k` largest elements along `dim`, or the smallest. They always come sorted."""
-    dim = wrap_dim("topk", dim, input.ndim)
+    dim, (k,) = wrap_dim("topk", dim, input.ndim), as_ints("topk", [[k]])
     if not 0 <= k <= _length(input, dim):
         raise RuntimeError(f"topk: k is {k}, but dimension {dim} has {_length(input, dim)} entries")
     if not input.ndim:
         return sort(input)
-    indices = call(TOP_INDICES, input, int(k), dim, bool(largest))
+    indices = call(TOP_INDICES, input, k, dim, bool(largest))
     return ValuesAndIndices(input.gather(dim, indices), indices)
 
 

@@ -88,7 +88,7 @@ def _put_advanced(
 
 def _as_value(target: Tensor, value: Any) -> Tensor:
     if isinstance(value, core.Tensor):
-        return value if value.device is target.device else value.to(target.device)
+        return value if value.device is target.device else value.to(target)
     if isinstance(value, np.ndarray | list | tuple):
         return core.Tensor._from_data(value, target.dtype, target.device)
     return target._full_like((), fill_value("setitem", value, target.dtype))

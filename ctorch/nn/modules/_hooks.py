@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from ctorch.frontend.autograd.graph import Edges, Node, Output
 from ctorch.frontend.autograd.history import View, node_of
@@ -16,72 +16,72 @@ if TYPE_CHECKING:
     from ctorch.nn.modules.module import Module
 
 Grads: TypeAlias = tuple[Tensor | None, ...]
+# A module's hooks by event, each table in running order. An entry is the function and its options.
+# Saved models hold these, so they are plain data and the events keep their names.
+Hook: TypeAlias = tuple[Any, ...]
+Hooks: TypeAlias = dict[str, dict[int, Hook]]
 
 
-class Hook(NamedTuple):
-    function: Callable[..., Any]
-    with_kwargs: bool = False
-    always_call: bool = False
-
-
-class ModuleHooks:
-    """One module's hooks. Each table is in the order in which its hooks run."""
-
-    def __init__(self) -> None:
-        self.before_forward: dict[int, Hook] = {}
-        self.after_forward: dict[int, Hook] = {}
-        self.before_backward: dict[int, Hook] = {}
-        self.after_backward: dict[int, Hook] = {}
-
-    def run(self, module: Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        """`module.forward(*args, **kwargs)`, with the hooks around it."""
-        waiting = list(self.after_forward.values())
-        output = None
-        try:
-            args, kwargs = self._prepare(module, args, kwargs)
-            watched = (self.before_backward or self.after_backward) and is_grad_enabled()
-            backward = _BackwardHooks(module, self) if watched else None
-            args = backward.enter(args) if backward else args
-            output = module.forward(*args, **kwargs)
-            while waiting:
-                output = _after_forward(waiting.pop(0), module, args, kwargs, output)
-            return backward.leave(output) if backward else output
-        except Exception:
-            for hook in waiting:
-                if hook.always_call:
-                    with suppress(Exception):  # the first failure is the one to report
-                        _after_forward(hook, module, args, kwargs, output)
-            raise
-
-    def _prepare(
-        self, module: Module, args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> tuple[tuple[Any, ...], dict[str, Any]]:
-        for hook in list(self.before_forward.values()):
-            changed = hook.function(module, args, *[kwargs] * hook.with_kwargs)
-            if changed is None:
-                continue
-            if not hook.with_kwargs:
-                args = _as_tuple(changed)
-            elif isinstance(changed, tuple) and len(changed) == 2:
-                args, kwargs = changed
-            else:
-                raise RuntimeError(
-                    "a forward pre-hook registered with_kwargs must return None or (args, kwargs), "
-                    f"got {type(changed).__name__}"
-                )
-        return args, kwargs
-
-
-def register(table: dict[int, Hook], hook: Hook, prepend: bool) -> RemovableHandle:
-    handle = RemovableHandle(table, hook)
-    if prepend:
-        for key in list(table)[:-1]:
-            table[key] = table.pop(key)
+def register(module: Module, event: str, hook: Hook, prepend: bool = False) -> RemovableHandle:
+    module._hooks = module._hooks or {}
+    table = module._hooks.setdefault(event, {})
+    earlier = dict(table)
+    while (handle := RemovableHandle(table, hook)).id in earlier:  # an id from another process
+        table.update(earlier)
+    for key in earlier if prepend else ():
+        table[key] = table.pop(key)
     return handle
 
 
+def registered(module: Module, event: str) -> list[Hook]:
+    return list(module._hooks.get(event, {}).values()) if module._hooks else []
+
+
+def call_with_hooks(module: Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """`module.forward(*args, **kwargs)`, with the hooks around it."""
+    waiting = registered(module, "after_forward")
+    output = None
+    try:
+        args, kwargs = _before_forward(module, args, kwargs)
+        before, after = registered(module, "before_backward"), registered(module, "after_backward")
+        watched = (before or after) and is_grad_enabled()
+        backward = _BackwardHooks(module, before, after) if watched else None
+        args = backward.enter(args) if backward else args
+        output = module.forward(*args, **kwargs)
+        while waiting:
+            output = _after_forward(waiting.pop(0), module, args, kwargs, output)
+        return backward.leave(output) if backward else output
+    except Exception:
+        for hook in waiting:
+            _, _, always_call = hook
+            if always_call:
+                with suppress(Exception):  # the first failure is the one to report
+                    _after_forward(hook, module, args, kwargs, output)
+        raise
+
+
+def _before_forward(
+    module: Module, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    for function, with_kwargs in registered(module, "before_forward"):
+        changed = function(module, args, *[kwargs] * with_kwargs)
+        if changed is None:
+            continue
+        if not with_kwargs:
+            args = _as_tuple(changed)
+        elif isinstance(changed, tuple) and len(changed) == 2:
+            args, kwargs = changed
+        else:
+            raise RuntimeError(
+                "a forward pre-hook registered with_kwargs must return None or (args, kwargs), "
+                f"got {type(changed).__name__}"
+            )
+    return args, kwargs
+
+
 def _after_forward(hook: Hook, module: Module, args: Any, kwargs: Any, output: Any) -> Any:
-    changed = hook.function(module, args, *[kwargs] * hook.with_kwargs, output)
+    function, with_kwargs, _ = hook
+    changed = function(module, args, *[kwargs] * with_kwargs, output)
     return output if changed is None else changed
 
 
@@ -92,10 +92,8 @@ def _as_tuple(values: Any) -> tuple[Any, ...]:
 class _BackwardHooks:
     """The backward hooks of one call, which see the gradients of its outputs and arguments."""
 
-    def __init__(self, module: Module, hooks: ModuleHooks) -> None:
-        self._module = module
-        self._before = list(hooks.before_backward.values())
-        self._after = list(hooks.after_backward.values())
+    def __init__(self, module: Module, before: list[Hook], after: list[Hook]) -> None:
+        self._module, self._before, self._after = module, before, after
         self._grad_output: Grads | None = None
         self._untracked_inputs: Grads | None = None
 
@@ -121,8 +119,8 @@ class _BackwardHooks:
         return grads if grad_output is None else self._through(self._after, grads, grad_output)
 
     def _through(self, hooks: list[Hook], grads: Grads, *others: Grads) -> Grads:
-        for hook in hooks:
-            changed = hook.function(self._module, grads, *others)
+        for (function,) in hooks:
+            changed = function(self._module, grads, *others)
             if changed is not None:
                 if len(changed) != len(grads):
                     raise RuntimeError(

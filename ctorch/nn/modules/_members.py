@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Mapping, MutableMapping
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
 Member = TypeVar("Member")
 
@@ -30,8 +30,8 @@ class Members(dict[str, Member], MutableMapping[str, Member]):
         self._attributes().pop(name, None)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        # Tied to the owner's copy here, since a subclass may replace `Module.__setstate__`.
-        return Members, (self._owner(), {}), None, None, iter(self.items())
+        # Files and copies hold a plain dict, which `Table` ties to its new owner.
+        return dict, (), None, None, iter(self.items())
 
     def _attributes(self) -> dict[str, Any]:
         return getattr(self._owner(), "__dict__", {})
@@ -42,3 +42,30 @@ class Members(dict[str, Member], MutableMapping[str, Member]):
     popitem = MutableMapping.popitem
     setdefault = MutableMapping.setdefault
     update = MutableMapping.update
+
+
+class Table(Generic[Member]):
+    """An attribute that always holds `Members` of its own module.
+
+    A subclass's `__setstate__` or `__deepcopy__` may put any dict there, so reading checks.
+    """
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, module: object, owner: type | None = None) -> Members[Member]:
+        try:
+            table = module.__dict__[self._name]
+        except (AttributeError, KeyError):
+            raise AttributeError(
+                f"{type(module).__name__}: call super().__init__() first"
+            ) from None
+        if type(table) is not Members or table._owner() is not module:
+            table = module.__dict__[self._name] = Members(module, table)
+        return table
+
+    def __set__(self, module: object, entries: Mapping[str, Member]) -> None:
+        attributes = vars(module)
+        for former in attributes.get(self._name, ()):
+            attributes.pop(former, None)
+        attributes[self._name] = Members(module, entries)

@@ -15,11 +15,11 @@ from ctorch.frontend.memory_formats import preserve_format
 from ctorch.frontend.ops.conversion import parse_destination
 from ctorch.frontend.ops.creation import empty_like
 from ctorch.frontend.tensor import Tensor
-from ctorch.nn.modules import _state
-from ctorch.nn.modules._hooks import Hook, ModuleHooks, register
-from ctorch.nn.modules._members import Members
+from ctorch.nn.modules import _loading, _state
+from ctorch.nn.modules._hooks import Hooks, call_with_hooks, register, registered
+from ctorch.nn.modules._members import Table
 from ctorch.nn.modules._printing import outline
-from ctorch.nn.parameter import Parameter
+from ctorch.nn.parameter import Buffer, Parameter
 
 __all__ = ["Module"]
 
@@ -36,25 +36,25 @@ class Module:
     """
 
     training: bool
-    _parameters: Members[Parameter | None]
-    _buffers: Members[Tensor | None]
-    _modules: Members[Module | None]
+    _parameters = Table[Parameter | None]()
+    _buffers = Table[Tensor | None]()
+    _modules = Table["Module | None"]()
     _non_persistent_buffers_set: set[str]
     # None until the first hook, so that a call without hooks costs one test.
-    _call_hooks: ModuleHooks | None = None
+    _hooks: Hooks | None = None
     # Names that a state may lack, because older weight files do.
     _optional_state: ClassVar[tuple[str, ...]] = ()
 
     def __init__(self) -> None:
-        vars(self).update({table: Members(self, {}) for table in _TABLES})
+        vars(self).update({table: {} for table in _TABLES})
         vars(self).update(training=True, _non_persistent_buffers_set=set())
 
     # Calling
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if self._call_hooks is None:
+        if self._hooks is None:
             return self.forward(*args, **kwargs)
-        return self._call_hooks.run(self, args, kwargs)
+        return call_with_hooks(self, args, kwargs)
 
     if TYPE_CHECKING:
         forward: Callable[..., Any]
@@ -70,7 +70,7 @@ class Module:
         self, hook: Callable[..., Any], *, prepend: bool = False, with_kwargs: bool = False
     ) -> RemovableHandle:
         """Call `hook(module, args[, kwargs])` before `forward`. It may return new arguments."""
-        return register(self._hook_tables().before_forward, Hook(hook, with_kwargs), prepend)
+        return register(self, "before_forward", (hook, with_kwargs), prepend)
 
     def register_forward_hook(
         self,
@@ -81,24 +81,19 @@ class Module:
         always_call: bool = False,
     ) -> RemovableHandle:
         """Call `hook(module, args[, kwargs], output)` after `forward`. It may return an output."""
-        entry = Hook(hook, with_kwargs, always_call)
-        return register(self._hook_tables().after_forward, entry, prepend)
+        return register(self, "after_forward", (hook, with_kwargs, always_call), prepend)
 
     def register_full_backward_pre_hook(
         self, hook: Callable[..., Any], prepend: bool = False
     ) -> RemovableHandle:
         """Call `hook(module, grad_output)` in backward. It may return a new `grad_output`."""
-        return register(self._hook_tables().before_backward, Hook(hook), prepend)
+        return register(self, "before_backward", (hook,), prepend)
 
     def register_full_backward_hook(
         self, hook: Callable[..., Any], prepend: bool = False
     ) -> RemovableHandle:
         """Call `hook(module, grad_input, grad_output)` in backward. It may return `grad_input`."""
-        return register(self._hook_tables().after_backward, Hook(hook), prepend)
-
-    def _hook_tables(self) -> ModuleHooks:
-        self._call_hooks = self._call_hooks or ModuleHooks()
-        return self._call_hooks
+        return register(self, "after_backward", (hook,), prepend)
 
     # Members
 
@@ -132,32 +127,34 @@ class Module:
         if name not in vars(self)[table] and hasattr(self, name):
             raise KeyError(f"{owner}: attribute {name!r} already exists; choose another name")
         if not (member is None or isinstance(member, kind)):
-            raise TypeError(
-                f"{owner}: {name!r} takes a {kind.__name__} or None, got {type(member).__name__}"
+            found = (
+                f"the class {member.__name__}"
+                if isinstance(member, type)
+                else type(member).__name__
             )
-        vars(self)[table][name] = member
+            raise TypeError(f"{owner}: {name!r} takes a {kind.__name__} or None, got {found}")
+        getattr(self, table)[name] = member
 
     def __setattr__(self, name: str, value: Any) -> None:
-        attributes = vars(self)
         home = self._table_of(name)
         table = home
         if isinstance(value, Parameter):
             table = "_parameters"
         elif isinstance(value, Module) and home != "_parameters":
             table = "_modules"
+        elif isinstance(value, Buffer) and home in (None, "_buffers"):
+            table = "_buffers"
         if table is None:
-            if name in _TABLES:
-                for former in attributes.get(name, ()):
-                    del attributes[former]
-                value = Members(self, value)
             object.__setattr__(self, name, value)
             return
-        if table != home and name in attributes:
+        if table != home and name in vars(self):
             delattr(self, name)
         if table == "_parameters":
             self.register_parameter(name, value)
         elif table == "_modules":
             self.add_module(name, value)
+        elif isinstance(value, Buffer):
+            self.register_buffer(name, value, value.persistent)
         else:
             self._register(table, Tensor, name, value)
 
@@ -166,7 +163,7 @@ class Module:
         if table is None:
             object.__delattr__(self, name)
         else:
-            del vars(self)[table][name]
+            del getattr(self, table)[name]
             self._non_persistent_buffers_set.discard(name)
 
     def _table_of(self, name: str) -> str | None:
@@ -177,11 +174,25 @@ class Module:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        vars(self).update({table: Members(self, state[table]) for table in _TABLES})
+        for table in _TABLES:  # a shallow copy gets tables of its own
+            setattr(self, table, state[table])
 
     def get_submodule(self, target: str) -> Module:
         """The module at a dotted path. The empty path is this module."""
         return self._at(target, Module) if target else self
+
+    def set_submodule(self, target: str, module: Module, strict: bool = False) -> None:
+        """Put `module` at a dotted path. With `strict`, one must be there already."""
+        path, _, name = target.rpartition(".")
+        if not name or not isinstance(module, Module):
+            raise ValueError(
+                f"set_submodule: needs a path and a Module, got {target!r} and "
+                f"{type(module).__name__}"
+            )
+        parent = self.get_submodule(path)
+        if strict or hasattr(parent, name):
+            parent.get_submodule(name)
+        setattr(parent, name, module)
 
     def get_parameter(self, target: str) -> Parameter:
         """The parameter at a dotted path."""
@@ -303,28 +314,77 @@ class Module:
         A class that defines `get_extra_state()` and `set_extra_state(state)` adds an entry.
         """
         state = OrderedDict() if destination is None else destination
-        for slot in filter(_state.is_saved, _state.own_slots(self)):
-            state[prefix + slot.name] = slot.tensor if keep_vars else slot.tensor.detach()
-        if _state.has_extra_state(self):
-            state[prefix + _state.EXTRA_STATE] = self.get_extra_state()
+        for (function,) in registered(self, "before_save"):
+            function(self, prefix, keep_vars)
+        self._save_to_state_dict(state, prefix, keep_vars)
         for name, child in self._modules.items():
             if child is not None:
                 child.state_dict(destination=state, prefix=f"{prefix}{name}.", keep_vars=keep_vars)
+        for (function,) in registered(self, "after_save"):
+            if function(self, state, prefix, {}) is not None:
+                raise RuntimeError("state_dict: a post-hook must edit the state and return None")
         return state
 
     def load_state_dict(
         self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False
-    ) -> _state.IncompatibleKeys:
+    ) -> _loading.IncompatibleKeys:
         """Copy a state into this module's tensors, or with `assign` put its tensors in their place.
 
         If it does not fit, the error names every mismatch and nothing changes. Any one path of a
         shared tensor is enough to load it.
         """
-        return _state.load(self, state_dict, strict, assign)
+        return _loading.load(self, state_dict, strict, assign)
 
     def state_aliases(self) -> dict[str, str]:
         """Maps the further paths of each shared tensor to its alphabetically first one."""
         return _state.aliases(self)
+
+    def register_state_dict_pre_hook(self, hook: Callable[..., Any]) -> RemovableHandle:
+        """Call `hook(module, prefix, keep_vars)` before this module's state is listed."""
+        return register(self, "before_save", (hook,))
+
+    def register_state_dict_post_hook(self, hook: Callable[..., Any]) -> RemovableHandle:
+        """Call `hook(module, state_dict, prefix, local_metadata)`, which may edit the state."""
+        return register(self, "after_save", (hook,))
+
+    def register_load_state_dict_pre_hook(self, hook: Callable[..., Any]) -> RemovableHandle:
+        """Call `hook(module, state_dict, prefix, ...)`, which may edit the state, before loading.
+
+        The other arguments are `local_metadata`, `strict`, and the lists of missing keys,
+        unexpected keys and errors.
+        """
+        return self._register_load_state_dict_pre_hook(hook, with_module=True)
+
+    def register_load_state_dict_post_hook(self, hook: Callable[..., Any]) -> RemovableHandle:
+        """Call `hook(module, incompatible_keys)` after loading. It may edit the two lists."""
+        return register(self, "after_load", (hook,))
+
+    # Model code written for PyTorch calls or overrides the next three, despite their underscores.
+
+    def _register_load_state_dict_pre_hook(
+        self, hook: Callable[..., Any], with_module: bool = False
+    ) -> RemovableHandle:
+        return register(self, "before_load", (hook, with_module))
+
+    _save_to_state_dict = _state.save_own
+
+    def _load_from_state_dict(
+        self,
+        state_dict: dict[str, Any],
+        prefix: str,
+        local_metadata: dict[str, Any],
+        strict: bool,
+        missing_keys: list[str],
+        unexpected_keys: list[str],
+        error_msgs: list[str],
+    ) -> None:
+        keys = (missing_keys, unexpected_keys) if strict else ([], [])
+        own = _loading.Load(_loading.ASSIGN in local_metadata, *keys, error_msgs)
+        own.check(self, state_dict, prefix)
+        own.write()
+
+    def _loads_itself(self) -> bool:
+        return type(self)._load_from_state_dict is not Module._load_from_state_dict
 
     # Printing
 

@@ -1,0 +1,200 @@
+"""Loading a state into a module tree: all of it, or if anything does not fit, none."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from ctorch.frontend.modes import no_grad
+from ctorch.frontend.tensor import Tensor
+from ctorch.nn.modules._hooks import registered
+from ctorch.nn.modules._state import (
+    EXTRA_STATE,
+    Slot,
+    all_slots,
+    has_extra_state,
+    is_saved,
+    own_slots,
+)
+from ctorch.nn.parameter import Parameter
+
+if TYPE_CHECKING:
+    from ctorch.nn.modules.module import Module
+
+ASSIGN = "assign_to_params_buffers"  # the key in `local_metadata` that hooks look for
+
+
+class IncompatibleKeys(NamedTuple):
+    """The paths that `load_state_dict` found only in the module, and only in the state."""
+
+    missing_keys: list[str]
+    unexpected_keys: list[str]
+
+    def __repr__(self) -> str:
+        if not any(self):
+            return "<All keys matched successfully>"
+        return (
+            f"_IncompatibleKeys(missing_keys={self.missing_keys}, "
+            f"unexpected_keys={self.unexpected_keys})"
+        )
+
+
+@dataclass
+class Load:
+    """What is wrong with a state so far, and what `write` will take from it."""
+
+    assign: bool
+    missing: list[str] = field(default_factory=list)
+    unexpected: list[str] = field(default_factory=list)
+    faults: list[str] = field(default_factory=list)
+    tensors: list[tuple[Slot, Tensor]] = field(default_factory=list)
+    extras: list[tuple[Module, Any]] = field(default_factory=list)
+
+    def hook_arguments(self, state: dict[str, Any], prefix: str) -> tuple[Any, ...]:
+        metadata = {ASSIGN: True} if self.assign else {}
+        return state, prefix, metadata, True, self.missing, self.unexpected, self.faults
+
+    def check(self, module: Module, state: dict[str, Any], prefix: str) -> None:
+        """Run the pre-hooks of `module`, and match its own entries with those of `state`."""
+        for function, with_module in registered(module, "before_load"):
+            function(*[module] * with_module, *self.hook_arguments(state, prefix))
+        own = {prefix + s.name: s for s in own_slots(module, prefix[:-1]) if is_saved(s)}
+        for path, slot in own.items():
+            if path not in state:
+                self.missing += [] if slot.name in module._optional_state else [path]
+            elif fault := _misfit(slot, state[path], self.assign):
+                self.faults.append(fault)
+            else:
+                self.tensors.append((slot, state[path]))
+        extra = prefix + EXTRA_STATE if has_extra_state(module) else None
+        if extra is not None and extra in state:
+            self.extras.append((module, state[extra]))
+        elif extra is not None:
+            self.missing.append(extra)
+        self.unexpected += [
+            path
+            for path in state
+            if path not in own
+            and path != extra
+            and module._modules.get(_child(path, prefix)) is None
+        ]
+
+    @no_grad()
+    def write(self) -> None:
+        for module, extra in self.extras:  # first, since only this step can still fail
+            module.set_extra_state(extra)
+        (_assign if self.assign else _copy)(self.tensors)
+
+
+def load(root: Module, state: Mapping[str, Any], strict: bool, assign: bool) -> IncompatibleKeys:
+    if not isinstance(state, Mapping):
+        raise TypeError(
+            f"load_state_dict: expected a dict of tensors, got {type(state).__name__}; "
+            "pass what state_dict() or ctorch.load() returned"
+        )
+    found = Load(assign)
+    keys = IncompatibleKeys(found.missing, found.unexpected)
+    with ExitStack() as undo:
+        hooked = _visit(root, dict(state), "", found, undo)
+        if hooked:  # they see the new values, and may still excuse keys
+            undo.callback(_undoing(all_slots(root), assign))
+            found.write()
+            for function, module in hooked:
+                function(module, keys)
+        _refuse_misfits(root, found, strict)
+        if not hooked:
+            found.write()
+        undo.pop_all()
+    return keys
+
+
+def _visit(
+    module: Module, state: dict[str, Any], prefix: str, found: Load, undo: ExitStack
+) -> list[tuple[Callable[..., Any], Module]]:
+    """Check `module` and those below it. Returns their post-hooks, children first."""
+    if module._loads_itself():  # its code may count on the writes, so they cannot wait
+        undo.callback(_undoing(own_slots(module), found.assign))
+        module._load_from_state_dict(*found.hook_arguments(state, prefix))
+    else:
+        found.check(module, state, prefix)
+    parts: defaultdict[str, dict[str, Any]] = defaultdict(dict)
+    for path, value in state.items():
+        parts[_child(path, prefix)][path] = value
+    hooked = []
+    for name, child in module._modules.items():
+        if child is not None:
+            hooked += _visit(child, parts[name], f"{prefix}{name}.", found, undo)
+    return hooked + [(function, module) for (function,) in registered(module, "after_load")]
+
+
+def _child(path: object, prefix: str) -> str:
+    """The name of the child that `path` leads into; empty if it leads into none."""
+    name, dot, _ = str(path).removeprefix(prefix).partition(".")
+    return name if dot else ""
+
+
+def _refuse_misfits(root: Module, found: Load, strict: bool) -> None:
+    # A shared tensor is loaded by any one of its paths, unless it is about to be replaced.
+    loaded = set() if found.assign else {slot.tensor for slot, _ in found.tensors}
+    covered = {slot.path for slot in all_slots(root) if slot.tensor in loaded}
+    unloaded = [path for path in found.missing if path not in covered]
+    faults = []
+    for kind, paths in (("Missing", unloaded), ("Unexpected", found.unexpected)):
+        if strict and paths:
+            listed = ", ".join(f'"{path}"' for path in paths)
+            faults.append(f"{kind} key(s) in state_dict: {listed}; strict=False skips them")
+    if faults or found.faults:
+        heading = (
+            f"load_state_dict: the state does not fit {type(root).__name__}, so it is unchanged:"
+        )
+        raise RuntimeError("\n\t".join([heading, *faults, *found.faults]))
+
+
+def _undoing(slots: Iterable[Slot], assign: bool) -> Callable[[], None]:
+    """A function that puts back what `slots` hold now."""
+    kept = [(s, s.tensor if assign else s.tensor.detach().clone()) for s in slots if is_saved(s)]
+    return Load(assign, tensors=kept).write
+
+
+def _misfit(slot: Slot, value: object, assign: bool) -> str | None:
+    own = slot.tensor
+    if not isinstance(value, Tensor):
+        return f"{slot.path}: expected a tensor, got {type(value).__name__}"
+    if value.shape != own.shape:
+        return (
+            f"size mismatch for {slot.path}: the state has shape {list(value.shape)}, "
+            f"and the module {list(own.shape)}"
+        )
+    if assign:
+        refused = own.requires_grad and not value.is_floating_point()
+        return f"{slot.path}: {value.dtype.name} cannot require gradients" if refused else None
+    if value._key.backend.holds_values != own._key.backend.holds_values:
+        return (
+            f"{slot.path}: cannot copy from {value.device} to {own.device}, since one of them "
+            "holds no values; pass assign=True"
+        )
+    if not own._key.backend.is_writable(own._handle) or any(
+        stride == 0 and size > 1 and own.numel()
+        for size, stride in zip(own.shape, own.stride(), strict=True)
+    ):
+        return f"{slot.path}: the module's tensor is read-only or expanded; register a clone()"
+    return None
+
+
+def _copy(given: list[tuple[Slot, Tensor]]) -> None:
+    # A value may be one of the module's own tensors under another path, due to be overwritten.
+    targets = {id(slot.tensor._writes) for slot, _ in given}
+    values = [value.clone() if id(value._writes) in targets else value for _, value in given]
+    for (slot, _), value in zip(given, values, strict=True):
+        slot.tensor.copy_(value)
+
+
+def _assign(given: list[tuple[Slot, Tensor]]) -> None:
+    for slot, value in given:
+        if slot.name in slot.module._parameters:
+            value = value if isinstance(value, Parameter) else Parameter(value, False)
+            value.requires_grad_(slot.tensor.requires_grad)
+        setattr(slot.module, slot.name, value)
