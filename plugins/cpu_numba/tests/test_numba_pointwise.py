@@ -74,12 +74,23 @@ def test_unary_ops_are_accurate_over_the_whole_range(dtype, op):
     np.testing.assert_allclose(tuned(op, values), expected, rtol=4 * limits.eps, atol=limits.tiny)
 
 
+def tanh_gelu_slope(x):
+    """By way of cosh: the reference loses its last digits to cancellation in the upper tail."""
+    gain, cubic = np.sqrt(2 / np.pi), 0.044715
+    with np.errstate(all="ignore"):
+        inner = gain * (x + cubic * x**3)
+        density = gain * (1 + 3 * cubic * x**2) / (2 * np.cosh(inner) ** 2)
+        return 1 / (1 + np.exp(-2 * inner)) + x * density
+
+
 @pytest.mark.parametrize("setting", [("silu",), ("gelu", "none"), ("gelu", "tanh")], ids="-".join)
 def test_smooth_activations(dtype, setting):
     op, *form = setting
     values = np.concatenate([np.linspace(-40, 40, 8001), [-1e9, 1e9], SPECIAL]).astype(dtype)
     for name, operands in (op, [values]), (f"{op}_backward", [np.ones_like(values), values]):
         expected, bound = reference(name, *widened(operands), *form)[0], 8 * np.finfo(dtype).eps
+        if (name, *form) == ("gelu_backward", "tanh"):
+            expected = tanh_gelu_slope(widened(values))
         np.testing.assert_allclose(tuned(name, *operands, *form), expected, 2 * bound, 2 * bound)
 
 

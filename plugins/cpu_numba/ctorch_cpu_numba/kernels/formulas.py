@@ -73,9 +73,11 @@ def _normal(x: Value) -> tuple[Value, Value]:
 
 
 def _nearly_normal(x: Value) -> tuple[Value, Value]:
-    """The same by way of tanh, written as a sigmoid, which does not cancel in the lower tail."""
-    gate = elementary.sigmoid(x * multiply_add(x * x, GELU_GAIN * GELU_CUBIC, GELU_GAIN))
-    return gate, gate * (1 - gate) * multiply_add(x * x, 3 * GELU_GAIN * GELU_CUBIC, GELU_GAIN)
+    """The same by way of tanh, written as a sigmoid, which does not cancel in either tail."""
+    odds = elementary.exp(-x * multiply_add(x * x, GELU_GAIN * GELU_CUBIC, GELU_GAIN))
+    gate = 1 / (1 + odds)
+    rest = select(x < 0, 1 - gate, odds * gate)
+    return gate, gate * rest * multiply_add(x * x, 3 * GELU_GAIN * GELU_CUBIC, GELU_GAIN)
 
 
 def exact_gelu(x: Value) -> Value:
