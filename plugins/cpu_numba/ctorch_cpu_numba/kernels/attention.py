@@ -9,11 +9,10 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import accumulate
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from ctorch.dispatch.spec import dense_strides, memory_order
 
 from ..native import pool
+from ..native.arrays import empty
 from ..native.control import blocks, cases, loop, when
 from ..native.elementary import decay, log
 from ..native.launcher import Launch
@@ -21,7 +20,7 @@ from ..native.simd import Simd, fold
 from ..native.tasks import Effort, Size, Staged, Task, ceil_div, planner
 from ..native.values import Pointer, Value, Variable, larger, minimum, multiply_add, select, staged
 from .panels import Matrix, multiply, packed, packed_size, spread_pitch
-from .pointwise import dense_copy
+from .pointwise import dense, dense_copy
 from .softmax import Line
 from .walks import Array, DType, Shape, is_walkable
 
@@ -67,7 +66,7 @@ def attention(
     if not _is_readable(mask):
         return NotImplemented
     out = _laid_out_like(query, value.shape[3])
-    logsumexp = np.empty(query.shape[:3], query.dtype)
+    logsumexp = empty(query.shape[:3], query.dtype)
     _run(False, [*map(_in_rows, (query, key, value)), out], mask, logsumexp, is_causal, scale)
     return out, logsumexp
 
@@ -87,7 +86,7 @@ def attention_backward(
         return NotImplemented
     grads = [_laid_out_like(each, each.shape[3]) for each in (query, key, value)]
     arrays = [*map(_in_rows, (query, key, value, output, grad)), *grads]
-    _run(True, arrays, mask, np.ascontiguousarray(logsumexp), is_causal, scale)
+    _run(True, arrays, mask, dense(logsumexp), is_causal, scale)
     return tuple(grads)
 
 
@@ -103,7 +102,7 @@ def _in_rows(array: Array) -> Array:
 def _laid_out_like(operand: Array, dim: int) -> Array:
     shape, order = (*operand.shape[:3], dim), memory_order(operand.shape, operand.strides)
     strides = dense_strides(shape, order if order[3] == 3 else None)
-    return np.ndarray(shape, operand.dtype, None, 0, [operand.itemsize * each for each in strides])
+    return empty(shape, operand.dtype, tuple(operand.itemsize * each for each in strides))
 
 
 def _spread(mask: Array) -> Shape:

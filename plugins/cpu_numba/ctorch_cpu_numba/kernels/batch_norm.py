@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..native.arrays import empty
 from ..native.elementary import sqrt
 from ..native.launcher import Launch
 from ..native.tasks import planner
@@ -21,7 +22,7 @@ def batch_norm(input: Array, weight: Array | None, bias: Array | None, eps: floa
     if plan is None:
         return NotImplemented
     frame, moments, statistics, apply = plan
-    (first, second), out = np.empty((2, frame.channels)), frame.output()
+    (first, second), out = empty((2, frame.channels), np.float64), frame.output()
     mean, variance, scale = frame.vectors(3)
     # The input comes twice: the second time as each channel's first element.
     moments(input, input, first, second)
@@ -52,7 +53,7 @@ def batch_norm_backward(
     if plan is None:
         return NotImplemented
     frame, sums, slopes, apply = plan
-    (total, moment), mean, out = np.empty((2, frame.channels)), dense(mean), frame.output()
+    (total, moment), mean, out = empty((2, frame.channels), np.float64), dense(mean), frame.output()
     grad_weight, grad_bias, *line = frame.vectors(5)
     sums(grad, input, mean, total, moment)
     given = total, moment, frame.affine(weight, None)[0], dense(variance), frame.eps, frame.count
@@ -120,10 +121,10 @@ class _Frame:
         return Operand(itemsize, (0, stride) + (0,) * (len(self.shape) - 2))
 
     def output(self) -> Array:
-        return np.ndarray(self.shape, self.dtype, None, 0, self.result.strides)
+        return empty(self.shape, self.dtype, self.result.strides)
 
     def vectors(self, number: int) -> list[Array]:
-        return [np.empty(self.channels, self.dtype) for _ in range(number)]
+        return [empty(self.channels, self.dtype) for _ in range(number)]
 
     def affine(self, weight: Array | None, bias: Array | None) -> tuple[Array, Array]:
         scale = self.ones if weight is None else dense(weight)

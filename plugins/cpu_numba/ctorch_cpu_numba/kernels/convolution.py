@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from ..native.arrays import empty
 from ..native.launcher import Launch
 from ..native.tasks import planner
 from .correlation import Channels, Filters, plan_correlation
@@ -24,7 +25,7 @@ def conv2d(input: Array, weight: Array, bias: Array | None, *settings: Any) -> A
     if not (input.size and weight.size):
         return NotImplemented
     launch, shape = _plan_forward(input.dtype, input.shape, weight.shape, *settings)
-    out = np.empty(shape, input.dtype)
+    out = empty(shape, input.dtype)
     launch(dense(input), dense(weight), bias if bias is None else dense(bias), out)
     return out
 
@@ -33,7 +34,7 @@ def conv2d_backward_input(grad: Array, weight: Array, input_shape: Shape, *setti
     if not (grad.size and weight.size) or 0 in input_shape:
         return NotImplemented
     run = _plan_backward_input(grad.dtype, input_shape, weight.shape, *settings)
-    out = np.empty(input_shape, grad.dtype)
+    out = empty(input_shape, grad.dtype)
     run(dense(grad), dense(weight), None, out)
     return out
 
@@ -42,7 +43,7 @@ def conv2d_backward_weight(grad: Array, input: Array, weight_shape: Shape, *sett
     if not (grad.size and input.size):
         return NotImplemented
     run = _plan_backward_weight(grad.dtype, input.shape, weight_shape, *settings)
-    out = np.empty(weight_shape, grad.dtype)
+    out = empty(weight_shape, grad.dtype)
     run(dense(grad), dense(input), out)
     return out
 
@@ -113,10 +114,10 @@ def _plan_phases(
 
     def run(grad: Array, weight: Array, bias: None, out: Array) -> None:
         if len(phases) < rows.stride * columns.stride:
-            out.fill(0)
+            assign(out, np.zeros((), dtype))
         for launch, index in phases:
             target = out[index]
-            part = target if target.flags.c_contiguous else np.empty(target.shape, dtype)
+            part = target if target.flags.c_contiguous else empty(target.shape, dtype)
             launch(grad, weight, bias, part)
             if part is not target:
                 assign(target, part)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..native.arrays import empty
 from ..native.control import blocks, loop, when
 from ..native.simd import Simd, fold
 from ..native.tasks import Effort, Size, Staged, Task, ceil_div, even_block
@@ -68,7 +69,7 @@ def plan_filter_gradient(
     add_chunks = plan_row_sum(dtype.itemsize, chunks, size)
 
     def run(grad: Array, input: Array, out: Array) -> None:
-        partial = np.empty((chunks, size), dtype)
+        partial = empty((chunks, size), dtype)
         launch(grad, input, partial)
         add_chunks(partial, out)
 

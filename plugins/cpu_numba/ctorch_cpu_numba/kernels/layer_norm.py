@@ -3,8 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
-
+from ..native.arrays import empty
 from ..native.control import blocks, loop
 from ..native.elementary import sqrt
 from ..native.launcher import Launch
@@ -25,8 +24,8 @@ def layer_norm(input: Array, weight: Array | None, bias: Array | None, eps: floa
     if not _is_served(input, weight, bias):
         return NotImplemented
     dtype, features = input.dtype, input.shape[-1]
-    out = np.empty(input.shape, dtype)
-    mean, rstd = np.empty(input.shape[:-1], dtype), np.empty(input.shape[:-1], dtype)
+    out = empty(input.shape, dtype)
+    mean, rstd = empty(input.shape[:-1], dtype), empty(input.shape[:-1], dtype)
     launch = _plan_forward(dtype, mean.size, features, weight is not None, bias is not None)
     launch(dense(input), _dense_or_none(weight), _dense_or_none(bias), out, mean, rstd, float(eps))
     return out, mean, rstd
@@ -39,9 +38,9 @@ def layer_norm_backward(
         return NotImplemented
     dtype, features = input.dtype, input.shape[-1]
     launch, chunks, add_chunks = _plan_backward(dtype, mean.size, features, weight is not None)
-    out, partials = np.empty(input.shape, dtype), np.empty((2, chunks, features), dtype)
+    out, partials = empty(input.shape, dtype), empty((2, chunks, features), dtype)
     launch(*map(_dense_or_none, (grad, input, weight, mean, rstd)), out, partials)
-    totals = np.empty(features, dtype), np.empty(features, dtype)
+    totals = empty(features, dtype), empty(features, dtype)
     for partial, total in zip(partials, totals, strict=True):
         add_chunks(partial, total)
     return out, *totals

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from ..native.arrays import empty
 from ..native.launcher import Launch
 from ..native.tasks import planner
 from .gemm import plan_gemm
@@ -22,7 +23,7 @@ def matmul(input: Array, other: Array) -> Any:
     if plan is None:
         return matmul(_as_factor(input), _as_factor(other))
     launch, shape = plan
-    out = np.empty(shape, input.dtype)
+    out = empty(shape, input.dtype)
     launch(input, other, None, out)
     return out
 
@@ -31,7 +32,7 @@ def linear(input: Array, weight: Array, bias: Array | None) -> Any:
     if not (input.size and weight.size):
         return NotImplemented
     launch, shape = _plan_linear(input.dtype, input.shape, len(weight))
-    out = np.empty(shape, input.dtype)
+    out = empty(shape, input.dtype)
     launch(dense(input), dense(weight), bias if bias is None else dense(bias), out)
     return out
 
@@ -43,13 +44,13 @@ def linear_backward(grad: Array, input: Array, weight: Array, needs: tuple[bool,
     for_input, for_weight, for_bias = _plan_backward(dtype, input.size, weight.shape, needs)
     grad_input = grad_weight = grad_bias = None
     if for_input:
-        grad_input = np.empty(input.shape, dtype)
+        grad_input = empty(input.shape, dtype)
         for_input(grad, dense(weight), None, grad_input)
     if for_weight:
-        grad_weight = np.empty(weight.shape, dtype)
+        grad_weight = empty(weight.shape, dtype)
         for_weight(grad, dense(input), None, grad_weight)
     if for_bias:
-        grad_bias = np.empty(len(weight), dtype)
+        grad_bias = empty(len(weight), dtype)
         for_bias(grad, grad_bias)
     return grad_input, grad_weight, grad_bias
 

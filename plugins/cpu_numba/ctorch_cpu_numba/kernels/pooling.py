@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..native.arrays import empty
 from ..native.control import loop, when
 from ..native.launcher import Launch
 from ..native.simd import Simd, known_step
@@ -21,7 +22,7 @@ def max_pool2d(input: Array, *settings: Any) -> Any:
     if not input.size:
         return NotImplemented
     launch, shape = _plan_forward(input.dtype, input.shape, *settings)
-    out, indices = np.empty(shape, input.dtype), np.empty(shape, np.int32)
+    out, indices = empty(shape, input.dtype), empty(shape, np.int32)
     launch(dense(input), out, indices)
     return out, indices
 
@@ -29,7 +30,7 @@ def max_pool2d(input: Array, *settings: Any) -> Any:
 def max_pool2d_backward(grad: Array, indices: Array, input_shape: Shape, *settings: Any) -> Any:
     if not grad.size or indices.dtype != np.int32:
         return NotImplemented
-    out = np.empty(input_shape, grad.dtype)
+    out = empty(input_shape, grad.dtype)
     _plan_backward(grad.dtype, grad.shape, input_shape)(dense(grad), dense(indices), out)
     return out
 

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from ..native import pool
+from ..native.arrays import empty
 from ..native.control import loop
 from ..native.elementary import sigmoid, tanh
 from ..native.launcher import Launch
@@ -29,7 +30,7 @@ from .panels import (
     panels_of,
     spread_pitch,
 )
-from .pointwise import dense, dense_copy
+from .pointwise import assign, dense, dense_copy
 from .reductions import plan_row_sum
 from .walks import Array, DType, Shape
 
@@ -122,8 +123,8 @@ def _forward(
         return NotImplemented
     dtype, (steps, batch, width), size = weight.dtype, projected.shape, weight.shape[1]
     pack, run = _plan_steps(cell, False, dtype, (steps, batch, size), reverse)
-    out, saved = (np.empty((steps, batch, blocks * size), dtype) for blocks in (1, cell.saved))
-    state, bias = [*map(dense_copy, state)], np.zeros(width, dtype) if bias is None else dense(bias)
+    out, saved = (empty((steps, batch, blocks * size), dtype) for blocks in (1, cell.saved))
+    state, bias = [*map(dense_copy, state)], _zeros(width, dtype) if bias is None else dense(bias)
     run(pack(weight), dense(projected), bias, out, saved, *state)
     return out, *state[1:], saved
 
@@ -135,15 +136,21 @@ def _backward(
         return NotImplemented
     dtype, (steps, batch, size), saved = grad.dtype, grad.shape, dense(saved)
     pack, run = _plan_steps(cell, True, dtype, grad.shape, reverse)
-    carried = [np.zeros((batch, size), dtype), *map(dense_copy, carried)]
-    grad_fed = np.empty((steps, batch, len(weight)), dtype)
-    grad_recurrent = np.empty_like(grad_fed) if cell.shares_differ else grad_fed
+    carried = [_zeros((batch, size), dtype), *map(dense_copy, carried)]
+    grad_fed = empty((steps, batch, len(weight)), dtype)
+    grad_recurrent = empty(grad_fed.shape, dtype) if cell.shares_differ else grad_fed
     run(pack(weight), dense(grad), saved, grad_fed, grad_recurrent, *carried)
     for_weight, for_bias = _plan_parameters(cell, dtype, steps * batch, size)
-    grad_weight, grad_bias = np.empty(weight.shape, dtype), np.empty(len(weight), dtype)
+    grad_weight, grad_bias = empty(weight.shape, dtype), empty(len(weight), dtype)
     for_weight(grad_recurrent, saved[..., -size:], None, grad_weight)
     for_bias(grad_recurrent, grad_bias)
     return grad_fed, *carried, grad_weight, grad_bias
+
+
+def _zeros(shape: int | Shape, dtype: DType) -> Array:
+    zeros = empty(shape, dtype)
+    assign(zeros, np.zeros((), dtype))
+    return zeros
 
 
 class Course(NamedTuple):
@@ -176,7 +183,7 @@ def _plan_steps(
     room = packed_size(simd, columns, depth) + LINE_BYTES
 
     def pack(weight: Array) -> Array:
-        memory = np.empty(room, dtype)
+        memory = empty(room, dtype)
         pack_panels(memory, dense(weight))
         return memory
 

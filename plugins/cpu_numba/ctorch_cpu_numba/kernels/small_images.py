@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..native.arrays import empty
 from ..native.control import blocks, loop, when
 from ..native.simd import Simd
 from ..native.tasks import Effort, Size, Staged, Task, ceil_div, even_block
@@ -128,7 +129,7 @@ def plan_linked_gradient(
 def _by_pixel(simd: Simd, like: Array) -> Array:
     """An NCHW view of fresh memory that has a row for each pixel of each image."""
     images, channels, *plane = like.shape
-    memory = np.empty((*plane, images, spread_pitch(simd, channels)), like.dtype)
+    memory = empty((*plane, images, spread_pitch(simd, channels)), like.dtype)
     return memory[..., :channels].transpose(2, 3, 0, 1)
 
 

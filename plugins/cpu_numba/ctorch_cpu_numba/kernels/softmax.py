@@ -5,8 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
+from ..native.arrays import empty
 from ..native.control import loop
 from ..native.elementary import decay, exp, log
 from ..native.launcher import Launch
@@ -107,7 +106,7 @@ def _kernel(body: Callable[..., None]) -> Callable[..., Any]:
         if not first.size:
             return NotImplemented
         launch = _plan(body, len(inputs) + 1, first.dtype, first.shape, dim)
-        out = np.empty(first.shape, first.dtype)
+        out = empty(first.shape, first.dtype)
         launch(*map(dense, inputs), out)
         return out
 
