@@ -57,6 +57,7 @@ def _devices(options: argparse.Namespace) -> int:
                 plugin = installed.plugin
                 count = len({kernel.op for kernel in plugin.kernels})
                 state = "disabled" if registry.is_disabled(plugin.name) else f"{count} ops"
+                state = "compiles models" if plugin.model_compiler else state
                 print(
                     f"  {plugin.name} ({installed.distribution}): {state}, "
                     f"priority {plugin.priority}"
@@ -66,6 +67,10 @@ def _devices(options: argparse.Namespace) -> int:
 
 def _availability(device_type: str) -> str:
     try:
+        if compiler := registry.model_compiler_for(device_type):
+            count, targets = compiler.device_count(), ", ".join(compiler.targets())
+            found = f"{count} available" if count else "unavailable, its plugin found no device"
+            return f"{found}; for compiled inference only, which here can run on: {targets}"
         count = registry.backend_for(device_type).device_count()
     except DeviceUnavailableError as error:
         return "unavailable" if error.__cause__ else f"unavailable, {error}"

@@ -7,7 +7,7 @@ import threading
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from ctorch.dispatch.contract import (
     API_VERSION,
@@ -26,10 +26,14 @@ from ctorch.dispatch.meta import META, rule_kernels
 from ctorch.dispatch.op import OPS, Op
 from ctorch.dispatch.threads import default_thread_count
 
+if TYPE_CHECKING:
+    from ctorch.dispatch.inference import ModelCompiler
+
 __all__ = [
     "backend_for",
     "device_types",
     "kernels_for",
+    "model_compiler_for",
     "plugins_for",
     "register",
     "unregister",
@@ -108,6 +112,22 @@ def backend_for(device_type: str) -> Backend:
     for plugin in plugins_for(device_type):
         if plugin.backend is not None:
             return plugin.backend
+    if compiler := model_compiler_for(device_type):
+        raise DeviceUnavailableError(
+            f"device {device_type!r} runs compiled models, but holds no tensors and does not "
+            f"train. {compiler.usage}"
+        )
+    raise_unserved(device_type)
+
+
+def model_compiler_for(device_type: str) -> ModelCompiler | None:
+    """What compiles whole models for a device type, if any of its working plugins does."""
+    compilers = (plugin.model_compiler for plugin in plugins_for(device_type))
+    return next(filter(None, compilers), None)
+
+
+def raise_unserved(device_type: str) -> NoReturn:
+    """Say why no plugin serves a device type, and what to install."""
     failures = _failures(device_type)
     if failures:
         reasons = "; ".join(map(_describe_failure, failures))

@@ -1,0 +1,83 @@
+"""One OpenVINO request. It sets no callback: those are skipped after a failure or a cancel."""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import math
+import weakref
+from collections.abc import Sequence
+from typing import Any
+
+from ctorch.dispatch import HostArray
+from ctorch.dispatch.inference import Port, Runner
+from ctorch_npu_openvino.library import gate, openvino, reason
+
+_LONGEST_WAIT_MS = 2**31 - 1
+_runners: weakref.WeakSet[OpenVinoRunner] = weakref.WeakSet()
+
+
+class OpenVinoRunner(Runner):
+    def __init__(self, compiled: Any, outputs: Sequence[Port]) -> None:
+        self._request = compiled.create_infer_request()
+        self._input_types = [port.element_type for port in compiled.inputs]
+        self._output_types = [port.element_type for port in compiled.outputs]
+        self._outputs = outputs
+        self._has_state = bool(self._request.query_state())
+        # A request does not keep the arrays that it is given alive, even while it runs.
+        self._bound: dict[tuple[str, int], HostArray] = {}
+        weakref.finalize(self, _stop, self._request, self._bound).atexit = False
+        _runners.add(self)
+
+    def bind_input(self, index: int, array: HostArray) -> None:
+        self._request.set_input_tensor(index, _sharing(array, self._input_types[index]))
+        self._bound["input", index] = array
+
+    def bind_output(self, index: int, array: HostArray) -> None:
+        self._request.set_output_tensor(index, _sharing(array, self._output_types[index]))
+        self._bound["output", index] = array
+
+    def start(self) -> None:
+        with gate:
+            self._request.start_async()
+
+    def wait(self, timeout: float | None) -> bool:
+        with gate:
+            try:
+                if timeout is not None:
+                    return self._request.wait_for(math.ceil(min(timeout * 1e3, _LONGEST_WAIT_MS)))
+                self._request.wait()
+            except RuntimeError as error:
+                raise RuntimeError(f"inference failed: {reason(error)}") from None
+        return True
+
+    def cancel(self) -> None:
+        self._request.cancel()
+
+    def output(self, index: int) -> HostArray:
+        # The view puts right bfloat16, which OpenVINO labels float16.
+        return self._request.get_output_tensor(index).data.view(self._outputs[index].dtype.numpy)
+
+    def reset_state(self) -> None:
+        if self._has_state:
+            self._request.reset_state()
+
+
+def _sharing(array: HostArray, element_type: Any) -> Any:
+    module = openvino()
+    bits = array.view(f"u{array.itemsize}")  # OpenVINO does not know NumPy's bfloat16
+    return module.Tensor(bits, module.Shape(array.shape), element_type)
+
+
+def _stop(request: Any, bound: dict[tuple[str, int], HostArray]) -> None:
+    """End any run of a request that is dropped, before the memory in `bound` goes."""
+    with contextlib.suppress(RuntimeError), gate:
+        request.cancel()
+        request.wait()
+
+
+@atexit.register
+def _stop_all() -> None:
+    gate.close()  # first, so that no daemon thread starts another run
+    for runner in list(_runners):
+        _stop(runner._request, runner._bound)
