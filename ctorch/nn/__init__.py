@@ -1,6 +1,6 @@
 """Layers, losses and the `Module` that models are built from."""
 
-from ctorch.nn import functional, init, modules, parameter, utils
+from ctorch.nn import functional, init, modules, parallel, parameter, utils
 from ctorch.nn.modules import (
     CELU,
     ELU,
@@ -197,6 +197,7 @@ __all__ = [
     "functional",
     "init",
     "modules",
+    "parallel",
     "parameter",
     "utils",
 ]

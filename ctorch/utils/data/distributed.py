@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import sys
 from collections.abc import Iterator, Sized
 
 from ctorch.frontend.generator import Generator
@@ -61,10 +60,11 @@ class DistributedSampler(Sampler[int]):
 
 
 def _from_group(query: str) -> int:
-    # Only a program that has imported the package can have a process group.
-    distributed = sys.modules.get("ctorch.distributed")
-    if distributed is None:
+    from ctorch import distributed  # late: importing it sets RANK and its kin
+
+    if not distributed.is_initialized():
         raise ValueError(
-            "DistributedSampler: there is no process group; pass num_replicas and rank"
+            "DistributedSampler: there is no process group; call init_process_group first, or "
+            "pass num_replicas and rank"
         )
     return getattr(distributed, query)()

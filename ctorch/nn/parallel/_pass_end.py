@@ -1,0 +1,81 @@
+"""Running a function at the end of each backward pass that goes through certain tensors.
+
+The engine takes nodes from the newest to the oldest. So the tensors get a further edge, to a node
+that claims to be older than every other.
+"""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from ctorch.dispatch import float32
+from ctorch.frontend.autograd.graph import Edges, Node
+from ctorch.frontend.autograd.history import node_of
+from ctorch.frontend.defaults import HOST
+from ctorch.frontend.host import from_data
+from ctorch.frontend.modes import is_grad_enabled, no_grad
+from ctorch.frontend.tensor import Tensor
+from ctorch.utils._nested import map_leaves
+
+_before_all = itertools.count(1).__next__
+
+
+class PassEnd(Node):
+    """Calls `begin` when a pass reaches a marked tensor, and `end` when all leaves have gradients.
+
+    A pass toward chosen inputs, as `autograd.grad` makes, calls neither.
+    """
+
+    __slots__ = ("signal", "begin", "_end")
+
+    def __init__(self, begin: Callable[[], None], end: Callable[[], None]) -> None:
+        self.signal = from_data(0.0, float32, HOST)  # the engine visits only what gets a gradient
+        super().__init__((), (), self.signal._key)
+        self.order = _before_all()
+        self.begin, self._end = begin, end
+
+    def mark(self, value: Any) -> Any:
+        """`value` with its tracked tensors marked, also within containers and dataclasses."""
+        return map_leaves(self._mark_leaf, value)
+
+    def _mark_leaf(self, value: Any) -> Any:
+        if isinstance(value, Tensor):
+            return _marked(value, self) if value.requires_grad else value
+        if dataclasses.is_dataclass(value) and not isinstance(value, type):
+            value = copy.copy(value)
+            for field in dataclasses.fields(value):
+                if hasattr(value, field.name):
+                    object.__setattr__(value, field.name, self.mark(getattr(value, field.name)))
+        return value
+
+    def backward(self, grad: Tensor, edges: Edges) -> Sequence[Tensor | None]:
+        with no_grad():
+            self._end()
+        return ()
+
+
+class _Mark(Node):
+    __slots__ = ("_pass_end",)
+
+    def __init__(self, tensor: Tensor, pass_end: PassEnd) -> None:
+        super().__init__((node_of(tensor), pass_end), tensor._handle.shape, tensor._key)
+        self._pass_end = pass_end
+
+    def name(self) -> str:
+        return "DistributedDataParallelBackward"
+
+    def backward(self, grad: Tensor, edges: Edges) -> Sequence[Tensor | None]:
+        if edges[1] is not None:
+            self._pass_end.begin()
+        # A penalty on this gradient reaches the parameters without passing the tensor again.
+        return _marked(grad, self._pass_end) if is_grad_enabled() else grad, self._pass_end.signal
+
+
+def _marked(tensor: Tensor, pass_end: PassEnd) -> Tensor:
+    alias = tensor.detach()
+    alias._history = _Mark(tensor, pass_end)
+    return alias

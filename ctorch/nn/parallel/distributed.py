@@ -1,0 +1,168 @@
+"""`DistributedDataParallel`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from ctorch.dispatch import device
+from ctorch.dispatch.devices import DeviceLike
+from ctorch.frontend.autograd.tracking import RemovableHandle
+from ctorch.frontend.modes import is_grad_enabled
+from ctorch.frontend.tensor import Tensor
+from ctorch.nn.modules.module import Module
+from ctorch.nn.parallel._pass_end import PassEnd
+from ctorch.utils._nested import map_leaves
+
+__all__ = ["DistributedDataParallel"]
+
+_DEFAULT_BUCKET_MB = 25
+
+
+class DistributedDataParallel(Module):
+    """`module`, whose gradients are averaged over the ranks at the end of each backward pass.
+
+    Every rank starts from rank 0's parameters and buffers, unless `init_sync` is False. With
+    `broadcast_buffers`, each pass also ends with rank 0's buffers. Tensors travel in buckets of
+    `bucket_cap_mb` MiB. With `device_ids`, inputs are moved to the module's device.
+
+    Unused parameters and changing graphs always work, so `find_unused_parameters` and
+    `static_graph` are speed hints, as is `gradient_as_bucket_view`.
+    """
+
+    def __init__(
+        self,
+        module: Module,
+        device_ids: Sequence[DeviceLike | int] | None = None,
+        output_device: DeviceLike | int | None = None,
+        *,
+        broadcast_buffers: bool = True,
+        init_sync: bool = True,
+        process_group: Any = None,
+        bucket_cap_mb: float | None = None,
+        find_unused_parameters: bool = False,
+        gradient_as_bucket_view: bool = False,
+        static_graph: bool = False,
+    ) -> None:
+        from ctorch.distributed import _group, _replicas  # late: importing it sets RANK and its kin
+
+        super().__init__()
+        _group.joined("DistributedDataParallel", process_group)
+        if not isinstance(module, Module):
+            raise TypeError(
+                f"DistributedDataParallel: expected a Module, got {type(module).__name__}"
+            )
+        megabytes = _DEFAULT_BUCKET_MB if bucket_cap_mb is None else bucket_cap_mb
+        if not megabytes >= 0:
+            raise ValueError(
+                f"DistributedDataParallel: bucket_cap_mb cannot be negative, got {bucket_cap_mb}"
+            )
+        self.module = module
+        self.device = _device_of(module, device_ids, output_device)
+        self.device_ids = device_ids
+        self.broadcast_buffers = broadcast_buffers
+        self.bucket_bytes_cap = megabytes * 2**20
+        self.require_backward_grad_sync = True
+        self._start_listening()
+
+        shared = [
+            *module.named_parameters(),
+            *(module.named_buffers() if broadcast_buffers else ()),
+        ]
+        _replicas.check_alike(shared)
+        if init_sync:
+            _replicas.copy_from_first([tensor for _, tensor in shared], self.bucket_bytes_cap)
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        """Call the module. This sends nothing, so one rank may evaluate alone."""
+        self._watch.check()
+        if self.device_ids:
+            args, kwargs = map_leaves(self._moved, (args, kwargs))
+        output = self.module(*args, **kwargs)
+        if not (self.require_backward_grad_sync and is_grad_enabled()):
+            return output
+        self._watch.start(self.module)
+        return self._pass_end.mark(output)
+
+    @contextmanager
+    def no_sync(self) -> Iterator[None]:
+        """Keep the gradients of this block's forward calls local, until a later call's backward."""
+        earlier, self.require_backward_grad_sync = self.require_backward_grad_sync, False
+        try:
+            yield
+        finally:
+            self.require_backward_grad_sync = earlier
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_watch": None, "_pass_end": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self._start_listening()
+
+    def _start_listening(self) -> None:
+        self._watch = _Watch()
+        self._pass_end = PassEnd(self._watch.stop, self._synchronize)
+
+    def _synchronize(self) -> None:
+        from ctorch.distributed import _replicas
+
+        _replicas.average_gradients(list(self.module.parameters()), self.bucket_bytes_cap)
+        if self.broadcast_buffers:
+            _replicas.copy_from_first(self.module.buffers(), self.bucket_bytes_cap)
+
+    def _moved(self, value: Any) -> Any:
+        return value.to(self.device) if isinstance(value, Tensor) else value
+
+
+class _Watch:
+    """Notices an update from gradients that no pass averaged, after which the ranks would drift."""
+
+    def __init__(self) -> None:
+        self._hooks: list[RemovableHandle] = []
+        self._parameters: list[Tensor] = []
+        self._versions: list[int] | None = None  # when the first such gradient came
+
+    def start(self, module: Module) -> None:
+        self._parameters = [each for each in module.parameters() if each.requires_grad]
+        self._hooks = [each.register_hook(self._notice) for each in self._parameters]
+
+    def stop(self) -> None:
+        while self._hooks:
+            self._hooks.pop().remove()
+        self._versions = None
+
+    def check(self) -> None:
+        earlier = self._versions
+        self.stop()
+        if earlier is not None and earlier != [each._version for each in self._parameters]:
+            raise RuntimeError(
+                "DistributedDataParallel: the parameters were updated from gradients that were not "
+                "averaged. Compute the loss from tensors that forward returns (alone, or in lists, "
+                "tuples, dicts or dataclasses), and call backward() without `inputs`. For local "
+                "gradients, call the model under no_sync()"
+            )
+
+    def _notice(self, grad: Tensor) -> None:
+        self._versions = self._versions or [each._version for each in self._parameters]
+
+
+def _device_of(
+    module: Module, device_ids: Sequence[DeviceLike | int] | None, output: DeviceLike | int | None
+) -> device:
+    places = [each.device for each in module.parameters() if each.requires_grad]
+    if not places:
+        raise RuntimeError(
+            "DistributedDataParallel: no parameter requires a gradient, so there is nothing to "
+            "average; use the module as it is"
+        )
+    for given in [*(device_ids or ()), *([] if output is None else [output])]:
+        named = device(places[0].type, given) if isinstance(given, int) else device(given)
+        for place in places:
+            if named.type != place.type or named.index not in (None, place.index):
+                raise ValueError(
+                    f"DistributedDataParallel: device_ids or output_device names {given!r}, but a "
+                    f"parameter is on {place}. Move the module first, or leave both out"
+                )
+    return places[0]

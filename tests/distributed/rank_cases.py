@@ -1,0 +1,425 @@
+"""Checks that every rank of one job runs in turn. `test_ranks.py` starts the job."""
+
+import copy
+import dataclasses
+import json
+import os
+import sys
+import traceback
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import HealthCheck, Phase, given, settings
+from hypothesis import strategies as st
+from support import registered, toy_plugin
+
+import ctorch
+from ctorch import nn
+from ctorch.dispatch import ALL_DTYPES
+from ctorch.dispatch.threads import default_thread_count
+from ctorch.nn.parallel import DistributedDataParallel as DDP
+from ctorch.testing import assert_close
+from ctorch.utils.data import DataLoader, DistributedSampler
+
+CASES = {}
+dist = rank = size = None  # set in each rank
+
+
+def case(function):
+    CASES[function.__name__] = function
+    return function
+
+
+def gathered(value):
+    values = [None] * size
+    dist.all_gather_object(values, value)
+    return values
+
+
+def assert_alike(tensors):
+    first, *others = gathered([each.tolist() for each in tensors])
+    assert all(other == first for other in others)
+
+
+def grads(model):
+    return [each.grad for each in model.parameters()]
+
+
+# Collectives
+
+
+@case
+def the_group_and_torchruns_variables():
+    assert gathered(rank) == list(range(size)) and dist.get_backend(dist.group.WORLD) == "mpi"
+    names = ["RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE"]
+    assert [int(os.environ[name]) for name in names] == [rank, rank, size, size]
+    assert ctorch.get_num_threads() == max(1, default_thread_count() // size)
+    assert list(DistributedSampler(range(2 * size), shuffle=False)) == [rank, rank + size]
+
+
+@case
+@settings(
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=150,
+    phases=[Phase.generate],
+    suppress_health_check=list(HealthCheck),
+)
+@given(
+    dtype=st.sampled_from(ALL_DTYPES),
+    shape=st.lists(st.integers(0, 4), max_size=3),
+    name=st.sampled_from(["SUM", "AVG", "PRODUCT", "MIN", "MAX", "BAND", "BOR", "BXOR"]),
+    strided=st.booleans(),
+)
+def collectives_match_numpy(dtype, shape, name, strided):
+    low, high = (-4, 5) if dtype.is_signed else (0, 2 if dtype is ctorch.bool else 256)
+    values = np.random.default_rng(len(shape)).integers(low, high, (size, *shape))
+    values = values.astype(dtype.numpy)
+
+    def own():
+        tensor = ctorch.tensor(values[rank])
+        return ctorch.stack([tensor, tensor], -1)[..., 0] if strided else tensor
+
+    parts, whole, copied = [own() for _ in values], own().new_empty(values.shape), own()
+    dist.all_gather(parts, own())
+    dist.all_gather_into_tensor(whole, own())
+    dist.broadcast(copied, src=size - 1)
+    assert [each.tolist() for each in parts] == whole.tolist() == values.tolist()
+    assert copied.tolist() == values[-1].tolist()
+
+    reduced, op = own(), dist.ReduceOp[name]
+    if name.startswith("B") if dtype.is_floating_point else name == "AVG":
+        with pytest.raises(RuntimeError, match=f"{name} does not apply to {dtype.name}"):
+            dist.all_reduce(reduced, op)
+        return
+    assert dist.all_reduce(reduced, op) is None
+    bitwise = {"BAND": np.bitwise_and, "BOR": np.bitwise_or, "BXOR": np.bitwise_xor}
+    plain = {"SUM": np.sum, "AVG": np.mean, "PRODUCT": np.prod, "MIN": np.min, "MAX": np.max}
+    combine = plain.get(name) or bitwise[name].reduce
+    expected = combine(values.astype(float if dtype.is_floating_point else int), axis=0)
+    assert_close(reduced, ctorch.tensor(np.asarray(expected).astype(dtype.numpy)))
+
+
+@case
+def halves_add_in_float32():
+    tensor = ctorch.tensor(60000.0, dtype=ctorch.float16)
+    dist.all_reduce(tensor, dist.ReduceOp.AVG)
+    assert tensor.item() == 60000
+
+
+@case
+def reduce_objects_and_async_op():
+    tensor = ctorch.tensor([rank + 1.0], requires_grad=True)
+    work = dist.reduce(tensor, dst=1, op=dist.ReduceOp.MIN, async_op=True)
+    assert work.wait() and work.is_completed() and dist.barrier(async_op=True).wait()
+    assert tensor.item() == (1 if rank == 1 else rank + 1)
+    objects = [{"from": rank}, ctorch.arange(rank + 1)]
+    dist.broadcast_object_list(objects, src=1)
+    assert objects[0] == {"from": 1} and objects[1].tolist() == [0, 1]
+
+
+@case
+def autograd_sees_the_write():
+    result = ctorch.ones(2, requires_grad=True).exp()
+    dist.all_reduce(result)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        result.sum().backward()
+
+
+@case
+def bad_arguments_are_refused():
+    one = ctorch.ones(2)
+    for kind, message, call in [
+        (TypeError, "all_reduce: expected a tensor, got float", lambda: dist.all_reduce(1.0)),
+        (TypeError, "op must be a ReduceOp", lambda: dist.all_reduce(one, "sum")),
+        (RuntimeError, "expanded tensor", lambda: dist.all_reduce(one.expand(3, 2))),
+        (ValueError, "no rank 9 among", lambda: dist.broadcast(one, 9)),
+        (ValueError, "has 1 places", lambda: dist.all_gather([one], one)),
+        (ValueError, r"is float32 \[1\]", lambda: dist.all_gather([one[:1]] * size, one)),
+        (RuntimeError, "must hold", lambda: dist.all_gather_into_tensor(one, one)),
+        (ValueError, "None or group.WORLD", lambda: dist.barrier(group=[0])),
+        (ValueError, "process group already", dist.init_process_group),
+        (TypeError, "expected a Module", lambda: DDP(print)),
+        (RuntimeError, "no parameter requires", lambda: DDP(nn.ReLU())),
+        (ValueError, "a parameter is on cpu", lambda: DDP(nn.Linear(1, 1), device_ids=[1])),
+        (ValueError, "cannot be negative", lambda: DDP(nn.Linear(1, 1), bucket_cap_mb=-1)),
+    ]:
+        with pytest.raises(kind, match=message):
+            call()
+
+
+@case
+def ranks_that_disagree_all_raise_and_can_go_on():
+    with pytest.raises(RuntimeError, match=r"(?s)rank 0 .* float32 \[1\].*rank 1 .* float32 \[2\]"):
+        dist.all_reduce(ctorch.ones(rank + 1))
+    with pytest.raises(RuntimeError, match=r"rank 0 is in barrier\s+rank 1 is in broadcast"):
+        dist.broadcast(ctorch.ones(1), 0) if rank else dist.barrier()
+    with pytest.raises(RuntimeError, match="disagree"):  # only past the end of a full line
+        dist.all_reduce(ctorch.ones([1] * 60 + [rank + 1]))
+    assert gathered(rank) == list(range(size))
+
+
+def reduce_in_worker(batch):
+    dist.all_reduce(ctorch.ones(1))
+
+
+@case
+def forked_workers_know_the_rank_but_cannot_communicate():
+    options = {"num_workers": 2, "multiprocessing_context": "fork"}
+    loader = DataLoader(range(2), collate_fn=lambda batch: dist.get_rank(), **options)
+    assert list(loader) == [rank, rank]
+    with pytest.raises(RuntimeError, match="a forked process"):
+        list(DataLoader(range(2), collate_fn=reduce_in_worker, **options))
+    dist.barrier()
+
+
+# DistributedDataParallel
+
+
+def network():
+    layers = [nn.Conv2d(2, 3, 3), nn.Tanh(), nn.Flatten(), nn.Linear(12, 2)]
+    return nn.Sequential(*layers).double().to(memory_format=ctorch.channels_last)
+
+
+def twins(build=network, **options):
+    """A wrapped model, built from this rank's seed, and a plain one that equals rank 0's."""
+    ctorch.manual_seed(rank)
+    wrapped = DDP(build(), **options)
+    ctorch.manual_seed(0)
+    return wrapped, build()
+
+
+def images():
+    """A whole batch, and this rank's share."""
+    whole = ctorch.randn(4 * size, 2, 4, 4, dtype=ctorch.float64)
+    return whole, whole.chunk(size)[rank]
+
+
+def assert_trains_like_one_process(wrapped, plain):
+    optimizers = [ctorch.optim.Adam(each.parameters(), lr=0.05) for each in (wrapped, plain)]
+    for _ in range(5):
+        whole, share = images()
+        for model, batch, optimizer in zip(
+            (wrapped, plain), (share, whole), optimizers, strict=True
+        ):
+            optimizer.zero_grad()
+            model(batch).square().mean().backward()
+            optimizer.step()
+    for ours, expected in zip(wrapped.parameters(), plain.parameters(), strict=True):
+        assert_close(ours.cpu(), expected.cpu(), rtol=1e-9, atol=1e-9)
+    assert_alike(wrapped.parameters())
+
+
+@case
+def shares_equal_whole_batches_for_any_bucket_size():
+    for megabytes in (None, 0, 300 / 2**20):
+        assert_trains_like_one_process(*twins(bucket_cap_mb=megabytes))
+
+
+@case
+def gradients_travel_in_buckets():
+    from ctorch.distributed import _replicas
+
+    for cap, expected in [(None, [83]), (500 / 2**20, [57, 26]), (0, [54, 3, 24, 2])]:
+        wrapped, sent = DDP(network(), bucket_cap_mb=cap), []
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(_replicas, "reduce_as", lambda _, x, *a, to=sent: to.append(x.numel()))
+            wrapped(images()[1]).sum().backward()
+        assert sent == expected
+
+
+@case
+def another_device_is_staged_through_the_host():
+    with registered(toy_plugin()):
+        wrapped, plain = twins(lambda: network().to("toy"), device_ids=[0], output_device="toy")
+        assert_trains_like_one_process(wrapped, plain.cpu())
+        tensor = ctorch.tensor([rank], device="toy")
+        parts = [ctorch.empty_like(tensor) for _ in range(size)]
+        dist.all_gather(parts, tensor)
+        dist.all_reduce(tensor, dist.ReduceOp.MAX)
+        assert ctorch.cat([*parts, tensor]).tolist() == [*range(size), size - 1]
+
+
+@case
+def no_sync_accumulates_locally():
+    wrapped, plain = twins()
+    for last in (False, False, True):
+        whole, share = images()
+        plain(whole).mean().backward()
+        if last:
+            wrapped(share).mean().backward()
+            continue
+        with wrapped.no_sync():
+            wrapped(share).mean().backward()
+        first, second, *_ = gathered(grads(wrapped)[0].tolist())
+        assert first != second
+    assert_close(grads(wrapped), grads(plain))
+
+
+@case
+def graphs_of_any_form_are_averaged():
+    def penalty(model, x):
+        x = x.clone().requires_grad_()
+        (slope,) = ctorch.autograd.grad(model(x).sum(), x, create_graph=True)
+        slope.square().mean().backward()
+
+    def twice(model, x):
+        loss = model(x).square().mean()
+        loss.backward(retain_graph=True)
+        loss.backward()
+
+    def decayed(model, x):
+        return model(x).mean() + sum(each.square().sum() for each in model.parameters())
+
+    for run in [
+        penalty,
+        twice,
+        lambda model, x: decayed(model, x).backward(),
+        lambda model, x: (model(x) * model(2 * x)).mean().backward(),
+        lambda model, x: model(x).sigmoid_().mean().backward(),
+        lambda model, x: model(x).square().mean().backward(create_graph=True),
+        lambda model, x: ctorch.utils.checkpoint.checkpoint(model, x).square().mean().backward(),
+    ]:
+        wrapped, plain = twins()
+        whole, share = images()
+        run(wrapped, share)
+        run(plain, whole)
+        assert_close(grads(wrapped), grads(plain))
+
+
+@case
+def two_models_in_one_pass():
+    (first, plain_first), (second, plain_second) = twins(), twins(lambda: nn.Linear(2, 1).double())
+    whole, share = images()
+    second(first(share)).square().mean().backward()
+    plain_second(plain_first(whole)).square().mean().backward()
+    assert_close(grads(first) + grads(second), grads(plain_first) + grads(plain_second))
+
+
+@dataclasses.dataclass(frozen=True)
+class Result:
+    parts: dict
+
+
+class Branches(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.scales = nn.ParameterList([ctorch.ones(2), ctorch.ones(2).bfloat16(), ctorch.ones(2)])
+
+    def forward(self, *, branch):
+        self.loss = self.scales[branch].sum() * size
+        return Result({"losses": [self.loss], "label": "text"})
+
+
+@case
+def parameters_may_be_unused_frozen_or_thawed():
+    wrapped = DDP(Branches())
+    wrapped(branch=min(rank, 1)).parts["losses"][0].backward()
+    first, second, unused = grads(wrapped)
+    assert (first.tolist(), second.tolist(), unused) == ([1, 1], [size - 1] * 2, None)
+    wrapped.module.scales[2].requires_grad_(rank == 0)
+    with pytest.raises(RuntimeError, match=r"rank 1 is in .* backward pass: 2 trainable"):
+        wrapped(branch=0).parts["losses"][0].backward()
+    wrapped.requires_grad_()
+    wrapped(branch=2 if rank == 0 else 0).parts["losses"][0].backward()
+    assert grads(wrapped)[2].tolist() == [1, 1]
+
+
+@case
+def an_update_that_bypasses_the_average_is_an_error():
+    for bypass in [
+        lambda model, result: model.module.loss.backward(),
+        lambda model, result: result.parts["losses"][0].backward(inputs=list(model.parameters())),
+    ]:
+        wrapped = DDP(Branches())
+        bypass(wrapped, wrapped(branch=0))
+        ctorch.optim.SGD(wrapped.parameters(), lr=1).step()
+        with pytest.raises(RuntimeError, match="gradients that were not averaged"):
+            wrapped(branch=0)
+
+
+def normalized():
+    model = nn.Sequential(nn.BatchNorm2d(2), network()).double()
+    model.register_buffer("mask", (ctorch.rand(3) > 0.5).expand(2, 3))
+    return model
+
+
+@case
+def buffers_follow_rank_0_which_may_evaluate_alone():
+    wrapped, plain = twins(normalized)
+    assert_close(wrapped.module.state_dict(), plain.state_dict(), rtol=0, atol=0)
+    assert list(wrapped.state_dict()) == [f"module.{name}" for name in plain.state_dict()]
+    for _ in range(2):
+        whole, share = images()
+        wrapped.train()(share).mean().backward()
+        plain(whole[:4])
+        if rank == 0:
+            wrapped.eval()(whole)
+    assert_close(list(wrapped.buffers()), list(plain.buffers()), rtol=0, atol=0)
+
+    apart, _ = twins(normalized, broadcast_buffers=False)
+    apart(images()[1]).mean().backward()
+    first, second, *_ = gathered(apart.module[0].running_mean.tolist())
+    assert first != second
+
+
+@case
+def a_copy_averages_its_own_gradients():
+    wrapped, plain = twins()
+    assert_trains_like_one_process(copy.deepcopy(wrapped), plain)
+    assert grads(wrapped) == [None] * 4
+
+
+@case
+def different_models_are_named():
+    with pytest.raises(RuntimeError, match=r"rank 0 has weight, float32 \[1, 2\].* \[2, 2\]"):
+        DDP(nn.Linear(2, rank + 1))
+    with pytest.raises(RuntimeError, match="rank 0 has nothing more, rank 1 has bias"):
+        DDP(nn.Linear(2, 2, bias=rank > 0))
+
+
+@case
+def every_rank_skips_the_update_that_overflows_on_one():
+    wrapped = DDP(nn.Linear(2, 1))
+    scaler, optimizer = ctorch.amp.GradScaler("cpu"), ctorch.optim.SGD(wrapped.parameters(), lr=1)
+    scaler.scale(wrapped(ctorch.full((2,), 1e38 if rank == 1 else 1.0)).sum()).backward()
+    scaler.step(optimizer)
+    scaler.update()
+    assert scaler.skipped
+    assert_alike(wrapped.parameters())
+
+
+@case
+def the_group_can_be_formed_again():
+    dist.destroy_process_group()
+    assert not dist.is_initialized() and dist.group.WORLD is None
+    for call in (dist.get_rank, dist.barrier, lambda: DistributedSampler([1])):
+        with pytest.raises(ValueError, match=r"no process group; call .*init_process_group"):
+            call()
+    with pytest.raises(ValueError, match="unknown backend 'gloop'"):
+        dist.init_process_group("gloop")
+    with pytest.raises(RuntimeError, match=f"world_size is 7, but MPI says {size}"):
+        dist.init_process_group(world_size=7)
+    if rank == 0:
+        with pytest.warns(UserWarning, match="on MPI.* instead of backend='gloo' and init_method"):
+            dist.init_process_group("gloo", "file:///unused", rank=rank, world_size=size)
+    else:
+        dist.init_process_group("gloo", "file:///unused", rank=rank, world_size=size)
+    dist.barrier()
+
+
+if __name__ == "__main__":
+    dist = ctorch.distributed
+    dist.init_process_group()
+    rank, size = dist.get_rank(), dist.get_world_size()
+    failures = {}
+    for name, function in CASES.items():
+        try:
+            ctorch.manual_seed(0)
+            function()
+            failures[name] = ""
+        except BaseException:
+            failures[name] = traceback.format_exc()
+    Path(sys.argv[1], f"{rank}.json").write_text(json.dumps(failures))

@@ -1,0 +1,24 @@
+"""The cases of `rank_cases.py`, under a real mpiexec."""
+
+import json
+
+import pytest
+import rank_cases
+from mpi_support import mpiexec, needs_mpi
+
+pytestmark = needs_mpi
+
+
+@pytest.mark.parametrize("ranks", [2, 3])
+def test_every_case_passes_on_every_rank(ranks, tmp_path):
+    mpiexec("-W", "error", rank_cases.__file__, tmp_path, ranks=ranks)
+    reports = [json.loads((tmp_path / f"{rank}.json").read_text()) for rank in range(ranks)]
+    assert all(list(report) == list(rank_cases.CASES) for report in reports)
+    failures = [
+        f"{name}, on rank {rank}:\n{trace}"
+        for name in rank_cases.CASES
+        for rank, report in enumerate(reports)
+        if (trace := report[name])
+    ]
+    if failures:  # after the first, the ranks may only be out of step
+        pytest.fail("\n".join(failures[:4]), pytrace=False)
