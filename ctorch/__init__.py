@@ -267,8 +267,8 @@ from ctorch.frontend.ops.views import (
     unsqueeze,
 )
 from ctorch.frontend.outputs import accepting_out as _accepting_out
-from ctorch.frontend.printing import describe_tensor as describe
-from ctorch.frontend.printing import set_printoptions
+from ctorch.frontend.printing import describe, set_printoptions
+from ctorch.frontend.profiler import profile
 from ctorch.frontend.promotion import result_type
 from ctorch.frontend.size import Size
 from ctorch.frontend.tensor import Tensor, is_complex, is_floating_point, is_tensor, numel
@@ -313,6 +313,7 @@ if _typing.TYPE_CHECKING:
         linalg,
         nn,
         optim,
+        plan,
         random,
         serialization,
         testing,
@@ -321,11 +322,13 @@ if _typing.TYPE_CHECKING:
     from ctorch.amp import GradScaler
     from ctorch.io import load, save
     from ctorch.nn._summary import summary
+    from ctorch.plan import compile
     from ctorch.utils.data import Transfer
 else:
     _HOMES = {
         "GradScaler": "amp",
         "Transfer": "utils.data",
+        "compile": "plan",
         "load": "io",
         "save": "io",
         "summary": "nn._summary",

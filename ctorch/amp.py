@@ -15,6 +15,7 @@ from ctorch.dispatch.devices import DeviceLike
 from ctorch.dispatch.registry import Key, key_for
 from ctorch.frontend.autocast import autocast
 from ctorch.frontend.calls import call
+from ctorch.frontend.modes import uncaptured
 from ctorch.frontend.ops.comparison import where
 from ctorch.frontend.ops.creation import full
 from ctorch.frontend.ops.joining import stack
@@ -75,10 +76,11 @@ class GradScaler:
         if isinstance(outputs, Tensor):
             if self._tensors is None:
                 scale, streak = self._initial
-                self._tensors = (
-                    full((), scale, dtype=float32, device=outputs.device),
-                    full((), streak, dtype=int32, device=outputs.device),
-                )
+                with uncaptured():
+                    self._tensors = (
+                        full((), scale, dtype=float32, device=outputs.device),
+                        full((), streak, dtype=int32, device=outputs.device),
+                    )
             return outputs * self._tensors[0].to(outputs.device)
         if not isinstance(outputs, Iterable) or isinstance(outputs, str):
             raise ValueError(f"scale: expected a tensor or several, got {type(outputs).__name__}")
@@ -157,7 +159,8 @@ class GradScaler:
             streak.copy_(where(is_due, 0, longer))
         else:
             raise AssertionError("update: no gradients were checked; call step(optimizer) first")
-        self._overflowed, self._stepped = {}, set()
+        self._overflowed.clear()
+        self._stepped.clear()
 
     def get_scale(self) -> float:
         """The current scale, or 1.0 if disabled. This waits for the device."""
@@ -240,5 +243,6 @@ def _is_available(device: Device) -> bool:
 def _count_update(optimizer: Optimizer, skip: Tensor) -> None:
     counts = getattr(optimizer, "_update_counts", None)
     if counts is None:
-        counts = optimizer._update_counts = skip.new_zeros(2, dtype=int64)
+        with uncaptured():
+            counts = optimizer._update_counts = skip.new_zeros(2, dtype=int64)
     counts.add_(stack([~skip, skip]).to(counts.device))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -59,7 +59,7 @@ def call(op: Operation, *arguments: Any) -> Any:
     if has_history and mode.grad:
         edges, mask = edges_of(arguments[: len(op.positions)])
         if mask and op.records_decomposition:
-            return _decompose(op, key, result_keys, arguments, recording=True)
+            return decompose(op, key, result_keys, arguments, recording=True)
     if mode.interceptor is None:
         result = _execute(op, key, result_keys, arguments, handles)
     else:
@@ -116,9 +116,14 @@ def _tensors_in(operands: Sequence[Any]) -> Iterator[Tensor]:
 
 
 def _execute(
-    op: Operation, key: Key, result_keys: Any, arguments: Sequence[Any], handles: Sequence[Any]
+    op: Operation,
+    key: Key,
+    result_keys: Any,
+    arguments: Sequence[Any],
+    handles: Sequence[Any],
+    kernels: Sequence[Callable[..., Any]] = (),
 ) -> Any:
-    for kernel in op.kernels[key]:
+    for kernel in kernels or op.kernels[key]:
         try:
             output = kernel(*handles)
         except (IndexError, RuntimeError) as error:  # faults in the values, which no rule can see
@@ -137,16 +142,17 @@ def _execute(
         pairs = zip(output, result_keys, strict=True)
         return tuple([result_key and wrap(handle, result_key) for handle, result_key in pairs])
 
-    result = _decompose(op, key, result_keys, arguments, recording=False)
+    result = decompose(op, key, result_keys, arguments, recording=False)
     taken = {id(each._writes) for each in _tensors_in(arguments[: len(op.operands)])}
     if type(result) is tuple:
         return tuple([_independent(each, taken) for each in result])
     return _independent(result, taken)
 
 
-def _decompose(
+def decompose(
     op: Operation, key: Key, result_keys: Any, arguments: Sequence[Any], *, recording: bool
 ) -> Any:
+    """Compute `op` with other ops. The keys are those that `check` returns."""
     mode = get_mode()
     set_mode(mode.below_autocast(recording))
     try:

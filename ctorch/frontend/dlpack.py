@@ -10,6 +10,7 @@ from ctorch.dispatch.dlpack import VERSION, Capsule, is_capsule
 from ctorch.dispatch.registry import Key, key_for
 from ctorch.frontend import core
 from ctorch.frontend.defaults import HOST
+from ctorch.frontend.modes import capturing
 
 if TYPE_CHECKING:
     from ctorch.frontend.tensor import Tensor
@@ -41,6 +42,8 @@ def export(
     """
     if self.requires_grad:
         raise BufferError("__dlpack__: the tensor requires grad; export tensor.detach()")
+    if capture := capturing.get():
+        capture.check_read(self)
     source = self
     if dl_device is not None and not _lies_at(self, dl_device):
         _check_may_copy("__dlpack__", copy, f"it is on {self.device}, not DLPack's {dl_device}")

@@ -17,6 +17,7 @@ from ctorch.dispatch.registry import change_listeners, key_for, plugins_for
 from ctorch.frontend import core
 from ctorch.frontend.calls import call
 from ctorch.frontend.defaults import HOST
+from ctorch.frontend.modes import capturing, uncaptured
 from ctorch.frontend.promotion import number_as
 from ctorch.frontend.schema import Operation
 
@@ -36,6 +37,8 @@ class Generator:
         self._words: tuple[int, ...] = (0, 0, 0)
         # Made by the first draw, so that seeding loads no plugin; from then on updated in place.
         self._tensors: tuple[Tensor, Tensor] | None = None
+        if capturing.get():  # a plan makes this generator anew in every run
+            self._tensors = self._upload()
 
     @property
     def device(self) -> device:
@@ -89,11 +92,19 @@ class Generator:
 
     def _assign(self, words: tuple[int, ...]) -> Self:
         with _draw_lock:
+            state = self._state() if capturing.get() else self._tensors
             self._words = words
-            if self._tensors is not None:
-                for held, new in zip(self._tensors, self._upload(), strict=True):
+            if state is not None:
+                for held, new in zip(state, self._upload(), strict=True):
                     held.copy_(new)
         return self
+
+    def _state(self) -> tuple[Tensor, Tensor]:
+        """The key and the counter, on the device."""
+        if self._tensors is None:
+            with uncaptured():
+                self._tensors = self._upload()
+        return self._tensors
 
     def _upload(self) -> tuple[Tensor, Tensor]:
         make = core.Tensor._from_data
@@ -102,7 +113,7 @@ class Generator:
     def _draw(self, op: Operation, operands: tuple[Tensor, ...], *attributes: Any) -> Any:
         """Run a random op, whose last operands are `key, counter`, and move on to the next draw."""
         with _draw_lock:
-            key, counter = self._tensors = self._tensors or self._upload()
+            key, counter = self._tensors or self._state()
             result = call(op, *operands, key, counter, *attributes)
             counter.add_(1)
         return result
@@ -143,7 +154,8 @@ def generator_for(caller: str, where: device, generator: Generator | None) -> Ge
         if not key.backend.holds_values:  # it has no state that could be saved or restored
             return Generator(where)
         if where not in _defaults:
-            _defaults.setdefault(where, Generator(where).manual_seed(_process_seed))
+            with uncaptured():
+                _defaults.setdefault(where, Generator(where).manual_seed(_process_seed))
         return _defaults[where]
     if not isinstance(generator, Generator):
         raise TypeError(f"{caller}: expected a ctorch.Generator, got {type(generator).__name__}")

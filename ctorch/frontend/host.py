@@ -14,7 +14,7 @@ from ctorch.dispatch.dtypes import ALL_DTYPES, promote_types
 from ctorch.dispatch.registry import key_for
 from ctorch.frontend import core
 from ctorch.frontend.defaults import HOST, default_device
-from ctorch.frontend.modes import is_grad_enabled
+from ctorch.frontend.modes import capturing, is_grad_enabled
 from ctorch.frontend.ops.creation import Options, finished, placement
 from ctorch.frontend.promotion import dtype_of_number
 
@@ -34,7 +34,10 @@ def from_data(data: Any, element: dtype | None = None, where: device | None = No
             element = element or _inferred_dtype(data)
             array = _array_of(data, element)
     key = key_for(where or HOST, element)
-    return core.wrap(key.backend.from_host(array, key.device), key)
+    tensor = core.wrap(key.backend.from_host(array, key.device), key)
+    if capture := capturing.get():
+        capture.made_from_data(tensor)
+    return tensor
 
 
 def _inferred_dtype(data: Any) -> dtype:
@@ -122,6 +125,8 @@ def _sharing_obstacle(array: HostArray) -> str | None:
 
 def values_of(tensor: Tensor) -> HostArray:
     """The values on the host, to read only. This waits for the device."""
+    if capture := capturing.get():
+        capture.check_read(tensor)
     return tensor._key.backend.to_host(tensor._handle)
 
 

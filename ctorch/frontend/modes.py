@@ -5,21 +5,24 @@ from __future__ import annotations
 import functools
 import inspect
 from collections import Counter
-from collections.abc import Callable, Generator, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterator, Mapping, MutableMapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, Self, TypeAlias, TypeVar, cast, overload
+from typing import TYPE_CHECKING, Any, Protocol, Self, TypeAlias, TypeVar, cast, overload
 
 from ctorch.dispatch import dtype
 
 if TYPE_CHECKING:
+    from ctorch.dispatch.registry import Key
     from ctorch.frontend.schema import Operation
+    from ctorch.frontend.tensor import Tensor
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Sees every op below autograd, as (op, arguments, proceed), and returns what `proceed()` does.
-Interceptor: TypeAlias = Callable[["Operation", tuple[Any, ...], Callable[[], Any]], Any]
+# `proceed(kernels)` tries other functions in place of the op's kernels.
+Interceptor: TypeAlias = Callable[["Operation", tuple[Any, ...], Callable[..., Any]], Any]
 
 
 @dataclass(slots=True)  # not frozen, which would make each switch four times slower
@@ -52,6 +55,36 @@ def changed_mode(**fields: Any) -> Iterator[None]:
         yield
     finally:
         set_mode(replace(get_mode(), **{name: getattr(before, name) for name in fields}))
+
+
+class Capture(Protocol):
+    """What a plan that is being captured must hear of, besides the ops."""
+
+    def made_from_data(self, tensor: Tensor) -> None:
+        """`tensor` is a new copy of Python or NumPy data."""
+
+    def check_read(self, tensor: Tensor) -> None:
+        """Raise unless the values of `tensor` are known."""
+
+    def setting(self, settings: MutableMapping[str, Any], name: str, key: Key) -> Tensor:
+        """The number `settings[name]`, as a rank-0 tensor that has its value in every run."""
+
+
+capturing: ContextVar[Capture | None] = ContextVar("ctorch_capture", default=None)
+
+
+@contextmanager
+def uncaptured() -> Iterator[None]:
+    """Run a block for real even during a capture: for state that is made once, on first use."""
+    if capturing.get() is None:
+        yield
+        return
+    token = capturing.set(None)
+    try:
+        with changed_mode(interceptor=None):
+            yield
+    finally:
+        capturing.reset(token)
 
 
 def is_grad_enabled() -> bool:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from ctorch.dispatch import bool_, int64
+from ctorch.frontend import core
 from ctorch.frontend.defaults import HOST, get_default_dtype
 from ctorch.frontend.host import values_of
 
@@ -82,8 +83,20 @@ def to_text(tensor: Tensor) -> str:
     return text + ")"
 
 
-def describe_tensor(tensor: Tensor) -> str:
-    """Shape, strides, dtype, device and place in the graph, without reading any value."""
+def describe(tensor_or_plan: Any) -> str:
+    """A tensor's shape, strides, dtype, device and place in the graph, without reading any value.
+
+    For a compiled graph, function or module, its latest plan: the fused groups, the kernels and
+    the size of the workspace.
+    """
+    if hasattr(tensor_or_plan, "_describe"):
+        return tensor_or_plan._describe()
+    tensor = tensor_or_plan
+    if not isinstance(tensor, core.Tensor):
+        raise TypeError(
+            "describe: expected a tensor, or what Graph.compile or ctorch.compile returns, got "
+            f"{type(tensor).__name__}. For a model, use ctorch.summary()"
+        )
     grad_fn = tensor.grad_fn
     return (
         f"Tensor(shape={list(tensor.shape)}, strides={list(tensor.stride())}, "

@@ -219,7 +219,7 @@ class Adagrad(FusedOptimizer):
             differentiable=differentiable,
             fused=fused,
         )
-        self._prepare()  # PyTorch's Adagrad has its state from the start
+        self._create_state()  # PyTorch's Adagrad has its state from the start
 
     def _operands(self, group: Group) -> tuple[Slots, tuple[Any, ...]]:
         return ("sum", "step"), _options(group, "lr_decay", "eps", "weight_decay", "maximize")

@@ -7,9 +7,9 @@ from typing import Any, ClassVar
 
 from ctorch.dispatch import float32
 from ctorch.dispatch.dtypes import accumulation_dtype
-from ctorch.dispatch.registry import Key
+from ctorch.dispatch.registry import Key, key_for
 from ctorch.frontend.calls import call
-from ctorch.frontend.modes import enable_grad, get_mode, set_mode
+from ctorch.frontend.modes import capturing, enable_grad, get_mode, set_mode, uncaptured
 from ctorch.frontend.ops.creation import full, full_like
 from ctorch.frontend.schema import Operation
 from ctorch.frontend.tensor import Tensor
@@ -30,12 +30,10 @@ _NON_NEGATIVE = (
 
 
 class FusedOptimizer(Optimizer):
-    """A step never reads a tensor's values, so it can be queued on a device or captured.
-
-    To capture one, call `_prepare` before the trace and before every replay.
-    """
+    """A step never reads a tensor's values, so it can be queued on a device or captured."""
 
     _op: ClassVar[Operation]
+    _unwatched = ("_rates",)  # a captured step keeps its own
 
     def __init__(self, params: ParamsT, **defaults: Any) -> None:
         # By group and dispatch key: the rate as last seen, and the tensor that holds it.
@@ -98,13 +96,11 @@ class FusedOptimizer(Optimizer):
         finally:
             set_mode(mode)
 
-    def _prepare(self) -> None:
-        """Do the host's part of a step: create missing state, and refresh the rates in place."""
-        for index, group in enumerate(self.param_groups):
+    def _create_state(self) -> None:
+        """Create now what the first step would."""
+        for group in self.param_groups:
             params = [param for param in group["params"] if param.requires_grad]
             self._slots(group, params, self._operands(group)[0])
-            for key in {param._key for param in params}:
-                self._rate(index, key)
 
     def _slots(self, group: Group, params: list[Tensor], names: Slots) -> list[list[Tensor]]:
         if not any(names):
@@ -113,8 +109,9 @@ class FusedOptimizer(Optimizer):
         try:
             return [[state[name] for state in states] if name else [] for name in names]
         except KeyError:
-            for param, state in zip(params, states, strict=True):
-                state.update(self._missing_slots(group, param, state, filter(None, names)))
+            with uncaptured():
+                for param, state in zip(params, states, strict=True):
+                    state.update(self._missing_slots(group, param, state, filter(None, names)))
             return self._slots(group, params, names)
 
     def _missing_slots(
@@ -131,6 +128,9 @@ class FusedOptimizer(Optimizer):
         lr = self.param_groups[index]["lr"]
         if isinstance(lr, Tensor):
             return lr.detach().to(key.device, accumulation_dtype(key.dtype)).reshape(())
+        if capture := capturing.get():
+            rate_key = key_for(key.device, accumulation_dtype(key.dtype))
+            return capture.setting(self.param_groups[index], "lr", rate_key)
         seen, rate = self._rates.get((index, key), (None, None))
         if rate is None:
             rate = full((), lr, dtype=accumulation_dtype(key.dtype), device=key.device)

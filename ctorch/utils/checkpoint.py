@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any, TypeVar
 
-from ctorch.dispatch import Handle, registry
+from ctorch.dispatch import Handle
 from ctorch.dispatch.registry import Key
 from ctorch.frontend.autograd.graph import Dropped, Saved, next_order, nodes_since
 from ctorch.frontend.autograd.history import node_of
@@ -18,6 +18,7 @@ from ctorch.frontend.tensor import Tensor
 __all__ = ["checkpoint"]
 
 Result = TypeVar("Result")
+RandomState = tuple[Tensor, Tensor]
 
 
 def checkpoint(
@@ -49,7 +50,7 @@ class _Region:
         self._call = call
         self._versions = [(each, each._version) for each in _tensors_in(arguments)]
         self._autocast = get_mode().autocast
-        self._recomputed: dict[int, Handle] | None = None
+        self._recomputed: dict[int, Handle] = {}
         for tensor, _ in self._versions:
             generator_for("checkpoint", tensor.device, None)  # it may not have drawn yet
         self._random_states = _random_states() if preserve_rng_state else {}
@@ -62,7 +63,7 @@ class _Region:
 
     def take(self, position: int) -> Handle:
         """Saved tensor number `position`. Each is asked for once, and freed with its node."""
-        if self._recomputed is None:
+        if position not in self._recomputed:
             self._recomputed = dict(enumerate(value.handle for value in self._run_again()))
         return self._recomputed.pop(position)
 
@@ -82,24 +83,26 @@ class _Region:
         return saved
 
 
-def _random_states() -> dict[Generator, Tensor]:
-    return {
-        generator: generator.get_state()
-        for where, generator in default_generators().items()
-        if registry.backend_for(where.type).holds_values
-    }
+def _copied(state: RandomState) -> RandomState:
+    """The copy stays on the device, so nothing waits for it, and a plan can capture it."""
+    key, counter = state
+    return key.clone(), counter.clone()
+
+
+def _random_states() -> dict[Generator, RandomState]:
+    return {generator: _copied(generator._state()) for generator in default_generators().values()}
 
 
 @contextmanager
-def _replaying(states: dict[Generator, Tensor]) -> Iterator[None]:
-    current = {generator: generator.get_state() for generator in states}
+def _replaying(states: dict[Generator, RandomState]) -> Iterator[None]:
+    current = {generator: generator._state() for generator in states}
     try:
         for generator, state in states.items():
-            generator.set_state(state)
+            generator._tensors = _copied(state)
         yield
     finally:
         for generator, state in current.items():
-            generator.set_state(state)
+            generator._tensors = state
 
 
 def _tensors_in(value: Any) -> Iterator[Tensor]:

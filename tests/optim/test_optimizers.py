@@ -112,7 +112,7 @@ def test_a_step_is_one_op_per_group_and_reads_no_values(name):
     params, optimizer = build(ctorch, name, "float32", "meta")
     for param in params:
         param.grad = ctorch.ones_like(param)
-    optimizer._prepare()
+    optimizer.step()
     seen = []
 
     def watch(op, arguments, proceed):
@@ -125,20 +125,15 @@ def test_a_step_is_one_op_per_group_and_reads_no_values(name):
 
 
 @each_optimizer
-def test_a_recorded_step_replays_with_a_new_rate_and_loaded_state(name):
+def test_a_compiled_step_replays_with_a_new_rate_and_loaded_state(name):
     (params, optimizer), eager = build(ctorch, name), build(ctorch, name)
     for param in params + eager[0]:
         param.grad = ctorch.full_like(param, 0.5)
-    optimizer._prepare()
-    recorded = []
-    with changed_mode(interceptor=lambda op, arguments, proceed: recorded.append(proceed)):
-        optimizer.step()
+    step = ctorch.compile(optimizer.step)
     for rate in (0.1, 0.01, 0.3):
         optimizer.param_groups[0]["lr"] = eager[1].param_groups[0]["lr"] = rate
         optimizer.load_state_dict(copy.deepcopy(optimizer.state_dict()))
-        optimizer._prepare()
-        for proceed in recorded:
-            proceed()
+        step()
         eager[1].step()
     assert_close(params, eager[0], 0)
     assert_close(optimizer.state[params[0]].values(), eager[1].state[eager[0][0]].values(), 0)

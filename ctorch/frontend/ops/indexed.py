@@ -85,15 +85,27 @@ def put_(
     return target
 
 
-def require(condition: Tensor, message: str) -> None:
-    """Raise unless the rank-0 `condition` holds.
-
-    It is put to the device as an index that may be out of range, so the host reads no value.
-    """
+def _require(condition: Tensor, message: str) -> None:
+    """The device gets an index that may be out of range, so the host reads no value."""
     try:
         call(INDEX, condition.view(1), [(~condition).to(int64)])
     except IndexError:
         raise RuntimeError(message) from None
+
+
+# An op of its own, so that a plan keeps the check although nothing uses its result.
+REQUIRE = Operation(
+    "require(condition; message) -> ()",
+    lambda condition, message: None,
+    dtypes=(bool_,),
+    gradient=(),
+    decomposition=_require,
+)
+
+
+def require(condition: Tensor, message: str) -> None:
+    """Raise unless the rank-0 `condition` holds."""
+    call(REQUIRE, condition, message)
 
 
 # The flat positions of the `count` true elements.

@@ -1,0 +1,36 @@
+"""Execution plans: `compile` and `Graph` make them, and a device's plugin makes them fast."""
+
+from ctorch.plan import ops, passes
+from ctorch.plan._builder import Builder, rewrite
+from ctorch.plan._eager import run_node, viewed
+from ctorch.plan._entry import capture, compile
+from ctorch.plan._function import RecompileWarning
+from ctorch.plan._graph import Graph, TensorSpec, tensor_spec
+from ctorch.plan._ir import Node, Plan, Value, map_values, values_in
+from ctorch.plan._program import Program
+from ctorch.plan._replay import PortableProgram
+from ctorch.plan._tracer import CaptureError
+
+__all__ = [
+    "CaptureError",
+    "Graph",
+    "RecompileWarning",
+    "TensorSpec",
+    "compile",
+    "ops",
+    "tensor_spec",
+    # For plan compilers and exporters
+    "Builder",
+    "Node",
+    "Plan",
+    "PortableProgram",
+    "Program",
+    "Value",
+    "capture",
+    "map_values",
+    "passes",
+    "rewrite",
+    "run_node",
+    "values_in",
+    "viewed",
+]

@@ -1,0 +1,216 @@
+"""What a function did to the Python state around it, to be undone and then repeated in each run."""
+
+from __future__ import annotations
+
+import operator
+import pickle
+import random
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ctorch.frontend import core
+from ctorch.frontend.autograd.graph import AccumulateGrad
+from ctorch.frontend.tensor import Tensor
+from ctorch.plan._nests import is_plain, leaves_of, map_nest
+from ctorch.plan._surroundings import Surroundings
+
+_ABSENT = object()
+
+
+class Effect(NamedTuple):
+    """`action(subject, key, value)`, on one of a call's containers or tensors."""
+
+    action: Callable[[Any, Any, Any], Any]
+    subject: int
+    key: Any
+    value: Any
+
+
+@dataclass
+class Effects:
+    on_containers: list[Effect] = field(default_factory=list)
+    on_tensors: list[Effect] = field(default_factory=list)
+    # Why repeating these would not be the same as calling the function again, if so.
+    obstacle: str | None = None
+
+    def mapped(self, function: Callable[[Any], Any]) -> Effects:
+        """The same effects, with `function` applied to all that they store."""
+        on_containers, on_tensors = (
+            [each._replace(value=map_nest(function, each.value)) for each in effects]
+            for effects in (self.on_containers, self.on_tensors)
+        )
+        return replace(self, on_containers=on_containers, on_tensors=on_tensors)
+
+
+class Snapshot:
+    """Shallow copies of all that a call can reach."""
+
+    def __init__(
+        self, surroundings: Surroundings, tensors: Sequence[Tensor], arguments: Sequence[Any]
+    ) -> None:
+        """`arguments` are the lists and dicts among the call's arguments."""
+        self._surroundings = surroundings
+        self._containers = [(each, _copy(each)) for each in (*surroundings.containers, *arguments)]
+        self._tensors = [(each, _fields(each)) for each in tensors]
+        self._random = _random_state(surroundings.streams)
+
+    def again(self) -> Snapshot:
+        """A snapshot of the same things as they are now."""
+        return Snapshot(self._surroundings, [tensor for tensor, _ in self._tensors], ())
+
+    def restore(self) -> None:
+        """Put everything back, after a failure."""
+        for container, contents in self._containers:
+            _refill(container, contents)
+        for tensor, fields in self._tensors:
+            _set_fields(tensor, fields)
+
+    def take_effects(self) -> Effects:
+        """The changes since the snapshot. Those that can be repeated are undone."""
+        effects = Effects()
+        watched = len(self._surroundings.containers)
+        for subject, (container, contents) in enumerate(self._containers):
+            if _holds(container, contents):
+                continue
+            changes = list(self._changes(subject, container, contents))
+            stored = [leaf for change in changes for leaf in leaves_of(change.value)]
+            if subject >= watched:
+                effects.obstacle = "it changes a list or dict among its arguments"
+            elif not all(isinstance(each, Tensor) or is_plain(each) for each in stored):
+                effects.obstacle = "it stores a new object"
+            elif changes:
+                effects.on_containers += changes
+                _undo(container, contents, changes)
+        for subject, (tensor, fields) in enumerate(self._tensors):
+            if not _is_leaf_state(tensor._history) and tensor._history is not fields.history:
+                effects.obstacle = "it changes the graph or the shape of a tensor in place"
+            else:
+                effects.on_tensors += _tensor_changes(subject, tensor, fields)
+                _set_fields(tensor, fields)
+        if _random_state(self._surroundings.streams) != self._random:
+            effects.obstacle = (
+                "it draws from an iterator, or from Python's or NumPy's random numbers"
+            )
+        return effects
+
+    def _changes(self, subject: int, container: Any, contents: Any) -> Iterator[Effect]:
+        def matters(key: Any, value: Any) -> bool:
+            has_tensors = any(isinstance(each, Tensor) for each in leaves_of(value))
+            return has_tensors or self._surroundings.is_used(container, key)
+
+        if isinstance(container, Mapping):
+            for key in contents:
+                if key not in container:
+                    yield Effect(_delete, subject, key, None)
+            for key, value in container.items():
+                if contents.get(key, _ABSENT) is not value and matters(key, value):
+                    yield Effect(operator.setitem, subject, key, value)
+        else:
+            items = list(container)
+            is_longer = len(items) > len(contents) and all(map(operator.is_, items, contents))
+            if is_longer and not isinstance(container, set):
+                action, items = _extend, items[len(contents) :]
+            else:
+                action = _replace
+            if matters(None, items):
+                yield Effect(action, subject, None, items)
+
+
+def _delete(container: Any, key: Any, value: None) -> None:
+    container.pop(key, None)
+
+
+def _extend(container: Any, key: None, items: list[Any]) -> None:
+    container.extend(items)
+
+
+def _replace(container: Any, key: None, items: list[Any]) -> None:
+    _refill(container, items)
+
+
+def _copy(container: Any) -> Any:
+    return dict(container.items()) if isinstance(container, Mapping) else list(container)
+
+
+def _holds(container: Any, contents: Any) -> bool:
+    if len(container) != len(contents):
+        return False
+    if isinstance(container, Mapping):
+        return all(contents.get(key, _ABSENT) is value for key, value in container.items())
+    return all(map(operator.is_, container, contents))
+
+
+def _refill(container: Any, contents: Any) -> None:
+    if _holds(container, contents):
+        return
+    if isinstance(container, Mapping):
+        keys = [*container, *contents]
+        _undo(container, contents, [Effect(_delete, 0, key, None) for key in keys])
+    else:
+        container.clear()
+        (container.extend if isinstance(container, list | deque) else container.update)(contents)
+
+
+def _undo(container: Any, contents: Any, changes: Sequence[Effect]) -> None:
+    if not isinstance(contents, dict):
+        return _refill(container, contents)
+    for change in changes:
+        if change.key not in contents:
+            container.pop(change.key, None)
+        elif container.get(change.key, _ABSENT) is not contents[change.key]:
+            container[change.key] = contents[change.key]
+
+
+class _Fields(NamedTuple):
+    handle: Any
+    key: Any
+    history: Any
+    grad: Tensor | None
+
+
+def _fields(tensor: Tensor) -> _Fields:
+    return _Fields(tensor._handle, tensor._key, tensor._history, tensor._grad)
+
+
+def _set_fields(tensor: Tensor, fields: _Fields) -> None:
+    if tensor._handle is not fields.handle:
+        tensor.data = core.wrap(fields.handle, fields.key)
+    tensor._history = fields.history
+    if tensor._grad is not fields.grad:
+        tensor._grad = fields.grad
+
+
+def _is_leaf_state(history: object) -> bool:
+    return history is None or type(history) is AccumulateGrad
+
+
+def _tensor_changes(subject: int, tensor: Tensor, before: _Fields) -> Iterator[Effect]:
+    if tensor._handle is not before.handle:
+        yield Effect(setattr, subject, "data", tensor.detach())
+    if tensor._history is not before.history:
+        yield Effect(_set_tracking, subject, None, tensor._history is not None)
+    if tensor._grad is not before.grad:
+        yield Effect(setattr, subject, "_grad", tensor._grad)
+
+
+def _set_tracking(tensor: Tensor, key: None, requires_grad: bool) -> None:
+    if requires_grad:
+        tensor.requires_grad_()
+    else:
+        tensor._history = None
+
+
+def _random_state(streams: Sequence[Any]) -> list[object]:
+    """Equal at two moments only if nothing was drawn in between. An iterator does not tell."""
+    states: list[object] = []
+    for stream in (random, np.random, *streams):
+        reader = getattr(stream, "getstate", None) or getattr(stream, "get_state", None)
+        if isinstance(stream, np.random.Generator):
+            states.append(pickle.dumps(stream.bit_generator.state))
+        else:
+            states.append(pickle.dumps(reader()) if reader else object())
+    return states

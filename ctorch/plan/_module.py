@@ -1,0 +1,77 @@
+"""A compiled module."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import Any, Self
+
+from ctorch.nn.modules.module import Module
+from ctorch.plan._function import CompiledFunction
+
+
+def _forwarded(name: str) -> Any:
+    def get(self: CompiledModule) -> Any:
+        return getattr(self._orig_mod, name)
+
+    return property(get, doc=getattr(Module, name, None).__doc__ if name[0] != "_" else None)
+
+
+class CompiledModule(Module):
+    """What `ctorch.compile` makes of a module. Calling it runs a plan; all else is the module's.
+
+    So its parameters and its `state_dict()` have the module's own names. `_orig_mod` is the module.
+    """
+
+    _orig_mod: Module
+    _compiled: CompiledFunction
+    _unwatched = ("_compiled",)
+
+    def __init__(self, module: Module, options: dict[str, bool]) -> None:
+        compiled = CompiledFunction(module, **options)
+        vars(self).update(_orig_mod=module, _compiled=compiled, _options=options)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self._compiled(*args, **kwargs)
+
+    forward: Callable[..., Any] = __call__
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "_orig_mod":
+            raise AttributeError(name)
+        return getattr(self._orig_mod, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        setattr(self._orig_mod, name, value)
+
+    def __delattr__(self, name: str) -> None:
+        delattr(self._orig_mod, name)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._orig_mod[index]  # type: ignore[index]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        from ctorch.plan import compile
+
+        return compile, (self._orig_mod,)
+
+    def __repr__(self) -> str:
+        return f"compiled {self._orig_mod!r}"
+
+    def _describe(self) -> str:
+        return self._compiled._describe()
+
+    def train(self, mode: bool = True) -> Self:
+        """Choose between training and evaluation. Each has its own plan."""
+        self._orig_mod.train(mode)
+        return self
+
+    def named_modules(self, *args: Any, **kwargs: Any) -> Iterator[tuple[str, Module]]:
+        """The module itself and its descendants, with their paths."""
+        return self._orig_mod.named_modules(*args, **kwargs)
+
+    _parameters = _forwarded("_parameters")
+    _buffers = _forwarded("_buffers")
+    _modules = _forwarded("_modules")
+    _hooks = _forwarded("_hooks")
+    state_dict = _forwarded("state_dict")
+    load_state_dict = _forwarded("load_state_dict")

@@ -1,0 +1,105 @@
+"""What a plan is compiled to, and the search for a plugin that compiles it."""
+
+from __future__ import annotations
+
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+
+from ctorch.dispatch import Handle, device, registry
+from ctorch.frontend.modes import changed_mode, get_mode
+from ctorch.frontend.profiler import profile
+from ctorch.plan._ir import Node, Plan, Value, values_in
+
+
+class Program(ABC):
+    """A plan that is ready to run. A plugin's `compile_plan` returns one.
+
+    `plan` is what is left after its passes, `kernels` names what serves each node of that, and
+    `workspace_bytes` is the memory that its temporaries take.
+    """
+
+    plan: Plan
+    kernels: Sequence[str]
+    workspace_bytes: int
+
+    @abstractmethod
+    def run(self, inputs: Sequence[Handle]) -> Sequence[Handle]:
+        """Write the updates, and return the outputs in memory that no later run touches.
+
+        Any thread may call it. Inputs have the strides of their values, but any address.
+        """
+
+    def run_timed(
+        self, inputs: Sequence[Handle]
+    ) -> tuple[Sequence[Handle], Sequence[tuple[str, str, float]]]:
+        """`run` for the profiler, which also gets the name, kernel and seconds of each part."""
+        start = time.perf_counter()
+        outputs = self.run(inputs)
+        for where in devices_of(self.plan):
+            registry.backend_for(where.type).synchronize(where)
+        return outputs, [("plan", type(self).__name__, time.perf_counter() - start)]
+
+    def describe(self) -> str:
+        """The nodes with their kernels, and the size of the workspace."""
+        names: dict[Value, str] = {}
+
+        def named(value: Value) -> str:
+            return names.setdefault(value, f"%{len(names)}")
+
+        def declared(values: Sequence[Value]) -> str:
+            return ", ".join(f"{named(each)}: {each}" for each in values)
+
+        plan = self.plan
+        lines = [
+            f"input {declared([each])}{' (updated)' * (each in plan.updates)}"
+            for each in plan.inputs
+        ]
+        lines += [f"constant {declared([each])}" for each in plan.constants]
+        for node, kernel in zip(plan.nodes, self.kernels, strict=True):
+            operands = ", ".join(map(named, node.operands))
+            results = declared(list(values_in(node.results)))
+            lines.append(f"{results}{' = ' * bool(results)}{title(node)}({operands})  [{kernel}]")
+        lines.append(f"return {', '.join(map(named, plan.outputs))}")
+        groups = sum(title(node).startswith("fused") for node in plan.nodes)
+        summary = (
+            f"plan of {len(plan.nodes)} nodes, {groups} fused group{'s' * (groups != 1)}, "
+            f"workspace {self.workspace_bytes} bytes"
+        )
+        return "\n  ".join([summary, *lines])
+
+
+def title(node: Node) -> str:
+    """The op's name, or for a group those of its ops."""
+    names = [each.name for each in (node.body.nodes if node.body else [node])]
+    return names[0] if len(names) == 1 else f"fused[{', '.join(names)}]"
+
+
+def devices_of(plan: Plan) -> set[device]:
+    made = (each for node in plan.nodes for each in values_in(node.results))
+    return {value.device for value in (*plan.inputs, *plan.constants, *made)}
+
+
+def compiled_by_plugin(plan: Plan) -> Program | None:
+    """The work of the first plugin that takes the plan. One that spans devices goes to none."""
+    devices = devices_of(plan)
+    if len(devices) != 1:
+        return None
+    for plugin in registry.plugins_for(devices.pop().type):
+        if plugin.compile_plan is not None and not registry.is_disabled(plugin.name):
+            program = plugin.compile_plan(plan)
+            if program is not NotImplemented:
+                return program
+    return None
+
+
+def run_program(program: Program, inputs: Sequence[Handle]) -> Sequence[Handle]:
+    """`program.run(inputs)`, timed if a profiler is on."""
+    profiler = get_mode().interceptor
+    if not isinstance(profiler, profile):
+        return program.run(inputs)
+    with changed_mode(interceptor=None):
+        outputs, parts = program.run_timed(inputs)
+    for part in parts:
+        profiler._count(*part)
+    return outputs

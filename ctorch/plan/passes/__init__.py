@@ -1,0 +1,32 @@
+"""Functions from a plan to an equivalent one, for plan compilers to choose from."""
+
+from ctorch.plan.passes._buffers import Lifetime, assign_offsets, lifetimes, memory_of
+from ctorch.plan.passes._cleanup import merge_duplicates, remove_dead_code, simplify
+from ctorch.plan.passes._constants import fold_constants
+from ctorch.plan.passes._decomposing import decompose, traced
+from ctorch.plan.passes._folding import fold_batch_norm
+from ctorch.plan.passes._fusion import attach_epilogues, fuse, split_gradients, unfuse
+from ctorch.plan.passes._layouts import use_channels_last
+from ctorch.plan.passes._tidying import tidy
+from ctorch.plan.passes._writes import place_writes
+
+__all__ = [
+    "Lifetime",
+    "assign_offsets",
+    "attach_epilogues",
+    "decompose",
+    "fold_batch_norm",
+    "fold_constants",
+    "fuse",
+    "lifetimes",
+    "memory_of",
+    "merge_duplicates",
+    "place_writes",
+    "remove_dead_code",
+    "simplify",
+    "split_gradients",
+    "tidy",
+    "traced",
+    "unfuse",
+    "use_channels_last",
+]

@@ -1,0 +1,77 @@
+"""From values to memory: after this pass, ops that write can do so in place."""
+
+from __future__ import annotations
+
+from collections import Counter
+from typing import Any
+
+from ctorch.plan._builder import Builder, Results
+from ctorch.plan._ir import WRITE, Node, Plan, Value, map_values, values_in
+from ctorch.plan.passes._buffers import memory_of
+
+
+def place_writes(plan: Plan) -> Plan:
+    """Add the copies that make it right to run the nodes in order, each writing in place.
+
+    The updates are then in their inputs' memory, and each output has memory of its own. This must
+    be the last pass, because the order of the nodes now matters.
+    """
+    builder = Builder()
+    viewed, last_read = _last_reads(plan)
+    positions = {node: position for position, node in enumerate(plan.nodes)}
+    untouchable = {*plan.constants, *plan.inputs} - plan.updates.keys()
+
+    def visit(builder: Builder, node: Node, arguments: tuple[Any, ...]) -> Results | None:
+        if not node.op.mutated:
+            return None
+        readers = Counter(viewed.get(each, each) for each in node.operands)
+        olds = iter(node.targets)
+
+        def writable(new: Value) -> Value:
+            old = next(olds)
+            is_needed = readers[old] > 1 or last_read[viewed.get(old, old)] > positions[node]
+            is_own = old not in viewed and old not in untouchable
+            return new if is_own and not is_needed else builder.call("clone", new)
+
+        changed = list(arguments)
+        for position in node.op.mutated:
+            (changed[position],) = map_values(writable, [arguments[position]])
+        return builder.copy(node, tuple(changed))
+
+    new = builder.include(plan, plan.inputs, visit)
+    memory = memory_of(builder.nodes)
+    taken = {*plan.constants, *plan.inputs}
+
+    def separate(value: Value) -> Value:
+        owner = memory.get(value, value)
+        if owner in taken or not value.is_dense or value.nbytes != owner.nbytes:
+            return builder.call("clone", value)
+        taken.add(owner)
+        return value
+
+    outputs = tuple(separate(new[each]) for each in plan.outputs)
+    updates = {state: new[value] for state, value in plan.updates.items()}
+    viewing = {each for node in builder.nodes if node.is_view for each in values_in(node.results)}
+    # A value in the memory of some state is saved before any of them is overwritten.
+    pending = {
+        state: builder.call("clone", value) if memory.get(value, value) in updates else value
+        for state, value in updates.items()
+        if memory.get(value, value) is not state or value in viewing
+    }
+    for state, value in pending.items():
+        updates[state] = builder.call(WRITE, state, value, ())
+    return Plan(plan.inputs, tuple(builder.nodes), outputs, updates, builder.constants)
+
+
+def _last_reads(plan: Plan) -> tuple[dict[Value, Value], dict[Value, int]]:
+    """What each view shows, and the last position at which a value or a view of it is read."""
+    viewed: dict[Value, Value] = {}
+    last_read: dict[Value, int] = {}
+    for position, node in enumerate(plan.nodes):
+        for operand in node.operands:
+            last_read[viewed.get(operand, operand)] = position
+        if node.is_view:
+            viewed[node.result] = viewed.get(node.arguments[0], node.arguments[0])
+    for value in plan.kept:
+        last_read[viewed.get(value, value)] = len(plan.nodes)
+    return viewed, last_read
