@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import argparse
 import difflib
+import shlex
 import sys
 import warnings
 from collections.abc import Sequence
+from pathlib import Path
 
 import ctorch
 from ctorch.dispatch import ALL_DTYPES, API_VERSION, OPS, DeviceUnavailableError, Op, registry
@@ -30,6 +32,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
     test = commands.add_parser("test", help="test a device against the reference")
     test.add_argument("device")
     test.set_defaults(run=_test)
+
+    build = commands.add_parser("build-c", help="build the C library and print the compiler flags")
+    build.add_argument("directory", nargs="?", default="build", type=Path, help="default: build")
+    only = build.add_mutually_exclusive_group()
+    only.add_argument("--cflags", action="store_true", help="print only the flags for compiling")
+    only.add_argument("--libs", action="store_true", help="print only the flags for linking")
+    build.set_defaults(run=_build_c)
 
     names = [each.name for each in ALL_DTYPES]
     for command in (kernels, test):
@@ -109,3 +118,11 @@ def _test(options: argparse.Namespace) -> int:
     report = ctorch.testing.check_device(options.device, dtypes=chosen)
     print(report)
     return 0 if report.passed else 1
+
+
+def _build_c(options: argparse.Namespace) -> int:
+    from ctorch._capi.build import build
+
+    compiling, linking = build(options.directory)
+    print(shlex.join(compiling * (not options.libs) + linking * (not options.cflags)))
+    return 0

@@ -1,0 +1,146 @@
+/* What cannot be Python: starting it, the error message, and DLPack's deleters.
+ *
+ * build.py defines PYTHON_EXECUTABLE and SOURCE_DIGEST before this text. After it come cffi's
+ * `py_NAME` for each `ctorch_NAME` of the header, and a `ctorch_NAME` that calls it if usable().
+ */
+#include <dlfcn.h>
+#include <pthread.h>
+
+#pragma GCC visibility push(default)
+#include "ctorch.h"
+#pragma GCC visibility pop
+#include "ctorch_dlpack.h"
+
+#define MESSAGE_BYTES 2048
+
+PyMODINIT_FUNC PyInit__ctorch_native(void);
+
+static _Thread_local char last_error[MESSAGE_BYTES];
+static char obstacle[MESSAGE_BYTES]; /* why Python cannot be used; empty if it can */
+
+int32_t ctorch_api_version(void) { return CTORCH_API_VERSION; }
+
+const char *ctorch_last_error(void) { return last_error; }
+
+void ctorch_set_last_error(const char *message) {
+    size_t length = message ? strnlen(message, MESSAGE_BYTES - 1) : 0;
+    while (length && (message[length] & 0xC0) == 0x80) length--; /* cut between characters */
+    if (length) memmove(last_error, message, length);
+    last_error[length] = 0;
+}
+
+/* ---- Starting Python ---- */
+
+static void fail_to_start(const char *cause) {
+    snprintf(obstacle, sizeof obstacle,
+             "cannot start ctorch in %s: %s. If that environment has moved or changed, build the "
+             "library again with `ctorch build-c`",
+             PYTHON_EXECUTABLE, cause ? cause : "unknown error");
+}
+
+static void refuse_child(void) {
+    strcpy(obstacle, "a child of fork() cannot use ctorch once its parent has; fork before the "
+                     "first call, or exec a new program");
+}
+
+/* NumPy and its kin look for Python's symbols globally, also where dlopen() loaded us locally. */
+static void publish_python_symbols(void) {
+    Dl_info library;
+    if (dladdr((void *)Py_IsInitialized, &library))
+        dlopen(library.dli_fname, RTLD_NOW | RTLD_GLOBAL | RTLD_NOLOAD);
+}
+
+/* The locale, the signals and the standard streams stay the program's. */
+static PyStatus start_interpreter(void) {
+    PyPreConfig early;
+    PyPreConfig_InitPythonConfig(&early);
+    early.configure_locale = 0;
+    early.utf8_mode = 1;
+    PyStatus status = Py_PreInitialize(&early);
+    if (PyStatus_Exception(status)) return status;
+
+    PyConfig config;
+    PyConfig_InitPythonConfig(&config);
+    config.install_signal_handlers = config.configure_c_stdio = config.buffered_stdio = 0;
+    /* Python finds its virtual environment from this. */
+    status = PyConfig_SetBytesString(&config, &config.program_name, PYTHON_EXECUTABLE);
+    if (!PyStatus_Exception(status)) status = Py_InitializeFromConfig(&config);
+    PyConfig_Clear(&config);
+    return status;
+}
+
+static void connect_functions(bool is_embedded) {
+    PyObject *native = PyInit__ctorch_native();
+    PyObject *package = native ? PyImport_ImportModule("ctorch._capi.connection") : NULL;
+    PyObject *done = package ? PyObject_CallMethod(package, "connect", "Osi", native,
+                                                   SOURCE_DIGEST, is_embedded)
+                             : NULL;
+    if (!done) {
+        PyObject *kind, *error, *trace;
+        PyErr_Fetch(&kind, &error, &trace);
+        PyObject *text = error ? PyObject_Str(error) : NULL;
+        fail_to_start(text ? PyUnicode_AsUTF8(text) : NULL);
+        PyErr_Clear();
+        Py_XDECREF(text), Py_XDECREF(kind), Py_XDECREF(error), Py_XDECREF(trace);
+    }
+    Py_XDECREF(done), Py_XDECREF(package);
+}
+
+/* It is never finalized, so handles and deleters work in other threads and in exit handlers. */
+static void start(void) {
+    if (Py_IsInitialized()) {
+        PyGILState_STATE state = PyGILState_Ensure();
+        connect_functions(false);
+        PyGILState_Release(state);
+        return;
+    }
+    publish_python_symbols();
+    PyStatus status = start_interpreter();
+    if (PyStatus_Exception(status)) {
+        fail_to_start(status.err_msg);
+        return;
+    }
+    connect_functions(true);
+    pthread_atfork(NULL, NULL, refuse_child);
+    PyEval_SaveThread();
+}
+
+static bool usable(void) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, start);
+    if (!*obstacle && Py_IsInitialized()) return true;
+    ctorch_set_last_error(*obstacle ? obstacle : "the program has shut its Python down");
+    return false;
+}
+
+/* ---- Exit ---- */
+
+static ctorch_status py_stop_requests(void);
+
+static void stop_requests(void) {
+    if (usable()) py_stop_requests();
+}
+
+/* Handlers run in reverse, so this comes before the destructors of the libraries loaded so far. */
+static void stop_requests_at_exit(void) { atexit(stop_requests); }
+
+/* ---- DLPack ---- */
+
+static void delete_versioned(DLManagedTensorVersioned *managed) {
+    if (managed && managed->deleter) managed->deleter(managed);
+}
+
+static void delete_legacy(DLManagedTensor *managed) {
+    if (managed && managed->deleter) managed->deleter(managed);
+}
+
+/* The destructor of a capsule. One that was consumed has another name. */
+static void delete_unconsumed(void *capsule) {
+    PyObject *kind, *error, *trace;
+    PyErr_Fetch(&kind, &error, &trace); /* the deleter may call Python */
+    if (PyCapsule_IsValid(capsule, "dltensor_versioned"))
+        delete_versioned(PyCapsule_GetPointer(capsule, "dltensor_versioned"));
+    else if (PyCapsule_IsValid(capsule, "dltensor"))
+        delete_legacy(PyCapsule_GetPointer(capsule, "dltensor"));
+    PyErr_Restore(kind, error, trace);
+}
