@@ -74,6 +74,16 @@ def capture(
     Its inputs are the tensors among the arguments, and its outputs those in the result, in order.
     All other tensors are constants that share their memory; writes to those are left out.
     """
+    plan = capture_verbatim(function, args, kwargs)
+    updates = {state: value for state, value in plan.updates.items() if state in plan.inputs}
+    plan = replace(plan, updates=updates)
+    return passes.remove_dead_code(passes.merge_duplicates(passes.simplify(plan)))
+
+
+def capture_verbatim(
+    function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any] | None
+) -> Plan:
+    """`capture` before the passes, which act on particular sizes. Constants may have updates."""
     arguments = tuple(args), kwargs or {}
     given: list[Tensor] = []
     objects: list[Any] = []
@@ -96,6 +106,4 @@ def capture(
         [tracer.value_of(each) for each in leaves_of(result) if isinstance(each, Tensor)]
     )
     constants = {each.first: each.handle for each in tracer.inputs[len(inputs) :]}
-    updates = {state: value for state, value in plan.updates.items() if state in inputs}
-    plan = replace(plan, inputs=inputs, updates=updates, constants={**plan.constants, **constants})
-    return passes.remove_dead_code(passes.merge_duplicates(passes.simplify(plan)))
+    return replace(plan, inputs=inputs, constants={**plan.constants, **constants})
