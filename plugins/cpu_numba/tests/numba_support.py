@@ -15,9 +15,11 @@ from ctorch.frontend.calls import call
 from ctorch_cpu_numba import KERNELS
 from ctorch_cpu_numba.kernels import (
     correlation,
+    direct,
     filter_gradient,
     folds,
     gemm,
+    geometry,
     layer_norm,
     maps,
     pointwise,
@@ -25,8 +27,9 @@ from ctorch_cpu_numba.kernels import (
     reductions,
     selection,
     small_images,
+    winograd,
 )
-from ctorch_cpu_numba.native import pool, simd, tasks
+from ctorch_cpu_numba.native import pool, processor, simd, tasks
 
 TOLERANCE = {np.dtype(np.float32): 1e-5, np.dtype(np.float64): 1e-12}
 
@@ -40,7 +43,9 @@ SMALL_BLOCKS = [
     (folds, "BLOCK_ELEMENTS", 64),
     (folds, "KEPT_COLUMNS", 64),
     (gemm, "DEPTH_BYTES", 128),
-    (gemm, "PACKED_BYTES", 8192),
+    (processor, "second_level_bytes", lambda: 32 << 10),
+    (gemm, "CHUNK_DEPTH", 16),
+    (gemm, "SMALL_RESULT", 1000),
     (gemm, "UNIT_CYCLES", 500),
     (gemm, "LEAST_FOLDED", 16),
     (correlation, "SLAB_TAPS", 18),
@@ -49,6 +54,10 @@ SMALL_BLOCKS = [
     (correlation, "FILTERS_TOGETHER", 8),
     (filter_gradient, "SLAB_BYTES", 256),
     (filter_gradient, "UNITS", 4),
+    (direct, "CELLS", 40),
+    (direct, "SLAB_BYTES", 2048),
+    (geometry, "CHUNK_CYCLES", 4),
+    (winograd, "GRADIENT_CELLS", 10),
     (selection, "SMALLEST_COMPARED", 1),
     (small_images, "PACKED_BYTES", 32 << 10),
     (layer_norm, "CHUNK_ROWS", 3),

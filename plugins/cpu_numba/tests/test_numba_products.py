@@ -1,9 +1,13 @@
 """Matrix products and convolutions against the reference."""
 
+from contextlib import contextmanager
+
 import numpy as np
 import pytest
 from hypothesis import given
 from numba_support import (
+    as_tuple,
+    assert_close,
     check,
     examples,
     generators,
@@ -14,7 +18,12 @@ from numba_support import (
 )
 from numba_support import dtype as dtype
 
-from ctorch_cpu_numba.kernels import convolution
+from ctorch_cpu_numba.kernels import methods as choices
+from ctorch_cpu_numba.kernels.epilogues import Epilogue
+from ctorch_cpu_numba.kernels.layouts import is_channels_last
+from ctorch_cpu_numba.kernels.methods import Method
+from ctorch_cpu_numba.native import tasks
+from ctorch_cpu_numba.native.values import select
 
 
 @examples(40)
@@ -40,25 +49,49 @@ def test_linear_and_its_gradients(dtype, rng):
     check("linear_backward", operand(rng, dtype, *batch, outputs), input, weight, needs)
 
 
-def check_convolution(rng, dtype, shape, weight_shape, *settings):
-    input, weight = operand(rng, dtype, *shape), operand(rng, dtype, *weight_shape)
+def either_layout(rng, dtype, *shape):
+    """Now and then channels-last."""
+    if pick(rng, True, False):
+        return operand(rng, dtype, *shape)
+    return rng.standard_normal((shape[0], *shape[2:], shape[1])).astype(dtype).transpose(0, 3, 1, 2)
+
+
+@contextmanager
+def preferring(*methods):
+    """Serve by the first of these that can, or as usual if there are none."""
+    with pytest.MonkeyPatch.context() as patch:
+        if methods:
+            patch.setattr(choices, "_ranked", lambda *_: methods)
+        tasks.forget_plans()
+        yield
+    tasks.forget_plans()
+
+
+def check_convolution(rng, dtype, shape, weight_shape, *settings, by=()):
+    input, weight = either_layout(rng, dtype, *shape), operand(rng, dtype, *weight_shape)
     bias = pick(rng, None, operand(rng, dtype, weight_shape[0]))
-    grad = operand(rng, dtype, *check("conv2d", input, weight, bias, *settings).shape)
-    check("conv2d_backward_input", grad, weight, shape, *settings)
-    check("conv2d_backward_weight", grad, input, weight_shape, *settings)
+    with preferring(*by):
+        result = check("conv2d", input, weight, bias, *settings)
+        grad = either_layout(rng, dtype, *result.shape)
+        grad_input = check("conv2d_backward_input", grad, weight, shape, *settings)
+        check("conv2d_backward_weight", grad, input, weight_shape, *settings)
+    for made, source in (result, input), (grad_input, grad):
+        order = (0, 2, 3, 1) if is_channels_last(source) else (0, 1, 2, 3)
+        assert made.transpose(order).flags.c_contiguous
 
 
-@examples(12)
+@pytest.mark.parametrize("method", [Method.PATCHES, Method.DIRECT], ids=str)
+@examples(10)
 @given(rng=generators)
-def test_convolution_of_any_geometry(dtype, rng):
+def test_convolution_of_any_geometry(dtype, method, rng):
     kernel, dilation, (images, groups) = sizes(rng, 4, 4), sizes(rng, 2, 2), sizes(rng, 3, 2)
     stride = sizes(rng, 3)[0], pick(rng, 1, 2, 5)
     padding = tuple(size - 1 for size in sizes(rng, 4, 4))
     spans = zip(kernel, dilation, padding, sizes(rng, 12, 45), strict=True)
     plane = [max((taps - 1) * gap - 2 * pad, 0) + spare for taps, gap, pad, spare in spans]
-    inputs, outputs = (size + 5 for size in sizes(rng, 8, 14))
+    inputs, outputs = (size + 5 for size in sizes(rng, pick(rng, 8, 30), pick(rng, 14, 70)))
     shapes = (images, groups * inputs, *plane), (groups * outputs, inputs, *kernel)
-    check_convolution(rng, dtype, *shapes, stride, padding, dilation, groups)
+    check_convolution(rng, dtype, *shapes, stride, padding, dilation, groups, by=[method])
 
 
 @examples(10)
@@ -71,12 +104,26 @@ def test_convolution_that_keeps_the_size(dtype, rng):
     check_convolution(rng, dtype, *shapes, (1, 1), (taps // 2 * gap,) * 2, (gap, gap), groups)
 
 
-def forbid(patch, *methods):
-    """Make the general methods fail, to show that a special one served."""
-    for method in methods:
-        patch.setattr(convolution, method, None)
+@pytest.mark.parametrize("method", [Method.SMALL_WINOGRAD, Method.LARGE_WINOGRAD], ids=str)
+@examples(8)
+@given(rng=generators)
+def test_convolution_by_transforms(dtype, method, rng):
+    images, groups, inputs, outputs, *spare = sizes(rng, 5, 2, 40, 70, pick(rng, 4, 30), 20)
+    padding = pick(rng, (1, 1), (1, 1), (0, 2), (3, 0))
+    plane = [max(2 - 2 * pad, 0) + more for pad, more in zip(padding, spare, strict=True)]
+    shapes = (images, groups * (inputs + 1), *plane), (groups * outputs, inputs + 1, 3, 3)
+    check_convolution(rng, dtype, *shapes, (1, 1), padding, (1, 1), groups, by=[method])
 
 
+@examples(6)
+@given(rng=generators)
+def test_pointwise_convolution(dtype, rng):
+    *shape, outputs = sizes(rng, 3, 40, 9, 9, 70)
+    settings = (1, 1), (0, 0), (1, 1), 1
+    check_convolution(rng, dtype, tuple(shape), (outputs, shape[1], 1, 1), *settings)
+
+
+@pytest.mark.parametrize("by", [(Method.STENCIL, Method.PATCHES), (Method.DIRECT,)], ids=str)
 @pytest.mark.parametrize(
     "geometry",
     [
@@ -88,15 +135,13 @@ def forbid(patch, *methods):
 )
 @examples(8)
 @given(rng=generators)
-def test_depthwise_convolution(dtype, geometry, rng):
+def test_depthwise_convolution(dtype, by, geometry, rng):
     kernel, *settings = geometry
-    images, groups, *spare = sizes(rng, 3, 4, 12, pick(rng, 5, 70))
+    images, groups, *spare = sizes(rng, 3, pick(rng, 4, 40), 12, pick(rng, 5, 70))
     spans = zip(kernel, *settings[1:], spare, strict=True)
     plane = [max((taps - 1) * gap - 2 * pad, 0) + more for taps, pad, gap, more in spans]
-    with pytest.MonkeyPatch.context() as patch:
-        forbid(patch, "plan_correlation")
-        shapes = (images, groups, *plane), (groups, 1, *kernel)
-        check_convolution(rng, dtype, *shapes, *settings, groups)
+    shapes = (images, groups, *plane), (groups, 1, *kernel)
+    check_convolution(rng, dtype, *shapes, *settings, groups, by=by)
 
 
 @examples(8)
@@ -108,10 +153,8 @@ def test_convolution_of_small_images(dtype, rng):
     spans = zip(kernel, dilation, padding, sizes(rng, 2, 2), strict=True)
     plane = [max((taps - 1) * gap - 2 * pad, 0) + spare for taps, gap, pad, spare in spans]
     images, inputs, outputs = np.add((11, 31, 31), sizes(rng, 9, 50, 50)).tolist()
-    with pytest.MonkeyPatch.context() as patch:
-        forbid(patch, "plan_correlation", "plan_filter_gradient")
-        shapes = (images, inputs, *plane), (outputs, inputs, *kernel)
-        check_convolution(rng, dtype, *shapes, stride, padding, dilation, 1)
+    shapes = (images, inputs, *plane), (outputs, inputs, *kernel)
+    check_convolution(rng, dtype, *shapes, stride, padding, dilation, 1, by=[Method.LINKS])
 
 
 @pytest.mark.parametrize(
@@ -141,3 +184,59 @@ def test_an_infinite_pixel_reaches_only_its_own_windows():
     image[0, 0, 4, 10] = np.inf
     result = tuned("conv2d", image, weight, None, (1, 1), (1, 1), (1, 1), 1)
     assert np.count_nonzero(result) == np.isposinf(result[..., 3:6, 9:]).sum() == 6
+
+
+def gate(result, other, factor):
+    return select(other > 0, result * factor, 0), result + other
+
+
+def check_epilogue(rng, op, *arguments):
+    """With operands that can be fused, and with some that cannot."""
+    plain = as_tuple(tuned(op, *arguments))[0]
+    other = (
+        np.empty_like(plain)
+        if pick(rng, 1, 1, 1, 0)
+        else np.empty(plain.shape[::-1], plain.dtype).T
+    )
+    other[...] = rng.standard_normal(plain.shape)
+    along = [size if axis == 1 else 1 for axis, size in enumerate(plain.shape)]
+    factor = rng.standard_normal(pick(rng, (), along)).astype(plain.dtype)
+    expected = np.where(other > 0, plain * factor, 0), plain + other
+    outputs = [np.full_like(plain, np.nan), np.full_like(plain, np.nan)]
+    if overwritten := pick(rng, 0, 0, 0, 1, 2):
+        outputs[overwritten - 1] = other
+    got = tuned(op, *arguments, epilogue=Epilogue(gate, [other, factor], outputs))
+    assert as_tuple(got)[0] is outputs[0]
+    for output, values in zip(outputs, expected, strict=True):
+        assert_close(output, values)
+
+
+@pytest.mark.parametrize("dtype", [("AVX512", "f4")], indirect=True)
+@examples(12)
+@given(rng=generators)
+def test_epilogues_of_products(dtype, rng):
+    rows, inputs, outputs = sizes(rng, pick(rng, 1, 70, 70), 90, 150)
+    shapes = (2, rows, inputs), (outputs, inputs), (outputs,), (2, rows, outputs)
+    input, weight, bias, grad = (rng.standard_normal(shape).astype(dtype) for shape in shapes)
+    check_epilogue(rng, "linear", input[0], weight, bias)
+    check_epilogue(rng, "linear_backward", grad, input, weight, (True, False, True))
+    check_epilogue(rng, "matmul", grad, np.broadcast_to(weight, (2, outputs, inputs)))
+
+
+@pytest.mark.parametrize("dtype", [("AVX2", "f4")], indirect=True)
+@pytest.mark.parametrize("method", sorted(set(Method) - {Method.LARGE_WINOGRAD}, key=str), ids=str)
+@examples(5)
+@given(rng=generators)
+def test_epilogues_of_convolutions(dtype, method, rng):
+    taps, groups = 1 if method is Method.PRODUCT else 3, 36 if method is Method.STENCIL else 1
+    shape = (12, 36, 3, 3) if method is Method.LINKS else (2, 36, *sizes(rng, 12, 12))
+    stride = pick(rng, 1, 1, 2)
+    settings = (stride, stride), (taps // 2,) * 2, (1, 1), groups
+    input, weight = (
+        either_layout(rng, dtype, *shape),
+        operand(rng, dtype, 36, 36 // groups, taps, taps),
+    )
+    with preferring(method, Method.DIRECT):
+        grad = tuned("conv2d", input, weight, None, *settings)
+        check_epilogue(rng, "conv2d", input, weight, operand(rng, dtype, 36), *settings)
+        check_epilogue(rng, "conv2d_backward_input", grad, weight, shape, *settings)

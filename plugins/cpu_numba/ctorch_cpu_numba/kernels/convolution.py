@@ -1,6 +1,7 @@
-"""conv2d and its two gradients."""
+"""conv2d and its two gradients. A result is channels-last if the images that it comes from are."""
 
 from collections.abc import Callable
+from functools import cache, partial
 from itertools import product
 from typing import Any, TypeAlias
 
@@ -10,107 +11,188 @@ from ..native.arrays import empty
 from ..native.launcher import Launch
 from ..native.tasks import planner
 from .correlation import Channels, Filters, plan_correlation
+from .direct import plan_direct, plan_direct_gradient
+from .epilogues import PLAIN, Ending, Epilogue, Result, produce
 from .filter_gradient import plan_filter_gradient
+from .gemm import plan_gemm, takes_ending
+from .geometry import Geometry
+from .layouts import image_result, is_channels_last, relaid
+from .methods import Method, choose
+from .panels import Factor
 from .patches import Window
 from .pointwise import assign, dense
-from .small_images import is_small_image, plan_linked_gradient, plan_linked_product
-from .stencils import is_stencil, plan_stencil
+from .small_images import plan_linked_gradient, plan_linked_product
+from .stencils import plan_stencil
+from .transforms import LARGE, SMALL
 from .walks import Array, DType, Shape
+from .winograd import plan_winograd, plan_winograd_gradient
 
 Pair: TypeAlias = tuple[int, int]
 
+POINTS = {Method.SMALL_WINOGRAD: SMALL, Method.LARGE_WINOGRAD: LARGE}
+NEED_CHANNELS_FIRST = Method.PATCHES, Method.STENCIL
 
-def conv2d(input: Array, weight: Array, bias: Array | None, *settings: Any) -> Any:
+
+def conv2d(
+    input: Array,
+    weight: Array,
+    bias: Array | None,
+    *settings: Any,
+    epilogue: Epilogue | None = None,
+) -> Any:
     """The settings, here and below, are stride, padding, dilation and groups."""
     if not (input.size and weight.size):
         return NotImplemented
-    launch, shape = _plan_forward(input.dtype, input.shape, weight.shape, *settings)
-    out = empty(shape, input.dtype)
-    launch(dense(input), dense(weight), bias if bias is None else dense(bias), out)
-    return out
+    bias = bias if bias is None else dense(bias)
+    return _convolve(input, weight, bias, input.shape, settings, False, epilogue)
 
 
-def conv2d_backward_input(grad: Array, weight: Array, input_shape: Shape, *settings: Any) -> Any:
+def conv2d_backward_input(
+    grad: Array, weight: Array, input_shape: Shape, *settings: Any, epilogue: Epilogue | None = None
+) -> Any:
     if not (grad.size and weight.size) or 0 in input_shape:
         return NotImplemented
-    run = _plan_backward_input(grad.dtype, input_shape, weight.shape, *settings)
-    out = empty(input_shape, grad.dtype)
-    run(dense(grad), dense(weight), None, out)
-    return out
+    return _convolve(grad, weight, None, input_shape, settings, True, epilogue)
 
 
 def conv2d_backward_weight(grad: Array, input: Array, weight_shape: Shape, *settings: Any) -> Any:
     if not (grad.size and input.size):
         return NotImplemented
-    run = _plan_backward_weight(grad.dtype, input.shape, weight_shape, *settings)
+    layouts = is_channels_last(input), is_channels_last(grad)
+    run, layouts = _plan_backward_weight(grad.dtype, input.shape, weight_shape, settings, layouts)
     out = empty(weight_shape, grad.dtype)
-    run(dense(grad), dense(input), out)
+    run(relaid(grad, layouts[1]), relaid(input, layouts[0]), out)
     return out
 
 
+def _convolve(
+    images: Array,
+    weight: Array,
+    bias: Array | None,
+    input_shape: Shape,
+    settings: tuple[Any, ...],
+    backward: bool,
+    epilogue: Epilogue | None,
+) -> Array:
+    reads_last = is_channels_last(images)
+    layouts = reads_last, is_channels_last(epilogue.outputs[0]) if epilogue else reads_last
+    problem = images.dtype, input_shape, weight.shape, settings, layouts, backward
+    reads_last, result, plan = _plan(*problem)
+    operands = relaid(images, reads_last), dense(weight), bias
+    if epilogue:
+        return produce(result, plan, operands, epilogue)
+    out, launch = result.empty(), plan(PLAIN)
+    assert launch is not None
+    launch(*operands, out)
+    return relaid(out, True) if layouts[1] else out
+
+
 def _geometry(
-    shape: Shape, weight_shape: Shape, stride: Pair, padding: Pair, dilation: Pair, groups: int
-) -> tuple[Channels, Window, Window]:
-    rows, columns = map(Window.of, shape[2:], weight_shape[2:], stride, padding, dilation)
-    return Channels(shape[0], groups, weight_shape[1], weight_shape[0] // groups), rows, columns
+    dtype: DType,
+    shape: Shape,
+    weight_shape: Shape,
+    settings: tuple[Any, ...],
+    layouts: tuple[bool, bool],
+) -> Geometry:
+    *spacings, groups = settings
+    rows, columns = map(Window.of, shape[2:], weight_shape[2:], *spacings)
+    channels = Channels(shape[0], groups, weight_shape[1], weight_shape[0] // groups)
+    return Geometry(dtype, channels, rows, columns, layouts)
 
 
-def _layout(weight_shape: Shape, groups: int) -> tuple[Filters, Array]:
-    taps = np.arange(weight_shape[2] * weight_shape[3]).reshape(weight_shape[2:])
-    size = weight_shape[1] * taps.size
-    return Filters(weight_shape[0] // groups * size, size, taps.size), taps
-
-
-def _plan_special(
-    dtype: DType, channels: Channels, rows: Window, columns: Window, backward: bool
-) -> Launch | None:
-    """A method that beats packed patches on this geometry, if there is one."""
-    if is_stencil(channels, rows, columns):
-        return plan_stencil(dtype, channels, rows, columns, backward)
-    if is_small_image(channels, rows, columns):
-        return plan_linked_product(dtype, channels, rows, columns, backward)
-    return None
+def _layout(geometry: Geometry) -> tuple[Filters, Array]:
+    taps = np.arange(geometry.taps).reshape(len(geometry.rows.offsets), -1)
+    size = geometry.channels.inputs * taps.size
+    return Filters(geometry.channels.outputs * size, size, taps.size), taps
 
 
 @planner
-def _plan_forward(
-    dtype: DType, shape: Shape, weight_shape: Shape, *settings: Any
-) -> tuple[Launch, Shape]:
-    channels, rows, columns = _geometry(shape, weight_shape, *settings)
-    launch = _plan_special(dtype, channels, rows, columns, False) or plan_correlation(
-        dtype, channels, rows, columns, *_layout(weight_shape, channels.groups)
-    )
-    return launch, (shape[0], weight_shape[0], rows.outputs, columns.outputs)
+def _plan(
+    dtype: DType,
+    shape: Shape,
+    weight_shape: Shape,
+    settings: tuple[Any, ...],
+    layouts: tuple[bool, bool],
+    backward: bool,
+) -> tuple[bool, Result, Callable[[Ending], Launch | None]]:
+    """Whether the images must be channels-last, how the result lies, and a plan for any ending."""
+    geometry = _geometry(dtype, shape, weight_shape, settings, layouts[:: 1 - 2 * backward])
+    method = choose(geometry, backward)
+    if method in NEED_CHANNELS_FIRST:
+        layouts = False, False
+    if not backward:
+        shape = shape[0], weight_shape[0], geometry.rows.outputs, geometry.columns.outputs
+    result = image_result(dtype, shape, layouts[1])
+    if method is Method.PRODUCT:
+        result = result._replace(nesting=((), (0, 2, 3), (1,)))
+    return layouts[0], result, cache(partial(_plan_method, method, geometry, backward))
+
+
+def _plan_method(
+    method: Method, geometry: Geometry, backward: bool, ending: Ending
+) -> Launch | None:
+    dtype, channels, rows, columns, _ = geometry
+    if method in POINTS:
+        return plan_winograd(geometry, POINTS[method], backward, ending)
+    if method is Method.DIRECT:
+        return plan_direct(geometry, backward, ending)
+    if method is Method.STENCIL:
+        return plan_stencil(dtype, channels, rows, columns, backward, ending)
+    if method is Method.PRODUCT:
+        depth, width = geometry.sides(backward)
+        extents, left = (geometry.pixels, width, depth), Factor(depth, 1)
+        if ending.recipe and not takes_ending(extents):
+            return None
+        return plan_gemm(dtype, extents, left, Factor(1, width) if backward else left, None, ending)
+    if method is Method.LINKS:
+        return None if ending.recipe else plan_linked_product(*geometry[:4], backward)
+    if backward:
+        return _plan_phases(geometry, ending)
+    return plan_correlation(dtype, channels, rows, columns, *_layout(geometry), ending)
 
 
 @planner
 def _plan_backward_weight(
-    dtype: DType, shape: Shape, weight_shape: Shape, *settings: Any
-) -> Callable[[Array, Array, Array], None]:
-    geometry = _geometry(shape, weight_shape, *settings)
-    plan = plan_linked_gradient if is_small_image(*geometry) else plan_filter_gradient
-    return plan(dtype, *geometry)
+    dtype: DType,
+    shape: Shape,
+    weight_shape: Shape,
+    settings: tuple[Any, ...],
+    layouts: tuple[bool, bool],
+) -> tuple[Callable[[Array, Array, Array], None], tuple[bool, bool]]:
+    """A function of (grad, input, out), and the layouts that it needs."""
+    geometry = _geometry(dtype, shape, weight_shape, settings, layouts)
+    method = choose(geometry, None)
+    if method in POINTS:
+        return plan_winograd_gradient(geometry, POINTS[method]), layouts
+    if method is Method.DIRECT:
+        return plan_direct_gradient(geometry), layouts
+    if method is Method.PRODUCT:
+        outputs, inputs = weight_shape[:2]
+        factors = Factor(1, outputs), Factor(1, inputs)
+        launch = plan_gemm(dtype, (outputs, inputs, geometry.pixels), *factors)
+        return lambda grad, input, out: launch(grad, input, None, out), layouts
+    if method is Method.LINKS:
+        return plan_linked_gradient(*geometry[:4]), layouts
+    return plan_filter_gradient(*geometry[:4]), (False, False)
 
 
-@planner
-def _plan_backward_input(dtype: DType, shape: Shape, weight_shape: Shape, *settings: Any) -> Launch:
-    geometry = _geometry(shape, weight_shape, *settings)
-    return _plan_special(dtype, *geometry, True) or _plan_phases(dtype, *geometry, weight_shape)
-
-
-def _plan_phases(
-    dtype: DType, channels: Channels, rows: Window, columns: Window, weight_shape: Shape
-) -> Launch:
+def _plan_phases(geometry: Geometry, ending: Ending) -> Launch | None:
     """Inputs a stride apart meet the same taps, so each phase is a correlation of stride 1."""
+    dtype, channels, rows, columns, _ = geometry
+    if ending.recipe and rows.stride * columns.stride > 1:
+        return None
     swapped = channels._replace(inputs=channels.outputs, outputs=channels.inputs)
-    filters, taps = _layout(weight_shape, channels.groups)
+    filters, taps = _layout(geometry)
     turned, phases = filters._replace(output=filters.input, input=filters.output), []
     for (top, down, row_taps), (left, along, column_taps) in product(
         *map(_phases, (rows, columns))
     ):
         chosen = taps[np.ix_(row_taps, column_taps)]
-        launch = plan_correlation(dtype, swapped, down, along, turned, chosen)
+        launch = plan_correlation(dtype, swapped, down, along, turned, chosen, ending)
         phases.append((launch, np.s_[..., top :: rows.stride, left :: columns.stride]))
+
+    if rows.stride * columns.stride == 1:
+        return phases[0][0]
 
     def run(grad: Array, weight: Array, bias: None, out: Array) -> None:
         if len(phases) < rows.stride * columns.stride:

@@ -14,7 +14,8 @@ from ..native.launcher import Launch
 from ..native.layout import LINE_BYTES
 from ..native.simd import Simd, prefetch
 from ..native.tasks import Effort, Size, Staged, Task, ceil_div, even_block
-from ..native.values import Index, Pointer, Value, minimum
+from ..native.values import Index, Pointer, Value, minimum, select
+from .epilogues import PLAIN, Ending, Finisher, Recipe
 from .patches import Method, Patches, Window
 from .tiles import Bias, Destination, Extents, Tile
 from .walks import Array, DType
@@ -43,7 +44,13 @@ class Filters(NamedTuple):
 
 
 def plan_correlation(
-    dtype: DType, channels: Channels, rows: Window, columns: Window, filters: Filters, taps: Array
+    dtype: DType,
+    channels: Channels,
+    rows: Window,
+    columns: Window,
+    filters: Filters,
+    taps: Array,
+    ending: Ending = PLAIN,
 ) -> Launch:
     """A launch of (input, weight, bias or None, out), all dense.
 
@@ -77,7 +84,9 @@ def plan_correlation(
     return correlate_band.bind(
         tile,
         Method.of(rows, columns),
+        ending.recipe,
         effort=effort,
+        ending=ending.strides,
         channels=channels,
         patches=patches,
         filters=filters,
@@ -94,7 +103,9 @@ def correlate_band(
     task: Task,
     tile: Tile,
     method: Method,
+    recipe: Recipe | None,
     *,
+    ending: tuple[tuple[Value, Value], ...],
     channels: Channels,
     patches: Patches,
     filters: Filters,
@@ -106,8 +117,9 @@ def correlate_band(
 ) -> None:
     """`steps` has the offsets of the weight and of the packed run, for each tap of a slab."""
     simd, (band, share, sweep, slab) = tile.simd, cuts
-    input, weight, bias, out = task.pointers(simd.element, 4)
-    packed = task.scratch(simd.element)
+    input, weight, bias = task.pointers(simd.element, 3)
+    finisher = Finisher(task, simd, recipe, ending)
+    out, packed = finisher.out, task.scratch(simd.element)
     plane, in_plane = out_height * patches.out_width, patches.height * patches.width
     grid = channels.groups, ceil_div(out_height, band), ceil_div(channels.outputs, share)
     image, group, band_number, share_number = task.coordinates(*grid)
@@ -119,8 +131,8 @@ def correlate_band(
     def multiply_tile(source: Value, target: Value, pixel: Value, extents: Extents) -> None:
         corner = weight + group * filters.group + source * filters.input
 
-        def place(row: Index, k: Value) -> Pointer:
-            return corner + (target + row) * filters.output + steps[2 * k]
+        def place(row: Index, k: Value, more: int = 0) -> Pointer:
+            return corner + (target + row) * filters.output + (steps + 2 * k)[2 * more]
 
         # Large weights come from beyond the second-level cache, so fetch the next tile's now.
         with when((distant > 0) & pixel.equals(0)):
@@ -135,10 +147,14 @@ def correlate_band(
         )
         tile.multiply(
             extents,
-            lambda row, k: place(row, k)[0],
-            lambda column, k: simd.load(packed + pixel + steps[2 * k + 1] + column),
+            place,
+            lambda column, k, more: packed + pixel + (steps + 2 * k)[2 * more + 1] + column,
             destination,
         )
+        if recipe:
+            for row in loop(select(source + slab >= channels.inputs, extents[0], 0)):
+                at = image, group * channels.outputs + target + row, top * patches.out_width + pixel
+                finisher.rewrite(destination.corner + row * plane, at, extents[1])
 
     for source, sources in blocks(channels.inputs, slab):
         patches.pack(simd, method, input + source * in_plane, sources, (top, rows), packed)

@@ -1,26 +1,55 @@
 """Batched matrix products: each unit packs its own operands and fills one block of the result."""
 
+from itertools import product
+from typing import NamedTuple
+
 import numpy as np
 
-from ..native import pool
-from ..native.control import blocks
+from ..native import pool, processor
+from ..native.arrays import empty
+from ..native.control import blocks, loop, when
 from ..native.launcher import Launch
 from ..native.simd import Simd
-from ..native.tasks import Effort, Staged, Task, ceil_div, even_block, round_up
-from ..native.values import Pointer, Value, minimum
+from ..native.tasks import Effort, Size, Staged, Task, ceil_div, even_block, round_up
+from ..native.values import Pointer, Value, Variable, minimum, select
+from .epilogues import PLAIN, Ending, Finisher, Recipe
 from .folds import Fold, plan_fold
+from .lookahead import Lookahead
 from .maps import plan_map
 from .panels import Factor, Panels
-from .tiles import Bias, Destination, Extents, Tile
-from .walks import Array, DType, Operand
+from .reductions import plan_row_sum
+from .tiles import Bias, Destination, Extents, Tile, strided
+from .walks import Array, DType, Operand, Shape
 
 DEPTH_BYTES = 1024  # of a row of the left operand: a strip of rows stays in the first-level cache
-PACKED_BYTES = 160 << 10  # of the right operand, which stays in the second-level cache
-LEFT_BLOCKS = 2  # the left operand is read once, so its block may be this much larger
+PACKED_SHARE = 0.3  # of the second-level cache, for a slab of the right operand
 UNIT_CYCLES = 20_000  # smaller blocks would spend too much of their time packing
-UNITS_PER_THREAD = 2
 LEAST_FOLDED = 8192  # elements of a matrix that is multiplied by a vector
 SPARE_LINES = 3  # after each packed panel, for overhanging stores and to spread over cache sets
+STRIPS_TOGETHER = 4  # of a left operand that is read in place
+# A small result with a long depth is summed in chunks. These are fixed, as they order the sums.
+SMALL_RESULT, CHUNK_DEPTH, MOST_CHUNKS = 1 << 15, 512, 16
+
+
+class Grid(NamedTuple):
+    """Into how many parts the depth, the rows and the columns are cut."""
+
+    chunks: Size
+    down: Size
+    along: Size
+
+
+class Packing(NamedTuple):
+    """What is compiled in about the operands."""
+
+    packs_left: bool
+    turns_right: bool
+    sums_left: bool
+
+    def group(self, tile: Tile) -> int:
+        """The rows that are packed, or fetched, together: whole tiles and whole vectors."""
+        packed = int(np.lcm(tile.rows, tile.simd.lanes))
+        return packed if self.packs_left else STRIPS_TOGETHER * tile.rows
 
 
 def plan_gemm(
@@ -29,48 +58,124 @@ def plan_gemm(
     left: Factor,
     right: Factor,
     batches: np.ndarray | None = None,
+    ending: Ending = PLAIN,
 ) -> Launch:
     """A launch of (left, right, bias or None, out) for positive (rows, columns, depth).
 
     `batches` has a line for each product, with the offsets of its two operands. `out` is dense.
+    With an ending, which `takes_ending` must allow, its operands stand in the place of `out`.
     """
-    rows, columns, depth = extents
+    rows, columns, _ = extents
     batches = np.zeros((1, 2), np.int64) if batches is None else batches
-    if len(batches) == 1 and min(rows, columns) == 1 and rows * columns * depth >= LEAST_FOLDED:
+    if _is_matrix_vector(extents, len(batches)):
         return _plan_matrix_vector(dtype, extents, left, right)
-    tile = Tile.widest(Simd.of(dtype), 6)
-    packs_left = left.depth != 1
-    slab = even_block(depth, DEPTH_BYTES // dtype.itemsize, 16)  # whole vectors of any width
-    limit = PACKED_BYTES // (slab * dtype.itemsize)
+    packing = Packing(left.depth != 1, right.across != 1, False)
+    chunks = _chunks(extents, len(batches))
+    launch = _plan_blocks(dtype, extents, (left, right), batches, chunks, packing, ending)
+    return launch if chunks == 1 else _summing(launch, dtype, chunks, rows * columns)
+
+
+def takes_ending(extents: tuple[int, int, int], batches: int = 1) -> bool:
+    return not _is_matrix_vector(extents, batches) and _chunks(extents, batches) == 1
+
+
+def plan_parameter_gradients(dtype: DType, extents: tuple[int, int, int], pitch: int) -> Launch:
+    """A launch of (grad, input, grad.T @ input, the sum of grad's rows).
+
+    The extents are the product's. The rows of `input` are `pitch` apart, and the rest is dense.
+    """
+    (rows, columns, depth), chunks = extents, _chunks(extents, 1)
+    strides, batches = (Factor(1, rows), Factor(1, pitch)), np.zeros((1, 2), np.int64)
+    if _is_matrix_vector(extents, 1):
+        multiply = plan_gemm(dtype, extents, *strides)
+        add_rows = plan_row_sum(dtype.itemsize, depth, rows)
+
+        def run(grad: Array, input: Array, out: Array, totals: Array) -> None:
+            multiply(grad, input, None, out)
+            add_rows(grad, totals)
+
+        return run
+    launch = _plan_blocks(dtype, extents, strides, batches, chunks, Packing(True, False, True))
+    launch = launch if chunks == 1 else _summing(launch, dtype, chunks, rows * columns, rows)
+    return lambda grad, input, out, totals: launch(grad, input, None, out, totals)
+
+
+def _is_matrix_vector(extents: Shape, batches: int) -> bool:
+    rows, columns, depth = extents
+    return batches == 1 and min(rows, columns) == 1 and rows * columns * depth >= LEAST_FOLDED
+
+
+def _chunks(extents: Shape, batches: int) -> int:
+    rows, columns, depth = extents
+    if batches > 1 or rows * columns > SMALL_RESULT or depth < 4 * CHUNK_DEPTH:
+        return 1
+    return min(MOST_CHUNKS, 1 << (depth // CHUNK_DEPTH).bit_length() - 1)
+
+
+def _summing(launch: Launch, dtype: DType, chunks: int, *sizes: int) -> Launch:
+    adders = [plan_row_sum(dtype.itemsize, chunks, size) for size in sizes]
+
+    def run(left: Array, right: Array, bias: Array | None, *outputs: Array) -> None:
+        partials = [empty((chunks, size), dtype) for size in sizes]
+        launch(left, right, bias, *partials)
+        for add_chunks, partial, output in zip(adders, partials, outputs, strict=True):
+            add_chunks(partial, output)
+
+    return run
+
+
+def _plan_blocks(
+    dtype: DType,
+    extents: tuple[int, int, int],
+    strides: tuple[Factor, Factor],
+    batches: np.ndarray,
+    chunks: int,
+    packing: Packing,
+    ending: Ending = PLAIN,
+) -> Launch:
+    (rows, columns, depth), tile = extents, Tile.widest(Simd.of(dtype), 6)
+    slab = even_block(ceil_div(depth, chunks), DEPTH_BYTES // dtype.itemsize, 16)  # whole vectors
     cycles = len(batches) * (rows + 8) * round_up(columns, tile.simd.lanes) * (depth + 4)
     cycles /= 2 * tile.simd.lanes
-
-    # Blocks leave the order of each sum alone, so they may depend on the number of threads.
-    strips, panels = ceil_div(rows, tile.rows), ceil_div(columns, tile.columns)
-    down = min(strips, ceil_div(rows, LEFT_BLOCKS * limit))
-    along = min(panels, ceil_div(columns, limit))
-    wanted = min(UNITS_PER_THREAD * pool.size(), cycles // UNIT_CYCLES)
-    while (units := len(batches) * down * along) < wanted or _is_lopsided(units, cycles):
-        if along < panels and (down == strips or columns / along >= rows / down / 2):
-            along += 1
-        elif down < strips:
-            down += 1
-        else:
-            break
-    packed = (
-        ceil_div(panels, along) * tile.columns + packs_left * ceil_div(strips, down) * tile.rows
-    )
+    room = int(PACKED_SHARE * processor.second_level_bytes()) // (slab * dtype.itemsize)
+    down, along = _cut(tile, packing, rows, columns, len(batches) * chunks, room, cycles)
+    packed = ceil_div(ceil_div(columns, tile.columns), along) * tile.columns + packing.group(tile)
+    units = len(batches) * chunks * down * along
     return multiply_block.bind(
         tile,
-        packs_left,
-        right.across != 1,
+        packing,
+        ending.recipe,
         effort=Effort(units, cycles, packed * (slab + SPARE_LINES) * dtype.itemsize),
         extents=extents,
-        grid=(down, along),
+        grid=Grid(chunks, down, along),
         slab=slab,
-        strides=(left, right),
+        strides=strides,
         batches=batches,
+        ending=ending.strides,
     )
+
+
+def _cut(
+    tile: Tile, packing: Packing, rows: int, columns: int, products: int, room: int, cycles: float
+) -> tuple[int, int]:
+    """The parts down and along that the busiest thread would finish soonest.
+
+    They leave the order of each sum alone, so they may depend on the number of threads.
+    """
+    threads = max(1, min(pool.size(), int(cycles) // UNIT_CYCLES))
+    strips, panels = ceil_div(rows, tile.rows), ceil_div(columns, tile.columns)
+    fewest = ceil_div(panels, max(1, room // tile.columns))
+
+    def cost(parts: tuple[int, int]) -> float:
+        height = ceil_div(strips, parts[0]) * tile.rows
+        width = min(ceil_div(panels, parts[1]) * tile.columns, round_up(columns, tile.simd.lanes))
+        # Fetching an element is worth so many of its multiply-adds.
+        unit = height * width + 16 * width + (12 if packing.packs_left else 6) * height
+        # The last part is for a thread that falls behind: others can take only whole units.
+        return float(unit * (ceil_div(products * parts[0] * parts[1], threads) + 0.1))
+
+    downs = range(min(strips, 4 * threads), 0, -1)
+    return min(product(downs, range(fewest, min(panels, fewest + 2 * threads) + 1)), key=cost)
 
 
 def _plan_matrix_vector(
@@ -96,64 +201,105 @@ def _plan_matrix_vector(
     return launch
 
 
-def _is_lopsided(units: int, cycles: float) -> bool:
-    """Whether a few large units would leave threads idle in the last round."""
-    threads = pool.size()
-    return cycles > UNIT_CYCLES * units and 1 < units < 8 * threads and units % threads != 0
-
-
 @Staged
 def multiply_block(
     task: Task,
     tile: Tile,
-    packs_left: bool,
-    turns_right: bool,
+    packing: Packing,
+    recipe: Recipe | None,
     *,
     extents: Extents,
-    grid: tuple[Value, Value],
+    grid: Grid,
     slab: Value,
     strides: tuple[Factor, Factor],
     batches: Pointer,
+    ending: tuple[tuple[Value, Value], ...],
 ) -> None:
-    simd, (all_rows, pitch, all_depth) = tile.simd, extents
-    left, right, bias, out = task.pointers(simd.element, 4)
-    batch, down, along = task.coordinates(*grid)
-    top, rows = _share(all_rows, tile.rows, down, grid[0])
-    first, columns = _share(pitch, tile.columns, along, grid[1])
-    left += batches[2 * batch] + top * strides[0].across
-    right += batches[2 * batch + 1] + first * strides[1].across
-    out += (batch * all_rows + top) * pitch + first
-    spacing = slab + SPARE_LINES
+    simd, group, (all_rows, pitch, _) = tile.simd, packing.group(tile), extents
+    left, right, bias = task.pointers(simd.element, 3)
+    finisher, ahead = Finisher(task, simd, recipe, ending), Lookahead.empty()
+    batch, chunk, down, along = task.coordinates(*grid)
+    top, rows = _share(all_rows, tile.rows, down, grid.down)
+    first, columns = _share(pitch, tile.columns, along, grid.along)
+    origin, all_depth = _share(extents[2], 16, chunk, grid.chunks)
+    left += batches[2 * batch] + top * strides[0].across + origin * strides[0].depth
+    right += batches[2 * batch + 1] + first * strides[1].across + origin * strides[1].depth
+    top += (batch * grid.chunks + chunk) * all_rows
+    out, spacing = finisher.out + top * pitch + first, slab + SPARE_LINES
+    totals = task.pointer(simd.element) + top if packing.sums_left else None
     scratch = task.scratch(simd.element)
     panels = Panels(simd, right, strides[1], columns, tile.columns, spacing, scratch)
     scratch = panels.at(round_up(columns, tile.columns))
-    strips = Panels(simd, left, strides[0], rows, tile.rows, spacing, scratch)
 
-    def multiply_tile(start: Value, row: Value, column: Value, extents: Extents) -> None:
-        if packs_left:
-            strip, steps = strips.at(row), Factor(1, tile.rows)
+    def strips(row: Value) -> Panels:
+        source, height = left + row * strides[0].across, minimum(rows - row, group)
+        return Panels(simd, source, strides[0], height, group, spacing, scratch)
+
+    def look_ahead(start: Value, head: Value) -> None:
+        """Queue the next group of rows, and this group's share of the next slab."""
+        wraps, later = head + group >= rows, start + slab
+        ahead.clear()
+        following = select(wraps, later, start)
+        with when(following < all_depth):
+            depth = minimum(all_depth - following, slab)
+            part = strips(select(wraps, 0, head + group))
+            part.queue(ahead, following, depth, not packing.packs_left)
+        with when(later < all_depth):
+            depth = minimum(all_depth - later, slab)
+            parts = head // group, ceil_div(rows, group)
+            if packing.turns_right:
+                skipped, length = _share(columns, 1, *parts)
+                part = panels._replace(source=right + skipped * strides[1].across, length=length)
+                part.queue(ahead, later, depth, True)
+            else:
+                skipped, length = _share(depth, 1, *parts)
+                panels.queue(ahead, later + skipped, length, False)
+
+    def multiply_tile(start: Value, head: Value, row: Value, column: Value, size: Extents) -> None:
+        if packing.packs_left:
+            strip = strided(scratch + (row - head), 1, group)
         else:
-            strip, steps = left + row * strides[0].across + start, Factor(strides[0].across, 1)
-        destination = Destination(
-            out + row * pitch + column,
-            pitch,
-            start.equals(0),
-            Bias(bias.present, lambda _, at, mask: simd.load(bias + first + column + at, mask)),
+            strip = strided(left + row * strides[0].across + start, strides[0].across, 1)
+        corner, is_last = out + row * pitch + column, start + slab >= all_depth
+        level = Bias(
+            bias.present & chunk.equals(0),
+            lambda _, at, mask: simd.load(bias + first + column + at, mask),
         )
-        tile.multiply(
-            extents,
-            lambda i, k: (strip + i * steps.across)[k * steps.depth],
-            lambda j, k: simd.load(panels.at(column) + k * tile.columns + j),
-            destination,
-        )
+        if recipe:
+            with when(is_last):
+                for place, line in finisher.streams((0, top + row, first + column)):
+                    tile.prefetch(place, line)
+        panel = strided(panels.at(column), 1, tile.columns)
+        tile.multiply(size, strip, panel, Destination(corner, pitch, start.equals(0), level), ahead)
+        if recipe:
+            for line in loop(select(is_last, size[0], 0)):
+                at = 0, top + row + line, first + column
+                finisher.rewrite(corner + line * pitch, at, size[1])
 
     for start, depth in blocks(all_depth, slab):
-        (panels.pack_turned if turns_right else panels.pack)(start, depth)
-        if packs_left:
-            strips.pack(start, depth)
-        for row, height in blocks(rows, tile.rows):
-            for column, width in blocks(columns, tile.columns):
-                multiply_tile(start, row, column, (height, width, depth))
+        (panels.pack_turned if packing.turns_right else panels.pack)(start, depth)
+        for head, count in blocks(rows, group):
+            if packing.packs_left:
+                strips(head).pack(start, depth)
+            if totals is not None:
+                with when(along.equals(0)):
+                    _add_lines(strips(head), depth, totals + head, start > 0)
+            look_ahead(start, head)
+            for row, height in blocks(count, tile.rows):
+                for column, width in blocks(columns, tile.columns):
+                    multiply_tile(start, head, head + row, column, (height, width, depth))
+
+
+def _add_lines(panel: Panels, depth: Value, totals: Pointer, continues: Value) -> None:
+    simd, offsets = panel.simd, range(0, panel.width, panel.simd.lanes)
+    sums = [Variable(simd.splat(0)) for _ in offsets]
+    for k in loop(depth):
+        for offset, total in zip(offsets, sums, strict=True):
+            total.value += simd.load(panel.memory + k * panel.width + offset)
+    for offset, total in zip(offsets, sums, strict=True):
+        mask = simd.first(panel.length - offset)
+        earlier = select(continues, simd.load(totals + offset, mask), 0)
+        simd.store(totals + offset, earlier + total.value, mask)
 
 
 def _share(total: Value, multiple: int, part: Value, parts: Value) -> tuple[Value, Value]:

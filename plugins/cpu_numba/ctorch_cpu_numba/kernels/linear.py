@@ -1,6 +1,6 @@
 """matmul, linear and its gradients."""
 
-from collections.abc import Callable
+from functools import partial
 from math import prod
 from typing import Any
 
@@ -9,50 +9,77 @@ import numpy as np
 from ..native.arrays import empty
 from ..native.launcher import Launch
 from ..native.tasks import planner
-from .gemm import plan_gemm
+from .epilogues import PLAIN, Ending, Epilogue, Result, produce
+from .gemm import plan_gemm, plan_parameter_gradients, takes_ending
 from .panels import Factor
 from .pointwise import dense, dense_copy
 from .reductions import plan_row_sum
 from .walks import Array, DType, Shape, is_walkable
 
 
-def matmul(input: Array, other: Array) -> Any:
+def matmul(input: Array, other: Array, epilogue: Epilogue | None = None) -> Any:
     if not (input.size and other.size):
         return NotImplemented
-    plan = _plan_matmul(input.dtype, input.shape, input.strides, other.shape, other.strides)
-    if plan is None:
-        return matmul(_as_factor(input), _as_factor(other))
-    launch, shape = plan
+    layouts = input.dtype, input.shape, input.strides, other.shape, other.strides
+    launch = _plan_matmul(*layouts)
+    if launch is None:
+        return matmul(_as_factor(input), _as_factor(other), epilogue)
+    shape = (*input.shape[:-1], other.shape[-1])
+    if epilogue:
+        plan = partial(_plan_matmul, *layouts)
+        return produce(Result.of(input.dtype, shape), plan, (input, other, None), epilogue)
     out = empty(shape, input.dtype)
     launch(input, other, None, out)
     return out
 
 
-def linear(input: Array, weight: Array, bias: Array | None) -> Any:
+def linear(
+    input: Array, weight: Array, bias: Array | None, epilogue: Epilogue | None = None
+) -> Any:
     if not (input.size and weight.size):
         return NotImplemented
-    launch, shape = _plan_linear(input.dtype, input.shape, len(weight))
-    out = empty(shape, input.dtype)
-    launch(dense(input), dense(weight), bias if bias is None else dense(bias), out)
-    return out
+    return _transform(input, weight, bias if bias is None else dense(bias), False, epilogue)
 
 
-def linear_backward(grad: Array, input: Array, weight: Array, needs: tuple[bool, ...]) -> Any:
+def linear_backward(
+    grad: Array,
+    input: Array,
+    weight: Array,
+    needs: tuple[bool, ...],
+    epilogue: Epilogue | None = None,
+) -> Any:
+    """The epilogue is for the input's gradient."""
     if not (input.size and weight.size):
         return NotImplemented
     dtype, grad = grad.dtype, dense(grad)
-    for_input, for_weight, for_bias = _plan_backward(dtype, input.size, weight.shape, needs)
     grad_input = grad_weight = grad_bias = None
-    if for_input:
-        grad_input = empty(input.shape, dtype)
-        for_input(grad, dense(weight), None, grad_input)
-    if for_weight:
-        grad_weight = empty(weight.shape, dtype)
-        for_weight(grad, dense(input), None, grad_weight)
-    if for_bias:
+    if needs[0]:
+        grad_input = _transform(grad, weight, None, True, epilogue)
+    if needs[2]:
         grad_bias = empty(len(weight), dtype)
-        for_bias(grad, grad_bias)
+    if needs[1]:
+        grad_weight = empty(weight.shape, dtype)
+        launch = _plan_weight(dtype, input.size, weight.shape, needs[2])
+        if needs[2]:
+            launch(grad, dense(input), grad_weight, grad_bias)
+        else:
+            launch(grad, dense(input), None, grad_weight)
+    elif needs[2]:
+        _plan_bias(dtype, grad.size, len(weight))(grad, grad_bias)
     return grad_input, grad_weight, grad_bias
+
+
+def _transform(
+    input: Array, weight: Array, bias: Array | None, backward: bool, epilogue: Epilogue | None
+) -> Array:
+    dtype, shape = input.dtype, (*input.shape[:-1], weight.shape[backward])
+    if epilogue:
+        plan = partial(_plan_transform, dtype, input.size, weight.shape, backward)
+        return produce(Result.of(dtype, shape), plan, (dense(input), dense(weight), bias), epilogue)
+    out, launch = empty(shape, dtype), _plan_transform(dtype, input.size, weight.shape, backward)
+    assert launch is not None
+    launch(dense(input), dense(weight), bias, out)
+    return out
 
 
 def _matrix_strides(itemsize: int, shape: Shape, strides: Shape) -> tuple[int, int] | None:
@@ -72,36 +99,43 @@ def _as_factor(array: Array) -> Array:
 
 @planner
 def _plan_matmul(
-    dtype: DType, shape: Shape, strides: Shape, other_shape: Shape, other_strides: Shape
-) -> tuple[Launch, Shape] | None:
+    dtype: DType,
+    shape: Shape,
+    strides: Shape,
+    other_shape: Shape,
+    other_strides: Shape,
+    ending: Ending = PLAIN,
+) -> Launch | None:
     left = _matrix_strides(dtype.itemsize, shape, strides)
     right = _matrix_strides(dtype.itemsize, other_shape, other_strides)
-    if left is None or right is None:
+    batch, extents = shape[:-2], (shape[-2], other_shape[-1], shape[-1])
+    if left is None or right is None or (ending.recipe and not takes_ending(extents, prod(batch))):
         return None
-    batch, (rows, depth), columns = shape[:-2], shape[-2:], other_shape[-1]
     places = np.indices(batch, np.int64).reshape(len(batch), prod(batch))
     offsets = np.array([strides[:-2], other_strides[:-2]], np.int64) @ places // dtype.itemsize
-    launch = plan_gemm(
-        dtype, (rows, columns, depth), Factor(*left), Factor(*right[::-1]), offsets.T
-    )
-    return launch, (*batch, rows, columns)
+    return plan_gemm(dtype, extents, Factor(*left), Factor(*right[::-1]), offsets.T, ending)
 
 
 @planner
-def _plan_linear(dtype: DType, shape: Shape, outputs: int) -> tuple[Launch, Shape]:
-    factor = Factor(shape[-1], 1)
-    launch = plan_gemm(dtype, (prod(shape[:-1]), outputs, shape[-1]), factor, factor)
-    return launch, (*shape[:-1], outputs)
+def _plan_transform(
+    dtype: DType, size: int, weight_shape: Shape, backward: bool, ending: Ending = PLAIN
+) -> Launch | None:
+    columns, depth = weight_shape[::-1] if backward else weight_shape
+    extents, left = (size // depth, columns, depth), Factor(depth, 1)
+    if ending.recipe and not takes_ending(extents):
+        return None
+    return plan_gemm(dtype, extents, left, Factor(1, columns) if backward else left, None, ending)
 
 
 @planner
-def _plan_backward(
-    dtype: DType, size: int, weight_shape: Shape, needs: tuple[bool, ...]
-) -> tuple[Callable[..., None] | None, ...]:
+def _plan_weight(dtype: DType, size: int, weight_shape: Shape, with_bias: bool) -> Launch:
     outputs, inputs = weight_shape
-    rows, right = size // inputs, Factor(1, inputs)
-    return (
-        plan_gemm(dtype, (rows, inputs, outputs), Factor(outputs, 1), right) if needs[0] else None,
-        plan_gemm(dtype, (outputs, inputs, rows), Factor(1, outputs), right) if needs[1] else None,
-        plan_row_sum(dtype.itemsize, rows, outputs) if needs[2] else None,
-    )
+    extents = outputs, inputs, size // inputs
+    if with_bias:
+        return plan_parameter_gradients(dtype, extents, inputs)
+    return plan_gemm(dtype, extents, Factor(1, outputs), Factor(1, inputs))
+
+
+@planner
+def _plan_bias(dtype: DType, size: int, outputs: int) -> Launch:
+    return plan_row_sum(dtype.itemsize, size // outputs, outputs)

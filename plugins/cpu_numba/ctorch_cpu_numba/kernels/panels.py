@@ -7,7 +7,8 @@ from ..native.layout import LINE_BYTES
 from ..native.simd import Simd, prefetch, transpose
 from ..native.tasks import Size, ceil_div, round_up
 from ..native.values import Index, Pointer, Value, minimum, staged
-from .tiles import Destination, Extents, Tile
+from .lookahead import Lookahead
+from .tiles import Destination, Extents, Tile, strided
 
 LINES_TOGETHER = 8  # read side by side while packing, few enough for the prefetcher
 SLAB = 256  # lines of a panel that stay in the first-level cache
@@ -71,6 +72,14 @@ class Panels(NamedTuple):
                             vector = simd.load(source + k * pitch + start + offset, mask)
                             simd.store(self.at(start) + k * self.width + offset, vector)
 
+    def queue(self, ahead: Lookahead, first: Value, depth: Value, turned: bool) -> None:
+        """Queue what `pack` or `pack_turned` will read."""
+        if turned:
+            ahead.add(self.source + first, depth, self.length, self.strides.across)
+        else:
+            pitch = self.strides.depth
+            ahead.add(self.source + first * pitch, self.length, depth, pitch)
+
     def pack_turned(self, first: Value, depth: Value) -> None:
         """From lines that run along the depth. The last one stands in for missing ones."""
         simd, source = self.simd, self.source + first
@@ -94,6 +103,11 @@ def spread_pitch(simd: Simd, length: Size) -> Size:
     """An odd number of cache lines that hold a row, so that rows spread over the cache's sets."""
     line = LINE_BYTES // simd.itemsize
     return (ceil_div(length, line) | 1) * line
+
+
+def aligned(memory: Pointer) -> Pointer:
+    """Its first whole cache line."""
+    return Pointer.at((memory.address + LINE_BYTES - 1) & -LINE_BYTES, memory.element)
 
 
 def packed_size(simd: Simd, columns: Size, depth: Size) -> Size:
@@ -129,8 +143,8 @@ def multiply(
             panel = panels + column * spacing + start * tile.columns
             tile.multiply(
                 extents,
-                lambda i, k: (strip + pitch * i)[k * step],
-                lambda j, k: simd.load(panel + k * tile.columns + j),
+                strided(strip, pitch, step),
+                strided(panel, 1, tile.columns),
                 Destination(sums + row * out_pitch + column, out_pitch, (start | adding).equals(0)),
             )
 

@@ -14,6 +14,7 @@ from ..native.simd import Simd, known_step, prefetch, within
 from ..native.tasks import Effort, Staged, Task, ceil_div, round_up
 from ..native.values import Pointer, Value, multiply_add, select
 from .correlation import Channels
+from .epilogues import Ending, Finisher, Recipe
 from .patches import Window
 from .walks import DType
 
@@ -43,7 +44,7 @@ def is_stencil(channels: Channels, rows: Window, columns: Window) -> bool:
 
 
 def plan_stencil(
-    dtype: DType, channels: Channels, rows: Window, columns: Window, backward: bool
+    dtype: DType, channels: Channels, rows: Window, columns: Window, backward: bool, ending: Ending
 ) -> Launch:
     """A launch of (input, weight, bias or None, out), all dense. Backwards, the sizes swap."""
     simd, planes = Simd.of(dtype), channels.images * channels.groups
@@ -59,6 +60,8 @@ def plan_stencil(
         simd,
         Reach.of(rows, backward),
         Reach.of(columns, backward),
+        ending.recipe,
+        ending=ending.strides,
         effort=Effort(planes, cycles, scratch * dtype.itemsize),
         groups=channels.groups,
         source=source,
@@ -96,15 +99,18 @@ def sweep_plane(
     simd: Simd,
     rows: Reach,
     columns: Reach,
+    recipe: Recipe | None,
     *,
+    ending: tuple[tuple[Value, Value], ...],
     groups: Value,
     source: tuple[Value, Value],
     target: tuple[Value, Value],
 ) -> None:
     (height, width), (out_height, out_width) = source, target
-    input, weight, bias, out = task.pointers(simd.element, 4)
-    _, group = task.coordinates(groups)
-    input, out = input + task.unit * height * width, out + task.unit * out_height * out_width
+    input, weight, bias = task.pointers(simd.element, 3)
+    finisher, (image, group) = Finisher(task, simd, recipe, ending), task.coordinates(groups)
+    input += task.unit * height * width
+    out = finisher.out + task.unit * out_height * out_width
     weight += group * (len(rows.taps) * len(columns.taps))
     zeros = task.scratch(simd.element)  # it stands in for the rows of padding, and for no bias
     simd.clear(zeros, width)
@@ -150,7 +156,7 @@ def sweep_plane(
     for done in loop(strips, step=simd.lanes):
         sweep_strip(strips - simd.lanes - done)
     for at, mask in simd.spans(out_height * out_width):
-        simd.store(out + at, simd.load(plane + at), mask)
+        finisher.write(out + at, (image, group, at), simd.load(plane + at), mask)
 
 
 def _either(condition: Value, chosen: Pointer, otherwise: Pointer) -> Pointer:

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from itertools import product
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
-from ..native.control import blocks, cases, either, loop, unrolled, when
+from ..native.control import blocks, cases, either, loop, when
 from ..native.layout import LINE_BYTES
 from ..native.simd import Mask, Simd, prefetch
 from ..native.tasks import ceil_div
@@ -18,12 +18,19 @@ from ..native.values import (
     multiply_add,
     select,
     stack,
-    staged,
 )
+from .lookahead import Lookahead
 
 UNROLL = 4
 
 Extents: TypeAlias = tuple[Value, Value, Value]  # rows, columns and depth
+# From a row of the left operand or a column of the right, and a depth, to an element's place. The
+# depth comes as a sum, the second part of which is constant: LLVM then folds it into the address.
+Places: TypeAlias = Callable[[Any, Value, int], Pointer]
+
+
+def strided(corner: Pointer, across: Index, depth: Index) -> Places:
+    return lambda line, k, more: corner + line * across + k * depth + more * depth
 
 
 class Bias(NamedTuple):
@@ -89,26 +96,26 @@ class Tile(NamedTuple):
         zero = self.simd.splat(0)
         return [[Variable(zero) for _ in range(self.vectors)] for _ in range(self.rows)]
 
+    def prefetch(self, corner: Pointer, pitch: Value) -> None:
+        lines = range(0, self.columns + 1, LINE_BYTES // self.simd.itemsize)
+        for row, offset in product(range(self.rows), lines):
+            prefetch(corner + pitch * row + offset)
+
     def multiply(
         self,
         extents: Extents,
-        left: Callable[[Index, Value], Value],
-        right: Callable[[int, Value], Value],
+        left: Places,
+        right: Places,
         out: Destination,
+        ahead: Lookahead | None = None,
     ) -> None:
-        """Emit a product that fits in the tile.
-
-        `left(row, k)` gives a scalar and `right(column, k)` a vector, which may overhang the last
-        column.
-        """
+        """Emit a product that fits in the tile. The right's last vector may overhang."""
         rows, columns, depth = extents
         lanes = self.simd.lanes
         for whole in cases(rows.equals(self.rows) & columns.equals(self.columns)):
             if whole:
-                lines = range(0, self.columns + 1, LINE_BYTES // self.simd.itemsize)
-                for row, offset in product(range(self.rows), lines):
-                    prefetch(out.corner + out.pitch * row + offset)
-                out.write(self.simd, self._sums(self.rows - 1, depth, left, right, UNROLL), None)
+                self.prefetch(out.corner, out.pitch)
+                out.write(self.simd, self.sums(depth, left, right, ahead), None)
                 continue
             # At an edge, the least tile that covers it runs, and one shared loop finishes.
             spilled = stack(self.simd.element, self.rows * self.columns)
@@ -117,28 +124,67 @@ class Tile(NamedTuple):
                     fits = ceil_div(columns, lanes).equals(vectors)
                     with when(fits & ceil_div(rows, 2).equals(height // 2)):
                         part = Tile(self.simd, min(height, self.rows), vectors)
-                        for row, offset, total in part._sums(rows - 1, depth, left, right):
+                        common = (ahead, UNROLL) if part.rows == self.rows else (None, 1)
+                        sums = part.sums(depth, part._within(rows, left), right, *common)
+                        for row, offset, total in sums:
                             self.simd.store(spilled + row * self.columns + offset, total)
-            for line in loop(rows):
-                for column, mask in self.simd.spans(columns):
+            for column, mask in self.simd.spans(columns):
+                for line in loop(rows):
                     total = self.simd.load(spilled + line * self.columns + column)
                     out.write(self.simd, [(line, column, total)], mask)
 
-    def _sums(
+    def sums(
         self,
-        last_row: Index,
         depth: Value,
-        left: Callable[[Index, Value], Value],
-        right: Callable[[int, Value], Value],
-        unroll: int = 1,
+        left: Places,
+        right: Places,
+        ahead: Lookahead | None = None,
+        unroll: int = UNROLL,
+        fetches: int = 1,
+        is_even: bool = False,
+        is_lanewise: bool = False,
     ) -> list[tuple[int, int, Value]]:
-        sums = self.zeros()
-        rows: list[Index] = [*range(self.rows - 1), minimum(staged(self.rows - 1), last_row)]
-        for k in unrolled(depth, unroll):
-            vectors = [right(vector * self.simd.lanes, k) for vector in range(self.vectors)]
-            accumulate(sums, (left(row, k) for row in rows), vectors)
+        """Emit a whole tile's product, and give the row, the column and each vector of sums.
+
+        Each turn of the loop takes `unroll` steps, and `fetches` lines from the lookahead. A
+        depth that `is_even` is a multiple of `unroll`. With `is_lanewise`, the left has vectors.
+        """
+        sums, columns = self.zeros(), range(0, self.columns, self.simd.lanes)
+
+        def step(k: Value, more: int) -> None:
+            vectors = [self.simd.load(right(column, k, more)) for column in columns]
+            places = (left(row, k, more) for row in range(self.rows))
+            accumulate(sums, (self.simd.load(at, step=int(is_lanewise)) for at in places), vectors)
+
+        fetches = fetches if ahead else 0
+        fetch = ahead.take(depth // unroll * fetches) if ahead else None
+        for turn in loop(depth // unroll):
+            for more in range(unroll):
+                for number in range(fetches):
+                    if fetch and number * unroll // fetches == more:
+                        fetch(turn * fetches, number)
+                step(turn * unroll, more)
+        if unroll > 1 and not is_even:
+            for k in loop(depth, depth & -unroll):
+                step(k, 0)
         places = product(range(self.rows), range(self.vectors))
-        return [(i, j * self.simd.lanes, sums[i][j].value) for i, j in places]
+        return [(i, columns[j], sums[i][j].value) for i, j in places]
+
+    def keep(
+        self, sums: list[tuple[int, int, Value]], place: Callable[[int, int], Pointer], adds: Value
+    ) -> None:
+        """Store whole vectors, perhaps on top of what is there. Two rows may be the same."""
+        totals = [(place(row, column), Variable(total)) for row, column, total in sums]
+        with when(adds):
+            for target, total in totals:
+                total.value += self.simd.load(target)
+        for target, total in totals:
+            self.simd.store(target, total.value)
+
+    def _within(self, rows: Value, left: Places) -> Places:
+        """If the rows are one short of the tile's, the last is computed twice."""
+        last = minimum(rows - 1, self.rows - 1)
+        return lambda row, k, more: left(last if row == self.rows - 1 else row, k, more)
 
 
 def accumulate(sums: list[list[Variable]], factors: Iterable[Value], vectors: list[Value]) -> None:

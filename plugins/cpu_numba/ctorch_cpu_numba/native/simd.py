@@ -166,10 +166,10 @@ def known_step(step: int) -> int | None:
     return step if step <= 3 else None
 
 
-def prefetch(place: Pointer) -> None:
-    """Start fetching a cache line. Any address is safe."""
-    for_writing, nearest_cache, is_data = INT32(0), INT32(3), INT32(1)
-    call("llvm.prefetch.p0", VOID, place.raw, for_writing, nearest_cache, is_data)
+def prefetch(place: Pointer, level: int = 1) -> None:
+    """Start fetching a cache line, into the first or second level. Any address is safe."""
+    for_writing, locality, is_data = INT32(0), INT32(4 - level), INT32(1)
+    call("llvm.prefetch.p0", VOID, place.raw, for_writing, locality, is_data)
 
 
 def vector_of(scalars: Sequence[Value]) -> Value:

@@ -1,0 +1,91 @@
+"""Winograd's way to correlate a line with three taps in few multiplications.
+
+It is the transpose of multiplying polynomials by evaluating them at a few points: 0, some pairs of
+opposites, and infinity. With `n` points, `n - 2` outputs are `gather(scales * evaluate(taps) *
+spread(inputs))`. Applied along both axes, it serves 3x3 filters.
+"""
+
+from collections.abc import Callable, Sequence
+from math import prod
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from ..native.values import Value, multiply_add
+
+Line: TypeAlias = Sequence[Value]
+
+
+class Points(NamedTuple):
+    """The positive point of each pair."""
+
+    positive: tuple[float, ...]
+
+    @property
+    def inputs(self) -> int:
+        return 2 * len(self.positive) + 2
+
+    @property
+    def outputs(self) -> int:
+        return 2 * len(self.positive)
+
+    def scales(self) -> list[float]:
+        """For each position of a square."""
+        points = [0.0, *(sign * point for point in self.positive for sign in (1, -1))]
+        line = [1 / prod(point - other for other in points if other != point) for point in points]
+        return [row * column for row in (*line, 1) for column in (*line, 1)]
+
+    def evaluate(self, terms: Line) -> Line:
+        values = [terms[0]]
+        for point in self.positive:
+            powers = [point ** (2 * power) for power in range(len(terms))]
+            values += _opposites(_dot(powers, terms[::2]), _dot(powers, terms[1::2]), point)
+        return [*values, terms[-1]]
+
+    def gather(self, values: Line, count: int) -> Line:
+        """The transpose of `evaluate`, for `count` terms."""
+        pairs = list(zip(values[1:-1:2], values[2:-1:2], strict=True))
+        halves = [plus + minus for plus, minus in pairs], [plus - minus for plus, minus in pairs]
+        ends = {0: [values[0]], count - 1: [values[-1]]}
+        terms = []
+        for power in range(count):
+            end = ends.get(power, [])
+            factors = [1.0] * len(end) + [point**power for point in self.positive]
+            terms.append(_dot(factors, end + halves[power % 2]))
+        return terms
+
+    def spread(self, inputs: Line) -> Line:
+        """For each point, the inputs weighted by the polynomial that vanishes at the others."""
+
+        def weighted(first: int, left_out: float = 0) -> Value:
+            roots = [point**2 for point in self.positive if point != left_out]
+            factors = np.atleast_1d(np.poly(roots)).tolist()
+            return _dot(factors, inputs[first::2][: len(factors)][::-1])
+
+        pairs = (_opposites(weighted(2, at), weighted(1, at), at) for at in self.positive)
+        return [weighted(0), *(value for pair in pairs for value in pair), weighted(1)]
+
+
+# The larger square's points are exact in binary, and lose far less precision than 1 and 2 would.
+SMALL, LARGE = Points((1.0,)), Points((0.625, 1.5))
+
+
+def both_ways(transform: Callable[[Line], Line], square: Sequence[Line]) -> list[Value]:
+    """Transform the rows and then the columns, and give the result row by row."""
+    columns = map(transform, zip(*map(transform, square), strict=True))
+    return [value for row in zip(*columns, strict=True) for value in row]
+
+
+def square_of(values: Line, size: int) -> list[Line]:
+    return [values[start : start + size] for start in range(0, len(values), size)]
+
+
+def _opposites(even: Value, odd: Value, point: float) -> list[Value]:
+    return [multiply_add(odd, point, even), multiply_add(odd, -point, even)]
+
+
+def _dot(factors: Sequence[float], values: Line) -> Value:
+    total = values[0] * factors[0]
+    for factor, value in zip(factors[1:], values[1:], strict=False):
+        total = multiply_add(value, factor, total)
+    return total

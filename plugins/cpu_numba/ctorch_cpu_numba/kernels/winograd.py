@@ -1,0 +1,284 @@
+"""3x3 convolution of stride 1 and its gradients, by Winograd's transforms.
+
+A cell is a square of outputs. Once a block's cells are transformed, each position in the square is
+one matrix product over the channels, and all of it stays in the second-level cache.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from ..native import processor
+from ..native.control import blocks, loop
+from ..native.launcher import Launch
+from ..native.simd import Simd
+from ..native.tasks import Effort, Size, Staged, Task, ceil_div, round_up
+from ..native.values import Index, Pointer, Value, minimum
+from .bands import Block, Blocks, Frame, Images
+from .epilogues import Ending, Finisher, Recipe
+from .filter_panels import FilterPanels, plan_packing
+from .geometry import (
+    Geometry,
+    Shares,
+    best_tile,
+    bias_vector,
+    dividing_heights,
+    gradient_shares,
+    panel_shares,
+    part_of,
+    with_unpacking,
+)
+from .lookahead import Lookahead
+from .panels import spread_pitch
+from .patches import Window
+from .tiles import Tile, strided
+from .transforms import Line, Points, both_ways, square_of
+from .walks import Array
+
+FEWEST_CELLS, MOST_CELLS = (
+    16,
+    64,
+)  # in a block: more for more channels, whose filters come from afar
+GRADIENT_CELLS = 32  # fixed, as it orders the sums
+FETCHES = 4
+
+
+class Spectra(NamedTuple):
+    """Transformed cells, as [position, plane, cell, lane]."""
+
+    cells: Size
+    pitch: Size
+
+    @classmethod
+    def of(cls, simd: Simd, cells: int, planes: int) -> "Spectra":
+        return cls(cells, spread_pitch(simd, planes * cells * simd.lanes))
+
+
+def suits(geometry: Geometry) -> bool:
+    return all(
+        window.stride == 1 and np.diff(window.offsets).tolist() == [1, 1]
+        for window in (geometry.rows, geometry.columns)
+    )
+
+
+def _cells(window: Window, points: Points, backward: bool) -> tuple[Window, Window]:
+    """The windows of the cells on the side that is read, and on the side that is produced."""
+    inputs, outputs, first = window.inputs, window.outputs, window.offsets[0]
+    if backward:
+        inputs, outputs, first = outputs, inputs, -window.offsets[-1]
+    size, count = points.outputs, ceil_div(outputs, points.outputs)
+    read = Window(inputs, count, size, tuple(range(first, first + points.inputs)))
+    return read, Window(outputs, count, size, tuple(range(size)))
+
+
+def _frames(
+    geometry: Geometry, points: Points, backward: bool, cells: int
+) -> tuple[Blocks, tuple[Frame, ...]]:
+    simd, (images, groups, *_) = geometry.simd, geometry.channels
+    rows, columns = (_cells(each, points, backward) for each in (geometry.rows, geometry.columns))
+    cut = Blocks.of(images, rows[0], columns[0], cells)
+    sides = zip(geometry.sides(backward), rows, columns, strict=True)
+    return cut, tuple(Frame.of(simd, groups * count, *windows, cut) for count, *windows in sides)
+
+
+def plan_winograd(geometry: Geometry, points: Points, backward: bool, ending: Ending) -> Launch:
+    """A function of (input, weight, bias or None, out): the result, or the input's gradient."""
+    simd, groups, (inputs, outputs) = (
+        geometry.simd,
+        geometry.channels.groups,
+        geometry.sides(backward),
+    )
+    slots, planes = points.inputs**2, ceil_div(inputs, simd.lanes)
+    is_distant = slots * inputs * outputs * simd.itemsize > processor.second_level_bytes() // 2
+    cells = MOST_CELLS if is_distant else FEWEST_CELLS
+    cut, frames = _frames(geometry, points, backward, cells)
+    tile = best_tile(simd, cut.cells, outputs, (4, 6, 8))
+    filters = FilterPanels.of(tile, (groups, inputs, outputs, 9), simd.lanes, points)
+    pack = plan_packing(
+        geometry.dtype, filters, backward, points, np.arange(9)[:: 1 - 2 * backward]
+    )
+    spectra = [Spectra.of(simd, round_up(cut.cells, tile.rows), n) for n in (planes, tile.vectors)]
+    shares = panel_shares(cut.total * groups, filters.panels)
+    scratch = slots * (spectra[0].pitch + spectra[1].pitch) + max(each.size for each in frames)
+    cycles = cut.total * cut.cells * filters.size / simd.lanes
+    launch = convolve_block.bind(
+        tile,
+        points,
+        geometry.layouts[:: 1 - 2 * backward],
+        ending.recipe,
+        effort=Effort(cut.total * groups * shares, cycles, scratch * simd.itemsize),
+        cut=cut,
+        frames=frames,
+        filters=filters,
+        spectra=tuple(spectra),
+        shares=shares,
+        ending=ending.strides,
+    )
+    return lambda input, weight, *rest: launch(input, pack(weight), *rest)
+
+
+def plan_winograd_gradient(
+    geometry: Geometry, points: Points
+) -> Callable[[Array, Array, Array], None]:
+    """A function of (grad, input, out): the weight's gradient."""
+    simd, (_, groups, inputs, outputs) = geometry.simd, geometry.channels
+    cut, frames = _frames(geometry, points, False, GRADIENT_CELLS)
+    tile = best_tile(simd, inputs, outputs, dividing_heights(simd))
+    filters = FilterPanels.of(tile, (groups, inputs, outputs, 9), simd.lanes, points)
+    cycles = cut.total * cut.cells * filters.size / simd.lanes
+    shares = gradient_shares(simd, filters, cut, cycles, processor.second_level_bytes() // 2)
+    planes = ceil_div(ceil_div(inputs, simd.lanes), shares.inputs)
+    spectra = [Spectra.of(simd, cut.cells, count) for count in (planes, tile.vectors)]
+    scratch = filters.slots * sum(each.pitch for each in spectra) + max(
+        each.size for each in frames
+    )
+    launch = sum_blocks.bind(
+        tile,
+        points,
+        geometry.layouts,
+        effort=Effort(groups * int(np.prod(shares)), cycles, scratch * simd.itemsize),
+        cut=cut,
+        frames=frames,
+        filters=filters,
+        spectra=tuple(spectra),
+        shares=shares,
+    )
+    return with_unpacking(launch, geometry.dtype, filters, points, shares.chunks)
+
+
+def _carve(task: Task, simd: Simd, slots: Value, spectra: tuple[Spectra, Spectra]) -> list[Pointer]:
+    """Room for the two spectra, and for a plane."""
+    first = task.scratch(simd.element)
+    second = first + slots * spectra[0].pitch
+    return [first, second, second + slots * spectra[1].pitch]
+
+
+def _transform_plane(
+    images: Images,
+    block: Block,
+    transform: Callable[[Line], Line],
+    size: int,
+    plane: Pointer,
+    to: tuple[Pointer, Value],
+    cells: Value,
+) -> None:
+    """Cells beyond the block's repeat its last."""
+    simd, frame, (spectrum, pitch) = images.simd, images.frame, to
+    for cell in loop(cells):
+        corner = plane + frame.cells[minimum(cell, block.cells - 1)]
+        lines = [corner + frame.pitch * row for row in range(size)]
+        square = [[simd.load(line + at * simd.lanes) for at in range(size)] for line in lines]
+        for position, value in enumerate(both_ways(transform, square)):
+            simd.store(spectrum + cell * simd.lanes + pitch * position, value)
+
+
+@Staged
+def convolve_block(
+    task: Task,
+    tile: Tile,
+    points: Points,
+    layouts: tuple[bool, bool],
+    recipe: Recipe | None,
+    *,
+    cut: Blocks,
+    frames: tuple[Frame, Frame],
+    filters: FilterPanels,
+    spectra: tuple[Spectra, Spectra],
+    shares: Value,
+    ending: tuple[tuple[Value, Value], ...],
+) -> None:
+    simd, lanes, (read, made) = tile.simd, tile.simd.lanes, spectra
+    input, weight, bias = task.pointers(simd.element, 3)
+    finisher, ahead = Finisher(task, simd, recipe, ending), Lookahead.empty()
+    source, target = map(partial(Images, simd), frames, layouts, (input, finisher.out))
+    share, group, number = task.coordinates(filters.groups, cut.total)
+    block, (factors, sums, plane) = cut.open(number), _carve(task, simd, filters.slots, spectra)
+    cells, (start, stop) = round_up(block.cells, tile.rows), part_of(filters.panels, share, shares)
+    first_input, first_output = group * filters.inputs, group * filters.outputs
+
+    for channel, count in blocks(filters.inputs, lanes):
+        source.load(block, first_input + channel, count, plane)
+        to = factors + channel * read.cells, read.pitch
+        _transform_plane(source, block, points.spread, points.inputs, plane, to, cells)
+    first, last = start * tile.columns, minimum(stop * tile.columns, filters.outputs)
+    target.queue(block, first_output + first, last - first, ahead)
+    source.queue(cut.open(number + 1), first_input, filters.inputs, ahead)
+
+    def multiply(position: Value, cell: Value, panel: Pointer) -> None:
+        corner = factors + position * read.pitch + cell * lanes
+
+        def left(row: Index, k: Value, more: int) -> Pointer:
+            return corner + k * read.cells + (row * lanes + more)
+
+        right = strided(panel + position * filters.pitch, 1, tile.columns)
+        to = sums + position * made.pitch + cell * lanes
+        for row, column, total in tile.sums(
+            filters.depth, left, right, ahead, lanes, FETCHES, True
+        ):
+            simd.store(to + made.cells * column + row * lanes, total)
+
+    for panel in loop(stop, start):
+        for position in loop(filters.slots):
+            for cell in loop(cells, step=tile.rows):
+                multiply(position, cell, filters.panel(weight, group, panel))
+        width = minimum(filters.outputs - panel * tile.columns, tile.columns)
+        for column, count in blocks(width, lanes):
+            for cell in loop(block.cells):
+                spectrum = sums + column * made.cells + cell * lanes
+                values = [simd.load(spectrum + made.pitch * at) for at in range(points.inputs**2)]
+                gather = partial(points.gather, count=points.outputs)
+                for at, value in enumerate(both_ways(gather, square_of(values, points.inputs))):
+                    down, along = divmod(at, points.outputs)
+                    line = plane + frames[1].cells[cell] + frames[1].pitch * down
+                    simd.store(line + along * lanes, value)
+            channel = first_output + panel * tile.columns + column
+            level = bias_vector(simd, bias, channel, count)
+            target.store(block, channel, count, plane, level, finisher)
+
+
+@Staged
+def sum_blocks(
+    task: Task,
+    tile: Tile,
+    points: Points,
+    layouts: tuple[bool, bool],
+    *,
+    cut: Blocks,
+    frames: tuple[Frame, Frame],
+    filters: FilterPanels,
+    spectra: tuple[Spectra, Spectra],
+    shares: Shares,
+) -> None:
+    simd, lanes, (read, made) = tile.simd, tile.simd.lanes, spectra
+    grad, input, out = task.pointers(simd.element, 3)
+    source, target = map(partial(Images, simd), frames, layouts, (input, grad))
+    (factors, slopes, plane), ahead = _carve(task, simd, filters.slots, spectra), Lookahead.empty()
+    part = shares.open(task, simd, cut, filters)
+
+    def multiply(block: Block, position: Value, channel: Value, to: Pointer, adds: Value) -> None:
+        corner = factors + position * read.pitch + (channel & -lanes) * read.cells
+        spectrum = slopes + position * made.pitch
+        left = strided(corner + (channel & (lanes - 1)), 1, lanes)
+        sums = tile.sums(block.cells, left, strided(spectrum, made.cells, lanes), ahead, fetches=2)
+        tile.keep(sums, lambda row, column: to + (row * tile.columns + column), adds)
+
+    for number in loop(part.blocks[1], part.blocks[0]):
+        block = cut.open(number)
+        for channel, count in blocks(part.inputs, lanes):
+            source.load(block, part.first_input + channel, count, plane)
+            to = factors + channel * read.cells, read.pitch
+            _transform_plane(source, block, points.spread, points.inputs, plane, to, block.cells)
+        part.queue(cut.open(number + 1), source, target, ahead)
+        for panel in loop(part.panels[1], part.panels[0]):
+            for column in loop(tile.columns, step=lanes):
+                part.load_gradient(block, target, panel * tile.columns + column, plane)
+                to = slopes + column * made.cells, made.pitch
+                size = points.outputs
+                _transform_plane(target, block, points.evaluate, size, plane, to, block.cells)
+            sums = part.sums(out, panel)
+            for position in loop(filters.slots):
+                for channel in loop(part.inputs, step=tile.rows):
+                    corner = sums + position * filters.pitch + channel * tile.columns
+                    multiply(block, position, channel, corner, number > part.blocks[0])
