@@ -1,13 +1,21 @@
 """What CUDA matrix products are allowed to do."""
 
-from dataclasses import dataclass
+from ctorch.dispatch import preferences as _preferences
 
 __all__ = ["matmul"]
 
 
-@dataclass(slots=True)
 class _Matmul:
-    allow_tf32: bool = False  # whether float32 operands may be rounded to 10 bits of mantissa
+    __slots__ = ()
+
+    @property
+    def allow_tf32(self) -> bool:
+        """Whether float32 operands may be rounded to 10 bits of mantissa."""
+        return _preferences.current.float32_matmul_precision != "highest"
+
+    @allow_tf32.setter
+    def allow_tf32(self, allowed: bool) -> None:
+        _preferences.update(float32_matmul_precision="high" if allowed else "highest")
 
 
 matmul = _Matmul()

@@ -2,8 +2,29 @@
 
 from __future__ import annotations
 
+from types import SimpleNamespace
+
 from ctorch import dispatch as _dispatch
 from ctorch.cuda import amp
+from ctorch.cuda._memory import (
+    max_memory_allocated,
+    max_memory_reserved,
+    mem_get_info,
+    memory_allocated,
+    memory_reserved,
+    memory_stats,
+    reset_peak_memory_stats,
+)
+from ctorch.cuda._streams import TYPE as _TYPE
+from ctorch.cuda._streams import (
+    Event,
+    Stream,
+    current_stream,
+    default_stream,
+    device,
+    set_stream,
+    stream,
+)
 from ctorch.dispatch import OutOfMemoryError
 from ctorch.dispatch.devices import DeviceLike
 from ctorch.frontend import generator as _generator
@@ -16,25 +37,40 @@ __all__ = [
     "ByteTensor",
     "CharTensor",
     "DoubleTensor",
+    "Event",
     "FloatTensor",
     "HalfTensor",
     "IntTensor",
     "LongTensor",
     "OutOfMemoryError",
     "ShortTensor",
+    "Stream",
     "amp",
     "current_device",
+    "current_stream",
+    "default_stream",
+    "device",
     "device_count",
     "empty_cache",
+    "get_device_capability",
+    "get_device_name",
+    "get_device_properties",
     "is_available",
     "is_bf16_supported",
     "manual_seed",
     "manual_seed_all",
+    "max_memory_allocated",
+    "max_memory_reserved",
+    "mem_get_info",
+    "memory_allocated",
+    "memory_reserved",
+    "memory_stats",
+    "reset_peak_memory_stats",
     "set_device",
+    "set_stream",
+    "stream",
     "synchronize",
 ]
-
-_TYPE = "cuda"
 
 BoolTensor = _tensor_type(_dispatch.bool_, _TYPE)
 ByteTensor = _tensor_type(_dispatch.uint8, _TYPE)
@@ -72,6 +108,23 @@ def set_device(device: DeviceLike | int) -> None:
     """Make "cuda" stand for `device`."""
     backend, where = _hardware.resolve("set_device", _TYPE, device)
     backend.set_current(where)
+
+
+def get_device_properties(device: DeviceLike | None = None) -> SimpleNamespace:
+    """The device's `name`, `major` and `minor` version, `total_memory` and processor count."""
+    backend, where = _hardware.resolve("get_device_properties", _TYPE, device)
+    return SimpleNamespace(**backend.properties(where))
+
+
+def get_device_name(device: DeviceLike | None = None) -> str:
+    """The device's product name."""
+    return get_device_properties(device).name
+
+
+def get_device_capability(device: DeviceLike | None = None) -> tuple[int, int]:
+    """The device's compute capability, such as (9, 0)."""
+    properties = get_device_properties(device)
+    return properties.major, properties.minor
 
 
 def synchronize(device: DeviceLike | int | None = None) -> None:

@@ -1,6 +1,6 @@
 """Everything a plugin needs: dtypes, devices, op schemas, the contract and the registry."""
 
-from ctorch.dispatch import registry
+from ctorch.dispatch import preferences, registry, streams
 from ctorch.dispatch.contract import (
     API_VERSION,
     Backend,
@@ -8,6 +8,7 @@ from ctorch.dispatch.contract import (
     Handle,
     HostArray,
     Kernel,
+    MemoryUse,
     OutOfMemoryError,
     Plugin,
     PluginError,
@@ -49,6 +50,7 @@ __all__ = [
     "Handle",
     "HostArray",
     "Kernel",
+    "MemoryUse",
     "Op",
     "OutOfMemoryError",
     "Plugin",
@@ -68,6 +70,8 @@ __all__ = [
     "int16",
     "int32",
     "int64",
+    "preferences",
     "registry",
+    "streams",
     "uint8",
 ]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pluggy
@@ -14,6 +14,10 @@ from ctorch.dispatch.devices import device
 from ctorch.dispatch.dlpack import Capsule
 from ctorch.dispatch.dtypes import ALL_DTYPES, dtype
 from ctorch.dispatch.spec import Shape, is_dense
+from ctorch.dispatch.streams import Streams
+
+if TYPE_CHECKING:
+    from ctorch.dispatch.inference import ModelCompiler
 
 API_VERSION = 1
 ENTRY_POINT_GROUP = "ctorch.backends"
@@ -25,14 +29,30 @@ Handle: TypeAlias = Any
 HostArray: TypeAlias = np.ndarray[Any, np.dtype[Any]]
 
 
+class MemoryUse(NamedTuple):
+    """A device's bytes: this process's in use and in its pool, then those of the whole device."""
+
+    allocated: int
+    peak_allocated: int
+    reserved: int
+    peak_reserved: int
+    free: int
+    total: int
+
+
 class Backend(ABC):
-    """The memory of one device type. Kernels do the computing."""
+    """The memory of one device type. Kernels do the computing.
+
+    A device that runs behind the host may defer an error in the values, such as an index out of
+    range. `to_host`, `synchronize` or an event's `synchronize` then raises it, once.
+    """
 
     dtypes: Sequence[dtype] = ALL_DTYPES
     # False for a device that tracks only shapes.
     holds_values: bool = True
     # DLPack's codes for the memory that this backend can use in place; its own comes first.
     dlpack_device_types: Sequence[int] = ()
+    streams: Streams | None = None
 
     @abstractmethod
     def from_host(self, array: HostArray, device: device) -> Handle:
@@ -49,6 +69,22 @@ class Backend(ABC):
     @abstractmethod
     def address(self, handle: Handle) -> int:
         """The address of the first element, in the device's own address space."""
+
+    def start_from_host(self, array: HostArray, device: device) -> Handle:
+        """`from_host`, which may go on reading a pinned `array` until its queued work ends."""
+        return self.from_host(array, device)
+
+    def start_to_host(self, handle: Handle) -> HostArray:
+        """A host copy of dense `handle`, whose values may be there only once queued work ends."""
+        return np.array(self.to_host(handle))
+
+    def empty_pinned(self, shape: Shape, dtype: dtype) -> HostArray | None:
+        """Unset host memory that this device copies to and from in the background, if any is."""
+        return None
+
+    def is_pinned(self, array: HostArray) -> bool:
+        """Whether `array` lies in memory like that of `empty_pinned`."""
+        return False
 
     def borrow_host(self, array: HostArray) -> Handle:
         """A handle on the very memory of `array`. Only the host device needs this."""
@@ -91,6 +127,18 @@ class Backend(ABC):
         if device.index != self.current_index():
             raise NotImplementedError(f"the plugin for {device.type!r} cannot switch devices")
 
+    def properties(self, device: device) -> dict[str, Any]:
+        """Facts about `device`, such as its `name` and `total_memory`."""
+        return {"name": str(device)}
+
+    def memory_use(self, device: device) -> MemoryUse:
+        """How full `device` is. Needed with `reset_memory_peaks`."""
+        raise NotImplementedError(f"the plugin for {device.type!r} keeps no memory statistics")
+
+    def reset_memory_peaks(self, device: device) -> None:
+        """Start the peaks of `memory_use` again from the present use."""
+        raise NotImplementedError(f"the plugin for {device.type!r} keeps no memory statistics")
+
     def empty_cache(self) -> None:  # noqa: B027 (only pools need one)
         """Give memory that is kept for reuse back to the driver."""
 
@@ -122,7 +170,8 @@ class Plugin:
     per device type brings the `backend`; others may lay kernels over it, the highest `priority`
     first. `set_num_threads` is called on registration and whenever the user changes the count.
     `compile_plan` turns a `ctorch.plan.Plan` on this device into a `ctorch.plan.Program`, or
-    returns `NotImplemented` to pass it on.
+    returns `NotImplemented` to pass it on. A device that only runs compiled models brings a
+    `model_compiler` in place of a backend.
     """
 
     name: str
@@ -133,6 +182,7 @@ class Plugin:
     priority: int = 0
     set_num_threads: Callable[[int], None] | None = None
     compile_plan: Callable[[Any], Any] | None = None
+    model_compiler: ModelCompiler | None = None
 
 
 class PluginError(RuntimeError):

@@ -16,7 +16,7 @@ from ctorch.dispatch.spec import Shape
 __all__ = ["Capsule"]
 
 VERSION = (1, 0)
-_COPIED = 2
+_READ_ONLY, _COPIED = 1, 2
 
 # Private prototypes, because `argtypes` on `pythonapi`'s own functions are shared by the process.
 _name_of = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
@@ -116,6 +116,16 @@ class Capsule:
         """In elements; None stands for C order."""
         strides = self._tensor.strides
         return tuple(strides[: self._tensor.ndim]) if strides else None
+
+    @property
+    def is_read_only(self) -> bool:
+        """Whether the producer forbids writes."""
+        return self._header is not None and bool(self._header.flags & _READ_ONLY)
+
+    def mark_read_only(self) -> None:
+        """Forbid the consumer to write, for a producer whose library cannot."""
+        if self._header is not None:
+            self._header.flags |= _READ_ONLY
 
     def mark_copied(self) -> None:
         """Tell the consumer that nobody else holds this memory."""

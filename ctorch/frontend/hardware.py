@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
-from ctorch.dispatch import Backend, bool_, device, registry
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from ctorch.dispatch import Backend, bool_, device, preferences, registry
 from ctorch.dispatch.devices import DeviceLike
+from ctorch.dispatch.streams import Stream, Streams
 from ctorch.frontend.defaults import HOST
 
 
@@ -30,3 +34,37 @@ def resolve(caller: str, device_type: str, given: DeviceLike | None) -> tuple[Ba
         raise ValueError(f"{caller}: expected a {device_type} device, got {where}")
     key = registry.key_for(where, bool_)
     return key.backend, key.device
+
+
+def streams_of(caller: str, device_type: str, given: DeviceLike | None) -> tuple[Streams, device]:
+    """As `resolve`, with the backend's streams."""
+    backend, where = resolve(caller, device_type, given)
+    if backend.streams is None:
+        raise NotImplementedError(f"{caller}: the plugin for {device_type!r} has no streams")
+    return backend.streams, where
+
+
+@contextmanager
+def joining(stream: Stream) -> Iterator[None]:
+    """Have this thread's work on the stream's device join `stream`."""
+    before = streams_of("stream", stream.device.type, stream.device)[0].current(stream.device)
+    stream.make_current()
+    try:
+        yield
+    finally:
+        before.make_current()
+
+
+def get_float32_matmul_precision() -> str:
+    """What `set_float32_matmul_precision` set; at first "highest"."""
+    return preferences.current.float32_matmul_precision
+
+
+def set_float32_matmul_precision(precision: str) -> None:
+    """Let float32 matrix products round their operands ("high", "medium") or not ("highest")."""
+    if precision not in ("highest", "high", "medium"):
+        raise ValueError(
+            "set_float32_matmul_precision: expected 'highest', 'high' or 'medium', "
+            f"got {precision!r}"
+        )
+    preferences.update(float32_matmul_precision=precision)

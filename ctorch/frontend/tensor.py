@@ -306,7 +306,9 @@ class Tensor(PointwiseMethods, ShapeMethods, ReductionMethods):
     cpu = conversion.cpu
     cuda = conversion.cuda
     is_contiguous = conversion.is_contiguous
+    is_pinned = conversion.is_pinned
     pin_memory = conversion.pin_memory
+    record_stream = conversion.record_stream
     to = conversion.to
     type = typed_tensors.type_method
     type_as = conversion.type_as

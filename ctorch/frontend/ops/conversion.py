@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 from ctorch.dispatch import OPS, Spec, device, dtype
 from ctorch.dispatch.devices import DeviceLike
-from ctorch.dispatch.registry import key_for
+from ctorch.dispatch.registry import backend_for, key_for
 from ctorch.dispatch.spec import inverse_permutation, is_dense
-from ctorch.frontend import core
+from ctorch.frontend import core, hardware
 from ctorch.frontend.autograd.history import as_base
 from ctorch.frontend.calls import call
 from ctorch.frontend.defaults import HOST
@@ -51,20 +51,28 @@ CAST = Operation(
 )
 
 
-def _transfer(input: Tensor, destination: device) -> Tensor:
+def _transfer(input: Tensor, destination: device, non_blocking: bool) -> Tensor:
     key = key_for(destination, input.dtype)
     order = order_for("to", input, preserve_format)
     if not key.backend.holds_values:
         return empty_in_order(input.shape, order, key.dtype, key.device)
     if can_hand_over(input, key):
         return from_dlpack(input.detach(), device=key.device, copy=True)
-    values = input._key.backend.to_host(input._handle).transpose(order)
-    moved = core.wrap(key.backend.from_host(values, key.device), key)
-    return moved.permute(inverse_permutation(order))
+    source = input._key.backend
+    if non_blocking and key.device is HOST:
+        packed = input.permute(order).contiguous()
+        handle = key.backend.borrow_host(source.start_to_host(packed._handle))
+    else:
+        upload = key.backend.start_from_host if non_blocking else key.backend.from_host
+        handle = upload(source.to_host(input._handle).transpose(order), key.device)
+    return core.wrap(handle, key).permute(inverse_permutation(order))
 
 
 TRANSFER = Operation(
-    "transfer(input; device)", broadcast_rule, gradient=(passed_on,), decomposition=_transfer
+    "transfer(input; device, non_blocking)",
+    broadcast_rule,
+    gradient=(passed_on,),
+    decomposition=_transfer,
 )
 # A kernel's result would be taken to lie on its input's device, so none may serve a transfer.
 del OPS[TRANSFER.name]
@@ -130,6 +138,8 @@ def to(
 ) -> Tensor:
     """This tensor on another device or in another dtype: `to(dtype)`, `to(device, dtype)` or
     `to(other)`. If nothing changes, the tensor itself, unless `copy`.
+
+    With `non_blocking`, synchronize before writing to a pinned source or reading a host result.
     """
     where, element, flags = parse_destination("to", arguments, device, dtype)
     source = self._key
@@ -142,7 +152,11 @@ def to(
         if target.dtype is not source.dtype and target.dtype in source.backend.dtypes:
             result = call(CAST, result, target.dtype)
         if target.device is not source.device:
-            result = call(TRANSFER, result, target.device)
+            # The host would not wait for the values before converting them.
+            is_last = result._key.dtype is target.dtype and memory_format is preserve_format
+            may_lag = is_last or target.device is not HOST
+            lags = may_lag and (non_blocking or any(flags[:1]))
+            result = call(TRANSFER, result, target.device, lags)
         if result._key.dtype is not target.dtype:
             result = call(CAST, result, target.dtype)
     if result is self and (copy or any(flags[1:])):
@@ -189,10 +203,36 @@ def cuda(
 
 
 def pin_memory(self: Tensor) -> Tensor:
-    """This host tensor, ready for transfers. Pinning is a speed hint, which no plugin takes yet."""
+    """This host tensor, in memory that the accelerator copies from in the background.
+
+    It is the tensor itself if that is pinned already, or if no accelerator pins memory.
+    """
     if self.device is not HOST:
         raise RuntimeError(f"pin_memory: only host tensors can be pinned; this is on {self.device}")
-    return self
+    accelerator = hardware.accelerator_type()
+    if accelerator is None or is_pinned(self):
+        return self
+    order = order_for("pin_memory", self, preserve_format)
+    shape = tuple([self.shape[dim] for dim in order])
+    memory = backend_for(accelerator).empty_pinned(shape, self.dtype)
+    if memory is None:
+        return self
+    handle = self._key.backend.borrow_host(memory.transpose(inverse_permutation(order)))
+    return core.wrap(handle, self._key).copy_(self)
+
+
+def is_pinned(self: Tensor) -> bool:
+    """Whether this tensor lies in host memory that the accelerator has pinned."""
+    if self.device is not HOST or (accelerator := hardware.accelerator_type()) is None:
+        return False
+    return backend_for(accelerator).is_pinned(self._key.backend.to_host(self._handle))
+
+
+def record_stream(self: Tensor, stream: Any) -> None:
+    """Keep this tensor's memory from being reused before `stream` has finished with it."""
+    if stream.device.type != self.device.type:
+        raise RuntimeError(f"record_stream: the tensor is on {self.device}, not {stream.device}")
+    stream._queue.keep(self._handle)
 
 
 def copy_(self: Tensor, src: Tensor | core.Number, non_blocking: bool = False) -> Tensor:
@@ -200,5 +240,5 @@ def copy_(self: Tensor, src: Tensor | core.Number, non_blocking: bool = False) -
     if not isinstance(src, core.Tensor):
         return fill_(self, src)
     if src._key.device is not self._key.device:
-        src = to(src, self)
+        src = to(src, self, non_blocking=non_blocking and self._key.device is not HOST)
     return write("copy_", self, src)

@@ -7,12 +7,15 @@ from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import Future
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any, Self
 
 from ctorch.dispatch import device as Device
 from ctorch.dispatch import dtype
 from ctorch.dispatch.devices import DeviceLike
-from ctorch.dispatch.registry import key_for
+from ctorch.dispatch.registry import Key, key_for
+from ctorch.dispatch.streams import Stream, Streams
+from ctorch.frontend import hardware
 from ctorch.frontend.defaults import HOST
 from ctorch.frontend.ops.creation import empty
 from ctorch.frontend.tensor import Tensor
@@ -28,19 +31,12 @@ class Transfer:
     def __init__(self, source: Tensor, device: DeviceLike) -> None:
         if not isinstance(source, Tensor):
             raise TypeError(f"Transfer: expected a tensor, got {type(source).__name__}")
-        destination = key_for(Device(device), source.dtype).device
+        destination = key_for(Device(device), source.dtype)
         self._source: Tensor | None = source.detach()
         self._version = source._version
         self._spoiled = False
-        self._copy: Future[Tensor] = Future()
-        self._thread = threading.Thread(target=self._run, args=(self._source, destination))
-        self._thread.start()
-
-    def _run(self, source: Tensor, destination: Device) -> None:
-        try:
-            self._copy.set_result(source.to(destination, copy=True))
-        except Exception as error:
-            self._copy.set_exception(error)
+        has_streams = source._key.backend.streams or destination.backend.streams
+        self._copy = (_StreamCopy if has_streams else _ThreadCopy)(self._source, destination)
 
     def ready(self) -> bool:
         """Whether the copy has ended. This never waits."""
@@ -50,14 +46,57 @@ class Transfer:
         return done
 
     def wait(self) -> Tensor:
-        """The copy, once it has ended."""
-        self._thread.join()
+        """The copy, once it has ended. It is safe to use on the current stream."""
+        copy = self._copy.result()
         if self.ready() and self._spoiled:
             raise RuntimeError(
                 "Transfer: the source changed before the copy ended; call wait() before writing "
                 "to it, or transfer a clone()"
             )
-        return self._copy.result()
+        return copy
+
+
+class _ThreadCopy(Future[Tensor]):
+    def __init__(self, source: Tensor, destination: Key) -> None:
+        super().__init__()
+        threading.Thread(target=self._run, args=(source, destination.device)).start()
+
+    def _run(self, source: Tensor, destination: Device) -> None:
+        try:
+            self.set_result(source.to(destination, copy=True))
+        except Exception as error:
+            self.set_exception(error)
+
+
+class _StreamCopy:
+    """An upload runs on the device's copy stream. Any other copy follows the source's work."""
+
+    def __init__(self, source: Tensor, destination: Key) -> None:
+        self._streams = destination.backend.streams
+        if (source_streams := source._key.backend.streams) is not None:
+            stream = source_streams.current(source.device)
+        else:
+            stream = _copy_stream(destination.backend.streams, destination.device)
+        with hardware.joining(stream):
+            self._copy = source.to(destination.device, non_blocking=True, copy=True)
+        self._ends = [stream.mark()]
+        if self._streams is not None and stream.device is not destination.device:
+            self._ends.append(self._streams.current(destination.device).mark())
+
+    def done(self) -> bool:
+        return all(end.is_done() for end in self._ends)
+
+    def result(self) -> Tensor:
+        for end in self._ends:
+            end.synchronize()
+        if self._streams is not None:
+            self._streams.current(self._copy.device).keep(self._copy._handle)
+        return self._copy
+
+
+@cache
+def _copy_stream(streams: Streams, device: Device) -> Stream:
+    return streams.create(device, 0)
 
 
 @dataclass
