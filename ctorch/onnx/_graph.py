@@ -1,0 +1,157 @@
+"""An ONNX graph under construction, in plain Python so that it is easy to compare and rewrite."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from itertools import count
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from onnx import defs, helper
+
+from ctorch.dispatch import HostArray, Shape, bfloat16, float32, int64
+from ctorch.dispatch import dtype as DType
+from ctorch.frontend.ops.views import replaced
+
+_BEFORE_THE_FIRST = -(2**63) + 1
+
+
+class ExportError(RuntimeError):
+    """A model cannot be expressed in ONNX."""
+
+
+class Node(NamedTuple):
+    op_type: str
+    inputs: tuple[str, ...]  # "" stands for an optional input that is left out
+    outputs: tuple[str, ...]
+    attributes: dict[str, Any]
+    source: str  # the ctorch op that it came from
+
+
+@dataclass(frozen=True, eq=False)
+class Value:
+    """A tensor of the plan, under its name in the graph. `origin` is the call that made it."""
+
+    name: str
+    shape: Shape
+    dtype: DType
+    origin: tuple[str, Sequence[Any]] | None = None
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+
+Operand: TypeAlias = Value | str | None
+
+
+@dataclass
+class Graph:
+    """Nodes in order, and constants by name.
+
+    Whatever may depend on an input's size must be a constant and not an attribute, and no lowering
+    may look at such a size: that is what lets `_dynamic` fit it.
+    """
+
+    opset: int
+    inputs: list[Value] = field(default_factory=list)
+    outputs: list[Value] = field(default_factory=list)
+    nodes: list[Node] = field(default_factory=list)
+    constants: dict[str, HostArray] = field(default_factory=dict)
+    source: str = "export"
+    _numbers: count[int] = field(default_factory=count)
+    _transposed: dict[str, tuple[str, Shape]] = field(default_factory=dict)
+
+    def fresh_name(self, stem: str) -> str:
+        return f"/{stem}_{next(self._numbers)}"
+
+    def op(self, op_type: str, *inputs: Operand, **attributes: Any) -> str:
+        """Add a node, and give its output."""
+        return self.op_giving(1, op_type, *inputs, **attributes)[0]
+
+    def op_giving(
+        self, outputs: int, op_type: str, *inputs: Operand, **attributes: Any
+    ) -> tuple[str, ...]:
+        """Add a node, and give its first few outputs."""
+        if not self.has(op_type):
+            raise ExportError(
+                f"export: op {self.source} needs ONNX's {op_type}, which opset {self.opset} "
+                "lacks; raise opset_version"
+            )
+        names = [each.name if isinstance(each, Value) else each or "" for each in inputs]
+        while names and not names[-1]:
+            names.pop()
+        results = tuple(self.fresh_name(op_type) for _ in range(outputs))
+        self.nodes.append(Node(op_type, tuple(names), results, attributes, self.source))
+        return results
+
+    def has(self, op_type: str) -> bool:
+        return defs.has(op_type, self.opset, "")
+
+    def constant(self, values: Any, dtype: DType = int64) -> str:
+        name = self.fresh_name("constant")
+        with np.errstate(all="ignore"):  # like a kernel, this wraps and overflows in silence
+            self.constants[name] = np.asarray(values).astype(dtype.numpy, copy=False)
+        return name
+
+    def full(self, shape: Shape, value: float, dtype: DType) -> str:
+        # ONNX Runtime skips an Expand from 1 to 0, and OpenVINO reads an empty constant as rank 0.
+        if 0 in shape:
+            dim = shape.index(0)
+            return self.slice(self.full(replaced(shape, dim, 1), value, dtype), dim, 0, 0)
+        if dtype is bfloat16:  # which ONNX Runtime cannot expand
+            return self.cast(self.full(shape, value, float32), dtype)
+        return self.expand(self.constant(value, dtype), shape)
+
+    def arange(self, stop: int, start: int = 0, step: int = 1) -> str:
+        return self.op("Range", *map(self.constant, (start, stop, step)))
+
+    def cast(self, input: Operand, dtype: DType) -> str:
+        if isinstance(input, Value) and input.dtype is dtype:
+            return input.name
+        return self.op("Cast", input, to=element_type(dtype))
+
+    def reshape(self, input: Operand, shape: Shape) -> str:
+        # Without `allowzero`, a 0 would stand for the input's size.
+        literal = {"allowzero": 1} if 0 in shape else {}
+        return self.op("Reshape", input, self.constant(shape), **literal)
+
+    def transpose(self, input: str, dims: Shape) -> str:
+        # A plan changes layouts with pairs of these, which cancel here.
+        if input in self._transposed:
+            input, earlier = self._transposed[input]
+            dims = tuple(earlier[dim] for dim in dims)
+        if list(dims) == sorted(dims):
+            return input
+        result = self.op("Transpose", input, perm=list(dims))
+        self._transposed[result] = input, dims
+        return result
+
+    def slice(self, input: Operand, dim: int, start: int, stop: int, step: int = 1) -> str:
+        return self.op("Slice", input, *(self.constant([x]) for x in (start, stop, dim, step)))
+
+    def flip(self, input: Operand, dims: Shape) -> str:
+        back, ends = [-1] * len(dims), [_BEFORE_THE_FIRST] * len(dims)
+        return self.op("Slice", input, *map(self.constant, (back, ends, dims, back)))
+
+    def expand(self, input: str, shape: Shape) -> str:
+        return self.op("Expand", input, self.constant(shape)) if shape else input
+
+    def unsqueeze(self, input: Operand, dim: int) -> str:
+        return self.op("Unsqueeze", input, self.constant([dim]))
+
+    def squeeze(self, input: Operand, dim: int) -> str:
+        return self.op("Squeeze", input, self.constant([dim]))
+
+    def reduce(self, op_type: str, input: Operand, dims: Shape, keepdim: bool) -> str:
+        if not dims:  # to ONNX, no axes means all of them
+            return self.op("Identity", input)
+        if self.opset < 18 and op_type != "ReduceSum":
+            return self.op(op_type, input, axes=list(dims), keepdims=int(keepdim))
+        return self.op(op_type, input, self.constant(dims), keepdims=int(keepdim))
+
+
+def element_type(dtype: DType) -> int:
+    """ONNX's code for a dtype."""
+    return helper.np_dtype_to_tensor_dtype(dtype.numpy)

@@ -1,0 +1,44 @@
+"""Writes in place, as the value that the written tensor has afterwards."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ctorch.dispatch import OPS, Spec
+from ctorch.dispatch.spec import inverse_permutation
+from ctorch.onnx._graph import Graph, Value
+from ctorch.onnx._lowerings.table import LOWERINGS, moves
+
+LOWERINGS["index_put_"] = LOWERINGS["index_put"]
+
+
+@moves("write")
+def _write(graph: Graph, result: Spec, target: Value, source: Value, steps: Any) -> str:
+    """`target`, with `source` in the view of it that `steps` lead to."""
+    if not steps:
+        return graph.expand(graph.cast(source, target.dtype), target.shape)
+    (name, attributes), *rest = steps
+    spec = OPS[name].infer(Spec.dense(target.shape, target.dtype), *attributes)
+    view = Value(LOWERINGS[name](graph, spec, target, *attributes), spec.shape, target.dtype)
+    written = _write(graph, spec, view, source, rest)
+    if name == "permute":
+        return graph.transpose(written, inverse_permutation(attributes[0]))
+    if name == "select":
+        dim, index = attributes
+        return _spliced(graph, target, graph.unsqueeze(written, dim), dim, index, index + 1)
+    if name != "slice":
+        return graph.reshape(written, target.shape)
+    dim, start, stop, step = attributes
+    if 0 in view.shape:
+        return target.name
+    if step == 1:
+        return _spliced(graph, target, written, dim, start, stop)
+    along = graph.reshape(graph.arange(stop, start, step), (-1,) + (1,) * (view.ndim - dim - 1))
+    return graph.op("ScatterElements", target, graph.expand(along, view.shape), written, axis=dim)
+
+
+def _spliced(graph: Graph, target: Value, part: str, dim: int, start: int, stop: int) -> str:
+    length = target.shape[dim]
+    before = [graph.slice(target, dim, 0, start)] if start else []
+    after = [graph.slice(target, dim, stop, length)] if stop < length else []
+    return graph.op("Concat", *before, part, *after, axis=dim) if before or after else part
