@@ -23,8 +23,8 @@ _STAMP = "libctorch.stamp"
 # What runtime.c offers to the Python side, and asks of it.
 _PRIVATE = """
 void delete_unconsumed(void *capsule);
-void stop_requests_at_exit(void);
-extern "Python" ctorch_status py_stop_requests(void);
+void register_exit_handler(void);
+extern "Python" ctorch_status py_prepare_for_exit(void);
 """
 # These take over a descriptor even if Python cannot start.
 _CLEANUPS = {

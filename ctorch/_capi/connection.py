@@ -9,7 +9,7 @@ from concurrent.futures import CancelledError
 from functools import partial
 from typing import Any
 
-from ctorch._capi import dlpack, gradients, npu, ops, sources, tensors, training  # noqa: F401
+from ctorch._capi import dlpack, exiting, gradients, npu, ops, sources, tensors, training  # noqa: F401
 from ctorch._capi.boundary import (
     EXPORTED,
     CallbackError,
@@ -73,6 +73,8 @@ def _guarded(function: Callable[..., None]) -> Callable[..., int]:
             c.lib.ctorch_set_last_error(message.encode(errors="backslashreplace"))
             status = next(name for name, kinds in _STATUSES.items() if isinstance(error, kinds))
             return getattr(c.lib, f"CTORCH_ERROR_{status}")
+        finally:
+            exiting.notice_imports()
         return c.lib.CTORCH_OK
 
     return guarded

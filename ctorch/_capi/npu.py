@@ -2,14 +2,9 @@
 
 from __future__ import annotations
 
-import functools
-import threading
 from collections.abc import Sequence
-from typing import Any, cast
 
 from ctorch._capi.boundary import (
-    ExitingError,
-    Function,
     Out,
     Pointer,
     c,
@@ -19,35 +14,21 @@ from ctorch._capi.boundary import (
     new_handle,
     not_null,
     options_at,
-    owned,
     release,
 )
+from ctorch._capi.exiting import before_exit_only
 from ctorch.frontend.tensor import Tensor
 from ctorch.npu import CompiledModel, Port, Request
 from ctorch.npu._ports import index_of
 
-# The runtime's libraries are torn down at exit, and the program's own handlers may come later.
-_kept_past_exit: list[CompiledModel | Request] = []
-_exiting = threading.Event()
-
-
-def _before_exit(function: Function) -> Function:
-    @functools.wraps(function)
-    def checked(*arguments: Any) -> None:
-        if _exiting.is_set():
-            raise ExitingError("the program is exiting, and the model's runtime has stopped")
-        function(*arguments)
-
-    return cast(Function, checked)
-
 
 @exported
-@_before_exit
+@before_exit_only
 def npu_model_create(
     path: str, device: str, options: Pointer, option_count: int, model: Out
 ) -> None:
     model[0] = new_handle(CompiledModel(path, device, **options_at(options, option_count)))
-    c.lib.stop_requests_at_exit()
+    c.lib.register_exit_handler()  # compiling loads the device's libraries
 
 
 @exported
@@ -93,31 +74,31 @@ def npu_model_release(model: Pointer) -> None:
 
 
 @exported
-@_before_exit
+@before_exit_only
 def npu_request_create(model: CompiledModel, request: Out) -> None:
     request[0] = new_handle(model.create_request())
 
 
 @exported
-@_before_exit
+@before_exit_only
 def npu_request_set_input(request: Request, port: int, tensor: Tensor, copy: bool) -> None:
     request.set_input(port, tensor, copy=copy)
 
 
 @exported
-@_before_exit
+@before_exit_only
 def npu_request_set_output(request: Request, port: int, destination: Tensor | None) -> None:
     request.set_output(port, destination)
 
 
 @exported
-@_before_exit
+@before_exit_only
 def npu_request_infer(request: Request) -> None:
     request.infer()
 
 
 @exported
-@_before_exit
+@before_exit_only
 def npu_request_start_async(request: Request) -> None:
     request.start_async()
 
@@ -137,19 +118,19 @@ def npu_request_cancel(request: Request) -> None:
 
 
 @exported
-@_before_exit
+@before_exit_only
 def npu_request_output(request: Request, port: int, tensor: Out) -> None:
     tensor[0] = new_handle(request.output(port))
 
 
 @exported
-@_before_exit
+@before_exit_only
 def npu_request_output_into(request: Request, port: int, destination: Tensor) -> None:
     request.output_into(port, destination)
 
 
 @exported
-@_before_exit
+@before_exit_only
 def npu_request_reset_state(request: Request) -> None:
     request.reset_state()
 
@@ -157,17 +138,6 @@ def npu_request_reset_state(request: Request) -> None:
 @exported
 def npu_request_release(request: Pointer) -> None:
     release(Request, request, "request").cancel()
-
-
-@exported
-def stop_requests() -> None:
-    """Not in the header: `runtime.c` calls it at exit."""
-    _exiting.set()
-    for value in list(owned.values()):
-        if isinstance(value, Request):
-            value.cancel()
-        if isinstance(value, CompiledModel | Request):
-            _kept_past_exit.append(value)
 
 
 def _ports(model: CompiledModel, side: int) -> Sequence[Port]:

@@ -113,16 +113,15 @@ static bool usable(void) {
     return false;
 }
 
-/* ---- Exit ---- */
+/* ---- Exit; see exiting.py ---- */
 
-static ctorch_status py_stop_requests(void);
+static ctorch_status py_prepare_for_exit(void);
 
-static void stop_requests(void) {
-    if (usable()) py_stop_requests();
+static void prepare_for_exit(void) {
+    if (usable()) py_prepare_for_exit();
 }
 
-/* Handlers run in reverse, so this comes before the destructors of the libraries loaded so far. */
-static void stop_requests_at_exit(void) { atexit(stop_requests); }
+static void register_exit_handler(void) { atexit(prepare_for_exit); }
 
 /* ---- DLPack ---- */
 

@@ -102,6 +102,8 @@ static void last_handler(void) {
     ctorch_tensor *square = product(kept, kept);
     REQUIRE(!ctorch_tensor_to_host(square, CTORCH_FLOAT32, values, sizeof values));
     REQUIRE(values[0] == 256 && !ctorch_tensor_release(square));
+    ctorch_arg arg = ctorch_arg_tensor(kept); /* an op whose kernel was not needed until now */
+    REQUIRE(!ctorch_call("tanh", &arg, 1, NULL, 0));
     puts("handled");
 }
 

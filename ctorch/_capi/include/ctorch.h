@@ -15,6 +15,7 @@
  *           kept after the call, except where a comment says so. Text is UTF-8.
  * Threads   Any thread may call, and use any handle. Do not write to a tensor that another thread
  *           is using. A child of fork() cannot call, if its parent has.
+ * Exit      Nothing has to be released. Exit handlers may call, except to run NPU models.
  */
 #ifndef CTORCH_H
 #define CTORCH_H

@@ -1,0 +1,57 @@
+"""Staying usable in the program's exit handlers.
+
+At exit, C tears down compilers and model runtimes that were loaded after a handler was registered,
+and only then runs that handler. Ours is registered again after each load, so it comes before both.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import sys
+import threading
+from typing import Any, cast
+
+from ctorch._capi.boundary import ExitingError, Function, c, exported, owned
+from ctorch.dispatch import registry
+from ctorch.dispatch.loader import installed_plugins
+from ctorch.npu import CompiledModel, Request
+
+_has_begun = threading.Event()
+_for_ever = contextlib.ExitStack()
+_never_destroyed: list[CompiledModel | Request] = []
+_module_count = 0
+
+
+def notice_imports() -> None:
+    """Get ahead of whatever the last call loaded."""
+    global _module_count
+    if _module_count != len(sys.modules):
+        _module_count = len(sys.modules)
+        c.lib.register_exit_handler()
+
+
+def before_exit_only(function: Function) -> Function:
+    """For a function that needs a model's runtime."""
+
+    @functools.wraps(function)
+    def checked(*arguments: Any) -> None:
+        if _has_begun.is_set():
+            raise ExitingError("the program is exiting, and the model's runtime has stopped")
+        function(*arguments)
+
+    return cast(Function, checked)
+
+
+@exported
+def prepare_for_exit() -> None:
+    """Not in the header: it is the handler of `runtime.c`."""
+    _has_begun.set()
+    # A plugin laid over a device may compile kernels on first use, and the device works without.
+    plugins = [each.plugin for each in installed_plugins() if each.plugin]
+    _for_ever.enter_context(registry.without(*(each.name for each in plugins if not each.backend)))
+    for value in list(owned.values()):
+        if isinstance(value, Request):
+            value.cancel()
+        if isinstance(value, CompiledModel | Request):
+            _never_destroyed.append(value)
