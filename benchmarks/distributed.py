@@ -22,11 +22,12 @@ import ctorch.distributed as dist
 SLICE_SECONDS = 0.4
 
 
-def build_steps(name: str, scale: int, wrapped: bool) -> Callable[[int], float]:
+def build_steps(name: str, scale: int, wrapped: bool, compiled: bool) -> Callable[[int], float]:
     """A function that takes a number of steps, and returns the seconds for each."""
     work = WORKLOADS[name](ctorch, scale)
     batches = initialise(ctorch, work)
-    model = ctorch.nn.parallel.DistributedDataParallel(work.model) if wrapped else work.model
+    model = ctorch.compile(work.model) if compiled else work.model
+    model = ctorch.nn.parallel.DistributedDataParallel(model) if wrapped else model
     optimizer = getattr(ctorch.optim, work.optimizer)(model.parameters(), **work.options)
 
     def run(count: int) -> float:
@@ -54,12 +55,15 @@ def main() -> None:
     )
     parser.add_argument("name", nargs="?", default="resnet20", choices=WORKLOADS)
     parser.add_argument("--scale", type=int, default=1, help="multiplies the batch size")
+    parser.add_argument("--compile", action="store_true", help="compile the model")
     parser.add_argument("--rounds", type=int, default=20)
     args = parser.parse_args()
     ctorch.set_num_threads(1)
     dist.init_process_group()
     rank, ranks = dist.get_rank(), dist.get_world_size()
-    plain, wrapped = (build_steps(args.name, args.scale, each) for each in (False, True))
+    plain, wrapped = (
+        build_steps(args.name, args.scale, each, args.compile) for each in (False, True)
+    )
     plain(3), wrapped(3)
     count = 1 + int(SLICE_SECONDS / slowest(plain(3)))
 

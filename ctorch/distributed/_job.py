@@ -19,6 +19,7 @@ from typing import Any
 from ctorch.dispatch import registry
 from ctorch.dispatch.threads import default_thread_count
 from ctorch.distributed._launcher import end_job, end_job_on_errors, flush_output
+from ctorch.frontend.modes import capturing
 
 _LINE_BYTES = 192
 _EXITING = "has ended"
@@ -64,6 +65,7 @@ class Job:
                 f"{caller}: a forked process, such as a DataLoader's worker, cannot communicate "
                 "with other ranks; do that in the training loop"
             )
+        refuse_capture(caller)
         with self._lock:
             if self._unanswered is not None:
                 raise RuntimeError(
@@ -113,6 +115,18 @@ class Job:
         flush_output()
         while self._exchange(_EXITING, math.inf) != [_EXITING] * self.size:
             pass
+
+
+def refuse_capture(caller: str) -> None:
+    """A plan replays ops alone, so it would leave the ranks out of step without a sign."""
+    if capturing.get() is not None:
+        from ctorch.plan import CaptureError  # late: only a capture has imported it
+
+        raise CaptureError(
+            f"{caller}: a plan cannot communicate with other ranks. Compile the model alone, as in "
+            "DistributedDataParallel(ctorch.compile(model)), and leave the step and any "
+            "collectives outside"
+        )
 
 
 def _divide_cores(machine: Any) -> None:

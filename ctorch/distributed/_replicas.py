@@ -73,11 +73,11 @@ def _by_bucket(
         if len(bucket) == 1:
             update(bucket[0])
             continue
-        flat = cat([each.reshape(-1) for each in bucket])
+        flat = cat([each if each.ndim == 1 else each.reshape(-1) for each in bucket])
         if update(flat):
             parts = flat.split([each.numel() for each in bucket])
             for tensor, part in zip(bucket, parts, strict=True):
-                tensor.copy_(part.view(tensor.shape))
+                tensor.copy_(part if tensor.ndim == 1 else part.view(tensor.shape))
 
 
 def _buckets(tensors: Iterable[Tensor], bucket_bytes: float) -> Iterator[list[Tensor]]:
@@ -100,6 +100,8 @@ def _buckets(tensors: Iterable[Tensor], bucket_bytes: float) -> Iterator[list[Te
 
 def _unexpanded(tensor: Tensor) -> Tensor:
     """The distinct elements of a buffer made by `expand`, which itself cannot be written to."""
+    if tensor.is_contiguous():
+        return tensor
     for dim, (size, stride) in enumerate(zip(tensor.shape, tensor.stride(), strict=True)):
         if size > 1 and stride == 0:
             tensor = tensor.narrow(dim, 0, 1)

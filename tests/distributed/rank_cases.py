@@ -373,6 +373,45 @@ def a_copy_averages_its_own_gradients():
 
 
 @case
+def a_compiled_module_can_be_wrapped():
+    wrapped, plain = twins(lambda: ctorch.compile(network()))
+    assert_trains_like_one_process(wrapped, plain)
+    assert_trains_like_one_process(*twins(lambda: nn.Sequential(ctorch.compile(network()))))
+
+
+@case
+def communication_cannot_be_compiled():
+    wrapped, share = DDP(network()), images()[1]
+    optimizer = ctorch.optim.SGD(wrapped.parameters(), lr=1)
+    before = [each.tolist() for each in wrapped.parameters()]
+
+    def step(x):
+        wrapped(x).sum().backward()
+        optimizer.step()
+
+    for function in (step, wrapped, lambda x: dist.all_reduce(x), lambda x: dist.barrier()):
+        with pytest.raises(ctorch.plan.CaptureError, match="a plan cannot communicate"):
+            ctorch.compile(function)(share)
+    assert [each.tolist() for each in wrapped.parameters()] == before
+    with ctorch.no_grad():
+        assert_close(ctorch.compile(wrapped)(share), wrapped(share))
+
+
+@case
+def the_update_may_be_compiled_but_not_the_backward_pass():
+    wrapped, plain = twins()
+    optimizer = ctorch.optim.SGD(wrapped.parameters(), lr=0.1)
+    update = ctorch.compile(lambda: (optimizer.step(), optimizer.zero_grad()))
+    for _ in range(3):
+        wrapped(images()[1]).square().mean().backward()
+        update()
+    assert_alike(wrapped.parameters())
+    assert not ctorch.equal(wrapped.module[0].bias, plain[0].bias)
+    with pytest.raises(ctorch.plan.CaptureError, match="backward pass: a plan cannot communicate"):
+        ctorch.compile(lambda scores: scores.sum().backward())(wrapped(images()[1]))
+
+
+@case
 def different_models_are_named():
     with pytest.raises(RuntimeError, match=r"rank 0 has weight, float32 \[1, 2\].* \[2, 2\]"):
         DDP(nn.Linear(2, rank + 1))

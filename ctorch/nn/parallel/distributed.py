@@ -76,6 +76,10 @@ class DistributedDataParallel(Module):
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         """Call the module. This sends nothing, so one rank may evaluate alone."""
+        from ctorch.distributed._job import refuse_capture
+
+        if is_grad_enabled():
+            refuse_capture("DistributedDataParallel")
         self._watch.check()
         if self.device_ids:
             args, kwargs = map_leaves(self._moved, (args, kwargs))
