@@ -25,7 +25,7 @@ from ctorch.plan._surroundings import Surroundings, differences
 Entry = TypeVar("Entry")
 
 MOST_RECORDINGS = 32
-CAPTURES_BEFORE_WARNING = 8
+CAPTURES_BEFORE_WARNING = 10
 
 
 class RecompileWarning(UserWarning):
@@ -130,18 +130,15 @@ class CompiledFunction:
         self, key: _Key, arguments: Any, tensors: Sequence[Tensor], surroundings: Surroundings
     ) -> Recording | None:
         last, latest = self._last, self._latest
-        self._misses = (
-            self._misses + 1
-            if last and last.arguments == key.arguments and not _has_new_shapes(last, key)
-            else 0
-        )
-        # What never settles runs faster eagerly. Ever rarer tries find out if it has after all.
-        if self._misses > CAPTURES_BEFORE_WARNING and self._misses.bit_count() > 1:
-            return None
+        is_repeat = last and last.arguments == key.arguments and not _has_new_shapes(last, key)
+        self._misses = self._misses + 1 if is_repeat else 0
         self._captures += 1
-        if self._captures == CAPTURES_BEFORE_WARNING + 2 and last:  # two may go to a first step
+        if self._captures == CAPTURES_BEFORE_WARNING and last:
             cause = (latest and latest.obstacle) or _cause(last, key)
             self._complain(f"has been captured {self._captures} times, lately because {cause}")
+        # What never settles runs faster eagerly. Ever rarer tries find out if it has after all.
+        if self._misses >= CAPTURES_BEFORE_WARNING and self._misses.bit_count() > 1:
+            return None
 
         with changed_mode(interceptor=None):
             capture = Capture(self._function, arguments, tensors, surroundings, self._compiler)

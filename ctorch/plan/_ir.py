@@ -108,6 +108,12 @@ class Node:
         """For a fused group, the plan that takes its operands to its results."""
         return self.arguments[-1] if self.op is FUSED else None
 
+    @property
+    def title(self) -> str:
+        """The op's name, or for a group those of its ops."""
+        names = [each.name for each in (self.body.nodes if self.body else [self])]
+        return names[0] if len(names) == 1 else f"fused[{', '.join(names)}]"
+
     def __getitem__(self, name: str) -> Any:
         """The argument of that name in the op's signature."""
         return self.arguments[(*self.op.operands, *self.op.attributes).index(name)]

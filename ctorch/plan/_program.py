@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from ctorch.dispatch import Handle, device, registry
 from ctorch.frontend.modes import changed_mode, get_mode
 from ctorch.frontend.profiler import profile
-from ctorch.plan._ir import Node, Plan, Value, values_in
+from ctorch.plan._ir import Plan, Value, values_in
 
 
 class Program(ABC):
@@ -59,20 +59,14 @@ class Program(ABC):
         for node, kernel in zip(plan.nodes, self.kernels, strict=True):
             operands = ", ".join(map(named, node.operands))
             results = declared(list(values_in(node.results)))
-            lines.append(f"{results}{' = ' * bool(results)}{title(node)}({operands})  [{kernel}]")
+            lines.append(f"{results}{' = ' * bool(results)}{node.title}({operands})  [{kernel}]")
         lines.append(f"return {', '.join(map(named, plan.outputs))}")
-        groups = sum(title(node).startswith("fused") for node in plan.nodes)
+        groups = sum(node.title.startswith("fused") for node in plan.nodes)
         summary = (
             f"plan of {len(plan.nodes)} nodes, {groups} fused group{'s' * (groups != 1)}, "
             f"workspace {self.workspace_bytes} bytes"
         )
         return "\n  ".join([summary, *lines])
-
-
-def title(node: Node) -> str:
-    """The op's name, or for a group those of its ops."""
-    names = [each.name for each in (node.body.nodes if node.body else [node])]
-    return names[0] if len(names) == 1 else f"fused[{', '.join(names)}]"
 
 
 def devices_of(plan: Plan) -> set[device]:

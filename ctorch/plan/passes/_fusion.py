@@ -76,16 +76,14 @@ def attach_epilogues(plan: Plan, takes: Callable[[Node, Node], bool]) -> Plan:
 
 
 def split_gradients(plan: Plan) -> Plan:
-    """Give each result of `linear_backward` a node of its own, which can take an epilogue."""
+    """Give the input's gradient in `linear_backward` a node of its own, to take an epilogue."""
 
     def visit(builder: Builder, node: Node, arguments: tuple[Any, ...]) -> Results | None:
-        if node.name != "linear_backward":
+        if node.name != "linear_backward" or not (node["needs"][0] and any(node["needs"][1:])):
             return None
-        results = []
-        for wanted, result in enumerate(node.results):
-            needs = tuple(position == wanted for position in range(len(node.results)))
-            results.append(result and builder.call(node.op, *arguments[:-1], needs))
-        return results
+        *operands, needs = arguments
+        grad_input = builder.call(node.op, *operands, (True, False, False))
+        return grad_input, *builder.emit(node.op, *operands, (False, *needs[1:]))[1:]
 
     return rewrite(plan, visit)
 

@@ -13,17 +13,24 @@ from ctorch.plan.passes._tidying import tidy
 
 
 def use_channels_last(
-    plan: Plan, wants: Callable[[Node], bool], follows: Callable[[Node], bool]
+    plan: Plan,
+    wants: Callable[[Node], bool],
+    follows: Callable[[Node], bool],
+    *,
+    weights: bool = True,
 ) -> Plan:
     """Make the rank-4 operands and results of the nodes that `wants` channels-last.
 
     Pointwise nodes, and those that `follows` is true for, keep that layout if an operand has it.
     A value is converted once, so a weight that three convolutions read is packed once a run.
+    Without `weights`, filters and their gradients stay as they are.
     """
 
     def visit(builder: Builder, node: Node, arguments: tuple[Any, ...]) -> Results | None:
         def packed(value: Value) -> Value:
             is_due = len(value.shape) == 4 and not _is_channels_last(value)
+            if not weights and "weight" in node.op.operands:
+                is_due &= value is not arguments[node.op.operands.index("weight")]
             return builder.dense(value, CHANNELS_LAST_ORDER) if is_due else value
 
         if node.is_view or node.op.mutated:
@@ -36,6 +43,8 @@ def use_channels_last(
                 return None
         if wants(node) or follows(node):
             arguments = map_values(packed, arguments)
+        if not weights and node.name == "conv2d_backward_weight":
+            return builder.emit(node.op, *arguments)
         return builder.add(Node(node.op, arguments, map_values(_channels_last, node.results)))
 
     return tidy(rewrite(plan, visit))

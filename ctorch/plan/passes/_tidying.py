@@ -6,6 +6,6 @@ from ctorch.plan.passes._constants import fold_constants
 
 
 def tidy(plan: Plan) -> Plan:
-    """Simplify, compute what is constant, merge duplicates and drop what is unused."""
-    plan = remove_dead_code(simplify(plan))
-    return remove_dead_code(merge_duplicates(fold_constants(plan)))
+    """Simplify, merge duplicates, compute what is constant and drop what is unused."""
+    plan = remove_dead_code(merge_duplicates(simplify(plan)))
+    return remove_dead_code(fold_constants(plan))

@@ -93,4 +93,11 @@ def ctorch_plugin() -> Plugin:
             for op, function in KERNELS.items()
         ],
         set_num_threads=tasks.set_num_threads,
+        compile_plan=_compile_plan,
     )
+
+
+def _compile_plan(plan: Any) -> Any:
+    from .plans.program import NativeProgram  # eager programs need none of it
+
+    return NativeProgram(plan, KERNELS)

@@ -19,16 +19,16 @@ def _rounded(bits: Value, dropped: int) -> Value:
     return (bits + ((bits >> dropped & 1) + (1 << dropped - 1) - 1)) >> dropped
 
 
-def _from_brain(bits: Value) -> Value:
+def from_brain(bits: Value) -> Value:
     return (bits.unsigned(INT32) << 16).reinterpret()
 
 
-def _to_brain(x: Value) -> Value:
+def to_brain(x: Value) -> Value:
     bits = x.reinterpret()
     return select(x.is_nan(), bits >> 16 | 0x40, _rounded(bits, 16)).to(INT16)
 
 
-def _from_half(half: Value) -> Value:
+def from_half(half: Value) -> Value:
     bits = half.unsigned(INT32)
     size = bits & 0x7FFF
     moved = size << DROPPED_BITS
@@ -39,7 +39,7 @@ def _from_half(half: Value) -> Value:
     ).reinterpret()
 
 
-def _to_half(x: Value) -> Value:
+def to_half(x: Value) -> Value:
     size = abs(x)
     normal = _rounded(size.reinterpret() - (BIAS_GAP << 23), DROPPED_BITS)
     # The last place of 0.5 is the spacing of the denormals, so adding it rounds to one of them.
@@ -53,10 +53,10 @@ def _to_half(x: Value) -> Value:
 _FORMULAS = {
     ("float32", "float64"): identity,
     ("float64", "float32"): identity,
-    ("float32", "bfloat16"): _to_brain,
-    ("bfloat16", "float32"): _from_brain,
-    ("float32", "float16"): _to_half,
-    ("float16", "float32"): _from_half,
+    ("float32", "bfloat16"): to_brain,
+    ("bfloat16", "float32"): from_brain,
+    ("float32", "float16"): to_half,
+    ("float16", "float32"): from_half,
 }
 
 

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from ..native.arrays import empty, is_negative
 from ..native.control import loop, when
 from ..native.launcher import Launch
 from ..native.simd import Simd
@@ -19,15 +20,15 @@ def cross_entropy(input: Array, target: Array, ignore_index: int, reduction: str
         return NotImplemented
     dtype, target, rows = input.dtype, dense(target), len(target)
     count, forward, finish, _ = _plan(dtype, input.shape, ignore_index, reduction)
-    counted = np.empty(1, np.int64)
+    counted = empty(1, np.int64)
     count(target, counted)
-    if counted[0] < 0:
+    if is_negative(counted):
         return NotImplemented
-    losses, logsumexp = np.empty(rows, dtype), np.empty(rows, dtype)
+    losses, logsumexp = empty(rows, dtype), empty(rows, dtype)
     forward(dense(input), target, losses, logsumexp)
     if reduction == "none":
         return losses, logsumexp
-    loss = np.empty((), dtype)
+    loss = empty((), dtype)
     finish(losses, counted if reduction == "mean" else None, loss)
     return loss, logsumexp
 
@@ -38,9 +39,9 @@ def cross_entropy_backward(
     if not input.size or target.dtype != np.int64 or grad.dtype != input.dtype:
         return NotImplemented
     count, _, _, backward = _plan(input.dtype, input.shape, ignore_index, reduction)
-    target, counted, out = dense(target), None, np.empty(input.shape, input.dtype)
+    target, counted, out = dense(target), None, empty(input.shape, input.dtype)
     if reduction == "mean":
-        counted = np.empty(1, np.int64)
+        counted = empty(1, np.int64)
         count(target, counted)
     backward(dense(grad), dense(input), target, dense(logsumexp), counted, out)
     return out

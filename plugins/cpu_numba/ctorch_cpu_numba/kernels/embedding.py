@@ -5,11 +5,12 @@ from typing import Any
 import numpy as np
 
 from ..native import pool
+from ..native.arrays import empty, is_negative
 from ..native.control import loop, when
 from ..native.launcher import Launch
 from ..native.simd import Simd
 from ..native.tasks import Effort, Staged, Task, ceil_div, planner
-from ..native.values import INT64, Value, minimum
+from ..native.values import INT64, Value, Variable, minimum
 from .pointwise import dense
 from .walks import Array, DType, Shape
 
@@ -17,25 +18,35 @@ UNITS_PER_THREAD = 4  # few, as each of them reads every index
 
 
 def embedding(weight: Array, indices: Array, padding_idx: int) -> Any:
+    indices = dense(indices)
     if not (weight.size and weight.flags.c_contiguous and _are_inside(indices, len(weight))):
         return NotImplemented
-    out = np.empty((*indices.shape, weight.shape[1]), weight.dtype)
-    _plan_forward(weight.dtype, indices.size, weight.shape[1])(weight, dense(indices), out)
+    out = empty((*indices.shape, weight.shape[1]), weight.dtype)
+    _plan_forward(weight.dtype, indices.size, weight.shape[1])(weight, indices, out)
     return out
 
 
 def embedding_backward(grad: Array, indices: Array, weight_shape: Shape, padding_idx: int) -> Any:
+    indices = dense(indices)
     if not (grad.size and _are_inside(indices, weight_shape[0])):
         return NotImplemented
-    out = np.empty(weight_shape, grad.dtype)
+    out = empty(weight_shape, grad.dtype)
     launch = _plan_backward(grad.dtype, indices.size, weight_shape, padding_idx)
-    launch(dense(grad), dense(indices), out)
+    launch(dense(grad), indices, out)
     return out
 
 
 def _are_inside(indices: Array, rows: int) -> bool:
-    """Without its sign, a negative index is beyond any table."""
-    return indices.size > 0 and bool(indices.view(np.uint64).max() < rows)
+    if not indices.size:
+        return False
+    verdict = empty(1, np.int64)
+    _plan_check(indices.size, rows)(indices, verdict)
+    return not is_negative(verdict)
+
+
+@planner
+def _plan_check(count: int, rows: int) -> Launch:
+    return check_indices.bind(effort=Effort(1, count), count=count, rows=rows)
 
 
 @planner
@@ -53,6 +64,16 @@ def _plan_backward(dtype: DType, count: int, shape: Shape, padding: int) -> Laun
     return add_rows.bind(
         simd, effort=effort, count=count, shape=shape, share=share, padding=padding
     )
+
+
+@Staged
+def check_indices(task: Task, *, count: Value, rows: Value) -> None:
+    """Negative if an index is out of range."""
+    indices, out = task.pointers(INT64, 2)
+    worst = Variable(0)
+    for position in loop(count):
+        worst.value |= indices[position] | (rows - 1 - indices[position])
+    out[0] = worst.value
 
 
 @Staged

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..native.arrays import empty
 from ..native.control import loop
 from ..native.launcher import Launch
 from ..native.simd import Combine, Mask, Simd, fold
@@ -50,7 +51,7 @@ def plan_fold(
     folded = [position for position, axis in enumerate(axes) if axis.strides[-1] == 0]
     if not folded:
         axes, folded = [Axis(1, (0,) * len(operands)), *axes], [0]
-    position, simd = folded[-1], Simd.of(np.dtype(f"f{inputs[0].itemsize}"))
+    position, simd = folded[-1], Simd.of(np.dtype(f"f{max(4, inputs[0].itemsize)}"))
     along_columns = position == len(axes) - 1
     width = even_block(axes[-1].size, BLOCK_ELEMENTS if along_columns else KEPT_COLUMNS, 64)
     width = min(width, axes[-1].size)
@@ -74,7 +75,7 @@ def plan_fold(
     count = len(inputs)
 
     def run(*arrays: Array) -> None:
-        partials = [np.empty(left) for _ in outputs]
+        partials = [empty(left, np.float64) for _ in outputs]
         first(*arrays[:count], *partials)
         rest(*partials, *arrays[count:])
 

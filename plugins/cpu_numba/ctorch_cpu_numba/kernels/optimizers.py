@@ -4,11 +4,23 @@ from collections.abc import Callable, Sequence
 from itertools import chain, zip_longest
 from typing import Any
 
+from ..native.control import when
 from ..native.elementary import sqrt
 from ..native.launcher import Launch
 from ..native.simd import Simd
 from ..native.tasks import Effort, Staged, Task, ceil_div, planner
-from ..native.values import FLOAT32, FLOAT64, Pointer, Value, intrinsic, maximum, minimum, select
+from ..native.values import (
+    BYTE,
+    FLOAT32,
+    FLOAT64,
+    Pointer,
+    Value,
+    Variable,
+    intrinsic,
+    maximum,
+    minimum,
+    select,
+)
 from .pointwise import assign, dense, overlaps_itself
 from .walks import Array, DType
 
@@ -75,15 +87,13 @@ def _step(
                 return NotImplemented
     if not grads or grads[0].dtype != dtype:
         return NotImplemented
-    if skip is not None and skip:
-        return None
     copies = state if plain else [[dense(array) for array in arrays] for arrays in state]
     reals = tuple(map(float, settings))
     for grad, step, *arrays in zip_longest(grads, steps, *copies):
         update, advance = _plan(rule, len(state), dtype, grad.size)
-        update(dense(grad), *arrays, lr, step, *reals)
+        update(skip, dense(grad), *arrays, lr, step, *reals)
         if step is not None:
-            advance(step)
+            advance(skip, step)
     if not plain:
         for array, copy in zip(chain(*state), chain(*copies), strict=True):
             assign(array, copy)
@@ -106,12 +116,12 @@ Update = Callable[..., Sequence[Value]]
 def update_block(
     task: Task, simd: Simd, rule: tuple[Any, ...], arrays: int, *, size: Value
 ) -> None:
-    start = task.unit * BLOCK
+    start, length = task.unit * BLOCK, minimum(size - task.unit * BLOCK, BLOCK) * _is_due(task)
     grad, *state = (pointer + start for pointer in task.pointers(simd.element, 1 + arrays))
     lr, step = task.pointer(simd.element)[0].to(FLOAT64), task.pointer(FLOAT32)
     prepare, *options = rule
     update: Update = prepare(task, lr, step, *options)
-    for at, mask in simd.spans(minimum(size - start, BLOCK)):
+    for at, mask in simd.spans(length):
         updated = update(*(simd.load(pointer + at, mask) for pointer in (grad, *state)))
         for pointer, value in zip(state, updated, strict=True):
             simd.store(pointer + at, value, mask)
@@ -120,7 +130,16 @@ def update_block(
 @Staged
 def count_step(task: Task) -> None:
     """A launch of its own, since every block of the update reads the old count."""
-    task.pointer(FLOAT32)[0] += 1
+    is_due = _is_due(task)
+    task.pointer(FLOAT32)[0] += is_due
+
+
+def _is_due(task: Task) -> Value:
+    """1, or 0 if the operand `skip` is given and true."""
+    skip, is_due = task.pointer(BYTE), Variable(1)
+    with when(skip.present):
+        is_due.value = select(skip[0].equals(0), 1, 0)
+    return is_due.value
 
 
 def _sgd(task: Task, lr: Value, step: Pointer, decays: bool, nesterov: bool, damps: bool) -> Update:

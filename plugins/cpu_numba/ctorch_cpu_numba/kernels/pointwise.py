@@ -7,6 +7,8 @@ import numpy as np
 from numpy import ndarray
 from numpy.lib.stride_tricks import as_strided
 
+from ..native import recorder
+from ..native.arrays import empty
 from ..native.launcher import Launch
 from ..native.tasks import planner
 from ..native.values import Value
@@ -94,15 +96,16 @@ def copy_(target: Array, source: Array) -> Any:
 def contiguous(input: Array) -> Any:
     if input.size < SMALLEST:
         return NotImplemented
-    return apply(identity, 0, (input,), np.empty(input.shape, input.dtype))
+    return apply(identity, 0, (input,), empty(input.shape, input.dtype))
 
 
 def cat(tensors: list[Array], dim: int) -> Any:
-    if sum(each.size for each in tensors) < SMALLEST_PLAIN * len(tensors):
+    is_short = sum(each.size for each in tensors) < SMALLEST_PLAIN * len(tensors)
+    if is_short and not recorder.is_on():
         return NotImplemented
     shape, start = list(tensors[0].shape), 0
     shape[dim] = sum(each.shape[dim] for each in tensors)
-    out = np.empty(shape, tensors[0].dtype)
+    out = empty(shape, tensors[0].dtype)
     for each in tensors:
         assign(out[(slice(None),) * dim + (slice(start, start + each.shape[dim]),)], each)
         start += each.shape[dim]
@@ -111,8 +114,13 @@ def cat(tensors: list[Array], dim: int) -> Any:
 
 def assign(target: Array, source: Array) -> None:
     """Copy by whichever way is faster."""
-    if copy_(target, source) is NotImplemented:
-        target[...] = source
+    if not recorder.is_on():
+        if copy_(target, source) is NotImplemented:
+            target[...] = source
+    elif target.size:
+        takes = None if source.dtype != target.dtype else (source.dtype, target.dtype)
+        if apply(identity, 0, (source,), target, takes=takes) is NotImplemented:
+            raise recorder.UnrecordableError
 
 
 def dense(array: Array) -> Array:
@@ -121,7 +129,7 @@ def dense(array: Array) -> Array:
 
 
 def dense_copy(array: Array) -> Array:
-    copy = np.empty(array.shape, array.dtype)
+    copy = empty(array.shape, array.dtype)
     assign(copy, array)
     return copy
 
@@ -162,7 +170,7 @@ def apply(
         return NotImplemented
     if out is None:
         dtype, shape, strides = plan.result
-        out = np.ndarray(shape, dtype, None, 0, strides)
+        out = empty(shape, dtype, strides)
     elif not out.flags.writeable or any(_is_clobbered(array, out) for array in inputs):
         return NotImplemented
     plan.launch(*inputs, out)

@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from ..native.arrays import empty
 from ..native.control import loop
 from ..native.elementary import PRECISIONS, log, sine_of_turns, sqrt
 from ..native.launcher import Launch
@@ -34,12 +35,16 @@ def normal(key: Array, counter: Array, shape: Shape, dtype: Any) -> Any:
     return _draw(_box_muller, key, counter, shape, dtype.numpy)
 
 
+def dropout_mask(key: Array, counter: Array, shape: Shape, p: float) -> Any:
+    return _draw(_at_least, key, counter, shape, BOOLEAN, p)
+
+
 def dropout(input: Array, key: Array, counter: Array, p: float) -> Any:
-    kept = _draw(_at_least, key, counter, input.shape, BOOLEAN, p)
+    kept = dropout_mask(key, counter, input.shape, p)
     if kept is NotImplemented:
         return NotImplemented
     # Given as `out`, since the result follows the layout of the input and not that of `kept`.
-    out = _scale_kept(input, kept, p, np.empty_like(input))
+    out = _scale_kept(input, kept, p, empty(input.shape, input.dtype, np.empty_like(input).strides))
     return out if out is NotImplemented else (out, kept)
 
 
@@ -84,7 +89,7 @@ def _draw(
     is_stream = key.shape == (2,) and counter.shape == () and key.dtype == counter.dtype == np.int64
     if not is_stream or dtype not in (*REAL_DTYPES, BOOLEAN) or 0 in shape:
         return NotImplemented
-    out = np.empty(shape, dtype)
+    out = empty(shape, dtype)
     _plan(formula, dtype, out.size)(dense(key), counter, out, float(setting))
     return out
 

@@ -8,7 +8,20 @@ from typing import Any
 
 import numpy as np
 
+from . import recorder
+
 
 def empty(shape: Any, dtype: Any, strides: tuple[int, ...] | None = None) -> np.ndarray:
     """Gapless memory with arbitrary contents, in C order unless `strides` (in bytes) differ."""
-    return np.ndarray(shape, dtype, None, 0, strides)
+    array = np.ndarray(shape, dtype, None, 0, strides)
+    if recorder.listener and recorder.is_on():
+        recorder.listener.allocated(array)
+    return array
+
+
+def is_negative(flag: np.ndarray) -> bool:
+    """How a launch tells its kernel to decline: by one int64. A plan looks at it in every run."""
+    if recorder.listener and recorder.is_on():
+        recorder.listener.checked(flag)
+        return False
+    return bool(flag[0] < 0)

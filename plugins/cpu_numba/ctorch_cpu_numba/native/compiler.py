@@ -23,9 +23,13 @@ INTERPRETER_FUNCTIONS = (
     "PyEval_RestoreThread",
     "PyEval_SaveThread",
     "PyFloat_AsDouble",
+    "PyObject_CallOneArg",
+    "PyObject_Vectorcall",
     "PyThread_acquire_lock",
     "PyThread_allocate_lock",
+    "PyThread_get_thread_ident",
     "PyThread_release_lock",
+    "Py_DecRef",
     "Py_IncRef",
 )
 

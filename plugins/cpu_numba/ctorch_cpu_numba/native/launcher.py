@@ -11,9 +11,9 @@ from typing import TypeAlias
 import numpy as np
 from llvmlite import ir
 
-from . import compiler
+from . import compiler, recorder
 from .control import cases, function, give, loop, when
-from .layout import LINE_BYTES, Job
+from .layout import LINE_BYTES, Job, Recorder
 from .values import (
     FLOAT64,
     INT64,
@@ -43,6 +43,7 @@ def bind(job: np.ndarray) -> Launch:
     """The result keeps the job, as its `__self__`."""
     # These objects move from run to run, so cached code cannot hold their addresses.
     job[Job.NONE], job[Job.FLOAT] = id(None), id(float)
+    job[Job.RECORDER] = recorder.record.ctypes.data
     launch: Launch = _new_builtin(_definition(), job, None)
     return launch
 
@@ -61,6 +62,7 @@ def _emit(symbol: str) -> str:
     module = ir.Module()
     with function(module, symbol, 3) as (bound, arguments, count):
         job = Pointer.at(Pointer.at(bound, INT64)[DATA_WORD], INT64)
+        _divert(Pointer.at(job[Job.RECORDER], INT64), bound, arguments, count)
         operands = Pointer(builder().alloca(INT64, count.raw), INT64)
         for position in loop(count):
             operands[position] = _unbox(job, Pointer.at(arguments, INT64)[position])
@@ -80,6 +82,18 @@ def _emit(symbol: str) -> str:
         call("Py_IncRef", VOID, job[Job.NONE].raw)
         give(job[Job.NONE])
     return str(module)
+
+
+def _divert(record: Pointer, job: Value, arguments: Value, count: Value) -> None:
+    """While this thread is recorded, return `callback(job)(*arguments)`."""
+    thread = record[Recorder.THREAD]
+    with when(~thread.equals(0)), when(thread.equals(call("PyThread_get_thread_ident", INT64))):
+        note = call("PyObject_CallOneArg", INT64, record[Recorder.CALLBACK].raw, job.raw)
+        with when(note.equals(0)):
+            give(note)
+        result = call("PyObject_Vectorcall", INT64, note.raw, arguments.raw, count.raw, INT64(0))
+        call("Py_DecRef", VOID, note.raw)
+        give(result)
 
 
 def _unbox(job: Pointer, argument: Value) -> Value:

@@ -7,7 +7,13 @@ LINE_BYTES = 8 * LINE
 class Job:
     """One bound kernel. Its sizes follow these words."""
 
-    TASK, TASKS, UNITS, SCRATCH_BYTES, SCHEDULER, POOL, NONE, FLOAT, SIZES = range(9)
+    TASK, TASKS, UNITS, SCRATCH_BYTES, SCHEDULER, POOL, NONE, FLOAT, RECORDER, SIZES = range(10)
+
+
+class Recorder:
+    """The thread whose launches are diverted, and the Python function that takes their jobs."""
+
+    THREAD, CALLBACK = range(2)
 
 
 class Pool:

@@ -171,4 +171,4 @@ def _is_pinned(constant: object) -> bool:
     """Whether its spelling and this package's source determine a constant's meaning."""
     if isinstance(constant, FunctionType):
         return constant.__module__.startswith(PACKAGE) and "<" not in constant.__qualname__
-    return isinstance(constant, int | float | None)
+    return isinstance(constant, int | float | str | None)

@@ -1,0 +1,1 @@
+"""Compiling plans: fused loops and recorded launches, replayed natively on one workspace."""

@@ -1,0 +1,96 @@
+"""The passes that suit these kernels."""
+
+from typing import Any
+
+from ctorch import plan
+from ctorch.dispatch import Op, Spec, bool_, registry
+from ctorch.plan import Builder, Node, Plan, passes
+
+from .expressions import REALS, is_expressible
+
+FOLDS = ("sum", "mean", "amax", "amin")
+HEADS = ("linear", "linear_backward", "matmul", "conv2d", "conv2d_backward_input")
+import os
+
+X = os.environ.get("X", "")
+
+# Parts of fused ops, split off so that the rest can join a loop.
+DROPOUT_MASK = Op(
+    "dropout_mask(key, counter; shape, p)", lambda key, counter, shape, p: Spec.dense(shape, bool_)
+)
+BATCH_MOMENTS = Op(
+    "batch_moments(input) -> (mean, variance)",
+    lambda input: (Spec.dense(input.shape[1:2], input.dtype),) * 2,
+)
+MULTIPLY_ADD = Op(
+    "multiply_add(input, factor, addend)", lambda input, *_: Spec.dense(input.shape, input.dtype)
+)
+
+
+def lower(source: Plan) -> Plan:
+    lowered = passes.decompose(source, _is_kept_whole)
+    if "L" in X:
+        lowered = passes.use_channels_last(
+            lowered, _prefers_channels_last, _follows_layout, weights=False
+        )
+    lowered = passes.tidy(plan.rewrite(passes.split_gradients(lowered), _split))
+    lowered = passes.fuse(lowered, is_expressible, is_fold)
+    if "E" not in X:
+        lowered = passes.attach_epilogues(lowered, _takes_epilogue)
+    return passes.place_writes(lowered)
+
+
+def _prefers_channels_last(node: Node) -> bool:
+    return node.name.startswith("conv2d") and node.result.dtype.name in REALS[:2]
+
+
+def _follows_layout(node: Node) -> bool:
+    return node.name.startswith("batch_norm")
+
+
+def _takes_epilogue(head: Node, group: Node) -> bool:
+    assert group.body is not None
+    if head.name not in HEADS or head.results[0] is None or is_fold(group.body.nodes[-1]):
+        return False
+    is_served = head.result.dtype.name in REALS[:2] and all(each.nbytes for each in head.operands)
+    return is_served and group.result.spec == head.result.spec
+
+
+def is_fold(node: Node) -> bool:
+    if node.name not in FOLDS:
+        return False
+    return node["input"].dtype.name in REALS[:2] and bool(node["input"].nbytes and node["dims"])
+
+
+def _is_kept_whole(node: Node) -> bool:
+    if is_expressible(node):
+        return True
+    first = node.operands[0] if node.operands else node.result
+    return bool(registry.kernels_for(node.op, "cpu", first.dtype))
+
+
+def _split(builder: Builder, node: Node, arguments: tuple[Any, ...]) -> Any:
+    if node.name not in ("dropout", "batch_norm", "batch_norm_inference"):
+        return None
+    input, call = arguments[0], builder.call
+    if input.dtype.name not in REALS[:2] or not input.nbytes:
+        return None
+    if node.name == "dropout":
+        kept = call(DROPOUT_MASK, *arguments[1:3], input.shape, node["p"])
+        return builder.laid_out(call("dropout_backward", input, kept, node["p"]), node.result), kept
+
+    def spread(per_channel: plan.Value) -> plan.Value:
+        return call("view", per_channel, per_channel.shape + (1,) * len(input.shape[2:]))
+
+    is_training = node.name == "batch_norm"
+    weight, bias = arguments[1:3]
+    mean, variance = builder.emit(BATCH_MOMENTS, input) if is_training else arguments[3:5]
+    assert mean is not None
+    scale = call("rsqrt", call("add", variance, node["eps"]))
+    scale = spread(scale if weight is None else call("mul", scale, weight))
+    centred = call("sub", input, spread(mean))
+    result = plan.Value(node.result.spec, input.device)
+    builder.add(
+        Node(MULTIPLY_ADD, (centred, scale, 0.0 if bias is None else spread(bias)), (result,))
+    )
+    return (result, mean, variance) if is_training else (result,)

@@ -1,0 +1,193 @@
+"""Going through a lowered plan with stand-ins for its arrays, to see what the kernels launch."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ctorch import plan
+from ctorch.dispatch.registry import key_for
+from ctorch.plan import Node, Plan, Value, passes
+
+from ..kernels import sampling
+from ..kernels.epilogues import Epilogue
+from ..kernels.folds import Fold, plan_fold
+from ..kernels.maps import plan_map
+from ..kernels.pointwise import assign
+from ..kernels.walks import Array, Operand, Shape
+from ..native import recorder
+from ..native.arrays import empty
+from ..native.values import maximum, minimum
+from .expressions import REALS, express
+from .lowering import HEADS, is_fold
+from .moments import batch_moments
+from .tape import Buffer, Tape
+
+_PARTS = {"dropout_mask": sampling.dropout_mask, "batch_moments": batch_moments}
+_FOLDS = {
+    "sum": Fold(),
+    "mean": Fold(),
+    "amax": Fold(maximum, -math.inf),
+    "amin": Fold(minimum, math.inf),
+}
+# These kernels only move bits, or take a key first, so they serve more than the reals.
+_ANY_DTYPE = ("cat", "uniform", "normal", "dropout_mask")
+
+
+class Recorded(NamedTuple):
+    node: Node
+    steps: range | None  # its part of the tape; None if Python has to run it
+
+
+class Recording:
+    """The `tape` of a plan, what became of its `nodes`, and the stand-in of each value."""
+
+    def __init__(self, lowered: Plan, kernels: Mapping[str, Callable[..., Any]]) -> None:
+        self.tape = Tape()
+        self.nodes: list[Recorded] = []
+        self.arrays: dict[Value, Array] = dict(lowered.constants)
+        self._kernels = {**kernels, **_PARTS}
+        self._owners, self._lifetimes = passes.memory_of(lowered.nodes), passes.lifetimes(lowered)
+        self._exact = {self._owners.get(each, each) for each in lowered.outputs}
+        self._foreign: set[Value] = set()
+        with recorder.recording(self.tape):
+            self.arrays.update({each: self._stand_in(each) for each in lowered.inputs})
+            for position, node in enumerate(lowered.nodes):
+                self._record(node, position)
+
+    def buffer_of(self, value: Value) -> Buffer | None:
+        return self.tape.place_of(self.arrays[value]).buffer
+
+    def _record(self, node: Node, position: int) -> None:
+        start = len(self.tape.steps)
+        try:
+            results = self._results(node, position)
+        except recorder.UnrecordableError:
+            results = NotImplemented
+        steps: range | None = range(start, len(self.tape.steps))
+        if results is NotImplemented:
+            del self.tape.steps[start:]
+            steps, results = None, [each and self._stand_in(each) for each in node.results]
+            self._foreign.update(plan.values_in(node.results))
+        if node.op.mutated:
+            results = [self.arrays[each] for each in node.targets]
+        for value, array in zip(node.results, results, strict=True):
+            if value is not None:
+                self.arrays[value] = array
+        self.nodes.append(Recorded(node, steps))
+
+    def _results(self, node: Node, position: int) -> Any:
+        arguments = plan.map_values(self.arrays.__getitem__, node.arguments)
+        if node.is_view:
+            return [_viewed(arguments[0], node.result, ((node.name, arguments[1:]),))]
+        if node.name == "empty":
+            return [self._stand_in(node.result)]
+        if node.name == "write":
+            return assign(_viewed(arguments[0], node.result, arguments[2]), arguments[1])
+        if node.name in ("clone", "contiguous"):
+            return [self._copied(arguments[0], node.result)]
+        if node.body is not None:
+            first, last = node.body.nodes[0], node.body.nodes[-1]
+            if first.name in HEADS:
+                return self._with_epilogue(node)
+            return [self._fold(node)] if is_fold(last) else self._map(node, position)
+        kernel = self._kernels.get(node.name)
+        if kernel is None or node.is_pointwise or node.name == "cast" or node.op.name in _FOLDS:
+            return NotImplemented
+        if node.operands[0].dtype.name not in REALS[:2] and node.name not in _ANY_DTYPE:
+            return NotImplemented
+        results = kernel(*arguments)
+        if results is NotImplemented or node.op.mutated:
+            return results
+        pairs = zip(results if isinstance(results, tuple) else [results], node.results, strict=True)
+        return [value and self._conformed(array, value) for array, value in pairs]
+
+    def _map(self, node: Node, position: int) -> list[Array]:
+        assert node.body is not None
+        expression, inputs = express(node.body.nodes, node.body.outputs)
+        arrays, shape = self._arrays_of(node, inputs), node.result.shape
+        spare = self._spare(node, position)
+        out = self._stand_in(node.result) if spare is None else spare
+        operands = _operands(arrays, shape), _operands([out], shape)
+        plan_map(expression, shape, *operands, expression.cycles)(*arrays, out)
+        return [out]
+
+    def _with_epilogue(self, node: Node) -> list[Array]:
+        assert node.body is not None
+        head, *rest = node.body.nodes
+        expression, (_, *inputs) = express(rest, node.body.outputs, [head.result])
+        outputs = list(map(self._stand_in, plan.values_in(node.results)))
+        epilogue = Epilogue(expression, self._arrays_of(node, inputs), outputs)
+        arguments = plan.map_values(lambda each: self._arrays_of(node, [each])[0], head.arguments)
+        if self._kernels[head.name](*arguments, epilogue=epilogue) is NotImplemented:
+            return NotImplemented
+        return outputs
+
+    def _spare(self, node: Node, position: int) -> Array | None:
+        """An operand that nothing needs afterwards, and that is still in the cache."""
+        owners = [self._owners.get(each, each) for each in node.operands]
+        for value in node.operands:
+            lifetime = self._lifetimes.get(value)
+            is_dead = lifetime is not None and lifetime.last == position
+            if is_dead and value.spec == node.result.spec and owners.count(value) == 1:
+                is_free = value not in self._foreign and node.result not in self._exact
+                return self.arrays[value] if is_free else None
+        return None
+
+    def _fold(self, node: Node) -> Array:
+        assert node.body is not None
+        *nodes, last = node.body.nodes
+        source, dims = last["input"], last["dims"]
+        # The first input guides the walk, and sets the width of the vectors.
+        guides = [each for each in node.body.inputs if each.spec[:2] == source.spec[:2]]
+        expression, inputs = express(nodes, [source], guides[:1])
+        arrays, out = self._arrays_of(node, inputs), self._stand_in(node.result)
+        kept = tuple(1 if dim in dims else size for dim, size in enumerate(source.shape))
+        divisor = math.prod(source.shape[dim] for dim in dims) if last.name == "mean" else 1
+        operands = _operands(arrays, source.shape), _operands([out.reshape(kept)], source.shape)
+        rule = _FOLDS[last.name]._replace(terms=expression)
+        plan_fold(rule, source.shape, *operands, divisor)(*arrays, out)
+        return out
+
+    def _arrays_of(self, node: Node, inputs: Sequence[Value | Array]) -> list[Array]:
+        assert node.body is not None
+        outer = dict(zip(node.body.inputs, node.operands, strict=True))
+        return [self.arrays[outer[each]] if isinstance(each, Value) else each for each in inputs]
+
+    def _conformed(self, array: Array, value: Value) -> Array:
+        """A kernel's result, with the plan's strides. An output's memory holds nothing else."""
+        buffer, strides = self.tape.place_of(array).buffer, byte_strides(value)
+        fits = all(
+            n == 1 or a == b for n, a, b in zip(value.shape, array.strides, strides, strict=True)
+        )
+        is_whole = buffer is not None and buffer.stand_in.nbytes == value.nbytes
+        return (
+            array if fits and (is_whole or value not in self._exact) else self._copied(array, value)
+        )
+
+    def _copied(self, array: Array, value: Value) -> Array:
+        copy = self._stand_in(value)
+        assign(copy, array)
+        return copy
+
+    def _stand_in(self, value: Value) -> Array:
+        if value.is_dense:
+            return empty(value.shape, value.dtype.numpy, byte_strides(value))
+        last = sum(
+            (size - 1) * step for size, step in zip(value.shape, value.spec.strides, strict=True)
+        )
+        memory = empty(last + 1, value.dtype.numpy)
+        return np.ndarray(value.shape, memory.dtype, memory, 0, byte_strides(value))
+
+
+def byte_strides(value: Value) -> Shape:
+    return tuple(stride * value.dtype.itemsize for stride in value.spec.strides)
+
+
+def _viewed(array: Array, like: Value, steps: Any) -> Array:
+    return plan.viewed(array, key_for(like.device, like.dtype), steps)
+
+
+def _operands(arrays: Sequence[Array], shape: Shape) -> list[Operand]:
+    return [Operand(each.itemsize, np.broadcast_to(each, shape).strides) for each in arrays]
