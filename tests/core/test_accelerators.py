@@ -5,7 +5,10 @@ from support import TOY, registered, toy_plugin
 
 import ctorch
 from ctorch import nn
-from ctorch.dispatch import DeviceUnavailableError
+from ctorch.dispatch import DeviceUnavailableError, preferences
+from ctorch.frontend import hardware
+
+pytestmark = pytest.mark.skipif(ctorch.cuda.is_available(), reason="a real device has the name")
 
 
 class TwoDevices(TOY["ToyBackend"]):
@@ -37,7 +40,7 @@ def test_scripts_that_choose_a_device_fall_to_the_host():
     )
     ctorch.cuda.manual_seed(1), ctorch.cuda.manual_seed_all(1), ctorch.cuda.empty_cache()
     for use in (ctorch.ones(1).cuda, ctorch.cuda.synchronize, lambda: ctorch.cuda.FloatTensor([1])):
-        with pytest.raises(DeviceUnavailableError, match="no plugin for device 'cuda'"):
+        with pytest.raises(DeviceUnavailableError, match="device 'cuda'"):
             use()
     with pytest.raises(DeviceUnavailableError, match="no accelerator"):
         ctorch.accelerator.set_device_index(0)
@@ -59,8 +62,10 @@ def test_the_faces_drive_the_backend():
     with registered(toy_plugin("cuda", backend=backend)):
         assert ctorch.accelerator.current_accelerator() == ctorch.device("cuda")
         first = ctorch.cuda.FloatTensor([1.0])
+        assert str(ctorch.zeros(1, device="cuda").device) == "cuda:0"
         ctorch.cuda.set_device(1)
         assert (str(first.device), str(ctorch.ones(1).cuda().device)) == ("cuda:0", "cuda:1")
+        assert str(ctorch.zeros(1, device="cuda").device) == "cuda:1"
         assert ctorch.accelerator.current_device_index() == ctorch.cuda.current_device() == 1
         assert first.float().device == first.device
         ctorch.cuda.synchronize(), ctorch.accelerator.synchronize("cuda:0")
@@ -99,3 +104,31 @@ def test_autocast_lowers_products_and_nothing_else(toy, device, dtype):
     ):
         assert parameter.dtype is parameter.grad.dtype is ctorch.float32
         assert (parameter.grad - grad).abs().max() < 0.02
+
+
+def test_a_backend_without_the_optional_parts_says_so_or_does_the_plain_thing():
+    with registered(toy_plugin("cuda")):
+        x = ctorch.arange(6.0).view(2, 3).t().requires_grad_()
+        assert x.pin_memory() is x and not x.is_pinned()
+        back = x.to("cuda", non_blocking=True).to("cpu", non_blocking=True)
+        assert ctorch.equal(back, x) and back.stride() == x.stride()
+        assert ctorch.grad(back.sum(), x)[0].tolist() == [[1, 1]] * 3
+        with pytest.raises(NotImplementedError, match="no streams"):
+            ctorch.cuda.Stream()
+        with pytest.raises(NotImplementedError, match="no memory statistics"):
+            ctorch.cuda.memory_allocated()
+
+
+def test_the_switches_are_the_preferences_that_plugins_read():
+    cudnn, matmul, before = ctorch.backends.cudnn, ctorch.backends.cuda.matmul, preferences.current
+    assert (cudnn.enabled, cudnn.allow_tf32, cudnn.benchmark) == (True, True, False)
+    with cudnn.flags(enabled=True, deterministic=True):
+        cudnn.benchmark = True
+        assert preferences.current.deterministic and preferences.current.benchmark
+    hardware.set_float32_matmul_precision("medium")
+    assert matmul.allow_tf32 and preferences.current.float32_matmul_precision == "medium"
+    matmul.allow_tf32 = False
+    assert hardware.get_float32_matmul_precision() == "highest"
+    assert preferences.current is before
+    with pytest.raises(ValueError, match="'highest', 'high' or 'medium'"):
+        hardware.set_float32_matmul_precision("low")

@@ -51,9 +51,13 @@ def placement(
         element = default_dtype or (get_default_dtype() if like is None else like.dtype)
     elif type(element) is not dtype:
         element = as_dtype(caller, element)
-    if where is None:
-        return element, default_device() if like is None else like.device
-    return element, device(where)
+    if where is None and like is not None:
+        return element, like.device
+    named = default_device() if where is None else device(where)
+    if named is HOST or named.index is not None:
+        return element, named
+    # A bare name stands for the current device, which may differ at the next call.
+    return element, device(named.type, backend_for(named.type).current_index())
 
 
 def finished(tensor: Tensor, options: Options) -> Tensor:
