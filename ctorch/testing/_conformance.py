@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import product
 from typing import Literal
@@ -10,7 +11,7 @@ from typing import Literal
 import numpy as np
 
 import ctorch
-from ctorch.dispatch import ALL_DTYPES, OPS, Op, device, dtype, registry
+from ctorch.dispatch import ALL_DTYPES, OPS, Op, device, dtype, preferences, registry
 from ctorch.dispatch.contract import MissingDtypeError
 from ctorch.dispatch.devices import DeviceLike
 from ctorch.frontend.defaults import HOST
@@ -92,12 +93,24 @@ def check_device(
     for element in dtypes:
         report.faults += _round_trip_faults(element, where)
         observer = Observer()
-        for sample, strided in product(samples, (False, True)):
-            if element in sample.dtypes:
-                _observe(observer, sample, element, strided, report)
+        with _full_precision():
+            for sample, strided in product(samples, (False, True)):
+                if element in sample.dtypes:
+                    _observe(observer, sample, element, strided, report)
         with registry.without(*overlays):
             _judge(observer.observations, report)
     return report
+
+
+@contextmanager
+def _full_precision() -> Iterator[None]:
+    """Convolutions may round their operands by default, and the reference never does."""
+    before = preferences.current
+    preferences.update(convolution_tf32=False, float32_matmul_precision="highest")
+    try:
+        yield
+    finally:
+        preferences.current = before
 
 
 def _from_table(op: Op, where: device, dtypes: Sequence[dtype]) -> OpReport:

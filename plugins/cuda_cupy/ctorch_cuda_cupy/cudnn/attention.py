@@ -1,0 +1,102 @@
+"""Fused attention, which never stores the scores.
+
+It takes no mask but the causal one, because cuDNN does not promise zeros for a row with no key.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ctorch.dispatch import HALF_DTYPES, Shape, float32, preferences
+from ctorch_cuda_cupy.cudnn import graphs
+from ctorch_cuda_cupy.kernels.copies import converting, copy_as, itself
+from ctorch_cuda_cupy.runtime.arrays import ALIGNMENT, Array, Layout, dense, empty
+from ctorch_cuda_cupy.runtime.planning import Routine, declined, planned
+
+_MULTIPLE = ALIGNMENT // 2  # elements
+
+
+def laid_out_like(operand: Layout, shape: Shape) -> Layout:
+    """The layout that the op promises for a result that goes with `operand`."""
+    return dense(shape, operand.dtype, operand.order if operand.order[3] == 3 else None)
+
+
+def _fits(query: Layout, key: Layout, value: Layout, mask: Layout | None) -> bool:
+    is_plain = mask is None and query.dtype in HALF_DTYPES and min(query.shape[2], key.shape[2]) > 1
+    is_even = query.shape[3] % _MULTIPLE == value.shape[3] % _MULTIPLE == 0
+    return is_plain and is_even and graphs.is_usable()
+
+
+def _readable(layout: Layout) -> tuple[Layout, Routine]:
+    *outer, inner = layout.strides
+    if inner == 1 and not layout.misalignment and all(s and s % _MULTIPLE == 0 for s in outer):
+        return layout, itself
+    packed = dense(layout.shape, layout.dtype)
+    return packed, copy_as(layout, packed)
+
+
+def _statistics(query: Layout) -> Layout:
+    return dense((*query.shape[:3], 1), float32)
+
+
+def plan_forward(
+    query: Layout, key: Layout, value: Layout, mask: Layout | None, is_causal: bool, scale: float
+) -> Routine:
+    def describe(graph: Any, q: Any, k: Any, v: Any) -> Any:
+        options = {"attn_scale": float(scale), "use_causal_mask": bool(is_causal)}
+        return graph.sdpa(q=q, k=k, v=v, generate_stats=True, **options)
+
+    if not _fits(query, key, value, mask):
+        return declined
+    layouts, takers = zip(*map(_readable, (query, key, value)), strict=True)
+    result = laid_out_like(query, (*query.shape[:3], value.shape[3]))
+    logsumexp = dense(query.shape[:3], float32)
+    launch = graphs.build(describe, layouts, [result, _statistics(query)])
+    if launch is None:
+        return declined
+
+    def routine(*arguments: Any) -> tuple[Array, ...]:
+        results = empty(result), empty(logsumexp)
+        launch(*[take(each) for take, each in zip(takers, arguments, strict=False)], *results)
+        return results
+
+    return routine
+
+
+def plan_backward(
+    grad: Layout,
+    query: Layout,
+    key: Layout,
+    value: Layout,
+    mask: Layout | None,
+    output: Layout,
+    logsumexp: Layout,
+    is_causal: bool,
+    scale: float,
+) -> Routine:
+    def describe(graph: Any, grad: Any, q: Any, k: Any, v: Any, o: Any, stats: Any) -> Any:
+        options = {"attn_scale": float(scale), "use_causal_mask": bool(is_causal)}
+        options["use_deterministic_algorithm"] = preferences.current.deterministic
+        return graph.sdpa_backward(q=q, k=k, v=v, o=o, dO=grad, stats=stats, **options)
+
+    if not _fits(query, key, value, mask):
+        return declined
+    layouts, takers = zip(*map(_readable, (query, key, value)), strict=True)
+    alike = laid_out_like(query, output.shape)  # cuDNN wants the output and its gradient so
+    take_grad, take_output = converting(grad, alike), converting(output, alike)
+    take_statistics = converting(logsumexp, dense(logsumexp.shape, float32))
+    gradients = [laid_out_like(each, each.shape) for each in (query, key, value)]
+    launch = graphs.build(describe, [alike, *layouts, alike, _statistics(query)], gradients)
+    if launch is None:
+        return declined
+    takers = (take_grad, *takers, take_output, take_statistics)
+
+    def routine(*arguments: Any) -> tuple[Array, ...]:
+        operands, results = (*arguments[:4], *arguments[5:7]), tuple(map(empty, gradients))
+        launch(*[take(each) for take, each in zip(takers, operands, strict=True)], *results)
+        return results
+
+    return routine
+
+
+forward, backward = planned(plan_forward), planned(plan_backward)

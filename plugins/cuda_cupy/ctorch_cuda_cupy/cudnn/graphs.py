@@ -1,0 +1,167 @@
+"""Building and running cuDNN's graphs, through its Python frontend."""
+
+from __future__ import annotations
+
+import importlib
+import importlib.util
+import math
+import threading
+import warnings
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import cache
+from typing import Any
+
+import cupy
+from cuda import pathfinder
+from cupy.cuda import get_current_stream, runtime
+
+from ctorch.dispatch import (
+    OutOfMemoryError,
+    bfloat16,
+    dtype,
+    float16,
+    float32,
+    float64,
+    preferences,
+)
+from ctorch_cuda_cupy.runtime import memory
+from ctorch_cuda_cupy.runtime.arrays import Array, Layout
+from ctorch_cuda_cupy.runtime.planning import Routine
+
+_TYPES = {float16: "HALF", bfloat16: "BFLOAT16", float32: "FLOAT", float64: "DOUBLE"}
+_MOST_TIMED_PLANS = 10
+_TIMED_RUNS = 3
+_lock = threading.Lock()  # a handle serves one call at a time
+
+
+@cache
+def frontend() -> Any:
+    """The module `cudnn`, or None."""
+    if importlib.util.find_spec("cudnn") is None:
+        return None
+    try:
+        # cuDNN ends the process if it misses one of the first three; here that is an exception.
+        for name in ("cudart", "cublasLt", "nvrtc", "cudnn"):
+            pathfinder.load_nvidia_dynamic_lib(name)
+        module = importlib.import_module("cudnn")
+        module.backend_version()
+    except (ImportError, OSError, RuntimeError) as error:
+        _warn(f"it failed to load ({error})")
+        return None
+    return module
+
+
+def _warn(reason: str) -> None:
+    warnings.warn(f"running without cuDNN, more slowly: {reason}", RuntimeWarning, stacklevel=2)
+
+
+@cache
+def handle(device: int) -> Any:
+    """None if this cuDNN cannot use the device."""
+    try:
+        return frontend().create_handle()
+    except RuntimeError as error:
+        _warn(f"it cannot start on cuda:{device} ({error})")
+        return None
+
+
+def target() -> dict[str, Any]:
+    """What tells a new graph of its device."""
+    return {"handle": handle(runtime.getDevice())}
+
+
+def is_usable() -> bool:
+    enabled = preferences.current.vendor_layers
+    return enabled and frontend() is not None and None not in target().values()
+
+
+def build(
+    describe: Callable[..., Sequence[Any]], inputs: Sequence[Layout], outputs: Sequence[Layout]
+) -> Routine | None:
+    """The launch, on inputs and then outputs, of the nodes that `describe(graph, *inputs)` adds.
+
+    It is None if cuDNN has no plan. Each array must be aligned.
+    """
+    cudnn, element = frontend(), inputs[0].dtype
+    wide = _type(float64 if element is float64 else float32)
+    graph = cudnn.pygraph(
+        io_data_type=_type(element), intermediate_data_type=wide, compute_data_type=wide, **target()
+    )
+    tensors = [
+        graph.tensor(dim=list(each.shape), stride=list(each.strides), data_type=_type(each.dtype))
+        for each in inputs
+    ]
+    for tensor, layout in zip(describe(graph, *tensors), outputs, strict=True):
+        tensor.set_output(True).set_dim(list(layout.shape)).set_stride(list(layout.strides))
+        tensors.append(tensor.set_data_type(_type(layout.dtype)))
+    for number, tensor in enumerate(tensors, 1):
+        tensor.set_uid(number)
+    try:
+        with _lock:
+            graph.validate()
+            graph.build_operation_graph()
+            graph.create_execution_plans([cudnn.heur_mode.A, cudnn.heur_mode.FALLBACK])
+            graph.deselect_numeric_notes(_forbidden(element))
+            graph.check_support()
+            graph.build_plans()
+    except (cudnn.cudnnGraphNotSupportedError, RuntimeError):
+        return None
+    return _Launch(graph)
+
+
+def _type(element: dtype) -> Any:
+    return getattr(frontend().data_type, _TYPES[element])
+
+
+def _forbidden(element: dtype) -> list[Any]:
+    chosen, names = preferences.current, ["DOWN_CONVERT_INPUTS"]
+    if element is float32 and not chosen.convolution_tf32:
+        names.append("TENSOR_CORE")
+    if chosen.deterministic:
+        names.append("NONDETERMINISTIC")
+    return [getattr(frontend().numerical_note, name) for name in names]
+
+
+class _Launch:
+    def __init__(self, graph: Any) -> None:
+        self._graph = graph
+        self._device = runtime.getDevice()
+        self._plan: int | None = None  # the heuristics' choice
+        self._workspace_bytes = graph.get_workspace_size()
+        chosen = preferences.current
+        self._must_time = chosen.benchmark and not chosen.deterministic
+
+    def __call__(self, *arrays: Array) -> None:
+        if self._must_time and not get_current_stream().is_capturing():
+            self._must_time = False
+            self._choose(arrays)
+        self._run(arrays, self._plan, self._workspace_bytes)
+
+    def _run(self, arrays: Sequence[Array], plan: int | None, workspace_bytes: int) -> None:
+        workspace = memory.allocate(workspace_bytes, self._device)
+        addresses = {number: array.pointer for number, array in enumerate(arrays, 1)}
+        session = handle(self._device)
+        with _lock:
+            frontend().set_stream(handle=session, stream=get_current_stream().ptr)
+            if plan is None:
+                self._graph.execute(addresses, workspace.ptr, handle=session)
+            else:
+                self._graph.execute_plan_at_index(addresses, workspace.ptr, plan, handle=session)
+
+    def _choose(self, arrays: Sequence[Array]) -> None:
+        """Time the likeliest plans on the first call's own arrays."""
+        graph, least = self._graph, math.inf
+        unusable = (frontend().cudnnGraphNotSupportedError, RuntimeError, OutOfMemoryError)
+        for plan in range(min(graph.get_execution_plan_count(), _MOST_TIMED_PLANS)):
+            with suppress(*unusable):
+                graph.build_plan_at_index(plan)
+                workspace_bytes = graph.get_workspace_size_plan_at_index(plan)
+                self._run(arrays, plan, workspace_bytes)
+                start = get_current_stream().record()
+                for _ in range(_TIMED_RUNS):
+                    self._run(arrays, plan, workspace_bytes)
+                end = get_current_stream().record()
+                end.synchronize()
+                if (time := cupy.cuda.get_elapsed_time(start, end)) < least:
+                    least, self._plan, self._workspace_bytes = time, plan, workspace_bytes

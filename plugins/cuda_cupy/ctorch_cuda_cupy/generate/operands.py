@@ -1,0 +1,87 @@
+"""What a generated kernel works on. Each is passed by keyword, which names it in the body.
+
+A launch takes one argument for each `Layout`, `Write`, `Update`, `Whole`, `Number`, `Struct` and
+None, in the keywords' order. The others are fixed when it is planned: a `Counter`, a `Fault`, and
+a Python int, float or bool, which the body sees as an `Index`, a `Real` or a `constexpr bool`.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from ctorch import dispatch
+from ctorch.dispatch import Shape, dtype
+from ctorch_cuda_cupy.runtime.arrays import Layout
+from ctorch_cuda_cupy.runtime.faults import Fault
+
+C_TYPES = {
+    dispatch.bool_: "bool",
+    dispatch.uint8: "unsigned char",
+    dispatch.int8: "signed char",
+    dispatch.int16: "short",
+    dispatch.int32: "int",
+    dispatch.int64: "long long",
+    dispatch.float16: "Half",
+    dispatch.bfloat16: "BFloat",
+    dispatch.float32: "float",
+    dispatch.float64: "double",
+}
+
+
+@dataclass(frozen=True)
+class Write:
+    """An array whose element the body assigns. A bare `Layout` is one that it reads."""
+
+    layout: Layout
+
+
+class Update(Write):
+    """An array whose element the body reads and assigns."""
+
+
+@dataclass(frozen=True)
+class Whole:
+    """An array that the body indexes for itself, through a plain pointer."""
+
+    layout: Layout
+
+
+@dataclass(frozen=True)
+class Counter:
+    """The sum of the element's coordinates times `strides`."""
+
+    strides: Shape
+
+    @staticmethod
+    def along(dim: int, rank: int) -> Counter:
+        """One coordinate."""
+        return Counter(tuple(int(each == dim) for each in range(rank)))
+
+
+@dataclass(frozen=True)
+class Number:
+    """A Python float, or for the other dtypes an int, that is given at each launch."""
+
+    dtype: dtype
+
+
+@dataclass(frozen=True)
+class Struct:
+    """A `numpy.void` that is passed by value as the C type `name`."""
+
+    name: str
+
+
+Operand: TypeAlias = Layout | Write | Whole | Counter | Number | Struct | Fault | float | None
+
+
+def layout_in(operand: Operand) -> Layout | None:
+    if isinstance(operand, Write | Whole):
+        return operand.layout
+    return operand if isinstance(operand, Layout) else None
+
+
+def wide_type(element: dtype) -> str:
+    """The C type that `element` is computed in."""
+    return f"Wide<{C_TYPES[element]}>"

@@ -1,0 +1,150 @@
+"""Allocation, fills and copies."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+
+from cupy.cuda import runtime
+
+from ctorch.dispatch import NUMERIC_DTYPES, Kernel, Shape, device, dtype, int16, int32, int64, uint8
+from ctorch.dispatch.spec import dense_strides
+from ctorch_cuda_cupy.generate.loops import elementwise
+from ctorch_cuda_cupy.generate.operands import C_TYPES, Counter, Number, Write
+from ctorch_cuda_cupy.kernels.views import viewed
+from ctorch_cuda_cupy.runtime.arrays import Array, Layout, dense, empty
+from ctorch_cuda_cupy.runtime.planning import Routine, filling, planned
+
+_BITS = {each.itemsize: each for each in (uint8, int16, int32, int64)}
+
+
+def as_bits(layout: Layout) -> Layout:
+    """As integers, so that one compiled kernel moves every dtype of a size, NaNs unchanged."""
+    return layout.viewed(layout.shape, layout.strides, dtype=_BITS[layout.dtype.itemsize])
+
+
+def copying(source: Layout, target: Layout) -> Routine:
+    """The launch that broadcasts and converts `source` into `target`."""
+    if source.dtype is target.dtype:
+        source, target = as_bits(source), as_bits(target)
+    body = f"target = rounded<{C_TYPES[target.dtype]}>(source);"
+    return elementwise("copy", target.shape, body, source=source, target=Write(target))
+
+
+def copy_as(source: Layout, target: Layout) -> Routine:
+    """The routine that gives a new array of the layout `target`."""
+    return filling(copying(source, target), 1, target)
+
+
+def converting(source: Layout, target: Layout) -> Routine:
+    """`copy_as`, but the array itself where it lies that way already."""
+    return itself if source.lies_as(target) and not source.misalignment else copy_as(source, target)
+
+
+def itself(array: Array) -> Array:
+    return array
+
+
+copied = planned(copy_as)
+_clone = planned(lambda input: copy_as(input, dense(input.shape, input.dtype, input.order)))
+_cast = planned(lambda input, dtype: copy_as(input, dense(input.shape, dtype, input.order)))
+_packed = planned(lambda input: copy_as(input, dense(input.shape, input.dtype)))
+_write = planned(copying)
+
+
+def contiguous(array: Array) -> Array:
+    return array if array.layout.is_contiguous else _packed(array)
+
+
+def apart_from(target: Array, source: Array) -> Array:
+    """`source`, or a copy of it if writing to `target` might change it before it is read."""
+    return _clone(source) if target.overlaps(source) else source
+
+
+def copy_(target: Array, source: Array) -> None:
+    _write(apart_from(target, source), target)
+
+
+@lru_cache(maxsize=2048)
+def _new_layout(shape: Shape, dtype: dtype, current_device: int) -> Layout:
+    return dense(shape, dtype)
+
+
+def _empty(shape: Shape, dtype: dtype, device: device | None = None) -> Array:
+    return empty(_new_layout(shape, dtype, runtime.getDevice()))
+
+
+@lru_cache(maxsize=2048)
+def filler(layout: Layout) -> Routine:
+    """The launch that takes a number and an array to fill."""
+    number = Number(layout.dtype)
+    return elementwise("fill", layout.shape, "out = value;", value=number, out=Write(layout))
+
+
+def as_number(value: float, element: dtype) -> float:
+    """`value` in the type that a `Number` of this dtype is passed as."""
+    return float(value) if element.is_floating_point else int(value)
+
+
+def full(shape: Shape, value: float, dtype: dtype, device: device | None = None) -> Array:
+    result = _empty(shape, dtype)
+    filler(result.layout)(as_number(value if dtype.kind else bool(value), dtype), result)
+    return result
+
+
+@planned
+def _count_into(result: Layout) -> Routine:
+    body = f"result = rounded<{C_TYPES[result.dtype]}>(place);"
+    return elementwise("arange", result.shape, body, result=Write(result), place=Counter((1,)))
+
+
+def _arange(count: int, dtype: dtype, device: device) -> Array:
+    result = _empty((count,), dtype)
+    _count_into(result)
+    return result
+
+
+@planned
+def _join(dim: int, *pieces: Layout) -> Routine:
+    shape = list(pieces[0].shape)
+    shape[dim] = sum(piece.shape[dim] for piece in pieces)
+    whole = dense(tuple(shape), pieces[0].dtype)
+    copies, start = [], 0
+    for piece in pieces:
+        part, offset = viewed("slice", whole, (dim, start, start + piece.shape[dim], 1))
+        copies.append((copying(piece, part), offset))
+        start += piece.shape[dim]
+
+    def routine(dim: int, *pieces: Array) -> Array:
+        result = empty(whole)
+        for piece, (copy, offset) in zip(pieces, copies, strict=True):
+            copy(piece, result.pointer + offset)
+        return result
+
+    return routine
+
+
+@planned
+def _flip(input: Layout, dims: Shape) -> Routine:
+    result = dense(input.shape, input.dtype)
+    steps = dense_strides(input.shape)
+    last = sum((input.shape[dim] - 1) * steps[dim] for dim in dims)
+    backwards = tuple(-step if dim in dims else step for dim, step in enumerate(steps))
+    copy = copying(input, result.viewed(input.shape, backwards, last))
+
+    def launch(input: Array, result: Array) -> None:
+        copy(input, result.pointer + last * result.layout.dtype.itemsize)
+
+    return filling(launch, 1, result)
+
+
+KERNELS = [
+    Kernel("empty", _empty),
+    Kernel("full", full),
+    Kernel("arange", _arange, NUMERIC_DTYPES),
+    Kernel("copy_", copy_),
+    Kernel("cast", _cast),
+    Kernel("clone", _clone),
+    Kernel("contiguous", _packed),
+    Kernel("cat", lambda tensors, dim: _join(dim, *tensors)),
+    Kernel("flip", _flip),
+]

@@ -1,0 +1,187 @@
+"""Optimizer steps and unscaling. One launch updates many tensors, from a table of their addresses.
+
+Each body is one element's update, as frontend/ops/optimizer_steps.py in ctorch defines it.
+"""
+
+from __future__ import annotations
+
+import math
+import struct
+from functools import partial
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+
+from ctorch.dispatch import FLOAT_DTYPES, OPS, Kernel, Op
+from ctorch_cuda_cupy.generate.operands import C_TYPES, Operand, Struct, Whole
+from ctorch_cuda_cupy.generate.source import THREADS, blocks_for, kernel, nothing
+from ctorch_cuda_cupy.kernels.copies import converting
+from ctorch_cuda_cupy.runtime.arrays import Array, dense
+from ctorch_cuda_cupy.runtime.planning import Routine, Routines, declined
+
+_TENSORS = 48  # in a table, which must fit the 4 KiB of a launch's arguments
+_CHUNK = 4 * THREADS  # elements of a block
+
+_DESCENT = """
+    if (maximize) grads = -grads;
+    if (weight_decay != 0) grads += weight_decay * params;"""
+_BODIES = {
+    "sgd_step_": f"""{_DESCENT}
+        if (has_momentum_buffers) {{
+            const Real damped = has_steps && steps != 0 ? grads * rest_of_dampening : grads;
+            momentum_buffers = momentum_buffers * momentum + damped;
+            grads = nesterov ? grads + momentum * momentum_buffers : momentum_buffers;
+        }}
+        params -= *lr * grads;""",
+    "adam_step_": """
+        if (maximize) grads = -grads;
+        if (weight_decay != 0 && decoupled) params *= 1 - *lr * weight_decay;
+        if (weight_decay != 0 && !decoupled) grads += weight_decay * params;
+        exp_avgs += (grads - exp_avgs) * rest_of_beta1;
+        exp_avg_sqs = exp_avg_sqs * beta2 + grads * grads * rest_of_beta2;
+        max_exp_avg_sqs = has_max_exp_avg_sqs ? larger(max_exp_avg_sqs, exp_avg_sqs) : exp_avg_sqs;
+        const Real first = -expm1((steps + 1) * log_beta1);
+        const Real second = -expm1((steps + 1) * log_beta2);
+        params -= *lr / first * (exp_avgs / (sqrt(max_exp_avg_sqs) / sqrt(second) + eps));""",
+    "rmsprop_step_": f"""{_DESCENT}
+        square_avgs = square_avgs * alpha + grads * grads * rest_of_alpha;
+        if (has_grad_avgs) grad_avgs += (grads - grad_avgs) * rest_of_alpha;
+        const Real change = grads / (sqrt(square_avgs - grad_avgs * grad_avgs) + eps);
+        momentum_buffers = momentum_buffers * momentum + change;
+        params -= *lr * momentum_buffers;""",
+    "adagrad_step_": f"""{_DESCENT}
+        sums += grads * grads;
+        params -= *lr / (1 + steps * lr_decay) * (grads / (sqrt(sums) + eps));""",
+    "adadelta_step_": f"""{_DESCENT}
+        square_avgs = square_avgs * rho + grads * grads * rest_of_rho;
+        const Real change = sqrt(acc_deltas + eps) / sqrt(square_avgs + eps) * grads;
+        acc_deltas = acc_deltas * rho + change * change * rest_of_rho;
+        params -= *lr * change;""",
+    "unscale_": """
+        grads = rounded<Element>(grads * *factor);
+        if (!(fabs(grads) < infinity())) *overflowed = true;""",
+}
+_COUNT_STEPS = """
+    if (threadIdx.x < count && !(skip && *skip))
+        *(float*)table.addresses[list][threadIdx.x] += 1;"""
+
+
+def _source(op: Op, present: list[str]) -> str:
+    """The kernel's body, for a table whose rows are the lists called `present`."""
+    loads, stores = [], []
+    for position in op.lists:
+        name = op.operands[position]
+        loads.append(f"constexpr bool has_{name} = {str(name in present).lower()};")
+        if name not in present:
+            loads.append(f"Real {name} = 0;")
+            continue
+        address = f"table.addresses[{present.index(name)}][tensor]"
+        element = f"*(float*){address}" if name == "steps" else f"((Element*){address})[at]"
+        loads.append(f"Real {name} = widen({element});")
+        if position in op.mutated and name != "steps":
+            stores.append(f"store({element}, {name});")
+    return f"""
+        {"if (skip && *skip) return;" if "skip" in op.operands else ""}
+        int tensor = 0;
+        for (int gap = 32; gap; gap /= 2)
+            if (tensor + gap < count && table.first_blocks[tensor + gap] <= blockIdx.x)
+                tensor += gap;
+        const long long start = (blockIdx.x - table.first_blocks[tensor]) * {_CHUNK} + threadIdx.x;
+        #pragma unroll
+        for (long long at = start; at < start + {_CHUNK}; at += {THREADS}) {{
+            if (at >= table.sizes[tensor]) return;
+            {" ".join(loads)}
+            {_BODIES[op.name]}
+            {" ".join(stores)}
+        }}"""
+
+
+def _settings(op: Op, attributes: tuple[Any, ...]) -> dict[str, Operand]:
+    """The attributes, and what would lose digits if the kernel derived it in float32."""
+    given = {name: float(value) for name, value in zip(op.attributes, attributes, strict=True)}
+    rests = {f"rest_of_{name}": 1 - value for name, value in given.items()}
+    logs = {f"log_{name}": math.log(x) if x > 0 else -math.inf for name, x in given.items()}
+    return {name: x for name, x in (given | rests | logs).items() if name in _BODIES[op.name]}
+
+
+def _launch(op: Op, arguments: tuple[Any, ...], present: list[str], part: slice) -> Routine:
+    """For the tensors `part`. It takes their addresses, list by list, and the other operands."""
+    count, layouts = len(arguments[0][part]), arguments[0][part]
+    first_blocks = list(accumulate((blocks_for(each.size, _CHUNK) for each in layouts), initial=0))
+    row = f"{count}q{(_TENSORS - count) * 8}x"
+    sizes = struct.pack(2 * row, *[each.size for each in layouts], *first_blocks[:-1])
+    pack = struct.Struct(row * len(present)).pack
+    support = f"""
+        typedef {C_TYPES[layouts[0].dtype]} Element;
+        struct Table {{
+            long long addresses[{len(present)}][{_TENSORS}];
+            long long sizes[{_TENSORS}], first_blocks[{_TENSORS}];
+        }};"""
+    others = {name: arguments[at] for at, name in enumerate(op.operands) if at not in op.lists}
+    operands: dict[str, Operand] = {"table": Struct("Table"), "count": count}
+    operands |= {name: layout and Whole(layout) for name, layout in others.items()}
+    operands["_element"] = Whole(dense((), layouts[0].dtype))  # unused, but `Real` follows it
+    settings = _settings(op, arguments[len(op.operands) :])
+    update = kernel(
+        op.name, _source(op, present), operands | settings, (first_blocks[-1],), support=[support]
+    )
+    count_steps: Routine = nothing
+    if "steps" in present:  # only once every block has read them
+        operands["list"] = present.index("steps")
+        count_steps = kernel("count_steps", _COUNT_STEPS, operands, (1,), (_TENSORS,), [support])
+
+    def launch(lists: list[list[Array]], others: list[Array | None]) -> None:
+        table = np.void(pack(*[each.pointer for arrays in lists for each in arrays[part]]) + sizes)
+        update(table, *others, None)
+        count_steps(table, *others, None)
+
+    return launch
+
+
+def _plan(op: Op, *arguments: Any) -> Routine:
+    present = [op.operands[at] for at in op.lists if arguments[at]]
+    # A tensor is walked as flat memory, so all that go with it must lie as it does.
+    flat = [dense(each.shape, arguments[0][0].dtype, each.order) for each in arguments[0]]
+    take_grads: list[Routine] = []
+    for at in op.lists:
+        if arguments[at] and op.operands[at] != "steps":
+            pairs = list(zip(arguments[at], flat, strict=True))
+            fit = [layout.lies_as(wanted) for layout, wanted in pairs]
+            if at in op.mutated and not all(fit):
+                return declined
+            if not all(fit):
+                take_grads = [converting(layout, wanted) for layout, wanted in pairs]
+    parts = [slice(start, start + _TENSORS) for start in range(0, len(flat), _TENSORS)]
+    launches = [_launch(op, arguments, present, part) for part in parts]
+    filled = [at for at in op.lists if arguments[at]]
+    scalars = [at for at in range(len(op.operands)) if at not in op.lists]
+
+    def routine(*arguments: Any) -> None:
+        lists, others = [arguments[at] for at in filled], [arguments[at] for at in scalars]
+        if take_grads:
+            lists[1] = [take(grad) for take, grad in zip(take_grads, lists[1], strict=True)]
+        for launch in launches:
+            launch(lists, others)
+
+    return routine
+
+
+def _kernel(op: Op) -> Kernel:
+    routines = Routines(partial(_plan, op))
+
+    def step(*arguments: Any) -> Any:
+        key = [
+            tuple([array.layout for array in each])
+            if type(each) is list
+            else each.layout
+            if type(each) is Array
+            else each
+            for each in arguments
+        ]
+        return routines[(*key, None)](*arguments)
+
+    return Kernel(op.name, step, FLOAT_DTYPES)
+
+
+KERNELS = [_kernel(OPS[name]) for name in _BODIES]

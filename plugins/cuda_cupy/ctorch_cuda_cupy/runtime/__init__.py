@@ -1,0 +1,1 @@
+"""Memory, streams, compiling and launching: all that goes through CuPy."""

@@ -1,0 +1,74 @@
+"""Kernels that decide everything on their first call with given layouts, and remember it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+from ctorch.dispatch import preferences
+from ctorch_cuda_cupy.runtime.arrays import Array, Layout, empty
+
+Routine: TypeAlias = Callable[..., Any]
+Planner: TypeAlias = Callable[..., Routine]
+
+_MOST_ROUTINES = 2048  # of one planner
+
+
+class Routines(dict[tuple[Any, ...], Routine]):
+    """A planner's routines, by its arguments and then the preferences that it planned under."""
+
+    def __init__(self, planner: Planner) -> None:
+        self._planner = planner
+
+    def __missing__(self, key: tuple[Any, ...]) -> Routine:
+        if len(self) >= _MOST_ROUTINES:
+            self.clear()
+        self[key] = routine = self._planner(*key[:-1])
+        return routine
+
+
+def planned(planner: Planner) -> Routine:
+    """A kernel from a function of its arguments, with a `Layout` in place of each array.
+
+    The planner returns a routine, which is called with the arguments themselves.
+    """
+    routines = Routines(planner)
+
+    def kernel(*arguments: Any) -> Any:
+        key = [each.layout if type(each) is Array else each for each in arguments]
+        key.append(preferences.current)
+        return routines[tuple(key)](*arguments)
+
+    return kernel
+
+
+def declined(*arguments: Any) -> Any:
+    """The routine that passes a call on."""
+    return NotImplemented
+
+
+def first_of(preferred: Routine, fallback: Routine) -> Routine:
+    """A kernel that tries two in turn."""
+
+    def kernel(*arguments: Any) -> Any:
+        result = preferred(*arguments)
+        return fallback(*arguments) if result is NotImplemented else result
+
+    return kernel
+
+
+def filling(launch: Routine, operands: int, *results: Layout) -> Routine:
+    """The routine that passes `launch` its first `operands` arguments, then new `results`."""
+    first = results[0]
+
+    def one(*arguments: Any) -> Array:
+        result = empty(first)
+        launch(*arguments[:operands], result)
+        return result
+
+    def several(*arguments: Any) -> tuple[Array, ...]:
+        made = tuple([empty(layout) for layout in results])
+        launch(*arguments[:operands], *made)
+        return made
+
+    return one if len(results) == 1 else several

@@ -1,0 +1,152 @@
+"""In place of cuDNN's frontend: the same calls, with PyTorch computing on the emulated memory.
+
+It checks how operands are wired and laid out. test_cuda_cudnn.py puts the real frontend to them.
+"""
+
+import ctypes
+import math
+from enum import Enum
+from types import SimpleNamespace
+
+import numpy as np
+
+import cuda_emulator
+
+data_type = Enum("data_type", "HALF BFLOAT16 FLOAT DOUBLE")
+heur_mode = Enum("heur_mode", "A FALLBACK")
+numerical_note = Enum("numerical_note", "TENSOR_CORE DOWN_CONVERT_INPUTS NONDETERMINISTIC")
+executed = []  # each graph that ran, and the index of its plan
+
+_ELEMENTS = {
+    data_type.HALF: ("float16", np.int16),
+    data_type.BFLOAT16: ("bfloat16", np.int16),
+    data_type.FLOAT: ("float32", np.int32),
+    data_type.DOUBLE: ("float64", np.int64),
+}
+_callbacks = []  # a captured graph may call one at any time
+
+
+class cudnnGraphNotSupportedError(Exception):
+    pass
+
+
+def create_handle():
+    return SimpleNamespace(stream=None)
+
+
+def set_stream(handle, stream):
+    handle.stream = stream
+
+
+class Tensor:
+    def __init__(self, dim=None, stride=None, data_type=None):
+        self.dim, self.stride, self.data_type = dim, stride, data_type
+
+    def _setter(field):
+        return lambda self, value: setattr(self, field, value) or self
+
+    set_dim, set_stride, set_uid = _setter("dim"), _setter("stride"), _setter("uid")
+    set_data_type, set_output = _setter("data_type"), _setter("is_output")
+
+    def on(self, addresses):
+        import torch
+
+        name, bits = _ELEMENTS[self.data_type]
+        view = cuda_emulator.host_view(addresses[self.uid], self.dim, bits, self.stride)
+        return torch.from_numpy(view).view(getattr(torch, name))
+
+
+class pygraph:
+    def __init__(self, handle, io_data_type, intermediate_data_type, compute_data_type):
+        self.tensor = Tensor
+
+    def _node(self, name, function, inputs, results):
+        self.name, self._function, self.inputs = name, function, inputs
+        self.outputs = [Tensor() for _ in range(results)]
+        return self.outputs if results > 1 else self.outputs[0]
+
+    def conv_fprop(self, image, weight, **window):
+        def function(torch, x, w):
+            return [torch.conv2d(x, w, **window, groups=x.shape[1] // w.shape[1])]
+
+        return self._node("conv_fprop", function, [image, weight], 1)
+
+    def conv_dgrad(self, loss, filter, **window):
+        def function(torch, dy, w):
+            shape = self.outputs[0].dim
+            return [
+                torch.nn.grad.conv2d_input(shape, w, dy, **window, groups=shape[1] // w.shape[1])
+            ]
+
+        return self._node("conv_dgrad", function, [loss, filter], 1)
+
+    def conv_wgrad(self, image, loss, **window):
+        def function(torch, x, dy):
+            shape = self.outputs[0].dim
+            return [
+                torch.nn.grad.conv2d_weight(x, shape, dy, **window, groups=x.shape[1] // shape[1])
+            ]
+
+        return self._node("conv_wgrad", function, [image, loss], 1)
+
+    def sdpa(self, q, k, v, generate_stats, **options):
+        def function(torch, q, k, v):
+            scores = _scores(q, k, **options)
+            return scores.softmax(-1) @ v, scores.logsumexp(-1, True)
+
+        return self._node("sdpa", function, [q, k, v], 2)
+
+    def sdpa_backward(self, q, k, v, o, dO, stats, use_deterministic_algorithm, **options):
+        def function(torch, q, k, v, o, do, stats):
+            weights = (_scores(q, k, **options) - stats).exp()
+            slopes = weights * (do @ v.mT - (do * o).sum(-1, True)) * options["attn_scale"]
+            return slopes @ k, slopes.mT @ q, weights.mT @ do
+
+        return self._node("sdpa_backward", function, [q, k, v, o, dO, stats], 3)
+
+    def validate(self):
+        if self.name.startswith("sdpa") and self.inputs[0].dim[3] > 128:
+            raise cudnnGraphNotSupportedError("the heads are too wide")
+
+    def deselect_numeric_notes(self, notes):
+        self.forbidden = {note.name for note in notes}
+
+    def _accept(self, *arguments):
+        pass
+
+    build_operation_graph = create_execution_plans = check_support = build_plans = _accept
+
+    def get_execution_plan_count(self):
+        return 2
+
+    def build_plan_at_index(self, index):
+        if index == 0:
+            raise cudnnGraphNotSupportedError("this plan was deselected")
+
+    def get_workspace_size(self, index=None):
+        return 256
+
+    get_workspace_size_plan_at_index = get_workspace_size
+
+    def execute(self, addresses, workspace, index=None, *, handle):
+        def work():
+            import torch
+
+            results = self._function(torch, *(each.on(addresses).double() for each in self.inputs))
+            for tensor, result in zip(self.outputs, results, strict=True):
+                tensor.on(addresses).copy_(result)
+
+        assert all(
+            type(each) is int and each % 16 == 0 for each in (*addresses.values(), workspace)
+        )
+        executed.append((self, index))
+        _callbacks.append(ctypes.CFUNCTYPE(None)(work))
+        cuda_emulator.library.emulator_enqueue(ctypes.c_void_p(handle.stream), _callbacks[-1])
+
+    execute_plan_at_index = execute
+
+
+def _scores(q, k, attn_scale, use_causal_mask):
+    scores = q @ k.mT * attn_scale
+    future = scores.new_ones(scores.shape[-2:]).triu(1).bool()
+    return scores.masked_fill(future, -math.inf) if use_causal_mask else scores

@@ -1,0 +1,86 @@
+"""The real cuDNN builds the plugin's graphs, for a described H100 and with no device."""
+
+import json
+
+import pytest
+
+import ctorch
+from ctorch import bfloat16, float16, float32, float64
+
+pytestmark = pytest.mark.cudnn
+cudnn = pytest.importorskip("cudnn", reason="needs the plugin's extra cudnn13")
+
+H100 = {
+    **{"deviceVer": 900, "driverVer": 13000, "cudaDeviceId": 0, "pciDeviceId": 0, "isTccDriver": 0},
+    **{"supportCoopLaunch": 1, "deviceName": "NVIDIA H100 80GB HBM3", "multiProcessorCount": 132},
+    **{"warpSize": 32, "maxGridSize": [2**31 - 1, 65535, 65535], "maxBlockSize": [1024, 1024, 64]},
+    **{"regsPerBlock": 65536, "maxRegistersPerSM": 65536, "maxCtasPerSM": 32},
+    **{"maxThreadsPerBlock": 1024, "maxThreadsPerSM": 2048, "maxSharedMemoryPerBlock": 49152},
+    **{"maxSharedMemoryPerBlockOptin": 232448, "reservedSharedMemoryPerBlock": 1024},
+    **{"totalGlobalMem": 85029158912, "l2CacheSize": 52428800},
+    **{"smClockRateKHz": 1980000, "memClockRateKHz": 2619000, "memoryBusWidth": 5120},
+    **{"smCountOrigin": 132, "oversizedSharedMemoryPerBlock": 0},
+}
+
+
+@pytest.fixture
+def dense(monkeypatch):
+    """Makes layouts for the planners, which then need no device."""
+    from cupy.cuda import runtime
+
+    from ctorch_cuda_cupy import kernels  # noqa: F401 (it imports the cuDNN modules)
+    from ctorch_cuda_cupy.cudnn import graphs
+    from ctorch_cuda_cupy.runtime import arrays
+
+    assert graphs.frontend() is cudnn
+    device = {"device_property": cudnn.create_device_properties(json.dumps(H100)), "sm_version": 90}
+    monkeypatch.setattr(graphs, "target", lambda: device)
+    monkeypatch.setattr(runtime, "getDevice", lambda: 0)
+    return arrays.dense
+
+
+@pytest.mark.parametrize(
+    ("dtype", "order", "switches"),
+    [
+        (float32, None, {"allow_tf32": False}),
+        (float32, (0, 2, 3, 1), {}),
+        (float16, None, {"deterministic": True}),
+        (bfloat16, (0, 2, 3, 1), {}),
+        (float64, None, {}),
+    ],
+)
+@pytest.mark.parametrize(
+    ("channels", "size", "groups"), [(16, 3, 1), (1, 3, 1), (16, 1, 1), (32, 3, 32)]
+)
+def test_convolutions_have_plans(dense, dtype, order, switches, channels, size, groups):
+    from ctorch_cuda_cupy.cudnn import convolution
+    from ctorch_cuda_cupy.runtime.planning import declined
+
+    shapes = (8, channels, 16, 16), (32, channels // groups, size, size), (8, 32, 8, 8)
+    input, weight, grad = (dense(shape, dtype, order) for shape in shapes)
+    settings = (2, 2), (size // 2, size // 2), (1, 1), groups
+    with ctorch.backends.cudnn.flags(True, **switches):
+        routines = [
+            convolution.plan_forward(input, weight, None, *settings),
+            convolution.plan_backward_input(grad, weight, input.shape, *settings),
+            convolution.plan_backward_weight(grad, input, weight.shape, *settings),
+        ]
+    assert declined not in routines
+
+
+@pytest.mark.parametrize("is_causal", [False, True])
+def test_attention_graphs_are_valid(dense, monkeypatch, is_causal):
+    """Their plans are compiled by the driver, so this stops just before those."""
+    from ctorch_cuda_cupy.cudnn import attention
+
+    valid = []
+
+    def stop(graph, modes):
+        valid.append(graph)
+        raise cudnn.cudnnGraphNotSupportedError
+
+    monkeypatch.setattr(cudnn.pygraph, "create_execution_plans", stop)
+    heads, logsumexp = dense((2, 4, 128, 64), bfloat16, (0, 2, 1, 3)), dense((2, 4, 128), float32)
+    attention.plan_forward(heads, heads, heads, None, is_causal, 0.125)
+    attention.plan_backward(heads, heads, heads, heads, None, heads, logsumexp, is_causal, 0.125)
+    assert len(valid) == 2

@@ -1,0 +1,108 @@
+"""What can be known of the plugin with no GPU: its logic, its source and its calls into CuPy."""
+
+import ast
+import inspect
+import os
+import platform
+import re
+import shutil
+from functools import reduce
+from pathlib import Path
+
+import pytest
+from support import python, run_script
+
+import ctorch
+from ctorch.dispatch import array_kernels, registry
+
+HERE = Path(__file__).parent
+cupy = pytest.importorskip("cupy")
+# Each dtype's suite compiles some 250 kernels, so unless this is set only four of them run.
+EVERYTHING = bool(os.environ.get("CTORCH_TEST_EVERYTHING"))
+USUAL = "not test_conformance or float32 or bfloat16 or int64 or bool"
+
+
+def test_the_device_tests_pass_in_the_emulator_and_their_kernels_compile_for_sm_90(tmp_path):
+    from ctorch_cuda_cupy.runtime import compiler
+
+    if platform.machine() != "x86_64" or not (shutil.which("g++") and shutil.which("nm")):
+        pytest.skip("the emulator needs g++ and nm on x86-64")
+    options = ["-p", "cuda_emulator", "-m", "gpu", "-q", "-k", "" if EVERYTHING else USUAL]
+    done = python("-m", "pytest", HERE, *options, path=[HERE], CTORCH_EMULATOR_DIR=str(tmp_path))
+    assert int(re.search(r"(\d+) passed", done.stdout)[1]) > 80, done.stdout
+
+    by_name = {}
+    for source in sorted(path.read_text() for path in tmp_path.glob("*.cu")):
+        by_name.setdefault(re.search(r"^ctorch_(\w+)", source, re.MULTILINE)[1], []).append(source)
+    for name, sources in by_name.items():
+        # The longest variant has the most types and operands in it.
+        for source in sources if EVERYTHING else [max(sources, key=len)]:
+            assert compiler.machine_code(source, 90).startswith(b"\x7fELF"), name
+
+
+def test_a_gpu_newer_than_the_compiler_gets_ptx_and_code_is_cached(tmp_path, monkeypatch):
+    from ctorch_cuda_cupy.runtime import compiler
+
+    monkeypatch.setenv("CTORCH_CACHE_DIR", str(tmp_path))
+    source = 'extern "C" __global__ void idle() {}'
+    code = compiler._cached(source, 990)
+    assert b".entry idle" in code
+    (path,) = tmp_path.glob("cuda_cupy/*")
+    path.write_bytes(path.read_bytes()[:-5])
+    assert compiler._cached(source, 990) == code
+    monkeypatch.setattr(compiler, "machine_code", None)
+    assert compiler._cached(source, 990) == code
+
+
+def test_a_compile_error_shows_the_compilers_words():
+    from ctorch_cuda_cupy.runtime import compiler
+
+    with pytest.raises(RuntimeError, match='"missing" is undefined'):
+        compiler.machine_code("__global__ void broken() { missing(); }", 90)
+
+
+def test_every_name_that_the_shared_kernels_use_is_in_cupy():
+    assert array_kernels.compute_kernels(cupy)  # which looks up each ufunc
+    folder = Path(inspect.getfile(array_kernels)).parent
+    nodes = [node for path in folder.glob("*.py") for node in ast.walk(ast.parse(path.read_text()))]
+    names = {ast.unparse(node) for node in nodes if isinstance(node, ast.Attribute)}
+    paths = [name.split(".")[1:] for name in names if re.fullmatch(r"xp(\.\w+)+", name)]
+    assert ["linalg", "svd"] in paths
+    for path in paths:
+        reduce(getattr, path, cupy)
+    for method in ("argsort", "cumsum", "cumprod", "astype", "copy", "all"):
+        assert hasattr(cupy.ndarray, method)
+
+
+def test_without_a_driver_the_cpu_works_and_the_device_says_what_is_missing():
+    if ctorch.cuda.is_available() or "cuda" not in registry.device_types():
+        pytest.skip("needs the plugin installed, and no GPU")
+    output = run_script("""
+        import sys, warnings, ctorch
+        warnings.simplefilter("error")
+        x = ctorch.ones(2).pin_memory()
+        print(ctorch.cuda.is_available(), ctorch.accelerator.is_available(), x.sum().item())
+        try:
+            x.cuda()
+        except ctorch.dispatch.DeviceUnavailableError as error:
+            print(error, "cupy" in sys.modules)
+    """)
+    assert output.startswith("False False 2.0")
+    assert re.search("no NVIDIA driver was found.* False$|offers no GPU", output)
+
+
+@pytest.mark.parametrize(
+    ("setup", "message"),
+    [("sys.modules['cupy'] = None", r"CuPy cannot be imported.*\[cuda13\]"), ("", "offers no GPU")],
+)
+def test_with_a_driver_the_next_missing_part_is_named(setup, message):
+    script = f"""
+        import sys, ctorch_cuda_cupy as plugin
+        plugin._DRIVER = None  # the running program, which always loads
+        {setup}
+        try:
+            plugin.ctorch_plugin()
+        except plugin.DeviceUnavailableError as error:
+            print(error)
+    """
+    assert re.search(message, run_script(script, CUDA_VISIBLE_DEVICES=""))
