@@ -120,9 +120,7 @@ class Job:
 def refuse_capture(caller: str) -> None:
     """A plan replays ops alone, so it would leave the ranks out of step without a sign."""
     if capturing.get() is not None:
-        from ctorch.plan import CaptureError  # late: only a capture has imported it
-
-        raise CaptureError(
+        raise RuntimeError(
             f"{caller}: a plan cannot communicate with other ranks. Compile the model alone, as in "
             "DistributedDataParallel(ctorch.compile(model)), and leave the step and any "
             "collectives outside"

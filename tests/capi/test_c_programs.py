@@ -54,6 +54,12 @@ def test_regression(example):
     assert example("regression").stdout == LEARNED
 
 
+def test_the_program_in_the_docs(flags, tmp_path):
+    source = tmp_path / "page.c"
+    source.write_text(re.search(r"```c\n(.*?)```", (ROOT / "docs/c-api.md").read_text(), re.S)[1])
+    assert run(compiled(source, flags, tmp_path)).stdout == "7 10 15 22\n"
+
+
 def test_dlpack(example):
     assert example("dlpack").stdout.splitlines() == [
         "our array now ends with 60",

@@ -390,7 +390,7 @@ def communication_cannot_be_compiled():
         optimizer.step()
 
     for function in (step, wrapped, lambda x: dist.all_reduce(x), lambda x: dist.barrier()):
-        with pytest.raises(ctorch.plan.CaptureError, match="a plan cannot communicate"):
+        with pytest.raises(RuntimeError, match="a plan cannot communicate"):
             ctorch.compile(function)(share)
     assert [each.tolist() for each in wrapped.parameters()] == before
     with ctorch.no_grad():
@@ -407,7 +407,7 @@ def the_update_may_be_compiled_but_not_the_backward_pass():
         update()
     assert_alike(wrapped.parameters())
     assert not ctorch.equal(wrapped.module[0].bias, plain[0].bias)
-    with pytest.raises(ctorch.plan.CaptureError, match="backward pass: a plan cannot communicate"):
+    with pytest.raises(RuntimeError, match="backward pass: a plan cannot communicate"):
         ctorch.compile(lambda scores: scores.sum().backward())(wrapped(images()[1]))
 
 
