@@ -39,7 +39,14 @@ def assemble() -> Plugin:
         device_type="cuda",
         backend=CudaBackend(count),
         kernels=[*views.KERNELS, *computing],
+        compile_plan=_compile_plan,
     )
+
+
+def _compile_plan(plan: Any) -> Any:
+    from ctorch_cuda_cupy.plans import compile_plan  # late: eager programs need no ctorch.plan
+
+    return compile_plan(plan)
 
 
 def _on_its_device(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -19,7 +19,7 @@ H100 = {
     **{"maxSharedMemoryPerBlockOptin": 232448, "reservedSharedMemoryPerBlock": 1024},
     **{"totalGlobalMem": 85029158912, "l2CacheSize": 52428800},
     **{"smClockRateKHz": 1980000, "memClockRateKHz": 2619000, "memoryBusWidth": 5120},
-    **{"smCountOrigin": 132, "oversizedSharedMemoryPerBlock": 0},
+    **{"smCountOrigin": 0, "oversizedSharedMemoryPerBlock": 0},
 }
 
 

@@ -209,7 +209,7 @@ def test_philox_gives_the_bits_of_the_cpu(dtype):
 
 @pytest.mark.parametrize("name", ["SGD", "Adam", "RMSprop", "Adagrad", "Adadelta"])
 def test_a_step_over_more_tensors_than_one_launch_takes(name):
-    starts = [randn(size, 3) for size in [0, 700, *range(1, 60)]]
+    starts = [randn(size, 3) for size in [0, 700, *range(1, 120)]]
 
     def stepped(device):
         params = [nn.Parameter(each.to(device, copy=True)) for each in starts]

@@ -6,22 +6,15 @@ Each body is one element's update, as frontend/ops/optimizer_steps.py in ctorch 
 from __future__ import annotations
 
 import math
-import struct
 from functools import partial
-from itertools import accumulate
 from typing import Any
 
-import numpy as np
-
 from ctorch.dispatch import FLOAT_DTYPES, OPS, Kernel, Op
-from ctorch_cuda_cupy.generate.operands import C_TYPES, Operand, Struct, Whole
-from ctorch_cuda_cupy.generate.source import THREADS, blocks_for, kernel, nothing
+from ctorch_cuda_cupy.generate.operands import C_TYPES, Operand, Whole
+from ctorch_cuda_cupy.generate.tables import TensorTable
 from ctorch_cuda_cupy.kernels.copies import converting
 from ctorch_cuda_cupy.runtime.arrays import Array, dense
 from ctorch_cuda_cupy.runtime.planning import Routine, Routines, declined
-
-_TENSORS = 48  # in a table, which must fit the 4 KiB of a launch's arguments
-_CHUNK = 4 * THREADS  # elements of a block
 
 _DESCENT = """
     if (maximize) grads = -grads;
@@ -62,9 +55,6 @@ _BODIES = {
         grads = rounded<Element>(grads * *factor);
         if (!(fabs(grads) < infinity())) *overflowed = true;""",
 }
-_COUNT_STEPS = """
-    if (threadIdx.x < count && !(skip && *skip))
-        *(float*)table.addresses[list][threadIdx.x] += 1;"""
 
 
 def _source(op: Op, present: list[str]) -> str:
@@ -81,20 +71,8 @@ def _source(op: Op, present: list[str]) -> str:
         loads.append(f"Real {name} = widen({element});")
         if position in op.mutated and name != "steps":
             stores.append(f"store({element}, {name});")
-    return f"""
-        {"if (skip && *skip) return;" if "skip" in op.operands else ""}
-        int tensor = 0;
-        for (int gap = 32; gap; gap /= 2)
-            if (tensor + gap < count && table.first_blocks[tensor + gap] <= blockIdx.x)
-                tensor += gap;
-        const long long start = (blockIdx.x - table.first_blocks[tensor]) * {_CHUNK} + threadIdx.x;
-        #pragma unroll
-        for (long long at = start; at < start + {_CHUNK}; at += {THREADS}) {{
-            if (at >= table.sizes[tensor]) return;
-            {" ".join(loads)}
-            {_BODIES[op.name]}
-            {" ".join(stores)}
-        }}"""
+    skipping = ["if (skip && *skip) return;"] * ("skip" in op.operands)
+    return "\n".join([*skipping, *loads, _BODIES[op.name], *stores])
 
 
 def _settings(op: Op, attributes: tuple[Any, ...]) -> dict[str, Operand]:
@@ -105,38 +83,25 @@ def _settings(op: Op, attributes: tuple[Any, ...]) -> dict[str, Operand]:
     return {name: x for name, x in (given | rests | logs).items() if name in _BODIES[op.name]}
 
 
-def _launch(op: Op, arguments: tuple[Any, ...], present: list[str], part: slice) -> Routine:
-    """For the tensors `part`. It takes their addresses, list by list, and the other operands."""
-    count, layouts = len(arguments[0][part]), arguments[0][part]
-    first_blocks = list(accumulate((blocks_for(each.size, _CHUNK) for each in layouts), initial=0))
-    row = f"{count}q{(_TENSORS - count) * 8}x"
-    sizes = struct.pack(2 * row, *[each.size for each in layouts], *first_blocks[:-1])
-    pack = struct.Struct(row * len(present)).pack
-    support = f"""
-        typedef {C_TYPES[layouts[0].dtype]} Element;
-        struct Table {{
-            long long addresses[{len(present)}][{_TENSORS}];
-            long long sizes[{_TENSORS}], first_blocks[{_TENSORS}];
-        }};"""
-    others = {name: arguments[at] for at, name in enumerate(op.operands) if at not in op.lists}
-    operands: dict[str, Operand] = {"table": Struct("Table"), "count": count}
-    operands |= {name: layout and Whole(layout) for name, layout in others.items()}
-    operands["_element"] = Whole(dense((), layouts[0].dtype))  # unused, but `Real` follows it
-    settings = _settings(op, arguments[len(op.operands) :])
-    update = kernel(
-        op.name, _source(op, present), operands | settings, (first_blocks[-1],), support=[support]
+def _launches(op: Op, arguments: tuple[Any, ...], present: list[str]) -> list[Routine]:
+    """Each takes the lists that are present, then the other operands, then None."""
+    element, table = (
+        arguments[0][0].dtype,
+        TensorTable([x.size for x in arguments[0]], len(present)),
     )
-    count_steps: Routine = nothing
-    if "steps" in present:  # only once every block has read them
-        operands["list"] = present.index("steps")
-        count_steps = kernel("count_steps", _COUNT_STEPS, operands, (1,), (_TENSORS,), [support])
-
-    def launch(lists: list[list[Array]], others: list[Array | None]) -> None:
-        table = np.void(pack(*[each.pointer for arrays in lists for each in arrays[part]]) + sizes)
-        update(table, *others, None)
-        count_steps(table, *others, None)
-
-    return launch
+    others = {name: arguments[at] for at, name in enumerate(op.operands) if at not in op.lists}
+    operands: dict[str, Operand] = {name: each and Whole(each) for name, each in others.items()}
+    operands["_element"] = Whole(dense((), element))  # unused, but `Real` follows it
+    settings = _settings(op, arguments[len(op.operands) :])
+    support = f"typedef {C_TYPES[element]} Element;"
+    update = table.each_element(op.name, _source(op, present), operands | settings, support)
+    if "steps" not in present:
+        return [update]
+    # The counts go up in a launch of their own, once every block has read them.
+    count = (
+        f"if (!(skip && *skip)) *(float*)table.addresses[{present.index('steps')}][tensor] += 1;"
+    )
+    return [update, table.each_tensor("count_steps", count, operands)]
 
 
 def _plan(op: Op, *arguments: Any) -> Routine:
@@ -152,8 +117,7 @@ def _plan(op: Op, *arguments: Any) -> Routine:
                 return declined
             if not all(fit):
                 take_grads = [converting(layout, wanted) for layout, wanted in pairs]
-    parts = [slice(start, start + _TENSORS) for start in range(0, len(flat), _TENSORS)]
-    launches = [_launch(op, arguments, present, part) for part in parts]
+    launches = _launches(op, arguments, present)
     filled = [at for at in op.lists if arguments[at]]
     scalars = [at for at in range(len(op.operands)) if at not in op.lists]
 
@@ -162,7 +126,7 @@ def _plan(op: Op, *arguments: Any) -> Routine:
         if take_grads:
             lists[1] = [take(grad) for take, grad in zip(take_grads, lists[1], strict=True)]
         for launch in launches:
-            launch(lists, others)
+            launch(lists, *others, None)
 
     return routine
 

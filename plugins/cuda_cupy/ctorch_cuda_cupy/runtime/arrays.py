@@ -51,6 +51,11 @@ class Layout:
         return memory_order(self.shape, self.strides)
 
     @property
+    def is_dense(self) -> bool:
+        """Whether it is contiguous in some order of its dimensions."""
+        return is_dense(self.shape, self.strides, self.order)
+
+    @property
     def image_order(self) -> Shape | None:
         """The order of an image op's result: channels-last if this is, else None for C order."""
         is_image = len(self.shape) == 4 and not self.is_contiguous
@@ -69,6 +74,10 @@ class Layout:
         misalignment = (self.misalignment + offset * self.dtype.itemsize) % ALIGNMENT
         element = dtype or self.dtype
         return _interned(shape, element, strides, self.device, misalignment, self.is_writable)
+
+    def reallocated(self) -> Layout:
+        """The same shape and strides in new memory."""
+        return _interned(self.shape, self.dtype, self.strides, self.device, 0, True)
 
     def unsqueezed(self, *dims: int) -> Layout:
         """With a size of 1 at each of `dims`, which count in the result."""

@@ -81,12 +81,17 @@ class _Session:
         self.stream = stream
 
 
-_session = cache(_Session)
+_sessions: dict[int, _Session] = {}
+
+
+def _session(device: int) -> _Session:
+    return _sessions.get(device) or _sessions.setdefault(device, _Session(device))
 
 
 def take_workspace() -> Any:
     """The current stream's workspace, for a graph that was captured with it to keep as its own."""
-    session = _session(runtime.getDevice())
+    if (session := _sessions.get(runtime.getDevice())) is None:
+        return None
     with session.lock:
         session.stream = None
         return session.workspaces.pop(get_current_stream().ptr, None)

@@ -1,0 +1,73 @@
+"""Recording launches as a CUDA graph, with memory that stays its own."""
+
+from __future__ import annotations
+
+import sys
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from typing import Any
+
+import cupy
+from cupy.cuda import Device, get_current_stream, runtime
+
+from ctorch_cuda_cupy.runtime import cublas
+from ctorch_cuda_cupy.runtime.arrays import Array
+
+_lock = threading.Lock()
+
+
+@cache
+def _capturing_stream(device: int) -> Any:
+    """The default stream cannot be captured, and a user's may be in use by another thread."""
+    return cupy.cuda.Stream(non_blocking=True)
+
+
+class Graph:
+    """What `work` launches, recorded and not run. Each `launch` fills `results` anew.
+
+    A graph knows only addresses, so all that `work` allocates comes from a private pool.
+    """
+
+    def __init__(self, work: Callable[[], list[Array]]) -> None:
+        self._device = runtime.getDevice()
+        home, stream = get_current_stream(), _capturing_stream(self._device)
+        allocate = cupy.cuda.get_allocator()
+
+        def borrow(nbytes: int) -> Any:
+            """From what eager calls on the caller's stream have freed, and will get back."""
+            home.use()
+            try:
+                return allocate(nbytes)
+            finally:
+                stream.use()
+
+        self._pool = cupy.cuda.MemoryPool(borrow)
+        with _lock, cupy.cuda.using_allocator(self._pool.malloc):
+            stream.use()
+            try:
+                self._record(work, stream)
+            finally:
+                self._workspace = cublas.take_workspace()
+                home.use()
+
+    def _record(self, work: Callable[[], list[Array]], stream: Any) -> None:
+        stream.begin_capture()
+        try:
+            self.results = work()
+        except BaseException:
+            with suppress(RuntimeError):  # the error may have spoilt the capture
+                stream.end_capture()
+            raise
+        self._graph = stream.end_capture()
+
+    def launch(self) -> None:
+        self._graph.launch()
+
+    def __del__(self, is_finalizing: Any = sys.is_finalizing) -> None:
+        """A pool that is merely dropped keeps its free blocks for ever."""
+        if not is_finalizing() and hasattr(self, "_pool"):
+            self.results, self._workspace = [], None
+            with Device(self._device):
+                self._pool.free_all_blocks()

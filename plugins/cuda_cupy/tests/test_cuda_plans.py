@@ -1,0 +1,183 @@
+"""Compiled functions against eager calls on the same device."""
+
+import gc
+
+import pytest
+from cuda_support import (
+    Images,
+    Run,
+    Text,
+    assert_agrees,
+    emulated_only,
+    emulator,
+    keep_busy,
+    needs_device,
+    no_waits,
+)
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import ctorch
+from ctorch import bfloat16, cuda, float16, float32
+from ctorch.nn import functional as F
+
+pytestmark = needs_device
+
+
+def randn(*shape):
+    return ctorch.randn(shape, device="cuda")
+
+
+@pytest.mark.parametrize("kind", [Images, Text])
+@pytest.mark.parametrize("dtype", [None, bfloat16, float16], ids=str)
+def test_compiled_steps_equal_eager_ones(kind, dtype):
+    def trained(wrap):
+        run = Run(kind, "cuda", dtype)
+        step = wrap(run.step)
+        losses = [run.losses(5, step)]
+        run.optimizer.param_groups[0]["lr"] = 0.005
+        with no_waits():
+            losses.append(run.losses(3, step))
+        state = [each.flatten().float() for each in run.model.state_dict().values()]
+        grads = [each.grad.flatten() for each in run.model.parameters()]
+        return map(ctorch.cat, (losses, state, grads))
+
+    for found, expected in zip(trained(ctorch.compile), trained(lambda step: step), strict=True):
+        assert_agrees(found, expected, 1e-3 if dtype is None else 5e-2)
+
+
+@emulated_only
+def test_a_settled_step_is_one_graph_between_two_copies():
+    run = Run(Images, "cuda", bfloat16)
+    step = ctorch.compile(run.step)
+    for turn in range(6):
+        before = emulator.count("launches"), emulator.count("graph_launches")
+        step(*run.batches[turn % 2])
+    assert (emulator.count("launches"), emulator.count("graph_launches")) == (
+        before[0] + 2,
+        before[1] + 1,
+    )
+    assert "fused[add, relu]" in ctorch.describe(step)
+    convolutions = [graph for graph, _ in emulator.cudnn.executed[-5:]]
+    assert all(tensor.stride[1] == 1 for graph in convolutions for tensor in graph.inputs)
+
+
+def test_gradients_flow_through_a_compiled_module():
+    run = Run(Text, "cuda")
+    compiled = ctorch.compile(run.model)
+    for turn in range(4):
+        first, second = (run.batches[(turn + each) % 2][0] for each in (0, 1))
+        found, expected = (
+            ctorch.grad((model(first) * model(second)).sum(), list(run.model.parameters()))
+            for model in (compiled, run.model)
+        )
+        assert_agrees(*(ctorch.cat([g.flatten() for g in each]) for each in (found, expected)))
+
+
+STEPS = [
+    lambda x, y: x * y + 0.1,
+    lambda x, y: F.gelu(x, approximate="tanh") - y,
+    lambda x, y: ctorch.where(x > 0.3, y, -x),
+    lambda x, y: x.clamp(max=1).half().float().sigmoid().to(y.dtype),
+    lambda x, y: x + (y * 9).long() // 4 % 3,
+    lambda x, y: x - (x * y).mean(0),
+    lambda x, y: x + x.abs().amax(1, True),
+]
+
+
+@settings(derandomize=True, database=None, deadline=None, max_examples=10)
+@given(
+    st.lists(st.sampled_from(STEPS), min_size=2, max_size=4),
+    st.sampled_from([float32, bfloat16]),
+    st.sampled_from([5, 140]),
+)
+def test_fused_chains_equal_eager_ones(steps, dtype, rows):
+    def chain(x, y):
+        for step in steps:
+            x = step(x, y)
+        return x
+
+    x, y = randn(rows, 120).to(dtype), randn(120).to(dtype)
+    assert_agrees(ctorch.compile(chain)(x, y), chain(x, y))
+
+
+def test_inputs_may_move_and_outputs_stay_valid():
+    @ctorch.compile
+    def accumulate(total, x, row):
+        total.add_(x * row)
+        return total.sum(0)
+
+    source, totals, kept = randn(40, 3, 14), ctorch.zeros(2, 3, 10, device="cuda"), []
+    expected = totals.clone()
+    for turn in range(40):  # the total moves once it has settled, and the rest all the time
+        x, row = source[turn, :, ::2], source[turn, 0, 1:8]
+        which = int(20 <= turn < 30)
+        expected[which, :, :7] += x * row
+        kept.append((accumulate(totals[which, :, :7], x, row), expected[which, :, :7].sum(0)))
+    assert_agrees(totals, expected)
+    assert_agrees(*map(ctorch.stack, zip(*kept, strict=True)))
+
+
+def test_replays_on_two_streams_do_not_share_memory_at_once():
+    double, inputs = ctorch.compile(lambda x: (x @ x) * 2), [randn(8, 8) for _ in range(5)]
+    cuda.synchronize()
+    results = []
+    for x in inputs:
+        with cuda.Stream():
+            keep_busy()
+            results.append(double(x))
+    cuda.synchronize()
+    assert_agrees(ctorch.stack(results), ctorch.stack([(x @ x) * 2 for x in inputs]))
+
+
+def test_a_graphs_memory_is_its_own_and_goes_with_it():
+    x = randn(64, 64)
+    expected = (x @ x).softmax(1) @ x
+    gc.collect(), cuda.synchronize()
+    before = cuda.memory_allocated()
+    function = ctorch.compile(lambda x: (x @ x).softmax(1) @ x)
+    function(x), function(x)
+    bystanders = [ctorch.ones_like(x) for _ in range(8)]
+    assert_agrees(function(x), expected)
+    assert ctorch.stack(bystanders).eq(1).all()
+    del function, bystanders
+    gc.collect()
+    assert cuda.memory_allocated() == before
+
+
+def test_a_bad_index_in_a_replay_is_raised():
+    table, look_up = randn(4, 3), ctorch.compile(lambda table, index: F.embedding(index, table))
+    for index in range(4):
+        assert ctorch.equal(look_up(table, ctorch.tensor(index, device="cuda")), table[index])
+    with pytest.raises(IndexError, match="index 4 is out of range"):
+        look_up(table, ctorch.tensor(4, device="cuda")).tolist()
+
+
+def test_a_plan_that_sorts_is_replayed_without_a_graph():
+    x, function = randn(50), ctorch.compile(lambda x: (x * 2).sort().values)
+    for _ in range(3):
+        assert function(x).tolist() == sorted((x * 2).tolist())
+
+
+def test_a_failed_capture_warns_and_runs_node_by_node(monkeypatch):
+    from ctorch_cuda_cupy.plans import program
+
+    def through_the_host(node, operands):
+        ctorch.tensor([1], device="cuda")
+        return run_node(node, operands)
+
+    run_node, x, function = program.run_node, randn(3, 3), ctorch.compile(lambda x: x @ x)
+    function(x)
+    monkeypatch.setattr(program, "run_node", through_the_host)
+    with pytest.warns(RuntimeWarning, match="cannot be a CUDA graph"):
+        assert_agrees(function(x), x @ x)
+    assert_agrees(function(x), x @ x)
+    assert cuda.current_stream() == cuda.default_stream()
+
+
+def test_the_profiler_sees_each_node():
+    x, function = randn(4, 4), ctorch.compile(lambda x: (x @ x + 1).relu().sum())
+    function(x)
+    with ctorch.profile() as profile:
+        function(x)
+    assert {row[0] for row in profile.rows} == {"matmul", "fused[add, relu, sum]"}
