@@ -211,11 +211,11 @@ def _compute_in_graph(graph: Graph, fits: dict[str, _Fit], axes: Sequence[Axis])
         growing = graph.op("Mul", computed(terms[1], sizes[1:]), sizes[0])
         return graph.op("Add", growing, fixed) if terms[0].any() else growing
 
-    shapes = {node.inputs[1] for node in body if node.op_type == "Reshape" and not node.attributes}
+    shapes = {node.inputs[1] for node in body if node.op_type == "Reshape"}
     for name, fit in fits.items():
         example = graph.constants.pop(name)
         is_open = fit.terms.reshape(2 ** len(axes), -1)[1:].any(0)
-        if name in shapes and is_open.sum() == 1 and -1 not in example:
+        if name in shapes and is_open.sum() == 1 and example[~is_open].min(initial=1) > 0:
             graph.constants[name] = np.where(is_open, -1, example)  # which Reshape works out itself
             continue
         whole = Value(computed(fit.terms, sizes), example.shape, int64)

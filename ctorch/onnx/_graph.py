@@ -100,9 +100,7 @@ class Graph:
         if 0 in shape:
             dim = shape.index(0)
             return self.slice(self.full(replaced(shape, dim, 1), value, dtype), dim, 0, 0)
-        if dtype is bfloat16:  # which ONNX Runtime cannot expand
-            return self.cast(self.full(shape, value, float32), dtype)
-        return self.expand(self.constant(value, dtype), shape)
+        return self.expand(self.constant(value, dtype), shape, dtype)
 
     def arange(self, stop: int, start: int = 0, step: int = 1) -> str:
         return self.op("Range", *map(self.constant, (start, stop, step)))
@@ -114,8 +112,7 @@ class Graph:
 
     def reshape(self, input: Operand, shape: Shape) -> str:
         # Without `allowzero`, a 0 would stand for the input's size.
-        literal = {"allowzero": 1} if 0 in shape else {}
-        return self.op("Reshape", input, self.constant(shape), **literal)
+        return self.op("Reshape", input, self.constant(shape), allowzero=1)
 
     def transpose(self, input: str, dims: Shape) -> str:
         # A plan changes layouts with pairs of these, which cancel here.
@@ -135,7 +132,9 @@ class Graph:
         back, ends = [-1] * len(dims), [_BEFORE_THE_FIRST] * len(dims)
         return self.op("Slice", input, *map(self.constant, (back, ends, dims, back)))
 
-    def expand(self, input: str, shape: Shape) -> str:
+    def expand(self, input: str, shape: Shape, dtype: DType) -> str:
+        if dtype is bfloat16:  # which ONNX Runtime cannot expand
+            return self.cast(self.expand(self.cast(input, float32), shape, float32), dtype)
         return self.op("Expand", input, self.constant(shape)) if shape else input
 
     def unsqueeze(self, input: Operand, dim: int) -> str:

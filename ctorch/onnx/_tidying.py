@@ -26,7 +26,7 @@ def _sliced(data: HostArray, *bounds: HostArray) -> HostArray:
 _FOLDS: dict[str, Callable[..., Any]] = {
     "Concat": lambda *parts, axis: np.concatenate(parts, axis),
     "Gather": lambda data, indices, axis: data.take(indices, axis),
-    "Reshape": lambda data, shape, allowzero=0: data.reshape(shape),
+    "Reshape": lambda data, shape, allowzero: data.reshape(shape),
     "Slice": _sliced,
     "Transpose": lambda data, perm: data.transpose(perm),
     "Unsqueeze": lambda data, axes: np.expand_dims(data, tuple(axes)),

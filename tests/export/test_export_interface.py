@@ -146,6 +146,17 @@ def test_half_precision(path, kind):
         assert_matches(path, model, [x], atol=5e-3)
 
 
+def test_bfloat16_computes_in_float32(path):
+    layers = nn.Sequential(nn.Upsample(scale_factor=2), nn.Conv2d(2, 2, 3)).bfloat16()
+
+    def model(x):
+        return layers(x.bfloat16()).float()
+
+    x = ctorch.randn(1, 2, 3, 3)
+    export(model, x, path)
+    assert_matches(path, model, [x], rtol=2**-7)  # one step of bfloat16
+
+
 def test_constant_folding_spares_tied_weights(path):
     layer, x = nn.Linear(20, 20), ctorch.randn(2, 3, 20)
     for folding in (False, True):
@@ -164,15 +175,16 @@ def test_open_sizes_are_labelled_and_computed(path):
     def model(x, y):
         rows = ctorch.cat([x, y]).flatten()
         steps = ctorch.arange(len(x)).unsqueeze(1) + x.new_zeros(len(x), len(y))
-        return x.sum(0) / len(x), rows, steps, x[-1], y[1:]
+        return x.sum(0) / len(x), rows, steps, x[-1], y[1:].flatten()
 
     axes = {"x": {0: "n"}, "y": [-2], "output_1": {0: "total"}}
     export(model, (ctorch.ones(4, 3), ctorch.ones(2, 3)), path, dynamic_axes=axes)
     assert list(ports(path).values()) == [
         *(["n", 3], ["y_dim_0", 3]),
-        *([3], ["total"], ["n", "y_dim_0"], [3], ["output_4_dim_0", 3]),
+        *([3], ["total"], ["n", "y_dim_0"], [3], ["output_4_dim_0"]),
     ]
     assert_matches(path, model, [ctorch.randn(7, 3), ctorch.randn(12, 3)])
+    assert_matches(path, model, [ctorch.randn(1, 3), ctorch.randn(1, 3)], [in_onnx_runtime])
 
 
 def test_a_convolutional_model_takes_any_image(path):

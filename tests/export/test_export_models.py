@@ -67,7 +67,7 @@ def test_compile_returns_what_the_module_does(tmp_path):
     assert ctorch.npu.compile(model, (steps, state), "CPU", cache_dir=tmp_path).loaded_from_cache
     with ctorch.no_grad():
         model.weight_hh_l0.mul_(2)
-    again = ctorch.npu.compile(model, (steps, state), "CPU", cache_dir=tmp_path)
+    again = ctorch.npu.compile(model, [steps, state], "CPU", cache_dir=tmp_path)
     ctorch.testing.assert_close(again(steps, *state), model(steps, state), rtol=0, atol=1e-5)
 
 

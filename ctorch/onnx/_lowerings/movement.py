@@ -42,7 +42,9 @@ def _view(graph: Graph, result: Spec, input: Value, shape: Shape) -> str:
 
 @moves("expand")
 def _expand(graph: Graph, result: Spec, input: Value, shape: Shape) -> str:
-    return graph.full(shape, 0, input.dtype) if 0 in shape else graph.expand(input.name, shape)
+    if 0 in shape:
+        return graph.full(shape, 0, input.dtype)
+    return graph.expand(input.name, shape, input.dtype)
 
 
 @moves("permute")
@@ -104,7 +106,9 @@ def _index(graph: Graph, result: Spec, input: Value, indices: list[Value]) -> st
 def _index_put(
     graph: Graph, result: Spec, input: Value, values: Value, indices: list[Value], accumulate: bool
 ) -> str:
-    updates = graph.expand(values.name, indices[0].shape + input.shape[len(indices) :])
+    updates = graph.expand(
+        values.name, indices[0].shape + input.shape[len(indices) :], values.dtype
+    )
     reduction = "add" if accumulate else "none"
     return graph.op("ScatterND", input, _coordinates(graph, indices), updates, reduction=reduction)
 

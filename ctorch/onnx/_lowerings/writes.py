@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from ctorch.dispatch import OPS, Spec
+from ctorch.dispatch import OPS, Spec, int64
 from ctorch.dispatch.spec import inverse_permutation
 from ctorch.onnx._graph import Graph, Value
 from ctorch.onnx._lowerings.table import LOWERINGS, moves
@@ -16,7 +16,7 @@ LOWERINGS["index_put_"] = LOWERINGS["index_put"]
 def _write(graph: Graph, result: Spec, target: Value, source: Value, steps: Any) -> str:
     """`target`, with `source` in the view of it that `steps` lead to."""
     if not steps:
-        return graph.expand(graph.cast(source, target.dtype), target.shape)
+        return graph.expand(graph.cast(source, target.dtype), target.shape, target.dtype)
     (name, attributes), *rest = steps
     spec = OPS[name].infer(Spec.dense(target.shape, target.dtype), *attributes)
     view = Value(LOWERINGS[name](graph, spec, target, *attributes), spec.shape, target.dtype)
@@ -34,7 +34,8 @@ def _write(graph: Graph, result: Spec, target: Value, source: Value, steps: Any)
     if step == 1:
         return _spliced(graph, target, written, dim, start, stop)
     along = graph.reshape(graph.arange(stop, start, step), (-1,) + (1,) * (view.ndim - dim - 1))
-    return graph.op("ScatterElements", target, graph.expand(along, view.shape), written, axis=dim)
+    positions = graph.expand(along, view.shape, int64)
+    return graph.op("ScatterElements", target, positions, written, axis=dim)
 
 
 def _spliced(graph: Graph, target: Value, part: str, dim: int, start: int, stop: int) -> str:
