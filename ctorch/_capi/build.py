@@ -22,7 +22,8 @@ _STAMP = "libctorch.stamp"
 
 # What runtime.c offers to the Python side, and asks of it.
 _PRIVATE = """
-void delete_unconsumed(void *capsule);
+void delete_versioned(struct DLManagedTensorVersioned *managed);
+void delete_legacy(struct DLManagedTensor *managed);
 void register_exit_handler(void);
 extern "Python" ctorch_status py_prepare_for_exit(void);
 """

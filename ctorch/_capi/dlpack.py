@@ -1,8 +1,9 @@
-"""DLPack descriptors. Each travels in a capsule, so that only C code ever calls its deleter."""
+"""DLPack descriptors. They travel in capsules, and no deleter is ever a Python function."""
 
 from __future__ import annotations
 
 import ctypes
+from collections.abc import Callable
 from typing import Any
 
 from ctorch._capi.boundary import (
@@ -15,7 +16,7 @@ from ctorch._capi.boundary import (
     not_null,
     number_of,
 )
-from ctorch.dispatch.dlpack import VERSION, Capsule, _pointer_of
+from ctorch.dispatch.dlpack import VERSION, Capsule, _name_of, _pointer_of
 from ctorch.frontend.dlpack import from_dlpack
 from ctorch.frontend.tensor import Tensor
 
@@ -44,12 +45,12 @@ def tensor_to_dlpack_legacy(tensor: Tensor, stream: int, managed: Out) -> None:
 
 @exported
 def tensor_from_dlpack(managed: Pointer, tensor: Pointer) -> None:
-    _import(managed, _VERSIONED, tensor)
+    _import(managed, _VERSIONED, c.lib.delete_versioned, tensor)
 
 
 @exported
 def tensor_from_dlpack_legacy(managed: Pointer, tensor: Pointer) -> None:
-    _import(managed, _LEGACY, tensor)
+    _import(managed, _LEGACY, c.lib.delete_legacy, tensor)
 
 
 def _consumed(capsule: Any, name: bytes) -> Pointer:
@@ -58,16 +59,25 @@ def _consumed(capsule: Any, name: bytes) -> Pointer:
     return c.ffi.cast("void *", address)
 
 
-def _import(managed: Pointer, name: bytes, tensor: Pointer) -> None:
-    destructor = number_of(c.ffi.addressof(c.lib, "delete_unconsumed"))
-    # From here on, any error frees the capsule and with it the descriptor.
-    capsule = _new_capsule(number_of(not_null(managed, "managed")), name, destructor)
-    Capsule(capsule)  # refuses another version, whose layout may differ
-    not_null(tensor, "tensor")
-    described = managed.dl_tensor
+def _import(
+    managed: Pointer, name: bytes, delete: Callable[[Pointer], None], tensor: Pointer
+) -> None:
+    capsule = _new_capsule(number_of(not_null(managed, "managed")), name, None)
+    try:
+        Capsule(capsule)  # refuses another version, whose layout may differ
+        _check_layout(managed.dl_tensor)
+        not_null(tensor, "tensor")
+        tensor[0] = new_handle(from_dlpack(capsule))
+    finally:
+        # Not left to a destructor: a stored traceback can keep the capsule alive for ever.
+        if _name_of(capsule) == name:
+            _rename(capsule, _CONSUMED[name])
+            delete(managed)
+
+
+def _check_layout(described: Any) -> None:
     shape = list(array_at(described.shape, described.ndim, "shape"))
     if min(shape, default=0) < 0:
         raise ValueError(f"shape {shape} has a negative size")
     if 0 not in shape:
         not_null(described.data, "data")
-    tensor[0] = new_handle(from_dlpack(capsule))

@@ -132,14 +132,3 @@ static void delete_versioned(DLManagedTensorVersioned *managed) {
 static void delete_legacy(DLManagedTensor *managed) {
     if (managed && managed->deleter) managed->deleter(managed);
 }
-
-/* The destructor of a capsule. One that was consumed has another name. */
-static void delete_unconsumed(void *capsule) {
-    PyObject *kind, *error, *trace;
-    PyErr_Fetch(&kind, &error, &trace); /* the deleter may call Python */
-    if (PyCapsule_IsValid(capsule, "dltensor_versioned"))
-        delete_versioned(PyCapsule_GetPointer(capsule, "dltensor_versioned"));
-    else if (PyCapsule_IsValid(capsule, "dltensor"))
-        delete_legacy(PyCapsule_GetPointer(capsule, "dltensor"));
-    PyErr_Restore(kind, error, trace);
-}
