@@ -61,7 +61,7 @@ def preferring(*methods):
     """Serve by the first of these that can, or as usual if there are none."""
     with pytest.MonkeyPatch.context() as patch:
         if methods:
-            patch.setattr(choices, "_ranked", lambda *_: methods)
+            patch.setattr(choices, "_cycles", lambda *given: [*methods, given[2]].index(given[2]))
         tasks.forget_plans()
         yield
     tasks.forget_plans()

@@ -38,7 +38,9 @@ def check_attention(grad, operands, *settings):
 @examples(20)
 @given(rng=generators)
 def test_attention(dtype, rng):
-    *heads, queries, keys, dim, value_dim = sizes(rng, 2, 3, 110, pick(rng, 9, 60, 300), 40, 40)
+    *heads, queries, keys, dim, value_dim = sizes(
+        rng, 2, 3, pick(rng, 4, 110, 110), pick(rng, 9, 60, 300), 40, pick(rng, 40, 150)
+    )
     shapes = (queries, dim), (keys, dim), (keys, value_dim), (queries, value_dim)
     *operands, grad = (operand(rng, dtype, *heads, *shape) for shape in shapes)
     terms = rng.standard_normal([pick(rng, size, size, 1) for size in (*heads, queries, keys)])

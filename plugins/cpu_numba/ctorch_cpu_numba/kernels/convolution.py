@@ -17,19 +17,17 @@ from .filter_gradient import plan_filter_gradient
 from .gemm import plan_gemm, takes_ending
 from .geometry import Geometry
 from .layouts import image_result, is_channels_last, relaid
-from .methods import Method, choose
+from .methods import POINTS, Method, choose
 from .panels import Factor
 from .patches import Window
 from .pointwise import assign, dense
 from .small_images import plan_linked_gradient, plan_linked_product
 from .stencils import plan_stencil
-from .transforms import LARGE, SMALL
 from .walks import Array, DType, Shape
 from .winograd import plan_winograd, plan_winograd_gradient
 
 Pair: TypeAlias = tuple[int, int]
 
-POINTS = {Method.SMALL_WINOGRAD: SMALL, Method.LARGE_WINOGRAD: LARGE}
 NEED_CHANNELS_FIRST = Method.PATCHES, Method.STENCIL
 
 
@@ -116,7 +114,8 @@ def _plan(
     backward: bool,
 ) -> tuple[bool, Result, Callable[[Ending], Launch | None]]:
     """Whether the images must be channels-last, how the result lies, and a plan for any ending."""
-    geometry = _geometry(dtype, shape, weight_shape, settings, layouts[:: 1 - 2 * backward])
+    sides = layouts[::-1] if backward else layouts
+    geometry = _geometry(dtype, shape, weight_shape, settings, sides)
     method = choose(geometry, backward)
     if method in NEED_CHANNELS_FIRST:
         layouts = False, False

@@ -152,9 +152,10 @@ def correlate_band(
             destination,
         )
         if recipe:
-            for row in loop(select(source + slab >= channels.inputs, extents[0], 0)):
-                at = image, group * channels.outputs + target + row, top * patches.out_width + pixel
-                finisher.rewrite(destination.corner + row * plane, at, extents[1])
+            for line in loop(select(source + slab >= channels.inputs, extents[0], 0)):
+                channel = group * channels.outputs + target + line
+                at = image, channel, top * patches.out_width + pixel
+                finisher.rewrite(destination.corner + line * plane, at, extents[1])
 
     for source, sources in blocks(channels.inputs, slab):
         patches.pack(simd, method, input + source * in_plane, sources, (top, rows), packed)

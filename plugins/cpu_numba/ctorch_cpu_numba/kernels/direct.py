@@ -175,8 +175,8 @@ def correlate_block(
     if run > 1:
         for channel, count in blocks(filters.inputs, lanes):
             source.load(block, first_input + channel, count, planes + channel // lanes * read.size)
-        target.queue(block, first_output + first, last - first, ahead)
         source.queue(cut.open(number + 1), first_input, filters.inputs, ahead)
+    target.queue(block, first_output + first, last - first, ahead)
 
     def multiply(cell: Value, panel: Pointer, place: Value, span: list[Value], adds: Value) -> None:
         cells = [minimum(cell + row, block.cells - 1) for row in range(tile.rows)]
@@ -194,11 +194,6 @@ def correlate_block(
         width = minimum(filters.outputs - panel * tile.columns, tile.columns)
         if run == 1:
             source.load(block, panel * lanes, width, planes)
-            ahead.clear()
-            target.queue(block, panel * lanes, width, ahead)
-            source.queue(
-                block, panel * lanes + width, minimum(last - (panel + 1) * lanes, lanes), ahead
-            )
         for phase in loop(phases.count):
             place, slot, slots = (phases.table[3 * phase + field] for field in range(3))
             depth = slots * filters.depth
@@ -257,12 +252,6 @@ def sum_taps(
             sums = part.sums(out, panel)
             if is_depthwise:
                 source.load(block, panel * lanes, filters.outputs - panel * lanes, planes)
-                ahead.clear()
-                for images in source, target:
-                    following = (panel + 1) * lanes
-                    images.queue(
-                        block, following, minimum(filters.outputs - following, lanes), ahead
-                    )
                 for tap in loop(filters.taps, step=tile.rows):
                     slots = [minimum(tap + row, filters.taps - 1) for row in range(tile.rows)]
                     to = [sums + slot * filters.pitch for slot in slots]

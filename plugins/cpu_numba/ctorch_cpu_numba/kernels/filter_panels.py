@@ -15,11 +15,11 @@ from ..native.control import cases, loop
 from ..native.layout import LINE_BYTES
 from ..native.simd import Simd
 from ..native.tasks import Effort, Size, Staged, Task, ceil_div, round_up
-from ..native.values import Pointer, Value, maximum, minimum
+from ..native.values import Index, Pointer, Value, maximum, minimum
 from .bands import turn, turned_back
 from .panels import aligned, spread_pitch
 from .tiles import Tile
-from .transforms import Points, both_ways, square_of
+from .transforms import Points, both_ways
 from .walks import Array, DType
 
 TOGETHER = 16  # channels that are read, in a unit
@@ -133,18 +133,20 @@ def pack_filters(
     depth = minimum(filters.depth - first, TOGETHER)
     simd.clear(plain + inputs * taps * simd.lanes, (depth - inputs) * taps * simd.lanes)
 
-    for input in loop(depth):
-        line, filter = corner + input * filters.columns, plain + input * taps * simd.lanes
+    def fill(line: Pointer, filter: Pointer) -> None:
+        def read(tap: Index) -> Value:
+            return simd.load(filter + order[tap] * simd.lanes)
+
         if points is None:
             for slot in loop(taps):
-                simd.store(
-                    line + slot * filters.pitch, simd.load(filter + order[slot] * simd.lanes)
-                )
-            continue
-        square = square_of([simd.load(filter + order[tap] * simd.lanes) for tap in range(9)], 3)
-        values = zip(both_ways(points.evaluate, square), points.scales(), strict=True)
-        for position, (value, scale) in enumerate(values):
-            simd.store(line + filters.pitch * position, value * scale)
+                simd.store(line + slot * filters.pitch, read(slot))
+            return
+        for row, column, value in both_ways(points.evaluate, 3, lambda i, j: read(3 * i + j)):
+            place = line + filters.pitch * points.position(row, column)
+            simd.store(place, value * points.scale(row, column))
+
+    for input in loop(depth):
+        fill(corner + input * filters.columns, plain + input * taps * simd.lanes)
 
 
 @Staged
@@ -162,17 +164,22 @@ def unpack_filters(
             for input in loop(inputs):
                 place = corner + slot * filters.pitch + input * filters.columns
                 simd.store(place, simd.load(place) + simd.load(place + chunk * filters.size))
-    for input in loop(inputs):
-        line, filter = corner + input * filters.columns, plain + input * taps * simd.lanes
+
+    def drain(line: Pointer, filter: Pointer) -> None:
         if points is None:
             for slot in loop(taps):
                 simd.store(filter + slot * simd.lanes, simd.load(line + slot * filters.pitch))
-            continue
-        scales = enumerate(points.scales())
-        values = [simd.load(line + filters.pitch * position) * scale for position, scale in scales]
-        square = square_of(values, points.inputs)
-        for tap, value in enumerate(both_ways(partial(points.gather, count=3), square)):
-            simd.store(filter + tap * simd.lanes, value)
+            return
+
+        def read(row: int, column: int) -> Value:
+            place = line + filters.pitch * points.position(row, column)
+            return simd.load(place) * points.scale(row, column)
+
+        for row, column, value in both_ways(partial(points.gather, count=3), points.inputs, read):
+            simd.store(filter + (3 * row + column) * simd.lanes, value)
+
+    for input in loop(inputs):
+        drain(corner + input * filters.columns, plain + input * taps * simd.lanes)
 
     def get(number: Value, more: int) -> Value:
         return simd.load(plain + number * simd.lanes + more * simd.lanes)

@@ -6,7 +6,7 @@ from ..native.control import blocks, cases, loop, subroutine
 from ..native.layout import LINE_BYTES
 from ..native.simd import Simd, prefetch, transpose
 from ..native.tasks import Size, ceil_div, round_up
-from ..native.values import Index, Pointer, Value, minimum, staged
+from ..native.values import INT64, Index, Pointer, Value, minimum, staged
 from .lookahead import Lookahead
 from .tiles import Destination, Extents, Tile, strided
 
@@ -96,7 +96,7 @@ class Panels(NamedTuple):
 
 def inner_tile(simd: Simd) -> Tile:
     """The tile of `multiply`. It is narrow, since heads and states often are."""
-    return Tile.widest(simd, 6, limit=2)
+    return Tile(simd, 8 if simd.registers > 16 else 6, 2)
 
 
 def spread_pitch(simd: Simd, length: Size) -> Size:
@@ -129,13 +129,18 @@ def packed(simd: Simd, right: Matrix, columns: Value, depth: Value, memory: Poin
 
 
 def multiply(
-    extents: Extents, left: Matrix, right: Panels, out: Matrix, adds: bool = False
+    extents: Extents,
+    left: Matrix,
+    right: Panels,
+    out: Matrix,
+    adds: bool = False,
+    ahead: Lookahead | None = None,
 ) -> None:
     """Emit `out = left @ right`, or `+=`. A kernel's products share one copy of the code."""
     simd, tile = right.simd, inner_tile(right.simd)
 
     def body(*words: Value) -> None:
-        rows, columns, all_depth, pitch, step, spacing, out_pitch, adding, *addresses = words
+        rows, columns, all_depth, pitch, step, spacing, out_pitch, adding, queue, *addresses = words
         factors, panels, sums = (Pointer.at(address, simd.element) for address in addresses)
 
         def multiply_tile(start: Value, row: Value, column: Value, extents: Extents) -> None:
@@ -146,6 +151,8 @@ def multiply(
                 strided(strip, pitch, step),
                 strided(panel, 1, tile.columns),
                 Destination(sums + row * out_pitch + column, out_pitch, (start | adding).equals(0)),
+                ahead and Lookahead(Pointer.at(queue, INT64)),
+                fetches=2,
             )
 
         for start, depth in blocks(all_depth, SLAB):
@@ -155,7 +162,8 @@ def multiply(
 
     addresses = (pointer.address for pointer in (left.corner, right.memory, out.corner))
     strides = left.pitch, left.step, right.spacing, out.pitch
-    subroutine("multiply", body, *extents, *strides, int(adds), *addresses)
+    queue = ahead.memory.address if ahead else 0
+    subroutine("multiply", body, *extents, *strides, int(adds), queue, *addresses)
 
 
 def _spacing(simd: Simd, depth: Size) -> Size:

@@ -18,11 +18,12 @@ from ..native.layout import LINE_BYTES
 from ..native.simd import Mask, Simd
 from ..native.tasks import Effort, Size, Staged, Task, ceil_div, even_block, planner
 from ..native.values import Pointer, Value, minimum, multiply_add, select
-from .gemm import plan_gemm
+from .gemm import plan_parameter_gradients
+from .lookahead import Lookahead
 from .panels import (
-    Factor,
     Matrix,
     Panels,
+    aligned,
     inner_tile,
     multiply,
     packed,
@@ -31,10 +32,9 @@ from .panels import (
     spread_pitch,
 )
 from .pointwise import assign, dense, dense_copy
-from .reductions import plan_row_sum
 from .walks import Array, DType, Shape
 
-MOST_SEQUENCES = 48  # of a unit, whose sums then stay in the second-level cache
+MOST_SEQUENCES = 32  # of a unit, whose sums then stay in the second-level cache
 
 Vectors: TypeAlias = Sequence[Value]
 
@@ -140,10 +140,9 @@ def _backward(
     grad_fed = empty((steps, batch, len(weight)), dtype)
     grad_recurrent = empty(grad_fed.shape, dtype) if cell.shares_differ else grad_fed
     run(pack(weight), dense(grad), saved, grad_fed, grad_recurrent, *carried)
-    for_weight, for_bias = _plan_parameters(cell, dtype, steps * batch, size)
     grad_weight, grad_bias = empty(weight.shape, dtype), empty(len(weight), dtype)
-    for_weight(grad_recurrent, saved[..., -size:], None, grad_weight)
-    for_bias(grad_recurrent, grad_bias)
+    for_parameters = _plan_parameters(cell, dtype, steps * batch, size)
+    for_parameters(grad_recurrent, saved[..., -size:], grad_weight, grad_bias)
     return grad_fed, *carried, grad_weight, grad_bias
 
 
@@ -201,21 +200,12 @@ def _plan_steps(
 
 
 @planner
-def _plan_parameters(cell: Cell, dtype: DType, rows: int, size: int) -> tuple[Launch, Launch]:
-    width = cell.gates * size
-    factors = Factor(1, width), Factor(1, cell.saved * size)
-    for_weight = plan_gemm(dtype, (width, size, rows), *factors)
-    return for_weight, plan_row_sum(dtype.itemsize, rows, width)
-
-
-def _packed_memory(task: Task, simd: Simd) -> Pointer:
-    """The first operand, from its first whole cache line."""
-    address = task.pointer(simd.element).address
-    return Pointer.at((address + LINE_BYTES - 1) & -LINE_BYTES, simd.element)
+def _plan_parameters(cell: Cell, dtype: DType, rows: int, size: int) -> Launch:
+    return plan_parameter_gradients(dtype, (cell.gates * size, size, rows), cell.saved * size)
 
 
 def _packed_weight(task: Task, simd: Simd, columns: Value, depth: Value) -> Panels:
-    memory = _packed_memory(task, simd)
+    memory = aligned(task.pointer(simd.element))
     return panels_of(simd, Matrix(memory, columns), columns, depth, memory)
 
 
@@ -246,6 +236,15 @@ class Slice(NamedTuple):
             self.simd.store(row + self.size * block + self.offset, vector, self.mask)
 
 
+def _queue(
+    ahead: Lookahead, streams: Sequence[tuple[Pointer, Value]], row: Value, count: Value
+) -> None:
+    """Some rows of each operand, which comes with its width."""
+    ahead.clear()
+    for operand, width in streams:
+        ahead.add(operand + row * width, count * width)
+
+
 @Staged
 def advance(task: Task, simd: Simd, cell: Cell, *, course: Course) -> None:
     size, width, (first, count) = course.size, course.size * cell.gates, course.sequences(task)
@@ -253,8 +252,11 @@ def advance(task: Task, simd: Simd, cell: Cell, *, course: Course) -> None:
     projected, bias, out, saved, *pointers = task.pointers(simd.element, 4 + cell.states)
     state = [Matrix(pointer, size).below(first) for pointer in pointers]
     sums = Matrix(task.scratch(simd.element), spread_pitch(simd, width))
+    ahead = Lookahead.empty()
     for turn in loop(course.steps):
-        multiply((count, width, size), state[0], weight, sums)
+        streams = (projected, width), (saved, size * cell.saved), (out, size)
+        _queue(ahead, streams, course.first_row(turn, first), count)
+        multiply((count, width, size), state[0], weight, sums, ahead=ahead)
         for sequence in loop(count):
             row = course.first_row(turn, first) + sequence
             for span in simd.spans(size):
@@ -277,6 +279,7 @@ def retrace(task: Task, simd: Simd, cell: Cell, *, course: Course) -> None:
     weight = _packed_weight(task, simd, size, width)
     grad, saved, grad_fed, grad_recurrent, *pointers = task.pointers(simd.element, 4 + cell.states)
     carried = [Matrix(pointer, size).below(first) for pointer in pointers]
+    ahead = Lookahead.empty()
     for turn in loop(course.steps):
         top = course.first_row(turn, first)
         for sequence in loop(count):
@@ -292,4 +295,7 @@ def retrace(task: Task, simd: Simd, cell: Cell, *, course: Course) -> None:
                 for each, vector in zip(carried, bypassing, strict=True):
                     at.store(each.row(sequence), [vector])
         slopes = Matrix(grad_recurrent, width).below(top)
-        multiply((count, size, width), slopes, weight, carried[0], adds=True)
+        streams = [(saved, size * cell.saved), (grad, size), (grad_fed, width)]
+        streams += [(grad_recurrent, width)] * cell.shares_differ
+        _queue(ahead, streams, course.first_row(minimum(turn + 1, course.steps - 1), first), count)
+        multiply((count, size, width), slopes, weight, carried[0], adds=True, ahead=ahead)

@@ -108,6 +108,7 @@ class Tile(NamedTuple):
         right: Places,
         out: Destination,
         ahead: Lookahead | None = None,
+        fetches: int = 1,
     ) -> None:
         """Emit a product that fits in the tile. The right's last vector may overhang."""
         rows, columns, depth = extents
@@ -115,7 +116,7 @@ class Tile(NamedTuple):
         for whole in cases(rows.equals(self.rows) & columns.equals(self.columns)):
             if whole:
                 self.prefetch(out.corner, out.pitch)
-                out.write(self.simd, self.sums(depth, left, right, ahead), None)
+                out.write(self.simd, self.sums(depth, left, right, ahead, UNROLL, fetches), None)
                 continue
             # At an edge, the least tile that covers it runs, and one shared loop finishes.
             spilled = stack(self.simd.element, self.rows * self.columns)

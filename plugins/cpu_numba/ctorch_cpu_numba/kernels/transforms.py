@@ -1,11 +1,11 @@
 """Winograd's way to correlate a line with three taps in few multiplications.
 
 It is the transpose of multiplying polynomials by evaluating them at a few points: 0, some pairs of
-opposites, and infinity. With `n` points, `n - 2` outputs are `gather(scales * evaluate(taps) *
+opposites, and infinity. With `n` points, `n - 2` outputs are `gather(scale * evaluate(taps) *
 spread(inputs))`. Applied along both axes, it serves 3x3 filters.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from math import prod
 from typing import NamedTuple, TypeAlias
 
@@ -29,11 +29,13 @@ class Points(NamedTuple):
     def outputs(self) -> int:
         return 2 * len(self.positive)
 
-    def scales(self) -> list[float]:
-        """For each position of a square."""
+    def scale(self, row: int, column: int) -> float:
         points = [0.0, *(sign * point for point in self.positive for sign in (1, -1))]
-        line = [1 / prod(point - other for other in points if other != point) for point in points]
-        return [row * column for row in (*line, 1) for column in (*line, 1)]
+        line = [prod(point - other for other in points if other != point) for point in points]
+        return 1 / ([*line, 1][row] * [*line, 1][column])
+
+    def position(self, row: int, column: int) -> int:
+        return column * self.inputs + row
 
     def evaluate(self, terms: Line) -> Line:
         values = [terms[0]]
@@ -70,14 +72,17 @@ class Points(NamedTuple):
 SMALL, LARGE = Points((1.0,)), Points((0.625, 1.5))
 
 
-def both_ways(transform: Callable[[Line], Line], square: Sequence[Line]) -> list[Value]:
-    """Transform the rows and then the columns, and give the result row by row."""
-    columns = map(transform, zip(*map(transform, square), strict=True))
-    return [value for row in zip(*columns, strict=True) for value in row]
+def both_ways(
+    transform: Callable[[Line], Line], size: int, read: Callable[[int, int], Value]
+) -> Iterator[tuple[int, int, Value]]:
+    """Transform a square's rows and then its columns, and give each row, column and value.
 
-
-def square_of(values: Line, size: int) -> list[Line]:
-    return [values[start : start + size] for start in range(0, len(values), size)]
+    Values are read late and given early, since they do not all fit in registers.
+    """
+    rows = [transform([read(row, column) for column in range(size)]) for row in range(size)]
+    for column, line in enumerate(zip(*rows, strict=True)):
+        for row, value in enumerate(transform(line)):
+            yield row, column, value
 
 
 def _opposites(even: Value, odd: Value, point: float) -> list[Value]:

@@ -34,13 +34,10 @@ from .lookahead import Lookahead
 from .panels import spread_pitch
 from .patches import Window
 from .tiles import Tile, strided
-from .transforms import Line, Points, both_ways, square_of
+from .transforms import Points, both_ways
 from .walks import Array
 
-FEWEST_CELLS, MOST_CELLS = (
-    16,
-    64,
-)  # in a block: more for more channels, whose filters come from afar
+FEWEST_CELLS, MOST_CELLS = 32, 64  # in a block: more where the filters come from afar
 GRADIENT_CELLS = 32  # fixed, as it orders the sums
 FETCHES = 4
 
@@ -80,7 +77,7 @@ def _frames(
     rows, columns = (_cells(each, points, backward) for each in (geometry.rows, geometry.columns))
     cut = Blocks.of(images, rows[0], columns[0], cells)
     sides = zip(geometry.sides(backward), rows, columns, strict=True)
-    return cut, tuple(Frame.of(simd, groups * count, *windows, cut) for count, *windows in sides)
+    return cut, tuple(Frame.of(simd, groups * n, down, along, cut) for n, down, along in sides)
 
 
 def plan_winograd(geometry: Geometry, points: Points, backward: bool, ending: Ending) -> Launch:
@@ -158,20 +155,35 @@ def _carve(task: Task, simd: Simd, slots: Value, spectra: tuple[Spectra, Spectra
 def _transform_plane(
     images: Images,
     block: Block,
-    transform: Callable[[Line], Line],
-    size: int,
+    points: Points,
+    is_input: bool,
     plane: Pointer,
     to: tuple[Pointer, Value],
     cells: Value,
 ) -> None:
-    """Cells beyond the block's repeat its last."""
+    """`to` is a spectrum and its pitch. Cells beyond the block's repeat its last."""
     simd, frame, (spectrum, pitch) = images.simd, images.frame, to
+    way, size = (points.spread, points.inputs) if is_input else (points.evaluate, points.outputs)
     for cell in loop(cells):
         corner = plane + frame.cells[minimum(cell, block.cells - 1)]
-        lines = [corner + frame.pitch * row for row in range(size)]
-        square = [[simd.load(line + at * simd.lanes) for at in range(size)] for line in lines]
-        for position, value in enumerate(both_ways(transform, square)):
-            simd.store(spectrum + cell * simd.lanes + pitch * position, value)
+        for row, column, value in both_ways(way, size, partial(_pixel, images, corner)):
+            simd.store(spectrum + cell * simd.lanes + pitch * points.position(row, column), value)
+
+
+def _pixel(images: Images, corner: Pointer, row: int, column: int) -> Value:
+    return images.simd.load(corner + images.frame.pitch * row + column * images.simd.lanes)
+
+
+def _restore_cell(
+    images: Images, points: Points, spectrum: Pointer, pitch: Value, corner: Pointer
+) -> None:
+    simd, gather = images.simd, partial(points.gather, count=points.outputs)
+
+    def read(row: int, column: int) -> Value:
+        return simd.load(spectrum + pitch * points.position(row, column))
+
+    for row, column, value in both_ways(gather, points.inputs, read):
+        simd.store(corner + images.frame.pitch * row + column * simd.lanes, value)
 
 
 @Staged
@@ -201,7 +213,7 @@ def convolve_block(
     for channel, count in blocks(filters.inputs, lanes):
         source.load(block, first_input + channel, count, plane)
         to = factors + channel * read.cells, read.pitch
-        _transform_plane(source, block, points.spread, points.inputs, plane, to, cells)
+        _transform_plane(source, block, points, True, plane, to, cells)
     first, last = start * tile.columns, minimum(stop * tile.columns, filters.outputs)
     target.queue(block, first_output + first, last - first, ahead)
     source.queue(cut.open(number + 1), first_input, filters.inputs, ahead)
@@ -227,12 +239,7 @@ def convolve_block(
         for column, count in blocks(width, lanes):
             for cell in loop(block.cells):
                 spectrum = sums + column * made.cells + cell * lanes
-                values = [simd.load(spectrum + made.pitch * at) for at in range(points.inputs**2)]
-                gather = partial(points.gather, count=points.outputs)
-                for at, value in enumerate(both_ways(gather, square_of(values, points.inputs))):
-                    down, along = divmod(at, points.outputs)
-                    line = plane + frames[1].cells[cell] + frames[1].pitch * down
-                    simd.store(line + along * lanes, value)
+                _restore_cell(target, points, spectrum, made.pitch, plane + frames[1].cells[cell])
             channel = first_output + panel * tile.columns + column
             level = bias_vector(simd, bias, channel, count)
             target.store(block, channel, count, plane, level, finisher)
@@ -269,14 +276,13 @@ def sum_blocks(
         for channel, count in blocks(part.inputs, lanes):
             source.load(block, part.first_input + channel, count, plane)
             to = factors + channel * read.cells, read.pitch
-            _transform_plane(source, block, points.spread, points.inputs, plane, to, block.cells)
+            _transform_plane(source, block, points, True, plane, to, block.cells)
         part.queue(cut.open(number + 1), source, target, ahead)
         for panel in loop(part.panels[1], part.panels[0]):
             for column in loop(tile.columns, step=lanes):
                 part.load_gradient(block, target, panel * tile.columns + column, plane)
                 to = slopes + column * made.cells, made.pitch
-                size = points.outputs
-                _transform_plane(target, block, points.evaluate, size, plane, to, block.cells)
+                _transform_plane(target, block, points, False, plane, to, block.cells)
             sums = part.sums(out, panel)
             for position in loop(filters.slots):
                 for channel in loop(part.inputs, step=tile.rows):
