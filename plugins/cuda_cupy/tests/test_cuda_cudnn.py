@@ -1,6 +1,8 @@
 """The real cuDNN builds the plugin's graphs, for a described H100 and with no device."""
 
+import inspect
 import json
+import re
 
 import pytest
 
@@ -84,3 +86,10 @@ def test_attention_graphs_are_valid(dense, monkeypatch, is_causal):
     attention.plan_forward(heads, heads, heads, None, is_causal, 0.125)
     attention.plan_backward(heads, heads, heads, heads, None, heads, logsumexp, is_causal, 0.125)
     assert len(valid) == 2
+
+
+def test_the_real_cublas_has_every_function_that_the_plugin_calls():
+    from ctorch_cuda_cupy.runtime import cublas
+
+    names = set(re.findall(r"library\(\)\.(\w+)", inspect.getsource(cublas)))
+    assert len(names) == 6 and all(hasattr(cublas.library(), name) for name in names)

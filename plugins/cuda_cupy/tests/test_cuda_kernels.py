@@ -144,6 +144,25 @@ def test_convolution_with_and_without_cudnn(dtype, layout, switches):
     assert_as_on_cpu(convolve, x, randn(16, 8, 3, 2).to(dtype), randn(16).to(dtype))
 
 
+def test_cudnn_takes_the_usual_calls():
+    """If it declined, the results would be right and only the speed would show it."""
+    from ctorch_cuda_cupy.cudnn import attention, convolution, graphs
+    from ctorch_cuda_cupy.runtime.arrays import dense
+    from ctorch_cuda_cupy.runtime.planning import declined
+
+    if not graphs.is_usable() or ctorch.cuda.get_device_capability() < (8, 0):
+        pytest.skip("needs cuDNN, and a GPU of sm_80 or later")
+    x, weight = dense((2, 8, 64, 64), bfloat16), dense((8, 8, 3, 3), bfloat16)
+    settings, rows = ((1, 1), (1, 1), (1, 1), 1), dense((2, 8, 64), float32)
+    assert declined not in [
+        convolution.plan_forward(x, weight, None, *settings),
+        convolution.plan_backward_input(x, weight, x.shape, *settings),
+        convolution.plan_backward_weight(x, x, weight.shape, *settings),
+        attention.plan_forward(x, x, x, None, True, 0.125),
+        attention.plan_backward(x, x, x, x, None, x, rows, True, 0.125),
+    ]
+
+
 @emulated_only
 def test_the_switches_reach_cudnn():
     x, executed = randn(1, 2, 5, 5, device="cuda"), emulator.cudnn.executed

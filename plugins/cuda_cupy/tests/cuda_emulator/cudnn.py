@@ -30,6 +30,10 @@ class cudnnGraphNotSupportedError(Exception):
     pass
 
 
+def backend_version():
+    return 0
+
+
 def create_handle():
     return SimpleNamespace(stream=None)
 
