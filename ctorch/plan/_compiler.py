@@ -42,7 +42,7 @@ class Compiler:
     def __call__(self, plan: Plan) -> Program:
         key = kernel_settings(), _structure(plan)
         if key not in self._programs:
-            plan = passes.tidy(passes.fold_batch_norm(plan))
+            plan = passes.tidy(passes.add_in_place(passes.fold_batch_norm(plan)))
             program = None if self._portable else compiled_by_plugin(plan)
             self._programs[key] = program or PortableProgram(plan)
             if len(self._programs) > _MOST_PROGRAMS:

@@ -90,6 +90,29 @@ def test_fusion_needs_a_single_consumer_of_the_same_shape(x):
     assert titles(fused(capture(lambda a, b: b.exp() + a, [x, x[0]]))) == ["exp", "add"]
 
 
+def test_a_cheap_group_is_computed_again_where_its_source_is_kept(x):
+    def function(a, keeps):
+        scaled = a * 2 + 1
+        both = scaled.relu().softmax(0), scaled.sin().softmax(1)
+        return (*both, a.softmax(0)) if keeps else both
+
+    for keeps, first in (True, "fused[mul, add, relu]"), (False, "fused[mul, add]"):
+        plan = passes.recompute(fused(capture(function, [x, keeps])), lambda group: True)
+        assert titles(plan)[0] == first
+        assert_close(results(plan, x), list(function(x, keeps)))
+
+
+def test_the_gradients_of_slices_go_into_one_total(x):
+    def function(a):
+        return ctorch.grad(a[0].exp().sum() + a[:2, 1].sin().sum() + a[0].cos().sum(), a)[0]
+
+    plan = passes.tidy(raw(function, x.requires_grad_()))
+    changed = passes.add_in_place(plan)
+    assert titles(changed).count("write") == titles(plan).count("write")
+    assert [node.result.shape for node in changed.nodes if node.name == "add"] == [(2, 4), (4,)]
+    assert_close(results(changed, x), [function(x)])
+
+
 def test_a_product_takes_its_reader_as_an_epilogue(x):
     def function(a):
         product = a @ a.T

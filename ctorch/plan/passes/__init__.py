@@ -5,13 +5,14 @@ from ctorch.plan.passes._cleanup import merge_duplicates, remove_dead_code, simp
 from ctorch.plan.passes._constants import fold_constants
 from ctorch.plan.passes._decomposing import decompose, traced
 from ctorch.plan.passes._folding import fold_batch_norm
-from ctorch.plan.passes._fusion import attach_epilogues, fuse, split_gradients, unfuse
+from ctorch.plan.passes._fusion import attach_epilogues, fuse, recompute, split_gradients, unfuse
 from ctorch.plan.passes._layouts import use_channels_last
 from ctorch.plan.passes._tidying import tidy
-from ctorch.plan.passes._writes import place_writes
+from ctorch.plan.passes._writes import add_in_place, place_writes
 
 __all__ = [
     "Lifetime",
+    "add_in_place",
     "assign_offsets",
     "attach_epilogues",
     "decompose",
@@ -22,6 +23,7 @@ __all__ = [
     "memory_of",
     "merge_duplicates",
     "place_writes",
+    "recompute",
     "remove_dead_code",
     "simplify",
     "split_gradients",

@@ -47,6 +47,34 @@ def fuse(
     return replace(plan, nodes=tuple(nodes))
 
 
+def recompute(plan: Plan, is_cheap: Callable[[Node], bool]) -> Plan:
+    """Copy a cheap group into each group that reads it, so that its result is never stored.
+
+    It must have one operand of its own size, which later nodes keep in memory anyway. That is the
+    case for the scaling between a normalisation and an activation whose gradient reads its input.
+    """
+    users, kept = plan.users(), plan.kept
+    positions = {node: position for position, node in enumerate(plan.nodes)}
+    replaced: dict[Node, Node | None] = {}
+    for node in plan.nodes:
+        if node.body is None or node in replaced or node.result in kept or not is_cheap(node):
+            continue
+        readers, shape = users[node.result], node.result.shape
+        large = [each for each in node.operands if each.nbytes >= node.result.nbytes]
+        if len(large) != 1 or large[0].spec != node.result.spec or not readers:
+            continue
+        if positions[users[large[0]][-1]] <= positions[readers[-1]]:
+            continue
+        bodies = [(replaced.get(each) or each).body for each in readers]
+        merged = [[*node.body.nodes, *body.nodes] for body in bodies if body is not None]
+        loops_alike = all(nodes[len(node.body.nodes)].result.shape == shape for nodes in merged)
+        if len(merged) == len(readers) and loops_alike and all(map(_has_room, merged)):
+            replaced[node] = None
+            for reader, nodes in zip(readers, merged, strict=True):
+                replaced[reader] = _group(nodes, [reader.result])
+    return _with_replacements(plan, replaced)
+
+
 def attach_epilogues(plan: Plan, takes: Callable[[Node, Node], bool]) -> Plan:
     """Move a node with one result to the front of the fused group that is the first to read it.
 
@@ -71,8 +99,7 @@ def attach_epilogues(plan: Plan, takes: Callable[[Node, Node], bool]) -> Plan:
                 results = [*values_in(group.results), *[value] * is_shared]
                 replaced[head], replaced[group] = None, _group([head, *group.body.nodes], results)
                 break
-    nodes = (replaced.get(node, node) for node in plan.nodes)
-    return replace(plan, nodes=tuple(filter(None, nodes)))
+    return _with_replacements(plan, replaced)
 
 
 def split_gradients(plan: Plan) -> Plan:
@@ -98,6 +125,11 @@ def unfuse(plan: Plan) -> Plan:
         return [new[each] for each in node.body.outputs]
 
     return rewrite(plan, visit)
+
+
+def _with_replacements(plan: Plan, replaced: dict[Node, Node | None]) -> Plan:
+    nodes = (replaced.get(node, node) for node in plan.nodes)
+    return replace(plan, nodes=tuple(filter(None, nodes)))
 
 
 def _inputs(nodes: Sequence[Node]) -> list[Value]:

@@ -1,13 +1,37 @@
-"""From values to memory: after this pass, ops that write can do so in place."""
+"""Passes about writing in place."""
 
 from __future__ import annotations
 
 from collections import Counter
 from typing import Any
 
-from ctorch.plan._builder import Builder, Results
+from ctorch.plan._builder import Builder, Results, rewrite
 from ctorch.plan._ir import WRITE, Node, Plan, Value, map_values, values_in
 from ctorch.plan.passes._buffers import memory_of
+from ctorch.plan.passes._cleanup import remove_dead_code
+
+
+def add_in_place(plan: Plan) -> Plan:
+    """Add the gradient of a slice to that slice of the total, without padding it with zeros."""
+    users = plan.users()
+
+    def visit(builder: Builder, node: Node, arguments: tuple[Any, ...]) -> Results | None:
+        if node.name != "add" or [each.spec for each in node.operands] != [node.result.spec] * 2:
+            return None
+        total, part = arguments
+        write = builder.producers.get(part)
+        if write is None or write.op is not WRITE or len(users[node["other"]]) > 1:
+            return None
+        padding, (_, source, steps) = builder.producers.get(write["target"]), write.arguments
+        is_zero = padding is not None and padding.name == "full" and padding["value"] == 0
+        if not is_zero or source.dtype is not total.dtype or total.spec != part.spec:
+            return None
+        view = total
+        for name, attributes in steps:
+            view = builder.call(name, view, *attributes)
+        return builder.emit(WRITE, total, builder.call("add", view, source), steps)
+
+    return remove_dead_code(rewrite(plan, visit))
 
 
 def place_writes(plan: Plan) -> Plan:

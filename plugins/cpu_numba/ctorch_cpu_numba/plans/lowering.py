@@ -10,9 +10,6 @@ from .expressions import REALS, is_expressible
 
 FOLDS = ("sum", "mean", "amax", "amin")
 HEADS = ("linear", "linear_backward", "matmul", "conv2d", "conv2d_backward_input")
-import os
-
-X = os.environ.get("X", "")
 
 # Parts of fused ops, split off so that the rest can join a loop.
 DROPOUT_MASK = Op(
@@ -29,23 +26,26 @@ MULTIPLY_ADD = Op(
 
 def lower(source: Plan) -> Plan:
     lowered = passes.decompose(source, _is_kept_whole)
-    if "L" in X:
-        lowered = passes.use_channels_last(
-            lowered, _prefers_channels_last, _follows_layout, weights=False
-        )
+    lowered = passes.use_channels_last(
+        lowered, _wants_channels_last, _follows_layout, weights=False
+    )
     lowered = passes.tidy(plan.rewrite(passes.split_gradients(lowered), _split))
-    lowered = passes.fuse(lowered, is_expressible, is_fold)
-    if "E" not in X:
-        lowered = passes.attach_epilogues(lowered, _takes_epilogue)
-    return passes.place_writes(lowered)
+    lowered = passes.recompute(passes.fuse(lowered, is_expressible, is_fold), _is_cheap)
+    return passes.place_writes(passes.attach_epilogues(lowered, _takes_epilogue))
 
 
-def _prefers_channels_last(node: Node) -> bool:
-    return node.name.startswith("conv2d") and node.result.dtype.name in REALS[:2]
+def _wants_channels_last(node: Node) -> bool:
+    """These convolutions are as fast in either layout, so images keep the one that they come in."""
+    return False
 
 
 def _follows_layout(node: Node) -> bool:
-    return node.name.startswith("batch_norm")
+    return node.name.startswith(("batch_norm", "conv2d"))
+
+
+def _is_cheap(group: Node) -> bool:
+    assert group.body is not None
+    return all(node.name in ("add", "sub", "mul", "multiply_add") for node in group.body.nodes)
 
 
 def _takes_epilogue(head: Node, group: Node) -> bool:
