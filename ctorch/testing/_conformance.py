@@ -142,6 +142,9 @@ def _observe(
         with changed_mode(interceptor=observer):
             inputs = sample.tensors(ctorch, element, where, requires_grad=True, strided=strided)
             gradients(ctorch, sample.run(ctorch, inputs), inputs, create_graph=False)
+            # An op without a gradient rule is decomposed for a graph; only now does its kernel run.
+            if any(each.requires_grad for each in inputs):
+                sample.run(ctorch, sample.tensors(ctorch, element, where, strided=strided))
     except MissingDtypeError:
         report.skipped.add(sample.name)
     except Exception as error:

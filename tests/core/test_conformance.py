@@ -58,6 +58,14 @@ def test_a_wrong_kernel_is_caught_and_alone_blamed(op, function, fault):
     assert fault in str(report)
 
 
+def test_a_kernel_that_runs_only_outside_a_graph_is_checked():
+    sample = Sample("lerp", lambda T, x, y: x.lerp(y, 0.25), [(3,), (3,)])
+    wrong = Kernel("lerp", TOY["on_toy"](lambda input, end, weight: input + end))
+    with registered(toy_plugin(kernels=[*toy_plugin().kernels, wrong])):
+        report = check_device("toy", dtypes=[ctorch.float32], samples=[sample])
+    assert report.named("failing") == ["lerp"]
+
+
 def test_a_missing_primitive_is_reported():
     report = report_with("exp", None)
     assert (report.passed, report.named("missing"), report.named("failing")) == (False, ["exp"], [])
