@@ -1,13 +1,17 @@
 """Each edge case gives what it gives under PyTorch: values, dtypes, errors and warnings."""
 
+import importlib
 import warnings
 
 import numpy as np
 import pytest
 import torch
-from parity_cases import CASES
+from parity_support import CASES
 
 import ctorch
+
+for topic in ("views", "numbers", "lifetimes"):
+    importlib.import_module(f"parity_{topic}")  # which adds its cases
 
 # (relative, absolute). Other dtypes must be equal.
 TOLERANCE = {
