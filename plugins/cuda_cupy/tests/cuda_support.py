@@ -1,5 +1,6 @@
 """What the tests of device "cuda" share. They run on a GPU, or under `-p cuda_emulator`."""
 
+import os
 import sys
 from contextlib import contextmanager
 
@@ -16,6 +17,8 @@ needs_device = [
 ]
 emulator = sys.modules.get("cuda_emulator")
 emulated_only = pytest.mark.skipif(emulator is None, reason="looks inside the emulator")
+# Most of the tests' time goes into compiling, so unless this is set they take a share of the cases.
+EVERYTHING = bool(os.environ.get("CTORCH_TEST_EVERYTHING"))
 TOLERANCE = {ctorch.float16: 4e-3, ctorch.bfloat16: 3e-2, ctorch.float32: 2e-5}
 
 

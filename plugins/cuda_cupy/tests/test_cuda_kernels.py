@@ -242,6 +242,13 @@ def test_a_step_over_more_tensors_than_one_launch_takes(name):
     assert_agrees(stepped("cuda"), stepped("cpu"))
 
 
+def test_the_kernels_for_huge_tensors_on_small_ones(monkeypatch):
+    from ctorch_cuda_cupy.generate import source
+
+    monkeypatch.setattr(source, "_LONGEST_SHORT_INDEX", 0)
+    assert_as_on_cpu(lambda x: F.max_pool2d(x * x, 2).softmax(3).sum(1), randn(1, 13, 6, 22))
+
+
 def test_writes_that_overlap_their_source():
     def shifted(x):
         x = x.detach().clone()

@@ -4,12 +4,14 @@ import gc
 
 import pytest
 from cuda_support import (
+    EVERYTHING,
     Images,
     Run,
     Text,
     assert_agrees,
     emulated_only,
     emulator,
+    exact,
     keep_busy,
     needs_device,
     no_waits,
@@ -20,6 +22,8 @@ from hypothesis import strategies as st
 import ctorch
 from ctorch import bfloat16, cuda, float16, float32
 from ctorch.nn import functional as F
+from ctorch.testing._sample import gradients
+from ctorch.testing._samples import all_samples
 
 pytestmark = needs_device
 
@@ -101,6 +105,34 @@ def test_fused_chains_equal_eager_ones(steps, dtype, rows):
     assert_agrees(ctorch.compile(chain)(x, y), chain(x, y))
 
 
+# An optimizer belongs outside a compiled function, and its samples make theirs inside.
+SAMPLES = [
+    each
+    for each in all_samples()
+    if not (each.raises or each.reads_values or "empty" in each.name)
+    and not each.run.__module__.endswith(".optimizers")
+]
+
+
+@pytest.mark.parametrize("sample", SAMPLES[:: 1 if EVERYTHING else 25], ids=lambda each: each.name)
+def test_a_replayed_sample_equals_the_eager_one(sample):
+    def function(*tensors):
+        results = sample.run(ctorch, tensors)
+        return *results, *gradients(ctorch, results, tensors, create_graph=False)
+
+    def evaluated(function):
+        ctorch.manual_seed(0)
+        element = float32 if float32 in sample.dtypes else sample.dtypes[0]
+        tensors = sample.tensors(ctorch, element, "cuda", requires_grad=True, strided=True)
+        with exact():
+            return *function(*tensors), *tensors
+
+    compiled = ctorch.compile(function)
+    runs = [evaluated(compiled) for _ in range(3)]
+    for found, expected in zip(runs[-1], evaluated(function), strict=True):
+        assert_agrees(found, expected, 1e-3)
+
+
 def test_inputs_may_move_and_outputs_stay_valid():
     @ctorch.compile
     def accumulate(total, x, row):
@@ -118,25 +150,31 @@ def test_inputs_may_move_and_outputs_stay_valid():
     assert_agrees(*map(ctorch.stack, zip(*kept, strict=True)))
 
 
-def test_replays_on_two_streams_do_not_share_memory_at_once():
-    double, inputs = ctorch.compile(lambda x: (x @ x) * 2), [randn(8, 8) for _ in range(5)]
-    cuda.synchronize()
-    results = []
-    for x in inputs:
-        with cuda.Stream():
+def test_a_replay_on_another_stream_follows_the_last():
+    """They share their temporaries. Here they also share `total`, which shows their order."""
+    total, double_and_add = (
+        ctorch.zeros(3, device="cuda"),
+        ctorch.compile(lambda t, x: t.add_(t + x)),
+    )
+    digits = [ctorch.full((3,), float(digit), device="cuda") for digit in "00101"]
+    for turn, digit in enumerate(digits):
+        if turn < 3:
+            cuda.synchronize()
+        with cuda.Stream() as last:
             keep_busy()
-            results.append(double(x))
-    cuda.synchronize()
-    assert_agrees(ctorch.stack(results), ctorch.stack([(x @ x) * 2 for x in inputs]))
+            double_and_add(total, digit)
+    last.synchronize()
+    assert total.tolist() == [0b101] * 3
 
 
 def test_a_graphs_memory_is_its_own_and_goes_with_it():
     x = randn(64, 64)
-    expected = (x @ x).softmax(1) @ x
+    expected = x.flip(0).flip(1).sum(1)
     gc.collect(), cuda.synchronize()
     before = cuda.memory_allocated()
-    function = ctorch.compile(lambda x: (x @ x).softmax(1) @ x)
-    function(x), function(x)
+    function = ctorch.compile(lambda x: x.flip(0).flip(1).sum(1))
+    function(x), function(x), cuda.empty_cache()
+    assert cuda.memory_allocated() >= before + 2 * 64 * 64 * 4
     bystanders = [ctorch.ones_like(x) for _ in range(8)]
     assert_agrees(function(x), expected)
     assert ctorch.stack(bystanders).eq(1).all()

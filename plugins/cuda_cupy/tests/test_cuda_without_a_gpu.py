@@ -2,7 +2,6 @@
 
 import ast
 import inspect
-import os
 import platform
 import re
 import shutil
@@ -10,6 +9,7 @@ from functools import reduce
 from pathlib import Path
 
 import pytest
+from cuda_support import EVERYTHING
 from support import python, run_script
 
 import ctorch
@@ -17,8 +17,6 @@ from ctorch.dispatch import array_kernels, registry
 
 HERE = Path(__file__).parent
 cupy = pytest.importorskip("cupy")
-# Each dtype's suite compiles some 250 kernels, so unless this is set only four of them run.
-EVERYTHING = bool(os.environ.get("CTORCH_TEST_EVERYTHING"))
 USUAL = "not test_conformance or float32 or bfloat16 or int64 or bool"
 
 

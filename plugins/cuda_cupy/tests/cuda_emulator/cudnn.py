@@ -4,7 +4,9 @@ It checks how operands are wired and laid out. test_cuda_cudnn.py puts the real 
 """
 
 import ctypes
+import gc
 import math
+from contextlib import contextmanager
 from enum import Enum
 from types import SimpleNamespace
 
@@ -133,6 +135,7 @@ class pygraph:
     get_workspace_size_plan_at_index = get_workspace_size
 
     def execute(self, addresses, workspace, index=None, *, handle):
+        @_no_collections()  # a destructor must not call the runtime from inside it
         def work():
             import torch
 
@@ -148,6 +151,15 @@ class pygraph:
         cuda_emulator.library.emulator_enqueue(ctypes.c_void_p(handle.stream), _callbacks[-1])
 
     execute_plan_at_index = execute
+
+
+@contextmanager
+def _no_collections():
+    was_enabled = gc.isenabled()
+    gc.disable()
+    yield
+    if was_enabled:
+        gc.enable()
 
 
 def _scores(q, k, attn_scale, use_causal_mask):

@@ -51,7 +51,8 @@ Stream* resolved(Stream* stream) { return (size_t)stream <= 1 ? streams[device] 
 
 const Allocation* allocation_of(const void* address, size_t bytes = 1) {
     auto found = allocations.upper_bound((const char*)address);
-    if (found-- == allocations.begin()) return nullptr;
+    if (found == allocations.begin()) return nullptr;
+    --found;
     const bool fits = (const char*)address + bytes <= found->first + found->second.bytes;
     return fits ? &found->second : nullptr;
 }
