@@ -63,8 +63,11 @@ def test_max_pooling_with_ties_and_nan(dtype, rng):
     stride = *sizes(rng, 3), pick(rng, 1, 2, 5)
     padding = tuple(int(rng.integers(size // 2 + 1)) for size in kernel)
     plane = np.multiply(kernel, dilation) + sizes(rng, 9, pick(rng, 8, 70))
-    values = rng.choice([-np.inf, -1, 0, 1, np.nan], (2, 3, *plane), p=[0.6, 0.1, 0.1, 0.15, 0.05])
-    input, window = scattered(rng, values.astype(dtype)), (kernel, stride, padding, dilation)
+    values = rng.choice(
+        [-np.inf, -1, 0, 1, np.nan], (2, *plane, pick(rng, 3, 19)), p=[0.6, 0.1, 0.1, 0.15, 0.05]
+    )
+    values, window = values.astype(dtype).transpose(0, 3, 1, 2), (kernel, stride, padding, dilation)
+    input = pick(rng, values, scattered(rng, values))
     _, indices = check("max_pool2d", input, *window, pick(rng, False, True))
     check("max_pool2d_backward", operand(rng, dtype, *indices.shape), indices, input.shape, *window)
 

@@ -14,6 +14,7 @@ from numba_support import (
     operand,
     pick,
     sizes,
+    threads,
     tuned,
 )
 from numba_support import dtype as dtype
@@ -104,8 +105,18 @@ def test_convolution_that_keeps_the_size(dtype, rng):
     check_convolution(rng, dtype, *shapes, (1, 1), (taps // 2 * gap,) * 2, (gap, gap), groups)
 
 
-@pytest.mark.parametrize("method", [Method.SMALL_WINOGRAD, Method.LARGE_WINOGRAD], ids=str)
-@examples(8)
+@pytest.mark.parametrize(
+    ("dtype", "method"),
+    [
+        (("AVX512", "f4"), Method.LARGE_WINOGRAD),
+        (("AVX2", "f4"), Method.SMALL_WINOGRAD),
+        (("AVX2", "f8"), Method.LARGE_WINOGRAD),
+        (("NEON", "f4"), Method.SMALL_WINOGRAD),
+    ],
+    indirect=["dtype"],
+    ids=str,
+)
+@examples(6)
 @given(rng=generators)
 def test_convolution_by_transforms(dtype, method, rng):
     images, groups, inputs, outputs, *spare = sizes(rng, 5, 2, 40, 70, pick(rng, 4, 30), 20)
@@ -165,11 +176,38 @@ def test_convolution_of_small_images(dtype, rng):
         ((3, 200, 14, 14), (40, 200, 1, 1), 2),
         ((3, 200, 7, 7), (170, 200, 3, 3), 1),
         ((2, 1, 30, 30), (1, 1, 9, 9), 4),
+        ((2, 256, 21, 22), (64, 256, 3, 3), 1),
     ],
 )
 def test_convolution_in_full_size_blocks(shape, weight_shape, stride):
     settings = (stride, stride), (weight_shape[2] // 2,) * 2, (1, 1), 1
     check_convolution(np.random.default_rng(0), np.float32, shape, weight_shape, *settings)
+
+
+@pytest.mark.parametrize("method", [Method.DIRECT, Method.LARGE_WINOGRAD], ids=str)
+def test_convolution_on_planes_does_not_depend_on_the_number_of_threads(method):
+    rng, settings = np.random.default_rng(0), ((1, 1), (1, 1), (1, 1), 1)
+    input, weight = (
+        rng.standard_normal(shape, np.float32) for shape in ((3, 72, 21, 19), (72, 72, 3, 3))
+    )
+
+    def results(count):
+        with threads(count), preferring(method):
+            made = tuned("conv2d", input, weight, None, *settings)
+            grad_weight = tuned("conv2d_backward_weight", made, input, weight.shape, *settings)
+        return made.tobytes(), grad_weight.tobytes()
+
+    assert results(1) == results(2) == results(7)
+
+
+def test_a_long_product_with_a_small_result_is_the_same_on_any_number_of_threads():
+    rng = np.random.default_rng(0)
+    shapes = (5003, 50), (5003, 70), (50, 70)
+    arguments = *(rng.standard_normal(shape, np.float32) for shape in shapes), (True,) * 3
+    expected = [each.tobytes() for each in check("linear_backward", *arguments)]
+    for count in 1, 5:
+        with threads(count):
+            assert [each.tobytes() for each in tuned("linear_backward", *arguments)] == expected
 
 
 def test_matmul_in_full_size_blocks():

@@ -1,7 +1,7 @@
 """conv2d and its two gradients. A result is channels-last if the images that it comes from are."""
 
 from collections.abc import Callable
-from functools import cache, partial
+from functools import lru_cache, partial
 from itertools import product
 from typing import Any, TypeAlias
 
@@ -28,6 +28,7 @@ from .winograd import plan_winograd, plan_winograd_gradient
 
 Pair: TypeAlias = tuple[int, int]
 
+ENDINGS_KEPT = 16
 NEED_CHANNELS_FIRST = Method.PATCHES, Method.STENCIL
 
 
@@ -124,7 +125,11 @@ def _plan(
     result = image_result(dtype, shape, layouts[1])
     if method is Method.PRODUCT:
         result = result._replace(nesting=((), (0, 2, 3), (1,)))
-    return layouts[0], result, cache(partial(_plan_method, method, geometry, backward))
+    return (
+        layouts[0],
+        result,
+        lru_cache(ENDINGS_KEPT)(partial(_plan_method, method, geometry, backward)),
+    )
 
 
 def _plan_method(

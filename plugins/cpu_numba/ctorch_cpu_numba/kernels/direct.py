@@ -111,7 +111,7 @@ def plan_direct(geometry: Geometry, backward: bool, ending: Ending) -> Launch:
         filters=filters,
         phases=phases,
         shares=shares,
-        slab=SLAB_BYTES // 1024 * 4 * (4 // tile.vectors) if run > 1 else filters.taps,
+        slab=max(1, SLAB_BYTES // (tile.columns * simd.itemsize * run)) * run,
         ending=ending.strides,
     )
     return lambda input, weight, *rest: launch(input, pack(weight), *rest)

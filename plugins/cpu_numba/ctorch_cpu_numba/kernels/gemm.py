@@ -1,6 +1,5 @@
 """Batched matrix products: each unit packs its own operands and fills one block of the result."""
 
-from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -174,8 +173,12 @@ def _cut(
         # The last part is for a thread that falls behind: others can take only whole units.
         return float(unit * (ceil_div(products * parts[0] * parts[1], threads) + 0.1))
 
-    downs = range(min(strips, 4 * threads), 0, -1)
-    return min(product(downs, range(fewest, min(panels, fewest + 2 * threads) + 1)), key=cost)
+    options = [
+        (min(max(rounds * threads // (products * along), 1), strips), along)
+        for along in range(fewest, min(panels, fewest + 2 * threads) + 1)
+        for rounds in (4, 3, 2, 1)
+    ]
+    return min(options, key=cost)
 
 
 def _plan_matrix_vector(

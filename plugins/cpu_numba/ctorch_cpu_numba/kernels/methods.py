@@ -18,7 +18,7 @@ MOST_LARGE_CHANNELS = 256  # with more, the larger transform would round too coa
 # Cycles for a vector: to multiply and add it, to move it to or from a plane, to copy it to the
 # other layout, and to transform it.
 SUM, MOVE, COPY, TRANSFORM = 0.6, 20, 25, 7
-NEAR_VECTORS = 1 << 14  # packing more filters than this costs trips to memory
+NEAR_VECTORS = 1 << 14  # more than this leave the second-level cache
 
 
 class Method(Enum):
@@ -66,6 +66,8 @@ def _cycles(geometry: Geometry, backward: bool | None, method: Method) -> float:
         return float(ceil_div(groups, lanes) * (pixels * geometry.taps * 0.8 + moved * MOVE))
     planes = ceil_div(inputs, lanes), ceil_div(outputs, lanes)
     moves = MOVE * (images * rows.inputs * columns.inputs * planes[0] + pixels * planes[1])
+    if columns.inputs * len(rows.offsets) * sum(planes) > NEAR_VECTORS:  # blocks have whole rows
+        moves *= 3
     depth, width = (outputs, planes[0]) if backward else (inputs, planes[1])
     if method in POINTS:
         size, slots = POINTS[method].outputs, POINTS[method].inputs ** 2

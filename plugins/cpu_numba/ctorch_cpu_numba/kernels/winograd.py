@@ -4,7 +4,7 @@ A cell is a square of outputs. Once a block's cells are transformed, each positi
 one matrix product over the channels, and all of it stays in the second-level cache.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -47,10 +47,28 @@ class Spectra(NamedTuple):
 
     cells: Size
     pitch: Size
+    start: Size  # in scratch
 
-    @classmethod
-    def of(cls, simd: Simd, cells: int, planes: int) -> "Spectra":
-        return cls(cells, spread_pitch(simd, planes * cells * simd.lanes))
+
+def _arrange(
+    tile: Tile,
+    filters: FilterPanels,
+    frames: Sequence[Frame],
+    cells: int,
+    planes: int,
+    reuses: bool,
+) -> tuple[tuple[Spectra, Spectra], int]:
+    """The spectra of so many planes of input and of a panel, and the bytes of scratch.
+
+    If the second `reuses` the first, it overwrites lines that were just read.
+    """
+    counts = [max(planes, tile.vectors)] * 2 if reuses else [planes, tile.vectors]
+    pitches = [spread_pitch(tile.simd, count * cells * tile.simd.lanes) for count in counts]
+    first = Spectra(cells, pitches[0], max(frame.size for frame in frames))
+    second = (
+        first if reuses else Spectra(cells, pitches[1], first.start + filters.slots * first.pitch)
+    )
+    return (first, second), (second.start + filters.slots * second.pitch) * tile.simd.itemsize
 
 
 def suits(geometry: Geometry) -> bool:
@@ -96,20 +114,20 @@ def plan_winograd(geometry: Geometry, points: Points, backward: bool, ending: En
     pack = plan_packing(
         geometry.dtype, filters, backward, points, np.arange(9)[:: 1 - 2 * backward]
     )
-    spectra = [Spectra.of(simd, round_up(cut.cells, tile.rows), n) for n in (planes, tile.vectors)]
+    cells = round_up(cut.cells, tile.rows)
+    spectra, scratch = _arrange(tile, filters, frames, cells, planes, filters.panels == 1)
     shares = panel_shares(cut.total * groups, filters.panels)
-    scratch = slots * (spectra[0].pitch + spectra[1].pitch) + max(each.size for each in frames)
     cycles = cut.total * cut.cells * filters.size / simd.lanes
     launch = convolve_block.bind(
         tile,
         points,
         geometry.layouts[:: 1 - 2 * backward],
         ending.recipe,
-        effort=Effort(cut.total * groups * shares, cycles, scratch * simd.itemsize),
+        effort=Effort(cut.total * groups * shares, cycles, scratch),
         cut=cut,
         frames=frames,
         filters=filters,
-        spectra=tuple(spectra),
+        spectra=spectra,
         shares=shares,
         ending=ending.strides,
     )
@@ -127,29 +145,24 @@ def plan_winograd_gradient(
     cycles = cut.total * cut.cells * filters.size / simd.lanes
     shares = gradient_shares(simd, filters, cut, cycles, processor.second_level_bytes() // 2)
     planes = ceil_div(ceil_div(inputs, simd.lanes), shares.inputs)
-    spectra = [Spectra.of(simd, cut.cells, count) for count in (planes, tile.vectors)]
-    scratch = filters.slots * sum(each.pitch for each in spectra) + max(
-        each.size for each in frames
-    )
+    spectra, scratch = _arrange(tile, filters, frames, cut.cells, planes, False)
     launch = sum_blocks.bind(
         tile,
         points,
         geometry.layouts,
-        effort=Effort(groups * int(np.prod(shares)), cycles, scratch * simd.itemsize),
+        effort=Effort(groups * int(np.prod(shares)), cycles, scratch),
         cut=cut,
         frames=frames,
         filters=filters,
-        spectra=tuple(spectra),
+        spectra=spectra,
         shares=shares,
     )
     return with_unpacking(launch, geometry.dtype, filters, points, shares.chunks)
 
 
-def _carve(task: Task, simd: Simd, slots: Value, spectra: tuple[Spectra, Spectra]) -> list[Pointer]:
-    """Room for the two spectra, and for a plane."""
-    first = task.scratch(simd.element)
-    second = first + slots * spectra[0].pitch
-    return [first, second, second + slots * spectra[1].pitch]
+def _carve(task: Task, simd: Simd, spectra: tuple[Spectra, Spectra]) -> list[Pointer]:
+    """Where the two spectra are, and the plane."""
+    return [task.scratch(simd.element) + start for start in (spectra[0].start, spectra[1].start, 0)]
 
 
 def _transform_plane(
@@ -206,7 +219,7 @@ def convolve_block(
     finisher, ahead = Finisher(task, simd, recipe, ending), Lookahead.empty()
     source, target = map(partial(Images, simd), frames, layouts, (input, finisher.out))
     share, group, number = task.coordinates(filters.groups, cut.total)
-    block, (factors, sums, plane) = cut.open(number), _carve(task, simd, filters.slots, spectra)
+    block, (factors, sums, plane) = cut.open(number), _carve(task, simd, spectra)
     cells, (start, stop) = round_up(block.cells, tile.rows), part_of(filters.panels, share, shares)
     first_input, first_output = group * filters.inputs, group * filters.outputs
 
@@ -261,7 +274,7 @@ def sum_blocks(
     simd, lanes, (read, made) = tile.simd, tile.simd.lanes, spectra
     grad, input, out = task.pointers(simd.element, 3)
     source, target = map(partial(Images, simd), frames, layouts, (input, grad))
-    (factors, slopes, plane), ahead = _carve(task, simd, filters.slots, spectra), Lookahead.empty()
+    (factors, slopes, plane), ahead = _carve(task, simd, spectra), Lookahead.empty()
     part = shares.open(task, simd, cut, filters)
 
     def multiply(block: Block, position: Value, channel: Value, to: Pointer, adds: Value) -> None:

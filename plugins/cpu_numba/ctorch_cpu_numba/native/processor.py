@@ -1,4 +1,4 @@
-"""The size of the processor's caches. It guides blocks that leave the order of sums alone."""
+"""The size of the second-level cache. It guides blocks that leave the order of sums alone."""
 
 from functools import cache
 from pathlib import Path
