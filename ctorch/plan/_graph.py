@@ -176,10 +176,11 @@ class Workspace:
     def __call__(self, *inputs: Any, **named: Tensor) -> Any:
         """The outputs, arranged as `compile` got them. Inputs go by position or by name."""
         specs = self._plan._specs
-        if len(inputs) == 1 and isinstance(inputs[0], dict):
-            inputs, named = (), inputs[0] | named
-        elif len(inputs) == 1 and isinstance(inputs[0], list | tuple):
-            inputs = tuple(inputs[0])
+        sole = inputs[0] if len(inputs) == 1 else None
+        if isinstance(sole, dict):
+            inputs, named = (), sole | named
+        elif isinstance(sole, list | tuple):
+            inputs = tuple(sole)
         given = dict(zip(specs, inputs, strict=False)) | named
         if len(inputs) + len(named) != len(specs) or given.keys() != specs.keys():
             raise TypeError(

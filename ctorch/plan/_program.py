@@ -79,11 +79,15 @@ def compiled_by_plugin(plan: Plan) -> Program | None:
     devices = devices_of(plan)
     if len(devices) != 1:
         return None
+    names = {node.name for node in plan.nodes}
     for plugin in registry.plugins_for(devices.pop().type):
-        if plugin.compile_plan is not None and not registry.is_disabled(plugin.name):
-            program = plugin.compile_plan(plan)
-            if program is not NotImplemented:
-                return program
+        if registry.is_disabled(plugin.name):
+            continue
+        if plugin.compile_plan is None:
+            if any(kernel.op in names for kernel in plugin.kernels):
+                break  # a compiler further down would bypass these kernels
+        elif (program := plugin.compile_plan(plan)) is not NotImplemented:
+            return program
     return None
 
 

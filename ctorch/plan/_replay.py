@@ -69,15 +69,15 @@ class _Script:
         self._names: dict[Value, str] = {}
         self._scope: dict[str, Any] = {}
         self._names.update({value: self._bound(each) for value, each in plan.constants.items()})
-        self._owners, self._lifetimes = passes.memory_of(plan.nodes), passes.lifetimes(plan)
+        self._spares = passes.spare_operands(plan)
         last_users = {each: node for node in plan.nodes for each in values_in(node.results)}
         last_users.update({each: node for node in plan.nodes for each in node.operands})
         lasting = {*plan.outputs, *plan.constants}
 
         # Each line has the name of its op, to put in front of a kernel's error.
         self._lines = [("", f"{self._listed(plan.inputs)} = inputs")]
-        for position, node in enumerate(plan.nodes):
-            self._lines += [(node.name, line) for line in self._statements(node, position)]
+        for node in plan.nodes:
+            self._lines += [(node.name, line) for line in self._statements(node)]
             for value in dict.fromkeys([*node.operands, *values_in(node.results)]):
                 if last_users[value] is node and value not in lasting:
                     self._lines.append(("", f"del {self._name(value)}"))
@@ -96,13 +96,13 @@ class _Script:
                 error.args = (f"{name}: {error}",)
             raise
 
-    def _statements(self, node: Node, position: int) -> Iterator[str]:
+    def _statements(self, node: Node) -> Iterator[str]:
         arguments = [self._spelled(each) for each in node.arguments]
         if node.op is WRITE:
             target, source, steps = node.arguments
             view = self._bound(partial(viewed, key=key_of(target), steps=steps))
             arguments = [f"{view}({arguments[0]})" if steps else arguments[0], self._name(source)]
-        spare = self._spare(node, position)
+        spare = self._spares.get(node) if node.is_pointwise else None
         yield "result = NotImplemented"
         for _, kernel in _kernels(node):
             out = [f"out={self._name(spare)}"] if spare and kernel.accepts_out else []
@@ -123,18 +123,6 @@ class _Script:
                 if sum(size > 1 for size in value.shape) > 1:
                     name = self._name(value)
                     yield f"{name} = {self._bound(partial(laid_out, value=value))}({name})"
-
-    def _spare(self, node: Node, position: int) -> Value | None:
-        """A temporary that nothing else reads from here on, and that the result fits."""
-        if not node.is_pointwise:
-            return None
-        owners = [self._owners.get(each, each) for each in dict.fromkeys(node.operands)]
-        for operand in node.operands:
-            lifetime = self._lifetimes.get(operand)
-            is_dead = lifetime is not None and lifetime.last == position
-            if is_dead and operand.spec == node.result.spec and owners.count(operand) == 1:
-                return operand
-        return None
 
     def _name(self, value: Value) -> str:
         return self._names.setdefault(value, f"v{len(self._names)}")

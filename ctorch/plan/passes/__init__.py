@@ -1,6 +1,12 @@
 """Functions from a plan to an equivalent one, for plan compilers to choose from."""
 
-from ctorch.plan.passes._buffers import Lifetime, assign_offsets, lifetimes, memory_of
+from ctorch.plan.passes._buffers import (
+    Lifetime,
+    assign_offsets,
+    lifetimes,
+    memory_of,
+    spare_operands,
+)
 from ctorch.plan.passes._cleanup import merge_duplicates, remove_dead_code, simplify
 from ctorch.plan.passes._constants import fold_constants
 from ctorch.plan.passes._decomposing import decompose, traced
@@ -26,6 +32,7 @@ __all__ = [
     "recompute",
     "remove_dead_code",
     "simplify",
+    "spare_operands",
     "split_gradients",
     "tidy",
     "traced",

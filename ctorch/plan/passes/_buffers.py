@@ -42,6 +42,23 @@ def lifetimes(plan: Plan) -> dict[Value, Lifetime]:
     return found
 
 
+def spare_operands(plan: Plan) -> dict[Node, Value]:
+    """For each node that has one, a temporary that fits its result and that it is the last to read.
+
+    A pointwise node may write its result over that. Run `place_writes` first.
+    """
+    owners, ends = memory_of(plan.nodes), lifetimes(plan)
+    spares = {}
+    for position, node in enumerate(plan.nodes):
+        sharing = [owners.get(each, each) for each in dict.fromkeys(node.operands)]
+        layouts = [each.spec for each in values_in(node.results)]
+        for operand in reversed(node.operands):
+            is_dead = operand in ends and ends[operand].last == position
+            if is_dead and layouts == [operand.spec] and sharing.count(operand) == 1:
+                spares[node] = operand
+    return spares
+
+
 def assign_offsets(
     buffers: Mapping[Buffer, Lifetime], alignment: int = 64
 ) -> tuple[dict[Buffer, int], int]:

@@ -29,12 +29,13 @@ def reduction(rule: Fold, averages: bool = False) -> Callable[..., Any]:
     return kernel
 
 
-REDUCTIONS = {
-    "sum": reduction(Fold()),
-    "mean": reduction(Fold(), averages=True),
-    "amax": reduction(Fold(maximum, -math.inf)),
-    "amin": reduction(Fold(minimum, math.inf)),
+RULES = {
+    "sum": Fold(),
+    "mean": Fold(),
+    "amax": Fold(maximum, -math.inf),
+    "amin": Fold(minimum, math.inf),
 }
+REDUCTIONS = {op: reduction(rule, averages=op == "mean") for op, rule in RULES.items()}
 
 
 def plan_row_sum(itemsize: int, rows: int, columns: int) -> Callable[..., None]:

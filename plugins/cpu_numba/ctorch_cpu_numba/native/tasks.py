@@ -12,6 +12,7 @@ The operands come with each launch.
 """
 
 from collections.abc import Callable, Hashable, Iterator
+from dataclasses import is_dataclass
 from functools import lru_cache, partial
 from itertools import count
 from types import FunctionType
@@ -171,4 +172,5 @@ def _is_pinned(constant: object) -> bool:
     """Whether its spelling and this package's source determine a constant's meaning."""
     if isinstance(constant, FunctionType):
         return constant.__module__.startswith(PACKAGE) and "<" not in constant.__qualname__
-    return isinstance(constant, int | float | str | None)
+    is_own_record = is_dataclass(constant) and type(constant).__module__.startswith(PACKAGE)
+    return is_own_record or isinstance(constant, int | float | None)

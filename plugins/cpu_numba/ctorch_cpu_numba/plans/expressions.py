@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -141,7 +142,8 @@ class Term(NamedTuple):
     operands: tuple[int, ...]  # numbered through the inputs, and then the terms
 
 
-class Expression(NamedTuple):
+@dataclass(frozen=True)
+class Expression:
     """A formula that is known by its contents, so that equal groups share their code."""
 
     inputs: tuple[str, ...]  # dtypes

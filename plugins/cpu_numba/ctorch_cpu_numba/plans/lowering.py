@@ -6,9 +6,9 @@ from ctorch import plan
 from ctorch.dispatch import Op, Spec, bool_, registry
 from ctorch.plan import Builder, Node, Plan, passes
 
+from ..kernels import reductions
 from .expressions import REALS, is_expressible
 
-FOLDS = ("sum", "mean", "amax", "amin")
 HEADS = ("linear", "linear_backward", "matmul", "conv2d", "conv2d_backward_input")
 
 # Parts of fused ops, split off so that the rest can join a loop.
@@ -57,7 +57,7 @@ def _takes_epilogue(head: Node, group: Node) -> bool:
 
 
 def is_fold(node: Node) -> bool:
-    if node.name not in FOLDS:
+    if node.name not in reductions.RULES:
         return False
     return node["input"].dtype.name in REALS[:2] and bool(node["input"].nbytes and node["dims"])
 

@@ -10,26 +10,22 @@ from ctorch import plan
 from ctorch.dispatch.registry import key_for
 from ctorch.plan import Node, Plan, Value, passes
 
-from ..kernels import sampling
+from ..kernels import reductions, sampling
 from ..kernels.epilogues import Epilogue
-from ..kernels.folds import Fold, plan_fold
+from ..kernels.folds import plan_fold
 from ..kernels.maps import plan_map
 from ..kernels.pointwise import assign
 from ..kernels.walks import Array, Operand, Shape
 from ..native import recorder
 from ..native.arrays import empty
-from ..native.values import maximum, minimum
 from .expressions import REALS, express
 from .lowering import HEADS, is_fold
 from .moments import batch_moments
 from .tape import Buffer, Tape
 
-_PARTS = {"dropout_mask": sampling.dropout_mask, "batch_moments": batch_moments}
-_FOLDS = {
-    "sum": Fold(),
-    "mean": Fold(),
-    "amax": Fold(maximum, -math.inf),
-    "amin": Fold(minimum, math.inf),
+_PARTS: dict[str, Callable[..., Any]] = {
+    "dropout_mask": sampling.dropout_mask,
+    "batch_moments": batch_moments,
 }
 # These kernels only move bits, or take a key first, so they serve more than the reals.
 _ANY_DTYPE = ("cat", "uniform", "normal", "dropout_mask")
@@ -47,29 +43,29 @@ class Recording:
         self.tape = Tape()
         self.nodes: list[Recorded] = []
         self.arrays: dict[Value, Array] = dict(lowered.constants)
-        self._kernels = {**kernels, **_PARTS}
-        self._owners, self._lifetimes = passes.memory_of(lowered.nodes), passes.lifetimes(lowered)
-        self._exact = {self._owners.get(each, each) for each in lowered.outputs}
-        self._foreign: set[Value] = set()
+        self._kernels: dict[str, Callable[..., Any]] = {**kernels, **_PARTS}
+        self._spares, owners = passes.spare_operands(lowered), passes.memory_of(lowered.nodes)
+        self._exact = {owners.get(each, each) for each in lowered.outputs}
+        self.foreign: dict[Value, None] = {}  # what the nodes that Python runs make
         with recorder.recording(self.tape):
             self.arrays.update({each: self._stand_in(each) for each in lowered.inputs})
-            for position, node in enumerate(lowered.nodes):
-                self._record(node, position)
+            for node in lowered.nodes:
+                self._record(node)
 
     def buffer_of(self, value: Value) -> Buffer | None:
         return self.tape.place_of(self.arrays[value]).buffer
 
-    def _record(self, node: Node, position: int) -> None:
+    def _record(self, node: Node) -> None:
         start = len(self.tape.steps)
         try:
-            results = self._results(node, position)
+            results = self._results(node)
         except recorder.UnrecordableError:
             results = NotImplemented
         steps: range | None = range(start, len(self.tape.steps))
         if results is NotImplemented:
             del self.tape.steps[start:]
             steps, results = None, [each and self._stand_in(each) for each in node.results]
-            self._foreign.update(plan.values_in(node.results))
+            self.foreign |= {} if node.op.mutated else dict.fromkeys(plan.values_in(node.results))
         if node.op.mutated:
             results = [self.arrays[each] for each in node.targets]
         for value, array in zip(node.results, results, strict=True):
@@ -77,7 +73,7 @@ class Recording:
                 self.arrays[value] = array
         self.nodes.append(Recorded(node, steps))
 
-    def _results(self, node: Node, position: int) -> Any:
+    def _results(self, node: Node) -> Any:
         arguments = plan.map_values(self.arrays.__getitem__, node.arguments)
         if node.is_view:
             return [_viewed(arguments[0], node.result, ((node.name, arguments[1:]),))]
@@ -91,9 +87,14 @@ class Recording:
             first, last = node.body.nodes[0], node.body.nodes[-1]
             if first.name in HEADS:
                 return self._with_epilogue(node)
-            return [self._fold(node)] if is_fold(last) else self._map(node, position)
+            return [self._fold(node)] if is_fold(last) else self._map(node)
         kernel = self._kernels.get(node.name)
-        if kernel is None or node.is_pointwise or node.name == "cast" or node.op.name in _FOLDS:
+        if (
+            kernel is None
+            or node.is_pointwise
+            or node.name == "cast"
+            or node.name in reductions.RULES
+        ):
             return NotImplemented
         if node.operands[0].dtype.name not in REALS[:2] and node.name not in _ANY_DTYPE:
             return NotImplemented
@@ -103,12 +104,14 @@ class Recording:
         pairs = zip(results if isinstance(results, tuple) else [results], node.results, strict=True)
         return [value and self._conformed(array, value) for array, value in pairs]
 
-    def _map(self, node: Node, position: int) -> list[Array]:
+    def _map(self, node: Node) -> list[Array]:
         assert node.body is not None
         expression, inputs = express(node.body.nodes, node.body.outputs)
         arrays, shape = self._arrays_of(node, inputs), node.result.shape
-        spare = self._spare(node, position)
-        out = self._stand_in(node.result) if spare is None else spare
+        # An operand that nothing needs afterwards is still in the cache.
+        spare = self._spares.get(node)
+        is_reused = spare and spare not in self.foreign and node.result not in self._exact
+        out = self.arrays[spare] if spare and is_reused else self._stand_in(node.result)
         operands = _operands(arrays, shape), _operands([out], shape)
         plan_map(expression, shape, *operands, expression.cycles)(*arrays, out)
         return [out]
@@ -124,17 +127,6 @@ class Recording:
             return NotImplemented
         return outputs
 
-    def _spare(self, node: Node, position: int) -> Array | None:
-        """An operand that nothing needs afterwards, and that is still in the cache."""
-        owners = [self._owners.get(each, each) for each in node.operands]
-        for value in node.operands:
-            lifetime = self._lifetimes.get(value)
-            is_dead = lifetime is not None and lifetime.last == position
-            if is_dead and value.spec == node.result.spec and owners.count(value) == 1:
-                is_free = value not in self._foreign and node.result not in self._exact
-                return self.arrays[value] if is_free else None
-        return None
-
     def _fold(self, node: Node) -> Array:
         assert node.body is not None
         *nodes, last = node.body.nodes
@@ -146,7 +138,7 @@ class Recording:
         kept = tuple(1 if dim in dims else size for dim, size in enumerate(source.shape))
         divisor = math.prod(source.shape[dim] for dim in dims) if last.name == "mean" else 1
         operands = _operands(arrays, source.shape), _operands([out.reshape(kept)], source.shape)
-        rule = _FOLDS[last.name]._replace(terms=expression)
+        rule = reductions.RULES[last.name]._replace(terms=expression)
         plan_fold(rule, source.shape, *operands, divisor)(*arrays, out)
         return out
 

@@ -13,10 +13,9 @@ from ..kernels.walks import Array
 
 @dataclass(eq=False)
 class Buffer:
-    """Memory that the kernels were shown. It has a slot of its own, or lies in the workspace."""
+    """Memory that the kernels were shown."""
 
     stand_in: Array
-    slot: int | None = None
 
 
 class Place(NamedTuple):
@@ -41,13 +40,9 @@ class Tape:
         self._buffers: dict[int, tuple[Buffer, int]] = {}  # with its end, by its start
 
     def allocated(self, array: Array) -> None:
-        self.add_buffer(array)
-
-    def add_buffer(self, array: Array) -> Buffer:
         start, end = np.lib.array_utils.byte_bounds(array)
         insort(self._starts, start)
         self._buffers[start] = Buffer(array), max(end, start + 1)
-        return self._buffers[start][0]
 
     def checked(self, flag: Array) -> None:
         self.steps.append(Step(None, [self.place_of(flag)]))
