@@ -108,6 +108,7 @@ class Backend(ABC):
         return None
 
     def is_contiguous(self, handle: Handle) -> bool:
+        """Whether the strides are those of C order. Override it if the handle knows sooner."""
         return is_dense(handle.shape, self.strides(handle))
 
     def is_writable(self, handle: Handle) -> bool:

@@ -97,6 +97,7 @@ class Capsule:
 
     @property
     def dtype(self) -> DType:
+        """The type of the elements. Setting it relabels them as another of their size."""
         found = (self._tensor.code, self._tensor.bits, self._tensor.lanes)
         if found not in _DTYPES:
             raise BufferError(

@@ -37,6 +37,14 @@ class InstalledPlugin:
         found = self.entry_point.dist
         return self.entry_point.value if found is None else f"{found.name} {found.version}"
 
+    def keep_error(self, error: Exception) -> None:
+        """Keep it to show, with its frames as text: they would hold on to the caller's tensors."""
+        import traceback
+
+        error.add_note("".join(traceback.format_exception(error)).rstrip())
+        error.__traceback__ = error.__cause__ = error.__context__ = None
+        self.error = error
+
     def load(self) -> Plugin:
         manager = pluggy.PluginManager("ctorch")
         manager.add_hookspecs(_Hooks)

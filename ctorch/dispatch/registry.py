@@ -239,7 +239,7 @@ def _load(device_type: str) -> None:
                 register(plugin)
                 installed.plugin = plugin
             except Exception as error:
-                installed.error = error
+                installed.keep_error(error)
     # With no backend, using the device raises these errors. With one, nothing else would.
     if any(plugin.backend for plugin in plugins_for(device_type)):
         for failed in _failures(device_type):

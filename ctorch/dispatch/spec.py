@@ -25,6 +25,7 @@ class Spec(NamedTuple):
 
     @property
     def ndim(self) -> int:
+        """The number of dimensions."""
         return len(self.shape)
 
 

@@ -42,6 +42,7 @@ class Generator:
 
     @property
     def device(self) -> device:
+        """Where it draws."""
         return self._device
 
     def manual_seed(self, seed: int) -> Self:
@@ -82,7 +83,10 @@ class Generator:
         return generator
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self._device,), {"_words": self._read()}
+        return type(self), (self._device,), _STATE.pack(*self._read())
+
+    def __setstate__(self, state: bytes) -> None:
+        self._assign(_STATE.unpack(state))  # files hold these, the bytes of `get_state`
 
     def _read(self) -> tuple[int, ...]:
         if self._tensors is None:

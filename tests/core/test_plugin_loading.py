@@ -125,3 +125,20 @@ def test_the_command_shows_what_serves_an_op(path):
     assert "float64: decomposition" in kernels("conv2d", "--device", "left").stdout
     unknown = kernels("matmull")
     assert (unknown.returncode, "did you mean matmul" in unknown.stderr) == (2, True)
+
+
+def test_a_kept_error_keeps_its_traceback_but_no_tensor_of_the_caller(path):
+    script = """
+        import traceback, weakref, ctorch
+
+        def attempt():
+            tensor = ctorch.ones(2)
+            try:
+                tensor.to("broken")
+            except RuntimeError as error:
+                return weakref.ref(tensor), "".join(traceback.format_exception(error))
+
+        tensor, text = attempt()
+        print(tensor(), "import its_driver" in text)
+    """
+    assert run_script(script, path=path) == "None True"

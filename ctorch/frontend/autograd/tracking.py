@@ -26,6 +26,7 @@ class RemovableHandle:
         hooks[self.id] = hook
 
     def remove(self) -> None:
+        """Stop calling the hook."""
         self._hooks.pop(self.id, None)
 
     def __enter__(self) -> Self:
