@@ -142,7 +142,15 @@ def _forget_unplugged_devices() -> None:
             del _defaults[where]
 
 
+def _forget_other_devices() -> None:
+    """A forked child, such as a loader's worker, cannot reach its parent's devices to seed them."""
+    for where in _defaults.keys() - {HOST}:
+        del _defaults[where]
+
+
 change_listeners.append(_forget_unplugged_devices)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_other_devices)
 
 
 def default_generators() -> dict[device, Generator]:

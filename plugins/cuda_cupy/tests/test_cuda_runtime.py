@@ -104,6 +104,13 @@ def test_prefetched_batches_outlive_queued_work():
     assert ctorch.stack(totals).tolist() == [1, 5, 9, 13, 17, 21]
 
 
+def test_loader_workers_leave_the_device_alone():
+    """A forked process cannot use CUDA, not even to seed its generator."""
+    ctorch.rand(1, device="cuda")
+    loader = DataLoader(TensorDataset(ctorch.arange(4)), 2, num_workers=1, pin_memory=True)
+    assert [batch.cuda().sum().item() for (batch,) in loader] == [1, 5]
+
+
 def test_memory_statistics():
     gc.collect(), cuda.synchronize(), cuda.empty_cache(), cuda.reset_peak_memory_stats()
     before, reserved, size = cuda.memory_allocated(), cuda.memory_reserved(), 200 << 20

@@ -129,10 +129,10 @@ def _threads(block: Shape) -> int:
     return power_of_two(int(np.prod(block)))
 
 
-def _type_names(operands: list[Operand]) -> str:
+def _type_names(operands: list[Any]) -> str:
     layouts = [layout for each in operands if (layout := layout_in(each)) is not None]
     extents = [max(layout.span, layout.size) for layout in layouts]
-    extents += [abs(size) for size in operands if isinstance(size, int)]
+    extents += [abs(each) for each in operands if type(each) is int]
     index = "int" if max(extents, default=0) < _LONGEST_SHORT_INDEX else "long long"
     real = "double" if any(layout.dtype is float64 for layout in layouts) else "float"
     return f"typedef {index} Index; typedef unsigned {index} Count; typedef {real} Real;"

@@ -4,6 +4,7 @@
 // waits for it. So a missing wait reads stale memory, and new memory is full of NaN.
 
 #include <dlfcn.h>
+#include <unistd.h>
 
 #include <chrono>
 #include <cstdlib>
@@ -46,6 +47,7 @@ std::map<const char*, Allocation> allocations;
 std::vector<Stream*> streams = {new Stream{0}, new Stream{1}};
 size_t used[2];
 thread_local int device;
+const pid_t first_process = getpid();  // a forked child cannot use CUDA
 
 Stream* resolved(Stream* stream) { return (size_t)stream <= 1 ? streams[device] : stream; }
 
@@ -96,7 +98,7 @@ extern "C" {
 int emulator_enqueue(Stream* stream, void (*work)()) { return enqueue(stream, work); }
 
 int cudaGetDeviceCount(int* count) { return *count = 2, 0; }
-int cudaGetDevice(int* index) { return *index = device, 0; }
+int cudaGetDevice(int* index) { return *index = device, getpid() == first_process ? 0 : 3; }
 int cudaSetDevice(int index) { return index < 0 || index > 1 ? 101 : (device = index, 0); }
 int cudaGetLastError() { return 0; }
 int cudaDeviceGetAttribute(int* value, int attribute, int) {
