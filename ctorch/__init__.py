@@ -19,6 +19,7 @@ from ctorch.dispatch import (
     uint8,
 )
 from ctorch.dispatch import bool_ as bool
+from ctorch.dispatch.contract import OutOfMemoryError
 from ctorch.dispatch.dtypes import can_cast, promote_types
 from ctorch.dispatch.registry import get_num_threads, set_num_threads
 from ctorch.frontend.autocast import autocast, get_autocast_dtype, is_autocast_enabled
@@ -41,6 +42,7 @@ from ctorch.frontend.generator import (
     seed,
     set_rng_state,
 )
+from ctorch.frontend.hardware import get_float32_matmul_precision, set_float32_matmul_precision
 from ctorch.frontend.host import as_tensor, from_numpy, tensor
 from ctorch.frontend.limits import finfo, iinfo
 from ctorch.frontend.memory_formats import (
@@ -138,6 +140,7 @@ from ctorch.frontend.ops.elementary import (
     sqrt,
     xlogy,
 )
+from ctorch.frontend.ops.elimination import det, logdet, slogdet
 from ctorch.frontend.ops.error_function import erf, erfc, erfinv
 from ctorch.frontend.ops.factorizations import inverse, matrix_power, svd
 from ctorch.frontend.ops.gathering import (
@@ -222,6 +225,7 @@ from ctorch.frontend.ops.searching import (
     unique,
     unique_consecutive,
 )
+from ctorch.frontend.ops.segments import scatter_reduce
 from ctorch.frontend.ops.softmax import log_softmax, softmax
 from ctorch.frontend.ops.sorting import aminmax, argsort, kthvalue, max, median, min, sort, topk
 from ctorch.frontend.ops.splitting import chunk, split, tensor_split
@@ -307,11 +311,14 @@ if _typing.TYPE_CHECKING:
         autograd,
         backends,
         cuda,
+        distributed,
         extension,
         func,
         io,
         linalg,
         nn,
+        npu,
+        onnx,
         optim,
         plan,
         random,
@@ -322,6 +329,7 @@ if _typing.TYPE_CHECKING:
     from ctorch.amp import GradScaler
     from ctorch.io import load, save
     from ctorch.nn._summary import summary
+    from ctorch.nn.functional import cosine_similarity
     from ctorch.plan import compile
     from ctorch.utils.data import Transfer
 else:
@@ -329,6 +337,7 @@ else:
         "GradScaler": "amp",
         "Transfer": "utils.data",
         "compile": "plan",
+        "cosine_similarity": "nn.functional",
         "load": "io",
         "save": "io",
         "summary": "nn._summary",

@@ -2,21 +2,33 @@
 
 from ctorch.dispatch.array_kernels.linalg import LinAlgError
 from ctorch.frontend.ops.contractions import linalg_cross as cross
+from ctorch.frontend.ops.elimination import cholesky, det, qr, slogdet, solve, solve_triangular
 from ctorch.frontend.ops.factorizations import inverse as inv
 from ctorch.frontend.ops.factorizations import linalg_svd as svd
 from ctorch.frontend.ops.factorizations import matrix_power, svdvals
 from ctorch.frontend.ops.norms import linalg_norm as norm
 from ctorch.frontend.ops.norms import matrix_norm, vector_norm
 from ctorch.frontend.ops.products import matmul
+from ctorch.frontend.ops.spectra import eigh, eigvalsh, matrix_rank, pinv
 
 __all__ = [
     "LinAlgError",
+    "cholesky",
     "cross",
+    "det",
+    "eigh",
+    "eigvalsh",
     "inv",
     "matmul",
     "matrix_norm",
     "matrix_power",
+    "matrix_rank",
     "norm",
+    "pinv",
+    "qr",
+    "slogdet",
+    "solve",
+    "solve_triangular",
     "svd",
     "svdvals",
     "vector_norm",

@@ -86,7 +86,7 @@ def tensor(data: Any, **options: Unpack[Options]) -> Tensor:
 
     The dtype follows the data, and Python floats become the default dtype. History is dropped.
     """
-    like = data if isinstance(data, core.Tensor) else None
+    like = data if isinstance(data, core.Tensor) and default_device() is HOST else None
     element, where = placement("tensor", options, like=like)
     return finished(from_data(data, element if options.get("dtype") else None, where), options)
 
@@ -99,7 +99,9 @@ def new_tensor(self: Tensor, data: Any, **options: Unpack[Options]) -> Tensor:
 def as_tensor(data: Any, dtype: dtype | None = None, device: DeviceLike | None = None) -> Tensor:
     """`data` as a tensor, sharing its memory and history unless the dtype or device differs."""
     if isinstance(data, np.ndarray) and _sharing_obstacle(data) is None:
-        data, device = from_numpy(data), default_device() if device is None else device
+        data = from_numpy(data)
+    if device is None and default_device() is not HOST:
+        device = default_device()
     if isinstance(data, core.Tensor):
         return data.to(device, dtype)
     return tensor(data, dtype=dtype, device=device)
@@ -143,6 +145,11 @@ def numpy(self: Tensor, *, force: bool = False) -> HostArray:
 
 def to_array(self: Tensor, dtype: Any = None, copy: bool | None = None) -> HostArray:
     return np.array(numpy(self), dtype, copy=copy)
+
+
+def wrap_array(self: Tensor, array: HostArray, *context: object) -> Tensor:
+    """What NumPy's `exp(tensor)` and the like return."""
+    return as_tensor(array, device=HOST)
 
 
 def tolist(self: Tensor) -> Any:

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Sequence
-from functools import cache
-from typing import Any, SupportsIndex, TypeAlias, overload
+from collections.abc import Callable, Sequence
+from functools import cache, wraps
+from typing import Any, SupportsIndex, TypeAlias, TypeVar, cast, overload
 
 from ctorch.dispatch import Shape
 
 Dims: TypeAlias = int | Sequence[int] | None
 SizeArgument: TypeAlias = int | Sequence[int]
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 class Size(tuple[int, ...]):
@@ -91,3 +92,17 @@ def wrap_dims(caller: str, dims: Dims, ndim: int) -> Shape:
     if len(set(wrapped)) < len(wrapped):
         raise RuntimeError(f"{caller}: a dimension appears more than once in {dims}")
     return tuple(sorted(wrapped) if wrapped and ndim else range(ndim))
+
+
+def taking_axis(function: Function) -> Function:
+    """Let `function` take NumPy's `axis` and `keepdims` too, as PyTorch's functions do."""
+
+    @wraps(function)
+    def renaming(*args: Any, **kwargs: Any) -> Any:
+        if kwargs:
+            for theirs, ours in (("axis", "dim"), ("keepdims", "keepdim")):
+                if theirs in kwargs and ours not in kwargs:
+                    kwargs[ours] = kwargs.pop(theirs)
+        return function(*args, **kwargs)
+
+    return cast(Function, renaming)

@@ -49,7 +49,7 @@ class Tensor(PointwiseMethods, ShapeMethods, ReductionMethods):
     is_sparse: ClassVar[builtins.bool] = False
 
     # Makes NumPy hand `scalar * tensor` to the tensor, instead of converting it.
-    __array_ufunc__ = None
+    __array_priority__ = 1000
 
     def __new__(cls, *data_or_sizes: Any, device: DeviceLike | None = None) -> Self:
         made = typed_tensors.construct(get_default_dtype(), device, data_or_sizes)
@@ -266,6 +266,7 @@ class Tensor(PointwiseMethods, ShapeMethods, ReductionMethods):
     numpy = host.numpy
     tolist = host.tolist
     __array__ = host.to_array
+    __array_wrap__ = host.wrap_array
     __dlpack__ = dlpack.export
     __dlpack_device__ = dlpack.location_of
     __bool__ = host.truth

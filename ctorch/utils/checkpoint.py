@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from typing import Any, TypeVar
@@ -15,7 +15,7 @@ from ctorch.frontend.generator import Generator, default_generators, generator_f
 from ctorch.frontend.modes import changed_mode, get_mode
 from ctorch.frontend.tensor import Tensor
 
-__all__ = ["checkpoint"]
+__all__ = ["checkpoint", "checkpoint_sequential"]
 
 Result = TypeVar("Result")
 RandomState = tuple[Tensor, Tensor]
@@ -42,6 +42,31 @@ def checkpoint(
     for position, value in enumerate(saved):
         value.handle = Dropped(partial(region.take, position))
     return result
+
+
+def checkpoint_sequential(
+    functions: Iterable[Callable[[Any], Any]],
+    segments: int,
+    input: Any,
+    use_reentrant: bool | None = None,
+    *,
+    preserve_rng_state: bool = True,
+) -> Any:
+    """Run `functions` in turn, in `segments` parts, with a `checkpoint` around all but the last."""
+    chain = list(functions)
+    if not 1 <= segments <= len(chain):
+        raise ValueError(f"checkpoint_sequential: cannot cut {len(chain)} steps in {segments}")
+
+    def run(start: int, stop: int, value: Any) -> Any:
+        for function in chain[start:stop]:
+            value = function(value)
+        return value
+
+    size = len(chain) // segments
+    last = size * (segments - 1)
+    for start in range(0, last, size):
+        input = checkpoint(run, start, start + size, input, preserve_rng_state=preserve_rng_state)
+    return run(last, len(chain), input)
 
 
 class _Region:

@@ -3,6 +3,7 @@
 from ctorch.frontend.mutation import in_place
 from ctorch.frontend.ops import (
     contractions,
+    elimination,
     factorizations,
     norms,
     products,
@@ -75,3 +76,6 @@ class ReductionMethods:
     inverse = factorizations.inverse
     matrix_power = factorizations.matrix_power
     svd = factorizations.svd
+    det = elimination.det
+    logdet = elimination.logdet
+    slogdet = elimination.slogdet

@@ -7,6 +7,7 @@ from ctorch.frontend.ops import (
     indexed,
     rearranging,
     reshaping,
+    segments,
     splitting,
     subscripts,
     views,
@@ -76,6 +77,7 @@ class ShapeMethods:
     index_fill, index_fill_ = gathering.index_fill, in_place(gathering.index_fill)
     masked_scatter, masked_scatter_ = gathering.masked_scatter, in_place(gathering.masked_scatter)
     scatter_add, scatter_add_ = gathering.scatter_add, in_place(gathering.scatter_add)
+    scatter_reduce, scatter_reduce_ = segments.scatter_reduce, in_place(segments.scatter_reduce)
 
     argwhere = indexed.argwhere
     nonzero = indexed.nonzero

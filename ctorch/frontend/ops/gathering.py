@@ -20,7 +20,7 @@ from ctorch.frontend.ops.pointwise import Operand, passed_on
 from ctorch.frontend.ops.products import check_same_dtype
 from ctorch.frontend.ops.views import replaced
 from ctorch.frontend.schema import Operation
-from ctorch.frontend.size import wrap_dim
+from ctorch.frontend.size import taking_axis, wrap_dim
 
 if TYPE_CHECKING:
     from ctorch.frontend.tensor import Tensor
@@ -97,6 +97,7 @@ GATHER = Operation(
 )
 
 
+@taking_axis
 def gather(input: Tensor, dim: int, index: Tensor) -> Tensor:
     """The elements at `index` along `dim`: for dim 1, `result[i, j] = input[i, index[i, j]]`."""
     source, dim, positions = _canonical("gather", input, dim, index)
@@ -104,6 +105,7 @@ def gather(input: Tensor, dim: int, index: Tensor) -> Tensor:
     return result if index.ndim else as_base(result.view(()))
 
 
+@taking_axis
 def take_along_dim(input: Tensor, indices: Tensor, dim: int | None = None) -> Tensor:
     """`gather`, where the other dimensions broadcast. Without `dim`, both are flattened."""
     if dim is None:
@@ -244,6 +246,7 @@ INDEX_SELECT = Operation(
 )
 
 
+@taking_axis
 def index_select(input: Tensor, dim: int, index: Tensor) -> Tensor:
     """A copy of the entries of dimension `dim` that the vector `index` lists."""
     source, dim, index = _canonical("index_select", input, dim, index)

@@ -15,7 +15,7 @@ from ctorch.frontend.ops.indexed import require
 from ctorch.frontend.ops.joining import cat
 from ctorch.frontend.ops.views import replaced
 from ctorch.frontend.schema import Operation
-from ctorch.frontend.size import Dims, SizeArgument, as_ints, wrap_dim, wrap_dims
+from ctorch.frontend.size import Dims, SizeArgument, as_ints, taking_axis, wrap_dim, wrap_dims
 
 if TYPE_CHECKING:
     from ctorch.frontend.tensor import Tensor
@@ -103,6 +103,7 @@ def tile(input: Tensor, *counts: SizeArgument, dims: SizeArgument | None = None)
     return repeat(input, (1,) * (input.ndim - len(given)) + given)
 
 
+@taking_axis
 def repeat_interleave(
     input: Tensor,
     repeats: Tensor | int | None = None,

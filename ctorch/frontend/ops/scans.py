@@ -21,7 +21,7 @@ from ctorch.frontend.ops.sorting import ValuesAndIndices
 from ctorch.frontend.ops.views import replaced, slice_along
 from ctorch.frontend.promotion import to_long
 from ctorch.frontend.schema import Operation
-from ctorch.frontend.size import wrap_dim
+from ctorch.frontend.size import taking_axis, wrap_dim
 
 if TYPE_CHECKING:
     from ctorch.frontend.tensor import Tensor
@@ -104,6 +104,7 @@ def cumprod(
     return _run_along(CUMPROD, input, dim, dtype, axis)
 
 
+@taking_axis
 def logcumsumexp(input: Tensor, dim: int) -> Tensor:
     """`log(cumsum(exp(input)))`, without its overflow."""
     dim = wrap_dim("logcumsumexp", dim, input.ndim)
@@ -121,16 +122,19 @@ def _running_extreme(
     return ValuesAndIndices(input.gather(dim, indices), indices)
 
 
+@taking_axis
 def cummax(input: Tensor, dim: int) -> ValuesAndIndices:
     """The running maximum along `dim`, and where it was last reached."""
     return _running_extreme("cummax", maximum, input, dim)
 
 
+@taking_axis
 def cummin(input: Tensor, dim: int) -> ValuesAndIndices:
     """The running minimum along `dim`, and where it was last reached."""
     return _running_extreme("cummin", minimum, input, dim)
 
 
+@taking_axis
 def diff(
     input: Tensor,
     n: int = 1,

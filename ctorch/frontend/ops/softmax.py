@@ -12,7 +12,7 @@ from ctorch.frontend.calls import call
 from ctorch.frontend.ops.comparison import where
 from ctorch.frontend.ops.creation import arange
 from ctorch.frontend.schema import Operation
-from ctorch.frontend.size import wrap_dim
+from ctorch.frontend.size import taking_axis, wrap_dim
 
 if TYPE_CHECKING:
     from ctorch.frontend.tensor import Tensor
@@ -76,11 +76,13 @@ def _along(op: Operation, input: Tensor, dim: int, dtype: dtype | None) -> Tenso
     return call(op, input, dim) if input.ndim else as_base(call(op, input.view(1), 0).view(()))
 
 
+@taking_axis
 def softmax(input: Tensor, dim: int, dtype: dtype | None = None) -> Tensor:
     """`exp(input)`, scaled to sum to 1 along `dim`."""
     return _along(SOFTMAX, input, dim, dtype)
 
 
+@taking_axis
 def log_softmax(input: Tensor, dim: int, dtype: dtype | None = None) -> Tensor:
     """The logarithm of `softmax`, without its underflow."""
     return _along(LOG_SOFTMAX, input, dim, dtype)

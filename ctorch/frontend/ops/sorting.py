@@ -14,7 +14,7 @@ from ctorch.frontend.ops.comparison import maximum, minimum, where
 from ctorch.frontend.ops.reductions import amax, amin, argmax, argmin, reduction_arguments
 from ctorch.frontend.ops.views import replaced
 from ctorch.frontend.schema import Operation
-from ctorch.frontend.size import as_ints, wrap_dim
+from ctorch.frontend.size import as_ints, taking_axis, wrap_dim
 
 if TYPE_CHECKING:
     from ctorch.frontend.tensor import Tensor
@@ -40,6 +40,7 @@ ARGSORT = Operation(
 )
 
 
+@taking_axis
 def argsort(
     input: Tensor, dim: int = -1, descending: bool = False, *, stable: bool | None = False
 ) -> Tensor:
@@ -53,6 +54,7 @@ def argsort(
     return (input.shape[dim] - 1 - call(ARGSORT, input.detach().flip(dim), dim)).flip(dim)
 
 
+@taking_axis
 def sort(
     input: Tensor, dim: int = -1, descending: bool = False, *, stable: bool | None = False
 ) -> ValuesAndIndices:
@@ -74,6 +76,7 @@ def _length(input: Tensor, dim: int) -> int:
     return input.shape[dim] if input.ndim else 1
 
 
+@taking_axis
 def topk(
     input: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True
 ) -> ValuesAndIndices:
@@ -100,6 +103,7 @@ def _of_rank(caller: str, input: Tensor, rank: int, dim: int) -> Tensor:
     return order.narrow(dim, rank, 1).contiguous() if input.ndim else order
 
 
+@taking_axis
 def kthvalue(input: Tensor, k: int, dim: int = -1, keepdim: bool = False) -> ValuesAndIndices:
     """The `k`-th smallest element along `dim`, counting from 1."""
     dim = wrap_dim("kthvalue", dim, input.ndim)
@@ -112,6 +116,7 @@ def kthvalue(input: Tensor, k: int, dim: int = -1, keepdim: bool = False) -> Val
 def median(input: Tensor) -> Tensor: ...
 @overload
 def median(input: Tensor, dim: int, keepdim: bool = False) -> ValuesAndIndices: ...
+@taking_axis
 def median(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
     """The middle element, or the lower of two; NaN if there is one. Along `dim`, with its index."""
     if dim is None:
@@ -164,6 +169,7 @@ def min(input: Tensor, dim: Any = None, keepdim: bool = False, **aliases: Any) -
     return _extreme("min", (amin, minimum, argmin), input, dim, keepdim, aliases)
 
 
+@taking_axis
 def aminmax(input: Tensor, *, dim: int | None = None, keepdim: bool = False) -> Extremes:
     """`amin` and `amax`."""
     return Extremes(amin(input, dim, keepdim), amax(input, dim, keepdim))

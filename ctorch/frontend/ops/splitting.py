@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from ctorch.frontend import core
 from ctorch.frontend.ops.creation import arange
 from ctorch.frontend.ops.views import one_of_several, slice_along, standing_in_for_view
-from ctorch.frontend.size import as_ints, wrap_dim
+from ctorch.frontend.size import as_ints, taking_axis, wrap_dim
 
 if TYPE_CHECKING:
     from ctorch.frontend.tensor import Tensor
@@ -53,6 +53,7 @@ def split_method(self: Tensor, split_size: int | Sequence[int], dim: int = 0) ->
     return split(self, split_size, dim)
 
 
+@taking_axis
 def chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
     """At most `chunks` views along `dim`, all of one length but a shorter last."""
     dim, length = _dim_and_length("chunk", input, dim)
@@ -61,6 +62,7 @@ def chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
     return split(input, -(-length // chunks) or [0] * chunks, dim)
 
 
+@taking_axis
 def tensor_split(
     input: Tensor, indices_or_sections: int | Sequence[int] | Tensor, dim: int = 0
 ) -> tuple[Tensor, ...]:

@@ -24,7 +24,7 @@ from ctorch.frontend.ops.reductions import (
 )
 from ctorch.frontend.promotion import to_float
 from ctorch.frontend.schema import Operation
-from ctorch.frontend.size import Dims
+from ctorch.frontend.size import Dims, taking_axis
 
 if TYPE_CHECKING:
     from ctorch.frontend.tensor import Tensor
@@ -149,6 +149,7 @@ def logsumexp(input: Tensor, dim: Dims = None, keepdim: bool = False, **aliases:
     return (total.log() + shift.view(reduced_shape(input.shape, dims, keepdim))).to(element)
 
 
+@taking_axis
 def count_nonzero(input: Tensor, dim: Dims = None) -> Tensor:
     """The number of non-zero elements over `dim`, by default in all."""
     return sum(input != 0, dim)
@@ -182,6 +183,7 @@ _RANKS: dict[str, Callable[[Tensor], Tensor]] = {
 }
 
 
+@taking_axis
 def quantile(
     input: Tensor,
     q: float | Tensor,

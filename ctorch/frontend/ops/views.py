@@ -13,7 +13,7 @@ from ctorch.frontend import core
 from ctorch.frontend.autograd.history import View, as_base
 from ctorch.frontend.fastpaths import view as take_view
 from ctorch.frontend.schema import ViewOperation
-from ctorch.frontend.size import Dims, SizeArgument, as_ints, wrap_dim
+from ctorch.frontend.size import Dims, SizeArgument, as_ints, taking_axis, wrap_dim
 
 if TYPE_CHECKING:
     from ctorch.frontend.tensor import Tensor
@@ -146,6 +146,7 @@ def standing_in_for_view(copy: Tensor) -> Tensor:
     return as_base(copy)
 
 
+@taking_axis
 def unbind(input: Tensor, dim: int = 0) -> tuple[Tensor, ...]:
     """A view of each entry of dimension `dim`."""
     return tuple([one_of_several(select(input, dim, i)) for i in range(input.size(dim))])
@@ -263,17 +264,17 @@ def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
     return reshape(input, (*shape[:start], prod(shape[start : end + 1]), *shape[end + 1 :]))
 
 
-def squeeze(input: Tensor, dim: Dims = None, *more: int) -> Tensor:
+def squeeze(input: Tensor, dim: Dims = None, *more: int, axis: Dims = None) -> Tensor:
     """A view without the dimensions of size 1, or without those among `dim`."""
-    shape = input._handle.shape
+    shape, dim = input._handle.shape, axis if dim is None else dim
     given = range(len(shape)) if dim is None else as_ints("squeeze", (dim, *more))
     dims = {wrap_dim("squeeze", each, len(shape)) for each in given}
     kept = tuple([size for i, size in enumerate(shape) if size != 1 or i not in dims])
     return take_view(VIEW, input, kept)
 
 
-def unsqueeze(input: Tensor, dim: int) -> Tensor:
+def unsqueeze(input: Tensor, dim: Any = None, *, axis: Any = None) -> Tensor:
     """A view with a dimension of size 1 inserted at `dim`."""
     shape = input._handle.shape
-    dim = wrap_dim("unsqueeze", dim, len(shape) + 1)
+    dim = wrap_dim("unsqueeze", axis if dim is None else dim, len(shape) + 1)
     return take_view(VIEW, input, (*shape[:dim], 1, *shape[dim:]))

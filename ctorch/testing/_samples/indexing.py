@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from ctorch.dispatch import ALL_DTYPES, NUMERIC_DTYPES, float64, int32, int64
+from ctorch.dispatch import ALL_DTYPES, NUMERIC_DTYPES, float32, float64, int32, int64
 from ctorch.testing._notation import WIDE_FLOATS, calling, holding, indices, mask, of, refusing
 from ctorch.testing._sample import Input, Sample
 
@@ -13,6 +13,13 @@ _BLOCK = of(2, 3, 4)
 _DISTINCT = holding([[2, 0], [1, 3]], int64)
 _ROWS = holding([2, 0], int64)
 _NEGATIVE, _TOO_LARGE = holding([-1], int64), holding([9], int64)
+# With ties, a zero, and a place that nothing is sent to.
+_SENT = (
+    holding([[1, -2, 5, 4]]),
+    1,
+    holding([[0, 3, 0, 1, 0]], int64),
+    holding([[2, -3, 2, 0, -1]]),
+)
 
 
 def _assigned(target: Any, index: Any, value: Any) -> Any:
@@ -101,6 +108,16 @@ SAMPLES = [
         for index in (_NEGATIVE, _TOO_LARGE, _DISTINCT)
     ),
     *(refusing(RuntimeError, "scatter", of(3), 0, index, 1) for index in (_NEGATIVE, _TOO_LARGE)),
+    *(
+        calling(
+            "scatter_reduce", *_SENT, reduce, include_self=kept, dtypes=(float32, int64)[: 1 + kept]
+        )
+        for reduce in ("sum", "mean", "prod", "amax", "amin")
+        for kept in (True, False)
+    ),
+    calling("Tensor.scatter_reduce_", of(3, 2), 0, indices((6, 2), 3), of(6, 2), "amin"),
+    refusing(RuntimeError, "scatter_reduce", of(3), 0, _TOO_LARGE, of(1), "amax"),
+    refusing(RuntimeError, "scatter_reduce", of(3), 0, _ROWS, of(2), "median"),
     refusing(RuntimeError, "gather", of(1, 4), 1, _DISTINCT),
     refusing(RuntimeError, "scatter", of(3, 4), 1, _DISTINCT, of(1, 2)),
     refusing(RuntimeError, "scatter_add", of(3), 0, _TOO_LARGE, of(1)),
