@@ -30,6 +30,8 @@ LAYERS = [
     ("CrossEntropyLoss(T.arange(1.0, 5.0), label_smoothing=0.1)", SEQUENCE, labels(3, 6)),
     ("NLLLoss(reduction='none')", ROWS, labels(5)),
     ("BCELoss()", chances(5, 4), chances(5, 4)),
+    ("CosineEmbeddingLoss()", ROWS, ROWS, lambda: ctorch.tensor([1, -1, 1, 1, -1])),
+    ("MaxUnpool2d(2)", (3, 2, 1, 2), lambda: ctorch.tensor([5, 2]).repeat(3, 2, 1, 1)),
     ("Dropout(0.5)", ROWS),
     ("GELU()", ROWS),
     ("Conv2d(4, 2, 3, padding=(2, 1), dilation=2)", IMAGE),

@@ -10,7 +10,7 @@ from nn_twins import assert_close, numbers, tokens, twins, with_gradients
 import ctorch
 from ctorch import nn
 
-ROWS, SEQUENCE, IMAGE = (5, 4), (3, 4, 6), (2, 4, 6, 7)
+ROWS, SEQUENCE, IMAGE, VOLUME = (5, 4), (3, 4, 6), (2, 4, 6, 7), (2, 4, 5, 4, 3)
 
 # The source of a module, and the shapes of its inputs.
 LAYERS = [
@@ -23,6 +23,20 @@ LAYERS = [
     ("Conv2d(4, 4, 3, stride=2, groups=4)", IMAGE),
     ("ConvTranspose1d(4, 2, 3, 2)", SEQUENCE),
     ("ConvTranspose2d(4, 6, 3, 2, 1, 1, groups=2, bias=False)", IMAGE),
+    ("Conv3d(4, 2, (3, 2, 1), 2, 1, groups=2, padding_mode='replicate')", VOLUME),
+    ("ConvTranspose3d(4, 2, 3, 2, 1, 1)", VOLUME),
+    ("MaxPool3d(2, ceil_mode=True)", VOLUME),
+    ("AvgPool3d(3, 2, 1)", VOLUME),
+    ("AdaptiveAvgPool3d(1)", VOLUME),
+    ("AdaptiveMaxPool3d((2, 2, 1))", VOLUME),
+    ("InstanceNorm3d(4, affine=True)", VOLUME),
+    ("Dropout3d(1.0)", VOLUME),
+    ("ConstantPad3d(1, 2.0)", VOLUME),
+    *[(f"{kind}Pad3d(1)", VOLUME) for kind in ("Zero", "Reflection", "Replication")],
+    *[(f"Upsampling{kind}2d(scale_factor=2)", IMAGE) for kind in ("Nearest", "Bilinear")],
+    ("LocalResponseNorm(2, 0.5)", IMAGE),
+    ("MarginRankingLoss(0.1)", ROWS, ROWS, ROWS),
+    ("TripletMarginLoss(0.5, swap=True)", ROWS, ROWS, ROWS),
     ("BatchNorm1d(4)", ROWS),
     ("BatchNorm1d(4, momentum=None, affine=False)", SEQUENCE),
     ("BatchNorm2d(4, 1e-2, 0.3, bias=False)", IMAGE),
@@ -160,6 +174,33 @@ def test_bce_loss():
         for T, loss in ((ctorch, ours), (torch, theirs))
     ]
     assert_close(*losses)
+
+
+def test_cosine_embedding_loss():
+    losses = [
+        loss(numbers(T, 5, 4), numbers(T, 5, 4, seed=1), tokens(T, 2, 5) * 2 - 1)
+        for T, loss in zip((ctorch, torch), built("CosineEmbeddingLoss(-0.2)"), strict=True)
+    ]
+    assert_close(*losses)
+
+
+@pytest.mark.parametrize("output_size", [None, IMAGE])
+def test_unpooling(output_size):
+    results = []
+    for T, unpool in zip((ctorch, torch), built("MaxUnpool2d(2)"), strict=True):
+        image = numbers(T, *(output_size or (4, 6, 6))).requires_grad_()
+        pooled = T.nn.MaxPool2d(2, return_indices=True)(image)
+        results.append(with_gradients(T, unpool(*pooled, output_size), [image]))
+    assert_close(*results)
+
+
+def test_gumbel_softmax_draws_by_the_probabilities():
+    logits = ctorch.tensor([0.1, 0.2, 0.7]).log().requires_grad_()
+    drawn = nn.functional.gumbel_softmax(logits.expand(4000, 3), 0.5, hard=True)
+    assert drawn.unique().tolist() == [0, 1] and drawn.sum(1).eq(1).all()
+    assert drawn.mean(0).tolist() == pytest.approx([0.1, 0.2, 0.7], abs=0.03)
+    (grad,) = ctorch.autograd.grad(drawn[:, 0].sum(), logits)
+    assert grad.sign().tolist() == [1, -1, -1]
 
 
 def test_embedding():

@@ -10,6 +10,7 @@ from ctorch.nn.functional._activations import (
     celu,
     elu,
     glu,
+    gumbel_softmax,
     hardsigmoid,
     hardswish,
     hardtanh,
@@ -37,7 +38,7 @@ from ctorch.nn.functional._convolution import (
     fold,
     unfold,
 )
-from ctorch.nn.functional._dropout import dropout1d, dropout2d
+from ctorch.nn.functional._dropout import dropout1d, dropout2d, dropout3d
 from ctorch.nn.functional._element_losses import (
     binary_cross_entropy,
     binary_cross_entropy_with_logits,
@@ -53,11 +54,17 @@ from ctorch.nn.functional._normalization import (
     group_norm,
     instance_norm,
     layer_norm,
+    local_response_norm,
     normalize,
     pairwise_distance,
     rms_norm,
 )
 from ctorch.nn.functional._padding import pad
+from ctorch.nn.functional._pair_losses import (
+    cosine_embedding_loss,
+    margin_ranking_loss,
+    triplet_margin_loss,
+)
 from ctorch.nn.functional._pooling import (
     adaptive_avg_pool1d,
     adaptive_avg_pool2d,
@@ -65,16 +72,30 @@ from ctorch.nn.functional._pooling import (
     adaptive_max_pool2d,
     avg_pool1d,
     max_pool1d,
+    max_unpool2d,
 )
 from ctorch.nn.functional._resampling import interpolate, pixel_shuffle, pixel_unshuffle
+from ctorch.nn.functional._volumes import (
+    adaptive_avg_pool3d,
+    adaptive_max_pool3d,
+    avg_pool3d,
+    conv3d,
+    conv_transpose3d,
+    max_pool3d,
+)
+from ctorch.nn.functional._warping import affine_grid, grid_sample
 
 __all__ = [
     "adaptive_avg_pool1d",
     "adaptive_avg_pool2d",
+    "adaptive_avg_pool3d",
     "adaptive_max_pool1d",
     "adaptive_max_pool2d",
+    "adaptive_max_pool3d",
+    "affine_grid",
     "avg_pool1d",
     "avg_pool2d",
+    "avg_pool3d",
     "batch_norm",
     "binary_cross_entropy",
     "binary_cross_entropy_with_logits",
@@ -82,19 +103,25 @@ __all__ = [
     "celu",
     "conv1d",
     "conv2d",
+    "conv3d",
     "conv_transpose1d",
     "conv_transpose2d",
+    "conv_transpose3d",
+    "cosine_embedding_loss",
     "cosine_similarity",
     "cross_entropy",
     "dropout",
     "dropout1d",
     "dropout2d",
+    "dropout3d",
     "elu",
     "embedding",
     "fold",
     "gelu",
     "glu",
+    "grid_sample",
     "group_norm",
+    "gumbel_softmax",
     "hardsigmoid",
     "hardswish",
     "hardtanh",
@@ -106,10 +133,14 @@ __all__ = [
     "layer_norm",
     "leaky_relu",
     "linear",
+    "local_response_norm",
     "log_softmax",
     "logsigmoid",
+    "margin_ranking_loss",
     "max_pool1d",
     "max_pool2d",
+    "max_pool3d",
+    "max_unpool2d",
     "mish",
     "mse_loss",
     "nll_loss",
@@ -134,5 +165,6 @@ __all__ = [
     "softsign",
     "tanh",
     "threshold",
+    "triplet_margin_loss",
     "unfold",
 ]

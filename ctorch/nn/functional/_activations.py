@@ -6,11 +6,13 @@ import warnings
 from collections.abc import Callable
 
 from ctorch.dispatch import HALF_DTYPES, dtype, float32
+from ctorch.dispatch.dtypes import accumulation_dtype
 from ctorch.frontend.autograd.graph import next_order
 from ctorch.frontend.fastpaths import unary
 from ctorch.frontend.mutation import adopt
 from ctorch.frontend.ops import activations
 from ctorch.frontend.ops.comparison import where
+from ctorch.frontend.ops.creation import empty_like, zeros_like
 from ctorch.frontend.schema import Operation
 from ctorch.frontend.tensor import Tensor
 
@@ -180,3 +182,18 @@ def log_softmax(
 ) -> Tensor:
     """The logarithm of `softmax`, without its underflow."""
     return input.log_softmax(_class_dim("log_softmax", input, dim, _stacklevel), dtype)
+
+
+def gumbel_softmax(
+    logits: Tensor, tau: float | Tensor = 1, hard: bool = False, *, dim: int = -1
+) -> Tensor:
+    """A draw from `softmax(logits)`, softened by the temperature `tau`.
+
+    If `hard`, the result is one-hot but keeps the soft one's gradient.
+    """
+    wide = logits.to(accumulation_dtype(logits.dtype))
+    soft = ((wide - empty_like(wide).exponential_().log()) / tau).softmax(dim)
+    if hard:
+        chosen = zeros_like(soft).scatter(dim, soft.argmax(dim, True), 1.0)
+        soft = chosen + (soft - soft.detach())
+    return soft.to(logits.dtype)

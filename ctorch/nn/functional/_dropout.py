@@ -30,3 +30,11 @@ def dropout2d(
     if input.ndim < 2:
         raise RuntimeError(f"dropout2d: expected [batch, channels, ...], got {list(input.shape)}")
     return _drop_channels(input, 2, p, training, inplace)
+
+
+def dropout3d(
+    input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False
+) -> Tensor:
+    """`dropout` of whole channels of a volume, with or without the batch."""
+    check_rank("dropout3d", input, 3)
+    return _drop_channels(input, input.ndim - 3, p, training, inplace)

@@ -13,7 +13,9 @@ from ctorch.frontend.limits import finfo
 from ctorch.frontend.modes import no_grad
 from ctorch.frontend.ops.batch_norm import batch_norm
 from ctorch.frontend.ops.comparison import maximum
+from ctorch.frontend.ops.joining import pad_constant
 from ctorch.frontend.ops.layer_norm import LAYER_NORM
+from ctorch.frontend.ops.pooling import avg_pool2d
 from ctorch.frontend.size import Dims, as_ints
 from ctorch.frontend.tensor import Tensor
 
@@ -145,3 +147,16 @@ def pairwise_distance(
 ) -> Tensor:
     """The `p`-norm of `x1 - x2 + eps` along the last dimension."""
     return (x1 - x2 + eps).norm(p, -1, keepdim)
+
+
+def local_response_norm(
+    input: Tensor, size: int, alpha: float = 1e-4, beta: float = 0.75, k: float = 1.0
+) -> Tensor:
+    """`input / (k + alpha * m) ** beta`, where m is the mean square of `size` nearby channels."""
+    if input.ndim < 3:
+        raise ValueError(
+            f"local_response_norm: expected [batch, channels, ...], got shape {list(input.shape)}"
+        )
+    squares = input.square().flatten(2).unsqueeze(1)
+    squares = pad_constant(squares, [(size // 2, (size - 1) // 2), (0, 0)], 0)
+    return input / (k + alpha * avg_pool2d(squares, (size, 1), 1).reshape(input.shape)) ** beta

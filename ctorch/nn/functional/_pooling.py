@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
+from ctorch.frontend.autograd.history import as_base
 from ctorch.frontend.ops.joining import cat
 from ctorch.frontend.ops.pooling import avg_pool2d, max_pool2d
-from ctorch.frontend.size import SizeArgument
+from ctorch.frontend.size import SizeArgument, as_pair
 from ctorch.frontend.tensor import Tensor
 from ctorch.nn.functional._ranks import as_image, check_rank, from_image, one_row
 
@@ -124,3 +125,30 @@ def adaptive_max_pool1d(
     name = "adaptive_max_pool1d"
     image, size = as_image(name, input), one_row(name, output_size)
     return _from_images(adaptive_max_pool2d(image, size, return_indices))
+
+
+def max_unpool2d(
+    input: Tensor,
+    indices: Tensor,
+    kernel_size: SizeArgument,
+    stride: SizeArgument | None = None,
+    padding: SizeArgument = 0,
+    output_size: Sequence[int] | None = None,
+) -> Tensor:
+    """An image of zeros, with the results of `max_pool2d` back where they came from."""
+    name = "max_unpool2d"
+    check_rank(name, input, 2)
+    if indices.shape != input.shape:
+        raise RuntimeError(
+            f"{name}: the indices have shape {list(indices.shape)}, not {list(input.shape)}"
+        )
+    sizes, margins = as_pair(name, "kernel_size", kernel_size), as_pair(name, "padding", padding)
+    steps = as_pair(name, "stride", stride or kernel_size)
+    usual = [(input.shape[i] - 1) * steps[i] + sizes[i] - 2 * margins[i] for i in (-2, -1)]
+    image = usual if output_size is None else list(output_size[-2:])
+    if len(image) != 2 or any(abs(image[i] - usual[i]) >= steps[i] for i in (0, 1)):
+        raise ValueError(
+            f"{name}: output_size {image} must be within the stride {steps} of {usual}"
+        )
+    zeros = input.new_zeros(*input.shape[:-2], image[0] * image[1])
+    return as_base(zeros.scatter(-1, indices.flatten(-2), input.flatten(-2)).unflatten(-1, image))

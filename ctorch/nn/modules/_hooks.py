@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from ctorch.frontend.autograd.graph import Edges, Node, Output
 from ctorch.frontend.autograd.history import View, node_of
-from ctorch.frontend.autograd.tracking import RemovableHandle
+from ctorch.frontend.hooks import Hook, registered
 from ctorch.frontend.modes import is_grad_enabled
 from ctorch.frontend.tensor import Tensor
 
@@ -16,25 +16,6 @@ if TYPE_CHECKING:
     from ctorch.nn.modules.module import Module
 
 Grads: TypeAlias = tuple[Tensor | None, ...]
-# A module's hooks by event, each table in running order. An entry is the function and its options.
-# Saved models hold these, so they are plain data and the events keep their names.
-Hook: TypeAlias = tuple[Any, ...]
-Hooks: TypeAlias = dict[str, dict[int, Hook]]
-
-
-def register(module: Module, event: str, hook: Hook, prepend: bool = False) -> RemovableHandle:
-    module._hooks = module._hooks or {}
-    table = module._hooks.setdefault(event, {})
-    earlier = dict(table)
-    while (handle := RemovableHandle(table, hook)).id in earlier:  # an id from another process
-        table.update(earlier)
-    for key in earlier if prepend else ():
-        table[key] = table.pop(key)
-    return handle
-
-
-def registered(module: Module, event: str) -> list[Hook]:
-    return list(module._hooks.get(event, {}).values()) if module._hooks else []
 
 
 def call_with_hooks(module: Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

@@ -8,9 +8,9 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from ctorch.frontend.hooks import registered
 from ctorch.frontend.modes import no_grad
 from ctorch.frontend.tensor import Tensor
-from ctorch.nn.modules._hooks import registered
 from ctorch.nn.modules._state import (
     EXTRA_STATE,
     Slot,

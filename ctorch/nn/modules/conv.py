@@ -1,4 +1,4 @@
-"""Convolutions over sequences and images."""
+"""Convolutions over sequences, images and volumes."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from ctorch.nn.modules._weights import draw_for_fan_in, unset
 from ctorch.nn.modules.module import Module
 from ctorch.nn.modules.utils import Ints, repeated
 
-__all__ = ["Conv1d", "Conv2d", "ConvTranspose1d", "ConvTranspose2d"]
+__all__ = ["Conv1d", "Conv2d", "Conv3d", "ConvTranspose1d", "ConvTranspose2d", "ConvTranspose3d"]
 
 _PADDING_MODES = ("zeros", "reflect", "replicate", "circular")
 
@@ -120,6 +120,12 @@ class Conv2d(_Conv):
     _rank, _function = 2, F.conv2d
 
 
+class Conv3d(_Conv):
+    """Learned filters slid over [batch, channels, depth, height, width]."""
+
+    _rank, _function = 3, F.conv3d
+
+
 class _ConvTransposeNd(_ConvNd):
     transposed = True
 
@@ -187,3 +193,9 @@ class ConvTranspose2d(_ConvTransposeNd):
     """The transpose of `Conv2d`: with a stride, it enlarges an image."""
 
     _rank, _function = 2, F.conv_transpose2d
+
+
+class ConvTranspose3d(_ConvTransposeNd):
+    """The transpose of `Conv3d`: with a stride, it enlarges a volume."""
+
+    _rank, _function = 3, F.conv_transpose3d

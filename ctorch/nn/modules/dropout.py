@@ -10,7 +10,7 @@ from ctorch.nn import functional as F
 from ctorch.nn.modules._printing import settings
 from ctorch.nn.modules.module import Module
 
-__all__ = ["Dropout", "Dropout1d", "Dropout2d"]
+__all__ = ["Dropout", "Dropout1d", "Dropout2d", "Dropout3d"]
 
 
 class _DropoutNd(Module):
@@ -45,3 +45,9 @@ class Dropout2d(_DropoutNd):
     """`Dropout` of whole channels of [batch, channels, height, width]."""
 
     _function = F.dropout2d
+
+
+class Dropout3d(_DropoutNd):
+    """`Dropout` of whole channels of a volume."""
+
+    _function = F.dropout3d

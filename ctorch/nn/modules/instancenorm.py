@@ -8,7 +8,7 @@ from ctorch.frontend.tensor import Tensor
 from ctorch.nn import functional as F
 from ctorch.nn.modules.batchnorm import _NormBase
 
-__all__ = ["InstanceNorm1d", "InstanceNorm2d"]
+__all__ = ["InstanceNorm1d", "InstanceNorm2d", "InstanceNorm3d"]
 
 
 class _InstanceNorm(_NormBase):
@@ -48,3 +48,9 @@ class InstanceNorm2d(_InstanceNorm):
     """Normalises each channel of each image on its own. The arguments are `BatchNorm2d`'s."""
 
     _ranks = (3, 4)
+
+
+class InstanceNorm3d(_InstanceNorm):
+    """Normalises each channel of each volume on its own. The arguments are `BatchNorm3d`'s."""
+
+    _ranks = (4, 5)

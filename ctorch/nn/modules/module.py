@@ -10,13 +10,14 @@ from ctorch.dispatch import dtype as DType
 from ctorch.dispatch import dtypes
 from ctorch.dispatch.devices import DeviceLike
 from ctorch.frontend.autograd.tracking import RemovableHandle
+from ctorch.frontend.hooks import Hooks, register, registered
 from ctorch.frontend.memory_formats import memory_format as MemoryFormat
 from ctorch.frontend.memory_formats import preserve_format
 from ctorch.frontend.ops.conversion import parse_destination
 from ctorch.frontend.ops.creation import empty_like
 from ctorch.frontend.tensor import Tensor
 from ctorch.nn.modules import _loading, _state
-from ctorch.nn.modules._hooks import Hooks, call_with_hooks, register, registered
+from ctorch.nn.modules._hooks import call_with_hooks
 from ctorch.nn.modules._members import Table
 from ctorch.nn.modules._printing import outline
 from ctorch.nn.parameter import Buffer, Parameter
@@ -200,6 +201,9 @@ class Module:
 
     def get_buffer(self, target: str) -> Tensor:
         """The buffer at a dotted path."""
+        path, _, name = target.rpartition(".")
+        if name not in self.get_submodule(path)._buffers:
+            raise AttributeError(f"get_buffer: {target!r} is not a buffer; see named_buffers()")
         return self._at(target, Tensor)
 
     def _at(self, path: str, kind: type[Member]) -> Member:
@@ -392,9 +396,12 @@ class Module:
         """The settings that `repr` shows."""
         return ""
 
+    def _get_name(self) -> str:
+        return type(self).__name__
+
     def __repr__(self) -> str:
         children = ((name, repr(child)) for name, child in self._modules.items())
-        return outline(type(self).__name__, self.extra_repr(), children)
+        return outline(self._get_name(), self.extra_repr(), children)
 
     # Conversions. These come last, because their names hide the builtins.
 

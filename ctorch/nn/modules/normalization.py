@@ -8,9 +8,10 @@ from ctorch.frontend.tensor import Tensor
 from ctorch.nn import functional as F
 from ctorch.nn.modules._affine import Affine
 from ctorch.nn.modules._printing import listed, settings
+from ctorch.nn.modules.module import Module
 from ctorch.nn.modules.utils import Ints, repeated
 
-__all__ = ["GroupNorm", "LayerNorm", "RMSNorm"]
+__all__ = ["GroupNorm", "LayerNorm", "LocalResponseNorm", "RMSNorm"]
 
 
 class LayerNorm(Affine):
@@ -88,3 +89,17 @@ class GroupNorm(Affine):
     def extra_repr(self) -> str:
         named = settings(self, "eps", "affine")
         return listed(self.num_groups, self.num_channels, named, f"bias={self.bias is not None}")
+
+
+class LocalResponseNorm(Module):
+    """Divides each channel by a power of the mean square of `size` channels around it."""
+
+    def __init__(self, size: int, alpha: float = 1e-4, beta: float = 0.75, k: float = 1.0) -> None:
+        super().__init__()
+        self.size, self.alpha, self.beta, self.k = size, alpha, beta, k
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.local_response_norm(input, self.size, self.alpha, self.beta, self.k)
+
+    def extra_repr(self) -> str:
+        return f"{self.size}, {settings(self, 'alpha', 'beta', 'k')}"

@@ -13,12 +13,16 @@ from ctorch.nn.modules.utils import Ints, repeated
 __all__ = [
     "ConstantPad1d",
     "ConstantPad2d",
+    "ConstantPad3d",
     "ReflectionPad1d",
     "ReflectionPad2d",
+    "ReflectionPad3d",
     "ReplicationPad1d",
     "ReplicationPad2d",
+    "ReplicationPad3d",
     "ZeroPad1d",
     "ZeroPad2d",
+    "ZeroPad3d",
 ]
 
 
@@ -93,3 +97,27 @@ class ReplicationPad2d(_PadNd):
     """Surrounds an image with copies of its edge."""
 
     _rank, _mode = 2, "replicate"
+
+
+class ConstantPad3d(_ConstantPadNd):
+    """Surrounds a volume with `value`."""
+
+    _rank = 3
+
+
+class ZeroPad3d(_PadNd):
+    """Surrounds a volume with zeros."""
+
+    _rank = 3
+
+
+class ReflectionPad3d(_PadNd):
+    """Surrounds a volume with its mirror image, without repeating the edge."""
+
+    _rank, _mode = 3, "reflect"
+
+
+class ReplicationPad3d(_PadNd):
+    """Surrounds a volume with copies of its edge."""
+
+    _rank, _mode = 3, "replicate"

@@ -1,4 +1,4 @@
-"""Layers that summarise windows of a sequence or an image."""
+"""Layers that summarise windows of a sequence, an image or a volume."""
 
 from __future__ import annotations
 
@@ -15,12 +15,17 @@ from ctorch.nn.modules.utils import Ints, repeated
 __all__ = [
     "AdaptiveAvgPool1d",
     "AdaptiveAvgPool2d",
+    "AdaptiveAvgPool3d",
     "AdaptiveMaxPool1d",
     "AdaptiveMaxPool2d",
+    "AdaptiveMaxPool3d",
     "AvgPool1d",
     "AvgPool2d",
+    "AvgPool3d",
     "MaxPool1d",
     "MaxPool2d",
+    "MaxPool3d",
+    "MaxUnpool2d",
 ]
 
 
@@ -59,6 +64,31 @@ class MaxPool2d(_MaxPoolNd):
     """The largest element of each window of an image. By default it halves both sides."""
 
     _function = F.max_pool2d
+
+
+class MaxPool3d(_MaxPoolNd):
+    """The largest element of each window of a volume."""
+
+    _function = F.max_pool3d
+
+
+class MaxUnpool2d(Module):
+    """Puts the results of a `MaxPool2d` back at their indices, in an image of zeros."""
+
+    def __init__(self, kernel_size: Ints, stride: Ints | None = None, padding: Ints = 0) -> None:
+        super().__init__()
+        self.kernel_size, self.stride, self.padding = (
+            repeated(each, 2) for each in (kernel_size, stride or kernel_size, padding)
+        )
+
+    def forward(
+        self, input: Tensor, indices: Tensor, output_size: list[int] | None = None
+    ) -> Tensor:
+        window = (self.kernel_size, self.stride, self.padding)
+        return F.max_unpool2d(input, indices, *window, output_size)
+
+    def extra_repr(self) -> str:
+        return settings(self, "kernel_size", "stride", "padding")
 
 
 class _AvgPoolNd(Module):
@@ -101,8 +131,8 @@ class AvgPool1d(_AvgPoolNd):
         return F.avg_pool1d(input, *self._arguments())
 
 
-class AvgPool2d(_AvgPoolNd):
-    """The mean of each window of an image."""
+class _AvgPoolWithDivisor(_AvgPoolNd):
+    _function: ClassVar[Callable[..., Tensor]]
 
     def __init__(
         self,
@@ -117,7 +147,19 @@ class AvgPool2d(_AvgPoolNd):
         self.divisor_override = divisor_override
 
     def forward(self, input: Tensor) -> Tensor:
-        return F.avg_pool2d(input, *self._arguments(), self.divisor_override)
+        return type(self)._function(input, *self._arguments(), self.divisor_override)
+
+
+class AvgPool2d(_AvgPoolWithDivisor):
+    """The mean of each window of an image."""
+
+    _function = F.avg_pool2d
+
+
+class AvgPool3d(_AvgPoolWithDivisor):
+    """The mean of each window of a volume."""
+
+    _function = F.avg_pool3d
 
 
 class _AdaptivePoolNd(Module):
@@ -146,6 +188,12 @@ class AdaptiveAvgPool2d(_AdaptivePoolNd):
     _function = F.adaptive_avg_pool2d
 
 
+class AdaptiveAvgPool3d(_AdaptivePoolNd):
+    """Averages a volume of any size down to `output_size`."""
+
+    _function = F.adaptive_avg_pool3d
+
+
 class _AdaptiveMaxPoolNd(_AdaptivePoolNd):
     def __init__(self, output_size: OutputSize, return_indices: bool = False) -> None:
         super().__init__(output_size)
@@ -165,3 +213,9 @@ class AdaptiveMaxPool2d(_AdaptiveMaxPoolNd):
     """The largest element of each cell of a grid of `output_size` over an image."""
 
     _function = F.adaptive_max_pool2d
+
+
+class AdaptiveMaxPool3d(_AdaptiveMaxPoolNd):
+    """The largest element of each cell of a grid of `output_size` over a volume."""
+
+    _function = F.adaptive_max_pool3d

@@ -8,7 +8,7 @@ from ctorch.nn.modules._printing import changed_settings
 from ctorch.nn.modules.module import Module
 from ctorch.nn.modules.utils import Ints
 
-__all__ = ["Upsample"]
+__all__ = ["Upsample", "UpsamplingBilinear2d", "UpsamplingNearest2d"]
 
 
 class Upsample(Module):
@@ -36,3 +36,21 @@ class Upsample(Module):
 
     def extra_repr(self) -> str:
         return f"{changed_settings(self, size=None, scale_factor=None)}, mode={self.mode!r}"
+
+
+class UpsamplingNearest2d(Upsample):
+    """`Upsample` of images by repeating pixels."""
+
+    def __init__(
+        self, size: Ints | None = None, scale_factor: float | tuple[float, ...] | None = None
+    ) -> None:
+        super().__init__(size, scale_factor, "nearest")
+
+
+class UpsamplingBilinear2d(Upsample):
+    """`Upsample` of images bilinearly, with the corners aligned."""
+
+    def __init__(
+        self, size: Ints | None = None, scale_factor: float | tuple[float, ...] | None = None
+    ) -> None:
+        super().__init__(size, scale_factor, "bilinear", True)

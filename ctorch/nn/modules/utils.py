@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any, TypeAlias
 
 __all__: list[str] = []
@@ -14,6 +15,9 @@ def repeated(value: Any, count: int) -> tuple[Any, ...]:
     return tuple(value) if isinstance(value, Iterable) else (value,) * count
 
 
-def _pair(value: Any) -> tuple[Any, ...]:
-    """Custom layers import it by this name."""
-    return repeated(value, 2)
+def _ntuple(n: int) -> Callable[[Any], tuple[Any, ...]]:
+    return partial(repeated, count=n)
+
+
+# Custom layers import these five by name.
+_single, _pair, _triple, _quadruple = map(_ntuple, (1, 2, 3, 4))
