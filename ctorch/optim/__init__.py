@@ -1,17 +1,18 @@
 """Optimizers, their functional forms and learning-rate schedules."""
 
-from ctorch.optim import functional, lr_scheduler
+from ctorch.optim import functional, lr_scheduler, swa_utils
 from ctorch.optim._algorithms import SGD, Adadelta, Adagrad, Adam, AdamW, RMSprop
 from ctorch.optim.optimizer import Optimizer
 
 __all__ = [
-    "Optimizer",
-    "SGD",
+    "Adadelta",
+    "Adagrad",
     "Adam",
     "AdamW",
+    "Optimizer",
     "RMSprop",
-    "Adagrad",
-    "Adadelta",
+    "SGD",
     "functional",
     "lr_scheduler",
+    "swa_utils",
 ]

@@ -142,9 +142,9 @@ class AdamW(Adam):
             decoupled_weight_decay=True,
         )
 
-    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        """Take over the saved options and state. The decay stays decoupled, also from Adam's."""
-        super().load_state_dict(state_dict)
+    def _adopt_loaded(self, earlier: Mapping[Tensor, Any]) -> None:
+        """The decay stays decoupled, also from Adam's state."""
+        super()._adopt_loaded(earlier)
         for group in self.param_groups:
             group["decoupled_weight_decay"] = True
 

@@ -141,10 +141,8 @@ class FusedOptimizer(Optimizer):
         self._rates[index, key] = lr, rate
         return rate
 
-    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        """Take over the saved options and state. State that exists already is written in place."""
-        earlier = self.state
-        super().load_state_dict(state_dict)
+    def _adopt_loaded(self, earlier: Mapping[Tensor, Any]) -> None:
+        """State that exists already is written in place."""
         for group in self.param_groups:
             group.update(self.defaults | group)  # files from older programs lack newer options
         for param in self._parameters():
@@ -152,7 +150,7 @@ class FusedOptimizer(Optimizer):
                 self.state[param] = _adopted(param, self.state[param], earlier.get(param, {}))
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_rates": {}}
+        return super().__getstate__() | {"_rates": {}}
 
 
 def _count(param: Tensor, value: float | Tensor) -> Tensor:

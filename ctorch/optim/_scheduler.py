@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from ctorch.frontend.tensor import Tensor
@@ -64,8 +64,11 @@ class LRScheduler:
             return
         self._step_count += 1
         self.last_epoch = self.last_epoch + 1 if epoch is None else epoch
+        self._follow(self.get_lr if epoch is None else self._get_closed_form_lr)
+
+    def _follow(self, get_rates: Callable[[], list[Any]]) -> None:
         self._get_lr_called_within_step = True  # subclasses written for PyTorch test this
-        rates = self.get_lr() if epoch is None else self._get_closed_form_lr()
+        rates = get_rates()
         self._get_lr_called_within_step = False
         self._set_rates(rates)
 

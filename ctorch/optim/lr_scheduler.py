@@ -13,25 +13,30 @@ from ctorch.optim._curves import (
     ExponentialLR,
     LambdaLR,
     LinearLR,
+    MultiplicativeLR,
     MultiStepLR,
-    OneCycleLR,
+    PolynomialLR,
     StepLR,
 )
+from ctorch.optim._cycles import CosineAnnealingWarmRestarts, OneCycleLR
 from ctorch.optim._scheduler import LRScheduler, per_group
 from ctorch.optim.optimizer import Optimizer
 
 __all__ = [
-    "LRScheduler",
-    "StepLR",
-    "MultiStepLR",
-    "ExponentialLR",
-    "CosineAnnealingLR",
-    "LinearLR",
     "ConstantLR",
+    "CosineAnnealingLR",
+    "CosineAnnealingWarmRestarts",
+    "ExponentialLR",
+    "LRScheduler",
     "LambdaLR",
+    "LinearLR",
+    "MultiStepLR",
+    "MultiplicativeLR",
     "OneCycleLR",
+    "PolynomialLR",
     "ReduceLROnPlateau",
     "SequentialLR",
+    "StepLR",
 ]
 
 _LRScheduler = LRScheduler  # the name that subclasses written for PyTorch 1 import

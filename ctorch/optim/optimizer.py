@@ -8,6 +8,8 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Final, TypeAlias
 
+from ctorch.frontend.autograd.tracking import RemovableHandle
+from ctorch.frontend.hooks import Hooks, register, registered
 from ctorch.frontend.tensor import Tensor
 
 __all__ = ["Optimizer", "ParamsT", "required"]
@@ -28,6 +30,7 @@ class Optimizer:
 
     # How many updates a GradScaler let through and how many it skipped. Schedulers watch this.
     _update_counts: Tensor | None = None
+    _hooks: Hooks | None = None
 
     def __init__(self, params: ParamsT, defaults: dict[str, Any]) -> None:
         if isinstance(params, Tensor):
@@ -86,17 +89,21 @@ class Optimizer:
 
     def state_dict(self) -> dict[str, Any]:
         """The groups and the live state, with each parameter replaced by its position."""
+        for (function,) in registered(self, "before_save"):
+            function(self)
         position = {param: index for index, param in enumerate(self._parameters())}
-        return {
+        state = {
             "state": {position.get(key, key): slots for key, slots in self.state.items()},
             "param_groups": [
                 {**group, "params": [position[param] for param in group["params"]]}
                 for group in self.param_groups
             ],
         }
+        return self._through_hooks("after_save", state)
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Take over copies of the options and state that `state_dict()` returned."""
+        state_dict = self._through_hooks("before_load", dict(state_dict))
         saved_groups = copy.deepcopy(state_dict["param_groups"])
         saved_sizes = [len(group["params"]) for group in saved_groups]
         sizes = [len(group["params"]) for group in self.param_groups]
@@ -117,7 +124,73 @@ class Optimizer:
                 state[params[key]] = _copy_for(params[key], slots)
             else:
                 state[key] = copy.deepcopy(slots)
+        earlier = self.state
         self.__setstate__({"state": state, "param_groups": saved_groups})
+        self._adopt_loaded(earlier)
+        for (function,) in registered(self, "after_load"):
+            function(self)
+
+    def _adopt_loaded(self, earlier: Mapping[Tensor, Any]) -> None:
+        """Adjust the options and state that have just replaced the `earlier` state."""
+
+    def register_step_pre_hook(self, hook: Callable[..., Any]) -> RemovableHandle:
+        """Call `hook(optimizer, args, kwargs)` before each step. It may return (args, kwargs)."""
+        return self._register_around_step("before_step", hook)
+
+    def register_step_post_hook(self, hook: Callable[..., Any]) -> RemovableHandle:
+        """Call `hook(optimizer, args, kwargs)` after each step."""
+        return self._register_around_step("after_step", hook)
+
+    def register_state_dict_pre_hook(
+        self, hook: Callable[..., Any], prepend: bool = False
+    ) -> RemovableHandle:
+        """Call `hook(optimizer)` before the state is listed."""
+        return register(self, "before_save", (hook,), prepend)
+
+    def register_state_dict_post_hook(
+        self, hook: Callable[..., Any], prepend: bool = False
+    ) -> RemovableHandle:
+        """Call `hook(optimizer, state_dict)` on the listed state. It may return another."""
+        return register(self, "after_save", (hook,), prepend)
+
+    def register_load_state_dict_pre_hook(
+        self, hook: Callable[..., Any], prepend: bool = False
+    ) -> RemovableHandle:
+        """Call `hook(optimizer, state_dict)` before loading. It may return another state."""
+        return register(self, "before_load", (hook,), prepend)
+
+    def register_load_state_dict_post_hook(
+        self, hook: Callable[..., Any], prepend: bool = False
+    ) -> RemovableHandle:
+        """Call `hook(optimizer)` after loading."""
+        return register(self, "after_load", (hook,), prepend)
+
+    def _through_hooks(self, event: str, state: dict[str, Any]) -> dict[str, Any]:
+        for (function,) in registered(self, event):
+            changed = function(self, state)
+            state = state if changed is None else changed
+        return state
+
+    def _register_around_step(self, event: str, hook: Callable[..., Any]) -> RemovableHandle:
+        # Wrapped on the object, which covers any subclass and costs other optimizers nothing.
+        if "_unhooked_step" not in vars(self):
+            vars(self).update(_unhooked_step=vars(self).get("step"), step=self._step_with_hooks)
+        return register(self, event, (hook,))
+
+    def _step_with_hooks(self, *given: Any, **kwargs: Any) -> Any:
+        args = (self, *given)  # PyTorch's hooks see the optimizer here too
+        for (function,) in registered(self, "before_step"):
+            args, kwargs = function(self, args, kwargs) or (args, kwargs)
+        step = vars(self)["_unhooked_step"] or type(self).step.__get__(self)
+        result = step(*args[1:], **kwargs)
+        for (function,) in registered(self, "after_step"):
+            function(self, args, kwargs)
+        return result
+
+    def __getstate__(self) -> dict[str, Any]:
+        """As in PyTorch, copies and files have no hooks."""
+        hooking = ("_hooks", "_unhooked_step", "step")
+        return {name: value for name, value in vars(self).items() if name not in hooking}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)

@@ -53,6 +53,9 @@ CURVES = {
     "three phases": lambda L, o, **k: L.OneCycleLR(
         o, 1.0, epochs=3, steps_per_epoch=7, anneal_strategy="linear", three_phase=True, **k
     ),
+    "polynomial": lambda L, o, **k: L.PolynomialLR(o, 9, 2.0, **k),
+    "multiplicative": lambda L, o, **k: L.MultiplicativeLR(o, lambda epoch: 1 - 0.01 * epoch, **k),
+    "restarts": lambda L, o, **k: L.CosineAnnealingWarmRestarts(o, 3, 2, 0.01, **k),
     "subclass": custom,
 }
 SCHEDULES = CURVES | {

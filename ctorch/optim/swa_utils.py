@@ -1,0 +1,118 @@
+"""Averages of a model's weights over training, even or exponential."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from typing import Any, TypeAlias
+
+from ctorch.dispatch.devices import DeviceLike
+from ctorch.frontend.host import tensor
+from ctorch.frontend.modes import no_grad
+from ctorch.frontend.ops.comparison import where
+from ctorch.frontend.tensor import Tensor
+from ctorch.nn.modules.batchnorm import _BatchNorm
+from ctorch.nn.modules.module import Module
+
+__all__ = ["AveragedModel", "get_ema_avg_fn", "get_ema_multi_avg_fn", "update_bn"]
+
+# Both take the average so far, the model's values and how many models the average holds.
+Average: TypeAlias = Callable[[Tensor, Tensor, Tensor], Tensor]
+AverageInPlace: TypeAlias = Callable[[Sequence[Tensor], Sequence[Tensor], Tensor], None]
+
+
+def _even(average: Tensor, value: Tensor, count: Tensor) -> Tensor:
+    return average + (value - average) / (count + 1)
+
+
+def _started(average: Tensor, value: Tensor, count: Tensor) -> Tensor:
+    return where(count == 0, value, average)
+
+
+def _decaying(decay: float, average: Tensor, value: Tensor, count: Tensor) -> Tensor:
+    if average.is_floating_point():
+        return average.lerp(value, 1 - decay)
+    return average * decay + value * (1 - decay)
+
+
+@no_grad()
+def _for_each(
+    function: Average, averages: Sequence[Tensor], values: Sequence[Tensor], count: Tensor
+) -> None:
+    for average, value in zip(averages, values, strict=True):
+        average.copy_(function(average, value, count.to(average.device)))
+
+
+def get_ema_avg_fn(decay: float = 0.999) -> Average:
+    """An `avg_fn` that keeps `decay` of the average at each update."""
+    if not 0 <= decay <= 1:
+        raise ValueError(f"the decay of an average must be in [0, 1], got {decay}")
+    return partial(_decaying, decay)
+
+
+def get_ema_multi_avg_fn(decay: float = 0.999) -> AverageInPlace:
+    """`get_ema_avg_fn` as a `multi_avg_fn`."""
+    return partial(_for_each, get_ema_avg_fn(decay))
+
+
+class AveragedModel(Module):
+    """A copy of `model`, as `module`, that holds the average of those given to it.
+
+    The average is even, unless `avg_fn` returns each tensor's or `multi_avg_fn` writes them all.
+    Buffers are averaged with `use_buffers`, and otherwise follow the latest model.
+    """
+
+    def __init__(
+        self,
+        model: Module,
+        device: DeviceLike | None = None,
+        avg_fn: Average | None = None,
+        multi_avg_fn: AverageInPlace | None = None,
+        use_buffers: bool = False,
+    ) -> None:
+        super().__init__()
+        if avg_fn and multi_avg_fn:
+            raise AssertionError("AveragedModel: give avg_fn or multi_avg_fn, not both")
+        self.module = copy.deepcopy(model).to(device=device)
+        self.register_buffer("n_averaged", tensor(0, device=device))
+        self.avg_fn, self.multi_avg_fn, self.use_buffers = avg_fn, multi_avg_fn, use_buffers
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        return self.module(*args, **kwargs)
+
+    @no_grad()
+    def update_parameters(self, model: Module) -> None:
+        """Take `model` into the average. No value is read on the host, so this can be compiled."""
+        averages, latest = (
+            [*each.parameters(), *(each.buffers() if self.use_buffers else ())]
+            for each in (self.module, model)
+        )
+        values = [value.to(own.device) for own, value in zip(averages, latest, strict=True)]
+        update = self.multi_avg_fn or partial(_for_each, self.avg_fn or _even)
+        update(averages, values, self.n_averaged)
+        _for_each(_started, averages, values, self.n_averaged)
+        if not self.use_buffers:
+            for own, value in zip(self.module.buffers(), model.buffers(), strict=True):
+                own.copy_(value)
+        self.n_averaged.add_(1)
+
+
+@no_grad()
+def update_bn(loader: Iterable[Any], model: Module, device: DeviceLike | None = None) -> None:
+    """Measure batch norm's statistics anew in one pass over `loader`, as averaged weights need."""
+    momenta = {each: each.momentum for each in model.modules() if isinstance(each, _BatchNorm)}
+    if not momenta:
+        return
+    was_training = model.training
+    try:
+        model.train()
+        for layer in momenta:
+            layer.reset_running_stats()
+            layer.momentum = None
+        for batch in loader:
+            model((batch[0] if isinstance(batch, list | tuple) else batch).to(device))
+    finally:
+        for layer, momentum in momenta.items():
+            layer.momentum = momentum
+        model.train(was_training)
