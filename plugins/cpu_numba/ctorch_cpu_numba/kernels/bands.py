@@ -11,9 +11,10 @@ import numpy as np
 
 from ..native.control import blocks, cases, loop
 from ..native.layout import LINE_BYTES
+from ..native.routines import call_routine, routine
 from ..native.simd import Simd, transpose
 from ..native.tasks import Size, ceil_div, even_block
-from ..native.values import Index, Pointer, Value, maximum, minimum, select, stack
+from ..native.values import INT64, Index, Pointer, Value, maximum, minimum, select, stack
 from .epilogues import Finisher
 from .lookahead import Lookahead
 from .panels import aligned, spread_pitch
@@ -78,9 +79,12 @@ class Frame(NamedTuple):
     cells: Size  # and one for a block's cells
     margin: Size  # and one for the padding on either side
     margin_size: Size
+    loader: Size  # the routine for its layout
 
     @classmethod
-    def of(cls, simd: Simd, channels: int, rows: Window, columns: Window, cut: Blocks) -> "Frame":
+    def of(
+        cls, simd: Simd, channels: int, rows: Window, columns: Window, cut: Blocks, is_last: bool
+    ) -> "Frame":
         top, first = min(rows.offsets), min(columns.offsets)
         height = (cut.band - 1) * rows.stride + max(rows.offsets) - top + 1
         left, last = max(-first, 0), (cut.columns - 1) * columns.stride + max(columns.offsets)
@@ -99,6 +103,7 @@ class Frame(NamedTuple):
             cells[:, : cut.band, : cut.columns].copy(),
             margin,
             margin.size,
+            routine(load_plane, simd, is_last, more=len(Block._fields + cls._fields)),
         )
 
     def taps(self, simd: Simd, rows: Window, columns: Window) -> Array:
@@ -118,6 +123,9 @@ class Images(NamedTuple):
 
     def load(self, block: Block, channel: Value, count: Value, plane: Pointer) -> None:
         """Lanes beyond the count hold zeros."""
+        call_routine(self.frame.loader, self.corner, channel, count, plane, *block, *self.frame)
+
+    def emit_load(self, block: Block, channel: Value, count: Value, plane: Pointer) -> None:
         simd, frame = self.simd, self.frame
         skipped, stop, pixel, length = self._extent(block)
         places = frame.pixels + skipped * frame.width
@@ -191,6 +199,22 @@ class Images(NamedTuple):
         channels, area = self.frame.channels, self.frame.height * self.frame.width
         within = pixel * channels + channel if self.is_last else channel * area + pixel
         return self.corner + image * channels * area + within
+
+
+def load_plane(
+    simd: Simd,
+    is_last: bool,
+    corner: Value,
+    channel: Value,
+    count: Value,
+    plane: Value,
+    *rest: Value,
+) -> None:
+    block, frame = Block(*rest[: len(Block._fields)]), Frame(*rest[len(Block._fields) :])
+    pixels, margin = Pointer.at(frame.pixels, INT64), Pointer.at(frame.margin, INT64)
+    frame = frame._replace(pixels=pixels, margin=margin)
+    images = Images(simd, frame, is_last, Pointer.at(corner, simd.element))
+    images.emit_load(block, channel, count, Pointer.at(plane, simd.element))
 
 
 def turn(

@@ -65,8 +65,10 @@ def _lay_out(
     simd, (images, groups, *_) = geometry.simd, geometry.channels
     rows, columns = (_windows(each, backward) for each in (geometry.rows, geometry.columns))
     cut, (inputs, outputs) = Blocks.of(images, rows[0], columns[0], cells), geometry.sides(backward)
-    read = Frame.of(simd, groups * inputs, rows[0], columns[0], cut)
-    made = Frame.of(simd, groups * outputs, rows[1], columns[1], cut)
+    read = Frame.of(simd, groups * inputs, rows[0], columns[0], cut, geometry.layouts[backward])
+    made = Frame.of(
+        simd, groups * outputs, rows[1], columns[1], cut, geometry.layouts[not backward]
+    )
     places = made.taps(simd, rows[1], columns[1]).ravel()
     owners = np.add.outer(np.multiply(rows[2], columns[1].stride), columns[2]).ravel()
     order, counts = np.argsort(owners, kind="stable"), np.bincount(owners, minlength=len(places))

@@ -6,16 +6,16 @@ one matrix product over the channels, and all of it stays in the second-level ca
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 
 from ..native import processor
 from ..native.control import blocks, loop
 from ..native.launcher import Launch
+from ..native.routines import call_routine, routine
 from ..native.simd import Simd
-from ..native.tasks import Effort, Size, Staged, Task, ceil_div, round_up
-from ..native.values import Index, Pointer, Value, minimum
+from ..native.tasks import Effort, Staged, Task, ceil_div, round_up
+from ..native.values import Pointer, Value, minimum
 from .bands import Block, Blocks, Frame, Images
 from .epilogues import Ending, Finisher, Recipe
 from .filter_panels import FilterPanels, plan_packing
@@ -33,21 +33,13 @@ from .geometry import (
 from .lookahead import Lookahead
 from .panels import spread_pitch
 from .patches import Window
+from .spectra import Spectra, multiply_spectra, restore_cells, transform_cells
 from .tiles import Tile, strided
-from .transforms import Points, both_ways
+from .transforms import Points
 from .walks import Array
 
 FEWEST_CELLS, MOST_CELLS = 32, 64  # in a block: more where the filters come from afar
 GRADIENT_CELLS = 32  # fixed, as it orders the sums
-FETCHES = 4
-
-
-class Spectra(NamedTuple):
-    """Transformed cells, as [position, plane, cell, lane]."""
-
-    cells: Size
-    pitch: Size
-    start: Size  # in scratch
 
 
 def _arrange(
@@ -94,8 +86,12 @@ def _frames(
     simd, (images, groups, *_) = geometry.simd, geometry.channels
     rows, columns = (_cells(each, points, backward) for each in (geometry.rows, geometry.columns))
     cut = Blocks.of(images, rows[0], columns[0], cells)
-    sides = zip(geometry.sides(backward), rows, columns, strict=True)
-    return cut, tuple(Frame.of(simd, groups * n, down, along, cut) for n, down, along in sides)
+    layouts = geometry.layouts[::-1] if backward else geometry.layouts
+    sides = zip(geometry.sides(backward), rows, columns, layouts, strict=True)
+    return cut, tuple(
+        Frame.of(simd, groups * count, down, along, cut, is_last)
+        for count, down, along, is_last in sides
+    )
 
 
 def plan_winograd(geometry: Geometry, points: Points, backward: bool, ending: Ending) -> Launch:
@@ -120,7 +116,6 @@ def plan_winograd(geometry: Geometry, points: Points, backward: bool, ending: En
     cycles = cut.total * cut.cells * filters.size / simd.lanes
     launch = convolve_block.bind(
         tile,
-        points,
         geometry.layouts[:: 1 - 2 * backward],
         ending.recipe,
         effort=Effort(cut.total * groups * shares, cycles, scratch),
@@ -129,6 +124,11 @@ def plan_winograd(geometry: Geometry, points: Points, backward: bool, ending: En
         filters=filters,
         spectra=spectra,
         shares=shares,
+        routines=(
+            routine(transform_cells, simd, points, True),
+            routine(multiply_spectra, tile),
+            routine(restore_cells, simd, points),
+        ),
         ending=ending.strides,
     )
     return lambda input, weight, *rest: launch(input, pack(weight), *rest)
@@ -148,7 +148,6 @@ def plan_winograd_gradient(
     spectra, scratch = _arrange(tile, filters, frames, cut.cells, planes, False)
     launch = sum_blocks.bind(
         tile,
-        points,
         geometry.layouts,
         effort=Effort(groups * int(np.prod(shares)), cycles, scratch),
         cut=cut,
@@ -156,6 +155,7 @@ def plan_winograd_gradient(
         filters=filters,
         spectra=spectra,
         shares=shares,
+        routines=tuple(routine(transform_cells, simd, points, side) for side in (True, False)),
     )
     return with_unpacking(launch, geometry.dtype, filters, points, shares.chunks)
 
@@ -165,45 +165,10 @@ def _carve(task: Task, simd: Simd, spectra: tuple[Spectra, Spectra]) -> list[Poi
     return [task.scratch(simd.element) + start for start in (spectra[0].start, spectra[1].start, 0)]
 
 
-def _transform_plane(
-    images: Images,
-    block: Block,
-    points: Points,
-    is_input: bool,
-    plane: Pointer,
-    to: tuple[Pointer, Value],
-    cells: Value,
-) -> None:
-    """`to` is a spectrum and its pitch. Cells beyond the block's repeat its last."""
-    simd, frame, (spectrum, pitch) = images.simd, images.frame, to
-    way, size = (points.spread, points.inputs) if is_input else (points.evaluate, points.outputs)
-    for cell in loop(cells):
-        corner = plane + frame.cells[minimum(cell, block.cells - 1)]
-        for row, column, value in both_ways(way, size, partial(_pixel, images, corner)):
-            simd.store(spectrum + cell * simd.lanes + pitch * points.position(row, column), value)
-
-
-def _pixel(images: Images, corner: Pointer, row: int, column: int) -> Value:
-    return images.simd.load(corner + images.frame.pitch * row + column * images.simd.lanes)
-
-
-def _restore_cell(
-    images: Images, points: Points, spectrum: Pointer, pitch: Value, corner: Pointer
-) -> None:
-    simd, gather = images.simd, partial(points.gather, count=points.outputs)
-
-    def read(row: int, column: int) -> Value:
-        return simd.load(spectrum + pitch * points.position(row, column))
-
-    for row, column, value in both_ways(gather, points.inputs, read):
-        simd.store(corner + images.frame.pitch * row + column * simd.lanes, value)
-
-
 @Staged
 def convolve_block(
     task: Task,
     tile: Tile,
-    points: Points,
     layouts: tuple[bool, bool],
     recipe: Recipe | None,
     *,
@@ -211,6 +176,7 @@ def convolve_block(
     frames: tuple[Frame, Frame],
     filters: FilterPanels,
     spectra: tuple[Spectra, Spectra],
+    routines: tuple[Value, ...],
     shares: Value,
     ending: tuple[tuple[Value, Value], ...],
 ) -> None:
@@ -225,34 +191,26 @@ def convolve_block(
 
     for channel, count in blocks(filters.inputs, lanes):
         source.load(block, first_input + channel, count, plane)
-        to = factors + channel * read.cells, read.pitch
-        _transform_plane(source, block, points, True, plane, to, cells)
+        read.visit(routines[0], factors, channel, frames[0], plane, block.cells, cells)
     first, last = start * tile.columns, minimum(stop * tile.columns, filters.outputs)
     target.queue(block, first_output + first, last - first, ahead)
     source.queue(cut.open(number + 1), first_input, filters.inputs, ahead)
 
-    def multiply(position: Value, cell: Value, panel: Pointer) -> None:
-        corner = factors + position * read.pitch + cell * lanes
-
-        def left(row: Index, k: Value, more: int) -> Pointer:
-            return corner + k * read.cells + (row * lanes + more)
-
-        right = strided(panel + position * filters.pitch, 1, tile.columns)
-        to = sums + position * made.pitch + cell * lanes
-        for row, column, total in tile.sums(
-            filters.depth, left, right, ahead, lanes, FETCHES, True
-        ):
-            simd.store(to + made.cells * column + row * lanes, total)
-
     for panel in loop(stop, start):
-        for position in loop(filters.slots):
-            for cell in loop(cells, step=tile.rows):
-                multiply(position, cell, filters.panel(weight, group, panel))
+        places = factors, sums, filters.panel(weight, group, panel), ahead.memory
+        sizes = (
+            cells,
+            filters.slots,
+            filters.depth,
+            filters.pitch,
+            read.cells,
+            read.pitch,
+            made.pitch,
+        )
+        call_routine(routines[1], *places, *sizes)
         width = minimum(filters.outputs - panel * tile.columns, tile.columns)
         for column, count in blocks(width, lanes):
-            for cell in loop(block.cells):
-                spectrum = sums + column * made.cells + cell * lanes
-                _restore_cell(target, points, spectrum, made.pitch, plane + frames[1].cells[cell])
+            made.visit(routines[2], sums, column, frames[1], plane, block.cells)
             channel = first_output + panel * tile.columns + column
             level = bias_vector(simd, bias, channel, count)
             target.store(block, channel, count, plane, level, finisher)
@@ -262,13 +220,13 @@ def convolve_block(
 def sum_blocks(
     task: Task,
     tile: Tile,
-    points: Points,
     layouts: tuple[bool, bool],
     *,
     cut: Blocks,
     frames: tuple[Frame, Frame],
     filters: FilterPanels,
     spectra: tuple[Spectra, Spectra],
+    routines: tuple[Value, ...],
     shares: Shares,
 ) -> None:
     simd, lanes, (read, made) = tile.simd, tile.simd.lanes, spectra
@@ -288,14 +246,12 @@ def sum_blocks(
         block = cut.open(number)
         for channel, count in blocks(part.inputs, lanes):
             source.load(block, part.first_input + channel, count, plane)
-            to = factors + channel * read.cells, read.pitch
-            _transform_plane(source, block, points, True, plane, to, block.cells)
+            read.visit(routines[0], factors, channel, frames[0], plane, block.cells)
         part.queue(cut.open(number + 1), source, target, ahead)
         for panel in loop(part.panels[1], part.panels[0]):
             for column in loop(tile.columns, step=lanes):
                 part.load_gradient(block, target, panel * tile.columns + column, plane)
-                to = slopes + column * made.cells, made.pitch
-                _transform_plane(target, block, points, False, plane, to, block.cells)
+                made.visit(routines[1], slopes, column, frames[1], plane, block.cells)
             sums = part.sums(out, panel)
             for position in loop(filters.slots):
                 for channel in loop(part.inputs, step=tile.rows):
