@@ -71,6 +71,21 @@ class autocast:
         return cast(Function, run)
 
 
+def without_autocast(function: Function) -> Function:
+    """For a composition whose inner products must keep their precision."""
+
+    @functools.wraps(function)
+    def run(*args: Any, **kwargs: Any) -> Any:
+        mode = get_mode()
+        set_mode(mode.below_autocast(mode.grad))
+        try:
+            return function(*args, **kwargs)
+        finally:
+            set_mode(mode)
+
+    return cast(Function, run)
+
+
 def _switch(device_type: str, lowered: dtype | None) -> dtype | None:
     mode = get_mode()
     regions = dict(mode.autocast or {})

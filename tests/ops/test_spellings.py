@@ -40,6 +40,8 @@ CALLS = [
     "T.nn.modules.utils._triple(2), T.nn.modules.utils._ntuple(2)([1, 2])",
     "T.linalg.qr(x, 'r'), T.linalg.qr(x.T, 'complete'), T.linalg.qr(0 * x)",
     "T.logdet(-T.eye(1)), T.slogdet(0 * T.eye(2)), T.linalg.eigvalsh(T.zeros(2, 2))",
+    "T.linalg.eigh(T.zeros(0, 0)), T.linalg.cholesky(T.zeros(0, 0)), T.linalg.pinv(x, 0.5)",
+    "F.grid_sample(x[None, None], T.full((1, 1, 1, 2), T.nan), align_corners=False)",
     "x[0, 0].scatter_reduce(0, i[1], x[1, 1], 'amax')",
     "x.half().scatter_reduce(1, i[None], x.half(), 'mean')",
 ]
@@ -163,6 +165,16 @@ def test_the_gradient_of_a_determinant_is_the_cofactors_even_if_singular(values)
     cofactors = np.linalg.det(minors) * (-1.0) ** np.add.outer(range(4), range(4))
     np.testing.assert_allclose(matrix.grad.numpy(), cofactors, atol=1e-9)
     assert matrix.det().item() == pytest.approx(np.linalg.det(values), abs=1e-9)
+
+
+def test_autocast_leaves_linear_algebra_alone():
+    def results():
+        grid = ctorch.nn.functional.affine_grid(matrix[None, :2], (1, 1, 3, 3))
+        return linalg.solve(matrix, matrix + 1), linalg.qr(matrix), linalg.cholesky(positive), grid
+
+    linalg, matrix = ctorch.linalg, ctorch.randn(3, 3)
+    positive = matrix @ matrix.T
+    ctorch.testing.assert_close(ctorch.autocast("cpu")(results)(), results(), rtol=0, atol=0)
 
 
 def test_larger_systems_are_as_accurate_as_their_dtype():

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from ctorch.dispatch import float32, float64
 from ctorch.dispatch.array_kernels.linalg import LinAlgError
+from ctorch.frontend.autocast import without_autocast
 from ctorch.frontend.autograd.history import as_base
 from ctorch.frontend.ops.comparison import where
 from ctorch.frontend.ops.creation import arange
@@ -88,6 +89,7 @@ def logdet(input: Tensor) -> Tensor:
     return logarithm + sign.detach().log()
 
 
+@without_autocast
 def _solved(caller: str, matrices: Tensor, sides: Tensor, left: bool) -> Tensor:
     if sides.ndim < 2 or sides.shape[-2 if left else -1] != matrices.shape[-1]:
         raise RuntimeError(
@@ -124,6 +126,7 @@ def solve_triangular(
     return _solved("solve_triangular", triangle, B, left)
 
 
+@without_autocast
 def cholesky(input: Tensor, *, upper: bool = False) -> Tensor:
     """The lower triangular L with `L @ L.mT == input`, or with `upper` its transpose."""
     check_matrices("cholesky", input)
@@ -149,6 +152,7 @@ class OrthogonalAndTriangular(NamedTuple):
     R: Tensor
 
 
+@without_autocast
 def qr(A: Tensor, mode: str = "reduced") -> OrthogonalAndTriangular:
     """Orthonormal columns Q and an upper triangular R. Q is square if "complete", empty if "r"."""
     check_matrices("qr", A, square=False)

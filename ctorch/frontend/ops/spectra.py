@@ -11,7 +11,6 @@ from ctorch.frontend.ops.comparison import where
 from ctorch.frontend.ops.diagonals import eye
 from ctorch.frontend.ops.elimination import check_matrices, mirrored
 from ctorch.frontend.ops.factorizations import linalg_svd, svdvals
-from ctorch.frontend.ops.norms import matrix_norm
 from ctorch.frontend.schema import Operation
 
 if TYPE_CHECKING:
@@ -55,8 +54,13 @@ PINV = Operation(
 )
 
 
-def pinv(A: Tensor, *, atol: float | None = None, rtol: float | None = None) -> Tensor:
-    """The pseudo-inverse of each matrix. The tolerances are `matrix_rank`'s."""
+def pinv(
+    A: Tensor, rcond: float | None = None, *, atol: float | None = None, rtol: float | None = None
+) -> Tensor:
+    """The pseudo-inverse of each matrix. The tolerances are `matrix_rank`'s; `rcond` is `rtol`."""
+    if rcond is not None and (atol, rtol) != (None, None):
+        raise TypeError("pinv: give rcond, or atol and rtol, but not both")
+    rtol = rtol if rcond is None else rcond
     check_matrices("pinv", A, square=False)
     return call(PINV, A, *(None if each is None else float(each) for each in (atol, rtol)))
 
@@ -75,7 +79,7 @@ def eigh(A: Tensor, UPLO: str = "L") -> Eigenpairs:
         raise RuntimeError(f"eigh: UPLO must be 'L' or 'U', got {UPLO!r}")
     symmetric = mirrored(A, upper=UPLO.upper() == "U")
     # Subtracted from more than its largest eigenvalue, a matrix has them as singular values.
-    shift = 2 * matrix_norm(symmetric.detach(), 2, keepdim=True)
+    shift = 2 * svdvals(symmetric.detach())[..., None, :1].sum(-1, True)
     shift = where(shift == 0, 1, shift)
     identity = eye(A.shape[-1], dtype=A.dtype, device=A.device)
     vectors, values, _ = linalg_svd(shift * identity - symmetric, False)

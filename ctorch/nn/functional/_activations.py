@@ -185,12 +185,14 @@ def log_softmax(
 
 
 def gumbel_softmax(
-    logits: Tensor, tau: float | Tensor = 1, hard: bool = False, *, dim: int = -1
+    logits: Tensor, tau: float | Tensor = 1, hard: bool = False, eps: float = 1e-10, dim: int = -1
 ) -> Tensor:
     """A draw from `softmax(logits)`, softened by the temperature `tau`.
 
     If `hard`, the result is one-hot but keeps the soft one's gradient.
     """
+    if eps != 1e-10:
+        warnings.warn("gumbel_softmax: eps is outdated and has no effect", stacklevel=2)
     wide = logits.to(accumulation_dtype(logits.dtype))
     soft = ((wide - empty_like(wide).exponential_().log()) / tau).softmax(dim)
     if hard:

@@ -8,6 +8,7 @@ from math import prod
 
 from ctorch.dispatch import int64
 from ctorch.dispatch.dtypes import accumulation_dtype
+from ctorch.frontend.autocast import without_autocast
 from ctorch.frontend.autograd.history import as_base
 from ctorch.frontend.ops.comparison import where
 from ctorch.frontend.ops.creation import linspace, ones_like
@@ -16,6 +17,7 @@ from ctorch.frontend.ops.reshaping import meshgrid
 from ctorch.frontend.tensor import Tensor
 
 
+@without_autocast
 def affine_grid(theta: Tensor, size: Sequence[int], align_corners: bool | None = None) -> Tensor:
     """The grid for `grid_sample` that gives shape `size`, under the affine maps `theta`.
 
@@ -93,6 +95,6 @@ def grid_sample(
 
 
 def _held(pixels: Tensor, weights: Tensor, length: int, step: int) -> tuple[Tensor, Tensor]:
-    """Outside the image, the first pixel is read and does not count."""
+    """Outside the image, the nearest pixel is read and does not count."""
     inside = (pixels >= 0) & (pixels < length)
-    return where(inside, pixels, 0).to(int64) * step, where(inside, weights, 0)
+    return pixels.nan_to_num().clamp(0, length - 1).to(int64) * step, weights * inside
