@@ -115,6 +115,11 @@ def load_checkpoint(path: FileLike, *, weights_only: bool = True) -> Checkpoint:
             f"load_checkpoint: {path} has checkpoint version {version}, and this release reads "
             f"{_VERSION}; upgrade ctorch"
         )
+    if unknown := sorted(fields.keys() - Checkpoint.__dataclass_fields__.keys()):
+        raise RuntimeError(
+            f"load_checkpoint: {path} holds {unknown}, which this release cannot restore; upgrade "
+            "ctorch"
+        )
     return Checkpoint(**fields)
 
 

@@ -171,7 +171,10 @@ def read(file: IO[bytes], available: int, *, exact: bool) -> Contents:
             checksum = zlib.crc32(piece, checksum) if is_native else 0
         arrays[entry.name] = content.view(entry.dtype).reshape(entry.shape)
     if is_native and stated != b"%08x" % checksum:
-        raise UnreadableError("is damaged: its checksum does not match its content")
+        raise UnreadableError(
+            "is damaged: its checksum does not match its content. A program that edits such a "
+            "file must drop the 'ctorch.' keys from its metadata"
+        )
     structure = metadata["ctorch.structure"] if is_native else None
     return Contents({entry.name: arrays[entry.name] for entry in entries}, structure)
 

@@ -17,6 +17,7 @@ from ctorch.frontend.host import from_numpy
 from ctorch.frontend.ops.creation import empty
 from ctorch.frontend.size import Size
 from ctorch.frontend.tensor import Tensor
+from ctorch.io._container import UnreadableError
 from ctorch.io._encoding import BYTES, COLLECTIONS, MAPPINGS, REBUILD_TENSOR, rebuild_tensor
 from ctorch.io._placement import MapLocation, place
 from ctorch.io._unpickling import Gate, Unpickler
@@ -74,6 +75,8 @@ class Decoder:
             "name": lambda name: self._gate.find(name, lambda: _imported(name)),
             "object": lambda index: self._objects[index],
         }
+        if tag not in readers:
+            raise UnreadableError(f"holds a {tag!r}, which this release lacks; upgrade ctorch")
         return readers[tag](content)
 
     def _array(self, entry: int) -> HostArray:

@@ -23,6 +23,7 @@ from ctorch.io._pytorch import LEGACY_MAGIC, ZIP_MAGIC, read_pytorch
 FileLike: TypeAlias = str | os.PathLike[str] | IO[bytes]
 
 _TELLING_BYTES = 9  # enough to tell the formats apart
+_POINTER_START = b"version h"  # of what a clone holds without Git LFS
 
 
 def save(obj: Any, f: FileLike, pickle_module: Any = pickle, pickle_protocol: int = 4) -> None:
@@ -96,6 +97,8 @@ def _read(file: IO[bytes], map_location: MapLocation, weights_only: bool, exact:
             raise UnreadableError(
                 "has the format of PyTorch before 1.6; load and save it in PyTorch"
             )
+        if start == _POINTER_START:
+            raise UnreadableError("is only a pointer to the real file; run `git lfs pull`")
         raise UnreadableError(
             f"is damaged, or not a ctorch, safetensors or PyTorch file: it starts with {start!r}"
         )

@@ -14,6 +14,7 @@ import numpy as np
 from ctorch.dispatch import ALL_DTYPES, HostArray, Shape, device, dtype, uint8
 from ctorch.dispatch.dtypes import dtype_named
 from ctorch.frontend.core import VersionCell
+from ctorch.frontend.defaults import HOST
 from ctorch.frontend.host import from_numpy
 from ctorch.frontend.ops.creation import empty
 from ctorch.frontend.size import Size
@@ -148,7 +149,7 @@ class _Reader:
             (size - 1) * stride for size, stride in zip(shape, strides, strict=True)
         )
         if 0 in shape:
-            return empty(shape, dtype=block.dtype)
+            return empty(shape, dtype=block.dtype, device=HOST)
         if min((offset, *shape, *strides)) < 0 or (last + 1) * width > len(content):
             raise UnreadableError(f"is damaged: a tensor reaches outside its block {block.member}")
         steps = [stride * width for stride in strides]
