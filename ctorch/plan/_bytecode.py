@@ -3,63 +3,98 @@
 from __future__ import annotations
 
 import dis
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from types import CodeType
 
 _NAMING = frozenset({*dis.hasname, *dis.hasfree})
-_BOOKKEEPING = ("COPY", "SWAP", "BINARY_SUBSCR", "LOAD_CONST", "LOAD_SMALL_INT")
-_LOGGING = ("append", "add")
+_NOISE = ("EXTENDED_ARG", "COPY", "SWAP", "PRECALL", "PUSH_NULL", "NOP")
+# In the letters of `_letter`, what follows the name in `n += 1` and in `logs["loss"].append(x)`.
+_TALLY = re.compile(r"([0']\[)*(0\+=|a)")
+_BY_STRING = frozenset({"getattr", "hasattr", "setattr", "attrgetter", "methodcaller"})
+_ALL_AT_ONCE = frozenset({"vars", "__dict__", "asdict", "astuple"})
+
+
+@dataclass
+class Uses:
+    """Names, by what is done with them."""
+
+    used: set[str] = field(default_factory=set)
+    called: set[str] = field(default_factory=set)  # as methods
+    tallied: set[str] = field(default_factory=set)  # counted up or appended to
+
+    def update(self, other: Uses) -> None:
+        for kind, names in vars(other).items():
+            getattr(self, kind).update(names)
+
+    def every(self) -> set[str]:
+        return self.used | self.called | self.tallied
 
 
 @dataclass
 class Names:
-    """Globals, closure variables and attributes, by how they are used."""
+    """Those of a function, and of the functions in it."""
 
-    used: set[str] = field(default_factory=set)
-    called: set[str] = field(default_factory=set)  # as methods
-    tallied: set[str] = field(default_factory=set)  # as in `n += 1` and `log.append(x)`
+    variables: Uses = field(default_factory=Uses)  # global, or of a closure
+    attributes: Uses = field(default_factory=Uses)
     strings: set[str] = field(default_factory=set)
+    imports: set[str] = field(default_factory=set)
+    reflects: bool = False  # whether it reads attributes without spelling their names
+    takes_entropy: bool = False  # whether it makes a NumPy generator without a seed
 
     def update(self, other: Names) -> None:
-        for kind, names in vars(other).items():
-            getattr(self, kind).update(names)
-
-    def __len__(self) -> int:
-        return sum(map(len, vars(self).values()))
-
-    def __contains__(self, name: object) -> bool:
-        return name in self.used or name in self.called or name in self.tallied
+        self.variables.update(other.variables)
+        self.attributes.update(other.attributes)
+        self.strings |= other.strings
+        self.imports |= other.imports
+        self.reflects |= other.reflects
+        self.takes_entropy |= other.takes_entropy
 
 
 @lru_cache(maxsize=4096)
 def names_in(code: CodeType) -> Names:
-    """Those of `code` and of the functions in it. A pattern that is not recognised is a use."""
+    """A pattern that is not recognised is a use."""
     names, stores = Names(), set()
-    instructions = [each for each in dis.get_instructions(code) if each.opname != "EXTENDED_ARG"]
+    instructions = [each for each in dis.get_instructions(code) if each.opname not in _NOISE]
+    letters = "".join(map(_letter, instructions))
     for position, instruction in enumerate(instructions):
-        is_access = instruction.opname.startswith(("LOAD", "STORE", "DELETE"))
-        if not (is_access and instruction.opcode in _NAMING) or position in stores:
+        opname, name = instruction.opname, instruction.argval
+        # What a constructor assigns, it assigns to an object that nobody has seen yet.
+        is_new = opname == "STORE_ATTR" and code.co_name == "__init__"
+        if instruction.opcode not in _NAMING or position in stores or is_new:
             continue
-        following = instructions[position + 1 : position + 12]
-        if _is_method(instruction):
-            names.called.add(instruction.argval)
-        elif following and _is_method(following[0]) and following[0].argval in _LOGGING:
-            names.tallied.add(instruction.argval)
-        elif length := _increment(following):
-            names.tallied.add(instruction.argval)
-            stores.add(position + length)
-        else:
-            names.used.add(instruction.argval)
-    for constant in code.co_consts:
+        uses = names.attributes if opname.endswith(("ATTR", "METHOD", "_FROM")) else names.variables
+        if opname == "IMPORT_NAME":
+            names.imports.add(name)
+        elif _is_method(instruction):
+            uses.called.add(name)
+        elif tally := _TALLY.match(letters, position + 1):
+            uses.tallied.add(name)
+            stores.add(tally.end() - 1)
+        elif opname != "MAKE_CELL":
+            uses.used.add(name)
+        if name == "getattr":
+            names.reflects |= not re.match(r"[v.]+'[v.0']*\(", letters[position + 1 :])
+        names.reflects |= name in _ALL_AT_ONCE
+        names.takes_entropy |= name == "default_rng" and letters[position + 1] == "("
+    _add_constants(names, code.co_consts)
+    if not _BY_STRING.isdisjoint(names.variables.used | names.attributes.every()):
+        names.attributes.used |= names.strings
+    if "globals" in names.variables.used:
+        names.variables.used |= names.strings
+    return names
+
+
+def _add_constants(names: Names, constants: Sequence[object]) -> None:
+    for constant in constants:
         if isinstance(constant, CodeType):
             names.update(names_in(constant))
+        elif isinstance(constant, tuple):
+            _add_constants(names, constant)
         elif isinstance(constant, str):
             names.strings.add(constant)
-    if not names.used.isdisjoint(("getattr", "hasattr", "setattr")):
-        names.used |= names.strings
-    return names
 
 
 def _is_method(instruction: dis.Instruction) -> bool:
@@ -68,14 +103,15 @@ def _is_method(instruction: dis.Instruction) -> bool:
     return is_marked or instruction.opname == "LOAD_METHOD"
 
 
-def _increment(following: Sequence[dis.Instruction]) -> int:
-    """How many instructions add a constant to what was just loaded and store it; else 0."""
-    has_added = False
-    for length, instruction in enumerate(following, 1):
-        if instruction.opname.startswith("STORE"):
-            return length if has_added and "FAST" not in instruction.opname else 0
-        if instruction.opname == "BINARY_OP" and instruction.argrepr in ("+=", "[]"):
-            has_added |= instruction.argrepr == "+="
-        elif instruction.opname not in _BOOKKEEPING:
-            break
-    return 0
+def _letter(instruction: dis.Instruction) -> str:
+    """The instruction in one character, so that a regular expression can find an idiom."""
+    opname, argument = instruction.opname, instruction.argval
+    if opname in ("LOAD_CONST", "LOAD_SMALL_INT"):
+        return "0" if type(argument) is int else "'"
+    if opname in ("LOAD_ATTR", "LOAD_METHOD"):
+        return "a" if argument == "append" else "m" if _is_method(instruction) else "."
+    if opname == "BINARY_OP":
+        return {"+=": "+", "-=": "+", "[]": "["}.get(instruction.argrepr, "?")
+    if opname.startswith(("LOAD", "STORE")):
+        return "v" if opname.startswith("LOAD") else "="
+    return {"BINARY_SUBSCR": "[", "CALL": "("}.get(opname, "?")

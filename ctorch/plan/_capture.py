@@ -11,21 +11,22 @@ from ctorch.dispatch.registry import Key
 from ctorch.frontend import core
 from ctorch.frontend.autograd import graph
 from ctorch.frontend.autograd.history import node_of
-from ctorch.frontend.modes import uncaptured
+from ctorch.frontend.modes import changed_mode, uncaptured
 from ctorch.frontend.tensor import Tensor
 from ctorch.plan import passes
-from ctorch.plan._effects import Snapshot
+from ctorch.plan._effects import Effects, Snapshot
 from ctorch.plan._gradients import Backward, is_differentiable
-from ctorch.plan._ir import Plan
-from ctorch.plan._nests import containers_in, map_nest
+from ctorch.plan._ir import Plan, Steps
+from ctorch.plan._nests import Arguments, containers_in, is_plain, map_nest
 from ctorch.plan._program import Program
-from ctorch.plan._recording import Edge, Given, Made, Place, Recording, Setting
+from ctorch.plan._recording import Edge, Gradients, Place, Recording, Setting
+from ctorch.plan._references import GIVEN, MADE, Reference
 from ctorch.plan._surroundings import Surroundings
 from ctorch.plan._tracer import Storage, Tracer
 
 
-class _Unplannable(Exception):
-    pass
+class Unplannable(Exception):
+    """The call has to run eagerly. The message says why."""
 
 
 class _CallTracer(Tracer):
@@ -48,147 +49,144 @@ class _CallTracer(Tracer):
 
 
 class Capture:
-    """Calls `function` on blanks, and leaves all as it was. `finish` gives what repeats the call.
-
-    `tensors` are those among the arguments and in the surroundings, with their gradients.
-    """
+    """`tensors` are those among the arguments and in the surroundings, with their gradients."""
 
     def __init__(
         self,
-        function: Callable[..., Any],
-        arguments: tuple[tuple[Any, ...], dict[str, Any]],
+        arguments: Arguments,
         tensors: Sequence[Tensor],
         surroundings: Surroundings,
         compile: Callable[[Plan], Program],
     ) -> None:
-        self._tensors, self._compile = tensors, compile
-        self._tracer = tracer = _CallTracer(surroundings)
-        self._given = {id(each): position for position, each in reversed([*enumerate(tensors)])}
-        self._positions = {id(tensors[at]._handle): at for at in reversed(range(len(tensors)))}
-        self._nodes = {node_of(each): position for position, each in enumerate(tensors)}
-        self._made: dict[int, tuple[Made, Tensor]] = {}
-        self._obstacle: str | None = None
-        # The storage and the view steps of each tensor that the call returns, stores or saves.
-        self._places: list[tuple[Storage, Any]] = []
-
+        self._arguments, self._tensors, self._compile = arguments, tensors, compile
+        self._tracer = _CallTracer(surroundings)
         self._snapshot = Snapshot(surroundings, tensors, containers_in(arguments))
+        self._first_argument = len(surroundings.containers)
         self._start = graph.next_order()
-        outer = [each for each in tensors if not each.is_leaf]
-        watchers = [each.register_hook(self._note_outer_gradient) for each in outer]
+        backwards = list(enumerate(tensors))[::-1]  # so that the first position counts
+        self._given = {id(each): position for position, each in backwards}
+        self._positions = {id(each._handle): position for position, each in backwards}
+        self._nodes = {node_of(each): position for position, each in enumerate(tensors)}
+        # Each tensor that the call returns, stores or saves, and its storage and view steps.
+        self._made: dict[int, tuple[Reference, Tensor]] = {}
+        self._places: list[tuple[Storage, Steps]] = []
+        self._obstacle: str | None = None
+
+    def record(self, function: Callable[..., Any]) -> Recording:
+        """Calls `function` on blanks, and leaves all as it was. The recording repeats the call."""
         try:
-            with tracer.recording():
-                result = function(*arguments[0], **arguments[1])
+            with changed_mode(interceptor=None):
+                result = map_nest(self._reference, self._trace(function), self._snapshot.knows)
+                effects = self._snapshot.take_effects().mapped(self._stored, self._snapshot.knows)
+                recording = self._recording(result, effects)
+            if recording.shares_memory(self._tensors):
+                raise Unplannable("it writes to a tensor that shares memory with another input")
         except BaseException:
-            self.abandon()
+            self._tracer.rewind_versions()
+            self._snapshot.restore()
             raise
+        return recording
+
+    def _trace(self, function: Callable[..., Any]) -> Any:
+        def note_outer_gradient(grad: Tensor) -> None:
+            self._obstacle = "its backward pass leads into a graph that was made outside it"
+
+        outer = [each for each in self._tensors if not each.is_leaf]
+        watchers = [each.register_hook(note_outer_gradient) for each in outer]
+        try:
+            with self._tracer.recording():
+                return function(*self._arguments[0], **self._arguments[1])
         finally:
             for watcher in watchers:
                 watcher.remove()
-        self._effects = self._snapshot.take_effects().mapped(self._stored)
-        self._result = map_nest(self._reference, result)
 
-    def abandon(self) -> None:
-        self._tracer.rewind_versions()
-        self._snapshot.restore()
-
-    def finish(self) -> tuple[Recording | None, str]:
-        """The recording, or None and the reason why the call has to run eagerly."""
-        try:
-            recording = self._recording()
-        except _Unplannable as error:
-            self.abandon()
-            return None, str(error)
-        except BaseException:
-            self.abandon()
-            raise
-        if recording.shares_memory(self._tensors):
-            self.abandon()
-            return None, "it writes to a tensor that shares memory with another of its inputs"
-        return recording, ""
-
-    def _recording(self) -> Recording:
+    def _recording(self, result: Any, effects: Effects) -> Recording:
         tracer = self._tracer
-        made = [tensor for _, tensor in self._made.values()]
-        differentiable = [
-            at for at, each in enumerate(made) if is_differentiable(each, self._start)
-        ]
-        leaves = [at for at, each in enumerate(made) if each.requires_grad and each.is_leaf]
-        backward = self._trace_backward([made[at] for at in differentiable])
-        edges, saved = [], []
-        if backward is not None:
-            edges = list(map(self._edge, backward.targets))
-            saved = [self._made_for(each).position for each in backward.reads]
-            backward.targets, backward.reads = [], []
-        made.clear()
+        leaves = [at for at, each in self._made_tensors() if each.requires_grad and each.is_leaf]
+        gradients = self._gradients()
         self._made.clear()
         counts = tracer.rewind_versions()
 
-        # Blanks that are still held were stored out of sight, and the first run fills them.
-        if tracer.blanks_in_use():
-            gc.collect()
-        strays = tracer.blanks_in_use()
-        obstacle = self._effects.obstacle or self._obstacle
-        if strays:
-            obstacle = obstacle or "it stores a tensor where compile cannot follow"
+        strays = self._strays()
         left = {storage for storage, _ in self._places if not storage.is_input}
         outputs = sorted({*left, *strays}, key=lambda storage: storage.number)
         plan = passes.tidy(tracer.plan([storage.value for storage in outputs]))
-
         needed = {*plan.users(), *plan.kept, *plan.updates}
         inputs = [each for each in tracer.inputs if each.first in needed]
-        held = [each for each in tracer.input_tensors if id(each._handle) not in self._positions]
-        first_output = len(self._tensors) + len(held)
-        positions = self._positions | {
-            id(each._handle): at for at, each in enumerate(held, len(self._tensors))
-        }
-        where = {storage: positions[id(storage.handle)] for storage in tracer.inputs}
-        where |= {storage: at for at, storage in enumerate(outputs, first_output)}
-        cells = dict(zip(tracer.inputs, tracer.input_tensors, strict=True))
+        held, where = self._arrangement(outputs)
         return Recording(
             program=self._compile(replace(plan, inputs=tuple(each.first for each in inputs))),
+            given=len(self._tensors),
             held=held,
             inputs=[where[each] for each in inputs],
             writes={
-                where[each]: counts.get(id(cells[each]._writes), 1)
-                for each in inputs
-                if each.first in plan.updates
+                where[storage]: counts.get(id(tensor._writes), 1)
+                for storage, tensor in zip(tracer.inputs, tracer.input_tensors, strict=True)
+                if storage.first in plan.updates
             },
             settings=list(tracer.settings.values()),
             strays=[(where[each], core.wrap(each.handle, each.key)) for each in strays],
             places=[Place(where[storage], steps) for storage, steps in self._places],
             leaves=leaves,
-            backward=backward,
-            differentiable=differentiable,
-            edges=edges,
-            saved=saved,
-            effects=self._effects,
-            result=self._result,
-            obstacle=obstacle,
+            gradients=gradients,
+            effects=effects,
+            result=result,
+            objects=self._snapshot.objects,
+            first_argument=self._first_argument,
+            obstacle=effects.obstacle or self._obstacle,
         )
 
-    def _trace_backward(self, outputs: list[Tensor]) -> Backward | None:
+    def _strays(self) -> list[Storage]:
+        """Blanks that are still held were stored out of sight, and the first run fills them."""
+        if self._tracer.blanks_in_use():
+            gc.collect()
+        if strays := self._tracer.blanks_in_use():
+            self._obstacle = self._obstacle or "it stores a tensor where compile cannot follow"
+        return strays
+
+    def _arrangement(self, outputs: Sequence[Storage]) -> tuple[list[Tensor], dict[Storage, int]]:
+        """The inputs that the call does not bring, and where a run has each input and output."""
+        tracer, given = self._tracer, len(self._tensors)
+        held = [each for each in tracer.input_tensors if id(each._handle) not in self._positions]
+        positions = self._positions | {id(each._handle): at for at, each in enumerate(held, given)}
+        where = {storage: positions[id(storage.handle)] for storage in tracer.inputs}
+        return held, where | {each: at for at, each in enumerate(outputs, given + len(held))}
+
+    def _gradients(self) -> Gradients | None:
+        outputs = {
+            at: each for at, each in self._made_tensors() if is_differentiable(each, self._start)
+        }
         if not outputs:
             return None
         snapshot = self._snapshot.again()
         try:
-            backward = Backward(outputs, self._start, self._compile)
+            backward = Backward(list(outputs.values()), self._start, self._compile)
         except Exception as error:  # eager code meets it only if a backward pass does run
-            raise _Unplannable(f"its backward pass cannot be captured ({error})") from None
+            raise Unplannable(f"its backward pass cannot be captured ({error})") from None
         effects = snapshot.take_effects()
         if effects.obstacle or effects.on_containers or effects.on_tensors:
-            raise _Unplannable("its backward pass changes Python state")
-        return backward
+            raise Unplannable("its backward pass changes Python state")
+        edges = list(map(self._edge, backward.targets))
+        saved = [self._made_for(each).position for each in backward.reads]
+        backward.targets, backward.reads = [], []
+        return Gradients(backward, edges, saved, list(outputs))
 
-    def _note_outer_gradient(self, grad: Tensor) -> None:
-        self._obstacle = "its backward pass leads into a graph that was made outside it"
+    def _edge(self, node: graph.Node) -> Edge:
+        if isinstance(node, graph.AccumulateGrad):
+            position = self._given.get(id(node.tensor()))
+            return node if position is None else (position, True)
+        return (self._nodes[node], False) if node in self._nodes else node
 
     def _reference(self, value: Any) -> Any:
         """What stands for `value` among the things that the call returns or stores."""
-        if not isinstance(value, Tensor):
-            return value
-        if id(value) in self._given:
-            return Given(self._given[id(value)])
-        return self._made_for(value)
+        if self._snapshot.knows(value):
+            return self._snapshot.reference(value)
+        if isinstance(value, Tensor):
+            position = self._given.get(id(value))
+            return self._made_for(value) if position is None else Reference(GIVEN, position)
+        if not is_plain(value):
+            self._obstacle = f"it returns a new {type(value).__name__} (return its tensors)"
+        return value
 
     def _stored(self, value: Any) -> Any:
         """`_reference` for what the call stores. State that was made for real cannot be reused."""
@@ -198,14 +196,11 @@ class Capture:
                 self._obstacle = "it sets up state on first use"
         return self._reference(value)
 
-    def _made_for(self, tensor: Tensor) -> Made:
+    def _made_for(self, tensor: Tensor) -> Reference:
         if id(tensor) not in self._made:
-            self._made[id(tensor)] = Made(len(self._places)), tensor
+            self._made[id(tensor)] = Reference(MADE, len(self._places)), tensor
             self._places.append(self._tracer.alias_of(tensor)[1:])
         return self._made[id(tensor)][0]
 
-    def _edge(self, node: graph.Node) -> Edge:
-        if isinstance(node, graph.AccumulateGrad):
-            position = self._given.get(id(node.tensor()))
-            return node if position is None else (position, True)
-        return (self._nodes[node], False) if node in self._nodes else node
+    def _made_tensors(self) -> list[tuple[int, Tensor]]:
+        return [(reference.position, tensor) for reference, tensor in self._made.values()]

@@ -15,10 +15,10 @@ import numpy as np
 from ctorch.frontend import core
 from ctorch.frontend.autograd.graph import AccumulateGrad
 from ctorch.frontend.tensor import Tensor
+from ctorch.plan._namespaces import ABSENT
 from ctorch.plan._nests import is_plain, leaves_of, map_nest
+from ctorch.plan._references import CONTAINER, OBJECT, Reference
 from ctorch.plan._surroundings import Surroundings
-
-_ABSENT = object()
 
 
 class Effect(NamedTuple):
@@ -37,10 +37,10 @@ class Effects:
     # Why repeating these would not be the same as calling the function again, if so.
     obstacle: str | None = None
 
-    def mapped(self, function: Callable[[Any], Any]) -> Effects:
+    def mapped(self, function: Callable[[Any], Any], is_leaf: Callable[[Any], bool]) -> Effects:
         """The same effects, with `function` applied to all that they store."""
         on_containers, on_tensors = (
-            [each._replace(value=map_nest(function, each.value)) for each in effects]
+            [each._replace(value=map_nest(function, each.value, is_leaf)) for each in effects]
             for effects in (self.on_containers, self.on_tensors)
         )
         return replace(self, on_containers=on_containers, on_tensors=on_tensors)
@@ -57,6 +57,21 @@ class Snapshot:
         self._containers = [(each, _copy(each)) for each in (*surroundings.containers, *arguments)]
         self._tensors = [(each, _fields(each)) for each in tensors]
         self._random = _random_state(surroundings.streams)
+        self._known: dict[int, Reference] = {}
+        self._doubled: set[int] = set()  # containers that a later call may have two different of
+        self.objects = [each for each in surroundings.objects if not isinstance(each, Tensor)]
+        for position, (container, _) in enumerate(self._containers):
+            self._doubled.update([id(container)] * self.knows(container))
+            self._known[id(container)] = Reference(CONTAINER, position)
+        for position, each in enumerate(self.objects):
+            self._known.setdefault(id(each), Reference(OBJECT, position))
+
+    def knows(self, value: object) -> bool:
+        """Whether this object, which is no tensor, was there before the call."""
+        return id(value) in self._known
+
+    def reference(self, value: object) -> Reference:
+        return self._known[id(value)]
 
     def again(self) -> Snapshot:
         """A snapshot of the same things as they are now."""
@@ -72,19 +87,18 @@ class Snapshot:
     def take_effects(self) -> Effects:
         """The changes since the snapshot. Those that can be repeated are undone."""
         effects = Effects()
-        watched = len(self._surroundings.containers)
         for subject, (container, contents) in enumerate(self._containers):
             if _holds(container, contents):
                 continue
             changes = list(self._changes(subject, container, contents))
-            stored = [leaf for change in changes for leaf in leaves_of(change.value)]
-            if subject >= watched:
-                effects.obstacle = "it changes a list or dict among its arguments"
-            elif not all(isinstance(each, Tensor) or is_plain(each) for each in stored):
+            stored = leaves_of([change.value for change in changes], self.knows)
+            if id(container) in self._doubled:
+                effects.obstacle = "it changes a list or dict that reaches it in two ways"
+            elif not all(isinstance(x, Tensor) or is_plain(x) or self.knows(x) for x in stored):
                 effects.obstacle = "it stores a new object"
-            elif changes:
+            else:
                 effects.on_containers += changes
-                _undo(container, contents, changes)
+                _refill(container, contents)
         for subject, (tensor, fields) in enumerate(self._tensors):
             if not _is_leaf_state(tensor._history) and tensor._history is not fields.history:
                 effects.obstacle = "it changes the graph or the shape of a tensor in place"
@@ -93,31 +107,46 @@ class Snapshot:
                 _set_fields(tensor, fields)
         if _random_state(self._surroundings.streams) != self._random:
             effects.obstacle = (
-                "it draws from an iterator, or from Python's or NumPy's random numbers"
+                "it draws from an iterator or from Python's or NumPy's random numbers, or writes "
+                "to a NumPy array"
             )
         return effects
 
     def _changes(self, subject: int, container: Any, contents: Any) -> Iterator[Effect]:
-        def matters(key: Any, value: Any) -> bool:
-            has_tensors = any(isinstance(each, Tensor) for each in leaves_of(value))
-            return has_tensors or self._surroundings.is_used(container, key)
-
         if isinstance(container, Mapping):
-            for key in contents:
-                if key not in container:
-                    yield Effect(_delete, subject, key, None)
-            for key, value in container.items():
-                if contents.get(key, _ABSENT) is not value and matters(key, value):
-                    yield Effect(operator.setitem, subject, key, value)
+            yield from self._entry_changes(subject, container, contents)
+        elif id(container) in self._surroundings.logs:  # a later run finds other items there
+            yield Effect(_extend, subject, None, _appended(contents, list(container)))
+        elif isinstance(container, list) and len(container) == len(contents):
+            yield from self._entry_changes(
+                subject, dict(enumerate(container)), dict(enumerate(contents))
+            )
         else:
-            items = list(container)
-            is_longer = len(items) > len(contents) and all(map(operator.is_, items, contents))
-            if is_longer and not isinstance(container, set):
-                action, items = _extend, items[len(contents) :]
+            yield Effect(_replace, subject, None, list(container))
+
+    def _entry_changes(self, subject: int, container: Any, contents: Any) -> Iterator[Effect]:
+        for key in contents:
+            if key not in container:
+                yield Effect(_delete, subject, key, None)
+        for key, value in container.items():
+            if contents.get(key, ABSENT) is value:
+                continue
+            if (id(container), key) in self._surroundings.counters and type(value) is int:
+                yield Effect(_count, subject, key, value - contents[key])
             else:
-                action = _replace
-            if matters(None, items):
-                yield Effect(action, subject, None, items)
+                yield Effect(operator.setitem, subject, key, value)
+
+
+def _appended(before: list[Any], after: list[Any]) -> list[Any]:
+    """What was added at the end of a log. A bounded one may have dropped its oldest items."""
+    kept = len(before)
+    while kept > len(after) or not all(map(operator.is_, before[len(before) - kept :], after)):
+        kept -= 1
+    return after[kept:]
+
+
+def _count(container: Any, key: Any, step: int) -> None:
+    container[key] += step
 
 
 def _delete(container: Any, key: Any, value: None) -> None:
@@ -140,29 +169,22 @@ def _holds(container: Any, contents: Any) -> bool:
     if len(container) != len(contents):
         return False
     if isinstance(container, Mapping):
-        return all(contents.get(key, _ABSENT) is value for key, value in container.items())
+        return all(contents.get(key, ABSENT) is value for key, value in container.items())
     return all(map(operator.is_, container, contents))
 
 
 def _refill(container: Any, contents: Any) -> None:
     if _holds(container, contents):
         return
-    if isinstance(container, Mapping):
-        keys = [*container, *contents]
-        _undo(container, contents, [Effect(_delete, 0, key, None) for key in keys])
-    else:
+    if not isinstance(container, Mapping):
         container.clear()
         (container.extend if isinstance(container, list | deque) else container.update)(contents)
-
-
-def _undo(container: Any, contents: Any, changes: Sequence[Effect]) -> None:
-    if not isinstance(contents, dict):
-        return _refill(container, contents)
-    for change in changes:
-        if change.key not in contents:
-            container.pop(change.key, None)
-        elif container.get(change.key, _ABSENT) is not contents[change.key]:
-            container[change.key] = contents[change.key]
+        return
+    for key in [key for key in container if key not in contents]:
+        del container[key]  # type: ignore[attr-defined]
+    for key, value in contents.items():
+        if container.get(key, ABSENT) is not value:
+            container[key] = value  # type: ignore[index]
 
 
 class _Fields(NamedTuple):
@@ -209,7 +231,11 @@ def _random_state(streams: Sequence[Any]) -> list[object]:
     states: list[object] = []
     for stream in (random, np.random, *streams):
         reader = getattr(stream, "getstate", None) or getattr(stream, "get_state", None)
-        if isinstance(stream, np.random.Generator):
+        if isinstance(stream, np.ndarray):
+            states.append(stream.tobytes())
+        elif isinstance(stream, random.SystemRandom):
+            states.append(object())
+        elif isinstance(stream, np.random.Generator):
             states.append(pickle.dumps(stream.bit_generator.state))
         else:
             states.append(pickle.dumps(reader()) if reader else object())

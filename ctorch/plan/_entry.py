@@ -12,7 +12,7 @@ from ctorch.frontend.tensor import Tensor
 from ctorch.nn.modules.module import Module
 from ctorch.plan import passes
 from ctorch.plan._effects import Snapshot
-from ctorch.plan._function import CompiledFunction
+from ctorch.plan._function import IS_PORTABLE, CompiledFunction
 from ctorch.plan._ir import Plan
 from ctorch.plan._module import CompiledModule
 from ctorch.plan._nests import containers_in, leaves_of, outline
@@ -22,7 +22,6 @@ from ctorch.plan._tracer import Tracer
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _MODES = (None, "default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs")
-_PORTABLE_BY_BACKEND = {"inductor": False, "eager": True, "aot_eager": True}
 
 
 @overload
@@ -49,9 +48,9 @@ def compile(  # type: ignore[misc]
     `backend="eager"` replays the device's ordinary kernels, unfused. `dynamic` and `mode` are speed
     hints. With `disable`, `model` itself is returned.
     """
-    if backend not in _PORTABLE_BY_BACKEND or mode not in _MODES or options:
+    if backend not in IS_PORTABLE or mode not in _MODES or options:
         raise ValueError(
-            f"compile: backend must be one of {list(_PORTABLE_BY_BACKEND)} and mode one of "
+            f"compile: backend must be one of {list(IS_PORTABLE)} and mode one of "
             f"{list(_MODES)}, and there are no options; got {backend!r}, {mode!r} and {options!r}"
         )
     if model is None:
@@ -60,10 +59,13 @@ def compile(  # type: ignore[misc]
         raise TypeError(f"compile: expected a function or a module, got {type(model).__name__}")
     if disable:
         return model
-    settings = {"portable": _PORTABLE_BY_BACKEND[backend], "strict": fullgraph}
     if isinstance(model, Module):
-        return CompiledModule(getattr(model, "_orig_mod", model), settings)
-    return CompiledFunction(model, **settings)
+        return CompiledModule(
+            CompiledFunction(getattr(model, "_orig_mod", model), backend, fullgraph)
+        )
+    return CompiledFunction(
+        model._function if type(model) is CompiledFunction else model, backend, fullgraph
+    )
 
 
 def capture(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import sys
 import threading
 import warnings
 from collections import OrderedDict
@@ -13,17 +14,18 @@ from typing import Any, NamedTuple, TypeVar
 from ctorch.frontend.autograd.graph import AccumulateGrad
 from ctorch.frontend.autograd.history import node_of
 from ctorch.frontend.defaults import default_device, get_default_dtype
-from ctorch.frontend.modes import changed_mode, get_mode
+from ctorch.frontend.modes import get_mode
 from ctorch.frontend.profiler import profile
 from ctorch.frontend.tensor import Tensor
-from ctorch.plan._capture import Capture
+from ctorch.plan._capture import Capture, Unplannable
 from ctorch.plan._compiler import Compiler, kernel_settings
-from ctorch.plan._nests import outline
+from ctorch.plan._nests import Arguments, outline
 from ctorch.plan._recording import Recording
 from ctorch.plan._surroundings import Surroundings, differences
 
 Entry = TypeVar("Entry")
 
+IS_PORTABLE = {"inductor": False, "eager": True, "aot_eager": True}  # by backend
 MOST_RECORDINGS = 32
 CAPTURES_BEFORE_WARNING = 10
 
@@ -45,30 +47,56 @@ class _Entry(NamedTuple):
     objects: list[Any]  # held, so that the ids in the key stay theirs
 
 
+class _Allowance:
+    """A capture costs many eager calls, so a function that never settles gets few of them."""
+
+    _MOST = 40.0
+
+    def __init__(self) -> None:
+        self._left = self._MOST
+
+    def note_hit(self) -> None:
+        self._left += 0.25
+
+    def grants(self, *, is_new_input: bool) -> bool:
+        """New shapes and arguments are likelier to come again than new surroundings are."""
+        cost = 1 if is_new_input else 4
+        self._left = min(self._left + 0.02, self._MOST)
+        if self._left < cost:
+            return False
+        self._left -= cost
+        return True
+
+
 class CompiledFunction:
     """What `ctorch.compile` makes of a function."""
 
     _unwatched = (
-        "_entries",
-        "_surroundings",
-        "_compiler",
-        "_last",
-        "_captures",
-        "_misses",
-        "_latest",
+        *("_entries", "_surroundings", "_compiler", "_allowance", "_lock"),
+        *("_last", "_latest", "_captures"),
     )
 
-    def __init__(self, function: Callable[..., Any], *, portable: bool, strict: bool) -> None:
+    def __init__(self, function: Callable[..., Any], backend: str, fullgraph: bool) -> None:
         functools.update_wrapper(self, function, updated=())
-        self._function, self._strict = function, strict
-        self._compiler = Compiler(portable=portable)
+        self._function, self._backend, self._fullgraph = function, backend, fullgraph
+        self._compiler = Compiler(portable=IS_PORTABLE[backend])
         self._entries: OrderedDict[_Key, _Entry] = OrderedDict()
         self._surroundings: OrderedDict[Hashable, Surroundings] = OrderedDict()
+        self._allowance = _Allowance()
         self._last: _Key | None = None
         self._latest: Recording | None = None
         self._captures = 0
-        self._misses = 0  # calls in a row that no recording was to be had for, with equal arguments
         self._lock = threading.RLock()
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        """A copy starts without plans. A decorated function is known by its name, like any."""
+        from ctorch.plan import compile
+
+        name = getattr(self, "__qualname__", "")
+        if getattr(sys.modules.get(self.__module__), name, None) is self:
+            return name
+        compile_alike = functools.partial(compile, backend=self._backend, fullgraph=self._fullgraph)
+        return compile_alike, (self._function,)
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else MethodType(self, instance)
@@ -94,14 +122,15 @@ class CompiledFunction:
             if entry is None:
                 recording = self._capture(key, (args, kwargs), tensors, surroundings)
             else:
-                self._entries[key], self._misses = entry, 0
+                self._entries[key] = entry
+                self._allowance.note_hit()
                 recording = entry.recording
                 if recording and entry.checks_memory and recording.shares_memory(tensors):
                     recording = None
             self._last, self._latest = key, recording
         if recording is None:
             return self._function(*args, **kwargs)
-        return recording.run(tensors, surroundings.containers)
+        return recording.run(tensors, surroundings.containers, (args, kwargs))
 
     def _describe(self) -> str:
         recording = self._latest
@@ -109,8 +138,8 @@ class CompiledFunction:
             state = "its last call ran eagerly" if self._last else "it has not been called yet"
             return f"no plan: {state}"
         text = recording.program.describe()
-        if recording.backward is not None:
-            program, _ = recording.backward.program((True,) * len(recording.differentiable))
+        if (gradients := recording.gradients) is not None:
+            program, _ = gradients.backward.program((True,) * len(gradients.results))
             text += f"\nbackward {program.describe()}"
         return text
 
@@ -120,31 +149,29 @@ class CompiledFunction:
         surroundings = self._surroundings.get(identities)
         found = surroundings.tensors() if surroundings else None
         if surroundings is None or found is None:
-            surroundings = Surroundings([self._function, *objects])
+            surroundings = Surroundings([self._function, *objects], earlier=surroundings)
             _remember(self._surroundings, identities, surroundings)
             found = surroundings.tensors()
         tensors += found or ()
         return surroundings
 
     def _capture(
-        self, key: _Key, arguments: Any, tensors: Sequence[Tensor], surroundings: Surroundings
+        self, key: _Key, arguments: Arguments, tensors: Sequence[Tensor], surroundings: Surroundings
     ) -> Recording | None:
         last, latest = self._last, self._latest
         is_repeat = last and last.arguments == key.arguments and not _has_new_shapes(last, key)
-        self._misses = self._misses + 1 if is_repeat else 0
+        if not self._allowance.grants(is_new_input=not is_repeat):
+            return None
         self._captures += 1
         if self._captures == CAPTURES_BEFORE_WARNING and last:
             cause = (latest and latest.obstacle) or _cause(last, key)
             self._complain(f"has been captured {self._captures} times, lately because {cause}")
-        # What never settles runs faster eagerly. Ever rarer tries find out if it has after all.
-        if self._misses >= CAPTURES_BEFORE_WARNING and self._misses.bit_count() > 1:
-            return None
-
-        with changed_mode(interceptor=None):
-            capture = Capture(self._function, arguments, tensors, surroundings, self._compiler)
-            recording, trouble = capture.finish()
-        if recording is None:
-            self._complain(f"runs eagerly, because {trouble}")
+        try:
+            capture = Capture(arguments, tensors, surroundings, self._compiler)
+            recording = capture.record(self._function)
+        except Unplannable as error:
+            recording = None
+            self._complain(f"runs eagerly, because {error}")
         if recording is None or recording.obstacle is None:
             checks_memory = recording is not None and recording.may_share_memory(tensors)
             _remember(self._entries, key, _Entry(recording, checks_memory, surroundings.objects))
@@ -153,7 +180,7 @@ class CompiledFunction:
     def _complain(self, fault: str) -> None:
         name = getattr(self._function, "__qualname__", type(self._function).__name__)
         message = f"compile: {name} {fault}. See docs/plans.md for how to avoid recompiling"
-        if self._strict and fault.startswith("runs eagerly"):
+        if self._fullgraph and fault.startswith("runs eagerly"):
             raise RuntimeError(f"{message}, or leave out fullgraph=True")
         warnings.warn(message, RecompileWarning, stacklevel=4)
 

@@ -171,7 +171,7 @@ class Workspace:
 
     def __init__(self, plan: CompiledGraph) -> None:
         self._plan = plan
-        self._compiled = CompiledFunction(plan._function, portable=False, strict=False)
+        self._compiled = CompiledFunction(plan._function, "inductor", fullgraph=False)
 
     def __call__(self, *inputs: Any, **named: Tensor) -> Any:
         """The outputs, arranged as `compile` got them. Inputs go by position or by name."""

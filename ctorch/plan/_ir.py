@@ -35,14 +35,17 @@ class Value:
 
     @property
     def shape(self) -> Shape:
+        """The size of each dimension."""
         return self.spec.shape
 
     @property
     def dtype(self) -> dtype:
+        """The type of its elements."""
         return self.spec.dtype
 
     @property
     def nbytes(self) -> int:
+        """The memory that a dense copy takes."""
         return prod(self.shape) * self.dtype.itemsize
 
     @property
@@ -52,6 +55,7 @@ class Value:
 
     @property
     def is_contiguous(self) -> bool:
+        """Whether it lies without gaps, with the last dimension innermost."""
         return is_dense(self.shape, self.spec.strides)
 
     @property
@@ -77,6 +81,7 @@ class Node:
 
     @property
     def name(self) -> str:
+        """That of its op."""
         return self.op.name
 
     @property
@@ -96,6 +101,7 @@ class Node:
 
     @property
     def is_view(self) -> bool:
+        """Whether its result shows the memory of its operand."""
         return self.op.name in VIEWS
 
     @property

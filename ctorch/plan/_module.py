@@ -26,9 +26,8 @@ class CompiledModule(Module):
     _compiled: CompiledFunction
     _unwatched = ("_compiled",)
 
-    def __init__(self, module: Module, options: dict[str, bool]) -> None:
-        compiled = CompiledFunction(module, **options)
-        vars(self).update(_orig_mod=module, _compiled=compiled, _options=options)
+    def __init__(self, compiled: CompiledFunction) -> None:
+        vars(self).update(_orig_mod=compiled._function, _compiled=compiled)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self._compiled(*args, **kwargs)
@@ -49,10 +48,17 @@ class CompiledModule(Module):
     def __getitem__(self, index: Any) -> Any:
         return self._orig_mod[index]  # type: ignore[index]
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        from ctorch.plan import compile
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._orig_mod)
 
-        return compile, (self._orig_mod,)
+    def __len__(self) -> int:
+        return len(self._orig_mod)
+
+    def __bool__(self) -> bool:
+        return bool(self._orig_mod)
+
+    def __reduce__(self) -> Any:
+        return self._compiled.__reduce__()
 
     def __repr__(self) -> str:
         return f"compiled {self._orig_mod!r}"
@@ -73,5 +79,6 @@ class CompiledModule(Module):
     _buffers = _forwarded("_buffers")
     _modules = _forwarded("_modules")
     _hooks = _forwarded("_hooks")
+    compile = _forwarded("compile")
     state_dict = _forwarded("state_dict")
     load_state_dict = _forwarded("load_state_dict")

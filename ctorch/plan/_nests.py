@@ -6,21 +6,29 @@ import copy
 import dataclasses
 import enum
 import numbers
+from collections import UserDict
 from collections.abc import Callable, Hashable, Mapping
-from typing import Any
+from pathlib import PurePath
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from ctorch.dispatch import device, dtype
+from ctorch.frontend.memory_formats import memory_format
 from ctorch.frontend.tensor import Tensor
-from ctorch.utils._nested import map_leaves
+from ctorch.utils._nested import mapping_like, sequence_like
 
-_PLAIN = (type(None), str, bytes, numbers.Number, np.generic, enum.Enum, dtype, device, range)
+Arguments: TypeAlias = tuple[tuple[Any, ...], dict[str, Any]]
+
+_PLAIN = (
+    *(type(None), str, bytes, numbers.Number, np.generic, enum.Enum, range, PurePath, type(...)),
+    *(dtype, device, memory_format),
+)
 
 
 def is_plain(value: object) -> bool:
     """Whether `value` cannot change, and means the same as anything of its type that equals it."""
-    return isinstance(value, _PLAIN)
+    return issubclass(type(value), _PLAIN)
 
 
 def plain_key(value: Any) -> tuple[Any, Any]:
@@ -29,23 +37,29 @@ def plain_key(value: Any) -> tuple[Any, Any]:
 
 
 def _is_record(value: object) -> bool:
-    return dataclasses.is_dataclass(value) and hasattr(value, "__dict__") and not callable(value)
+    return (
+        dataclasses.is_dataclass(type(value)) and hasattr(value, "__dict__") and not callable(value)
+    )
 
 
 def outline(value: Any, tensors: list[Tensor], objects: list[Any]) -> Hashable:
     """A key for all of `value` but its tensors, which go to `tensors`.
 
-    Other objects count by identity, and go to `objects`.
+    Other objects count by identity, and go to `objects`. So do classes, which may have methods.
     """
     if isinstance(value, Tensor):
         tensors.append(value)
         return Tensor
-    if isinstance(value, tuple | list):
+    if isinstance(value, (tuple, list)):
+        if type(value) is not tuple and type(value) is not list:
+            objects.append(type(value))
         return type(value), *[outline(each, tensors, objects) for each in value]
     if is_plain(value):
         return plain_key(value)
-    if isinstance(value, dict) or _is_record(value):
-        entries = value if isinstance(value, dict) else vars(value)
+    if isinstance(value, (dict, UserDict)) or _is_record(value):
+        if type(value) is not dict:
+            objects.append(type(value))
+        entries = value if isinstance(value, Mapping) else vars(value)
         return type(value), *[(key, outline(entries[key], tensors, objects)) for key in entries]
     if isinstance(value, slice):
         return slice, outline((value.start, value.stop, value.step), tensors, objects)
@@ -58,29 +72,38 @@ def outline(value: Any, tensors: list[Tensor], objects: list[Any]) -> Hashable:
     return id(value)
 
 
-def map_nest(function: Callable[[Any], Any], value: Any) -> Any:
-    """A copy of the nest, with `function` applied to all in it that is not a container."""
-
-    def leaf(item: Any) -> Any:
-        if not _is_record(item):
-            return function(item)
-        record = copy.copy(item)
-        vars(record).update(map_nest(function, vars(item)))
-        return record
-
-    return map_leaves(leaf, value)
+def _never(value: Any) -> bool:
+    return False
 
 
-def leaves_of(value: Any) -> list[Any]:
+def map_nest(
+    function: Callable[[Any], Any], value: Any, is_leaf: Callable[[Any], bool] = _never
+) -> Any:
+    """A copy of the nest, with `function` applied to each leaf and all that is not a container."""
+    if is_leaf(value):
+        return function(value)
+    if isinstance(value, (tuple, list)):
+        return sequence_like(value, [map_nest(function, each, is_leaf) for each in value])
+    if isinstance(value, Mapping):
+        entries = {key: map_nest(function, each, is_leaf) for key, each in value.items()}
+        return mapping_like(value, entries)
+    if not _is_record(value):
+        return function(value)
+    record = copy.copy(value)
+    vars(record).update(map_nest(function, dict(vars(value)), is_leaf))
+    return record
+
+
+def leaves_of(value: Any, is_leaf: Callable[[Any], bool] = _never) -> list[Any]:
     leaves: list[Any] = []
-    map_nest(leaves.append, value)
+    map_nest(leaves.append, value, is_leaf)
     return leaves
 
 
 def containers_in(value: Any) -> list[Any]:
     """The lists and dicts of a nest, through which a function could change it."""
-    value = vars(value) if _is_record(value) else value
-    if not isinstance(value, tuple | list | dict):
+    value = vars(value) if _is_record(value) and not isinstance(value, Mapping) else value
+    if not isinstance(value, (tuple, list, dict, UserDict)):
         return []
     items = value.values() if isinstance(value, Mapping) else value
     inner = [container for item in items for container in containers_in(item)]

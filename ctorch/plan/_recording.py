@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
@@ -15,25 +16,12 @@ from ctorch.plan._eager import key_of, viewed
 from ctorch.plan._effects import Effects
 from ctorch.plan._gradients import Backward, CompiledBackward
 from ctorch.plan._ir import Steps
-from ctorch.plan._nests import leaves_of, map_nest
+from ctorch.plan._nests import Arguments, containers_in, leaves_of
 from ctorch.plan._program import Program, run_program
+from ctorch.plan._references import CONTAINER, GIVEN, Reference, resolved
 
 # Where a gradient goes: a fixed node, or one of the call's tensors and whether that is a leaf.
 Edge: TypeAlias = graph.Node | tuple[int, bool]
-
-
-@dataclass(frozen=True, slots=True)
-class Given:
-    """Stands for the very tensor that the call has at this position."""
-
-    position: int
-
-
-@dataclass(frozen=True, slots=True)
-class Made:
-    """Stands for a new tensor, on the memory of the place with this number."""
-
-    position: int
 
 
 class Place(NamedTuple):
@@ -53,11 +41,26 @@ class Setting:
     tensor: Tensor
 
 
+class Gradients(NamedTuple):
+    """How gradients flow through a run. `saved` and `results` name places."""
+
+    backward: Backward
+    edges: list[Edge]
+    saved: list[int]
+    results: list[int]
+
+    def attach(self, tensors: Sequence[Tensor], made: Sequence[Tensor]) -> None:
+        edges = [_node(edge, tensors) for edge in self.edges]
+        saved, results = [made[at] for at in self.saved], [made[at] for at in self.results]
+        CompiledBackward(self.backward, edges, saved, results)
+
+
 @dataclass(kw_only=True)
 class Recording:
     """Positions count as those of a `Place`, except for the lists that name places."""
 
     program: Program
+    given: int  # how many tensors the call brings
     held: list[Tensor]  # what the plan reads that the call does not bring
     inputs: list[int]
     writes: dict[int, int]  # how often the function writes to each input that it does
@@ -65,12 +68,11 @@ class Recording:
     strays: list[tuple[int, Tensor]]  # blanks to fill
     places: list[Place]
     leaves: list[int]  # places whose tensors require grad and have no history
-    backward: Backward | None
-    differentiable: list[int]  # places
-    edges: list[Edge]
-    saved: list[int]  # places
+    gradients: Gradients | None
     effects: Effects
     result: Any
+    objects: list[Any]
+    first_argument: int  # where the containers among the arguments follow those in the surroundings
     obstacle: str | None  # why this can be run only once, if so
 
     def __post_init__(self) -> None:
@@ -78,12 +80,18 @@ class Recording:
         self._replaced_grads = [
             each.subject for each in self.effects.on_tensors if each.key == "_grad"
         ]
-        stored = [each.value for each in (*self.effects.on_tensors, *self.effects.on_containers)]
-        self._used = {*self.inputs, *(place.position for place in self.places)}
-        self._used.update(each.subject for each in self.effects.on_tensors)
-        self._used.update(edge[0] for edge in self.edges if isinstance(edge, tuple))
-        leaves = leaves_of([self.result, stored])
-        self._used.update(each.position for each in leaves if type(each) is Given)
+        on_tensors, on_containers = self.effects.on_tensors, self.effects.on_containers
+        leaves = leaves_of([self.result, [each.value for each in (*on_tensors, *on_containers)]])
+        references = [each for each in leaves if type(each) is Reference]
+        used = {*self.inputs, *(place.position for place in self.places)}
+        used.update(each.subject for each in on_tensors)
+        used.update(each.position for each in references if each.pool == GIVEN)
+        edges = self.gradients.edges if self.gradients else ()
+        used.update(edge[0] for edge in edges if isinstance(edge, tuple))
+        self._unused = [at for at in range(self.given) if at not in used]
+        containers = [each.position for each in references if each.pool == CONTAINER]
+        containers += [each.subject for each in on_containers]
+        self._needs_arguments = any(at >= self.first_argument for at in containers)
 
     def shares_memory(self, tensors: Sequence[Tensor]) -> bool:
         """Whether an input that is written overlaps another, which a plan does not allow for."""
@@ -102,15 +110,30 @@ class Recording:
     def may_share_memory(self, tensors: Sequence[Tensor]) -> bool:
         """Whether inputs of a later call could overlap, since they are views of the same memory."""
         pool = [*tensors, *self.held]
-        cells = [id(pool[at]._writes) for at in self.inputs]
-        return any(cells.count(id(pool[at]._writes)) > 1 for at in self.writes)
+        cells = Counter(id(pool[at]._writes) for at in self.inputs)
+        return any(cells[id(pool[at]._writes)] > 1 for at in self.writes)
 
-    def run(self, tensors: list[Any], containers: Sequence[Any]) -> Any:
+    def run(self, tensors: list[Any], containers: Sequence[Any], arguments: Arguments) -> Any:
         """What the function would return. `tensors` is used up."""
+        if self._needs_arguments:
+            containers = [*containers, *containers_in(arguments)]
+        self._prepare(tensors, containers)
+        outputs = run_program(self.program, [tensors[at]._handle for at in self.inputs])
+        tensors += map(core.wrap, outputs, self._keys)
+        made = self._made(tensors)
+        pools = tensors, made, containers, self.objects
+        for action, subject, key, value in self.effects.on_tensors:
+            action(tensors[subject], key, resolved(value, pools))
+        for action, subject, key, value in self.effects.on_containers:
+            action(containers[subject], key, resolved(value, pools))
+        return resolved(self.result, pools)
+
+    def _prepare(self, tensors: list[Any], containers: Sequence[Any]) -> None:
+        # So that the last step's gradients are freed before this one's are made.
         for position in self._replaced_grads:
             tensors[position]._grad = None
-        # So that the last step's gradients are freed before this one's are made.
-        tensors[:] = [each if at in self._used else None for at, each in enumerate(tensors)]
+        for position in self._unused:
+            tensors[position] = None
         tensors += self.held
         for setting in self.settings:
             value = containers[setting.container][setting.name]
@@ -119,14 +142,13 @@ class Recording:
                 setting.value = value
         for position, count in self.writes.items():
             tensor = tensors[position]
-            if type(tensor._writes) is not list or not tensor._key.backend.is_writable(
-                tensor._handle
-            ):
+            cell = tensor._writes
+            if type(cell) is not list or not tensor._key.backend.is_writable(tensor._handle):
                 check_write("compile", tensor.detach(), False)
-            tensor._writes[0] += count
+            cell[0] += count
 
-        outputs = run_program(self.program, [tensors[at]._handle for at in self.inputs])
-        tensors += map(core.wrap, outputs, self._keys)
+    def _made(self, tensors: Sequence[Tensor]) -> list[Tensor]:
+        """A tensor for each place."""
         for position, blank in self.strays:
             blank.copy_(tensors[position])
         made = []
@@ -136,29 +158,9 @@ class Recording:
             made.append(core.wrap(handle, source._key, source._writes))
         for place in self.leaves:
             made[place].requires_grad_()
-
-        def resolved(value: Any) -> Any:
-            kind = type(value)
-            if kind is Made:
-                return made[value.position]
-            return tensors[value.position] if kind is Given else value
-
-        def filled(nest: Any) -> Any:
-            return made[nest.position] if type(nest) is Made else map_nest(resolved, nest)
-
-        if self.backward is not None:
-            edges = [_node(edge, tensors) for edge in self.edges]
-            saved, results = (
-                [made[at] for at in each] for each in (self.saved, self.differentiable)
-            )
-            CompiledBackward(self.backward, edges, saved, results)
-        for subjects, effects in (
-            (tensors, self.effects.on_tensors),
-            (containers, self.effects.on_containers),
-        ):
-            for action, subject, key, value in effects:
-                action(subjects[subject], key, filled(value))
-        return filled(self.result)
+        if self.gradients is not None:
+            self.gradients.attach(tensors, made)
+        return made
 
 
 def _node(edge: Edge, tensors: Sequence[Tensor]) -> graph.Node | None:

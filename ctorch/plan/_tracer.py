@@ -64,6 +64,7 @@ class Tracer:
         self._versions: dict[int, tuple[core.VersionCell, int]] = {}
         self._unswept_bytes = 0
         self._numbers = count()
+        self._refusal: str | None = None
 
     @contextmanager
     def recording(self) -> Iterator[None]:
@@ -73,6 +74,8 @@ class Tracer:
                 yield
         finally:
             capturing.reset(token)
+        if self._refusal:  # the code caught the error, and went a way that eager code would not
+            raise CaptureError(self._refusal)
 
     # What the frontend tells a capture
 
@@ -87,12 +90,13 @@ class Tracer:
             return
         frames = reversed(traceback.extract_stack())
         frame = next(each for each in frames if not each.filename.startswith(_LIBRARY))
-        raise CaptureError(
+        self._refusal = (
             f"a tensor's values were read while capturing a plan, at {frame.filename}, line "
             f"{frame.lineno}:\n    {frame.line}\nA plan cannot depend on them, so there can be no "
             "item(), print, branch on a tensor, or shape that depends on values, as in x[mask]. "
             "Return the tensor and read it outside, or choose with ctorch.where()"
         )
+        raise CaptureError(self._refusal)
 
     def setting(self, settings: MutableMapping[str, Any], name: str, key: Key) -> Tensor:
         return full((), settings[name], dtype=key.dtype, device=key.device)

@@ -22,19 +22,15 @@ GAIN = 2.0
 
 
 def test_the_code_runs_once_for_each_kind_of_call():
-    captures = 0
-
     @ctorch.compile
     def scale(x, factor=2):
-        nonlocal captures
-        captures += 1
         return x * factor
 
     x = ctorch.ones(2, 2)
     calls = [(x,), (x + 1,), (x, 3), (x, 3.0), (x.long(),), (x[0],), (x.T,), (x, 3), (x,)]
     for arguments in calls:
         assert_close(scale(*arguments), arguments[0] * (arguments[1:] or (2,))[0])
-    assert captures == 6
+    assert scale._captures == 6
 
 
 def test_the_cache_is_bounded_and_recompiling_warns():
@@ -173,12 +169,11 @@ def test_globals_closures_and_attributes_are_watched(monkeypatch):
 
 class Trainer:
     def __init__(self):
-        self.hidden, self.history, self.step, self.captures = ctorch.zeros(2), [], 0, 0
+        self.hidden, self.history, self.step = ctorch.zeros(2), [], 0
         self.optimizer = ctorch.optim.SGD([nn.Parameter(ctorch.ones(1))])
 
     @ctorch.compile
     def advance(self, x):
-        self.captures += 1
         self.optimizer.step()
         self.hidden = self.hidden * 2 + x
         self.history.append(self.hidden.sum())
@@ -190,7 +185,7 @@ def test_assignments_are_repeated_and_unread_state_is_ignored():
             trainer.advance(ctorch.ones(2))
             trainer.step += 1
         assert [each.item() for each in trainer.history] == [2, 6, 14, 30, 62]
-        assert trainer.captures <= 2
+    assert Trainer.advance._captures <= 4
 
 
 def test_a_counter_that_steers_the_code_is_followed():
@@ -322,6 +317,23 @@ def test_a_compiled_module_is_the_module_in_all_else():
         assert twin[0] is not model[0]
         assert_close(twin(x.double()), model(x.double()))
     assert_close(ctorch.compile(lambda x: compiled(x) + 1)(x.double()), model(x.double()) + 1)
+
+
+def test_a_module_compiled_in_place_can_be_copied_and_saved():
+    model, x = nn.Sequential(nn.Linear(2, 2), nn.Dropout(1.0)), ctorch.ones(4, 2)
+    expected, names = model[0](x), list(model.state_dict())
+    for _ in range(2):
+        model.compile(backend="eager")
+    assert not model(x).any() and list(model.state_dict()) == names
+    for twin in (copy.deepcopy(model), pickle.loads(pickle.dumps(model))):
+        assert_close(twin.eval()(x), expected)
+        assert "linear" in ctorch.describe(twin.forward) and not model(x).any()
+    assert pickle.loads(pickle.dumps(doubled)) is doubled
+
+
+@ctorch.compile
+def doubled(x):
+    return x * 2
 
 
 def test_an_inner_compiled_module_is_watched_by_an_outer_function():

@@ -33,14 +33,12 @@ def build(wrap, optimizer="SGD", device="cpu", whole=True, amp=False):
     model = Net().to(device)
     options = {"momentum": 0.9} if optimizer in ("SGD", "RMSprop") else {"eps": 1e-3}
     options = {**options, "eps": 1e-3} if optimizer == "RMSprop" else options
-    run = SimpleNamespace(model=model, calls=[], losses=[], device=device)
+    run = SimpleNamespace(model=model, losses=[], device=device)
     run.optimizer = getattr(ctorch.optim, optimizer)(model.parameters(), lr=0.05, **options)
     run.scaler = ctorch.amp.GradScaler(init_scale=2.0**19, growth_interval=3, enabled=amp)
     forward, optimizer, scaler = model if whole else wrap(model), run.optimizer, run.scaler
-    calls = run.calls
 
     def step(x, y):
-        calls.append(1)
         optimizer.zero_grad()
         with ctorch.autocast(x.device.type, ctorch.float16, enabled=amp):
             loss = F.cross_entropy(forward(x), y)
@@ -91,7 +89,7 @@ def test_a_changing_rate_needs_no_new_plan(optimizer, each_cpu_plugin):
             train(run, 1)
             schedule.step()
 
-    assert len(compare(script, optimizer=optimizer).calls) == 2
+    assert compare(script, optimizer=optimizer).step._captures == 2
 
 
 def load_earlier_state(run):
@@ -157,14 +155,15 @@ def test_nothing_goes_stale(change, whole):
 
 @pytest.mark.parametrize("change", ["load_state_dict", "new memory", "seed"])
 def test_new_values_need_no_new_plan(change):
-    assert len(compare(lambda run: [train(run), CHANGES[change](run), train(run)]).calls) == 2
+    run = compare(lambda run: [train(run), CHANGES[change](run), train(run)])
+    assert run.step._captures == 2
 
 
 @pytest.mark.parametrize("whole", [True, False], ids=["step", "module"])
 def test_autocast_and_the_scaler(whole, each_cpu_plugin):
     run = compare(lambda run: train(run, 10), tolerance=2e-3, amp=True, whole=whole)
     assert run.scaler.get_scale() < 2.0**19  # so some updates were skipped
-    assert len(run.calls) == (2 if whole else 10)
+    assert not whole or run.step._captures == 2
 
 
 def test_an_outside_device_gets_the_portable_replay(toy):

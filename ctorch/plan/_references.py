@@ -1,0 +1,30 @@
+"""What stands for the tensors and objects that a captured call returns or stores."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from ctorch.plan._nests import map_nest
+
+# A run has four lists: the tensors of the call, the tensors that it makes, the containers in the
+# surroundings and arguments, and the other objects there.
+GIVEN, MADE, CONTAINER, OBJECT = range(4)
+
+
+class Reference:
+    __slots__ = ("pool", "position")
+
+    def __init__(self, pool: int, position: int) -> None:
+        self.pool, self.position = pool, position
+
+
+def resolved(nest: Any, pools: Sequence[Sequence[Any]]) -> Any:
+    """A copy of the nest, with what each reference stands for in this run."""
+    if type(nest) is Reference:
+        return pools[nest.pool][nest.position]
+    if nest is None:
+        return None
+    return map_nest(
+        lambda leaf: pools[leaf.pool][leaf.position] if type(leaf) is Reference else leaf, nest
+    )
