@@ -67,6 +67,12 @@ class Module:
             """What the module computes. Call the module itself, so that its hooks run."""
             raise NotImplementedError(f"{type(self).__name__} cannot be called: define forward()")
 
+    def compile(self, **settings: Any) -> None:
+        """From now on run `forward` by a plan. The settings are those of `ctorch.compile`."""
+        import ctorch  # plans are built on modules
+
+        self.forward = ctorch.compile(self.forward, **settings)
+
     def register_forward_pre_hook(
         self, hook: Callable[..., Any], *, prepend: bool = False, with_kwargs: bool = False
     ) -> RemovableHandle:
