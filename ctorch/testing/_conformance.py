@@ -27,7 +27,7 @@ _FAULTS_SHOWN = 3
 
 @dataclass
 class OpReport:
-    """How one op fared. `plugins` have kernels for it; `calls` were compared with the reference."""
+    """How one op fared. `plugins` serve it, by priority; `calls` were held to the reference."""
 
     status: Status
     plugins: list[str]
@@ -115,8 +115,8 @@ def _full_precision() -> Iterator[None]:
 
 def _from_table(op: Op, where: device, dtypes: Sequence[dtype]) -> OpReport:
     found = [registry.kernels_for(op, where.type, each) for each in dtypes if each in op.dtypes]
-    if plugins := {plugin.name: None for kernels in found for plugin, _ in kernels}:
-        return OpReport("native", list(plugins))
+    if priorities := {plugin.name: plugin.priority for kernels in found for plugin, _ in kernels}:
+        return OpReport("native", sorted(priorities, key=lambda name: -priorities[name]))
     return OpReport("missing" if found and op.decomposition is None else "decomposed", [])
 
 

@@ -378,8 +378,8 @@ def test_what_cannot_be_read_is_named():
     legacy = written([], lambda *both: torch.save(*both, _use_new_zipfile_serialization=False))
     with pytest.raises(RuntimeError, match=r"PyTorch before 1\.6"):
         ctorch.load(legacy)
-    with pytest.raises(RuntimeError, match="starts with b'version h'"):
-        ctorch.load(io.BytesIO(b"version https://git-lfs.github.com/spec/v1"))
+    with pytest.raises(RuntimeError, match="starts with b'<!DOCTYPE'"):
+        ctorch.load(io.BytesIO(b"<!DOCTYPE html>"))
 
 
 def every_kind_of_value():
