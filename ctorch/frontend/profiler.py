@@ -10,11 +10,13 @@ from typing import Any, NamedTuple, Self, TextIO
 
 from ctorch.dispatch import registry
 from ctorch.frontend.calls import check
-from ctorch.frontend.modes import changed_mode
+from ctorch.frontend.modes import capturing, changed_mode
 from ctorch.frontend.schema import Operation
 
 
 class Row(NamedTuple):
+    """One line of the table."""
+
     op: str
     kernel: str
     calls: int
@@ -35,6 +37,11 @@ class profile:
         self._inner_seconds = 0.0
 
     def __enter__(self) -> Self:
+        if capturing.get() is not None:
+            raise RuntimeError(
+                "profile: ops do not run while a plan is captured; put the block around the call "
+                "of the compiled function"
+            )
         self._switch = changed_mode(interceptor=self)
         self._switch.__enter__()
         return self

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+from collections import Counter
 from collections.abc import Callable, Hashable, MutableMapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -10,8 +11,8 @@ from typing import Any
 from ctorch.dispatch.registry import Key
 from ctorch.frontend import core
 from ctorch.frontend.autograd import graph
-from ctorch.frontend.autograd.history import node_of
-from ctorch.frontend.modes import changed_mode, uncaptured
+from ctorch.frontend.autograd.history import View, node_of
+from ctorch.frontend.modes import changed_mode, is_grad_enabled, uncaptured
 from ctorch.frontend.tensor import Tensor
 from ctorch.plan import passes
 from ctorch.plan._effects import Effects, Snapshot
@@ -19,7 +20,7 @@ from ctorch.plan._gradients import Backward, is_differentiable
 from ctorch.plan._ir import Plan, Steps
 from ctorch.plan._nests import Arguments, containers_in, is_plain, map_nest
 from ctorch.plan._program import Program
-from ctorch.plan._recording import Edge, Gradients, Place, Recording, Setting
+from ctorch.plan._recording import Edge, Gradients, Place, Recording, Setting, TrackedView
 from ctorch.plan._references import GIVEN, MADE, Reference
 from ctorch.plan._surroundings import Surroundings
 from ctorch.plan._tracer import Storage, Tracer
@@ -67,6 +68,13 @@ class Capture:
         self._given = {id(each): position for position, each in backwards}
         self._positions = {id(each._handle): position for position, each in backwards}
         self._nodes = {node_of(each): position for position, each in enumerate(tensors)}
+        # Those that need gradients, by their id and by that of their history.
+        self._tracked = {
+            id(name): each
+            for each in tensors
+            if each.requires_grad
+            for name in (each, each._history)
+        }
         # Each tensor that the call returns, stores or saves, and its storage and view steps.
         self._made: dict[int, tuple[Reference, Tensor]] = {}
         self._places: list[tuple[Storage, Steps]] = []
@@ -79,7 +87,7 @@ class Capture:
                 result = map_nest(self._reference, self._trace(function), self._snapshot.knows)
                 effects = self._snapshot.take_effects().mapped(self._stored, self._snapshot.knows)
                 recording = self._recording(result, effects)
-            if recording.shares_memory(self._tensors):
+            if recording.shares_memory(self._tensors, recording.inputs):
                 raise Unplannable("it writes to a tensor that shares memory with another input")
         except BaseException:
             self._tracer.rewind_versions()
@@ -93,17 +101,22 @@ class Capture:
 
         outer = [each for each in self._tensors if not each.is_leaf]
         watchers = [each.register_hook(note_outer_gradient) for each in outer]
+        was_grad_enabled = is_grad_enabled()
         try:
             with self._tracer.recording():
-                return function(*self._arguments[0], **self._arguments[1])
+                result = function(*self._arguments[0], **self._arguments[1])
         finally:
             for watcher in watchers:
                 watcher.remove()
+        if is_grad_enabled() != was_grad_enabled:
+            self._obstacle = "it leaves gradients switched (use set_grad_enabled in a with block)"
+        return result
 
     def _recording(self, result: Any, effects: Effects) -> Recording:
         tracer = self._tracer
+        views = self._tracked_views()
         leaves = [at for at, each in self._made_tensors() if each.requires_grad and each.is_leaf]
-        gradients = self._gradients()
+        gradients = self._gradients(skipped={view.place for view in views})
         self._made.clear()
         counts = tracer.rewind_versions()
 
@@ -128,6 +141,7 @@ class Capture:
             strays=[(where[each], core.wrap(each.handle, each.key)) for each in strays],
             places=[Place(where[storage], steps) for storage, steps in self._places],
             leaves=leaves,
+            views=views,
             gradients=gradients,
             effects=effects,
             result=result,
@@ -152,9 +166,30 @@ class Capture:
         where = {storage: positions[id(storage.handle)] for storage in tracer.inputs}
         return held, where | {each: at for at, each in enumerate(outputs, given + len(held))}
 
-    def _gradients(self) -> Gradients | None:
+    def _tracked_views(self) -> list[TrackedView]:
+        """A write to a view changes the history of its base, so autograd must know the two."""
+        found = {}
+        for place, tensor in self._made_tensors():
+            view = tensor._history
+            steps: list[Any] = []
+            if type(view) is View and tensor.requires_grad:
+                while view.parent is not None and id(view.parent) not in self._tracked:
+                    view, steps = view.parent, [(view.op, view.attributes), *steps]
+                base = view.base if view.parent is None else self._tracked[id(view.parent)]
+                found[place] = base, [(view.op, view.attributes), *steps]
+        sharers = Counter([*self._made, *(id(base) for base, _ in found.values())])
+        return [
+            TrackedView(place, self._reference(base), steps)
+            for place, (base, steps) in found.items()
+            if id(base) in self._tracked
+            or (sharers[id(base)] > 1 and not self._tracer.alias_of(base).storage.is_input)
+        ]
+
+    def _gradients(self, skipped: set[int]) -> Gradients | None:
         outputs = {
-            at: each for at, each in self._made_tensors() if is_differentiable(each, self._start)
+            place: each
+            for place, each in self._made_tensors()
+            if place not in skipped and is_differentiable(each, self._start)
         }
         if not outputs:
             return None

@@ -11,17 +11,15 @@ from collections.abc import Callable, Hashable, Sequence
 from types import MethodType
 from typing import Any, NamedTuple, TypeVar
 
-from ctorch.frontend.autograd.graph import AccumulateGrad
-from ctorch.frontend.autograd.history import node_of
-from ctorch.frontend.defaults import default_device, get_default_dtype
 from ctorch.frontend.modes import get_mode
 from ctorch.frontend.profiler import profile
 from ctorch.frontend.tensor import Tensor
 from ctorch.plan._capture import Capture, Unplannable
-from ctorch.plan._compiler import Compiler, kernel_settings
-from ctorch.plan._nests import Arguments, outline
+from ctorch.plan._compiler import Compiler
+from ctorch.plan._keys import CallKey, key_of_call
+from ctorch.plan._nests import Arguments, leaves_of, outline
 from ctorch.plan._recording import Recording
-from ctorch.plan._surroundings import Surroundings, differences
+from ctorch.plan._surroundings import Surroundings
 
 Entry = TypeVar("Entry")
 
@@ -34,16 +32,9 @@ class RecompileWarning(UserWarning):
     """A compiled function is captured again and again, or has to run eagerly."""
 
 
-class _Key(NamedTuple):
-    arguments: Hashable
-    tensors: tuple[Any, ...]
-    modes: Hashable
-    surroundings: frozenset[Any]
-
-
 class _Entry(NamedTuple):
     recording: Recording | None  # None where the call has to run eagerly
-    checks_memory: bool
+    suspects: list[int]  # inputs whose overlap every call checks
     objects: list[Any]  # held, so that the ids in the key stay theirs
 
 
@@ -80,10 +71,10 @@ class CompiledFunction:
         functools.update_wrapper(self, function, updated=())
         self._function, self._backend, self._fullgraph = function, backend, fullgraph
         self._compiler = Compiler(portable=IS_PORTABLE[backend])
-        self._entries: OrderedDict[_Key, _Entry] = OrderedDict()
+        self._entries: OrderedDict[CallKey, _Entry] = OrderedDict()
         self._surroundings: OrderedDict[Hashable, Surroundings] = OrderedDict()
         self._allowance = _Allowance()
-        self._last: _Key | None = None
+        self._last: CallKey | None = None
         self._latest: Recording | None = None
         self._captures = 0
         self._lock = threading.RLock()
@@ -108,16 +99,9 @@ class CompiledFunction:
         tensors: list[Tensor] = []
         objects: list[Any] = []
         arguments = outline((args, kwargs) if kwargs else args, tensors, objects)
-        modes = (
-            mode.grad,
-            mode.autocast and tuple(mode.autocast.items()),
-            get_default_dtype(),
-            default_device(),
-            kernel_settings(),
-        )
         with self._lock:
             surroundings = self._look_around(objects, tensors)
-            key = _Key(arguments, _layouts(tensors), modes, surroundings.fingerprint)
+            key = key_of_call(arguments, tensors, mode, surroundings.fingerprint)
             entry = self._entries.pop(key, None)
             if entry is None:
                 recording = self._capture(key, (args, kwargs), tensors, surroundings)
@@ -125,7 +109,11 @@ class CompiledFunction:
                 self._entries[key] = entry
                 self._allowance.note_hit()
                 recording = entry.recording
-                if recording and entry.checks_memory and recording.shares_memory(tensors):
+                if (
+                    recording
+                    and entry.suspects
+                    and recording.shares_memory(tensors, entry.suspects)
+                ):
                     recording = None
             self._last, self._latest = key, recording
         if recording is None:
@@ -156,15 +144,18 @@ class CompiledFunction:
         return surroundings
 
     def _capture(
-        self, key: _Key, arguments: Arguments, tensors: Sequence[Tensor], surroundings: Surroundings
+        self,
+        key: CallKey,
+        arguments: Arguments,
+        tensors: Sequence[Tensor],
+        surroundings: Surroundings,
     ) -> Recording | None:
         last, latest = self._last, self._latest
-        is_repeat = last and last.arguments == key.arguments and not _has_new_shapes(last, key)
-        if not self._allowance.grants(is_new_input=not is_repeat):
+        if not self._allowance.grants(is_new_input=not (last and key.has_inputs_of(last))):
             return None
         self._captures += 1
         if self._captures == CAPTURES_BEFORE_WARNING and last:
-            cause = (latest and latest.obstacle) or _cause(last, key)
+            cause = (latest and latest.obstacle) or key.change_since(last)
             self._complain(f"has been captured {self._captures} times, lately because {cause}")
         try:
             capture = Capture(arguments, tensors, surroundings, self._compiler)
@@ -173,8 +164,9 @@ class CompiledFunction:
             recording = None
             self._complain(f"runs eagerly, because {error}")
         if recording is None or recording.obstacle is None:
-            checks_memory = recording is not None and recording.may_share_memory(tensors)
-            _remember(self._entries, key, _Entry(recording, checks_memory, surroundings.objects))
+            given = sum(isinstance(each, Tensor) for each in leaves_of(arguments))
+            suspects = recording.suspects(tensors, given) if recording else []
+            _remember(self._entries, key, _Entry(recording, suspects, surroundings.objects))
         return recording
 
     def _complain(self, fault: str) -> None:
@@ -189,53 +181,3 @@ def _remember(cache: OrderedDict[Any, Entry], key: Hashable, entry: Entry) -> No
     cache[key] = entry
     if len(cache) > MOST_RECORDINGS:
         cache.popitem(last=False)
-
-
-def _layouts(tensors: list[Tensor]) -> tuple[Any, ...]:
-    """All about the tensors but their values. Their gradients are added to the list."""
-    first: dict[int, int] = {}
-    layouts = []
-    for position, tensor in enumerate(tensors):
-        handle, key, history, grad = tensor._handle, tensor._key, tensor._history, tensor._grad
-        if grad is not None and grad._grad is None:
-            tensors.append(grad)
-        layouts.append(
-            (
-                key,
-                handle.shape,
-                key.backend.is_contiguous(handle) or key.backend.strides(handle),
-                history and _tracking(tensor),
-                grad is None,
-                # Which earlier tensor is the same object, has the same handle, or the same memory.
-                first.setdefault(id(tensor), position),
-                first.setdefault(id(handle), position),
-                first.setdefault(id(tensor._writes), position),
-            )
-        )
-    return tuple(layouts)
-
-
-def _tracking(tensor: Tensor) -> Hashable:
-    node = node_of(tensor)
-    if type(node) is not AccumulateGrad:
-        return node and "computed"
-    hooks = node.hooks
-    return "leaf" if hooks is None else (*hooks.functions, "leaf", *hooks.after_accumulating)
-
-
-def _has_new_shapes(old: _Key, new: _Key) -> bool:
-    return any(a[:3] != b[:3] for a, b in zip(old.tensors, new.tensors, strict=False))
-
-
-def _cause(old: _Key, new: _Key) -> str:
-    if old.arguments != new.arguments:
-        return "a Python argument changed (pass a changing number as a tensor)"
-    if old.surroundings != new.surroundings:
-        return f"{differences(old.surroundings, new.surroundings)} changed"
-    for before, after in zip(old.tensors, new.tensors, strict=False):
-        if before[:2] != after[:2]:
-            return (
-                f"a tensor changed from {list(before[1])} {before[0]} to {list(after[1])} "
-                f"{after[0]} (pad to a few sizes)"
-            )
-    return "a mode changed, or the strides, gradients or sharing of its tensors"

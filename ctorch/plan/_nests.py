@@ -16,6 +16,7 @@ import numpy as np
 from ctorch.dispatch import device, dtype
 from ctorch.frontend.memory_formats import memory_format
 from ctorch.frontend.tensor import Tensor
+from ctorch.nn.modules.module import Module
 from ctorch.utils._nested import mapping_like, sequence_like
 
 Arguments: TypeAlias = tuple[tuple[Any, ...], dict[str, Any]]
@@ -37,9 +38,11 @@ def plain_key(value: Any) -> tuple[Any, Any]:
 
 
 def _is_record(value: object) -> bool:
-    return (
-        dataclasses.is_dataclass(type(value)) and hasattr(value, "__dict__") and not callable(value)
-    )
+    """A dataclass of data. One that holds a module is a trainer or the like, with an identity."""
+    if not dataclasses.is_dataclass(type(value)) or callable(value):
+        return False
+    fields = getattr(value, "__dict__", None)
+    return fields is not None and not any(isinstance(each, Module) for each in fields.values())
 
 
 def outline(value: Any, tensors: list[Tensor], objects: list[Any]) -> Hashable:

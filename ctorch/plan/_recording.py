@@ -7,9 +7,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
-from ctorch.frontend import core
+from ctorch.frontend import core, fastpaths
 from ctorch.frontend.autograd import graph
 from ctorch.frontend.autograd.history import node_of
+from ctorch.frontend.modes import enable_grad
 from ctorch.frontend.mutation import check_write
 from ctorch.frontend.tensor import Tensor
 from ctorch.plan._eager import key_of, viewed
@@ -41,6 +42,20 @@ class Setting:
     tensor: Tensor
 
 
+class TrackedView(NamedTuple):
+    """A place whose tensor is made by view ops that autograd sees."""
+
+    place: int
+    base: Reference
+    steps: list[tuple[Any, tuple[Any, ...]]]
+
+    def of(self, base: Tensor) -> Tensor:
+        with enable_grad():
+            for op, attributes in self.steps:
+                base = fastpaths.view(op, base, *attributes)
+        return base
+
+
 class Gradients(NamedTuple):
     """How gradients flow through a run. `saved` and `results` name places."""
 
@@ -69,6 +84,7 @@ class Recording:
     places: list[Place]
     leaves: list[int]  # places whose tensors require grad and have no history
     gradients: Gradients | None
+    views: list[TrackedView]
     effects: Effects
     result: Any
     objects: list[Any]
@@ -83,6 +99,7 @@ class Recording:
         on_tensors, on_containers = self.effects.on_tensors, self.effects.on_containers
         leaves = leaves_of([self.result, [each.value for each in (*on_tensors, *on_containers)]])
         references = [each for each in leaves if type(each) is Reference]
+        references += [view.base for view in self.views]
         used = {*self.inputs, *(place.position for place in self.places)}
         used.update(each.subject for each in on_tensors)
         used.update(each.position for each in references if each.pool == GIVEN)
@@ -93,12 +110,10 @@ class Recording:
         containers += [each.subject for each in on_containers]
         self._needs_arguments = any(at >= self.first_argument for at in containers)
 
-    def shares_memory(self, tensors: Sequence[Tensor]) -> bool:
-        """Whether an input that is written overlaps another, which a plan does not allow for."""
+    def shares_memory(self, tensors: Sequence[Tensor], among: Sequence[int]) -> bool:
+        """Whether one of these inputs is written and overlaps another, which no plan allows for."""
         pool = [*tensors, *self.held]
-        spans = sorted(
-            (*_span(pool[at]), at in self.writes) for at in self.inputs if pool[at].numel()
-        )
+        spans = sorted((*_span(pool[at]), at in self.writes) for at in among if pool[at].numel())
         reach = written_reach = ("", 0)
         for start, end, is_written in spans:
             if start < (reach if is_written else written_reach):
@@ -107,11 +122,15 @@ class Recording:
             written_reach = max(written_reach, end) if is_written else written_reach
         return False
 
-    def may_share_memory(self, tensors: Sequence[Tensor]) -> bool:
-        """Whether inputs of a later call could overlap, since they are views of the same memory."""
+    def suspects(self, tensors: Sequence[Tensor], arguments: int) -> list[int]:
+        """The inputs that could overlap in a later call. The first `arguments` are its arguments.
+
+        Views of one tensor tell that they are. Those from `data` or NumPy do not.
+        """
         pool = [*tensors, *self.held]
         cells = Counter(id(pool[at]._writes) for at in self.inputs)
-        return any(cells[id(pool[at]._writes)] > 1 for at in self.writes)
+        found = [at for at in self.inputs if at < arguments or cells[id(pool[at]._writes)] > 1]
+        return found if len(found) > 1 and not self.writes.keys().isdisjoint(found) else []
 
     def run(self, tensors: list[Any], containers: Sequence[Any], arguments: Arguments) -> Any:
         """What the function would return. `tensors` is used up."""
@@ -160,6 +179,8 @@ class Recording:
             made[place].requires_grad_()
         if self.gradients is not None:
             self.gradients.attach(tensors, made)
+        for view in self.views:
+            made[view.place] = view.of(resolved(view.base, (tensors, made)))
         return made
 
 

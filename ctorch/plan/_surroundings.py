@@ -59,8 +59,3 @@ class Surroundings:
                 return None
         tensors = list(map(operator.call, self._tensor_getters.values()))
         return tensors if all(map(isinstance, tensors, repeat(Tensor))) else None
-
-
-def differences(old: frozenset[Any], new: frozenset[Any]) -> str:
-    """The first thing that differs between two fingerprints."""
-    return str(min(new - old or old - new, key=operator.itemgetter(0))[1][0])

@@ -8,6 +8,7 @@ import random
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -60,6 +61,50 @@ def test_nests_go_in_and_come_out():
         assert result["a"][1] is None and result["b"].values.item() == value
 
 
+def test_changes_to_arguments_are_repeated():
+    @ctorch.compile(backend="eager")
+    def advance(batch, cache):
+        batch.x, cache[0], cache[1]["last"] = batch.x + 1, cache[0] * 2, batch.x
+        return cache
+
+    for _ in range(2):
+        batch, cache = Batch(ctorch.zeros(()), "n"), [ctorch.ones(()), {"last": ctorch.ones(())}]
+        assert all(advance(batch, cache) is cache for _ in range(3))
+        assert (batch.x, cache[0], cache[1]["last"]) == (3, 8, 2)
+    assert advance._captures == 1
+
+
+def test_a_dataclass_with_a_model_is_followed_like_any_object():
+    @dataclass
+    class Runner:
+        model: nn.Module
+        calls: int = 0
+
+        @ctorch.compile(backend="eager")
+        def run(self, x):
+            self.calls += 1
+            return self.model(x)
+
+    runner = Runner(nn.ReLU())
+    assert [runner.run(ctorch.ones(())) for _ in range(12)] == [1] * runner.calls == [1] * 12
+
+
+def test_a_new_object_that_is_returned_is_never_reused():
+    box = ctorch.compile(lambda x: SimpleNamespace(x=x))
+    with pytest.warns(RecompileWarning, match="returns a new SimpleNamespace"):
+        assert [box(ctorch.tensor(value)).x.item() for value in range(12)] == list(range(12))
+
+
+def test_what_never_settles_is_seldom_captured():
+    shift = ctorch.compile(lambda x, step: x + step, backend="eager")
+    with pytest.warns(RecompileWarning, match="Python argument"):
+        assert [shift(ctorch.zeros(()), step).item() for step in range(300)] == list(range(300))
+    assert shift._captures < 50
+    for _ in range(60):
+        shift(ctorch.zeros(()), -1)
+    assert "add" in ctorch.describe(shift)
+
+
 def test_results_share_memory_exactly_where_eager_ones_do():
     @ctorch.compile
     def function(x):
@@ -109,6 +154,43 @@ def test_inputs_that_share_memory():
         assert compiled(x[:3], x[1:]).tolist() == [3, 5, 6]
     with pytest.raises(RuntimeError, match="fullgraph"):
         ctorch.compile(function, fullgraph=True)(x[:3], x[1:])
+
+
+def test_memory_that_is_shared_out_of_sight():
+    function = ctorch.compile(lambda a, b: a.add_(1) * 0 + b, backend="eager")
+    assert function(ctorch.zeros(2), ctorch.zeros(2)).tolist() == [0, 0]
+    array = np.zeros(3, np.float32)
+    assert function(ctorch.from_numpy(array[:2]), ctorch.from_numpy(array[1:])).tolist() == [1, 0]
+
+
+@pytest.mark.parametrize("written", [0, 1])
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: (x, x[:2]),
+        lambda x: (y := x * 2, y[1:].T),
+        lambda x: ((y := x * 2)[:2], y[1:]),
+    ],
+    ids=["of an argument", "of a result", "overlapping"],
+)
+def test_gradients_follow_writes_to_views_that_were_returned(function, written):
+    def gradient(function):
+        leaf = ctorch.ones(4, 2, requires_grad=True)
+        results = function((leaf + 1)[1:])
+        results[written].mul_(3)
+        results[1 - written].sum().backward()
+        return leaf.grad
+
+    compiled = ctorch.compile(function, backend="eager")
+    assert_close([gradient(compiled), gradient(compiled)], [gradient(function)] * 2)
+
+
+def test_a_switch_that_outlasts_the_call():
+    freeze = ctorch.compile(lambda: ctorch.set_grad_enabled(False) and None)
+    for _ in range(2):
+        with ctorch.enable_grad():
+            freeze()
+            assert not ctorch.is_grad_enabled()
 
 
 READS = {
@@ -234,6 +316,13 @@ def test_generators_that_are_given_made_or_seeded_inside():
     compiled, generators = ctorch.compile(function), [ctorch.Generator(), ctorch.Generator()]
     for _ in range(3):
         assert_close(compiled(generators[0]), function(generators[1]))
+
+
+def test_batch_norm_of_a_constant():
+    def function(gain):
+        return nn.functional.batch_norm(ctorch.arange(8.0).view(4, 2), None, None, gain, None, True)
+
+    assert_close(ctorch.compile(function)(ctorch.ones(2)), function(ctorch.ones(2)))
 
 
 def test_a_check_whose_result_is_unused_still_runs(each_cpu_plugin):
@@ -392,3 +481,13 @@ def test_the_profiler_names_ops_kernels_and_plan_nodes(capsys):
     assert calls["matmul", "cpu_numba"] == calls["lerp", "decomposition"] == 3
     assert calls["select", "cpu_numpy"] == 6 and calls["fused[add, relu]", "cpu_numba"] == 3
     assert "matmul" in capsys.readouterr().out and min(row.seconds for row in profile.rows) >= 0
+
+
+def test_the_profiler_cannot_start_inside_a_capture():
+    @ctorch.compile
+    def function(x):
+        with ctorch.profile():
+            return x + 1
+
+    with pytest.raises(RuntimeError, match="around the call"):
+        function(ctorch.ones(1))

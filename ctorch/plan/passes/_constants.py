@@ -7,9 +7,10 @@ from typing import Any
 from ctorch.dispatch import Handle
 from ctorch.frontend import core
 from ctorch.frontend.modes import uncaptured
+from ctorch.frontend.schema import Operation
 from ctorch.plan._builder import Builder, Results, rewrite
 from ctorch.plan._eager import key_of, run_node
-from ctorch.plan._ir import Node, Plan, Value, values_in
+from ctorch.plan._ir import WRITE, Node, Plan, Value, values_in
 
 _LARGEST_BYTES = 16 << 20  # a constant keeps its memory between runs
 
@@ -27,6 +28,8 @@ def fold_constants(plan: Plan) -> Plan:
             copied = builder.copy(node, arguments)
             deferred.update(values_in(copied))
             return copied
+        if not (isinstance(node.op, Operation) or node.op is WRITE):  # a plan compiler's own op
+            return None
         if not all(each.is_dense and each.nbytes <= _LARGEST_BYTES for each in results):
             return None
         handles = [_evaluated(builder, each) for each in operands]
