@@ -100,4 +100,6 @@ def ctorch_plugin() -> Plugin:
 def _compile_plan(plan: Any) -> Any:
     from .plans.program import NativeProgram  # eager programs need none of it
 
-    return NativeProgram(plan, KERNELS)
+    program = NativeProgram(plan, KERNELS)
+    memory.release_freed_pages()  # of the capture, before the workspace adds its own
+    return program

@@ -21,15 +21,27 @@ def batch_norm(input: Array, weight: Array | None, bias: Array | None, eps: floa
     plan = _plan_forward(input.dtype, input.shape, input.strides, eps)
     if plan is None:
         return NotImplemented
-    frame, moments, statistics, apply = plan
-    (first, second), out = empty((2, frame.channels), np.float64), frame.output()
-    mean, variance, scale = frame.vectors(3)
-    # The input comes twice: the second time as each channel's first element.
-    moments(input, input, first, second)
-    weight, bias = frame.affine(weight, bias)
-    statistics(input, first, second, weight, frame.eps, mean, variance, scale)
-    apply(input, mean, scale, bias, out)
+    weight, bias = plan.frame.affine(weight, bias)
+    (mean, variance, scale), out = _measure(plan, input, weight), plan.frame.output()
+    plan.per_element(input, mean, scale, bias, out)
     return out, mean, variance
+
+
+def batch_moments(input: Array) -> Any:
+    """The mean and the variance alone, for a plan that normalises in a loop of its own."""
+    plan = _plan_forward(input.dtype, input.shape, input.strides, 1.0)
+    assert plan is not None
+    return tuple(_measure(plan, input, plan.frame.ones)[:2])
+
+
+def _measure(plan: "_Training", input: Array, weight: Array) -> list[Array]:
+    """Each channel's mean, variance and scale."""
+    frame = plan.frame
+    (first, second), statistics = empty((2, frame.channels), np.float64), frame.vectors(3)
+    # The input comes twice: the second time as each channel's first element.
+    plan.fold(input, input, first, second)
+    plan.per_channel(input, first, second, weight, frame.eps, *statistics)
+    return statistics
 
 
 def batch_norm_inference(

@@ -4,6 +4,8 @@ from collections.abc import Callable, Sequence
 from itertools import chain, zip_longest
 from typing import Any
 
+import numpy as np
+
 from ..native.control import when
 from ..native.elementary import sqrt
 from ..native.launcher import Launch
@@ -87,6 +89,9 @@ def _step(
                 return NotImplemented
     if not grads or grads[0].dtype != dtype:
         return NotImplemented
+    if not plain:  # a channels-last weight and its state need no copy, seen in their own order
+        orders = [np.argsort([-step for step in each.strides], kind="stable") for each in state[0]]
+        grads, *state = (list(map(np.transpose, arrays, orders)) for arrays in (grads, *state))
     copies = state if plain else [[dense(array) for array in arrays] for arrays in state]
     reals = tuple(map(float, settings))
     for grad, step, *arrays in zip_longest(grads, steps, *copies):
@@ -96,7 +101,8 @@ def _step(
             advance(skip, step)
     if not plain:
         for array, copy in zip(chain(*state), chain(*copies), strict=True):
-            assign(array, copy)
+            if copy is not array:
+                assign(array, copy)
     return None
 
 

@@ -18,3 +18,9 @@ def retain_freed_pages() -> None:
         library = ctypes.CDLL(None)
         library.mallopt(M_MMAP_THRESHOLD, LARGEST_HEAP_BLOCK)
         library.mallopt(M_TRIM_THRESHOLD, SPARE_BYTES_KEPT)
+
+
+def release_freed_pages() -> None:
+    """Give the system back what has been kept so far."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)

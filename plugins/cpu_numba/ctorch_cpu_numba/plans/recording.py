@@ -11,6 +11,7 @@ from ctorch.dispatch.registry import key_for
 from ctorch.plan import Node, Plan, Value, passes
 
 from ..kernels import reductions, sampling
+from ..kernels.batch_norm import batch_moments
 from ..kernels.epilogues import Epilogue
 from ..kernels.folds import plan_fold
 from ..kernels.maps import plan_map
@@ -20,7 +21,6 @@ from ..native import recorder
 from ..native.arrays import empty
 from .expressions import REALS, express
 from .lowering import HEADS, is_fold
-from .moments import batch_moments
 from .tape import Buffer, Tape
 
 _PARTS: dict[str, Callable[..., Any]] = {
