@@ -226,3 +226,11 @@ def test_no_grad_does_not_leak_across_await():
         return outside, await task
 
     assert asyncio.run(main()) == (True, False)
+
+
+def test_variable_is_a_leaf_on_the_same_memory():
+    source = ctorch.ones(2, requires_grad=True) * 2
+    leaf = ctorch.autograd.Variable(source, requires_grad=True)
+    assert leaf.is_leaf and leaf.requires_grad and leaf.data_ptr() == source.data_ptr()
+    assert not ctorch.autograd.Variable(source).requires_grad
+    assert isinstance(source, ctorch.autograd.Variable)
