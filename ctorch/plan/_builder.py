@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 from ctorch.dispatch import OPS, Handle, Op, Spec, device
 from ctorch.dispatch.registry import key_for
 from ctorch.dispatch.spec import inverse_permutation, view_strides
-from ctorch.plan._ir import WRITE, Node, Plan, Value, map_values, values_in
+from ctorch.plan._ir import WRITE, Node, Plan, Value, map_values, twin, values_in
 
 Results: TypeAlias = Sequence[Value | None]
 
@@ -36,8 +36,7 @@ class Builder:
             if view_strides(source.shape, source.spec.strides, shape) is None:
                 arguments = self.call("contiguous", source), shape
         if op.mutated:
-            targets = Node(op, arguments, ()).targets
-            results = [Value(each.spec, each.device) for each in targets]
+            results = map(twin, Node(op, arguments, ()).targets)
             return self.add(Node(op, arguments, tuple(results)))
         inferred = op.infer(*map_values(lambda value: value.spec, arguments))
         specs = (inferred,) if isinstance(inferred, Spec) else inferred or ()
@@ -52,7 +51,7 @@ class Builder:
         """Append a node of another plan, on other arguments."""
         pairs = zip(node.operands, values_in(arguments), strict=True)
         if all(old.spec == new.spec for old, new in pairs):
-            results = map_values(lambda value: Value(value.spec, value.device), node.results)
+            results = map_values(twin, node.results)
             return self.add(Node(node.op, arguments, results))
         if node.op is WRITE:  # its steps are views of one layout
             arguments = self.laid_out(arguments[0], node.arguments[0]), *arguments[1:]

@@ -56,7 +56,8 @@ class Snapshot:
         self._surroundings = surroundings
         self._containers = [(each, _copy(each)) for each in (*surroundings.containers, *arguments)]
         self._tensors = [(each, _fields(each)) for each in tensors]
-        self._random = _random_state(surroundings.streams)
+        self._streams = [("random", random), ("numpy.random", np.random), *surroundings.streams]
+        self._stream_states = [_state_of(stream) for _, stream in self._streams]
         self._known: dict[int, Reference] = {}
         self._doubled: set[int] = set()  # containers that a later call may have two different of
         self.objects = [each for each in surroundings.objects if not isinstance(each, Tensor)]
@@ -105,11 +106,10 @@ class Snapshot:
             else:
                 effects.on_tensors += _tensor_changes(subject, tensor, fields)
                 _set_fields(tensor, fields)
-        if _random_state(self._surroundings.streams) != self._random:
-            effects.obstacle = (
-                "it draws from an iterator or from Python's or NumPy's random numbers, or writes "
-                "to a NumPy array"
-            )
+        for (label, stream), before in zip(self._streams, self._stream_states, strict=True):
+            if _state_of(stream) != before:
+                action = "writes to" if isinstance(stream, np.ndarray) else "draws from"
+                effects.obstacle = f"it {action} {label}"
         return effects
 
     def _changes(self, subject: int, container: Any, contents: Any) -> Iterator[Effect]:
@@ -226,17 +226,13 @@ def _set_tracking(tensor: Tensor, key: None, requires_grad: bool) -> None:
         tensor._history = None
 
 
-def _random_state(streams: Sequence[Any]) -> list[object]:
+def _state_of(stream: Any) -> object:
     """Equal at two moments only if nothing was drawn in between. An iterator does not tell."""
-    states: list[object] = []
-    for stream in (random, np.random, *streams):
-        reader = getattr(stream, "getstate", None) or getattr(stream, "get_state", None)
-        if isinstance(stream, np.ndarray):
-            states.append(stream.tobytes())
-        elif isinstance(stream, random.SystemRandom):
-            states.append(object())
-        elif isinstance(stream, np.random.Generator):
-            states.append(pickle.dumps(stream.bit_generator.state))
-        else:
-            states.append(pickle.dumps(reader()) if reader else object())
-    return states
+    if isinstance(stream, np.ndarray):
+        return stream.tobytes()
+    if isinstance(stream, np.random.Generator):
+        return pickle.dumps(stream.bit_generator.state)
+    reader = getattr(stream, "getstate", None) or getattr(stream, "get_state", None)
+    if reader is None or isinstance(stream, random.SystemRandom):
+        return object()
+    return pickle.dumps(reader())

@@ -104,6 +104,9 @@ class CompiledFunction:
             key = key_of_call(arguments, tensors, mode, surroundings.fingerprint)
             entry = self._entries.pop(key, None)
             if entry is None:
+                if (wider := surroundings.with_hooks_of(tensors)) is not surroundings:
+                    self._surroundings[tuple(map(id, objects))] = wider
+                    return self(*args, **kwargs)
                 recording = self._capture(key, (args, kwargs), tensors, surroundings)
             else:
                 self._entries[key] = entry

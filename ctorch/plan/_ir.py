@@ -68,6 +68,13 @@ class Value:
         return f"{self.dtype.name}{list(self.shape)}{layout}"
 
 
+def twin(value: Value) -> Value:
+    """Another value with the same spec. Passes make so many that it skips the constructor."""
+    other = object.__new__(Value)
+    other.spec, other.device = value.spec, value.device
+    return other
+
+
 @dataclass(frozen=True, eq=False)
 class Node:
     """One op, with a `Value` for each tensor among its arguments.

@@ -10,6 +10,7 @@ import threading
 import weakref
 from argparse import Namespace
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from dataclasses import is_dataclass
 from functools import partial
@@ -39,11 +40,17 @@ def is_library_class(kind: type) -> bool:
     return is_library(module)
 
 
+def is_library_callable(function: Any) -> bool:
+    while isinstance(function, partial):
+        function = function.func
+    module = getattr(function, "__module__", None) or ""
+    return is_library(getattr(sys.modules.get(module), "__dict__", {}))
+
+
 def reads_all_attributes(kind: type) -> bool:
     """Whether a library class's methods may read any attribute on behalf of their caller."""
-    return kind.__module__.partition(".")[0] in ("ctorch", *_WRAPPERS) and (
-        kind.__module__ != "collections.abc" and kind.__name__ != "AbstractContextManager"
-    )
+    is_interface = kind.__module__ == "collections.abc" or kind is AbstractContextManager
+    return kind.__module__.partition(".")[0] in ("ctorch", *_WRAPPERS) and not is_interface
 
 
 def holds_settings(value: object) -> bool:

@@ -48,9 +48,6 @@ class CompiledModule(Module):
     def __getitem__(self, index: Any) -> Any:
         return self._orig_mod[index]  # type: ignore[index]
 
-    def __iter__(self) -> Iterator[Any]:
-        return iter(self._orig_mod)
-
     def __len__(self) -> int:
         return len(self._orig_mod)
 

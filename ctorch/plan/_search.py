@@ -69,15 +69,16 @@ class Search:
         self.measured: dict[int, Any] = {}
         self.copies: list[tuple[Getter, Any]] = []
         # Every list, dict, set and namespace, which the function might change.
-        self.containers: dict[int, Any] = {}
+        self.containers: list[Any] = []
         # Counters, as a container's id and a key, and the ids of lists that are only appended to.
         self.counters: set[tuple[int, Any]] = set()
         self.logs: set[int] = set()
         self.free_rates: set[int] = set()  # parameter groups whose rate only the optimizer reads
-        self.streams: list[Any] = []  # random generators, iterators and arrays
+        self.streams: list[tuple[str, Any]] = []  # random generators, iterators and arrays
 
         self._hints = hints
         self._seen: dict[int, int] = {}
+        self._positions: dict[int, int] = {}  # of the containers
         self._queue: deque[tuple[str, Any]] = deque()
         for root in roots:
             self._reach(type(root).__name__, root, is_named=False)
@@ -132,13 +133,18 @@ class Search:
         elif isinstance(value, np.ndarray):
             if value.size <= _LARGEST:
                 self._compare(label, value.tobytes)
-                self.streams.append(value)
+                self.streams.append((label, value))
         elif (content := libraries.content_reader(value)) is not None:
             self._place(label, content)
         elif libraries.is_stream(value):
-            self.streams.append(value)
+            self.streams.append((label, value))
         elif not isinstance(value, Generator):
             self._enter_object(label, value)
+
+    def _add_container(self, label: str, container: Any) -> None:
+        position = self._positions.setdefault(id(container), len(self.containers))
+        self.containers += [container] * (position == len(self.containers))
+        self.facts.append((label, ("container", position)))
 
     def _compare(self, label: str, getter: Getter) -> None:
         self.copies.append((getter, contents := getter()))
@@ -148,7 +154,7 @@ class Search:
         if not isinstance(container, tuple | frozenset):
             self.measured[id(container)] = container
             if not isinstance(container, MappingProxyType):
-                self.containers[id(container)] = container
+                self._add_container(label, container)
         self.facts.append((f"the length of {label}", len(container)))
         if len(container) > _LARGEST:
             self.objects.append(container)
@@ -181,11 +187,9 @@ class Search:
                 self._note(label, key)
 
     def _enter_tensor(self, label: str, tensor: Tensor) -> None:
-        hooks = tensor._accumulator and tensor._accumulator.hooks
-        if hooks:
-            for hook in (*hooks.functions.values(), *hooks.after_accumulating.values()):
-                self._reach(f"a hook of {label}", hook)
-        if own := [name for name in vars(tensor) if not hasattr(Tensor, name)]:
+        own = {name for name in vars(tensor) if not hasattr(Tensor, name)}
+        if own and not own.isdisjoint(self._hints.attributes.every()):
+            self._reach(label, tensor)  # seen twice, it cannot be swapped without a new search
             self._enter_names(label, Namespace(tensor, own), self._hints.attributes)
 
     def _enter_function(self, function: FunctionType) -> None:
@@ -198,7 +202,7 @@ class Search:
         hints.attributes.update(names.attributes)
         hints.reads_rates |= "lr" in names.strings
         hints.reflecting.update([code] * names.reflects)
-        self.streams += [iter(())] * names.takes_entropy
+        self.streams += [(f"a generator without a seed in {name}", iter(()))] * names.takes_entropy
         self._enter_globals("", function.__globals__, names.variables)
         # The cell of a bare `super()` does not construct its class.
         cells = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
@@ -274,7 +278,7 @@ class Search:
     def _enter_names(
         self, owner: str, namespace: Mapping[str, Any], uses: Uses, always: Iterable[str] = ()
     ) -> None:
-        self.containers[id(namespace)] = namespace
+        self._add_container(owner, namespace)
         for name, value in list(namespace.items()):
             label = f"{owner}.{name}" if owner else name
             is_method = name in uses.called and (callable(value) or hasattr(type(value), "__get__"))
@@ -293,11 +297,11 @@ class Search:
             self.places.append((getter, value))
             self.facts.append((label, ("log", getattr(value, "maxlen", None))))
             self.logs.add(id(value))
-            self.containers[id(value)] = value
+            self._add_container(label, value)
         elif isinstance(value, dict) and libraries.is_library_class(type(value)):
             self.places.append((getter, value))
-            self.containers[id(value)] = self.measured[id(value)] = value
-            self.facts.append((label, "tallies"))
+            self.measured[id(value)] = value
+            self._add_container(label, value)
             for inner in filter(is_plain, value):
                 self._enter_tally(f"{label}[{inner!r}]", value, inner)
         else:

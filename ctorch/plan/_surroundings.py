@@ -10,6 +10,7 @@ from typing import Any
 
 from ctorch.frontend.tensor import Tensor
 from ctorch.nn.parameter import Parameter
+from ctorch.plan._libraries import is_library_callable
 from ctorch.plan._search import Getter, Hints, Search
 
 
@@ -21,6 +22,7 @@ class Surroundings:
     """
 
     def __init__(self, roots: Sequence[Any], earlier: Surroundings | None = None) -> None:
+        self._roots = tuple(roots)
         self._hints: Hints = earlier._hints if earlier else Hints()
         while True:
             before = self._hints.copy()
@@ -28,7 +30,7 @@ class Surroundings:
             if self._hints == before:
                 break
         self.fingerprint = frozenset(enumerate(found.facts))
-        self.containers = list(found.containers.values())
+        self.containers = found.containers
         self.objects, self.streams = found.objects, found.streams
         self.counters, self.logs, self.free_rates = found.counters, found.logs, found.free_rates
 
@@ -59,3 +61,15 @@ class Surroundings:
                 return None
         tensors = list(map(operator.call, self._tensor_getters.values()))
         return tensors if all(map(isinstance, tensors, repeat(Tensor))) else None
+
+    def with_hooks_of(self, tensors: Sequence[Tensor]) -> Surroundings:
+        """These surroundings and those of the user's gradient hooks; itself if none is new."""
+        known = set(map(id, self._roots))
+        new = [hook for tensor in tensors for hook in _hooks_of(tensor) if id(hook) not in known]
+        return Surroundings([*self._roots, *new], earlier=self) if new else self
+
+
+def _hooks_of(tensor: Tensor) -> list[Any]:
+    hooks = tensor._accumulator and tensor._accumulator.hooks
+    functions = (*hooks.functions.values(), *hooks.after_accumulating.values()) if hooks else ()
+    return [each for each in functions if not is_library_callable(each)]

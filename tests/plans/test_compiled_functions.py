@@ -416,7 +416,7 @@ def test_a_module_compiled_in_place_can_be_copied_and_saved():
     assert not model(x).any() and list(model.state_dict()) == names
     for twin in (copy.deepcopy(model), pickle.loads(pickle.dumps(model))):
         assert_close(twin.eval()(x), expected)
-        assert "linear" in ctorch.describe(twin.forward) and not model(x).any()
+        assert "plan of" in ctorch.describe(twin.forward) and not model(x).any()
     assert pickle.loads(pickle.dumps(doubled)) is doubled
 
 

@@ -474,6 +474,33 @@ def test_a_read_that_the_function_catches_is_still_an_error():
         compiled(function)(ctorch.ones(()))
 
 
+@pytest.mark.parametrize("is_argument", [False, True])
+def test_a_gradient_hook_that_comes_later_is_watched(is_argument):
+    knob, weight = Knob(), ctorch.ones((), requires_grad=True)
+    slope = compiled(lambda x: ctorch.autograd.grad(x * 1, x)[0])
+    function = slope if is_argument else compiled(lambda _: slope(weight))
+    assert function(weight) == 1
+    weight.register_hook(lambda grad: grad * knob.value)
+    assert function(weight) == 2
+    knob.turn()
+    assert function(weight) == 3
+
+
+def test_two_logs_are_told_from_one():
+    state = types.SimpleNamespace(first=[], last=0)
+    state.second = state.first
+
+    @compiled
+    def function():
+        state.first.append(1), state.second.append(2)
+
+    function()
+    assert state.first == [1, 2]
+    state.first, state.second = [], []
+    function()
+    assert (state.first, state.second) == ([1], [2])
+
+
 def test_logging_needs_no_new_plan(caplog):
     logger = logging.getLogger("training")
     function = compiled(lambda x: logger.warning("shape %s", x.shape) or x + 1)

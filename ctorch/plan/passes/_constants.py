@@ -10,7 +10,7 @@ from ctorch.frontend.modes import uncaptured
 from ctorch.frontend.schema import Operation
 from ctorch.plan._builder import Builder, Results, rewrite
 from ctorch.plan._eager import key_of, run_node
-from ctorch.plan._ir import WRITE, Node, Plan, Value, values_in
+from ctorch.plan._ir import WRITE, Node, Plan, Value, map_values, twin, values_in
 
 _LARGEST_BYTES = 16 << 20  # a constant keeps its memory between runs
 
@@ -37,7 +37,7 @@ def fold_constants(plan: Plan) -> Plan:
             position = node.operands.index(target)
             with uncaptured():
                 handles[position] = core.wrap(handles[position], key_of(target)).clone()._handle
-        folded = [each and Value(each.spec, each.device) for each in node.results]
+        folded = map_values(twin, node.results)
         for value, handle in zip(folded, run_node(node, handles), strict=True):
             if value is not None:
                 builder.constants[value] = handle
