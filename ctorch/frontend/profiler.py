@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Self, TextIO
 
 from ctorch.dispatch import registry
 from ctorch.frontend.calls import check
-from ctorch.frontend.modes import capturing, changed_mode
+from ctorch.frontend.modes import capturing, changed_mode, get_mode
 from ctorch.frontend.schema import Operation
 
 
@@ -48,6 +48,9 @@ class profile:
 
     def __exit__(self, kind: type | None, *details: object) -> None:
         self._switch.__exit__(None, None, None)
+        if isinstance(outer := get_mode().interceptor, profile):
+            for row in self.rows:
+                outer._count(row.op, row.kernel, row.seconds, row.calls)
         if kind is None and not self._quiet:
             print(self, file=self._file)
 
@@ -94,7 +97,7 @@ class profile:
         finally:
             self._inner_seconds = outer_seconds + time.perf_counter() - entered
 
-    def _count(self, op: str, kernel: str, seconds: float) -> None:
+    def _count(self, op: str, kernel: str, seconds: float, calls: int = 1) -> None:
         total = self._totals[op, kernel]
-        total[0] += 1
+        total[0] += calls
         total[1] += seconds

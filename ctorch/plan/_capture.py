@@ -12,6 +12,7 @@ from ctorch.dispatch.registry import Key
 from ctorch.frontend import core
 from ctorch.frontend.autograd import graph
 from ctorch.frontend.autograd.history import View, node_of
+from ctorch.frontend.generator import Generator, default_generators
 from ctorch.frontend.modes import changed_mode, is_grad_enabled, uncaptured
 from ctorch.frontend.tensor import Tensor
 from ctorch.plan import passes
@@ -20,7 +21,15 @@ from ctorch.plan._gradients import Backward, is_differentiable
 from ctorch.plan._ir import Plan, Steps
 from ctorch.plan._nests import Arguments, containers_in, is_plain, map_nest
 from ctorch.plan._program import Program
-from ctorch.plan._recording import Edge, Gradients, Place, Recording, Setting, TrackedView
+from ctorch.plan._recording import (
+    Edge,
+    Gradients,
+    Place,
+    Recording,
+    Setting,
+    TrackedView,
+    Trimmings,
+)
 from ctorch.plan._references import GIVEN, MADE, Reference
 from ctorch.plan._surroundings import Surroundings
 from ctorch.plan._tracer import Storage, Tracer
@@ -76,7 +85,8 @@ class Capture:
             for name in (each, each._history)
         }
         # Each tensor that the call returns, stores or saves, and its storage and view steps.
-        self._made: dict[int, tuple[Reference, Tensor]] = {}
+        self._made: list[Tensor] = []
+        self._made_places: dict[int, int] = {}
         self._places: list[tuple[Storage, Steps]] = []
         self._obstacle: str | None = None
 
@@ -115,7 +125,7 @@ class Capture:
     def _recording(self, result: Any, effects: Effects) -> Recording:
         tracer = self._tracer
         views = self._tracked_views()
-        leaves = [at for at, each in self._made_tensors() if each.requires_grad and each.is_leaf]
+        trimmings = self._trimmings()
         gradients = self._gradients(skipped={view.place for view in views})
         self._made.clear()
         counts = tracer.rewind_versions()
@@ -131,6 +141,7 @@ class Capture:
             program=self._compile(replace(plan, inputs=tuple(each.first for each in inputs))),
             given=len(self._tensors),
             held=held,
+            random_state=_random_state(held, len(self._tensors)),
             inputs=[where[each] for each in inputs],
             writes={
                 where[storage]: counts.get(id(tensor._writes), 1)
@@ -140,7 +151,7 @@ class Capture:
             settings=list(tracer.settings.values()),
             strays=[(where[each], core.wrap(each.handle, each.key)) for each in strays],
             places=[Place(where[storage], steps) for storage, steps in self._places],
-            leaves=leaves,
+            trimmings=trimmings,
             views=views,
             gradients=gradients,
             effects=effects,
@@ -166,10 +177,22 @@ class Capture:
         where = {storage: positions[id(storage.handle)] for storage in tracer.inputs}
         return held, where | {each: at for at, each in enumerate(outputs, given + len(held))}
 
+    def _trimmings(self) -> list[Trimmings]:
+        found = []
+        for place, tensor in enumerate(self._made):  # a grad adds a place, which gets its turn
+            if tensor._accumulator and tensor._accumulator.hooks:
+                raise Unplannable("it gives a gradient hook to a new tensor that outlives the call")
+            own = {name: each for name, each in vars(tensor).items() if name != "_accumulator"}
+            is_tracked = tensor.requires_grad and tensor.is_leaf
+            if own or is_tracked or type(tensor) is not Tensor:
+                attributes = map_nest(self._reference, own, self._snapshot.knows)
+                found.append(Trimmings(place, type(tensor), attributes, is_tracked))
+        return found
+
     def _tracked_views(self) -> list[TrackedView]:
         """A write to a view changes the history of its base, so autograd must know the two."""
         found = {}
-        for place, tensor in self._made_tensors():
+        for place, tensor in enumerate(self._made):
             view = tensor._history
             steps: list[Any] = []
             if type(view) is View and tensor.requires_grad:
@@ -177,7 +200,7 @@ class Capture:
                     view, steps = view.parent, [(view.op, view.attributes), *steps]
                 base = view.base if view.parent is None else self._tracked[id(view.parent)]
                 found[place] = base, [(view.op, view.attributes), *steps]
-        sharers = Counter([*self._made, *(id(base) for base, _ in found.values())])
+        sharers = Counter([*self._made_places, *(id(base) for base, _ in found.values())])
         return [
             TrackedView(place, self._reference(base), steps)
             for place, (base, steps) in found.items()
@@ -188,7 +211,7 @@ class Capture:
     def _gradients(self, skipped: set[int]) -> Gradients | None:
         outputs = {
             place: each
-            for place, each in self._made_tensors()
+            for place, each in enumerate(self._made)
             if place not in skipped and is_differentiable(each, self._start)
         }
         if not outputs:
@@ -207,10 +230,11 @@ class Capture:
         return Gradients(backward, edges, saved, list(outputs))
 
     def _edge(self, node: graph.Node) -> Edge:
-        if isinstance(node, graph.AccumulateGrad):
-            position = self._given.get(id(node.tensor()))
-            return node if position is None else (position, True)
-        return (self._nodes[node], False) if node in self._nodes else node
+        if not isinstance(node, graph.AccumulateGrad):
+            return (Reference(GIVEN, self._nodes[node]), False) if node in self._nodes else node
+        leaf = node.tensor()
+        is_known = id(leaf) in self._given or id(leaf) in self._made_places
+        return (self._reference(leaf), True) if is_known else node
 
     def _reference(self, value: Any) -> Any:
         """What stands for `value` among the things that the call returns or stores."""
@@ -232,10 +256,18 @@ class Capture:
         return self._reference(value)
 
     def _made_for(self, tensor: Tensor) -> Reference:
-        if id(tensor) not in self._made:
-            self._made[id(tensor)] = Reference(MADE, len(self._places)), tensor
+        if id(tensor) not in self._made_places:
+            self._made_places[id(tensor)] = len(self._made)
+            self._made.append(tensor)
             self._places.append(self._tracer.alias_of(tensor)[1:])
-        return self._made[id(tensor)][0]
+        return Reference(MADE, self._made_places[id(tensor)])
 
-    def _made_tensors(self) -> list[tuple[int, Tensor]]:
-        return [(reference.position, tensor) for reference, tensor in self._made.values()]
+
+def _random_state(held: Sequence[Tensor], first: int) -> list[tuple[int, Generator, int]]:
+    positions = {id(each._handle): position for position, each in enumerate(held, first)}
+    return [
+        (positions[id(tensor._handle)], generator, part)
+        for generator in default_generators().values()
+        for part, tensor in enumerate(generator._tensors or ())
+        if id(tensor._handle) in positions
+    ]

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TypeAlias
 from ctorch.frontend import core, fastpaths
 from ctorch.frontend.autograd import graph
 from ctorch.frontend.autograd.history import node_of
+from ctorch.frontend.generator import Generator
 from ctorch.frontend.modes import enable_grad
 from ctorch.frontend.mutation import check_write
 from ctorch.frontend.tensor import Tensor
@@ -19,10 +20,10 @@ from ctorch.plan._gradients import Backward, CompiledBackward
 from ctorch.plan._ir import Steps
 from ctorch.plan._nests import Arguments, containers_in, leaves_of
 from ctorch.plan._program import Program, run_program
-from ctorch.plan._references import CONTAINER, GIVEN, Reference, resolved
+from ctorch.plan._references import CONTAINER, GIVEN, MADE, Reference, resolved
 
-# Where a gradient goes: a fixed node, or one of the call's tensors and whether that is a leaf.
-Edge: TypeAlias = graph.Node | tuple[int, bool]
+# Where a gradient goes: a fixed node, or one of the run's tensors and whether that is a leaf.
+Edge: TypeAlias = graph.Node | tuple[Reference, bool]
 
 
 class Place(NamedTuple):
@@ -40,6 +41,22 @@ class Setting:
     name: str
     value: Any
     tensor: Tensor
+
+
+class Trimmings(NamedTuple):
+    """What a place's tensor has besides its values. `attributes` includes its `grad`."""
+
+    place: int
+    kind: type[Tensor]
+    attributes: dict[str, Any]
+    requires_grad: bool  # as a leaf
+
+    def add(self, pools: Sequence[Sequence[Any]]) -> None:
+        tensor = pools[MADE][self.place]
+        tensor.__class__ = self.kind
+        vars(tensor).update(resolved(self.attributes, pools))
+        if self.requires_grad:
+            tensor.requires_grad_()
 
 
 class TrackedView(NamedTuple):
@@ -64,8 +81,8 @@ class Gradients(NamedTuple):
     saved: list[int]
     results: list[int]
 
-    def attach(self, tensors: Sequence[Tensor], made: Sequence[Tensor]) -> None:
-        edges = [_node(edge, tensors) for edge in self.edges]
+    def attach(self, pools: Sequence[Sequence[Any]]) -> None:
+        edges, made = [_node(edge, pools) for edge in self.edges], pools[MADE]
         saved, results = [made[at] for at in self.saved], [made[at] for at in self.results]
         CompiledBackward(self.backward, edges, saved, results)
 
@@ -77,12 +94,14 @@ class Recording:
     program: Program
     given: int  # how many tensors the call brings
     held: list[Tensor]  # what the plan reads that the call does not bring
+    # The held tensors that are a generator's key or counter, which `checkpoint` and others swap.
+    random_state: list[tuple[int, Generator, int]]
     inputs: list[int]
     writes: dict[int, int]  # how often the function writes to each input that it does
     settings: list[Setting]
     strays: list[tuple[int, Tensor]]  # blanks to fill
     places: list[Place]
-    leaves: list[int]  # places whose tensors require grad and have no history
+    trimmings: list[Trimmings]
     gradients: Gradients | None
     views: list[TrackedView]
     effects: Effects
@@ -97,14 +116,14 @@ class Recording:
             each.subject for each in self.effects.on_tensors if each.key == "_grad"
         ]
         on_tensors, on_containers = self.effects.on_tensors, self.effects.on_containers
-        leaves = leaves_of([self.result, [each.value for each in (*on_tensors, *on_containers)]])
-        references = [each for each in leaves if type(each) is Reference]
-        references += [view.base for view in self.views]
+        nests = [self.result, *(each.value for each in (*on_tensors, *on_containers))]
+        nests += [each.attributes for each in self.trimmings]
+        nests += [each.base for each in self.views]
+        nests += self.gradients.edges if self.gradients else ()
+        references = [each for each in leaves_of(nests) if type(each) is Reference]
         used = {*self.inputs, *(place.position for place in self.places)}
         used.update(each.subject for each in on_tensors)
         used.update(each.position for each in references if each.pool == GIVEN)
-        edges = self.gradients.edges if self.gradients else ()
-        used.update(edge[0] for edge in edges if isinstance(edge, tuple))
         self._unused = [at for at in range(self.given) if at not in used]
         containers = [each.position for each in references if each.pool == CONTAINER]
         containers += [each.subject for each in on_containers]
@@ -139,8 +158,8 @@ class Recording:
         self._prepare(tensors, containers)
         outputs = run_program(self.program, [tensors[at]._handle for at in self.inputs])
         tensors += map(core.wrap, outputs, self._keys)
-        made = self._made(tensors)
-        pools = tensors, made, containers, self.objects
+        pools = tensors, self._made(tensors), containers, self.objects
+        self._connect(pools)
         for action, subject, key, value in self.effects.on_tensors:
             action(tensors[subject], key, resolved(value, pools))
         for action, subject, key, value in self.effects.on_containers:
@@ -154,6 +173,8 @@ class Recording:
         for position in self._unused:
             tensors[position] = None
         tensors += self.held
+        for position, generator, part in self.random_state:
+            tensors[position] = generator._state()[part]
         for setting in self.settings:
             value = containers[setting.container][setting.name]
             if value is not setting.value:
@@ -175,19 +196,22 @@ class Recording:
             source = tensors[position]
             handle = viewed(source._handle, source._key, steps) if steps else source._handle
             made.append(core.wrap(handle, source._key, source._writes))
-        for place in self.leaves:
-            made[place].requires_grad_()
-        if self.gradients is not None:
-            self.gradients.attach(tensors, made)
-        for view in self.views:
-            made[view.place] = view.of(resolved(view.base, (tensors, made)))
         return made
 
+    def _connect(self, pools: Sequence[Any]) -> None:
+        """Give the tensors that were made their part in the graph."""
+        for trimmings in self.trimmings:
+            trimmings.add(pools)
+        if self.gradients is not None:
+            self.gradients.attach(pools)
+        for view in self.views:
+            pools[MADE][view.place] = view.of(resolved(view.base, pools))
 
-def _node(edge: Edge, tensors: Sequence[Tensor]) -> graph.Node | None:
+
+def _node(edge: Edge, pools: Sequence[Sequence[Any]]) -> graph.Node | None:
     if not isinstance(edge, tuple):
         return edge
-    tensor, is_leaf = tensors[edge[0]], edge[1]
+    tensor, is_leaf = resolved(edge[0], pools), edge[1]
     if is_leaf and tensor._accumulator is None:  # the function itself makes it require grad
         tensor._accumulator = graph.AccumulateGrad(tensor)
     return tensor._accumulator if is_leaf else node_of(tensor)

@@ -21,6 +21,7 @@ import numpy as np
 from ctorch.frontend.generator import Generator
 from ctorch.frontend.tensor import Tensor
 from ctorch.nn.modules.module import Module
+from ctorch.nn.utils import parametrize
 from ctorch.optim._fused import FusedOptimizer
 from ctorch.optim._scheduler import LRScheduler
 from ctorch.plan import _libraries as libraries
@@ -238,6 +239,8 @@ class Search:
     def _enter_object(self, label: str, value: object) -> None:
         kind, hints = type(value), self._hints
         self._reach(label, kind, is_named=False)
+        if isinstance(value, parametrize.ParametrizationList):
+            self._reach("parametrize.cached()", parametrize._cache)
         hints.reads_rates |= isinstance(value, LRScheduler)
         if isinstance(value, FusedOptimizer) and not hints.reads_rates:
             self.free_rates.update(id(each) for each in value.param_groups if is_plain(each["lr"]))
@@ -291,6 +294,7 @@ class Search:
         """The code only counts this up or appends to it, so what it holds makes no difference."""
         getter, value = reader(container, key), container[key]
         if type(value) is int:
+            self.places.append((lambda: type(getter()), int))
             self.counters.add((id(container), key))
             self.facts.append((label, "counter"))
         elif type(value) in (list, deque):

@@ -374,6 +374,23 @@ def test_second_derivatives_work_inside_and_are_refused_outside():
         ctorch.autograd.grad(ctorch.compile(ctorch.sin)(x).sum(), x, create_graph=True)
 
 
+@pytest.mark.parametrize("backward_inside", [False, True])
+def test_a_leaf_made_inside_gets_its_gradient(backward_inside):
+    @ctorch.compile(backend="eager")
+    def attack(x):
+        nudge = nn.Parameter(ctorch.zeros(2))
+        nudge.label = "nudge"
+        loss = (x * nudge).sum()
+        return nudge, loss.backward() if backward_inside else loss
+
+    for value in (1.0, 2.0):
+        nudge, loss = attack(ctorch.full((2,), value))
+        if not backward_inside:
+            loss.backward()
+        assert nudge.grad.tolist() == [value] * 2
+        assert type(nudge) is nn.Parameter and nudge.label == "nudge"
+
+
 def test_a_backward_pass_into_an_outer_graph():
     weight = ctorch.ones((), requires_grad=True)
     finish = ctorch.compile(lambda y: (y * weight).backward())
@@ -491,3 +508,12 @@ def test_the_profiler_cannot_start_inside_a_capture():
 
     with pytest.raises(RuntimeError, match="around the call"):
         function(ctorch.ones(1))
+
+
+def test_a_profile_includes_those_inside_it():
+    x = ctorch.ones(2)
+    with ctorch.profile(quiet=True) as outer:
+        x.exp()
+        with ctorch.profile(quiet=True):
+            x.exp()
+    assert [(row.op, row.calls) for row in outer.rows] == [("exp", 2)]

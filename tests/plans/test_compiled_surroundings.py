@@ -19,6 +19,7 @@ import pytest
 
 import ctorch
 from ctorch import nn
+from ctorch.nn.utils import parametrize
 from ctorch.plan import CaptureError, RecompileWarning
 
 compiled = ctorch.compile(backend="eager")
@@ -422,6 +423,8 @@ def test_counters_and_logs_go_on_without_new_plans():
         trainer.step(ctorch.tensor(value))
     assert (trainer.steps, trainer.calls, trainer.counts) == (24, 12, {"batches": 12})
     assert trainer.log == ["step"] * 12 and [each.item() for each in trainer.recent] == [11, 12]
+    trainer.steps = 0.5
+    assert [trainer.step(ctorch.ones(1)) or trainer.steps for _ in range(2)] == [2.5, 4.5]
     trainer.steps, trainer.log = 100, []
     trainer.seen.clear(), trainer.counts.clear(), trainer.recent.clear()
     trainer.step(ctorch.tensor(0))
@@ -484,6 +487,16 @@ def test_a_gradient_hook_that_comes_later_is_watched(is_argument):
     assert function(weight) == 2
     knob.turn()
     assert function(weight) == 3
+
+
+def test_a_cached_parametrization_is_not_kept():
+    layer = nn.Linear(1, 1, bias=False)
+    parametrize.register_parametrization(layer, "weight", nn.ReLU())
+    function = compiled(layer)
+    for value in (1.0, 2.0, 3.0):
+        with ctorch.no_grad(), parametrize.cached():
+            layer.parametrizations.weight.original.fill_(value)
+            assert [function(ctorch.ones(1)).item() for _ in range(3)] == [value] * 3
 
 
 def test_two_logs_are_told_from_one():

@@ -188,6 +188,28 @@ def test_a_schedule_that_changes_momentum_stays_right_and_says_why_it_is_slow():
         compare(script)
 
 
+def recomputed(model, x, step):
+    return checkpoint(model, x)
+
+
+def keyed(model, x, step):
+    pure = ctorch.func.FunctionalModule(model)
+    state = dict(model.named_parameters()), {}
+    return pure.call(state, ctorch.random.key(step), lambda model: model(x))[0]
+
+
+@pytest.mark.parametrize("call", [recomputed, keyed])
+def test_a_compiled_module_draws_from_the_stream_that_its_caller_chose(call):
+    def gradients(wrap):
+        ctorch.manual_seed(0)
+        model = wrap(nn.Sequential(nn.Linear(4, 8), nn.Dropout()))
+        for step in range(3):
+            call(model, ctorch.randn(5, 4), step).square().sum().backward()
+        return model[0].weight.grad, ctorch.rand(2)
+
+    assert_close(gradients(ctorch.compile(backend="eager")), gradients(lambda model: model))
+
+
 def test_gradients_accumulate_over_calls():
     weight = ctorch.ones(3, requires_grad=True)
     accumulate = ctorch.compile(lambda x: (weight * x).sum().backward())
