@@ -499,6 +499,14 @@ def test_a_cached_parametrization_is_not_kept():
             assert [function(ctorch.ones(1)).item() for _ in range(3)] == [value] * 3
 
 
+def test_a_loaders_length_needs_no_new_plan_and_its_batches_are_not_frozen():
+    loader = ctorch.utils.data.DataLoader(range(16))
+    share, first = compiled(lambda x: x / len(loader)), compiled(lambda: next(iter(loader)) + 1)
+    assert sum(share(batch) for batch in loader) == 7.5
+    with pytest.raises(CaptureError):
+        first()
+
+
 def test_two_logs_are_told_from_one():
     state = types.SimpleNamespace(first=[], last=0)
     state.second = state.first
