@@ -15,7 +15,7 @@ from ctorch.dispatch.devices import DeviceLike
 from ctorch.dispatch.registry import Key, key_for
 from ctorch.frontend.autocast import autocast
 from ctorch.frontend.calls import call
-from ctorch.frontend.modes import uncaptured
+from ctorch.frontend.modes import first_use
 from ctorch.frontend.ops.comparison import where
 from ctorch.frontend.ops.creation import full
 from ctorch.frontend.ops.joining import stack
@@ -76,7 +76,7 @@ class GradScaler:
         if isinstance(outputs, Tensor):
             if self._tensors is None:
                 scale, streak = self._initial
-                with uncaptured():
+                with first_use():
                     self._tensors = (
                         full((), scale, dtype=float32, device=outputs.device),
                         full((), streak, dtype=int32, device=outputs.device),
@@ -243,6 +243,6 @@ def _is_available(device: Device) -> bool:
 def _count_update(optimizer: Optimizer, skip: Tensor) -> None:
     counts = getattr(optimizer, "_update_counts", None)
     if counts is None:
-        with uncaptured():
+        with first_use():
             counts = optimizer._update_counts = skip.new_zeros(2, dtype=int64)
     counts.add_(stack([~skip, skip]).to(counts.device))

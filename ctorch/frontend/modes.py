@@ -6,7 +6,7 @@ import functools
 import inspect
 from collections import Counter
 from collections.abc import Callable, Generator, Iterator, Mapping, MutableMapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Protocol, Self, TypeAlias, TypeVar, cast, overload
@@ -69,13 +69,16 @@ class Capture(Protocol):
     def setting(self, settings: MutableMapping[str, Any], name: str, key: Key) -> Tensor:
         """The number `settings[name]`, as a rank-0 tensor that has its value in every run."""
 
+    def note_first_use(self) -> None:
+        """Some object makes its state. A run would not, though the object may be new in each."""
+
 
 capturing: ContextVar[Capture | None] = ContextVar("ctorch_capture", default=None)
 
 
 @contextmanager
 def uncaptured() -> Iterator[None]:
-    """Run a block for real even during a capture: for state that is made once, on first use."""
+    """Run a block for real, even during a capture."""
     if capturing.get() is None:
         yield
         return
@@ -85,6 +88,13 @@ def uncaptured() -> Iterator[None]:
             yield
     finally:
         capturing.reset(token)
+
+
+def first_use() -> AbstractContextManager[None]:
+    """For a block that makes lasting state. A capture leaves it out, and is not used again."""
+    if capture := capturing.get():
+        capture.note_first_use()
+    return uncaptured()
 
 
 def is_grad_enabled() -> bool:

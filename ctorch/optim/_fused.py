@@ -9,7 +9,7 @@ from ctorch.dispatch import float32
 from ctorch.dispatch.dtypes import accumulation_dtype
 from ctorch.dispatch.registry import Key, key_for
 from ctorch.frontend.calls import call
-from ctorch.frontend.modes import capturing, enable_grad, get_mode, set_mode, uncaptured
+from ctorch.frontend.modes import capturing, enable_grad, first_use, get_mode, set_mode
 from ctorch.frontend.ops.creation import full, full_like
 from ctorch.frontend.schema import Operation
 from ctorch.frontend.tensor import Tensor
@@ -109,7 +109,7 @@ class FusedOptimizer(Optimizer):
         try:
             return [[state[name] for state in states] if name else [] for name in names]
         except KeyError:
-            with uncaptured():
+            with first_use():
                 for param, state in zip(params, states, strict=True):
                     state.update(self._missing_slots(group, param, state, filter(None, names)))
             return self._slots(group, params, names)

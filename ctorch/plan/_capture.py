@@ -118,6 +118,8 @@ class Capture:
         finally:
             for watcher in watchers:
                 watcher.remove()
+        if self._tracer.sets_up_state:
+            self._obstacle = "it sets up state on first use (make optimizers and scalers outside)"
         if is_grad_enabled() != was_grad_enabled:
             self._obstacle = "it leaves gradients switched (use set_grad_enabled in a with block)"
         return result

@@ -62,6 +62,7 @@ class Tracer:
         self.input_tensors: list[Tensor] = []
         self._aliases: dict[int, Alias] = {}
         self._versions: dict[int, tuple[core.VersionCell, int]] = {}
+        self.sets_up_state = False
         self._unswept_bytes = 0
         self._numbers = count()
         self._refusal: str | None = None
@@ -101,6 +102,9 @@ class Tracer:
     def setting(self, settings: MutableMapping[str, Any], name: str, key: Key) -> Tensor:
         return full((), settings[name], dtype=key.dtype, device=key.device)
 
+    def note_first_use(self) -> None:
+        self.sets_up_state = True
+
     # Recording
 
     def _intercept(
@@ -116,6 +120,8 @@ class Tracer:
             return view
         if op.name == "copy_":
             return self._write(arguments[0], self.value_of(arguments[1]))
+        if op.pointwise:
+            arguments = _with_real_numbers(op, arguments)
         results = self.builder.emit(op, *_map_tensors(self.value_of, arguments))
         if op.mutated:
             written = [arguments[position] for position in op.mutated]
@@ -226,6 +232,15 @@ def blank_like(value: Value) -> Tensor:
         if not value.is_contiguous:
             tensor = tensor.permute(inverse_permutation(order)).detach()
     return tensor
+
+
+def _with_real_numbers(op: Operation, arguments: tuple[Any, ...]) -> tuple[Any, ...]:
+    """Only an op's first call turns 2 into 2.0 beside reals, which would make two plans of one."""
+    count = len(op.operands)
+    if not next(each for each in arguments if isinstance(each, Tensor)).is_floating_point():
+        return arguments
+    operands = [float(each) if type(each) is int else each for each in arguments[:count]]
+    return *operands, *arguments[count:]
 
 
 def _listed(operand: Any) -> list[Tensor]:

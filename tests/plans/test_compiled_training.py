@@ -8,6 +8,7 @@ import pytest
 
 import ctorch
 from ctorch import nn
+from ctorch.dispatch import registry
 from ctorch.nn import functional as F
 from ctorch.plan import RecompileWarning
 from ctorch.testing import assert_close
@@ -285,3 +286,26 @@ def test_a_bad_label_is_named_and_the_step_stays_usable(each_cpu_plugin):
     assert ctorch.equal(run.model.head.weight, before)
     train(run)
     assert not ctorch.equal(run.model.head.weight, before)
+
+
+def test_an_optimizer_and_a_scaler_made_inside_start_afresh_in_each_call():
+    @ctorch.compile
+    def adapt(x):
+        weight = nn.Parameter(x.clone())
+        optimizer = ctorch.optim.SGD([weight], lr=1.0, momentum=0.5)
+        scaler = ctorch.amp.GradScaler(init_scale=2.0, growth_interval=1)
+        loss = scaler.scale(weight.sum())
+        loss.backward()
+        scaler.step(optimizer)
+        scaler.update()
+        return weight.detach(), loss.detach()
+
+    for _ in range(4):
+        assert [each.item() for each in adapt(ctorch.ones(1))] == [0, 2]
+
+
+def test_the_first_and_the_later_steps_share_one_program():
+    with registry.without("cpu_numba"):  # which also empties the fast paths' tables
+        run = build(ctorch.compile)
+        train(run)
+        assert len(run.step._compiler._programs) == 1
