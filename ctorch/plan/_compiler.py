@@ -39,6 +39,10 @@ class Compiler:
         self._portable = portable
         self._programs: OrderedDict[Hashable, Program] = OrderedDict()
 
+    def release(self) -> None:
+        for program in self._programs.values():
+            program.release()
+
     def __call__(self, plan: Plan) -> Program:
         key = kernel_settings(), _structure(plan)
         if key not in self._programs:

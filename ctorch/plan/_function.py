@@ -160,6 +160,7 @@ class CompiledFunction:
         if self._captures == CAPTURES_BEFORE_WARNING and last:
             cause = (latest and latest.obstacle) or key.change_since(last)
             self._complain(f"has been captured {self._captures} times, lately because {cause}")
+        self._compiler.release()
         try:
             capture = Capture(arguments, tensors, surroundings, self._compiler)
             recording = capture.record(self._function)

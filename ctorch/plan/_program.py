@@ -40,6 +40,9 @@ class Program(ABC):
             registry.backend_for(where.type).synchronize(where)
         return outputs, [("plan", type(self).__name__, time.perf_counter() - start)]
 
+    def release(self) -> None:  # noqa: B027 (few programs keep any)
+        """Free memory that the next run can get again. A capture is about to need some."""
+
     def describe(self) -> str:
         """The nodes with their kernels, and the size of the workspace."""
         names: dict[Value, str] = {}

@@ -100,6 +100,4 @@ def ctorch_plugin() -> Plugin:
 def _compile_plan(plan: Any) -> Any:
     from .plans.program import NativeProgram  # eager programs need none of it
 
-    program = NativeProgram(plan, KERNELS)
-    memory.release_freed_pages()  # of the capture, before the workspace adds its own
-    return program
+    return NativeProgram(plan, KERNELS)

@@ -16,6 +16,7 @@ from ctorch.plan import Plan, Value, passes
 
 from ..kernels.walks import Array
 from ..native.layout import LINE_BYTES, Job
+from ..native.memory import release_freed_pages
 from ..native.sequences import NOWHERE, SCRATCH_OFFSET, WORKSPACE, Entry
 from .recording import Recording, byte_strides
 from .tape import Buffer, Place
@@ -47,6 +48,7 @@ class Workspaces:
             del workspace  # before its successor is made
         except IndexError:
             pass
+        release_freed_pages()  # those of the capture, which would add to the peak
         memory = np.empty((nbytes + LINE_BYTES) // 8 + 1, np.int64)
         return memory[-memory.ctypes.data % LINE_BYTES // 8 :]
 

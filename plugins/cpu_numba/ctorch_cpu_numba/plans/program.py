@@ -36,6 +36,9 @@ class NativeProgram(plan.Program):
     def run(self, inputs: Sequence[Array]) -> Sequence[Array]:
         return self._run(inputs, self._stages)
 
+    def release(self) -> None:
+        self._workspaces.idle.clear()
+
     def run_timed(
         self, inputs: Sequence[Array]
     ) -> tuple[Sequence[Array], list[tuple[str, str, float]]]:
