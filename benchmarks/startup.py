@@ -1,4 +1,4 @@
-"""Time what a user waits for: the import, and the demo's first step on a cold and a warm cache."""
+"""Time what a user waits for: the import, and first steps on a cold and a warm kernel cache."""
 
 from __future__ import annotations
 
@@ -10,6 +10,8 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+
+from workloads import WORKLOADS
 
 import ctorch
 
@@ -28,6 +30,15 @@ def step_then_leave(optimizer, step=ctorch.optim.Adam.step):
 
 ctorch.optim.Adam.step = step_then_leave
 runpy.run_path({str(Path(__file__).parent.parent / "examples/digits.py")!r}, run_name="__main__")
+"""
+COMPILE = f"""
+import sys, time
+sys.path.insert(0, {str(Path(__file__).parent)!r})
+from steps import build_step
+step = build_step("ctorch+compile", "NAME", "cpu", 1)
+start = time.perf_counter()
+step(0), step(1)
+print(time.perf_counter() - start)
 """
 
 
@@ -53,6 +64,10 @@ def main() -> None:
         warm = statistics.median(run(FIRST_STEP, cache)[0] for _ in range(5))
     print(f"import ctorch, after numpy: {importing:.3f} s")
     print(f"the demo's first step, from the start of Python: {cold:.1f} s cold, {warm:.2f} s warm")
+    for name in WORKLOADS:
+        with tempfile.TemporaryDirectory() as cache:
+            cold, warm = (float(run(COMPILE.replace("NAME", name), cache)[1]) for _ in range(2))
+        print(f"the first two compiled steps of {name}: {cold:.1f} s cold, {warm:.2f} s warm")
 
 
 if __name__ == "__main__":

@@ -102,6 +102,21 @@ def test_a_cheap_group_is_computed_again_where_its_source_is_kept(x):
         assert_close(results(plan, x), list(function(x, keeps)))
 
 
+def test_a_large_result_that_would_wait_is_computed_again():
+    def function(a):
+        active = (a + 1).relu()
+        chain = active.softmax(0)
+        for _ in range(8):
+            chain = chain.softmax(1)
+        return ctorch.cat([chain, active, a])
+
+    x = ctorch.randn(512, 512)
+    before = fused(capture(function, [x]))
+    after = passes.shorten_lifetimes(before)
+    assert titles(after) == [*titles(before)[:-1], "fused[add, relu]", "cat"]
+    assert_close(results(after, x), [function(x)])
+
+
 def test_the_gradients_of_slices_go_into_one_total(x):
     def function(a):
         return ctorch.grad(a[0].exp().sum() + a[:2, 1].sin().sum() + a[0].cos().sum(), a)[0]

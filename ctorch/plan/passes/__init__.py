@@ -13,6 +13,7 @@ from ctorch.plan.passes._decomposing import decompose, traced
 from ctorch.plan.passes._folding import fold_batch_norm
 from ctorch.plan.passes._fusion import attach_epilogues, fuse, recompute, split_gradients, unfuse
 from ctorch.plan.passes._layouts import use_channels_last
+from ctorch.plan.passes._repeating import shorten_lifetimes
 from ctorch.plan.passes._tidying import tidy
 from ctorch.plan.passes._writes import add_in_place, place_writes
 
@@ -31,6 +32,7 @@ __all__ = [
     "place_writes",
     "recompute",
     "remove_dead_code",
+    "shorten_lifetimes",
     "simplify",
     "spare_operands",
     "split_gradients",

@@ -128,3 +128,15 @@ def test_a_kernel_laid_over_this_plugin_is_not_bypassed():
     finally:
         registry.unregister("mine")
     assert compiled(ctorch.ones(2)).tolist() == [2, 2]
+
+
+def test_a_deep_network_repeats_its_activations_and_gets_the_same_gradients():
+    blocks = [(nn.Conv2d(8, 8, 1), nn.BatchNorm2d(8), nn.SiLU()) for _ in range(6)]
+    model, x = nn.Sequential(*sum(blocks, ())).double(), ctorch.randn(4, 8, 64, 64).double()
+
+    def gradients():
+        return ctorch.grad(model(x).sin().mean(), model.parameters())
+
+    compiled = ctorch.compile(gradients)
+    assert_close(compiled(), gradients())
+    assert ctorch.describe(compiled).count("multiply_add, silu]") > len(blocks)

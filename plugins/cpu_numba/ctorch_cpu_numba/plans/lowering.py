@@ -30,8 +30,25 @@ def lower(source: Plan) -> Plan:
         lowered, _wants_channels_last, _follows_layout, weights=False
     )
     lowered = passes.tidy(plan.rewrite(passes.split_gradients(lowered), _split))
-    lowered = passes.recompute(passes.fuse(lowered, is_expressible, is_fold), _is_cheap)
-    return passes.place_writes(passes.attach_epilogues(lowered, _takes_epilogue))
+    fused = _fused(lowered)
+    quick, repeating = _finished(fused), passes.shorten_lifetimes(fused)
+    if len(repeating.nodes) == len(fused.nodes):
+        return quick
+    # Repeating activations costs about 2% of a step, so it must save a good deal more than that.
+    lean = _finished(_fused(passes.unfuse(repeating)))
+    return lean if _workspace_bytes(lean) < 0.9 * _workspace_bytes(quick) else quick
+
+
+def _finished(fused: Plan) -> Plan:
+    return passes.place_writes(passes.attach_epilogues(fused, _takes_epilogue))
+
+
+def _workspace_bytes(finished: Plan) -> int:
+    return passes.assign_offsets(passes.lifetimes(finished))[1]
+
+
+def _fused(source: Plan) -> Plan:
+    return passes.recompute(passes.fuse(source, is_expressible, is_fold), _is_cheap)
 
 
 def _wants_channels_last(node: Node) -> bool:

@@ -40,6 +40,11 @@ class Workspaces:
         cls._shared = weakref.ref(workspaces)
         return workspaces
 
+    def release(self) -> None:
+        if self.idle:
+            self.idle.clear()
+            release_freed_pages()
+
     def take(self, nbytes: int) -> Array:
         try:
             workspace = self.idle.pop()

@@ -37,7 +37,7 @@ class NativeProgram(plan.Program):
         return self._run(inputs, self._stages)
 
     def release(self) -> None:
-        self._workspaces.idle.clear()
+        self._workspaces.release()
 
     def run_timed(
         self, inputs: Sequence[Array]
