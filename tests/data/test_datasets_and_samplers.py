@@ -184,7 +184,7 @@ def test_a_truncated_idx_file_is_named_as_such(tmp_path, pack):
         (b"<!DOCTYPE html>", LABELS, "not an IDX file.*DOCTYPE"),
         (IMAGES + b"\n", LABELS, "too long"),
         (struct.pack(">4I", 0x803, *[2**32 - 1] * 3), LABELS, "truncated"),
-        (gzip.compress(IMAGES)[:-8] + bytes(8), LABELS, "damaged"),
+        (gzip.compress(IMAGES, mtime=0)[:-8] + bytes(8), LABELS, "damaged"),
     ],
 )
 def test_a_wrong_idx_file_is_named_as_such(tmp_path, images, labels, cause):

@@ -58,14 +58,6 @@ def loop(stop: Index, start: Index = 0, step: Index = 1) -> Iterator[Value]:
     builder().position_at_end(after)
 
 
-def unrolled(stop: Value, times: int) -> Iterator[Value]:
-    """`loop(stop)` with `times` copies of the body, a power of two, then a loop for the rest."""
-    for start in loop(stop & -times, step=times):
-        yield from (start + copy for copy in range(times))
-    if times > 1:
-        yield from loop(stop, stop & -times)
-
-
 def blocks(stop: Value, size: Index) -> Iterator[tuple[Value, Value]]:
     """Loop over the start and length of each block; the last may be short."""
     for start in loop(stop, step=size):
