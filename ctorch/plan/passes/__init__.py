@@ -9,7 +9,7 @@ from ctorch.plan.passes._buffers import (
 )
 from ctorch.plan.passes._cleanup import merge_duplicates, remove_dead_code, simplify
 from ctorch.plan.passes._constants import fold_constants
-from ctorch.plan.passes._decomposing import decompose, traced
+from ctorch.plan.passes._decomposing import decompose
 from ctorch.plan.passes._folding import fold_batch_norm
 from ctorch.plan.passes._fusion import attach_epilogues, fuse, recompute, split_gradients, unfuse
 from ctorch.plan.passes._layouts import use_channels_last
@@ -37,7 +37,6 @@ __all__ = [
     "spare_operands",
     "split_gradients",
     "tidy",
-    "traced",
     "unfuse",
     "use_channels_last",
 ]

@@ -36,13 +36,6 @@ def decompose(plan: Plan, keeps: Callable[[Node], bool]) -> Plan:
     return rewrite(plan, visit)
 
 
-def traced(
-    builder: Builder, node: Node, arguments: tuple[Any, ...], function: Callable[..., Any]
-) -> Results:
-    """For a `rewrite`: append what `function` does, given tensors, in place of `node`."""
-    return _included(builder, node, arguments, trace_on(function, node))
-
-
 def _has_parts(node: Node) -> bool:
     op = node.op
     if not isinstance(op, Operation) or op.name in _COPIES or not node.results:

@@ -26,9 +26,8 @@ MULTIPLY_ADD = Op(
 
 def lower(source: Plan) -> Plan:
     lowered = passes.decompose(source, _is_kept_whole)
-    lowered = passes.use_channels_last(
-        lowered, _wants_channels_last, _follows_layout, weights=False
-    )
+    # These convolutions are no faster channels-last, so images keep the layout they come in.
+    lowered = passes.use_channels_last(lowered, lambda node: False, _follows_layout, weights=False)
     lowered = passes.tidy(plan.rewrite(passes.split_gradients(lowered), _split))
     fused = _fused(lowered)
     quick, repeating = _finished(fused), passes.shorten_lifetimes(fused)
@@ -49,11 +48,6 @@ def _workspace_bytes(finished: Plan) -> int:
 
 def _fused(source: Plan) -> Plan:
     return passes.recompute(passes.fuse(source, is_expressible, is_fold), _is_cheap)
-
-
-def _wants_channels_last(node: Node) -> bool:
-    """These convolutions are as fast in either layout, so images keep the one that they come in."""
-    return False
 
 
 def _follows_layout(node: Node) -> bool:
