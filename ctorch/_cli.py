@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import difflib
+import os
 import shlex
 import sys
 import warnings
@@ -45,7 +46,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
         command.add_argument("--dtype", action="append", choices=names, help="default: all")
     options = parser.parse_args(arguments)
     try:
-        return options.run(options)
+        status = options.run(options)
+        sys.stdout.flush()
+        return status
+    except BrokenPipeError:  # the reader, such as `head`, has seen enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes at exit
+        return 1
     except (RuntimeError, ValueError) as error:
         print(f"ctorch: {error}", file=sys.stderr)
         return 2

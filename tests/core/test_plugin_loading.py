@@ -1,5 +1,8 @@
 """Entry points and the `ctorch` command, each in a new process with plugins of its own."""
 
+import os
+import subprocess
+import sys
 import textwrap
 
 import pytest
@@ -142,3 +145,13 @@ def test_a_kept_error_keeps_its_traceback_but_no_tensor_of_the_caller(path):
         print(tensor(), "import its_driver" in text)
     """
     assert run_script(script, path=path) == "None True"
+
+
+@pytest.mark.parametrize("command", ["devices", "kernels"])
+def test_the_command_ends_quietly_when_its_reader_has_left(command):
+    reader, writer = os.pipe()
+    os.close(reader)
+    arguments = [sys.executable, "-m", "ctorch", command]
+    done = subprocess.run(arguments, stdout=writer, stderr=subprocess.PIPE, text=True, timeout=120)
+    os.close(writer)
+    assert (done.returncode, done.stderr) == (1, "")
