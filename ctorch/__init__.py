@@ -22,44 +22,93 @@ from ctorch.dispatch import bool_ as bool
 from ctorch.dispatch.contract import OutOfMemoryError
 from ctorch.dispatch.dtypes import can_cast, promote_types
 from ctorch.dispatch.registry import get_num_threads, set_num_threads
-from ctorch.frontend.autocast import autocast, get_autocast_dtype, is_autocast_enabled
-from ctorch.frontend.autograd.custom import custom_vjp
 from ctorch.frontend.autograd.differentiate import grad_values as grad
 from ctorch.frontend.autograd.tracking import detach
-from ctorch.frontend.defaults import (
+from ctorch.frontend.calling.custom import custom_vjp
+from ctorch.frontend.calling.limits import finfo, iinfo
+from ctorch.frontend.calling.profiler import profile
+from ctorch.frontend.calling.promotion import result_type
+from ctorch.frontend.core.autocast import autocast, get_autocast_dtype, is_autocast_enabled
+from ctorch.frontend.core.defaults import (
     get_default_device,
     get_default_dtype,
     set_default_device,
     set_default_dtype,
 )
-from ctorch.frontend.dlpack import from_dlpack
-from ctorch.frontend.generator import (
-    Generator,
-    default_generator,
-    get_rng_state,
-    initial_seed,
-    manual_seed,
-    seed,
-    set_rng_state,
-)
-from ctorch.frontend.hardware import get_float32_matmul_precision, set_float32_matmul_precision
-from ctorch.frontend.host import as_tensor, from_numpy, tensor
-from ctorch.frontend.limits import finfo, iinfo
-from ctorch.frontend.memory_formats import (
+from ctorch.frontend.core.dlpack import from_dlpack
+from ctorch.frontend.core.hardware import get_float32_matmul_precision, set_float32_matmul_precision
+from ctorch.frontend.core.memory_formats import (
     channels_last,
     contiguous_format,
     memory_format,
     preserve_format,
 )
-from ctorch.frontend.modes import (
+from ctorch.frontend.core.modes import (
     enable_grad,
     inference_mode,
     is_grad_enabled,
     no_grad,
     set_grad_enabled,
 )
-from ctorch.frontend.ops.activations import relu, sigmoid, tanh
-from ctorch.frontend.ops.arithmetic import (
+from ctorch.frontend.core.size import Size
+from ctorch.frontend.ops.conversion import clone
+from ctorch.frontend.ops.creation import (
+    arange,
+    empty,
+    empty_like,
+    full,
+    full_like,
+    linspace,
+    logspace,
+    ones,
+    ones_like,
+    zeros,
+    zeros_like,
+)
+from ctorch.frontend.ops.creation import inclusive_range as range
+from ctorch.frontend.ops.indexing.gathering import (
+    gather,
+    index_add,
+    index_copy,
+    index_fill,
+    index_select,
+    masked_scatter,
+    masked_select,
+    scatter,
+    scatter_add,
+    take,
+    take_along_dim,
+)
+from ctorch.frontend.ops.indexing.indexed import argwhere, nonzero
+from ctorch.frontend.ops.indexing.searching import (
+    bincount,
+    bucketize,
+    isin,
+    searchsorted,
+    unique,
+    unique_consecutive,
+)
+from ctorch.frontend.ops.indexing.segments import scatter_reduce
+from ctorch.frontend.ops.indexing.subscripts import index_put
+from ctorch.frontend.ops.linalg.contractions import cross, einsum, inner, kron, tensordot
+from ctorch.frontend.ops.linalg.factorizations import inverse, matrix_power, svd
+from ctorch.frontend.ops.linalg.norms import cdist, dist, norm
+from ctorch.frontend.ops.linalg.products import (
+    addmm,
+    addmv,
+    baddbmm,
+    bmm,
+    dot,
+    matmul,
+    mm,
+    mv,
+    outer,
+)
+from ctorch.frontend.ops.linalg.solve import det, logdet, slogdet
+from ctorch.frontend.ops.nn.convolution import conv2d
+from ctorch.frontend.ops.nn.softmax import log_softmax, softmax
+from ctorch.frontend.ops.pointwise.activations import relu, sigmoid, tanh
+from ctorch.frontend.ops.pointwise.arithmetic import (
     abs,
     add,
     addcdiv,
@@ -77,7 +126,7 @@ from ctorch.frontend.ops.arithmetic import (
     sub,
     true_divide,
 )
-from ctorch.frontend.ops.comparison import (
+from ctorch.frontend.ops.pointwise.comparison import (
     allclose,
     eq,
     equal,
@@ -97,36 +146,7 @@ from ctorch.frontend.ops.comparison import (
     ne,
     where,
 )
-from ctorch.frontend.ops.contractions import cross, einsum, inner, kron, tensordot
-from ctorch.frontend.ops.conversion import clone
-from ctorch.frontend.ops.convolution import conv2d
-from ctorch.frontend.ops.creation import (
-    arange,
-    empty,
-    empty_like,
-    full,
-    full_like,
-    linspace,
-    logspace,
-    ones,
-    ones_like,
-    zeros,
-    zeros_like,
-)
-from ctorch.frontend.ops.creation import inclusive_range as range
-from ctorch.frontend.ops.diagonals import (
-    diag,
-    diag_embed,
-    diagonal,
-    eye,
-    trace,
-    tril,
-    tril_indices,
-    triu,
-    triu_indices,
-)
-from ctorch.frontend.ops.distributions import bernoulli, multinomial, normal, poisson
-from ctorch.frontend.ops.elementary import (
+from ctorch.frontend.ops.pointwise.elementary import (
     exp,
     exp2,
     expm1,
@@ -140,25 +160,8 @@ from ctorch.frontend.ops.elementary import (
     sqrt,
     xlogy,
 )
-from ctorch.frontend.ops.elimination import det, logdet, slogdet
-from ctorch.frontend.ops.error_function import erf, erfc, erfinv
-from ctorch.frontend.ops.factorizations import inverse, matrix_power, svd
-from ctorch.frontend.ops.gathering import (
-    gather,
-    index_add,
-    index_copy,
-    index_fill,
-    index_select,
-    masked_scatter,
-    masked_select,
-    scatter,
-    scatter_add,
-    take,
-    take_along_dim,
-)
-from ctorch.frontend.ops.indexed import argwhere, nonzero
-from ctorch.frontend.ops.joining import cat, column_stack, dstack, hstack, stack, vstack
-from ctorch.frontend.ops.logic import (
+from ctorch.frontend.ops.pointwise.error_function import erf, erfc, erfinv
+from ctorch.frontend.ops.pointwise.logic import (
     bitwise_and,
     bitwise_left_shift,
     bitwise_not,
@@ -170,32 +173,7 @@ from ctorch.frontend.ops.logic import (
     logical_or,
     logical_xor,
 )
-from ctorch.frontend.ops.norms import cdist, dist, norm
-from ctorch.frontend.ops.products import addmm, addmv, baddbmm, bmm, dot, matmul, mm, mv, outer
-from ctorch.frontend.ops.rearranging import (
-    flip,
-    fliplr,
-    flipud,
-    repeat_interleave,
-    roll,
-    rot90,
-    tile,
-)
-from ctorch.frontend.ops.reductions import all, amax, amin, any, argmax, argmin, mean, sum
-from ctorch.frontend.ops.reshaping import (
-    atleast_1d,
-    atleast_2d,
-    atleast_3d,
-    broadcast_shapes,
-    broadcast_tensors,
-    broadcast_to,
-    meshgrid,
-    movedim,
-    ravel,
-    swapaxes,
-    unflatten,
-)
-from ctorch.frontend.ops.rounding import (
+from ctorch.frontend.ops.pointwise.rounding import (
     ceil,
     clamp,
     clamp_max,
@@ -207,41 +185,7 @@ from ctorch.frontend.ops.rounding import (
     sign,
     trunc,
 )
-from ctorch.frontend.ops.sampling import (
-    rand,
-    rand_like,
-    randint,
-    randint_like,
-    randn,
-    randn_like,
-    randperm,
-)
-from ctorch.frontend.ops.scans import cummax, cummin, cumprod, cumsum, diff, logcumsumexp, prod
-from ctorch.frontend.ops.searching import (
-    bincount,
-    bucketize,
-    isin,
-    searchsorted,
-    unique,
-    unique_consecutive,
-)
-from ctorch.frontend.ops.segments import scatter_reduce
-from ctorch.frontend.ops.softmax import log_softmax, softmax
-from ctorch.frontend.ops.sorting import aminmax, argsort, kthvalue, max, median, min, sort, topk
-from ctorch.frontend.ops.splitting import chunk, split, tensor_split
-from ctorch.frontend.ops.statistics import (
-    count_nonzero,
-    logsumexp,
-    nanmean,
-    nansum,
-    quantile,
-    std,
-    std_mean,
-    var,
-    var_mean,
-)
-from ctorch.frontend.ops.subscripts import index_put
-from ctorch.frontend.ops.trigonometry import (
+from ctorch.frontend.ops.pointwise.trigonometry import (
     acos,
     acosh,
     asin,
@@ -258,7 +202,92 @@ from ctorch.frontend.ops.trigonometry import (
     sinh,
     tan,
 )
-from ctorch.frontend.ops.views import (
+from ctorch.frontend.ops.random.distributions import bernoulli, multinomial, normal, poisson
+from ctorch.frontend.ops.random.generator import (
+    Generator,
+    default_generator,
+    get_rng_state,
+    initial_seed,
+    manual_seed,
+    seed,
+    set_rng_state,
+)
+from ctorch.frontend.ops.random.sampling import (
+    rand,
+    rand_like,
+    randint,
+    randint_like,
+    randn,
+    randn_like,
+    randperm,
+)
+from ctorch.frontend.ops.reduction.reductions import all, amax, amin, any, argmax, argmin, mean, sum
+from ctorch.frontend.ops.reduction.scans import (
+    cummax,
+    cummin,
+    cumprod,
+    cumsum,
+    diff,
+    logcumsumexp,
+    prod,
+)
+from ctorch.frontend.ops.reduction.sorting import (
+    aminmax,
+    argsort,
+    kthvalue,
+    max,
+    median,
+    min,
+    sort,
+    topk,
+)
+from ctorch.frontend.ops.reduction.statistics import (
+    count_nonzero,
+    logsumexp,
+    nanmean,
+    nansum,
+    quantile,
+    std,
+    std_mean,
+    var,
+    var_mean,
+)
+from ctorch.frontend.ops.shape.diagonals import (
+    diag,
+    diag_embed,
+    diagonal,
+    eye,
+    trace,
+    tril,
+    tril_indices,
+    triu,
+    triu_indices,
+)
+from ctorch.frontend.ops.shape.joining import cat, column_stack, dstack, hstack, stack, vstack
+from ctorch.frontend.ops.shape.rearranging import (
+    flip,
+    fliplr,
+    flipud,
+    repeat_interleave,
+    roll,
+    rot90,
+    tile,
+)
+from ctorch.frontend.ops.shape.reshaping import (
+    atleast_1d,
+    atleast_2d,
+    atleast_3d,
+    broadcast_shapes,
+    broadcast_tensors,
+    broadcast_to,
+    meshgrid,
+    movedim,
+    ravel,
+    swapaxes,
+    unflatten,
+)
+from ctorch.frontend.ops.shape.splitting import chunk, split, tensor_split
+from ctorch.frontend.ops.shape.views import (
     flatten,
     narrow,
     permute,
@@ -270,13 +299,11 @@ from ctorch.frontend.ops.views import (
     unbind,
     unsqueeze,
 )
-from ctorch.frontend.outputs import accepting_out as _accepting_out
-from ctorch.frontend.printing import describe, set_printoptions
-from ctorch.frontend.profiler import profile
-from ctorch.frontend.promotion import result_type
-from ctorch.frontend.size import Size
 from ctorch.frontend.tensor import Tensor, is_complex, is_floating_point, is_tensor, numel
-from ctorch.frontend.typed_tensors import tensor_type as _tensor_type
+from ctorch.frontend.tensor.host import as_tensor, from_numpy, tensor
+from ctorch.frontend.tensor.outputs import accepting_out as _accepting_out
+from ctorch.frontend.tensor.printing import describe, set_printoptions
+from ctorch.frontend.tensor.typed_tensors import tensor_type as _tensor_type
 
 __version__ = "0.1.0"
 

@@ -15,7 +15,7 @@ import ctorch
 from ctorch.dispatch import ALL_DTYPES, API_VERSION, OPS, DeviceUnavailableError, Op, registry
 from ctorch.dispatch.dtypes import dtype_named
 from ctorch.dispatch.loader import installed_plugins
-from ctorch.frontend.defaults import HOST
+from ctorch.frontend.core.defaults import HOST
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from ctorch.dispatch import Backend, DeviceUnavailableError
 from ctorch.dispatch import device as _Device
 from ctorch.dispatch.devices import DeviceLike
-from ctorch.frontend import hardware
+from ctorch.frontend.core import hardware
 
 __all__ = [
     "current_accelerator",

@@ -13,13 +13,13 @@ from ctorch.dispatch import DeviceUnavailableError, bool_, float16, float32, int
 from ctorch.dispatch import device as Device
 from ctorch.dispatch.devices import DeviceLike
 from ctorch.dispatch.registry import Key, key_for
-from ctorch.frontend.autocast import autocast
-from ctorch.frontend.calls import call
-from ctorch.frontend.modes import first_use
-from ctorch.frontend.ops.comparison import where
+from ctorch.frontend.calling.calls import call
+from ctorch.frontend.core.autocast import autocast
+from ctorch.frontend.core.modes import first_use
 from ctorch.frontend.ops.creation import full
-from ctorch.frontend.ops.joining import stack
 from ctorch.frontend.ops.optimizer_steps import UNSCALE_
+from ctorch.frontend.ops.pointwise.comparison import where
+from ctorch.frontend.ops.shape.joining import stack
 from ctorch.frontend.tensor import Tensor
 from ctorch.optim._fused import FusedOptimizer
 from ctorch.optim.optimizer import Optimizer

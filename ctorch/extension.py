@@ -9,9 +9,9 @@ from typing import Any
 
 from ctorch.dispatch import ALL_DTYPES, dtype
 from ctorch.frontend.autograd.rules import Rules
-from ctorch.frontend.calls import call
-from ctorch.frontend.modes import changed_mode
-from ctorch.frontend.schema import Operation
+from ctorch.frontend.calling.calls import call
+from ctorch.frontend.calling.schema import Operation
+from ctorch.frontend.core.modes import changed_mode
 
 __all__ = ["define_op", "host_fallback"]
 

@@ -9,8 +9,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any, NamedTuple, TypeVar
 
-from ctorch.frontend.generator import generator_for
-from ctorch.frontend.keys import generator_of
+from ctorch.frontend.ops.random.generator import generator_for
+from ctorch.frontend.ops.random.keys import generator_of
 from ctorch.frontend.tensor import Tensor
 from ctorch.nn.modules._state import all_slots
 from ctorch.nn.modules.module import Module

@@ -1,6 +1,6 @@
 """The state of the default generators, and explicit keys, which draw without any state."""
 
-from ctorch.frontend.generator import (
+from ctorch.frontend.ops.random.generator import (
     default_generator,
     fork_rng,
     get_rng_state,
@@ -9,7 +9,7 @@ from ctorch.frontend.generator import (
     seed,
     set_rng_state,
 )
-from ctorch.frontend.keys import (
+from ctorch.frontend.ops.random.keys import (
     bernoulli,
     fold_in,
     key,

@@ -17,7 +17,7 @@ from ctorch._capi.boundary import (
     number_of,
 )
 from ctorch.dispatch.dlpack import VERSION, Capsule, _name_of, _pointer_of
-from ctorch.frontend.dlpack import from_dlpack
+from ctorch.frontend.core.dlpack import from_dlpack
 from ctorch.frontend.tensor import Tensor
 
 # A capsule keeps only a pointer to its name, so these must outlive it.

@@ -24,7 +24,7 @@ from ctorch._capi.boundary import (
     tensors_at,
 )
 from ctorch.frontend.autograd import differentiate
-from ctorch.frontend.autograd.custom import FunctionCtx
+from ctorch.frontend.calling.custom import FunctionCtx
 from ctorch.frontend.tensor import Tensor
 
 

@@ -10,10 +10,10 @@ from typing import Any
 import ctorch
 from ctorch._capi.boundary import Pointer, arguments_at, array_at, exported, give
 from ctorch.dispatch import OPS
-from ctorch.frontend import calls
-from ctorch.frontend.defaults import HOST
-from ctorch.frontend.host import from_data
+from ctorch.frontend.calling import calls
+from ctorch.frontend.core.defaults import HOST
 from ctorch.frontend.tensor import Tensor
+from ctorch.frontend.tensor.host import from_data
 
 _HOMES_OF_OPS = ("", "nn.functional.", "Tensor.", "linalg.", "nn.init.")
 

@@ -25,9 +25,9 @@ from ctorch._capi.boundary import (
 from ctorch.dispatch import Backend, HostArray, bool_
 from ctorch.dispatch import device as Device
 from ctorch.dispatch import dtype as DType
-from ctorch.frontend import hardware
-from ctorch.frontend.host import from_data, values_of
+from ctorch.frontend.core import hardware
 from ctorch.frontend.tensor import Tensor
+from ctorch.frontend.tensor.host import from_data, values_of
 
 
 @exported

@@ -18,7 +18,7 @@ from ctorch._capi.boundary import (
     tensors_at,
     text_at,
 )
-from ctorch.frontend.defaults import HOST
+from ctorch.frontend.core.defaults import HOST
 from ctorch.frontend.tensor import Tensor
 from ctorch.optim import Optimizer
 

@@ -4,7 +4,7 @@ from ctorch.autograd._gradcheck import GradcheckError, gradcheck, gradgradcheck
 from ctorch.autograd._variable import Variable
 from ctorch.autograd.function import Function
 from ctorch.frontend.autograd.differentiate import backward, grad
-from ctorch.frontend.modes import enable_grad, no_grad, set_grad_enabled
+from ctorch.frontend.core.modes import enable_grad, no_grad, set_grad_enabled
 
 __all__ = [
     "Function",

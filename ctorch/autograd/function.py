@@ -7,8 +7,8 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
-from ctorch.frontend.autograd.custom import FunctionCtx, apply_custom
-from ctorch.frontend.modes import is_grad_enabled, no_grad
+from ctorch.frontend.calling.custom import FunctionCtx, apply_custom
+from ctorch.frontend.core.modes import is_grad_enabled, no_grad
 from ctorch.frontend.tensor import Tensor
 
 __all__ = ["Function", "FunctionCtx", "once_differentiable"]

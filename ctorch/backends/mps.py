@@ -1,6 +1,6 @@
 """The device type "mps", which scripts ask about when they choose a device."""
 
-from ctorch.frontend import hardware as _hardware
+from ctorch.frontend.core import hardware as _hardware
 
 __all__ = ["is_available"]
 

@@ -27,9 +27,9 @@ from ctorch.cuda._streams import (
 )
 from ctorch.dispatch import OutOfMemoryError
 from ctorch.dispatch.devices import DeviceLike
-from ctorch.frontend import generator as _generator
-from ctorch.frontend import hardware as _hardware
-from ctorch.frontend.typed_tensors import tensor_type as _tensor_type
+from ctorch.frontend.core import hardware as _hardware
+from ctorch.frontend.ops.random import generator as _generator
+from ctorch.frontend.tensor.typed_tensors import tensor_type as _tensor_type
 
 __all__ = [
     "BFloat16Tensor",

@@ -5,7 +5,7 @@ from __future__ import annotations
 from ctorch.cuda._streams import TYPE
 from ctorch.dispatch.contract import MemoryUse
 from ctorch.dispatch.devices import DeviceLike
-from ctorch.frontend import hardware
+from ctorch.frontend.core import hardware
 
 
 def memory_allocated(device: DeviceLike | None = None) -> int:

@@ -9,7 +9,7 @@ from typing import Self
 from ctorch.dispatch import device as Device
 from ctorch.dispatch import streams
 from ctorch.dispatch.devices import DeviceLike
-from ctorch.frontend import hardware
+from ctorch.frontend.core import hardware
 
 TYPE = "cuda"
 

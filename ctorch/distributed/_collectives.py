@@ -15,10 +15,10 @@ from ctorch.dispatch.devices import DeviceLike
 from ctorch.dispatch.dtypes import accumulation_dtype
 from ctorch.distributed._group import joined
 from ctorch.distributed._job import Job
-from ctorch.frontend.defaults import HOST
-from ctorch.frontend.host import from_numpy, values_of
-from ctorch.frontend.mutation import check_write
+from ctorch.frontend.calling.mutation import check_write
+from ctorch.frontend.core.defaults import HOST
 from ctorch.frontend.tensor import Tensor
+from ctorch.frontend.tensor.host import from_numpy, values_of
 
 
 class ReduceOp(enum.Enum):
@@ -206,8 +206,10 @@ def _staged(tensor: Tensor, element: dtype) -> Tensor:
 
 
 def _write_back(target: Tensor, staged: Tensor) -> None:
-    if staged._writes is target._writes:  # MPI wrote to it, which autograd has to know
-        target._writes[0] += 1
+    if (
+        staged._version_counter is target._version_counter
+    ):  # MPI wrote to it, which autograd has to know
+        target._version_counter[0] += 1
     else:
         target.copy_(staged)
 

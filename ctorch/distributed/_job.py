@@ -19,7 +19,7 @@ from typing import Any
 from ctorch.dispatch import registry
 from ctorch.dispatch.threads import default_thread_count
 from ctorch.distributed._launcher import end_job, end_job_on_errors, flush_output
-from ctorch.frontend.modes import capturing
+from ctorch.frontend.core.modes import capturing
 
 _LINE_BYTES = 192
 _EXITING = "has ended"

@@ -10,7 +10,7 @@ from ctorch.dispatch.registry import Key
 from ctorch.distributed._collectives import ReduceOp, broadcast_as, gather_objects_as, reduce_as
 from ctorch.distributed._group import joined
 from ctorch.frontend.ops.creation import zeros_like
-from ctorch.frontend.ops.joining import cat
+from ctorch.frontend.ops.shape.joining import cat
 from ctorch.frontend.tensor import Tensor
 
 _CALLER = "DistributedDataParallel"

@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ctorch.dispatch.registry import backend_for
-from ctorch.frontend.defaults import HOST
-from ctorch.frontend.generator import Generator, default_generators
+from ctorch.frontend.core.defaults import HOST
+from ctorch.frontend.ops.random.generator import Generator, default_generators
 from ctorch.frontend.tensor import Tensor
 from ctorch.io._encoding import memory_of
 from ctorch.io._files import FileLike, load, save

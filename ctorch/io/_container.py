@@ -17,8 +17,8 @@ from typing import IO, Any, NamedTuple, TypeAlias
 import numpy as np
 
 from ctorch.dispatch import HostArray, Shape, bfloat16
-from ctorch.frontend.host import values_of
 from ctorch.frontend.tensor import Tensor
+from ctorch.frontend.tensor.host import values_of
 
 VERSION = "1"
 PIECE_BYTES = 1 << 20
@@ -38,7 +38,7 @@ _LENGTH = struct.Struct("<Q")
 # The checksum comes first, so that its eight digits have a fixed place in the file.
 _OPENING = b'{"__metadata__":{"ctorch.checksum":"crc32:'
 _DIGITS = slice(_LENGTH.size + len(_OPENING), _LENGTH.size + len(_OPENING) + 8)
-_BLANK = b"00000000"
+_PLACEHOLDER = b"00000000"
 
 Values: TypeAlias = Tensor | HostArray
 
@@ -91,7 +91,7 @@ def _write_all(file: IO[bytes], content: bytes | bytearray) -> None:
 def _head(entries: Mapping[str, Values], structure: str) -> bytearray:
     header: dict[str, Any] = {
         METADATA: {
-            "ctorch.checksum": f"crc32:{_BLANK.decode()}",
+            "ctorch.checksum": f"crc32:{_PLACEHOLDER.decode()}",
             "ctorch.version": VERSION,
             "ctorch.structure": structure,
             "format": "pt",  # Hugging Face's loaders ask for this
@@ -162,7 +162,7 @@ def read(file: IO[bytes], available: int, *, exact: bool) -> Contents:
         fault = "is truncated" if needed > available else "is damaged"
         raise UnreadableError(f"{fault}: it has {available} bytes, and its header lists {needed}")
 
-    stated, head[_DIGITS] = head[_DIGITS], _BLANK
+    stated, head[_DIGITS] = head[_DIGITS], _PLACEHOLDER
     checksum = zlib.crc32(head)
     arrays = {}
     for entry in in_file_order:

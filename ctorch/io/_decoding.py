@@ -12,11 +12,11 @@ from ctorch.dispatch import HostArray, device
 from ctorch.dispatch.dtypes import dtype_named
 from ctorch.dispatch.spec import inverse_permutation
 from ctorch.frontend.autograd.history import as_base
-from ctorch.frontend.defaults import HOST
-from ctorch.frontend.host import from_numpy
+from ctorch.frontend.core.defaults import HOST
+from ctorch.frontend.core.size import Size
 from ctorch.frontend.ops.creation import empty
-from ctorch.frontend.size import Size
 from ctorch.frontend.tensor import Tensor
+from ctorch.frontend.tensor.host import from_numpy
 from ctorch.io._container import UnreadableError
 from ctorch.io._encoding import BYTES, COLLECTIONS, MAPPINGS, REBUILD_TENSOR, rebuild_tensor
 from ctorch.io._placement import MapLocation, place

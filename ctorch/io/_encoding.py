@@ -17,11 +17,11 @@ import numpy as np
 
 from ctorch.dispatch import device, dtype
 from ctorch.dispatch.spec import is_dense
-from ctorch.frontend.copying import _user_attributes
-from ctorch.frontend.defaults import HOST
-from ctorch.frontend.memory_formats import order_for, preserve_format
-from ctorch.frontend.size import Size
+from ctorch.frontend.core.defaults import HOST
+from ctorch.frontend.core.memory_formats import order_for, preserve_format
+from ctorch.frontend.core.size import Size
 from ctorch.frontend.tensor import Tensor
+from ctorch.frontend.tensor.copying import _user_attributes
 from ctorch.io._container import CODES, METADATA, Values
 from ctorch.io._names import is_ours, public_names
 from ctorch.nn.parameter import Parameter

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import IO, Any, TypeAlias
 
 from ctorch.dispatch import ALL_DTYPES
-from ctorch.frontend.defaults import HOST
-from ctorch.frontend.host import from_numpy
+from ctorch.frontend.core.defaults import HOST
+from ctorch.frontend.tensor.host import from_numpy
 from ctorch.io import _container
 from ctorch.io._atomic import replacing
 from ctorch.io._container import UnreadableError

@@ -8,7 +8,7 @@ from __future__ import annotations
 import sys
 from types import FunctionType
 
-from ctorch.frontend.memory_formats import memory_format
+from ctorch.frontend.core.memory_formats import memory_format
 from ctorch.frontend.tensor import Tensor
 
 _INTERNAL = ("._", "ctorch.frontend", "ctorch.dispatch")

@@ -13,12 +13,12 @@ import numpy as np
 
 from ctorch.dispatch import ALL_DTYPES, HostArray, Shape, device, dtype, uint8
 from ctorch.dispatch.dtypes import dtype_named
-from ctorch.frontend.core import VersionCell
-from ctorch.frontend.defaults import HOST
-from ctorch.frontend.host import from_numpy
+from ctorch.frontend.core.defaults import HOST
+from ctorch.frontend.core.handles import VersionCounter
+from ctorch.frontend.core.size import Size
 from ctorch.frontend.ops.creation import empty
-from ctorch.frontend.size import Size
 from ctorch.frontend.tensor import Tensor
+from ctorch.frontend.tensor.host import from_numpy
 from ctorch.io._container import UnreadableError, fill
 from ctorch.io._encoding import rebuild_tensor
 from ctorch.io._placement import MapLocation, place
@@ -81,7 +81,7 @@ class _Reader:
         self._map_location = map_location
         # Every member lies in one folder, which is named after the file as it was first saved.
         self._members = {info.filename.partition("/")[2]: info for info in archive.infolist()}
-        self._blocks: dict[str, tuple[HostArray, VersionCell]] = {}
+        self._blocks: dict[str, tuple[HostArray, VersionCounter]] = {}
         self._placed: dict[Hashable, Tensor] = {}
 
     def value(self, weights_only: bool) -> Any:
@@ -154,7 +154,7 @@ class _Reader:
             raise UnreadableError(f"is damaged: a tensor reaches outside its block {block.member}")
         steps = [stride * width for stride in strides]
         tensor = from_numpy(np.ndarray(shape, block.dtype.numpy, content, offset * width, steps))
-        tensor._writes = writes  # views of one block count their writes together
+        tensor._version_counter = writes  # views of one block count their writes together
         return tensor
 
 

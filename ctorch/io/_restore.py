@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ctorch.dispatch import DeviceUnavailableError, device
-from ctorch.frontend.generator import Generator, generator_for, manual_seed
+from ctorch.frontend.ops.random.generator import Generator, generator_for, manual_seed
 from ctorch.frontend.tensor import Tensor
 from ctorch.io._checkpoint import Checkpoint, check_checkpoint, check_parts, clone_state, optimized
 from ctorch.nn.modules._state import EXTRA_STATE

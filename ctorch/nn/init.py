@@ -12,13 +12,13 @@ from typing import ParamSpec
 import numpy as np
 
 from ctorch.dispatch import float64
-from ctorch.frontend.generator import Generator
-from ctorch.frontend.host import from_data
-from ctorch.frontend.modes import no_grad
-from ctorch.frontend.ops.comparison import where
+from ctorch.frontend.core.modes import no_grad
 from ctorch.frontend.ops.creation import arange
-from ctorch.frontend.ops.sampling import rand, randn
+from ctorch.frontend.ops.pointwise.comparison import where
+from ctorch.frontend.ops.random.generator import Generator
+from ctorch.frontend.ops.random.sampling import rand, randn
 from ctorch.frontend.tensor import Tensor
+from ctorch.frontend.tensor.host import from_data
 
 __all__ = [
     "calculate_gain",

@@ -12,8 +12,8 @@ import ctorch
 from ctorch import Tensor
 from ctorch.dispatch import HostArray, Shape
 from ctorch.dispatch.inference import Port
-from ctorch.frontend.defaults import HOST
-from ctorch.frontend.host import values_of
+from ctorch.frontend.core.defaults import HOST
+from ctorch.frontend.tensor.host import values_of
 
 PortKey: TypeAlias = int | str
 InputShapes: TypeAlias = Mapping[Any, Sequence[int]] | Sequence[Sequence[int]]

@@ -14,7 +14,7 @@ import ctorch
 from ctorch import Tensor
 from ctorch.dispatch import HostArray
 from ctorch.dispatch.inference import Executable, Port
-from ctorch.frontend.mutation import check_write
+from ctorch.frontend.calling.mutation import check_write
 from ctorch.npu._ports import PortKey, host_array, index_of, shared_array
 
 Destination = TypeVar("Destination")
@@ -258,4 +258,4 @@ def _check_destination(caller: str, destination: Any) -> None:
 def _note_write(destination: Any) -> None:
     """Let autograd see that a tensor which it may have saved is overwritten."""
     if isinstance(destination, Tensor):
-        destination._writes[0] += 1
+        destination._version_counter[0] += 1

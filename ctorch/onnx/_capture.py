@@ -44,8 +44,10 @@ class Call:
 
     def lowered(self, shapes: Sequence[Shape], opset: int) -> Graph:
         """The graph for inputs of these shapes."""
-        blanks = [_blank(x, shape) for (_, x), shape in zip(self.inputs, shapes, strict=True)]
-        plan, returned = self._captured(blanks)
+        placeholders = [
+            _placeholder(x, shape) for (_, x), shape in zip(self.inputs, shapes, strict=True)
+        ]
+        plan, returned = self._captured(placeholders)
         if not plan.outputs:
             raise ExportError(
                 f"export: the model returned no tensor, but {type(returned).__name__}; return "
@@ -63,7 +65,7 @@ class Call:
             self.written = [names[each] or f"a tensor of {each}" for each in written]
         return graph
 
-    def _captured(self, blanks: Sequence[Tensor]) -> tuple[Plan, Any]:
+    def _captured(self, placeholders: Sequence[Tensor]) -> tuple[Plan, Any]:
         results = []
 
         def run(*inputs: Tensor) -> Any:
@@ -74,7 +76,7 @@ class Call:
         # The capture undoes what the call stores in anything that it can reach from here.
         run.__wrapped__ = self._model, self._arguments  # type: ignore[attr-defined]
         with _evaluating(self._model):
-            return capture_verbatim(run, blanks, None), results[0]
+            return capture_verbatim(run, placeholders, None), results[0]
 
     def _named_arguments(self) -> list[tuple[str, Any]]:
         args, kwargs = self._arguments
@@ -102,7 +104,7 @@ def _check_argument(leaf: Any) -> None:
         )
 
 
-def _blank(example: Tensor, shape: Shape) -> Tensor:
+def _placeholder(example: Tensor, shape: Shape) -> Tensor:
     """A tensor of its own, even if `example` is passed twice, that allows the same views."""
     order = memory_order(tuple(example.shape), example.stride())
     packed = example.new_empty([shape[dim] for dim in order])

@@ -12,7 +12,7 @@ from onnx import defs, helper
 
 from ctorch.dispatch import HostArray, Shape, bfloat16, float32, int64
 from ctorch.dispatch import dtype as DType
-from ctorch.frontend.ops.views import replaced
+from ctorch.frontend.ops.shape.views import replaced
 
 _BEFORE_THE_FIRST = -(2**63) + 1
 

@@ -8,10 +8,10 @@ from typing import Any, ClassVar
 from ctorch.dispatch import float32
 from ctorch.dispatch.dtypes import accumulation_dtype
 from ctorch.dispatch.registry import Key, key_for
-from ctorch.frontend.calls import call
-from ctorch.frontend.modes import capturing, enable_grad, first_use, get_mode, set_mode
+from ctorch.frontend.calling.calls import call
+from ctorch.frontend.calling.schema import Operation
+from ctorch.frontend.core.modes import capturing, enable_grad, first_use, get_mode, set_mode
 from ctorch.frontend.ops.creation import full, full_like
-from ctorch.frontend.schema import Operation
 from ctorch.frontend.tensor import Tensor
 from ctorch.optim.optimizer import Group, Optimizer, ParamsT
 

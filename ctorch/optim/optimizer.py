@@ -8,8 +8,8 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Final, TypeAlias
 
+from ctorch.frontend.autograd.hooks import Hooks, register, registered
 from ctorch.frontend.autograd.tracking import RemovableHandle
-from ctorch.frontend.hooks import Hooks, register, registered
 from ctorch.frontend.tensor import Tensor
 
 __all__ = ["Optimizer", "ParamsT", "required"]

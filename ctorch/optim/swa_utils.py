@@ -8,10 +8,10 @@ from functools import partial
 from typing import Any, TypeAlias
 
 from ctorch.dispatch.devices import DeviceLike
-from ctorch.frontend.host import tensor
-from ctorch.frontend.modes import no_grad
-from ctorch.frontend.ops.comparison import where
+from ctorch.frontend.core.modes import no_grad
+from ctorch.frontend.ops.pointwise.comparison import where
 from ctorch.frontend.tensor import Tensor
+from ctorch.frontend.tensor.host import tensor
 from ctorch.nn.modules.batchnorm import _BatchNorm
 from ctorch.nn.modules.module import Module
 

@@ -9,11 +9,11 @@ from dataclasses import replace
 from typing import Any
 
 from ctorch.dispatch.registry import Key
-from ctorch.frontend import core
 from ctorch.frontend.autograd import graph
 from ctorch.frontend.autograd.history import View, node_of
-from ctorch.frontend.generator import Generator, default_generators
-from ctorch.frontend.modes import changed_mode, is_grad_enabled, uncaptured
+from ctorch.frontend.core import handles
+from ctorch.frontend.core.modes import changed_mode, is_grad_enabled, uncaptured
+from ctorch.frontend.ops.random.generator import Generator, default_generators
 from ctorch.frontend.tensor import Tensor
 from ctorch.plan import passes
 from ctorch.plan._effects import Effects, Snapshot
@@ -91,7 +91,7 @@ class Capture:
         self._obstacle: str | None = None
 
     def record(self, function: Callable[..., Any]) -> Recording:
-        """Calls `function` on blanks, and leaves all as it was. The recording repeats the call."""
+        """Call `function` on placeholders, and undo its effects. The recording repeats them."""
         try:
             with changed_mode(interceptor=None):
                 result = map_nest(self._reference, self._trace(function), self._snapshot.knows)
@@ -146,12 +146,12 @@ class Capture:
             random_state=_random_state(held, len(self._tensors)),
             inputs=[where[each] for each in inputs],
             writes={
-                where[storage]: counts.get(id(tensor._writes), 1)
+                where[storage]: counts.get(id(tensor._version_counter), 1)
                 for storage, tensor in zip(tracer.inputs, tracer.input_tensors, strict=True)
                 if storage.first in plan.updates
             },
             settings=list(tracer.settings.values()),
-            strays=[(where[each], core.wrap(each.handle, each.key)) for each in strays],
+            strays=[(where[each], handles.wrap(each.handle, each.key)) for each in strays],
             places=[Place(where[storage], steps) for storage, steps in self._places],
             trimmings=trimmings,
             views=views,
@@ -164,10 +164,10 @@ class Capture:
         )
 
     def _strays(self) -> list[Storage]:
-        """Blanks that are still held were stored out of sight, and the first run fills them."""
-        if self._tracer.blanks_in_use():
+        """Placeholders that are still held were stored unseen, and the first run fills them."""
+        if self._tracer.placeholders_in_use():
             gc.collect()
-        if strays := self._tracer.blanks_in_use():
+        if strays := self._tracer.placeholders_in_use():
             self._obstacle = self._obstacle or "it stores a tensor where compile cannot follow"
         return strays
 

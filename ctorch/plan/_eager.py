@@ -7,13 +7,13 @@ from typing import Any, cast
 
 from ctorch.dispatch import OPS, Handle
 from ctorch.dispatch.registry import Key, key_for
-from ctorch.frontend import core
-from ctorch.frontend.calls import call
-from ctorch.frontend.modes import changed_mode, uncaptured
-from ctorch.frontend.schema import Operation
+from ctorch.frontend.calling.calls import call
+from ctorch.frontend.calling.schema import Operation
+from ctorch.frontend.core import handles
+from ctorch.frontend.core.modes import changed_mode, uncaptured
 from ctorch.frontend.tensor import Tensor
 from ctorch.plan._ir import WRITE, Node, Steps, Value, map_values
-from ctorch.plan._tracer import blank_like
+from ctorch.plan._tracer import placeholder_like
 
 
 def key_of(value: Value) -> Key:
@@ -30,7 +30,9 @@ def run_node(node: Node, operands: Sequence[Handle]) -> list[Handle | None]:
 
     An op that writes does so in place.
     """
-    tensors = [core.wrap(*pair) for pair in zip(operands, map(key_of, node.operands), strict=True)]
+    tensors = [
+        handles.wrap(*pair) for pair in zip(operands, map(key_of, node.operands), strict=True)
+    ]
     remaining = iter(tensors)
     arguments = map_values(lambda _: next(remaining), node.arguments)
     with uncaptured(), changed_mode(autocast=None):
@@ -44,14 +46,14 @@ def run_node(node: Node, operands: Sequence[Handle]) -> list[Handle | None]:
 def _results(node: Node, arguments: tuple[Any, ...]) -> Sequence[Any]:
     if node.op is WRITE:
         target, source, steps = arguments
-        core.wrap(viewed(target._handle, target._key, steps), target._key).copy_(source)
+        handles.wrap(viewed(target._handle, target._key, steps), target._key).copy_(source)
         return ()
     if (body := node.body) is not None:
         held = dict(zip(body.inputs, [each._handle for each in arguments[0]], strict=True))
         for part in body.nodes:
-            handles = run_node(part, [held[each] for each in part.operands])
-            held.update(zip(part.results, handles, strict=True))  # type: ignore[arg-type]
-        return [core.wrap(held[each], key_of(each)) for each in body.outputs]
+            results = run_node(part, [held[each] for each in part.operands])
+            held.update(zip(part.results, results, strict=True))  # type: ignore[arg-type]
+        return [handles.wrap(held[each], key_of(each)) for each in body.outputs]
     returned = call(cast(Operation, node.op), *arguments)
     return returned if type(returned) is tuple else [] if returned is None else [returned]
 
@@ -64,7 +66,9 @@ def viewed(handle: Handle, key: Key, steps: Steps) -> Handle:
                 handle = view
                 break
         else:
-            handle = call(cast(Operation, OPS[name]), core.wrap(handle, key), *attributes)._handle
+            handle = call(
+                cast(Operation, OPS[name]), handles.wrap(handle, key), *attributes
+            )._handle
     return handle
 
 
@@ -74,6 +78,6 @@ def laid_out(handle: Handle, value: Value) -> Handle:
     strides = zip(value.shape, key.backend.strides(handle), value.spec.strides, strict=True)
     if not value.nbytes or all(size == 1 or found == wanted for size, found, wanted in strides):
         return handle
-    copy: Tensor = blank_like(value)
+    copy: Tensor = placeholder_like(value)
     with uncaptured():
-        return copy.copy_(core.wrap(handle, key))._handle
+        return copy.copy_(handles.wrap(handle, key))._handle

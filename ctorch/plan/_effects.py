@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ctorch.frontend import core
 from ctorch.frontend.autograd.graph import AccumulateGrad
+from ctorch.frontend.core import handles
 from ctorch.frontend.tensor import Tensor
 from ctorch.plan._namespaces import ABSENT
 from ctorch.plan._nests import is_plain, leaves_of, map_nest
@@ -200,7 +200,7 @@ def _fields(tensor: Tensor) -> _Fields:
 
 def _set_fields(tensor: Tensor, fields: _Fields) -> None:
     if tensor._handle is not fields.handle:
-        tensor.data = core.wrap(fields.handle, fields.key)
+        tensor.data = handles.wrap(fields.handle, fields.key)
     tensor._history = fields.history
     if tensor._grad is not fields.grad:
         tensor._grad = fields.grad

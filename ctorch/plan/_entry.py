@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar, overload
 
-from ctorch.frontend.modes import no_grad
+from ctorch.frontend.core.modes import no_grad
 from ctorch.frontend.tensor import Tensor
 from ctorch.nn.modules.module import Module
 from ctorch.plan import passes

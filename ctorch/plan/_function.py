@@ -11,8 +11,8 @@ from collections.abc import Callable, Hashable, Sequence
 from types import MethodType
 from typing import Any, NamedTuple, TypeVar
 
-from ctorch.frontend.modes import get_mode
-from ctorch.frontend.profiler import profile
+from ctorch.frontend.calling.profiler import profile
+from ctorch.frontend.core.modes import get_mode
 from ctorch.frontend.tensor import Tensor
 from ctorch.plan._capture import Capture, Unplannable
 from ctorch.plan._compiler import Compiler

@@ -6,19 +6,19 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from ctorch.frontend import core
 from ctorch.frontend.autograd import graph
 from ctorch.frontend.autograd.engine import BackwardPass
 from ctorch.frontend.autograd.graph import AccumulateGrad, Edges, nodes_since
 from ctorch.frontend.autograd.history import node_of
-from ctorch.frontend.modes import capturing, is_grad_enabled
+from ctorch.frontend.core import handles
+from ctorch.frontend.core.modes import capturing, is_grad_enabled
 from ctorch.frontend.tensor import Tensor
 from ctorch.plan import passes
 from ctorch.plan._builder import Builder, Results, rewrite
 from ctorch.plan._eager import key_of, laid_out
 from ctorch.plan._ir import Node, Plan, Value, map_values, values_in
 from ctorch.plan._program import Program, run_program
-from ctorch.plan._tracer import CaptureError, Tracer, blank_like
+from ctorch.plan._tracer import CaptureError, Tracer, placeholder_like
 
 
 def is_differentiable(tensor: Tensor, start: int) -> bool:
@@ -58,7 +58,7 @@ class Backward:
             raise CaptureError("a gradient hook or retain_grad() is waiting for a backward pass")
         saved = [(value, value.handle) for node in nodes for value in node.saved_values()]
         tracer = Tracer()
-        seeds = [blank_like(Value(core.spec_of(each), each.device)) for each in outputs]
+        seeds = [placeholder_like(Value(handles.spec_of(each), each.device)) for each in outputs]
         for seed in seeds:
             tracer.alias_of(seed)
         inner = _InnerPass(start)
@@ -67,7 +67,7 @@ class Backward:
                 inner.run(roots, seeds)
         finally:
             tracer.rewind_versions()
-            for value, handle in saved:  # a checkpointed region has put blanks there
+            for value, handle in saved:  # a checkpointed region has put placeholders there
                 value.handle = handle
         self.targets = list(inner.captured)
         plan = passes.tidy(tracer.plan([tracer.value_of(each) for each in inner.captured.values()]))
@@ -149,7 +149,7 @@ class CompiledBackward(graph.Node):
         outputs = run_program(program, inputs + [each._handle for each in self.unpack()])
         grads: list[Tensor | None] = [None] * len(edges)
         for position, handle, value in zip(reached, outputs, program.plan.outputs, strict=True):
-            grads[position] = core.wrap(handle, key_of(value))
+            grads[position] = handles.wrap(handle, key_of(value))
         return grads
 
     def release(self) -> None:

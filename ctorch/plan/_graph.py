@@ -13,16 +13,16 @@ from ctorch.dispatch import dtype as DType
 from ctorch.dispatch.devices import DeviceLike
 from ctorch.dispatch.registry import key_for
 from ctorch.dispatch.spec import dense_strides
-from ctorch.frontend.defaults import default_device, get_default_dtype
-from ctorch.frontend.modes import changed_mode, get_mode, no_grad
-from ctorch.frontend.size import as_ints
+from ctorch.frontend.core.defaults import default_device, get_default_dtype
+from ctorch.frontend.core.modes import changed_mode, get_mode, no_grad
+from ctorch.frontend.core.size import as_ints
 from ctorch.frontend.tensor import Tensor
 from ctorch.plan._compiler import Compiler
 from ctorch.plan._entry import capture
 from ctorch.plan._function import CompiledFunction
 from ctorch.plan._ir import Value
 from ctorch.plan._nests import leaves_of, map_nest
-from ctorch.plan._tracer import Tracer, blank_like
+from ctorch.plan._tracer import Tracer, placeholder_like
 from ctorch.plan.ops import _named
 
 
@@ -160,7 +160,7 @@ class CompiledGraph:
     def describe(self) -> str:
         """The fused groups, kernels and workspace bytes of a run without gradients."""
         with changed_mode(autocast=self._autocast):
-            plan = capture(self._function, list(map(_blank, self._specs.values())))
+            plan = capture(self._function, list(map(_placeholder, self._specs.values())))
         return Compiler()(plan).describe()
 
     _describe = describe
@@ -232,8 +232,8 @@ def _takes_list(function: Callable[..., Any]) -> bool:
 
 
 def _stand_in(value: Any) -> Any:
-    return _blank(value.spec) if isinstance(value, Symbol) else value
+    return _placeholder(value.spec) if isinstance(value, Symbol) else value
 
 
-def _blank(spec: TensorSpec) -> Tensor:
-    return blank_like(Value(Spec(spec.shape, spec.dtype, spec.strides), spec.device))
+def _placeholder(spec: TensorSpec) -> Tensor:
+    return placeholder_like(Value(Spec(spec.shape, spec.dtype, spec.strides), spec.device))

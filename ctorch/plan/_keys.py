@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 
 from ctorch.frontend.autograd.graph import AccumulateGrad
 from ctorch.frontend.autograd.history import node_of
-from ctorch.frontend.defaults import default_device, get_default_dtype
-from ctorch.frontend.modes import Mode
+from ctorch.frontend.core.defaults import default_device, get_default_dtype
+from ctorch.frontend.core.modes import Mode
 from ctorch.frontend.tensor import Tensor
 from ctorch.plan._compiler import kernel_settings
 
-_handle_of, _cell_of = attrgetter("_handle"), attrgetter("_writes")
+_handle_of, _cell_of = attrgetter("_handle"), attrgetter("_version_counter")
 
 
 class CallKey(NamedTuple):

@@ -14,7 +14,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ctorch.dispatch import device, dtype
-from ctorch.frontend.memory_formats import memory_format
+from ctorch.frontend.core.memory_formats import memory_format
 from ctorch.frontend.tensor import Tensor
 from ctorch.nn.modules.module import Module
 from ctorch.utils._nested import mapping_like, sequence_like

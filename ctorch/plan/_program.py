@@ -7,8 +7,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
 from ctorch.dispatch import Handle, device, registry
-from ctorch.frontend.modes import changed_mode, get_mode
-from ctorch.frontend.profiler import profile
+from ctorch.frontend.calling.profiler import profile
+from ctorch.frontend.core.modes import changed_mode, get_mode
 from ctorch.plan._ir import Plan, Value, values_in
 
 

@@ -7,12 +7,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
-from ctorch.frontend import core, fastpaths
 from ctorch.frontend.autograd import graph
 from ctorch.frontend.autograd.history import node_of
-from ctorch.frontend.generator import Generator
-from ctorch.frontend.modes import enable_grad
-from ctorch.frontend.mutation import check_write
+from ctorch.frontend.calling import fastpaths
+from ctorch.frontend.calling.mutation import check_write
+from ctorch.frontend.core import handles
+from ctorch.frontend.core.modes import enable_grad
+from ctorch.frontend.ops.random.generator import Generator
 from ctorch.frontend.tensor import Tensor
 from ctorch.plan._eager import key_of, viewed
 from ctorch.plan._effects import Effects
@@ -99,7 +100,7 @@ class Recording:
     inputs: list[int]
     writes: dict[int, int]  # how often the function writes to each input that it does
     settings: list[Setting]
-    strays: list[tuple[int, Tensor]]  # blanks to fill
+    strays: list[tuple[int, Tensor]]  # placeholders to fill
     places: list[Place]
     trimmings: list[Trimmings]
     gradients: Gradients | None
@@ -147,8 +148,10 @@ class Recording:
         Views of one tensor tell that they are. Those from `data` or NumPy do not.
         """
         pool = [*tensors, *self.held]
-        cells = Counter(id(pool[at]._writes) for at in self.inputs)
-        found = [at for at in self.inputs if at < arguments or cells[id(pool[at]._writes)] > 1]
+        cells = Counter(id(pool[at]._version_counter) for at in self.inputs)
+        found = [
+            at for at in self.inputs if at < arguments or cells[id(pool[at]._version_counter)] > 1
+        ]
         return found if len(found) > 1 and not self.writes.keys().isdisjoint(found) else []
 
     def run(self, tensors: list[Any], containers: Sequence[Any], arguments: Arguments) -> Any:
@@ -157,7 +160,7 @@ class Recording:
             containers = [*containers, *containers_in(arguments)]
         self._prepare(tensors, containers)
         outputs = run_program(self.program, [tensors[at]._handle for at in self.inputs])
-        tensors += map(core.wrap, outputs, self._keys)
+        tensors += map(handles.wrap, outputs, self._keys)
         pools = tensors, self._made(tensors), containers, self.objects
         self._connect(pools)
         for action, subject, key, value in self.effects.on_tensors:
@@ -182,20 +185,20 @@ class Recording:
                 setting.value = value
         for position, count in self.writes.items():
             tensor = tensors[position]
-            cell = tensor._writes
+            cell = tensor._version_counter
             if type(cell) is not list or not tensor._key.backend.is_writable(tensor._handle):
                 check_write("compile", tensor.detach(), False)
             cell[0] += count
 
     def _made(self, tensors: Sequence[Tensor]) -> list[Tensor]:
         """A tensor for each place."""
-        for position, blank in self.strays:
-            blank.copy_(tensors[position])
+        for position, placeholder in self.strays:
+            placeholder.copy_(tensors[position])
         made = []
         for position, steps in self.places:
             source = tensors[position]
             handle = viewed(source._handle, source._key, steps) if steps else source._handle
-            made.append(core.wrap(handle, source._key, source._writes))
+            made.append(handles.wrap(handle, source._key, source._version_counter))
         return made
 
     def _connect(self, pools: Sequence[Any]) -> None:

@@ -18,7 +18,7 @@ from typing import Any
 
 import numpy as np
 
-from ctorch.frontend.generator import Generator
+from ctorch.frontend.ops.random.generator import Generator
 from ctorch.frontend.tensor import Tensor
 from ctorch.nn.modules.module import Module
 from ctorch.nn.utils import parametrize

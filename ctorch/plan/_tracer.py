@@ -1,6 +1,6 @@
 """Turning the ops that Python code calls into a plan, without running them.
 
-The code gets *blanks*: tensors with the right shape, strides and device, but no contents.
+The code gets *placeholders*: tensors with the right shape, strides and device, but no contents.
 """
 
 from __future__ import annotations
@@ -17,11 +17,11 @@ from typing import Any, NamedTuple
 from ctorch.dispatch import Handle
 from ctorch.dispatch.registry import Key
 from ctorch.dispatch.spec import inverse_permutation
-from ctorch.frontend import core
-from ctorch.frontend.calls import call
-from ctorch.frontend.modes import capturing, changed_mode, no_grad, uncaptured
+from ctorch.frontend.calling.calls import call
+from ctorch.frontend.calling.schema import Operation
+from ctorch.frontend.core import handles
+from ctorch.frontend.core.modes import capturing, changed_mode, no_grad, uncaptured
 from ctorch.frontend.ops.creation import EMPTY, full
-from ctorch.frontend.schema import Operation
 from ctorch.frontend.tensor import Tensor
 from ctorch.plan._builder import Builder
 from ctorch.plan._ir import VIEWS, WRITE, Node, Plan, Steps, Value, map_values, values_in
@@ -61,7 +61,7 @@ class Tracer:
         self.inputs: list[Storage] = []
         self.input_tensors: list[Tensor] = []
         self._aliases: dict[int, Alias] = {}
-        self._versions: dict[int, tuple[core.VersionCell, int]] = {}
+        self._versions: dict[int, tuple[handles.VersionCounter, int]] = {}
         self.sets_up_state = False
         self._unswept_bytes = 0
         self._numbers = count()
@@ -129,8 +129,8 @@ class Tracer:
             for target, value in zip(targets, values_in(results), strict=True):
                 self._write(target, value)
             return None
-        blanks = map_values(self.blank_for, results)
-        return blanks[0] if len(blanks) == 1 else blanks or None
+        placeholders = map_values(self.placeholder_for, results)
+        return placeholders[0] if len(placeholders) == 1 else placeholders or None
 
     def _write(self, target: Tensor, source: Value) -> None:
         _, storage, steps = self.alias_of(target)
@@ -143,7 +143,7 @@ class Tracer:
             if source.shape != old.shape:
                 source = builder.call("expand", source, old.shape)
             storage.value = builder.laid_out(source, old)
-        cell = target._writes
+        cell = target._version_counter
         if storage.is_input:
             self._versions.setdefault(id(cell), (cell, cell[0]))
         cell[0] += 1
@@ -162,12 +162,12 @@ class Tracer:
             value = self.builder.call(name, value, *attributes)
         return value
 
-    def blank_for(self, value: Value) -> Tensor:
+    def placeholder_for(self, value: Value) -> Tensor:
         """A new tensor that holds `value`."""
         self._unswept_bytes += value.nbytes
         if self._unswept_bytes > _SWEEP_BYTES:
             self._sweep()
-        tensor = blank_like(value)
+        tensor = placeholder_like(value)
         self._own(tensor, value, is_input=False)
         return tensor
 
@@ -191,7 +191,7 @@ class Tracer:
             counts[identity], cell[0] = cell[0] - version, version
         return counts
 
-    def blanks_in_use(self) -> list[Storage]:
+    def placeholders_in_use(self) -> list[Storage]:
         """The memory that somebody still refers to, and that does not hold its value."""
         self._sweep()
         storages = dict.fromkeys(alias.storage for alias in self._aliases.values())
@@ -220,10 +220,10 @@ def _references(alias: Alias) -> int:
 
 
 def _value_like(tensor: Tensor) -> Value:
-    return Value(core.spec_of(tensor), tensor.device)
+    return Value(handles.spec_of(tensor), tensor.device)
 
 
-def blank_like(value: Value) -> Tensor:
+def placeholder_like(value: Value) -> Tensor:
     """A tensor with the shape and memory order of `value`, and arbitrary contents."""
     order = value.order
     with uncaptured():
@@ -264,7 +264,7 @@ def trace_on(function: Callable[..., Any], node: Node) -> Plan:
     It has an input per operand, and an output per tensor that the function returns.
     """
     tracer = Tracer()
-    arguments = map_values(blank_like, node.arguments)
+    arguments = map_values(placeholder_like, node.arguments)
     _map_tensors(tracer.alias_of, arguments)
     with no_grad(), changed_mode(autocast=None), tracer.recording():
         returned = function(*arguments)

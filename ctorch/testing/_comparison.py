@@ -9,8 +9,8 @@ import numpy as np
 
 from ctorch.dispatch import bfloat16, float16, float32, float64
 from ctorch.dispatch.dtypes import promote_types
-from ctorch.frontend.host import from_data, values_of
 from ctorch.frontend.tensor import Tensor
+from ctorch.frontend.tensor.host import from_data, values_of
 
 # (rtol, atol). Other dtypes must be equal.
 _TOLERANCES = {

@@ -14,8 +14,8 @@ import ctorch
 from ctorch.dispatch import ALL_DTYPES, OPS, Op, device, dtype, preferences, registry
 from ctorch.dispatch.contract import MissingDtypeError
 from ctorch.dispatch.devices import DeviceLike
-from ctorch.frontend.defaults import HOST
-from ctorch.frontend.modes import changed_mode
+from ctorch.frontend.core.defaults import HOST
+from ctorch.frontend.core.modes import changed_mode
 from ctorch.testing._observation import Observation, Observer
 from ctorch.testing._sample import Sample, gradients
 from ctorch.testing._samples import all_samples

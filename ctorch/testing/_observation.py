@@ -20,13 +20,13 @@ from ctorch.dispatch import (
     float64,
 )
 from ctorch.dispatch.spec import is_dense, memory_order
-from ctorch.frontend.calls import call
-from ctorch.frontend.core import spec_of
-from ctorch.frontend.defaults import HOST
-from ctorch.frontend.host import from_data, values_of
-from ctorch.frontend.memory_formats import CHANNELS_LAST_ORDER
-from ctorch.frontend.schema import Operation, ViewOperation
+from ctorch.frontend.calling.calls import call
+from ctorch.frontend.calling.schema import Operation, ViewOperation
+from ctorch.frontend.core.defaults import HOST
+from ctorch.frontend.core.handles import spec_of
+from ctorch.frontend.core.memory_formats import CHANNELS_LAST_ORDER
 from ctorch.frontend.tensor import Tensor
+from ctorch.frontend.tensor.host import from_data, values_of
 
 # Relative to the largest expected value, or to 1 if that is less. Other dtypes must be equal.
 _TOLERANCE = {float16: 2e-3, bfloat16: 1.6e-2, float32: 1e-5, float64: 1e-11}

@@ -11,8 +11,8 @@ from ctorch.dispatch import Handle
 from ctorch.dispatch.registry import Key
 from ctorch.frontend.autograd.graph import Dropped, Saved, next_order, nodes_since
 from ctorch.frontend.autograd.history import node_of
-from ctorch.frontend.generator import Generator, default_generators, generator_for
-from ctorch.frontend.modes import changed_mode, get_mode
+from ctorch.frontend.core.modes import changed_mode, get_mode
+from ctorch.frontend.ops.random.generator import Generator, default_generators, generator_for
 from ctorch.frontend.tensor import Tensor
 
 __all__ = ["checkpoint", "checkpoint_sequential"]

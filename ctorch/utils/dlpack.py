@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from ctorch.frontend.dlpack import from_dlpack
+from ctorch.frontend.core.dlpack import from_dlpack
 from ctorch.frontend.tensor import Tensor
 
 __all__ = ["from_dlpack", "to_dlpack"]

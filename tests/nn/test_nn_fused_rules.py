@@ -4,7 +4,7 @@ import pytest
 
 import ctorch
 from ctorch.dispatch import OPS
-from ctorch.frontend.calls import call
+from ctorch.frontend.calling.calls import call
 
 Q, K, V, OUT = (2, 3, 4, 5), (2, 3, 6, 5), (2, 3, 6, 7), (2, 3, 4, 7)
 GRU = [(4, 2, 9), (2, 3), (9, 3), (9,)]

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 import ctorch
 from ctorch import optim
-from ctorch.frontend.modes import changed_mode
+from ctorch.frontend.core.modes import changed_mode
 
 COMMON = {
     "lr": st.sampled_from([0.0, 0.01, 0.3]),

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from ctorch.frontend import core
 from ctorch.frontend.autograd.engine import BackwardPass
 from ctorch.frontend.autograd.graph import Node
 from ctorch.frontend.autograd.history import node_of
-from ctorch.frontend.modes import set_grad_enabled
+from ctorch.frontend.core import handles
+from ctorch.frontend.core.modes import set_grad_enabled
 
 if TYPE_CHECKING:
     from ctorch.frontend.tensor import Tensor
@@ -117,11 +117,11 @@ def _run(
 
 
 def _as_tuple(tensors: Any) -> tuple[Any, ...]:
-    return (tensors,) if isinstance(tensors, core.Tensor) else tuple(tensors)
+    return (tensors,) if isinstance(tensors, handles.Tensor) else tuple(tensors)
 
 
 def _node(caller: str, role: str, tensor: Tensor) -> Node:
-    if not isinstance(tensor, core.Tensor):
+    if not isinstance(tensor, handles.Tensor):
         raise TypeError(f"{caller}: {role} must be a tensor, got {type(tensor).__name__}")
     node = node_of(tensor)
     if node is None:
@@ -141,7 +141,7 @@ def _seed(caller: str, output: Tensor, seed: Tensor | None) -> Tensor:
                 f"has shape {list(shape)}. Reduce it, or pass a gradient of that shape"
             )
         return output._full_like(shape, 1.0)
-    if not isinstance(seed, core.Tensor):
+    if not isinstance(seed, handles.Tensor):
         raise TypeError(f"{caller}: a seed must be a tensor or None, got {type(seed).__name__}")
     if seed.shape != shape or seed.device is not output.device:
         raise RuntimeError(

@@ -7,9 +7,9 @@ from heapq import heappop, heappush
 from typing import TYPE_CHECKING, Any
 
 from ctorch.dispatch.spec import memory_order
-from ctorch.frontend import core
 from ctorch.frontend.autograd.graph import AccumulateGrad, Hooks, Node, Output, nodes_since
-from ctorch.frontend.modes import get_mode, set_mode
+from ctorch.frontend.core import handles
+from ctorch.frontend.core.modes import get_mode, set_mode
 
 if TYPE_CHECKING:
     from ctorch.frontend.tensor import Tensor
@@ -31,9 +31,9 @@ class BackwardPass:
         self._targets = targets
         self._pending: dict[Node, Any] = {}
         self._ready: list[tuple[int, Node]] = []
-        # Memory that someone else can reach, by its version cell. A leaf must copy such a gradient;
-        # any other it can keep as it is.
-        self._shared: dict[int, core.VersionCell] = {}
+        # Memory that someone else can reach, by its version counter. A leaf must copy such a
+        # gradient; any other it can keep as it is.
+        self._shared: dict[int, handles.VersionCounter] = {}
 
     def run(self, roots: Sequence[Node], seeds: Sequence[Tensor]) -> None:
         mode = get_mode()
@@ -49,7 +49,7 @@ class BackwardPass:
     def share(self, grads: Sequence[Tensor | None]) -> None:
         for grad in grads:
             if grad is not None:
-                self._shared[id(grad._writes)] = grad._writes
+                self._shared[id(grad._version_counter)] = grad._version_counter
 
     def accumulate(self, tensor: Tensor, grad: Tensor) -> None:
         """Add `grad` to `tensor.grad`, which always has memory of its own."""
@@ -58,9 +58,9 @@ class BackwardPass:
             tensor._grad = grad.clone() if earlier is None else earlier + grad
         elif earlier is not None:
             earlier.add_(grad)
-        elif id(grad._writes) not in self._shared and _laid_out_like(grad, tensor):
-            self._shared[id(grad._writes)] = grad._writes
-            tensor._grad = core.wrap(grad._handle, grad._key, grad._writes)
+        elif id(grad._version_counter) not in self._shared and _laid_out_like(grad, tensor):
+            self._shared[id(grad._version_counter)] = grad._version_counter
+            tensor._grad = handles.wrap(grad._handle, grad._key, grad._version_counter)
         else:
             tensor._grad = tensor._empty_like().copy_(grad)
 
@@ -158,7 +158,7 @@ def _laid_out_like(grad: Tensor, tensor: Tensor) -> bool:
 
 
 def _check_hook_result(changed: object, grad: Tensor) -> None:
-    if not isinstance(changed, core.Tensor):
+    if not isinstance(changed, handles.Tensor):
         raise TypeError(f"a gradient hook must return a tensor or None, got {type(changed)}")
     if changed.shape != grad.shape or changed._key is not grad._key:
         raise RuntimeError(

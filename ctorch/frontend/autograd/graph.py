@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from ctorch.dispatch import Handle, Shape
 from ctorch.dispatch.registry import Key
-from ctorch.frontend import core
-from ctorch.frontend.modes import get_mode
+from ctorch.frontend.core import handles
+from ctorch.frontend.core.modes import get_mode
 
 if TYPE_CHECKING:
     from ctorch.frontend.tensor import Tensor
@@ -134,30 +134,34 @@ class Saved:
     is the result's index.
     """
 
-    __slots__ = ("handle", "key", "writes", "version", "history")
+    __slots__ = ("handle", "key", "counter", "version", "history")
 
     def __init__(self, tensor: Tensor, history: Node | int | None) -> None:
         self.handle: Handle = tensor._handle
         self.key = tensor._key
-        self.writes = writes = tensor._writes
-        self.version = writes[0]
+        self.counter = counter = tensor._version_counter
+        self.version = counter[0]
         self.history = history
 
     def move_to(self, tensor: Tensor) -> None:
         """Read the same values from other memory from now on."""
-        self.handle, self.writes, self.version = tensor._handle, tensor._writes, tensor._writes[0]
+        self.handle, self.counter, self.version = (
+            tensor._handle,
+            tensor._version_counter,
+            tensor._version_counter[0],
+        )
 
     def unpack(self, owner: Node) -> Tensor:
         while type(self.handle) is Dropped:  # once for each enclosing checkpoint
             self.handle = self.handle.restore()
-        if self.writes[0] != self.version:
+        if self.counter[0] != self.version:
             raise RuntimeError(
                 f"{owner.name()}: a tensor needed for the gradient ({self.key}, shape "
                 f"{list(self.handle.shape)}) has been modified by an inplace operation: it is at "
-                f"version {self.writes[0]}, and was saved at version {self.version}. Use the "
+                f"version {self.counter[0]}, and was saved at version {self.version}. Use the "
                 "out-of-place form of that operation, or clone() the tensor first"
             )
-        tensor = core.wrap(self.handle, self.key, self.writes)
+        tensor = handles.wrap(self.handle, self.key, self.counter)
         history = self.history
         if history is not None and (get_mode().grad or not owner.is_builtin):
             if isinstance(history, int):

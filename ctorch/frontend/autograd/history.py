@@ -10,7 +10,7 @@ from ctorch.frontend.autograd.graph import Edges, Node
 from ctorch.frontend.autograd.rules import node_name
 
 if TYPE_CHECKING:
-    from ctorch.frontend.schema import ViewOperation
+    from ctorch.frontend.calling.schema import ViewOperation
     from ctorch.frontend.tensor import Tensor
 
 MADE_UNDER_NO_GRAD = "it is a view that was made under no_grad"

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from ctorch.frontend import core
 from ctorch.frontend.autograd.graph import Edges, Node, Output, Saved, next_order
 from ctorch.frontend.autograd.history import node_of
 from ctorch.frontend.autograd.rules import ATTRIBUTE, NEEDS, OPERAND, RESULT, Gradient, Recipe
+from ctorch.frontend.core import handles
 
 if TYPE_CHECKING:
     from ctorch.frontend.tensor import Tensor
@@ -55,7 +55,7 @@ def edges_of(operands: Sequence[Any]) -> tuple[list[Node | None], int]:
     mask = 0
     for operand in operands:
         for each in operand if type(operand) is list else (operand,):
-            edge = node_of(each) if isinstance(each, core.Tensor) else None
+            edge = node_of(each) if isinstance(each, handles.Tensor) else None
             if edge is not None:
                 mask |= 1 << len(edges)
             edges.append(edge)
@@ -86,12 +86,12 @@ def record(
             saved.append(arguments[position])
         elif kind == OPERAND:
             operand = arguments[position]
-            if isinstance(operand, core.Tensor):
+            if isinstance(operand, handles.Tensor):
                 tensor, operand = operand, _new(Saved)
                 operand.handle = tensor._handle
                 operand.key = tensor._key
-                operand.writes = writes = tensor._writes
-                operand.version = writes[0]
+                operand.counter = counter = tensor._version_counter
+                operand.version = counter[0]
                 operand.history = None if tensor._history is None else node_of(tensor)
             elif type(operand) is list:
                 operand = [Saved(each, node_of(each)) for each in operand]

@@ -7,9 +7,9 @@ import weakref
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Self
 
-from ctorch.frontend import core
 from ctorch.frontend.autograd.graph import AccumulateGrad, Hooks, Node, Output
 from ctorch.frontend.autograd.history import View, node_of
+from ctorch.frontend.core import handles
 
 if TYPE_CHECKING:
     from ctorch.frontend.tensor import Tensor
@@ -73,7 +73,7 @@ def grad_fn(self: Tensor) -> Node | None:
 
 def set_grad(self: Tensor, grad: Tensor | None) -> None:
     if grad is not None:
-        if not isinstance(grad, core.Tensor):
+        if not isinstance(grad, handles.Tensor):
             raise TypeError(f"grad: expected a tensor or None, got {type(grad).__name__}")
         if grad is self:
             raise RuntimeError("grad: a tensor cannot be its own gradient; assign a clone()")
@@ -87,7 +87,7 @@ def set_grad(self: Tensor, grad: Tensor | None) -> None:
 
 def detach(input: Tensor) -> Tensor:
     """The same memory, outside the graph."""
-    return core.wrap(input._handle, input._key, input._writes)
+    return handles.wrap(input._handle, input._key, input._version_counter)
 
 
 def detach_(self: Tensor) -> Tensor:
@@ -99,7 +99,7 @@ def detach_(self: Tensor) -> Tensor:
 
 
 def set_data(self: Tensor, data: Tensor) -> None:
-    if not isinstance(data, core.Tensor):
+    if not isinstance(data, handles.Tensor):
         raise TypeError(f"data: expected a tensor, got {type(data).__name__}")
     node = node_of(self)
     if node is not None and not data.dtype.is_floating_point:

@@ -6,5 +6,5 @@ import pkgutil
 
 def declare_all() -> None:
     """Import every family, so that each op exists before a plugin offers a kernel for it."""
-    for family in pkgutil.iter_modules(__path__):
-        importlib.import_module(f"{__name__}.{family.name}")
+    for family in pkgutil.walk_packages(__path__, f"{__name__}."):
+        importlib.import_module(family.name)

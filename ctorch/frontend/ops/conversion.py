@@ -9,24 +9,24 @@ from ctorch.dispatch import OPS, Spec, device, dtype
 from ctorch.dispatch.devices import DeviceLike
 from ctorch.dispatch.registry import backend_for, key_for
 from ctorch.dispatch.spec import inverse_permutation, is_dense
-from ctorch.frontend import core, hardware
 from ctorch.frontend.autograd.history import as_base
-from ctorch.frontend.calls import call
-from ctorch.frontend.defaults import HOST
-from ctorch.frontend.dlpack import can_hand_over, from_dlpack
-from ctorch.frontend.fastpaths import unary
-from ctorch.frontend.memory_formats import (
+from ctorch.frontend.calling.calls import call
+from ctorch.frontend.calling.fastpaths import unary
+from ctorch.frontend.calling.mutation import write
+from ctorch.frontend.calling.promotion import as_dtype
+from ctorch.frontend.calling.schema import Operation
+from ctorch.frontend.core import handles, hardware
+from ctorch.frontend.core.defaults import HOST
+from ctorch.frontend.core.dlpack import can_hand_over, from_dlpack
+from ctorch.frontend.core.memory_formats import (
     channels_last,
     contiguous_format,
     memory_format,
     order_for,
     preserve_format,
 )
-from ctorch.frontend.mutation import write
 from ctorch.frontend.ops.creation import empty_in_order, empty_like, fill_
-from ctorch.frontend.ops.pointwise import broadcast_rule, passed_on
-from ctorch.frontend.promotion import as_dtype
-from ctorch.frontend.schema import Operation
+from ctorch.frontend.ops.pointwise.declaring import broadcast_rule, passed_on
 
 if TYPE_CHECKING:
     from ctorch.frontend.tensor import Tensor
@@ -65,7 +65,7 @@ def _transfer(input: Tensor, destination: device, non_blocking: bool) -> Tensor:
     else:
         upload = key.backend.start_from_host if non_blocking else key.backend.from_host
         handle = upload(source.to_host(input._handle).transpose(order), key.device)
-    return core.wrap(handle, key).permute(inverse_permutation(order))
+    return handles.wrap(handle, key).permute(inverse_permutation(order))
 
 
 TRANSFER = Operation(
@@ -116,7 +116,7 @@ def parse_destination(
             flags.append(argument)
         elif isinstance(argument, str | device | int) and where is None:
             where = argument
-        elif isinstance(argument, core.Tensor) and where is None and element is None:
+        elif isinstance(argument, handles.Tensor) and where is None and element is None:
             where, element = argument.device, argument.dtype
         elif argument is not None:
             raise TypeError(
@@ -218,7 +218,7 @@ def pin_memory(self: Tensor) -> Tensor:
     if memory is None:
         return self
     handle = self._key.backend.borrow_host(memory.transpose(inverse_permutation(order)))
-    return core.wrap(handle, self._key).copy_(self)
+    return handles.wrap(handle, self._key).copy_(self)
 
 
 def is_pinned(self: Tensor) -> bool:
@@ -235,9 +235,9 @@ def record_stream(self: Tensor, stream: Any) -> None:
     stream._queue.keep(self._handle)
 
 
-def copy_(self: Tensor, src: Tensor | core.Number, non_blocking: bool = False) -> Tensor:
+def copy_(self: Tensor, src: Tensor | handles.Number, non_blocking: bool = False) -> Tensor:
     """Overwrite this tensor with `src`: broadcast, cast and moved as needed."""
-    if not isinstance(src, core.Tensor):
+    if not isinstance(src, handles.Tensor):
         return fill_(self, src)
     if src._key.device is not self._key.device:
         src = to(src, self, non_blocking=non_blocking and self._key.device is not HOST)

@@ -10,22 +10,22 @@ from ctorch.dispatch.devices import DeviceLike
 from ctorch.dispatch.dtypes import INTEGRAL
 from ctorch.dispatch.registry import backend_for
 from ctorch.dispatch.spec import inverse_permutation
-from ctorch.frontend import core
 from ctorch.frontend.autograd.history import as_base
-from ctorch.frontend.calls import call
-from ctorch.frontend.core import Number
-from ctorch.frontend.defaults import HOST, default_device, get_default_dtype
-from ctorch.frontend.limits import iinfo
-from ctorch.frontend.memory_formats import (
+from ctorch.frontend.calling.calls import call
+from ctorch.frontend.calling.limits import iinfo
+from ctorch.frontend.calling.mutation import write
+from ctorch.frontend.calling.promotion import as_dtype, as_number, dtype_of_number, number_as
+from ctorch.frontend.calling.schema import Operation
+from ctorch.frontend.core import handles
+from ctorch.frontend.core.defaults import HOST, default_device, get_default_dtype
+from ctorch.frontend.core.handles import Number
+from ctorch.frontend.core.memory_formats import (
     contiguous_format,
     memory_format,
     order_for,
     preserve_format,
 )
-from ctorch.frontend.mutation import write
-from ctorch.frontend.promotion import as_dtype, as_number, dtype_of_number, number_as
-from ctorch.frontend.schema import Operation
-from ctorch.frontend.size import SizeArgument, as_ints
+from ctorch.frontend.core.size import SizeArgument, as_ints
 
 if TYPE_CHECKING:
     from ctorch.frontend.tensor import Tensor
@@ -81,7 +81,7 @@ def new_spec(shape: Shape, dtype: dtype) -> Spec:
 
 
 def _full_by_copying(shape: Shape, value: Number, dtype: dtype, device: device) -> Tensor:
-    return call(EMPTY, shape, dtype, device).copy_(core.Tensor._from_data(value, dtype, device))
+    return call(EMPTY, shape, dtype, device).copy_(handles.Tensor._from_data(value, dtype, device))
 
 
 EMPTY = Operation(
@@ -231,7 +231,7 @@ def new_full(
 
 def fill_(self: Tensor, value: Tensor | Number) -> Tensor:
     """Set every element to `value`, a number or a rank-0 tensor."""
-    if not isinstance(value, core.Tensor):
+    if not isinstance(value, handles.Tensor):
         return write("fill_", self, full_beside(self, (), fill_value("fill_", value, self.dtype)))
     if value.ndim:
         raise RuntimeError(f"fill_: the value must be rank 0, got {list(value.shape)}; use copy_()")
@@ -248,7 +248,7 @@ ARANGE = Operation(
     lambda count, dtype, _: new_spec((count,), dtype),
     dtypes=NUMERIC_DTYPES,
     gradient=(),
-    decomposition=lambda count, *placement: core.Tensor._from_data(range(count), *placement),
+    decomposition=lambda count, *placement: handles.Tensor._from_data(range(count), *placement),
 )
 
 

@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any
 
 from ctorch.dispatch import FLOAT_DTYPES, Spec, float32
 from ctorch.dispatch.dtypes import accumulation_dtype
-from ctorch.frontend.ops.comparison import maximum, where
-from ctorch.frontend.schema import Operation
+from ctorch.frontend.calling.schema import Operation
+from ctorch.frontend.ops.pointwise.comparison import maximum, where
 
 if TYPE_CHECKING:
     from ctorch.frontend.tensor import Tensor

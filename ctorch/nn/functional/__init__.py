@@ -1,11 +1,11 @@
 """The layers and losses as plain functions, which take their weights as arguments."""
 
-from ctorch.frontend.ops.activations import gelu, sigmoid, tanh
-from ctorch.frontend.ops.batch_norm import batch_norm
-from ctorch.frontend.ops.convolution import conv2d
-from ctorch.frontend.ops.pooling import avg_pool2d, max_pool2d
-from ctorch.frontend.ops.products import linear
-from ctorch.frontend.ops.sampling import dropout
+from ctorch.frontend.ops.linalg.products import linear
+from ctorch.frontend.ops.nn.batch_norm import batch_norm
+from ctorch.frontend.ops.nn.convolution import conv2d
+from ctorch.frontend.ops.nn.pooling import avg_pool2d, max_pool2d
+from ctorch.frontend.ops.pointwise.activations import gelu, sigmoid, tanh
+from ctorch.frontend.ops.random.sampling import dropout
 from ctorch.nn.functional._activations import (
     celu,
     elu,
@@ -49,6 +49,7 @@ from ctorch.nn.functional._element_losses import (
     smooth_l1_loss,
 )
 from ctorch.nn.functional._embedding import embedding, one_hot
+from ctorch.nn.functional._grid_sample import affine_grid, grid_sample
 from ctorch.nn.functional._normalization import (
     cosine_similarity,
     group_norm,
@@ -83,7 +84,6 @@ from ctorch.nn.functional._volumes import (
     conv_transpose3d,
     max_pool3d,
 )
-from ctorch.nn.functional._warping import affine_grid, grid_sample
 
 __all__ = [
     "adaptive_avg_pool1d",

@@ -8,12 +8,12 @@ from collections.abc import Callable
 from ctorch.dispatch import HALF_DTYPES, dtype, float32
 from ctorch.dispatch.dtypes import accumulation_dtype
 from ctorch.frontend.autograd.graph import next_order
-from ctorch.frontend.fastpaths import unary
-from ctorch.frontend.mutation import adopt
-from ctorch.frontend.ops import activations
-from ctorch.frontend.ops.comparison import where
+from ctorch.frontend.calling.fastpaths import unary
+from ctorch.frontend.calling.mutation import adopt
+from ctorch.frontend.calling.schema import Operation
 from ctorch.frontend.ops.creation import empty_like, zeros_like
-from ctorch.frontend.schema import Operation
+from ctorch.frontend.ops.pointwise import activations
+from ctorch.frontend.ops.pointwise.comparison import where
 from ctorch.frontend.tensor import Tensor
 
 

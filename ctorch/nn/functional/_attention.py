@@ -7,9 +7,9 @@ import math
 from ctorch.dispatch import bool_
 from ctorch.dispatch.spec import broadcast_shapes
 from ctorch.frontend.autograd.history import as_base
-from ctorch.frontend.calls import call
-from ctorch.frontend.mutation import check_fits
-from ctorch.frontend.ops.attention import ATTENTION, is_future
+from ctorch.frontend.calling.calls import call
+from ctorch.frontend.calling.mutation import check_fits
+from ctorch.frontend.ops.nn.attention import ATTENTION, is_future
 from ctorch.frontend.tensor import Tensor
 from ctorch.nn.functional._weighting import additive, attend_with_weights
 

@@ -6,11 +6,11 @@ from math import prod
 
 from ctorch.dispatch import int64, uint8
 from ctorch.dispatch.dtypes import accumulation_dtype
-from ctorch.frontend.autocast import Precision, autocast_operand
 from ctorch.frontend.autograd.history import as_base
-from ctorch.frontend.calls import call
-from ctorch.frontend.ops.comparison import where
-from ctorch.frontend.ops.softmax import CROSS_ENTROPY, at_labels, check_labels
+from ctorch.frontend.calling.calls import call
+from ctorch.frontend.core.autocast import Precision, autocast_operand
+from ctorch.frontend.ops.nn.softmax import CROSS_ENTROPY, at_labels, check_labels
+from ctorch.frontend.ops.pointwise.comparison import where
 from ctorch.frontend.tensor import Tensor
 from ctorch.nn.functional._reduction import check_tensors, chosen_reduction, reduced
 

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from math import prod
 
 from ctorch.frontend.autograd.history import as_base
-from ctorch.frontend.calls import call
-from ctorch.frontend.ops.convolution import CONV2D_BACKWARD_INPUT, conv2d
-from ctorch.frontend.ops.joining import pad_constant
-from ctorch.frontend.ops.windows import Windows, in_layout_of
-from ctorch.frontend.size import SizeArgument, as_pair
+from ctorch.frontend.calling.calls import call
+from ctorch.frontend.core.size import SizeArgument, as_pair
+from ctorch.frontend.ops.nn.convolution import CONV2D_BACKWARD_INPUT, conv2d
+from ctorch.frontend.ops.nn.windows import Windows, in_layout_of
+from ctorch.frontend.ops.shape.joining import pad_constant
 from ctorch.frontend.tensor import Tensor
 from ctorch.nn.functional._ranks import as_image, check_rank, from_image, one_row
 

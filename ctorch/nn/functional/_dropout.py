@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ctorch.frontend.ops.sampling import dropout
+from ctorch.frontend.ops.random.sampling import dropout
 from ctorch.frontend.tensor import Tensor
 from ctorch.nn.functional._ranks import check_rank
 

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import warnings
 
-from ctorch.frontend.autocast import Precision, autocast_operand
-from ctorch.frontend.calls import call
-from ctorch.frontend.ops.comparison import where
-from ctorch.frontend.ops.losses import BINARY_CROSS_ENTROPY
+from ctorch.frontend.calling.calls import call
+from ctorch.frontend.core.autocast import Precision, autocast_operand
+from ctorch.frontend.ops.nn.losses import BINARY_CROSS_ENTROPY
+from ctorch.frontend.ops.pointwise.comparison import where
 from ctorch.frontend.tensor import Tensor
 from ctorch.nn.functional._activations import logsigmoid
 from ctorch.nn.functional._reduction import check_tensors, chosen_reduction, reduced

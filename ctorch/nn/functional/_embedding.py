@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from ctorch.dispatch import int32, int64
-from ctorch.frontend.calls import call
-from ctorch.frontend.ops.comparison import where
+from ctorch.frontend.calling.calls import call
 from ctorch.frontend.ops.creation import arange
-from ctorch.frontend.ops.embedding import EMBEDDING, padding_row
+from ctorch.frontend.ops.nn.embedding import EMBEDDING, padding_row
+from ctorch.frontend.ops.pointwise.comparison import where
 from ctorch.frontend.tensor import Tensor
 
 

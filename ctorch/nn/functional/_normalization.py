@@ -8,15 +8,15 @@ from math import prod
 from ctorch.dispatch.dtypes import accumulation_dtype
 from ctorch.dispatch.spec import broadcast_shapes
 from ctorch.frontend.autograd.history import as_base
-from ctorch.frontend.calls import call
-from ctorch.frontend.limits import finfo
-from ctorch.frontend.modes import no_grad
-from ctorch.frontend.ops.batch_norm import batch_norm
-from ctorch.frontend.ops.comparison import maximum
-from ctorch.frontend.ops.joining import pad_constant
-from ctorch.frontend.ops.layer_norm import LAYER_NORM
-from ctorch.frontend.ops.pooling import avg_pool2d
-from ctorch.frontend.size import Dims, as_ints
+from ctorch.frontend.calling.calls import call
+from ctorch.frontend.calling.limits import finfo
+from ctorch.frontend.core.modes import no_grad
+from ctorch.frontend.core.size import Dims, as_ints
+from ctorch.frontend.ops.nn.batch_norm import batch_norm
+from ctorch.frontend.ops.nn.layer_norm import LAYER_NORM
+from ctorch.frontend.ops.nn.pooling import avg_pool2d
+from ctorch.frontend.ops.pointwise.comparison import maximum
+from ctorch.frontend.ops.shape.joining import pad_constant
 from ctorch.frontend.tensor import Tensor
 
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from ctorch.frontend.autograd.history import as_base
-from ctorch.frontend.ops.joining import cat, pad_constant
-from ctorch.frontend.ops.views import replaced
-from ctorch.frontend.size import as_ints
+from ctorch.frontend.core.size import as_ints
+from ctorch.frontend.ops.shape.joining import cat, pad_constant
+from ctorch.frontend.ops.shape.views import replaced
 from ctorch.frontend.tensor import Tensor
 
 

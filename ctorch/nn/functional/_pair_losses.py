@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ctorch.frontend.ops.comparison import minimum, where
+from ctorch.frontend.ops.pointwise.comparison import minimum, where
 from ctorch.frontend.tensor import Tensor
 from ctorch.nn.functional._normalization import pairwise_distance
 from ctorch.nn.functional._reduction import chosen_reduction, reduced

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 from ctorch.frontend.autograd.history import as_base
-from ctorch.frontend.ops.joining import cat
-from ctorch.frontend.ops.pooling import avg_pool2d, max_pool2d
-from ctorch.frontend.size import SizeArgument, as_pair
+from ctorch.frontend.core.size import SizeArgument, as_pair
+from ctorch.frontend.ops.nn.pooling import avg_pool2d, max_pool2d
+from ctorch.frontend.ops.shape.joining import cat
 from ctorch.frontend.tensor import Tensor
 from ctorch.nn.functional._ranks import as_image, check_rank, from_image, one_row
 

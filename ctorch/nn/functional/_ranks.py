@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ctorch.frontend.autograd.history import as_base
-from ctorch.frontend.size import SizeArgument, as_ints
+from ctorch.frontend.core.size import SizeArgument, as_ints
 from ctorch.frontend.tensor import Tensor
 
 

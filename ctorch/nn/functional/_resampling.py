@@ -11,11 +11,11 @@ import numpy as np
 from ctorch.dispatch import HostArray, int64
 from ctorch.dispatch.dtypes import accumulation_dtype
 from ctorch.frontend.autograd.history import as_base
-from ctorch.frontend.host import from_data
-from ctorch.frontend.memory_formats import contiguous_format
-from ctorch.frontend.ops.views import replaced
-from ctorch.frontend.size import SizeArgument, as_ints
+from ctorch.frontend.core.memory_formats import contiguous_format
+from ctorch.frontend.core.size import SizeArgument, as_ints
+from ctorch.frontend.ops.shape.views import replaced
 from ctorch.frontend.tensor import Tensor
+from ctorch.frontend.tensor.host import from_data
 from ctorch.nn.functional._pooling import adaptive_avg_pool1d, adaptive_avg_pool2d
 
 # The numbers of spatial dimensions that each mode takes.

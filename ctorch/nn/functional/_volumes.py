@@ -6,11 +6,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ctorch.frontend.autograd.history import as_base
-from ctorch.frontend.ops.convolution import conv2d
+from ctorch.frontend.core.size import SizeArgument, as_ints
 from ctorch.frontend.ops.creation import arange
-from ctorch.frontend.ops.joining import pad_constant, stack
-from ctorch.frontend.ops.pooling import avg_pool2d, max_pool2d
-from ctorch.frontend.size import SizeArgument, as_ints
+from ctorch.frontend.ops.nn.convolution import conv2d
+from ctorch.frontend.ops.nn.pooling import avg_pool2d, max_pool2d
+from ctorch.frontend.ops.shape.joining import pad_constant, stack
 from ctorch.frontend.tensor import Tensor
 from ctorch.nn.functional._convolution import conv_transpose2d
 from ctorch.nn.functional._pooling import OutputSize, adaptive_avg_pool2d, adaptive_max_pool2d

@@ -6,10 +6,10 @@ import math
 
 from ctorch.dispatch import bool_
 from ctorch.dispatch.dtypes import accumulation_dtype
-from ctorch.frontend.autocast import Precision, autocast_operand
-from ctorch.frontend.modes import changed_mode
-from ctorch.frontend.ops.attention import attention_weights
-from ctorch.frontend.ops.sampling import dropout
+from ctorch.frontend.core.autocast import Precision, autocast_operand
+from ctorch.frontend.core.modes import changed_mode
+from ctorch.frontend.ops.nn.attention import attention_weights
+from ctorch.frontend.ops.random.sampling import dropout
 from ctorch.frontend.tensor import Tensor
 
 

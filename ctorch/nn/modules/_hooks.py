@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from ctorch.frontend.autograd.graph import Edges, Node, Output
 from ctorch.frontend.autograd.history import View, node_of
-from ctorch.frontend.hooks import Hook, registered
-from ctorch.frontend.modes import is_grad_enabled
+from ctorch.frontend.autograd.hooks import Hook, registered
+from ctorch.frontend.core.modes import is_grad_enabled
 from ctorch.frontend.tensor import Tensor
 
 if TYPE_CHECKING:

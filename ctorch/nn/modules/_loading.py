@@ -8,8 +8,8 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from ctorch.frontend.hooks import registered
-from ctorch.frontend.modes import no_grad
+from ctorch.frontend.autograd.hooks import registered
+from ctorch.frontend.core.modes import no_grad
 from ctorch.frontend.tensor import Tensor
 from ctorch.nn.modules._state import (
     EXTRA_STATE,
@@ -186,8 +186,10 @@ def _misfit(slot: Slot, value: object, assign: bool) -> str | None:
 
 def _copy(given: list[tuple[Slot, Tensor]]) -> None:
     # A value may be one of the module's own tensors under another path, due to be overwritten.
-    targets = {id(slot.tensor._writes) for slot, _ in given}
-    values = [value.clone() if id(value._writes) in targets else value for _, value in given]
+    targets = {id(slot.tensor._version_counter) for slot, _ in given}
+    values = [
+        value.clone() if id(value._version_counter) in targets else value for _, value in given
+    ]
     for (slot, _), value in zip(given, values, strict=True):
         slot.tensor.copy_(value)
 

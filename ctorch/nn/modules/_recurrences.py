@@ -7,10 +7,10 @@ from functools import partial
 from itertools import groupby
 from typing import NamedTuple, TypeAlias
 
-from ctorch.frontend.calls import call
-from ctorch.frontend.ops.joining import cat
-from ctorch.frontend.ops.products import linear
-from ctorch.frontend.ops.recurrence import GRU, LSTM, in_time_order, lstm_step, steps_of
+from ctorch.frontend.calling.calls import call
+from ctorch.frontend.ops.linalg.products import linear
+from ctorch.frontend.ops.nn.recurrence import GRU, LSTM, in_time_order, lstm_step, steps_of
+from ctorch.frontend.ops.shape.joining import cat
 from ctorch.frontend.tensor import Tensor
 
 # The hidden state, and for an LSTM the cell, each of [batch, size].

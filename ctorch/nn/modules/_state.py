@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from ctorch.frontend.modes import no_grad
+from ctorch.frontend.core.modes import no_grad
 from ctorch.frontend.tensor import Tensor
 
 if TYPE_CHECKING:

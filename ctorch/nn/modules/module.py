@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar
 from ctorch.dispatch import dtype as DType
 from ctorch.dispatch import dtypes
 from ctorch.dispatch.devices import DeviceLike
+from ctorch.frontend.autograd.hooks import Hooks, register, registered
 from ctorch.frontend.autograd.tracking import RemovableHandle
-from ctorch.frontend.hooks import Hooks, register, registered
-from ctorch.frontend.memory_formats import memory_format as MemoryFormat
-from ctorch.frontend.memory_formats import preserve_format
+from ctorch.frontend.core.memory_formats import memory_format as MemoryFormat
+from ctorch.frontend.core.memory_formats import preserve_format
 from ctorch.frontend.ops.conversion import parse_destination
 from ctorch.frontend.ops.creation import empty_like
 from ctorch.frontend.tensor import Tensor

@@ -6,7 +6,7 @@ from typing import Self
 
 from ctorch.dispatch import dtype as DType
 from ctorch.dispatch.devices import DeviceLike
-from ctorch.frontend.ops.embedding import padding_row
+from ctorch.frontend.ops.nn.embedding import padding_row
 from ctorch.frontend.tensor import Tensor
 from ctorch.nn import functional as F
 from ctorch.nn import init

@@ -15,10 +15,10 @@ from typing import Any
 from ctorch.dispatch import float32
 from ctorch.frontend.autograd.graph import Edges, Node
 from ctorch.frontend.autograd.history import node_of
-from ctorch.frontend.defaults import HOST
-from ctorch.frontend.host import from_data
-from ctorch.frontend.modes import is_grad_enabled, no_grad
+from ctorch.frontend.core.defaults import HOST
+from ctorch.frontend.core.modes import is_grad_enabled, no_grad
 from ctorch.frontend.tensor import Tensor
+from ctorch.frontend.tensor.host import from_data
 from ctorch.utils._nested import map_leaves
 
 _before_all = itertools.count(1).__next__

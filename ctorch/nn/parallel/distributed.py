@@ -9,7 +9,7 @@ from typing import Any
 from ctorch.dispatch import device
 from ctorch.dispatch.devices import DeviceLike
 from ctorch.frontend.autograd.tracking import RemovableHandle
-from ctorch.frontend.modes import is_grad_enabled
+from ctorch.frontend.core.modes import is_grad_enabled
 from ctorch.frontend.tensor import Tensor
 from ctorch.nn.modules.module import Module
 from ctorch.nn.parallel._pass_end import PassEnd

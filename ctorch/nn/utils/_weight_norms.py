@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from ctorch.frontend.modes import no_grad
-from ctorch.frontend.ops.sampling import randn
-from ctorch.frontend.size import wrap_dim
+from ctorch.frontend.core.modes import no_grad
+from ctorch.frontend.core.size import wrap_dim
+from ctorch.frontend.ops.random.sampling import randn
 from ctorch.frontend.tensor import Tensor
 from ctorch.nn import functional as F
 from ctorch.nn.modules.module import Module

@@ -6,10 +6,10 @@ import warnings
 from collections.abc import Iterable, Iterator
 
 from ctorch.dispatch.dtypes import accumulation_dtype
-from ctorch.frontend.modes import no_grad
-from ctorch.frontend.ops.comparison import minimum
+from ctorch.frontend.core.modes import no_grad
 from ctorch.frontend.ops.creation import zeros
-from ctorch.frontend.ops.joining import stack
+from ctorch.frontend.ops.pointwise.comparison import minimum
+from ctorch.frontend.ops.shape.joining import stack
 from ctorch.frontend.tensor import Tensor
 
 __all__ = ["clip_grad_norm_", "clip_grad_value_"]

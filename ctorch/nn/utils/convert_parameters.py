@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from ctorch.frontend.ops.joining import cat
+from ctorch.frontend.ops.shape.joining import cat
 from ctorch.frontend.tensor import Tensor
 
 __all__ = ["parameters_to_vector", "vector_to_parameters"]

@@ -9,7 +9,7 @@ from contextvars import ContextVar
 from functools import partial
 from typing import Any, NoReturn, TypeVar
 
-from ctorch.frontend.modes import no_grad
+from ctorch.frontend.core.modes import no_grad
 from ctorch.frontend.tensor import Tensor
 from ctorch.nn.modules.container import ModuleDict, ModuleList
 from ctorch.nn.modules.module import Module

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from ctorch.dispatch import int64
-from ctorch.frontend.host import from_data
-from ctorch.frontend.ops.joining import pad_constant, stack
+from ctorch.frontend.ops.shape.joining import pad_constant, stack
 from ctorch.frontend.tensor import Tensor
+from ctorch.frontend.tensor.host import from_data
 
 __all__ = [
     "PackedSequence",

@@ -6,7 +6,7 @@ import math
 from typing import Any
 
 from ctorch.dispatch import Shape, Spec
-from ctorch.frontend.ops.windows import Pair
+from ctorch.frontend.ops.nn.windows import Pair
 from ctorch.onnx._graph import Graph, Value
 from ctorch.onnx._lowerings.table import computes
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ctorch.dispatch import Shape, Spec, dtype, float32, int64
-from ctorch.frontend.ops.views import replaced
+from ctorch.frontend.ops.shape.views import replaced
 from ctorch.onnx._graph import ExportError, Graph, Value
 from ctorch.onnx._lowerings.table import computes, moves
 

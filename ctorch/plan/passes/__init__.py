@@ -13,7 +13,7 @@ from ctorch.plan.passes._decomposing import decompose
 from ctorch.plan.passes._folding import fold_batch_norm
 from ctorch.plan.passes._fusion import attach_epilogues, fuse, recompute, split_gradients, unfuse
 from ctorch.plan.passes._layouts import use_channels_last
-from ctorch.plan.passes._repeating import shorten_lifetimes
+from ctorch.plan.passes._rematerialize import shorten_lifetimes
 from ctorch.plan.passes._tidying import tidy
 from ctorch.plan.passes._writes import add_in_place, place_writes
 

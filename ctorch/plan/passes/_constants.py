@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from ctorch.dispatch import Handle
-from ctorch.frontend import core
-from ctorch.frontend.modes import uncaptured
-from ctorch.frontend.schema import Operation
+from ctorch.frontend.calling.schema import Operation
+from ctorch.frontend.core import handles
+from ctorch.frontend.core.modes import uncaptured
 from ctorch.plan._builder import Builder, Results, rewrite
 from ctorch.plan._eager import key_of, run_node
 from ctorch.plan._ir import WRITE, Node, Plan, Value, map_values, twin, values_in
@@ -32,13 +32,13 @@ def fold_constants(plan: Plan) -> Plan:
             return None
         if not all(each.is_dense and each.nbytes <= _LARGEST_BYTES for each in results):
             return None
-        handles = [_evaluated(builder, each) for each in operands]
+        inputs = [_evaluated(builder, each) for each in operands]
         for target in node.targets:
             position = node.operands.index(target)
             with uncaptured():
-                handles[position] = core.wrap(handles[position], key_of(target)).clone()._handle
+                inputs[position] = handles.wrap(inputs[position], key_of(target)).clone()._handle
         folded = map_values(twin, node.results)
-        for value, handle in zip(folded, run_node(node, handles), strict=True):
+        for value, handle in zip(folded, run_node(node, inputs), strict=True):
             if value is not None:
                 builder.constants[value] = handle
         return folded

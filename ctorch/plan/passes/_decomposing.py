@@ -7,8 +7,8 @@ from functools import partial
 from typing import Any, cast
 
 from ctorch.dispatch import HALF_DTYPES
-from ctorch.frontend import calls
-from ctorch.frontend.schema import Operation
+from ctorch.frontend.calling import calls
+from ctorch.frontend.calling.schema import Operation
 from ctorch.plan._builder import Builder, Results, rewrite
 from ctorch.plan._eager import dispatch_key
 from ctorch.plan._ir import Node, Plan, values_in
@@ -40,7 +40,9 @@ def _has_parts(node: Node) -> bool:
     op = node.op
     if not isinstance(op, Operation) or op.name in _COPIES or not node.results:
         return False
-    return op.decomposition is not None or (op.widen and dispatch_key(node).dtype in HALF_DTYPES)
+    return op.decomposition is not None or (
+        op.computes_in_float32 and dispatch_key(node).dtype in HALF_DTYPES
+    )
 
 
 def _parts(op: Operation, *arguments: Any) -> Any:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ctorch.dispatch import Spec
-from ctorch.frontend.memory_formats import CHANNELS_LAST_ORDER
+from ctorch.frontend.core.memory_formats import CHANNELS_LAST_ORDER
 from ctorch.plan._builder import Builder, Results, rewrite
 from ctorch.plan._ir import Node, Plan, Value, map_values, values_in
 from ctorch.plan.passes._tidying import tidy

@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 
 from ctorch.dispatch import HostArray, dtype
-from ctorch.frontend.defaults import HOST
-from ctorch.frontend.host import from_numpy
+from ctorch.frontend.core.defaults import HOST
 from ctorch.frontend.tensor import Tensor
+from ctorch.frontend.tensor.host import from_numpy
 
 _SIZE = struct.Struct("<Q")
 

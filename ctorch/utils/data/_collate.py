@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from ctorch.dispatch import float64
-from ctorch.frontend.host import as_tensor, tensor
-from ctorch.frontend.ops.joining import stack
+from ctorch.frontend.ops.shape.joining import stack
 from ctorch.frontend.tensor import Tensor
+from ctorch.frontend.tensor.host import as_tensor, tensor
 from ctorch.utils._nested import mapping_like, sequence_like
 
 

@@ -15,7 +15,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Self
 
-from ctorch.frontend.generator import default_generator
+from ctorch.frontend.ops.random.generator import default_generator
 from ctorch.utils.data._source import Source
 from ctorch.utils.data._streams import capture_streams, draw_seed, restore_streams
 from ctorch.utils.data._worker import Position

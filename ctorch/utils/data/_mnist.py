@@ -11,8 +11,8 @@ from pathlib import Path
 
 import numpy as np
 
-from ctorch.frontend.host import from_numpy
 from ctorch.frontend.tensor import Tensor
+from ctorch.frontend.tensor.host import from_numpy
 from ctorch.utils.data.dataset import TensorDataset
 
 _GZIP_MAGIC = b"\x1f\x8b"

@@ -15,8 +15,8 @@ from ctorch.dispatch import dtype
 from ctorch.dispatch.devices import DeviceLike
 from ctorch.dispatch.registry import Key, key_for
 from ctorch.dispatch.streams import Stream, Streams
-from ctorch.frontend import hardware
-from ctorch.frontend.defaults import HOST
+from ctorch.frontend.core import hardware
+from ctorch.frontend.core.defaults import HOST
 from ctorch.frontend.ops.creation import empty
 from ctorch.frontend.tensor import Tensor
 from ctorch.utils._nested import map_leaves

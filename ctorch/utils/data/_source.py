@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from ctorch.frontend.calls import call
-from ctorch.frontend.host import from_numpy
-from ctorch.frontend.ops.indexed import INDEX
+from ctorch.frontend.calling.calls import call
+from ctorch.frontend.ops.indexing.indexed import INDEX
+from ctorch.frontend.tensor.host import from_numpy
 from ctorch.utils.data._collate import default_collate
 from ctorch.utils.data.dataset import IterableDataset, Subset, TensorDataset
 from ctorch.utils.data.sampler import BatchSampler

@@ -7,10 +7,15 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from ctorch.frontend.defaults import HOST
-from ctorch.frontend.generator import Generator, default_generator, generator_for, manual_seed
-from ctorch.frontend.host import from_numpy
-from ctorch.frontend.ops.sampling import RANDOM_BITS
+from ctorch.frontend.core.defaults import HOST
+from ctorch.frontend.ops.random.generator import (
+    Generator,
+    default_generator,
+    generator_for,
+    manual_seed,
+)
+from ctorch.frontend.ops.random.sampling import RANDOM_BITS
+from ctorch.frontend.tensor.host import from_numpy
 
 Streams: TypeAlias = dict[str, Any]
 

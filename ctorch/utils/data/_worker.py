@@ -16,7 +16,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from ctorch.dispatch.registry import set_num_threads
-from ctorch.frontend.modes import Mode, set_mode
+from ctorch.frontend.core.modes import Mode, set_mode
 from ctorch.utils.data._channel import pack, receive
 from ctorch.utils.data._source import Source
 from ctorch.utils.data._streams import Streams, capture_streams, restore_streams, seed_streams

@@ -6,7 +6,7 @@ import copy
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
-from ctorch.frontend.generator import Generator
+from ctorch.frontend.ops.random.generator import Generator
 from ctorch.utils.data._collate import default_collate, default_convert
 from ctorch.utils.data._epoch import Epoch, Progress
 from ctorch.utils.data._worker import Position, get_worker_info

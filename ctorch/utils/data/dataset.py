@@ -9,8 +9,8 @@ import warnings
 from collections.abc import Iterable, Iterator, Sequence, Sized
 from typing import Any, Generic, TypeVar, cast
 
-from ctorch.frontend.generator import Generator, default_generator
-from ctorch.frontend.ops.sampling import randperm
+from ctorch.frontend.ops.random.generator import Generator, default_generator
+from ctorch.frontend.ops.random.sampling import randperm
 from ctorch.frontend.tensor import Tensor
 
 __all__ = [

@@ -5,8 +5,8 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterator, Sized
 
-from ctorch.frontend.generator import Generator
-from ctorch.frontend.ops.sampling import randperm
+from ctorch.frontend.ops.random.generator import Generator
+from ctorch.frontend.ops.random.sampling import randperm
 from ctorch.utils.data.sampler import Sampler
 
 __all__ = ["DistributedSampler"]

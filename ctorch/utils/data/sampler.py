@@ -9,10 +9,10 @@ from typing import Any, Generic, TypeVar, cast
 import numpy as np
 
 from ctorch.dispatch import float64
-from ctorch.frontend.generator import Generator
-from ctorch.frontend.host import as_tensor
-from ctorch.frontend.ops.sampling import rand, randint, randperm
+from ctorch.frontend.ops.random.generator import Generator
+from ctorch.frontend.ops.random.sampling import rand, randint, randperm
 from ctorch.frontend.tensor import Tensor
+from ctorch.frontend.tensor.host import as_tensor
 from ctorch.utils.data._streams import draw_seed
 
 __all__ = [

@@ -5,27 +5,22 @@ from typing import Any
 
 from ctorch.dispatch import FLOAT_DTYPES, Kernel, Plugin, float32, float64, hookimpl, int64
 
-from .kernels import (
+from .codegen import tasks
+from .kernels.conv import averaging, convolution
+from .kernels.elementwise import casts, formulas, optimizers, pointwise, sampling, selection
+from .kernels.elementwise.reductions import REDUCTIONS
+from .kernels.layers import (
     attention,
-    averaging,
     batch_norm,
-    casts,
-    convolution,
     cross_entropy,
     embedding,
-    formulas,
     layer_norm,
-    linear,
-    optimizers,
-    pointwise,
     pooling,
     recurrence,
-    sampling,
-    selection,
 )
-from .kernels.reductions import REDUCTIONS
-from .kernels.softmax import SOFTMAXES
-from .native import memory, tasks
+from .kernels.layers.softmax import SOFTMAXES
+from .kernels.matmul import linear
+from .runtime import memory
 
 KERNELS: dict[str, Callable[..., Any]] = {
     **formulas.POINTWISE,

@@ -11,25 +11,22 @@ from hypothesis import strategies as st
 
 import ctorch
 from ctorch.dispatch import OPS, registry
-from ctorch.frontend.calls import call
+from ctorch.frontend.calling.calls import call
 from ctorch_cpu_numba import KERNELS
-from ctorch_cpu_numba.kernels import (
+from ctorch_cpu_numba.codegen import simd, tasks
+from ctorch_cpu_numba.kernels.conv import (
     correlation,
     direct,
     filter_gradient,
-    folds,
-    gemm,
     geometry,
-    layer_norm,
-    maps,
-    pointwise,
-    recurrence,
-    reductions,
-    selection,
     small_images,
     winograd,
 )
-from ctorch_cpu_numba.native import pool, processor, simd, tasks
+from ctorch_cpu_numba.kernels.elementwise import pointwise, reductions, selection
+from ctorch_cpu_numba.kernels.layers import layer_norm, recurrence
+from ctorch_cpu_numba.kernels.loops import maps, reduce
+from ctorch_cpu_numba.kernels.matmul import gemm
+from ctorch_cpu_numba.runtime import pool, processor
 
 TOLERANCE = {np.dtype(np.float32): 1e-5, np.dtype(np.float64): 1e-12}
 
@@ -40,8 +37,8 @@ SMALL_BLOCKS = [
     (pointwise, "SMALLEST_PLAIN", 1),
     (reductions, "SMALLEST", 1),
     (maps, "BLOCK_ELEMENTS", 256),
-    (folds, "BLOCK_ELEMENTS", 64),
-    (folds, "KEPT_COLUMNS", 64),
+    (reduce, "BLOCK_ELEMENTS", 64),
+    (reduce, "KEPT_COLUMNS", 64),
     (gemm, "DEPTH_BYTES", 128),
     (processor, "second_level_bytes", lambda: 32 << 10),
     (gemm, "CHUNK_DEPTH", 16),

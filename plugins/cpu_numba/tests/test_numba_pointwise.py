@@ -19,9 +19,9 @@ from numba_support import dtype as dtype
 
 import ctorch
 from ctorch_cpu_numba import KERNELS
-from ctorch_cpu_numba.kernels.formulas import POINTWISE
-from ctorch_cpu_numba.kernels.pointwise import SMALLEST_PLAIN
-from ctorch_cpu_numba.kernels.selection import COMPARISONS
+from ctorch_cpu_numba.kernels.elementwise.formulas import POINTWISE
+from ctorch_cpu_numba.kernels.elementwise.pointwise import SMALLEST_PLAIN
+from ctorch_cpu_numba.kernels.elementwise.selection import COMPARISONS
 
 UNARY = ["neg", "abs", "sqrt", "rsqrt", "exp", "log", "tanh", "sigmoid", "erf", "relu"]
 BINARY = [op for op in POINTWISE if op not in (*UNARY, "silu")]

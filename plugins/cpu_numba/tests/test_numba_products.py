@@ -19,12 +19,12 @@ from numba_support import (
 )
 from numba_support import dtype as dtype
 
-from ctorch_cpu_numba.kernels import methods as choices
-from ctorch_cpu_numba.kernels.epilogues import Epilogue
-from ctorch_cpu_numba.kernels.layouts import is_channels_last
-from ctorch_cpu_numba.kernels.methods import Method
-from ctorch_cpu_numba.native import tasks
-from ctorch_cpu_numba.native.values import select
+from ctorch_cpu_numba.codegen import tasks
+from ctorch_cpu_numba.codegen.values import select
+from ctorch_cpu_numba.kernels.conv import choose as choices
+from ctorch_cpu_numba.kernels.conv.choose import Method
+from ctorch_cpu_numba.kernels.conv.layouts import is_channels_last
+from ctorch_cpu_numba.kernels.matmul.epilogues import Epilogue
 
 
 @examples(40)

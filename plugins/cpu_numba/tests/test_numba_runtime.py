@@ -13,10 +13,11 @@ from numba_support import as_tuple, threads, tuned
 import ctorch
 from ctorch.dispatch import OPS, registry
 from ctorch_cpu_numba import KERNELS, OTHER_DTYPES, REALS
-from ctorch_cpu_numba.kernels.maps import plan_map
-from ctorch_cpu_numba.kernels.walks import Operand
-from ctorch_cpu_numba.native import cache, compiler, pool, simd
-from ctorch_cpu_numba.native.layout import LINE, Pool, Seat
+from ctorch_cpu_numba.codegen import cache, compiler, simd
+from ctorch_cpu_numba.kernels.loops.maps import plan_map
+from ctorch_cpu_numba.kernels.loops.walks import Operand
+from ctorch_cpu_numba.runtime import pool
+from ctorch_cpu_numba.runtime.layout import LINE, Pool, WorkerSlot
 
 PRELUDE = """
 import os, sys, threading
@@ -121,7 +122,7 @@ def test_idle_workers_fall_asleep_and_wake_again():
         for _ in range(3):
             assert tuned("sum", np.ones(1 << 20, np.float32), (0,), False) == 1 << 20
             workers = pool._record[Pool.WORKERS]
-            asleep = pool._record[Pool.SEATS + LINE + Seat.ASLEEP :: LINE][:workers]
+            asleep = pool._record[Pool.WORKER_SLOTS + LINE + WorkerSlot.ASLEEP :: LINE][:workers]
             deadline = time.monotonic() + 60
             while not asleep.all() and time.monotonic() < deadline:
                 time.sleep(0.01)
@@ -130,7 +131,7 @@ def test_idle_workers_fall_asleep_and_wake_again():
 
 def test_forking_and_exiting_while_another_thread_computes():
     script = """
-from ctorch_cpu_numba.native.layout import Pool
+from ctorch_cpu_numba.runtime.layout import Pool
 def forever():
     while True:
         check()

@@ -20,8 +20,8 @@ from numba_support import (
 from numba_support import dtype as dtype
 
 from ctorch_cpu_numba import KERNELS
-from ctorch_cpu_numba.native import launcher
-from ctorch_cpu_numba.native.layout import Job
+from ctorch_cpu_numba.runtime import launcher
+from ctorch_cpu_numba.runtime.layout import Job
 
 
 def check_attention(grad, operands, *settings):

@@ -10,9 +10,8 @@ import numpy as np
 
 from ctorch import plan
 
-from ..kernels import casts, formulas
-from ..native import elementary
-from ..native.values import (
+from ..codegen import elementary
+from ..codegen.values import (
     BYTE,
     FLOAT32,
     FLOAT64,
@@ -24,6 +23,7 @@ from ..native.values import (
     multiply_add,
     select,
 )
+from ..kernels.elementwise import casts, formulas
 
 REALS = ("float32", "float64", "float16", "bfloat16")
 NUMBERS = (*REALS, "int64")
@@ -204,8 +204,8 @@ def _number(value: Any, node: plan.Node) -> np.ndarray:
         return np.asarray(value, np.float32 if is_widened else dtype.numpy)
 
 
-_FROM_BITS = {"float16": casts.from_half, "bfloat16": casts.from_brain}
-_TO_BITS = {"float16": casts.to_half, "bfloat16": casts.to_brain}
+_FROM_BITS = {"float16": casts.from_half, "bfloat16": casts.from_bfloat16}
+_TO_BITS = {"float16": casts.to_half, "bfloat16": casts.to_bfloat16}
 
 
 def _decoded(loaded: Value, dtype: str) -> Value:

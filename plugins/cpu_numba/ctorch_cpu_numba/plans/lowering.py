@@ -6,7 +6,7 @@ from ctorch import plan
 from ctorch.dispatch import Op, Spec, bool_, registry
 from ctorch.plan import Builder, Node, Plan, passes
 
-from ..kernels import reductions
+from ..kernels.elementwise import reductions
 from .expressions import REALS, is_expressible
 
 HEADS = ("linear", "linear_backward", "matmul", "conv2d", "conv2d_backward_input")

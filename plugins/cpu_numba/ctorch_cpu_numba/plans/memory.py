@@ -14,10 +14,10 @@ from ctorch import plan
 from ctorch.dispatch.registry import key_for
 from ctorch.plan import Plan, Value, passes
 
-from ..kernels.walks import Array
-from ..native.layout import LINE_BYTES, Job
-from ..native.memory import release_freed_pages
-from ..native.sequences import NOWHERE, SCRATCH_OFFSET, WORKSPACE, Entry
+from ..kernels.loops.walks import Array
+from ..runtime.layout import LINE_BYTES, Job
+from ..runtime.memory import release_freed_pages
+from ..runtime.sequences import NOWHERE, SCRATCH_OFFSET, WORKSPACE, Entry
 from .recording import Recording, byte_strides
 from .tape import Buffer, Place
 

@@ -9,9 +9,9 @@ from typing import Any
 from ctorch import plan
 from ctorch.plan import Node, Plan
 
-from ..kernels.walks import Array
-from ..native import sequences
-from ..native.launcher import Launch
+from ..kernels.loops.walks import Array
+from ..runtime import sequences
+from ..runtime.launcher import Launch
 from .lowering import lower
 from .memory import MemoryMap, Slots, Workspaces
 from .recording import Recorded, Recording

@@ -10,15 +10,15 @@ from ctorch import plan
 from ctorch.dispatch.registry import key_for
 from ctorch.plan import Node, Plan, Value, passes
 
-from ..kernels import reductions, sampling
-from ..kernels.batch_norm import batch_moments
-from ..kernels.epilogues import Epilogue
-from ..kernels.folds import plan_fold
-from ..kernels.maps import plan_map
-from ..kernels.pointwise import assign
-from ..kernels.walks import Array, Operand, Shape
-from ..native import recorder
-from ..native.arrays import empty
+from ..kernels.elementwise import reductions, sampling
+from ..kernels.elementwise.pointwise import assign
+from ..kernels.layers.batch_norm import batch_moments
+from ..kernels.loops.maps import plan_map
+from ..kernels.loops.reduce import plan_fold
+from ..kernels.loops.walks import Array, Operand, Shape
+from ..kernels.matmul.epilogues import Epilogue
+from ..runtime import recorder
+from ..runtime.arrays import empty
 from .expressions import REALS, express
 from .lowering import HEADS, is_fold
 from .tape import Buffer, Tape

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..kernels.walks import Array
+from ..kernels.loops.walks import Array
 
 
 @dataclass(eq=False)

@@ -1,0 +1,216 @@
+"""The general route of an op: check it, run a kernel or the decomposition, record it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from ctorch.dispatch import HALF_DTYPES, Spec, device, float32
+from ctorch.dispatch.registry import Key, key_for
+from ctorch.frontend.autograd.recording import edges_of, record
+from ctorch.frontend.calling.schema import Operation, ViewOperation
+from ctorch.frontend.core import handles
+from ctorch.frontend.core.autocast import autocast_operand
+from ctorch.frontend.core.defaults import HOST
+from ctorch.frontend.core.handles import wrap
+from ctorch.frontend.core.modes import get_mode, set_mode
+
+if TYPE_CHECKING:
+    from ctorch.frontend.tensor import Tensor
+
+ResultKeys = tuple[Key | None, ...]
+
+_MOST_CHECKED_CALLS = 512
+
+
+def call(op: Operation, *arguments: Any) -> Any:
+    """Run `op` on canonical arguments: operands in their final dtypes, attributes hashable.
+
+    The shape rule runs first, once per distinct call, because kernels trust their arguments.
+    """
+    mode = get_mode()
+    if mode.autocast is not None and op.autocast is not None:
+        arguments = tuple([autocast_operand(op.autocast, each) for each in arguments])
+    unwrapped = list(arguments)
+    signature = list(arguments)
+    has_history = False
+    for position in op.positions:
+        operand = arguments[position]
+        if isinstance(operand, handles.Tensor):
+            unwrapped[position] = handle = operand._handle
+            signature[position] = (operand._key, handle.shape)
+            if operand._history is not None:
+                has_history = True
+        elif position in op.lists:
+            unwrapped[position] = [each._handle for each in operand]
+            signature[position] = tuple([(each._key, each._handle.shape) for each in operand])
+            has_history = True
+        else:
+            signature[position] = type(operand)
+    try:
+        key, result_keys = op.checked[tuple(signature)]
+    except KeyError:
+        if len(op.checked) >= _MOST_CHECKED_CALLS:
+            op.checked.clear()
+        key, result_keys = op.checked[tuple(signature)] = check(op, arguments)
+
+    mask = 0
+    if has_history and mode.grad:
+        edges, mask = edges_of(arguments[: len(op.positions)])
+        if mask and op.records_decomposition:
+            return decompose(op, key, result_keys, arguments, recording=True)
+    if mode.interceptor is None:
+        result = _execute(op, key, result_keys, arguments, unwrapped)
+    else:
+        proceed = partial(_execute, op, key, result_keys, arguments, unwrapped)
+        result = mode.interceptor(op, arguments, proceed)
+    if mask and op.gradient is not None:
+        record(op.gradient, edges, mask, arguments, result if type(result) is tuple else (result,))
+    return result
+
+
+def check(op: Operation, arguments: Sequence[Any]) -> tuple[Key, ResultKeys]:
+    """Raise if `op` refuses these arguments. Otherwise its dispatch key and its results' keys."""
+    count = len(op.operands)
+    specs = [_operand_spec(op, position, arguments[position]) for position in range(count)]
+    tensors = list(_tensors_in(arguments[:count]))
+    key = tensors[0]._key if count else key_for(arguments[-1], arguments[-2])
+    for tensor in tensors:
+        if tensor._key.device is not key.device:
+            raise RuntimeError(
+                f"{op.name}: expected all tensors to be on the same device, but found {key.device} "
+                f"and {tensor._key.device}. Move one with .to(device)"
+            )
+    if key.dtype not in op.dtypes:
+        raise NotImplementedError(
+            f"{op.name}: not implemented for {key.dtype.name}; convert the input to one of "
+            + ", ".join(each.name for each in op.dtypes)
+        )
+    inferred = op.infer(*specs, *arguments[count:])
+    results = (inferred,) if isinstance(inferred, Spec) else inferred or ()
+    return key, tuple(spec and key_for(key.device, spec.dtype) for spec in results)
+
+
+def _operand_spec(op: Operation, position: int, operand: Any) -> Any:
+    if isinstance(operand, handles.Tensor):
+        return handles.spec_of(operand)
+    if position in op.lists:
+        return [handles.spec_of(each) for each in operand]
+    if operand is None and position in op.optional:
+        return None
+    if op.pointwise and type(operand) in (bool, int, float):
+        return operand
+    raise TypeError(
+        f"{op.name}: {op.operands[position]} must be a tensor, got {type(operand).__name__}; "
+        "convert it with ctorch.tensor()"
+    )
+
+
+def _tensors_in(operands: Sequence[Any]) -> Iterator[Tensor]:
+    for operand in operands:
+        if type(operand) is list:
+            yield from operand
+        elif isinstance(operand, handles.Tensor):
+            yield operand
+
+
+def _execute(
+    op: Operation,
+    key: Key,
+    result_keys: Any,
+    arguments: Sequence[Any],
+    unwrapped: Sequence[Any],
+    kernels: Sequence[Callable[..., Any]] = (),
+) -> Any:
+    for kernel in kernels or op.kernels[key]:
+        try:
+            output = kernel(*unwrapped)
+        except (IndexError, RuntimeError) as error:  # faults in the values, which no rule can see
+            if type(error) in (IndexError, RuntimeError):
+                error.args = (f"{op.name}: {error}",)
+            raise
+        if output is NotImplemented:
+            continue
+        if len(result_keys) == 1:
+            return wrap(output, result_keys[0])
+        for position in op.mutated:
+            for tensor in _tensors_in(arguments[position : position + 1]):
+                tensor._version_counter[0] += 1
+        if not result_keys:
+            return None
+        pairs = zip(output, result_keys, strict=True)
+        return tuple([result_key and wrap(handle, result_key) for handle, result_key in pairs])
+
+    result = decompose(op, key, result_keys, arguments, recording=False)
+    taken = {id(each._version_counter) for each in _tensors_in(arguments[: len(op.operands)])}
+    if type(result) is tuple:
+        return tuple([_independent(each, taken) for each in result])
+    return _independent(result, taken)
+
+
+def decompose(
+    op: Operation, key: Key, result_keys: Any, arguments: Sequence[Any], *, recording: bool
+) -> Any:
+    """Compute `op` with other ops. The keys are those that `check` returns."""
+    mode = get_mode()
+    set_mode(mode.below_autocast(recording))
+    try:
+        if op.computes_in_float32 and key.dtype in HALF_DTYPES:
+            wide = call(op, *map(_widened, arguments))
+            if type(wide) is not tuple:
+                return wide.to(result_keys[0].dtype)
+            pairs = zip(wide, result_keys, strict=True)
+            return tuple([result_key and each.to(result_key.dtype) for each, result_key in pairs])
+        if op.decomposition is not None:
+            return op.decomposition(*arguments)
+        if mode.fallbacks is None or key.device is HOST or _touches_memory(op):
+            raise NotImplementedError(
+                f"{op.name}: no kernel takes {key}, and a primitive has no decomposition. Use "
+                f"another dtype or device, or add the kernel to the plugin for {key.device.type!r}"
+            )
+        mode.fallbacks[op.name] += 1
+        return _on_host(op, key, arguments)
+    finally:
+        set_mode(mode)
+
+
+def _touches_memory(op: Operation) -> bool:
+    """Views and `copy_` act on the device's own memory, so the host cannot stand in for them."""
+    return isinstance(op, ViewOperation) or op.name == "copy_"
+
+
+def _on_host(op: Operation, key: Key, arguments: Sequence[Any]) -> Any:
+    def moved(value: Any, where: device) -> Any:
+        if type(value) is list or type(value) is tuple:
+            return type(value)(moved(each, where) for each in value)
+        if isinstance(value, handles.Tensor):
+            return value.to(where)
+        return where if isinstance(value, device) else value
+
+    copies = moved(list(arguments), HOST)
+    result = call(op, *copies)
+    for position in op.mutated:
+        arguments[position].copy_(copies[position])
+    return moved(result, key.device)
+
+
+def _widened(argument: Any) -> Any:
+    if type(argument) is list:
+        return [_widened(each) for each in argument]
+    if isinstance(argument, handles.Tensor) and argument.dtype in HALF_DTYPES:
+        return argument.to(float32)
+    return argument
+
+
+def _independent(result: Tensor | None, taken: set[int]) -> Tensor | None:
+    """A decomposition's result as a kernel would give it: nobody's view, in memory of its own.
+
+    `taken` has the ids of the version counters of the operands and the earlier results.
+    """
+    if result is None:
+        return None
+    if id(result._version_counter) in taken:
+        return result.clone()
+    taken.add(id(result._version_counter))
+    return wrap(result._handle, result._key)

@@ -1,0 +1,188 @@
+"""Hand-written routes for the commonest calls, where the frontend costs as much as the kernel.
+
+They skip the shape rule, which runs only to word the error once a kernel has raised. Whatever is
+out of the ordinary goes through `call`. benchmarks/per_op.py justifies the repetition here:
+Python inlines a plain call, but not one with a star, and each helper would cost 5% of an op.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from ctorch.dispatch.dtypes import BOOLEAN, FLOATING, HALF_DTYPES, int64
+from ctorch.dispatch.registry import Key
+from ctorch.frontend.autograd.history import MADE_UNDER_NO_GRAD, View
+from ctorch.frontend.autograd.recording import record
+from ctorch.frontend.calling.calls import call, check
+from ctorch.frontend.calling.promotion import promote
+from ctorch.frontend.calling.schema import Operation, ViewOperation
+from ctorch.frontend.core import handles
+from ctorch.frontend.core.modes import get_mode
+
+if TYPE_CHECKING:
+    from ctorch.frontend.tensor import Tensor
+
+_new = object.__new__
+
+
+def unary(op: Operation, input: Tensor, *attributes: Any) -> Tensor:
+    """An op of one operand whose result's dtype follows from the operand's: `exp`, `sum`."""
+    try:
+        key = input._key
+        result_key, kernels = op.fast_kernels[key]
+    except (AttributeError, KeyError):
+        return promoted_call(op, (input,), attributes)
+    mode = get_mode()
+    edge: Any = input._history if mode.grad else None
+    if type(edge) is View:
+        edge = edge.node()
+    if mode.interceptor is None and (edge is None or not op.records_decomposition):
+        for kernel in kernels:
+            try:
+                if not attributes:
+                    handle = kernel(input._handle)
+                elif len(attributes) == 2:
+                    handle = kernel(input._handle, attributes[0], attributes[1])
+                else:
+                    handle = kernel(input._handle, *attributes)
+            except Exception as error:
+                raise _reworded(error, op, (input, *attributes)) from None
+            if handle is not NotImplemented:
+                result = _new(handles.Tensor)
+                result._handle = handle
+                result._key = result_key
+                result._history = None
+                result._version_counter = [0]
+                if edge is not None and op.gradient is not None:
+                    record(op.gradient, (edge,), 1, (input, *attributes), (result,))
+                return result
+    return call(op, input, *attributes)
+
+
+def binary(op: Operation, input: Any, other: Any) -> Tensor:
+    """A pointwise op of two operands, of which one may be a number."""
+    Tensor = handles.Tensor
+    if isinstance(input, Tensor):
+        key, left, first = input._key, input._handle, input._history
+        if isinstance(other, Tensor) and other._key is key:
+            right, second = other._handle, other._history
+        elif needs_no_promotion(other, key):
+            right, second = other, None
+        else:
+            return promoted_call(op, (input, other))
+    elif isinstance(other, Tensor) and needs_no_promotion(input, other._key):
+        key, left, first, right, second = other._key, input, None, other._handle, other._history
+    else:
+        return promoted_call(op, (input, other))
+    if key not in op.fast_kernels:
+        return promoted_call(op, (input, other))
+    result_key, kernels = op.fast_kernels[key]
+
+    mode = get_mode()
+    mask = 0
+    if (first is not None or second is not None) and mode.grad:
+        edges: Any = (
+            first.node() if type(first) is View else first,
+            second.node() if type(second) is View else second,
+        )
+        mask = (edges[0] is not None) + 2 * (edges[1] is not None)
+    if mode.interceptor is None and not (mask and op.records_decomposition):
+        for kernel in kernels:
+            try:
+                handle = kernel(left, right)
+            except Exception as error:
+                raise _reworded(error, op, (input, other)) from None
+            if handle is not NotImplemented:
+                result = _new(Tensor)
+                result._handle = handle
+                result._key = result_key
+                result._history = None
+                result._version_counter = [0]
+                if mask and op.gradient is not None:
+                    record(op.gradient, edges, mask, (input, other), (result,))
+                return result
+    return call(op, input, other)
+
+
+def needs_no_promotion(number: object, key: Key) -> bool:
+    """Whether `number` is a Python number that a kernel for `key` can take as it is."""
+    kind = key.dtype.kind
+    if kind == FLOATING:
+        return type(number) is float or type(number) is int
+    if kind == BOOLEAN or type(number) is not int:
+        return False
+    return 0 <= number < 128 or (key.dtype is int64 and abs(number) < 1 << 63)
+
+
+def promoted_call(op: Operation, operands: Sequence[Any], attributes: Sequence[Any] = ()) -> Tensor:
+    """Promote the operands, run `op`, and open the fast paths to the key it ran on."""
+    if len(operands) == 1 and not isinstance(operands[0], handles.Tensor):
+        raise TypeError(
+            f"{op.name}: the input must be a tensor, got {type(operands[0]).__name__}; "
+            "convert it with ctorch.tensor()"
+        )
+    promoted = promote(op.name, *operands, promotion=op.promotion)
+    key: Key = next(each._key for each in promoted if isinstance(each, handles.Tensor))
+    if op.scales and key.dtype in HALF_DTYPES and any(_is_rounded(each, key) for each in operands):
+        # A loss scale or a count may be beyond the half type's range, where the result is not.
+        wide = [each.float() if isinstance(each, handles.Tensor) else each for each in operands]
+        return binary(op, *wide).to(key.dtype)
+    result = call(op, *promoted, *attributes)
+    op.fast_kernels[key] = result._key, op.kernels[key]
+    return result
+
+
+def _is_rounded(operand: Any, key: Key) -> bool:
+    return (
+        isinstance(operand, handles.Tensor) and not operand.ndim and operand.dtype is not key.dtype
+    )
+
+
+def view(op: ViewOperation, input: Tensor, *attributes: Any) -> Tensor:
+    """An alias of `input`. The caller has checked the attributes."""
+    key = input._key
+    mode = get_mode()
+    handle = NotImplemented
+    if mode.interceptor is None:
+        for kernel in op.kernels[key]:
+            if len(attributes) == 1:
+                handle = kernel(input._handle, attributes[0])
+            elif len(attributes) == 2:
+                handle = kernel(input._handle, attributes[0], attributes[1])
+            else:
+                handle = kernel(input._handle, *attributes)
+            if handle is not NotImplemented:
+                break
+    if handle is NotImplemented:
+        handle = call(op, input, *attributes)._handle
+
+    step = View()
+    parent = input._history
+    if type(parent) is View:
+        step.base, step.parent, refusal = parent.base, parent, parent.refusal
+    else:
+        step.base, step.parent, refusal = input, None, None
+    step.op = op
+    step.attributes = attributes
+    step.handle = handle
+    step.refusal = refusal if mode.grad else MADE_UNDER_NO_GRAD
+    step.base_node = step.built = None
+
+    result = _new(handles.Tensor)
+    result._handle = handle
+    result._key = key
+    result._history = step
+    result._version_counter = input._version_counter
+    return result
+
+
+def _reworded(error: Exception, op: Operation, arguments: Sequence[Any]) -> Exception:
+    """The shape rule's account of why a kernel failed, if it has one."""
+    try:
+        check(op, arguments)
+    except Exception as refusal:
+        return refusal
+    if type(error) is RuntimeError:
+        error.args = (f"{op.name}: {error}",)
+    return error

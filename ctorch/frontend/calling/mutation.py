@@ -1,0 +1,241 @@
+"""In-place writes: what they refuse, and how they enter the graph."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec
+
+from ctorch.dispatch import Shape, Spec
+from ctorch.dispatch.dtypes import FLOATING, can_cast
+from ctorch.dispatch.spec import broadcast_shapes
+from ctorch.frontend.autograd.graph import (
+    AccumulateGrad,
+    Edges,
+    Node,
+    next_order,
+    nodes_since,
+)
+from ctorch.frontend.autograd.history import View, node_of
+from ctorch.frontend.calling.calls import call
+from ctorch.frontend.calling.fastpaths import needs_no_promotion, view
+from ctorch.frontend.calling.schema import Operation, ViewOperation
+from ctorch.frontend.core import handles
+from ctorch.frontend.core.modes import enable_grad, get_mode
+
+if TYPE_CHECKING:
+    from ctorch.frontend.tensor import Tensor
+
+P = ParamSpec("P")
+
+
+def check_fits(source: Shape, target: Shape) -> None:
+    """Raise unless `source` broadcasts to `target`."""
+    if broadcast_shapes(source, target) != target:
+        raise RuntimeError(f"shape {list(source)} does not fit the target's shape {list(target)}")
+
+
+def _copy_rule(target: Spec, source: Spec) -> None:
+    check_fits(source.shape, target.shape)
+
+
+COPY_ = Operation("copy_(target!, source)", _copy_rule, gradient=())
+
+
+def write(caller: str, target: Tensor, source: Tensor) -> Tensor:
+    """Copy `source`, broadcast and cast, into `target`. Both are on one device."""
+    node = node_of(source) if target._key.dtype.kind == FLOATING else None
+    recording = check_write(caller, target, node is not None)
+    call(COPY_, target, source)
+    if recording:
+        record_write(target, node, replaces=False)
+    return target
+
+
+def in_place(
+    function: Callable[Concatenate[Tensor, P], Tensor], op: Operation | None = None
+) -> Callable[Concatenate[Tensor, P], Tensor]:
+    """Derive `add_` from `add`. Give `op` if the function just calls it, to save a temporary."""
+    name = f"{function.__name__}_"
+
+    @functools.wraps(function)
+    def method(target: Tensor, /, *args: P.args, **kwargs: P.kwargs) -> Tensor:
+        if op is not None and not kwargs and _ran_directly(name, op, target, args):
+            return target
+        start = next_order()
+        return adopt(name, target, function(target, *args, **kwargs), start)
+
+    method.__name__ = method.__qualname__ = name
+    method.__doc__ = f"`{function.__name__}`, written into the tensor itself."
+    return method
+
+
+def adopt(caller: str, target: Tensor, result: Tensor, start: int) -> Tensor:
+    """Write `result`, computed from `target` since `start = next_order()`, into `target`."""
+    if result._handle.shape != target._handle.shape:
+        raise RuntimeError(
+            f"{caller}: the result's shape {list(result.shape)} does not fit the target's shape "
+            f"{list(target.shape)}; use the out-of-place form"
+        )
+    if not can_cast(result._key.dtype, target._key.dtype):
+        raise RuntimeError(
+            f"{caller}: the result's dtype {result.dtype.name} can't be cast to the target's "
+            f"{target.dtype.name}; convert the target first, or use the out-of-place form"
+        )
+    if result._key is not target._key:
+        result = result.to(target.dtype)
+    node = node_of(result)
+    if not check_write(caller, target, node is not None):
+        call(COPY_, target, result)
+        return target
+
+    saved = [value for each in nodes_since(start, [node]) for value in each.saved_values()]
+    for value in saved:
+        if (
+            value.counter is target._version_counter
+        ):  # the gradient needs what is about to be overwritten
+            value.move_to(handles.wrap(value.handle, value.key).clone())
+    call(COPY_, target, result)
+    if isinstance(target._history, View) or node is None or node.order > start:
+        record_write(target, node, replaces=False)
+    else:
+        for value in saved:
+            if value.handle is result._handle:  # so that the temporary can be freed
+                value.move_to(target)
+        record_write(target, node, replaces=True)
+    return target
+
+
+def check_write(caller: str, target: Tensor, source_is_tracked: bool) -> bool:
+    """Raise if `target` must not be written to. Returns whether the write has to be recorded."""
+    handle, backend = target._handle, target._key.backend
+    if not backend.is_writable(handle) or type(target._version_counter) is handles.ReadOnlyCounter:
+        raise RuntimeError(f"{caller}: the tensor's memory is read-only; write to a clone() of it")
+    if not backend.is_contiguous(handle) and any(
+        stride == 0 and size > 1
+        for size, stride in zip(handle.shape, backend.strides(handle), strict=True)
+    ):
+        raise RuntimeError(
+            f"{caller}: several elements of an expanded tensor share one memory location; "
+            "write to a clone() of it"
+        )
+    history = target._history
+    base = history.root() if isinstance(history, View) else target
+    if not (get_mode().grad and (source_is_tracked or base._history is not None)):
+        return False
+    if isinstance(base._history, AccumulateGrad):
+        raise RuntimeError(
+            f"{caller}: {'' if base is target else 'a view of '}a leaf that requires grad is being "
+            "used in an in-place operation. Write under no_grad, or to a clone()"
+        )
+    if isinstance(history, View) and (refusal := history.refusal or _expansion(history)):
+        raise RuntimeError(
+            f"{caller}: the gradient cannot follow a write to this tensor, because {refusal}. "
+            "Use the out-of-place form, or write to a clone()"
+        )
+    return True
+
+
+def record_write(target: Tensor, source: Node | None, *, replaces: bool) -> None:
+    """Make the node of what was written to `target` part of its base's history.
+
+    With `replaces`, `source` was computed from `target` and takes the place of its node.
+    """
+    history = target._history
+    base, steps = (history.root(), history.steps()) if isinstance(history, View) else (target, [])
+    earlier = node_of(base)
+    node = source if replaces else CopySlices(earlier, source, base, steps)
+    base._history = node
+    if earlier is not None:
+        earlier.hand_retainer_to(node)
+
+
+def view_in_place(
+    function: Callable[Concatenate[Tensor, P], Tensor],
+) -> Callable[Concatenate[Tensor, P], Tensor]:
+    """Derive `unsqueeze_` from `unsqueeze`: the tensor becomes a view of its former self."""
+    name = f"{function.__name__}_"
+
+    @functools.wraps(function)
+    def method(target: Tensor, /, *args: P.args, **kwargs: P.kwargs) -> Tensor:
+        former = target.detach()
+        if isinstance(target._history, AccumulateGrad):
+            check_write(name, target, False)
+            target.data = function(former, *args, **kwargs)
+            return target
+        former._history = target._history
+        with enable_grad():  # the tensor keeps its place in the graph, whatever the mode
+            result = function(former, *args, **kwargs)
+        target._handle, target._history = result._handle, result._history
+        return target
+
+    method.__name__ = method.__qualname__ = name
+    method.__doc__ = f"`{function.__name__}`, applied to the tensor itself."
+    return method
+
+
+class CopySlices(Node):
+    """A write through a chain of views, seen as a pure update of their base."""
+
+    __slots__ = ("steps",)
+
+    def __init__(
+        self,
+        earlier: Node | None,
+        source: Node | None,
+        base: Tensor,
+        steps: list[tuple[ViewOperation, tuple[Any, ...]]],
+    ) -> None:
+        super().__init__((earlier, source), base._handle.shape, base._key)
+        self.steps = steps
+
+    def backward(self, grad: Tensor, edges: Edges) -> Sequence[Tensor | None]:
+        levels = [grad]
+        for op, attributes in self.steps:
+            # A gradient need not have its tensor's strides, so a step that was a view may copy.
+            reshapes = op.name == "view"
+            source = levels[-1]
+            levels.append(
+                source.reshape(*attributes) if reshapes else view(op, source, *attributes)
+            )
+        written = levels.pop()
+        if edges[0] is None:
+            return None, written
+        rest = written._full_like(written.shape, 0.0)
+        for (op, attributes), source in zip(self.steps[::-1], levels[::-1], strict=True):
+            assert op.update is not None
+            rest = op.update(source, rest, *attributes)
+        return rest, written
+
+
+def _expansion(history: View) -> str | None:
+    expanded = any(op.update is None for op, _ in history.steps())
+    return "it is a view of an expanded tensor" if expanded else None
+
+
+def _ran_directly(caller: str, op: Operation, target: Tensor, others: tuple[Any, ...]) -> bool:
+    """Have a kernel write straight into `target`, if nothing needs promoting or recording."""
+    key, handle, mode = target._key, target._handle, get_mode()
+    keeps_dtype = key in op.fast_kernels and op.fast_kernels[key][0] is key
+    if not keeps_dtype or len(others) != len(op.operands) - 1 or mode.interceptor:
+        return False
+    operands = [handle]
+    is_tracked = False
+    for other in others:
+        if isinstance(other, handles.Tensor):
+            shape = other._handle.shape
+            if other._key is not key or shape != handle.shape[len(handle.shape) - len(shape) :]:
+                return False
+            operands.append(other._handle)
+            is_tracked = is_tracked or node_of(other) is not None
+        elif needs_no_promotion(other, key):
+            operands.append(other)
+        else:
+            return False
+    if check_write(caller, target, is_tracked):
+        return False
+    for kernel in op.out_kernels[key]:
+        if kernel(*operands, out=handle) is not NotImplemented:
+            target._version_counter[0] += 1
+            return True
+    return False

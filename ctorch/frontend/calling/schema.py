@@ -1,0 +1,84 @@
+"""An op as the frontend declares it: the dispatcher's schema, plus what autograd needs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from ctorch.dispatch import ALL_DTYPES, Op, dtype
+from ctorch.dispatch.registry import KernelTable, Key, change_listeners
+from ctorch.frontend.autograd.rules import Gradient, Rules
+from ctorch.frontend.core.autocast import Precision
+
+if TYPE_CHECKING:
+    from ctorch.frontend.tensor import Tensor
+
+
+class Operation(Op):
+    """An op with its gradient. See `Op` for the signature, and `Gradient` for the rules.
+
+    With `gradient=None`, autograd records the decomposition's ops instead of running a kernel;
+    `gradient=()` says that there is nothing to differentiate.
+
+    `promotion` maps the operands' common dtype to the one the op computes in, such as integers to
+    float. A `pointwise` op broadcasts, and takes Python numbers for all operands but one. With
+    `computes_in_float32`, half-precision operands go through float32 wherever no kernel takes them
+    as they are.
+    An op that `scales` reads a rank-0 operand beside a half type unrounded, as it does a number.
+    `autocast` is the precision that its operands are given inside an `autocast` region.
+    """
+
+    def __init__(
+        self,
+        signature: str,
+        rule: Callable[..., Any],
+        *,
+        dtypes: Sequence[dtype] = ALL_DTYPES,
+        gradient: Rules | None = None,
+        decomposition: Callable[..., Any] | None = None,
+        promotion: Callable[[dtype], dtype] | None = None,
+        pointwise: bool = False,
+        computes_in_float32: bool = False,
+        scales: bool = False,
+        autocast: Precision | None = None,
+        differentiable_results: int = 1,
+    ) -> None:
+        super().__init__(signature, rule, dtypes=dtypes, decomposition=decomposition)
+        self.gradient = Gradient(self, gradient, differentiable_results) if gradient else None
+        self.records_decomposition = gradient is None and not self.mutated
+        if self.records_decomposition and decomposition is None:
+            raise ValueError(f"{self.name} needs a gradient, or a decomposition to derive it from")
+        self.promotion = promotion
+        self.pointwise = pointwise
+        self.computes_in_float32 = computes_in_float32
+        self.scales = scales
+        self.autocast = autocast
+        self.positions = tuple(range(len(self.operands)))
+        self.kernels = KernelTable(self)
+        self.out_kernels = KernelTable(self, accepting_out=True)
+        # Calls that passed the shape rule: their dispatch key and their results' keys.
+        self.checked: dict[tuple[Any, ...], tuple[Key, tuple[Key | None, ...]]] = {}
+        # Keys that need no promotion, with the result's key and the kernels: the fast paths' table.
+        self.fast_kernels: dict[Key, tuple[Key, tuple[Callable[..., Any], ...]]] = {}
+        change_listeners.extend((self.checked.clear, self.fast_kernels.clear))
+        self.register()
+
+
+class ViewOperation(Operation):
+    """An op whose result aliases its input.
+
+    `backward(grad, source_shape, *attributes)` is its gradient. `update(source, value,
+    *attributes)` is what `source` would be after writing `value` through the view.
+    """
+
+    def __init__(
+        self,
+        signature: str,
+        rule: Callable[..., Any],
+        *,
+        backward: Callable[..., Tensor],
+        update: Callable[..., Tensor] | None,
+    ) -> None:
+        super().__init__(signature, rule, gradient=())
+        self.backward = backward
+        self.update = update

@@ -1,0 +1,1 @@
+"""What every op stands on: handles, sizes, storage, defaults and modes."""

@@ -1,0 +1,150 @@
+"""Sharing memory with other frameworks, and between backends, through DLPack."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from ctorch.dispatch import DeviceUnavailableError, device, registry
+from ctorch.dispatch.devices import DeviceLike
+from ctorch.dispatch.dlpack import VERSION, Capsule, is_capsule
+from ctorch.dispatch.registry import Key, key_for
+from ctorch.frontend.core import handles
+from ctorch.frontend.core.defaults import HOST
+from ctorch.frontend.core.modes import capturing
+
+if TYPE_CHECKING:
+    from ctorch.frontend.tensor import Tensor
+
+Location = tuple[int, int]  # DLPack's device type and the device's index
+
+_as_device = device
+
+
+def location_of(self: Tensor) -> Location:
+    """DLPack's code for this tensor's kind of memory, and the index of its device."""
+    types = self._key.backend.dlpack_device_types
+    if not types:
+        raise BufferError(f"__dlpack__: {self.device} does not share memory; use cpu() first")
+    return types[0], self.device.index or 0
+
+
+def export(
+    self: Tensor,
+    *,
+    stream: int | None = None,
+    max_version: tuple[int, int] | None = None,
+    dl_device: Location | None = None,
+    copy: bool | None = None,
+) -> Any:
+    """A DLPack capsule on this tensor's memory, ready for use on the consumer's `stream`.
+
+    Autograd does not see what the consumer writes.
+    """
+    if self.requires_grad:
+        raise BufferError("__dlpack__: the tensor requires grad; export tensor.detach()")
+    if capture := capturing.get():
+        capture.check_read(self)
+    source = self
+    if dl_device is not None and not _lies_at(self, dl_device):
+        _check_may_copy("__dlpack__", copy, f"it is on {self.device}, not DLPack's {dl_device}")
+        source = self.to(_device_at(dl_device))
+    elif copy:
+        source = self.clone()
+    elif self.data_ptr() % self.dtype.itemsize:  # consumers assume alignment, and some then crash
+        _check_may_copy("__dlpack__", copy, "its memory is not aligned")
+        source = self.clone()
+    location_of(source)
+    backend = source._key.backend
+    versioned = max_version is not None and max_version[0] >= VERSION[0]
+    if not (versioned or backend.is_writable(source._handle)):
+        raise BufferError(
+            "__dlpack__: a legacy capsule cannot say that this memory is read-only; "
+            f"pass max_version={VERSION} or copy=True"
+        )
+    capsule = backend.to_dlpack(source._handle, stream, VERSION if versioned else None)
+    if source is not self:
+        Capsule(capsule).mark_copied()
+    return capsule
+
+
+def from_dlpack(
+    ext_tensor: Any, *, device: DeviceLike | None = None, copy: bool | None = None
+) -> Tensor:
+    """A tensor on the memory of any DLPack producer or capsule. No history comes with it.
+
+    Read-only memory stays read-only. It is copied only if `copy`, or if it must be: for negative
+    strides, or a `device` that cannot reach it. With `copy=False` those are errors.
+    """
+    producer = Capsule(ext_tensor) if is_capsule(ext_tensor) else ext_tensor
+    if not hasattr(producer, "__dlpack__") or not hasattr(producer, "__dlpack_device__"):
+        raise TypeError(
+            f"from_dlpack: expected a capsule or an object with __dlpack__, got {type(producer)}"
+        )
+    code, index = producer.__dlpack_device__()
+    location = (int(code), int(index))
+    wanted = None if device is None else _as_device(device)
+    if wanted is None and isinstance(producer, handles.Tensor):
+        wanted = producer.device
+    reachable = wanted is not None and _reaches(wanted, location)
+    if wanted is not None and not reachable:
+        _check_may_copy("from_dlpack", copy, f"{wanted} cannot reach DLPack's device {location}")
+        return from_dlpack(producer).to(wanted)
+
+    where = wanted or _device_at(location)
+    backend = registry.backend_for(where.type)
+    capsule = Capsule(_capsule_from(producer, backend.dlpack_stream(where)))
+    key = key_for(where, capsule.dtype)
+    is_reversed = any(stride < 0 for stride in capsule.strides or ())
+    if is_reversed:
+        _check_may_copy("from_dlpack", copy, "it has negative strides")
+    handle = backend.from_dlpack(capsule)
+    if is_reversed:  # no kernel may see these
+        return handles.wrap(backend.from_host(backend.to_host(handle), key.device), key)
+    tensor = handles.wrap(
+        handle, key, producer._version_counter if isinstance(producer, handles.Tensor) else None
+    )
+    return tensor.clone() if copy else tensor
+
+
+def can_hand_over(tensor: Tensor, destination: Key) -> bool:
+    """Whether the device of `destination` can read the memory of `tensor` where it is."""
+    shares = bool(tensor._key.backend.dlpack_device_types)
+    return shares and _reaches(destination.device, location_of(tensor))
+
+
+def _capsule_from(producer: Any, stream: int | None) -> Any:
+    try:
+        return producer.__dlpack__(stream=stream, max_version=VERSION)
+    except TypeError:  # a producer from before DLPack 1.0
+        return producer.__dlpack__() if stream is None else producer.__dlpack__(stream=stream)
+
+
+def _lies_at(tensor: Tensor, location: Location) -> bool:
+    types = tensor._key.backend.dlpack_device_types
+    return bool(types) and location_of(tensor) == tuple(location)
+
+
+def _reaches(where: device, location: Location) -> bool:
+    backend = registry.backend_for(where.type)
+    index = backend.current_index() if where.index is None else where.index
+    return location[0] in backend.dlpack_device_types and location[1] == (index or 0)
+
+
+def _device_at(location: Location) -> device:
+    """The device that serves a DLPack location. The host is asked first, so it loads no other."""
+    problems = []
+    for device_type in dict.fromkeys([HOST.type, *registry.device_types()]):
+        try:
+            if location[0] in registry.backend_for(device_type).dlpack_device_types:
+                return device(device_type, location[1])
+        except DeviceUnavailableError as error:
+            problems.append(f" ({error})")
+    raise BufferError(
+        f"dlpack: no working plugin serves DLPack device type {int(location[0])}"
+        f"{''.join(problems)}; install one, or move the array to the host"
+    )
+
+
+def _check_may_copy(caller: str, copy: bool | None, reason: str) -> None:
+    if copy is False:
+        raise BufferError(f"{caller}: copy=False, but the tensor needs a copy because {reason}")

@@ -1,0 +1,41 @@
+"""Making tensors from handles, for the modules that `Tensor` itself is built from.
+
+`Tensor` binds the ops as its methods, so they cannot import it. They use `core.Tensor`, which
+`tensor.py` fills in once the class exists.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, TypeAlias
+
+from ctorch.dispatch import Handle, Spec
+from ctorch.dispatch.registry import Key
+
+if TYPE_CHECKING:
+    from ctorch.frontend.tensor import Tensor as Tensor
+
+Number: TypeAlias = bool | int | float
+# A one-element list that counts the writes to some memory. Every alias of it holds the same list.
+VersionCounter: TypeAlias = list[int]
+
+
+class ReadOnlyCounter(list[int]):
+    """The cell of a copy that stands in for a view. A write would not reach what it shows."""
+
+
+_new = object.__new__
+
+
+def wrap(handle: Handle, key: Key, counter: VersionCounter | None = None) -> Tensor:
+    """A tensor with no history. It owns fresh memory unless given the `counter` of another."""
+    tensor = _new(Tensor)
+    tensor._handle = handle
+    tensor._key = key
+    tensor._history = None
+    tensor._version_counter = counter or [0]
+    return tensor
+
+
+def spec_of(tensor: Tensor) -> Spec:
+    handle, key = tensor._handle, tensor._key
+    return Spec(handle.shape, key.dtype, key.backend.strides(handle))

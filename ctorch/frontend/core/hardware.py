@@ -1,0 +1,70 @@
+"""Questions and commands for a device type, which `ctorch.cuda` and `ctorch.accelerator` share."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from ctorch.dispatch import Backend, bool_, device, preferences, registry
+from ctorch.dispatch.devices import DeviceLike
+from ctorch.dispatch.streams import Stream, Streams
+from ctorch.frontend.core.defaults import HOST
+
+
+def device_count(device_type: str) -> int:
+    """0 if there is no plugin or no driver. The `ctorch` command, or using the device, says why."""
+    try:
+        return registry.backend_for(device_type).device_count()
+    except Exception:
+        return 0
+
+
+def accelerator_type() -> str | None:
+    """The first device type, by name, that is available and computes away from the host."""
+    for name in registry.device_types():
+        if name != HOST.type and device_count(name) and registry.backend_for(name).holds_values:
+            return name
+    return None
+
+
+def resolve(caller: str, device_type: str, given: DeviceLike | None) -> tuple[Backend, device]:
+    """The device that an index, a name or None (the current one) stands for, and its backend."""
+    where = device(device_type, given) if given is None or isinstance(given, int) else device(given)
+    if where.type != device_type:
+        raise ValueError(f"{caller}: expected a {device_type} device, got {where}")
+    key = registry.key_for(where, bool_)
+    return key.backend, key.device
+
+
+def streams_of(caller: str, device_type: str, given: DeviceLike | None) -> tuple[Streams, device]:
+    """As `resolve`, with the backend's streams."""
+    backend, where = resolve(caller, device_type, given)
+    if backend.streams is None:
+        raise NotImplementedError(f"{caller}: the plugin for {device_type!r} has no streams")
+    return backend.streams, where
+
+
+@contextmanager
+def joining(stream: Stream) -> Iterator[None]:
+    """Have this thread's work on the stream's device join `stream`."""
+    before = streams_of("stream", stream.device.type, stream.device)[0].current(stream.device)
+    stream.make_current()
+    try:
+        yield
+    finally:
+        before.make_current()
+
+
+def get_float32_matmul_precision() -> str:
+    """What `set_float32_matmul_precision` set; at first "highest"."""
+    return preferences.current.float32_matmul_precision
+
+
+def set_float32_matmul_precision(precision: str) -> None:
+    """Let float32 matrix products round their operands ("high", "medium") or not ("highest")."""
+    if precision not in ("highest", "high", "medium"):
+        raise ValueError(
+            "set_float32_matmul_precision: expected 'highest', 'high' or 'medium', "
+            f"got {precision!r}"
+        )
+    preferences.update(float32_matmul_precision=precision)

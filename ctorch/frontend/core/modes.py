@@ -1,0 +1,200 @@
+"""The switches that change how ops run. They belong to a thread, or to an asyncio task."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections import Counter
+from collections.abc import Callable, Generator, Iterator, Mapping, MutableMapping
+from contextlib import AbstractContextManager, contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, Protocol, Self, TypeAlias, TypeVar, cast, overload
+
+from ctorch.dispatch import dtype
+
+if TYPE_CHECKING:
+    from ctorch.dispatch.registry import Key
+    from ctorch.frontend.calling.schema import Operation
+    from ctorch.frontend.tensor import Tensor
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# Sees every op below autograd, as (op, arguments, proceed), and returns what `proceed()` does.
+# `proceed(kernels)` tries other functions in place of the op's kernels.
+Interceptor: TypeAlias = Callable[["Operation", tuple[Any, ...], Callable[..., Any]], Any]
+
+
+@dataclass(slots=True)  # not frozen, which would make each switch four times slower
+class Mode:
+    """One record, so that an op pays for a single lookup. It is replaced, never changed."""
+
+    grad: bool = True
+    autocast: Mapping[str, dtype] | None = None  # by device type
+    interceptor: Interceptor | None = None
+    fallbacks: Counter[str] | None = None  # set while missing primitives may run on the host
+
+    def with_grad(self, grad: bool) -> Mode:
+        return Mode(grad, self.autocast, self.interceptor, self.fallbacks)
+
+    def below_autocast(self, grad: bool) -> Mode:
+        """For decompositions and gradient rules, whose operands have their dtypes already."""
+        return Mode(grad, None, self.interceptor, self.fallbacks)
+
+
+_mode = ContextVar("ctorch_mode", default=Mode())  # noqa: B039 (the record is never changed)
+get_mode, set_mode = _mode.get, _mode.set
+
+
+@contextmanager
+def changed_mode(**fields: Any) -> Iterator[None]:
+    """Run a block with some fields of the mode replaced."""
+    before = get_mode()
+    set_mode(replace(before, **fields))
+    try:
+        yield
+    finally:
+        set_mode(replace(get_mode(), **{name: getattr(before, name) for name in fields}))
+
+
+class Capture(Protocol):
+    """What a plan that is being captured must hear of, besides the ops."""
+
+    def made_from_data(self, tensor: Tensor) -> None:
+        """`tensor` is a new copy of Python or NumPy data."""
+
+    def check_read(self, tensor: Tensor) -> None:
+        """Raise unless the values of `tensor` are known."""
+
+    def setting(self, settings: MutableMapping[str, Any], name: str, key: Key) -> Tensor:
+        """The number `settings[name]`, as a rank-0 tensor that has its value in every run."""
+
+    def note_first_use(self) -> None:
+        """Some object makes its state. A run would not, though the object may be new in each."""
+
+
+capturing: ContextVar[Capture | None] = ContextVar("ctorch_capture", default=None)
+
+
+@contextmanager
+def uncaptured() -> Iterator[None]:
+    """Run a block for real, even during a capture."""
+    if capturing.get() is None:
+        yield
+        return
+    token = capturing.set(None)
+    try:
+        with changed_mode(interceptor=None):
+            yield
+    finally:
+        capturing.reset(token)
+
+
+def first_use() -> AbstractContextManager[None]:
+    """For a block that makes lasting state. A capture leaves it out, and is not used again."""
+    if capture := capturing.get():
+        capture.note_first_use()
+    return uncaptured()
+
+
+def is_grad_enabled() -> bool:
+    """Whether ops are being recorded for gradients."""
+    return get_mode().grad
+
+
+def _switch_grad(enabled: bool) -> bool:
+    mode = get_mode()
+    set_mode(mode.with_grad(enabled))
+    return mode.grad
+
+
+class _GradSwitch:
+    """Turns recording on or off, as a context manager and as a decorator."""
+
+    def __init__(self, enabled: bool = False) -> None:
+        self._enabled = enabled
+        self._earlier: list[bool] = []
+
+    @overload
+    def __new__(cls, function: Function, /) -> Function: ...  # type: ignore[misc]
+    @overload
+    def __new__(cls, mode: bool = ...) -> Self: ...
+    def __new__(cls, mode: Any = None) -> Any:
+        # `@no_grad` works without parentheses.
+        return cls()(mode) if callable(mode) else super().__new__(cls)
+
+    def __enter__(self) -> None:
+        self._earlier.append(_switch_grad(self._enabled))
+
+    def __exit__(self, *exception: object) -> None:
+        _switch_grad(self._earlier.pop())
+
+    def __call__(self, function: Function) -> Function:
+        enabled = self._enabled
+
+        def run(*args: Any, **kwargs: Any) -> Any:
+            with _GradSwitch(enabled):
+                return function(*args, **kwargs)
+
+        async def run_coroutine(*args: Any, **kwargs: Any) -> Any:
+            with _GradSwitch(enabled):
+                return await function(*args, **kwargs)
+
+        def run_generator(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
+            # The mode holds while the generator runs, not while its caller has control.
+            generator = function(*args, **kwargs)
+            resume, sent = generator.send, None
+            while True:
+                try:
+                    with _GradSwitch(enabled):
+                        item = resume(sent)
+                except StopIteration as stop:
+                    return stop.value
+                try:
+                    resume, sent = generator.send, (yield item)
+                except BaseException as error:
+                    resume, sent = generator.throw, error
+
+        wrapper: Callable[..., Any] = run
+        if inspect.isgeneratorfunction(function):
+            wrapper = run_generator
+        elif inspect.iscoroutinefunction(function):
+            wrapper = run_coroutine
+        return cast(Function, functools.wraps(function)(wrapper))
+
+
+class no_grad(_GradSwitch):
+    """Record nothing for gradients inside this block or function."""
+
+    def __init__(self) -> None:
+        super().__init__(False)
+
+
+class enable_grad(_GradSwitch):
+    """Record gradients inside this block or function, even within `no_grad`."""
+
+    def __init__(self) -> None:
+        super().__init__(True)
+
+
+class inference_mode(_GradSwitch):
+    """`no_grad` under PyTorch's other name. Its results are ordinary tensors."""
+
+    def __init__(self, mode: bool = True) -> None:
+        super().__init__(not mode)
+
+
+class set_grad_enabled(_GradSwitch):
+    """Turn recording on or off: from now on, or for a block or function if used as one."""
+
+    def __init__(self, mode: bool) -> None:
+        super().__init__(bool(mode))
+        super().__enter__()
+
+    def __enter__(self) -> None:
+        if not self._earlier:
+            super().__enter__()
+
+    def __call__(self, function: Function) -> Function:
+        self.__exit__()
+        return super().__call__(function)

@@ -1,0 +1,344 @@
+"""Reading and writing along one dimension at given positions, and through masks."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from ctorch.dispatch import Shape, Spec, bool_, int32, int64
+from ctorch.dispatch.spec import broadcast_shapes
+from ctorch.frontend.autograd.history import as_base
+from ctorch.frontend.calling.calls import call
+from ctorch.frontend.calling.schema import Operation
+from ctorch.frontend.core import handles
+from ctorch.frontend.core.handles import Number
+from ctorch.frontend.core.memory_formats import contiguous_format
+from ctorch.frontend.core.size import taking_axis, wrap_dim
+from ctorch.frontend.ops.creation import arange, fill_value
+from ctorch.frontend.ops.indexing.indexed import INDEX, put_
+from ctorch.frontend.ops.linalg.products import check_same_dtype
+from ctorch.frontend.ops.pointwise.comparison import where
+from ctorch.frontend.ops.pointwise.declaring import Operand, passed_on
+from ctorch.frontend.ops.shape.views import replaced
+
+if TYPE_CHECKING:
+    from ctorch.frontend.tensor import Tensor
+
+
+def _canonical(caller: str, input: Tensor, dim: int, index: Tensor) -> tuple[Tensor, int, Tensor]:
+    """The arguments with an int64 index, and with rank-0 tensors as vectors."""
+    if not isinstance(index, handles.Tensor):
+        raise TypeError(f"{caller}: the index must be a tensor, got {type(index).__name__}")
+    if index.dtype is not int64:
+        if index.dtype is not int32 and index.numel():
+            raise RuntimeError(f"{caller}: the index is {index.dtype.name}; convert it with long()")
+        index = index.to(int64)
+    return _not_scalar(input), wrap_dim(caller, dim, input.ndim), _not_scalar(index)
+
+
+def _not_scalar(input: Tensor) -> Tensor:
+    return input if input._handle.shape else input.view(1)
+
+
+@contextmanager
+def _from_the_front(
+    caller: str, index: Tensor, size: int, kind: type[Exception]
+) -> Iterator[Tensor]:
+    """`index` for ops that count negative ones from the end, which here must be an error."""
+    try:
+        yield where(index < 0, size, index)
+    except IndexError:
+        raise kind(
+            f"{caller}: an index is out of bounds; each must be in [0, {size - 1}]"
+        ) from None
+
+
+def _coordinates(index: Tensor, dim: int) -> list[Tensor]:
+    """Indices for every dimension: `index` for `dim`, and an element's own for the others."""
+    ones = (1,) * index.ndim
+    return [
+        index
+        if each == dim
+        else arange(size, device=index.device).view(replaced(ones, each, size)).expand(index.shape)
+        for each, size in enumerate(index.shape)
+    ]
+
+
+def _check_within(index: Shape, name: str, shape: Shape, dim: int | None) -> None:
+    if len(index) != len(shape) or any(
+        index[each] > shape[each] for each in range(len(shape)) if each != dim
+    ):
+        raise RuntimeError(
+            f"an index of shape {list(index)} must have as many dimensions as the {name} of shape "
+            f"{list(shape)}, and be no larger" + ("" if dim is None else f" outside dim {dim}")
+        )
+
+
+def _gather_rule(input: Spec, index: Spec, dim: int) -> Spec:
+    _check_within(index.shape, "input", input.shape, dim)
+    return Spec.dense(index.shape, input.dtype)
+
+
+def _gather_by_indexing(input: Tensor, index: Tensor, dim: int) -> Tensor:
+    with _from_the_front("gather", index, input.shape[dim], RuntimeError) as positions:
+        return call(INDEX, input, _coordinates(positions, dim))
+
+
+def _gather_gradient(grad: Tensor, input_shape: Shape, index: Tensor, dim: int) -> Tensor:
+    return call(SCATTER_ADD, grad._full_like(input_shape, 0.0), index, grad, dim)
+
+
+GATHER = Operation(
+    "gather(input, index; dim)",
+    _gather_rule,
+    gradient=(_gather_gradient,),
+    decomposition=_gather_by_indexing,
+)
+
+
+@taking_axis
+def gather(input: Tensor, dim: int, index: Tensor) -> Tensor:
+    """The elements at `index` along `dim`: for dim 1, `result[i, j] = input[i, index[i, j]]`."""
+    source, dim, positions = _canonical("gather", input, dim, index)
+    result = call(GATHER, source, positions, dim)
+    return result if index.ndim else as_base(result.view(()))
+
+
+@taking_axis
+def take_along_dim(input: Tensor, indices: Tensor, dim: int | None = None) -> Tensor:
+    """`gather`, where the other dimensions broadcast. Without `dim`, both are flattened."""
+    if dim is None:
+        input, indices, dim = input.flatten(), indices.flatten(), 0
+    if input.ndim != indices.ndim:
+        raise RuntimeError(
+            f"take_along_dim: shapes {list(input.shape)} and {list(indices.shape)} must have "
+            "equally many dimensions"
+        )
+    size, dim = input.size(dim), dim % input.ndim
+    common = broadcast_shapes(replaced(input.shape, dim, 1), replaced(indices.shape, dim, 1))
+    positions = where(indices < 0, indices + size, indices).expand(replaced(common, dim, -1))
+    return gather(input.expand(replaced(common, dim, -1)), dim, positions)
+
+
+def _scatter_rule(input: Spec, index: Spec, src: Spec, dim: int) -> Spec:
+    check_same_dtype(input, src)
+    _check_within(index.shape, "input", input.shape, dim)
+    return Spec.dense(input.shape, input.dtype)
+
+
+def _scatter_into(target: Tensor, index: Tensor, src: Tensor, dim: int, accumulate: bool) -> None:
+    with _from_the_front("scatter", index, target.shape[dim], RuntimeError) as positions:
+        put_("scatter", target, src, _coordinates(positions, dim), accumulate=accumulate)
+
+
+def _scatter_add_by_putting(input: Tensor, index: Tensor, src: Tensor, dim: int) -> Tensor:
+    result = input.clone(memory_format=contiguous_format)
+    _scatter_into(result, index, src, dim, True)
+    return result
+
+
+# `src` has the shape of `index`.
+SCATTER_ADD = Operation(
+    "scatter_add(input, index, src; dim)",
+    _scatter_rule,
+    gradient=(passed_on, None, lambda grad, index, dim: call(GATHER, grad, index, dim)),
+    decomposition=_scatter_add_by_putting,
+    computes_in_float32=True,
+)
+
+
+@contextmanager
+def _named(caller: str) -> Iterator[None]:
+    """For the checks that shape rules share, whose messages leave the op's name to the caller."""
+    try:
+        yield
+    except (RuntimeError, IndexError) as error:
+        raise type(error)(f"{caller}: {error}") from None
+
+
+def _scattered_part(src: Tensor, index: Tensor) -> Tensor:
+    src = _not_scalar(src)
+    _check_within(index.shape, "source", src.shape, None)
+    return src if src.shape == index.shape else src[tuple(map(slice, index.shape))]
+
+
+def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
+    """`input`, with each element of `src` added where `gather` would read it."""
+    target, dim, index = _canonical("scatter_add", input, dim, index)
+    if not index.numel():
+        return input.clone()
+    with _named("scatter_add"):
+        src = _scattered_part(src, index)
+    result = call(SCATTER_ADD, target, index, src, dim)
+    return result if input.ndim else as_base(result.view(()))
+
+
+def _as_scalar(caller: str, target: Tensor, value: Operand | None) -> Tensor:
+    if isinstance(value, handles.Tensor) and not value.ndim:
+        return value.to(target)
+    return target._full_like((), fill_value(caller, value, target.dtype))
+
+
+def scatter_(
+    self: Tensor,
+    dim: int,
+    index: Tensor,
+    src: Operand | None = None,
+    *,
+    value: Number | None = None,
+    reduce: str | None = None,
+) -> Tensor:
+    """Write `src`, or one `value`, where `gather` would read. With `reduce="add"`, add it."""
+    if (src is None) == (value is None):
+        raise TypeError("scatter: give either src or value")
+    if reduce not in (None, "add"):
+        raise RuntimeError(f"scatter: reduce must be None or 'add', got {reduce!r}")
+    target, dim, index = _canonical("scatter", self, dim, index)
+    if not index.numel():
+        return self
+    if not isinstance(src, handles.Tensor):
+        src = _as_scalar("scatter", self, value if src is None else src).expand(index.shape)
+    with _named("scatter"):
+        _scatter_rule(handles.spec_of(target), handles.spec_of(index), handles.spec_of(src), dim)
+        src = _scattered_part(src, index)
+    _scatter_into(target, index, src, dim, reduce == "add")
+    return self
+
+
+def scatter(
+    input: Tensor,
+    dim: int,
+    index: Tensor,
+    src: Operand | None = None,
+    *,
+    value: Number | None = None,
+    reduce: str | None = None,
+) -> Tensor:
+    """A copy of `input` after `Tensor.scatter_`."""
+    return scatter_(_packed_copy(input), dim, index, src, value=value, reduce=reduce)
+
+
+def _packed_copy(input: Tensor) -> Tensor:
+    return input.clone(memory_format=contiguous_format)
+
+
+def _index_select_rule(input: Spec, index: Spec, dim: int) -> Spec:
+    if index.ndim != 1:
+        raise IndexError(f"the index must be a vector, got shape {list(index.shape)}")
+    return Spec.dense(replaced(input.shape, dim, index.shape[0]), input.dtype)
+
+
+def _select_by_indexing(input: Tensor, index: Tensor, dim: int) -> Tensor:
+    with _from_the_front("index_select", index, input.shape[dim], IndexError) as positions:
+        return call(INDEX, input.movedim(dim, 0), [positions]).movedim(0, dim).contiguous()
+
+
+def _index_select_gradient(grad: Tensor, input_shape: Shape, index: Tensor, dim: int) -> Tensor:
+    return index_add_(grad._full_like(input_shape, 0.0), dim, index, grad)
+
+
+INDEX_SELECT = Operation(
+    "index_select(input, index; dim)",
+    _index_select_rule,
+    gradient=(_index_select_gradient,),
+    decomposition=_select_by_indexing,
+)
+
+
+@taking_axis
+def index_select(input: Tensor, dim: int, index: Tensor) -> Tensor:
+    """A copy of the entries of dimension `dim` that the vector `index` lists."""
+    source, dim, index = _canonical("index_select", input, dim, index)
+    result = call(INDEX_SELECT, source, index, dim)
+    return result if input.ndim else as_base(result.view(()))
+
+
+def _put_entries(
+    caller: str, self: Tensor, dim: int, index: Tensor, source: Tensor, accumulate: bool
+) -> Tensor:
+    target, dim, index = _canonical(caller, self, dim, index)
+    source = _not_scalar(source)
+    with _named(caller):
+        expected = _index_select_rule(handles.spec_of(target), handles.spec_of(index), dim)
+        check_same_dtype(expected, handles.spec_of(source))
+        if source.shape != expected.shape:
+            raise RuntimeError(
+                f"the source has shape {list(source.shape)}, not {list(expected.shape)}"
+            )
+    with _from_the_front(caller, index, target.shape[dim], IndexError) as positions:
+        if dim:
+            target, source = target.movedim(dim, 0), source.movedim(dim, 0)
+        put_(caller, target, source, [positions], accumulate=accumulate)
+    return self
+
+
+def index_add_(
+    self: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: Number = 1
+) -> Tensor:
+    """Add `alpha * source` to the entries of `dim` that `index` lists, as often as it does."""
+    scaled = source if alpha == 1 else (source * alpha).to(source.dtype)
+    return _put_entries("index_add", self, dim, index, scaled, True)
+
+
+def index_add(
+    input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: Number = 1
+) -> Tensor:
+    """A copy of `input` after `Tensor.index_add_`."""
+    return index_add_(_packed_copy(input), dim, index, source, alpha=alpha)
+
+
+def index_copy_(self: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
+    """Overwrite the entries of `dim` that `index` lists with those of `source`."""
+    return _put_entries("index_copy", self, dim, index, source, False)
+
+
+def index_copy(input: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
+    """A copy of `input` after `Tensor.index_copy_`."""
+    return index_copy_(_packed_copy(input), dim, index, source)
+
+
+def index_fill(input: Tensor, dim: int, index: Tensor, value: Operand) -> Tensor:
+    """`input`, with `value` in the entries of `dim` that `index` lists."""
+    source, dim, index = _canonical("index_fill", input, dim, index)
+    if index.ndim != 1:
+        raise RuntimeError(f"index_fill: the index must be a vector, got {list(index.shape)}")
+    # Through a mask, so that an entry listed twice gives `value` its gradient only once.
+    listed = index.new_zeros(source.shape[dim], dtype=bool_)
+    listed[index] = True
+    return input.masked_fill(listed.view(replaced((1,) * input.ndim, dim, -1)[: input.ndim]), value)
+
+
+def take(input: Tensor, index: Tensor) -> Tensor:
+    """The elements at `index` of the flattened input, in the shape of `index`."""
+    if index.dtype is not int64:
+        raise RuntimeError(f"take: the index is {index.dtype.name}; convert it with long()")
+    return call(INDEX, input.flatten(), [index])
+
+
+def _check_mask(caller: str, mask: Tensor) -> None:
+    if mask.dtype is not bool_:
+        raise RuntimeError(f"{caller}: the mask is {mask.dtype.name}; convert it with bool()")
+
+
+def masked_select(input: Tensor, mask: Tensor) -> Tensor:
+    """A vector of the elements where `mask` holds. The two broadcast."""
+    _check_mask("masked_select", mask)
+    shape = broadcast_shapes(input.shape, mask.shape, (1,))
+    return input.expand(shape)[mask.expand(shape)]
+
+
+def masked_scatter(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
+    """`input`, with the elements of `source`, in order, wherever `mask` holds."""
+    _check_mask("masked_scatter", mask)
+    with _named("masked_scatter"):
+        check_same_dtype(handles.spec_of(input), handles.spec_of(source))
+    mask = mask.expand(broadcast_shapes(input.shape, mask.shape))
+    # Counted from 1, so that elements before the first chosen one read a spare zero.
+    counts = mask.flatten().cumsum(0).view(mask.shape)
+    supply = source.new_zeros(source.numel() + 1)
+    supply[1:] = source.flatten()
+    try:
+        return where(mask, take(supply, counts), input).contiguous()
+    except IndexError:
+        raise RuntimeError("masked_scatter: the mask chooses more than the source holds") from None

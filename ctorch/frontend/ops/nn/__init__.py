@@ -1,0 +1,1 @@
+"""The fused ops that layers and losses are made of."""

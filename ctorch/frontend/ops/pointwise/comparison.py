@@ -1,0 +1,193 @@
+"""Comparisons, and choosing between values."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, Any, overload
+
+from ctorch.dispatch import bool_, uint8
+from ctorch.frontend.calling.calls import call
+from ctorch.frontend.calling.fastpaths import binary
+from ctorch.frontend.calling.mutation import check_fits
+from ctorch.frontend.calling.promotion import promote, to_float
+from ctorch.frontend.core import handles
+from ctorch.frontend.core.defaults import HOST
+from ctorch.frontend.ops.creation import fill_value
+from ctorch.frontend.ops.pointwise.declaring import Operand, pointwise
+
+if TYPE_CHECKING:
+    from ctorch.frontend.tensor import Tensor
+
+EQ = pointwise("eq(input, other)", gradient=(), result=bool_)
+LT = pointwise("lt(input, other)", gradient=(), result=bool_)
+NE = pointwise("ne(input, other)", gradient=(), result=bool_, decomposition=lambda a, b: ~eq(a, b))
+LE = pointwise(
+    "le(input, other)", gradient=(), result=bool_, decomposition=lambda a, b: lt(a, b) | eq(a, b)
+)
+
+
+def eq(input: Operand, other: Operand) -> Tensor:
+    """Whether `input == other`, element by element."""
+    return binary(EQ, input, other)
+
+
+def ne(input: Operand, other: Operand) -> Tensor:
+    """Whether `input != other`, element by element."""
+    return binary(NE, input, other)
+
+
+def lt(input: Operand, other: Operand) -> Tensor:
+    """Whether `input < other`, element by element."""
+    return binary(LT, input, other)
+
+
+def le(input: Operand, other: Operand) -> Tensor:
+    """Whether `input <= other`, element by element."""
+    return binary(LE, input, other)
+
+
+def gt(input: Operand, other: Operand) -> Tensor:
+    """Whether `input > other`, element by element."""
+    return binary(LT, other, input)
+
+
+def ge(input: Operand, other: Operand) -> Tensor:
+    """Whether `input >= other`, element by element."""
+    return binary(LE, other, input)
+
+
+def isnan(input: Tensor) -> Tensor:
+    """Whether each element is NaN."""
+    return ne(input, input)
+
+
+def isposinf(input: Tensor) -> Tensor:
+    """Whether each element is positive infinity."""
+    return eq(input, math.inf)
+
+
+def isneginf(input: Tensor) -> Tensor:
+    """Whether each element is negative infinity."""
+    return eq(input, -math.inf)
+
+
+def isinf(input: Tensor) -> Tensor:
+    """Whether each element is infinite."""
+    return isposinf(input.detach().abs() if input.dtype.is_floating_point else input)
+
+
+def isfinite(input: Tensor) -> Tensor:
+    """Whether each element is neither infinite nor NaN."""
+    return lt(input.detach().abs() if input.dtype.is_floating_point else input, math.inf)
+
+
+def isclose(
+    input: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
+) -> Tensor:
+    """Whether `abs(input - other) <= atol + rtol * abs(other)`, element by element."""
+    if input.dtype is not other.dtype:
+        raise RuntimeError(
+            f"isclose: got {input.dtype.name} and {other.dtype.name}; convert one with .to(dtype)"
+        )
+    if rtol < 0 or atol < 0:
+        raise RuntimeError(f"isclose: a tolerance cannot be negative, got {rtol} and {atol}")
+    close = eq(input, other)
+    if equal_nan:
+        close = close | (isnan(input) & isnan(other))
+    if not (rtol or atol):
+        return close
+    first, second = promote("isclose", input.detach(), other.detach(), promotion=to_float)
+    gap = (first - second).abs()
+    return close | (lt(gap, math.inf) & le(gap, atol + rtol * second.abs()))
+
+
+def allclose(
+    input: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
+) -> bool:
+    """Whether `isclose` holds for every element."""
+    return bool(isclose(input, other, rtol, atol, equal_nan).all())
+
+
+def equal(input: Tensor, other: Tensor) -> bool:
+    """Whether the two have the same shape and equal elements."""
+    return input.shape == other.shape and bool(eq(input, other).all())
+
+
+# The condition comes last, because kernels are chosen by the first operand's dtype.
+WHERE = pointwise(
+    "where(input, other, condition)",
+    gradient=(
+        lambda grad, condition: where(condition, grad, 0.0),
+        lambda grad, condition: where(condition, 0.0, grad),
+    ),
+)
+
+
+@overload
+def where(condition: Tensor) -> tuple[Tensor, ...]: ...
+@overload
+def where(condition: Tensor, input: Operand, other: Operand) -> Tensor: ...
+def where(condition: Tensor, input: Operand | None = None, other: Operand | None = None) -> Any:
+    """`input` where `condition` holds, and `other` elsewhere. Alone, the indices where it holds."""
+    if input is None and other is None:
+        return condition.nonzero(as_tuple=True)
+    if not isinstance(condition, handles.Tensor) or condition.dtype not in (bool_, uint8):
+        got = condition.dtype.name if isinstance(condition, handles.Tensor) else type(condition)
+        raise RuntimeError(f"where: the condition must be a boolean tensor, got {got}")
+    values = promote("where", input, other)
+    values = [_beside(condition, each) for each in values]
+    return call(WHERE, *values, condition.to(bool_))
+
+
+def where_method(self: Tensor, condition: Tensor, other: Operand) -> Tensor:
+    """This tensor where `condition` holds, and `other` elsewhere."""
+    return where(condition, self, other)
+
+
+def _beside(condition: Tensor, value: Any) -> Any:
+    is_host_scalar = isinstance(value, handles.Tensor) and not value.ndim and value.device is HOST
+    return value.to(condition.device) if is_host_scalar else value
+
+
+def masked_fill(input: Tensor, mask: Tensor, value: Operand) -> Tensor:
+    """`input`, with `value` (a number or a rank-0 tensor) wherever `mask` holds."""
+    if not isinstance(mask, handles.Tensor) or mask.dtype is not bool_:
+        raise RuntimeError("masked_fill: the mask must be a boolean tensor; convert it with bool()")
+    if isinstance(value, handles.Tensor):
+        check_fits(value.shape, ())
+        value = value.to(input.dtype)
+    else:
+        value = fill_value("masked_fill", value, input.dtype)
+    return where(mask, value, input).contiguous()
+
+
+def _share(grad: Tensor, loses: Tensor, ties: Tensor) -> Tensor:
+    return where(loses, 0.0, where(ties, grad * 0.5, grad))
+
+
+MAXIMUM = pointwise(
+    "maximum(input, other)",
+    gradient=(
+        lambda grad, input, other: _share(grad, lt(input, other), eq(input, other)),
+        lambda grad, input, other: _share(grad, lt(other, input), eq(input, other)),
+    ),
+    decomposition=lambda a, b: where(lt(b, a) | (a != a), a, b),
+)
+MINIMUM = pointwise(
+    "minimum(input, other)",
+    gradient=(
+        lambda grad, input, other: _share(grad, lt(other, input), eq(input, other)),
+        lambda grad, input, other: _share(grad, lt(input, other), eq(input, other)),
+    ),
+    decomposition=lambda a, b: where(lt(a, b) | (a != a), a, b),
+)
+
+
+def maximum(input: Operand, other: Operand) -> Tensor:
+    """The larger of each pair; NaN if either is."""
+    return binary(MAXIMUM, input, other)
+
+
+def minimum(input: Operand, other: Operand) -> Tensor:
+    """The smaller of each pair; NaN if either is."""
+    return binary(MINIMUM, input, other)

@@ -1,0 +1,74 @@
+"""Declaring ops that work element by element."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from ctorch.dispatch import ALL_DTYPES, FLOAT_DTYPES, Spec, dtype
+from ctorch.dispatch.spec import broadcast_shapes, memory_order
+from ctorch.frontend.autograd.rules import Rule, Rules
+from ctorch.frontend.calling.promotion import to_float
+from ctorch.frontend.calling.schema import Operation
+from ctorch.frontend.core.handles import Number
+
+if TYPE_CHECKING:
+    from ctorch.frontend.tensor import Tensor
+
+Operand: TypeAlias = "Tensor | Number"
+
+
+def broadcast_rule(*arguments: Any, dtype: dtype | None = None) -> Spec:
+    """The operands' common shape, in the layout of the first operand that has that shape."""
+    specs = [each for each in arguments if isinstance(each, Spec)]
+    shape = broadcast_shapes(*(spec.shape for spec in specs))
+    model = next((spec for spec in specs if spec.shape == shape), None)
+    order = model and memory_order(shape, model.strides)
+    return Spec.dense(shape, dtype or specs[0].dtype, order)
+
+
+def pointwise(
+    signature: str,
+    *,
+    gradient: Rules | None = None,
+    decomposition: Callable[..., Any] | None = None,
+    dtypes: Sequence[dtype] = ALL_DTYPES,
+    promotion: Callable[[dtype], dtype] | None = None,
+    result: dtype | None = None,
+    scales: bool = False,
+) -> Operation:
+    """A pointwise op whose result has its operands' dtype, or `result`."""
+    return Operation(
+        signature,
+        lambda *arguments: broadcast_rule(*arguments, dtype=result),
+        dtypes=dtypes,
+        gradient=gradient,
+        decomposition=decomposition,
+        promotion=promotion,
+        pointwise=True,
+        computes_in_float32=decomposition is not None and result is None,
+        scales=scales,
+    )
+
+
+def float_function(
+    name: str, gradient: Rule, decomposition: Callable[[Tensor], Tensor] | None = None
+) -> Operation:
+    """A function of one real number. Integers go through the default float dtype."""
+    return pointwise(
+        f"{name}(input)",
+        gradient=(gradient,),
+        decomposition=decomposition,
+        dtypes=FLOAT_DTYPES,
+        promotion=to_float,
+    )
+
+
+def passed_on(grad: Tensor) -> Tensor:
+    """The gradient rule of an op that only broadcasts, converts or copies its operand."""
+    return grad
+
+
+def zero_gradient(grad: Tensor) -> Tensor:
+    """The gradient rule of a step function."""
+    return grad._full_like(grad.shape, 0.0)

@@ -1,0 +1,120 @@
+"""Roots, exponentials and logarithms."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING
+
+from ctorch.dispatch import FLOAT_DTYPES
+from ctorch.frontend.calling.fastpaths import binary, unary
+from ctorch.frontend.calling.promotion import promote, to_float
+from ctorch.frontend.ops.pointwise.comparison import maximum, where
+from ctorch.frontend.ops.pointwise.declaring import Operand, float_function, pointwise
+
+if TYPE_CHECKING:
+    from ctorch.frontend.tensor import Tensor
+
+EXP = float_function("exp", lambda grad, result: grad * result)
+LOG = float_function("log", lambda grad, input: grad / input)
+LOG1P = float_function("log1p", lambda grad, input: grad / (input + 1))
+SQRT = float_function("sqrt", lambda grad, result: grad / (2 * result))
+RSQRT = float_function(
+    "rsqrt", lambda grad, result: -0.5 * grad * result**3, lambda input: 1 / sqrt(input)
+)
+
+
+def _expm1(input: Tensor) -> Tensor:
+    half = (input / 2).tanh()
+    return where(input < 1, 2 * half / (1 - half), exp(input) - 1)
+
+
+EXPM1 = float_function("expm1", lambda grad, result: grad * (result + 1), _expm1)
+EXP2 = float_function("exp2", lambda grad, result: grad * result * math.log(2), lambda x: 2**x)
+LOG2 = float_function(
+    "log2", lambda grad, input: grad / (input * math.log(2)), lambda x: log(x) / math.log(2)
+)
+LOG10 = float_function(
+    "log10", lambda grad, input: grad / (input * math.log(10)), lambda x: log(x) / math.log(10)
+)
+
+
+def exp(input: Tensor) -> Tensor:
+    """e to the power of each element."""
+    return unary(EXP, input)
+
+
+def log(input: Tensor) -> Tensor:
+    """The natural logarithm of each element."""
+    return unary(LOG, input)
+
+
+def log1p(input: Tensor) -> Tensor:
+    """`log(1 + input)`, accurate near zero."""
+    return unary(LOG1P, input)
+
+
+def sqrt(input: Tensor) -> Tensor:
+    """The square root of each element."""
+    return unary(SQRT, input)
+
+
+def rsqrt(input: Tensor) -> Tensor:
+    """`1 / sqrt(input)`."""
+    return unary(RSQRT, input)
+
+
+def expm1(input: Tensor) -> Tensor:
+    """`exp(input) - 1`, accurate near zero."""
+    return unary(EXPM1, input)
+
+
+def exp2(input: Tensor) -> Tensor:
+    """2 to the power of each element."""
+    return unary(EXP2, input)
+
+
+def log2(input: Tensor) -> Tensor:
+    """The logarithm of each element to base 2."""
+    return unary(LOG2, input)
+
+
+def log10(input: Tensor) -> Tensor:
+    """The logarithm of each element to base 10."""
+    return unary(LOG10, input)
+
+
+def _logaddexp(input: Tensor, other: Tensor) -> Tensor:
+    gap = where(input == other, 0.0, input - other)  # equal infinities have no difference
+    return maximum(input, other) + log1p(exp(-gap.abs()))
+
+
+LOGADDEXP = pointwise(
+    "logaddexp(input, other)",
+    gradient=(
+        lambda grad, input, other: grad * (input - other).sigmoid(),
+        lambda grad, input, other: grad * (other - input).sigmoid(),
+    ),
+    decomposition=_logaddexp,
+    dtypes=FLOAT_DTYPES,
+)
+
+
+def logaddexp(input: Tensor, other: Tensor) -> Tensor:
+    """`log(exp(input) + exp(other))`, without its overflow."""
+    return binary(LOGADDEXP, input, other)
+
+
+def xlogy(input: Operand, other: Operand) -> Tensor:
+    """`input * log(other)`, but 0 wherever `input` is 0 and `other` is not NaN."""
+    factor, argument = promote("xlogy", input, other, promotion=to_float)
+    if isinstance(argument, float):
+        argument = factor._full_like((), argument)
+    undefined = (factor == 0) & ((argument <= 0) | argument.isinf())
+    return factor * log(where(undefined, 1.0, argument))
+
+
+def logit(input: Tensor, eps: float | None = None) -> Tensor:
+    """The inverse of `sigmoid`, after clamping to [eps, 1 - eps] if `eps` is given."""
+    input = input.to(to_float(input.dtype))
+    bounded = input if eps is None else input.clamp(eps, 1 - eps)
+    return log(bounded / (1 - bounded))

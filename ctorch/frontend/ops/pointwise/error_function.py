@@ -1,0 +1,116 @@
+"""The error function and its relatives, from polynomials that are fitted on first use."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from functools import cache
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ctorch.dispatch import float32, float64
+from ctorch.frontend.calling.fastpaths import unary
+from ctorch.frontend.ops.pointwise.comparison import where
+from ctorch.frontend.ops.pointwise.declaring import float_function
+
+if TYPE_CHECKING:
+    from ctorch.frontend.tensor import Tensor
+
+_SLOPE_AT_ZERO = 2 / math.sqrt(math.pi)
+# By dtype: where erf rounds to 1, and the degree that fits up to there within rounding error.
+_ERF_FITS = {float32: (4.0, 9), float64: (6.0, 30)}
+# Likewise for erfc, up to where it underflows.
+_ERFC_FITS = {float32: (10.5, 8), float64: (26.5, 24)}
+
+
+@cache
+def _fit(function: Callable[[float], float], low: float, high: float, degree: int) -> list[float]:
+    """The polynomial through Chebyshev points, highest power first, of [low, high] as [-1, 1]."""
+    chebyshev = np.polynomial.chebyshev
+    points = chebyshev.chebpts1(degree + 1)
+    values = [function(low + (point + 1) * (high - low) / 2) for point in points.tolist()]
+    series = chebyshev.chebfit(points, values, degree)
+    # Fitting what is left over removes the solver's own rounding error.
+    series += chebyshev.chebfit(points, values - chebyshev.chebval(points, series), degree)
+    return chebyshev.cheb2poly(series)[::-1].tolist()
+
+
+def _approximate(
+    function: Callable[[float], float], input: Tensor, low: float, high: float, degree: int
+) -> Tensor:
+    first, second, *rest = _fit(function, low, high, degree)
+    position = input * (2 / (high - low)) - (high + low) / (high - low)
+    total = position * first + second
+    for coefficient in rest:
+        total = total * position + coefficient
+    return total
+
+
+def _decay_rate(x: float) -> float:
+    return -(math.log1p(-math.erf(x)) if x < 0.5 else math.log(math.erfc(x))) / x
+
+
+def _decay(size: Tensor) -> Tensor:
+    """-log(erfc(size)). Divided by its argument it is nearly a line, which makes the fit short."""
+    end, degree = _ERF_FITS[size.dtype]
+    size = size.clamp(max=end)
+    return size * _approximate(_decay_rate, size, 0.0, end, degree)
+
+
+def _erf(input: Tensor) -> Tensor:
+    return -input.sign() * (-_decay(input.abs())).expm1()
+
+
+def _leading_bits(size: Tensor) -> Tensor:
+    """So few that their square is exact. An exponential would magnify its rounding error."""
+    return (size * 64).floor() / 64
+
+
+def _tail_factor(nearness: float) -> float:
+    x = 2 / nearness - 2
+    leading = math.floor(x * 64) / 64
+    return math.erfc(x) * math.exp(leading**2) * math.exp((x - leading) * (x + leading)) / nearness
+
+
+def _erfc(input: Tensor) -> Tensor:
+    end, degree = _ERFC_FITS[input.dtype]
+    size = input.abs().clamp(max=2 * end)
+    nearness, leading = 2 / (2 + size), _leading_bits(size)
+    factor = _approximate(_tail_factor, nearness, 2 / (2 + end), 1.0, degree) * nearness
+    tail = factor * ((leading - size) * (leading + size)).exp() * (-leading * leading).exp()
+    return where(input < 0, 2 - tail, tail)
+
+
+def _erfinv(input: Tensor) -> Tensor:
+    """Newton's method on `_decay`, from the parabola that has its slope at zero."""
+    wanted = -(-input.abs()).log1p()
+    root = wanted / (_SLOPE_AT_ZERO / 2 + (wanted + _SLOPE_AT_ZERO**2 / 4).sqrt())
+    for _ in range(4):
+        reached = _decay(root)
+        root = root - (reached - wanted) * (root * root - reached).exp() / _SLOPE_AT_ZERO
+    return input.sign() * where(wanted == math.inf, math.inf, root)
+
+
+def _bell(input: Tensor) -> Tensor:
+    return _SLOPE_AT_ZERO * (-input * input).exp()
+
+
+ERF = float_function("erf", lambda grad, input: grad * _bell(input), _erf)
+ERFC = float_function("erfc", lambda grad, input: -grad * _bell(input), _erfc)
+ERFINV = float_function("erfinv", lambda grad, result: grad / _bell(result), _erfinv)
+
+
+def erf(input: Tensor) -> Tensor:
+    """The error function of each element."""
+    return unary(ERF, input)
+
+
+def erfc(input: Tensor) -> Tensor:
+    """`1 - erf(input)`, accurate where that is tiny."""
+    return unary(ERFC, input)
+
+
+def erfinv(input: Tensor) -> Tensor:
+    """The inverse of `erf`."""
+    return unary(ERFINV, input)

@@ -1,0 +1,169 @@
+"""Circular and hyperbolic functions. Angles are in radians."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING
+
+from ctorch.dispatch import FLOAT_DTYPES
+from ctorch.frontend.calling.fastpaths import binary, unary
+from ctorch.frontend.calling.promotion import to_float
+from ctorch.frontend.ops.pointwise.comparison import maximum, minimum, where
+from ctorch.frontend.ops.pointwise.declaring import Operand, float_function, pointwise
+
+if TYPE_CHECKING:
+    from ctorch.frontend.tensor import Tensor
+
+SIN = float_function("sin", lambda grad, input: grad * cos(input))
+COS = float_function("cos", lambda grad, input: grad * -sin(input))
+TAN = float_function(
+    "tan", lambda grad, result: grad * (1 + result * result), lambda x: sin(x) / cos(x)
+)
+
+
+def sin(input: Tensor) -> Tensor:
+    """The sine of each element."""
+    return unary(SIN, input)
+
+
+def cos(input: Tensor) -> Tensor:
+    """The cosine of each element."""
+    return unary(COS, input)
+
+
+def tan(input: Tensor) -> Tensor:
+    """The tangent of each element."""
+    return unary(TAN, input)
+
+
+def _other_leg(leg: Tensor) -> Tensor:
+    return ((1 - leg) * (1 + leg)).sqrt()
+
+
+def _over_squared_radius(grad: Tensor, y: Tensor, x: Tensor) -> Tensor:
+    squared = y * y + x * x
+    return grad * where(squared == 0, 0.0, 1 / squared)
+
+
+ATAN2 = pointwise(
+    "atan2(input, other)",
+    gradient=(
+        lambda grad, input, other: _over_squared_radius(grad, input, other) * other,
+        lambda grad, input, other: _over_squared_radius(grad, input, other) * -input,
+    ),
+    dtypes=FLOAT_DTYPES,
+    promotion=to_float,
+)
+ASIN = float_function(
+    "asin", lambda grad, input: grad / _other_leg(input), lambda x: atan2(x, _other_leg(x))
+)
+ACOS = float_function(
+    "acos", lambda grad, input: -grad / _other_leg(input), lambda x: atan2(_other_leg(x), x)
+)
+ATAN = float_function("atan", lambda grad, input: grad / (1 + input * input), lambda x: atan2(x, 1))
+
+
+def atan2(input: Operand, other: Operand) -> Tensor:
+    """The angle, from -pi to pi, of each point with y = `input` and x = `other`."""
+    return binary(ATAN2, input, other)
+
+
+def asin(input: Tensor) -> Tensor:
+    """The inverse sine of each element."""
+    return unary(ASIN, input)
+
+
+def acos(input: Tensor) -> Tensor:
+    """The inverse cosine of each element."""
+    return unary(ACOS, input)
+
+
+def atan(input: Tensor) -> Tensor:
+    """The inverse tangent of each element."""
+    return unary(ATAN, input)
+
+
+def _hypot(input: Tensor, other: Tensor) -> Tensor:
+    """Scaled by the longer side, so that no square overflows."""
+    first, second = abs(input), abs(other)
+    long, short = maximum(first, second), minimum(first, second)
+    return where(long == short, math.sqrt(2), (1 + (short / long) ** 2).sqrt()) * long
+
+
+HYPOT = pointwise(
+    "hypot(input, other)",
+    gradient=(
+        lambda grad, input, result: grad * (input / result),
+        lambda grad, other, result: grad * (other / result),
+    ),
+    decomposition=_hypot,
+    dtypes=FLOAT_DTYPES,
+)
+
+
+def hypot(input: Tensor, other: Tensor) -> Tensor:
+    """`sqrt(input**2 + other**2)`, without its overflow."""
+    return binary(HYPOT, input, other)
+
+
+def deg2rad(input: Tensor) -> Tensor:
+    """Each angle, from degrees to radians."""
+    return input * (math.pi / 180)
+
+
+def rad2deg(input: Tensor) -> Tensor:
+    """Each angle, from radians to degrees."""
+    return input * (180 / math.pi)
+
+
+def _cosh(input: Tensor) -> Tensor:
+    root = (input.abs() / 2).exp()  # the whole power overflows before the result does
+    return root * (root / 2) + 0.5 / root / root
+
+
+def _asinh(input: Tensor) -> Tensor:
+    size = input.abs()
+    squared = size * size
+    moderate = (size + squared / (1 + (1 + squared).sqrt())).log1p()
+    return input.sign() * where(size > 1e8, size.log() + math.log(2), moderate)
+
+
+def _acosh(input: Tensor) -> Tensor:
+    moderate = (input - 1 + (input - 1).sqrt() * (input + 1).sqrt()).log1p()
+    return where(input > 1e8, input.log() + math.log(2), moderate)
+
+
+SINH = float_function("sinh", lambda grad, input: grad * cosh(input), lambda x: x.tanh() * cosh(x))
+COSH = float_function("cosh", lambda grad, input: grad * sinh(input), _cosh)
+ASINH = float_function("asinh", lambda grad, input: grad * (input * input + 1).rsqrt(), _asinh)
+ACOSH = float_function("acosh", lambda grad, input: grad * (input * input - 1).rsqrt(), _acosh)
+ATANH = float_function(
+    "atanh",
+    lambda grad, input: grad / (1 - input * input),
+    lambda input: (input.log1p() - (-input).log1p()) / 2,
+)
+
+
+def sinh(input: Tensor) -> Tensor:
+    """The hyperbolic sine of each element."""
+    return unary(SINH, input)
+
+
+def cosh(input: Tensor) -> Tensor:
+    """The hyperbolic cosine of each element."""
+    return unary(COSH, input)
+
+
+def asinh(input: Tensor) -> Tensor:
+    """The inverse hyperbolic sine of each element."""
+    return unary(ASINH, input)
+
+
+def acosh(input: Tensor) -> Tensor:
+    """The inverse hyperbolic cosine of each element."""
+    return unary(ACOSH, input)
+
+
+def atanh(input: Tensor) -> Tensor:
+    """The inverse hyperbolic tangent of each element."""
+    return unary(ATANH, input)

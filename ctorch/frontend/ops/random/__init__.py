@@ -1,0 +1,1 @@
+"""Generators, explicit keys, and the ops that draw from them."""

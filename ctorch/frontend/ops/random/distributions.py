@@ -1,0 +1,216 @@
+"""Draws from further distributions, as functions of uniform and normal ones.
+
+Each takes a fixed number of draws, so none reads a value to decide when to stop.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, Unpack
+
+from ctorch.dispatch import Shape, dtype, float32, float64
+from ctorch.dispatch.spec import broadcast_shapes
+from ctorch.frontend.calling.mutation import write
+from ctorch.frontend.calling.promotion import common_dtype
+from ctorch.frontend.core import handles
+from ctorch.frontend.core.size import SizeArgument
+from ctorch.frontend.ops.creation import Options, finished, placement
+from ctorch.frontend.ops.indexing.indexed import require
+from ctorch.frontend.ops.indexing.searching import searchsorted
+from ctorch.frontend.ops.pointwise.comparison import where
+from ctorch.frontend.ops.pointwise.declaring import Operand
+from ctorch.frontend.ops.random.generator import Generator
+from ctorch.frontend.ops.random.sampling import rand, randn
+
+if TYPE_CHECKING:
+    from ctorch.frontend.tensor import Tensor
+
+
+def _widest_float(like: Tensor) -> dtype:
+    return float64 if float64 in like._key.backend.dtypes else float32
+
+
+def _uniform(
+    like: Tensor,
+    generator: Generator | None,
+    element: dtype | None = None,
+    shape: Shape | None = None,
+) -> Tensor:
+    size = like.shape if shape is None else shape
+    return rand(size, generator=generator, dtype=element or _widest_float(like), device=like.device)
+
+
+def _check_floats(caller: str, input: Tensor) -> None:
+    if not input.dtype.is_floating_point:
+        raise NotImplementedError(f"{caller}: needs floats, got {input.dtype.name}; use float()")
+
+
+def _coin_flips(caller: str, like: Tensor, p: Operand, generator: Generator | None) -> Tensor:
+    message = f"{caller}: a probability must be between 0 and 1"
+    if isinstance(p, handles.Tensor):
+        _check_floats(caller, p)
+        require(((p >= 0) & (p <= 1)).all(), message)
+    elif not 0 <= p <= 1:
+        raise RuntimeError(f"{message}, got {p}")
+    return _uniform(like, generator, float64 if like.dtype is float64 else float32) < p
+
+
+def bernoulli(
+    input: Tensor, p: float | None = None, *, generator: Generator | None = None
+) -> Tensor:
+    """1 with the probability that each element gives, or with `p`, and otherwise 0."""
+    return _coin_flips("bernoulli", input, input if p is None else p, generator).to(input.dtype)
+
+
+def bernoulli_(self: Tensor, p: Operand = 0.5, *, generator: Generator | None = None) -> Tensor:
+    """Set each element to 1 with probability `p`, and otherwise to 0."""
+    return write("bernoulli_", self, _coin_flips("bernoulli_", self, p, generator))
+
+
+def normal(
+    mean: Operand = 0.0,
+    std: Operand = 1.0,
+    size: SizeArgument | None = None,
+    *,
+    generator: Generator | None = None,
+    **options: Unpack[Options],
+) -> Tensor:
+    """Draws from normal distributions. `mean` and `std` broadcast; two numbers need a `size`."""
+    tensors = [each for each in (mean, std) if isinstance(each, handles.Tensor)]
+    if bool(tensors) == (size is not None):
+        raise TypeError("normal: give a tensor for mean or std, or two numbers and a size")
+    if isinstance(std, handles.Tensor):
+        require((std >= 0).all(), "normal: std cannot be negative")
+    elif std < 0:
+        raise RuntimeError(f"normal: std cannot be negative, got {std}")
+    like = tensors[0] if tensors else None
+    element, device = placement(
+        "normal", options, common_dtype(*tensors) if tensors else None, like
+    )
+    shape = broadcast_shapes(*[each.shape for each in tensors]) if size is None else size
+    values = randn(shape, generator=generator, dtype=element, device=device) * std + mean
+    return finished(values.detach().to(element), options)
+
+
+def _exponential(like: Tensor, generator: Generator | None) -> Tensor:
+    """Rate 1. Half a step keeps it above zero, where its logarithm is finite."""
+    return 2.0**-54 - (-_uniform(like, generator)).log1p()
+
+
+def exponential_(self: Tensor, lambd: float = 1.0, *, generator: Generator | None = None) -> Tensor:
+    """Fill this tensor with draws from the exponential distribution of rate `lambd`."""
+    _check_floats("exponential_", self)
+    if not lambd > 0:
+        raise RuntimeError(f"exponential_: the rate must be positive, got {lambd}")
+    return write("exponential_", self, _exponential(self, generator) / lambd)
+
+
+def geometric_(self: Tensor, p: float, *, generator: Generator | None = None) -> Tensor:
+    """Fill this tensor with the numbers of trials up to a first success of probability `p`."""
+    if not 0 < p < 1:
+        raise RuntimeError(f"geometric_: p must be strictly between 0 and 1, got {p}")
+    return write("geometric_", self, (_exponential(self, generator) / -math.log1p(-p)).ceil())
+
+
+def log_normal_(
+    self: Tensor, mean: float = 1.0, std: float = 2.0, *, generator: Generator | None = None
+) -> Tensor:
+    """Fill this tensor with numbers whose logarithm is normal with `mean` and `std`."""
+    if not std > 0:
+        raise RuntimeError(f"log_normal_: std must be positive, got {std}")
+    return self.normal_(mean, std, generator=generator).exp_()
+
+
+def cauchy_(
+    self: Tensor, median: float = 0.0, sigma: float = 1.0, *, generator: Generator | None = None
+) -> Tensor:
+    """Fill this tensor with draws from a Cauchy distribution."""
+    _check_floats("cauchy_", self)
+    if not sigma > 0:
+        raise RuntimeError(f"cauchy_: sigma must be positive, got {sigma}")
+    return write(
+        "cauchy_", self, median + sigma * (math.pi * (_uniform(self, generator) - 0.5)).tan()
+    )
+
+
+def multinomial(
+    input: Tensor,
+    num_samples: int,
+    replacement: bool = False,
+    *,
+    generator: Generator | None = None,
+) -> Tensor:
+    """Indices drawn in proportion to the weights in a vector, or in each row of a matrix."""
+    _check_floats("multinomial", input)
+    if input.ndim not in (1, 2) or num_samples < 1:
+        raise RuntimeError(
+            f"multinomial: needs a vector or matrix and a positive num_samples, got shape "
+            f"{list(input.shape)} and {num_samples}"
+        )
+    if not replacement and num_samples > input.shape[-1]:
+        raise RuntimeError(
+            f"multinomial: cannot draw {num_samples} of {input.shape[-1]} without replacement"
+        )
+    weights = input.detach().to(_widest_float(input))
+    total = weights.sum(-1, True)
+    require(
+        (weights >= 0).all() & ((total > 0) & (total < math.inf)).all(),
+        "multinomial: the weights must be finite, non-negative and not all zero in any row",
+    )
+    if not replacement and num_samples > 1:
+        # A race of exponential clocks, each at its weight's rate.
+        return (weights / _exponential(weights, generator)).topk(num_samples).indices
+    running = weights.cumsum(-1)
+    fractions = _uniform(input, generator, shape=(*input.shape[:-1], num_samples))
+    targets = fractions * running[..., -1:]
+    if num_samples == 1:  # one pass costs less than a bisection's many small ops
+        return (running <= targets).sum(-1, True)
+    return searchsorted(running, targets, right=True)
+
+
+_SMALL_RATE = 10.0
+_TERMS = 48  # beyond these, a small rate's tail is below 2**-53
+_ATTEMPTS = 24  # each is accepted at least 3 times in 4
+
+
+def _poisson_by_inversion(rate: Tensor, uniform: Tensor) -> Tensor:
+    term = total = (-rate).exp()
+    count = rate.new_zeros(rate.shape)
+    for k in range(1, _TERMS):
+        count = count + (uniform >= total)
+        term = term * rate / k
+        total = total + term
+    return count
+
+
+def _log_factorial(k: Tensor) -> Tensor:
+    """Stirling's series, three steps further up so that it also holds at zero."""
+    x = k + 4
+    series = (1 / 12 - (1 / 360 - 1 / 1260 / (x * x)) / (x * x)) / x
+    shifted = (x - 0.5) * x.log() - x + math.log(math.tau) / 2 + series
+    return shifted - ((k + 1) * (k + 2) * (k + 3)).log()
+
+
+def _poisson_by_rejection(rate: Tensor, generator: Generator | None) -> Tensor:
+    """Hörmann's transformed rejection (PTRS, 1993), for rates from 10."""
+    b = 0.931 + 2.53 * rate.sqrt()
+    a, scale, log_rate = 0.02483 * b - 0.059, 1.1239 + 1.1328 / (b - 3.4), rate.log()
+    result = rate.round()
+    for _ in range(_ATTEMPTS):
+        u, v = _uniform(rate, generator) - 0.5, _uniform(rate, generator)
+        margin = 0.5 - u.abs()
+        k = ((2 * a / margin + b) * u + rate + 0.43).floor()
+        envelope = (v * scale / (a / (margin * margin) + b)).log()
+        accepted = (k >= 0) & (envelope <= k * log_rate - rate - _log_factorial(k))
+        result = where(accepted, k, result)
+    return result
+
+
+def poisson(input: Tensor, generator: Generator | None = None) -> Tensor:
+    """Counts drawn from Poisson distributions, with each element as a rate."""
+    _check_floats("poisson", input)
+    rate = input.detach().to(_widest_float(input)).contiguous()
+    require((rate >= 0).all(), "poisson: a rate cannot be negative or NaN")
+    small = _poisson_by_inversion(rate, _uniform(rate, generator))
+    large = _poisson_by_rejection(rate.clamp(min=_SMALL_RATE), generator)
+    return where(rate < _SMALL_RATE, small, large).to(input.dtype)

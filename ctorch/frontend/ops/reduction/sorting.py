@@ -1,0 +1,175 @@
+"""Putting elements in order, and picking them by rank. NaN ranks above every number."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple, overload
+
+from ctorch.dispatch import Spec, int64
+from ctorch.frontend.autograd.history import as_base
+from ctorch.frontend.calling.calls import call
+from ctorch.frontend.calling.schema import Operation
+from ctorch.frontend.core import handles
+from ctorch.frontend.core.size import as_ints, taking_axis, wrap_dim
+from ctorch.frontend.ops.pointwise.comparison import maximum, minimum, where
+from ctorch.frontend.ops.reduction.reductions import amax, amin, argmax, argmin, reduction_arguments
+from ctorch.frontend.ops.shape.views import replaced
+
+if TYPE_CHECKING:
+    from ctorch.frontend.tensor import Tensor
+
+
+class ValuesAndIndices(NamedTuple):
+    """Chosen elements, and where they lie along the dimension that they were chosen from."""
+
+    values: Tensor
+    indices: Tensor
+
+
+class Extremes(NamedTuple):
+    """What `aminmax` returns."""
+
+    min: Tensor
+    max: Tensor
+
+
+# Ascending and stable, with NaN last.
+ARGSORT = Operation(
+    "argsort(input; dim)", lambda input, dim: Spec.dense(input.shape, int64), gradient=()
+)
+
+
+@taking_axis
+def argsort(
+    input: Tensor, dim: int = -1, descending: bool = False, *, stable: bool | None = False
+) -> Tensor:
+    """The indices that sort `input` along `dim`. Equal elements always keep their order."""
+    dim = wrap_dim("argsort", dim, input.ndim)
+    if not input.ndim:
+        return input.new_zeros((), dtype=int64)
+    if not descending:
+        return call(ARGSORT, input, dim)
+    # Reversing the result alone would reverse equal elements too.
+    return (input.shape[dim] - 1 - call(ARGSORT, input.detach().flip(dim), dim)).flip(dim)
+
+
+@taking_axis
+def sort(
+    input: Tensor, dim: int = -1, descending: bool = False, *, stable: bool | None = False
+) -> ValuesAndIndices:
+    """The elements sorted along `dim`. Equal elements always keep their order."""
+    indices = argsort(input, wrap_dim("sort", dim, input.ndim), descending)
+    return ValuesAndIndices(input.gather(dim, indices), indices)
+
+
+# The first `k` of the stable `argsort`, which a kernel can find without sorting the rest.
+TOP_INDICES = Operation(
+    "top_indices(input; k, dim, largest)",
+    lambda input, k, dim, largest: Spec.dense(replaced(input.shape, dim, k), int64),
+    gradient=(),
+    decomposition=lambda x, k, dim, largest: argsort(x, dim, largest).narrow(dim, 0, k).clone(),
+)
+
+
+def _length(input: Tensor, dim: int) -> int:
+    return input.shape[dim] if input.ndim else 1
+
+
+@taking_axis
+def topk(
+    input: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True
+) -> ValuesAndIndices:
+    """The `k` largest elements along `dim`, or the smallest. They always come sorted."""
+    dim, (k,) = wrap_dim("topk", dim, input.ndim), as_ints("topk", [[k]])
+    if not 0 <= k <= _length(input, dim):
+        raise RuntimeError(f"topk: k is {k}, but dimension {dim} has {_length(input, dim)} entries")
+    if not input.ndim:
+        return sort(input)
+    indices = call(TOP_INDICES, input, k, dim, bool(largest))
+    return ValuesAndIndices(input.gather(dim, indices), indices)
+
+
+def _picked(input: Tensor, dim: int, indices: Tensor, keepdim: bool) -> ValuesAndIndices:
+    """The elements at `indices`, a temporary that has one entry along `dim`."""
+    pair = input.gather(dim, indices), indices
+    return ValuesAndIndices(*[as_base(each if keepdim else each.squeeze(dim)) for each in pair])
+
+
+def _of_rank(caller: str, input: Tensor, rank: int, dim: int) -> Tensor:
+    if not _length(input, dim):
+        raise IndexError(f"{caller}: cannot choose among no elements: shape {list(input.shape)}")
+    order = argsort(input, dim)
+    return order.narrow(dim, rank, 1).contiguous() if input.ndim else order
+
+
+@taking_axis
+def kthvalue(input: Tensor, k: int, dim: int = -1, keepdim: bool = False) -> ValuesAndIndices:
+    """The `k`-th smallest element along `dim`, counting from 1."""
+    dim = wrap_dim("kthvalue", dim, input.ndim)
+    if _length(input, dim) and not 1 <= k <= _length(input, dim):
+        raise RuntimeError(f"kthvalue: k must be from 1 to {_length(input, dim)}, got {k}")
+    return _picked(input, dim, _of_rank("kthvalue", input, k - 1, dim), keepdim)
+
+
+@overload
+def median(input: Tensor) -> Tensor: ...
+@overload
+def median(input: Tensor, dim: int, keepdim: bool = False) -> ValuesAndIndices: ...
+@taking_axis
+def median(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
+    """The middle element, or the lower of two; NaN if there is one. Along `dim`, with its index."""
+    if dim is None:
+        if not input.numel():
+            return input._full_like((), math.nan) if input.is_floating_point() else amax(input)
+        middle = median(input.detach().flatten(), 0).values
+        # Equal elements share the gradient, which `amax` sees to.
+        return amax(where(input > middle, -math.inf, input)) if input.requires_grad else middle
+    dim = wrap_dim("median", dim, input.ndim)
+    indices = _of_rank("median", input, (_length(input, dim) - 1) // 2, dim)
+    missing = input.isnan()
+    indices = where(missing.any(dim, True), argmax(missing, dim, True), indices)
+    return _picked(input, dim, indices, keepdim)
+
+
+def _extreme(
+    caller: str,
+    forms: tuple[Callable[..., Tensor], ...],
+    input: Tensor,
+    dim: int | Tensor | None,
+    keepdim: bool,
+    aliases: dict[str, Any],
+) -> Any:
+    of_all, of_pairs, position = forms
+    which = aliases.pop("other", aliases.pop("axis", dim))
+    if isinstance(which, handles.Tensor):
+        return of_pairs(input, which, **aliases)
+    keepdim = reduction_arguments(caller, input, which, keepdim, aliases)[1]
+    if which is None:
+        return of_all(input, keepdim=keepdim)
+    dim = wrap_dim(caller, which, input.ndim)
+    return _picked(input, dim, position(input, dim, True), keepdim)
+
+
+@overload
+def max(input: Tensor, other: Tensor = ...) -> Tensor: ...
+@overload
+def max(input: Tensor, dim: int, keepdim: bool = False) -> ValuesAndIndices: ...
+def max(input: Tensor, dim: Any = None, keepdim: bool = False, **aliases: Any) -> Any:  # type: ignore[misc]
+    """The largest element; along `dim`, with the index of the first; or `maximum` with `other`."""
+    return _extreme("max", (amax, maximum, argmax), input, dim, keepdim, aliases)
+
+
+@overload
+def min(input: Tensor, other: Tensor = ...) -> Tensor: ...
+@overload
+def min(input: Tensor, dim: int, keepdim: bool = False) -> ValuesAndIndices: ...
+def min(input: Tensor, dim: Any = None, keepdim: bool = False, **aliases: Any) -> Any:  # type: ignore[misc]
+    """The smallest element; along `dim`, with the index of the first; or `minimum` with `other`."""
+    return _extreme("min", (amin, minimum, argmin), input, dim, keepdim, aliases)
+
+
+@taking_axis
+def aminmax(input: Tensor, *, dim: int | None = None, keepdim: bool = False) -> Extremes:
+    """`amin` and `amax`."""
+    return Extremes(amin(input, dim, keepdim), amax(input, dim, keepdim))

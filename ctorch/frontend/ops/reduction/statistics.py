@@ -1,0 +1,218 @@
+"""Spread, and the reductions that are composed of others."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from ctorch.dispatch import FLOAT_DTYPES, Shape, dtype
+from ctorch.dispatch.dtypes import accumulation_dtype
+from ctorch.frontend.autograd.history import as_base
+from ctorch.frontend.calling.calls import call
+from ctorch.frontend.calling.promotion import to_float
+from ctorch.frontend.calling.schema import Operation
+from ctorch.frontend.core import handles
+from ctorch.frontend.core.size import Dims, taking_axis
+from ctorch.frontend.ops.indexing.indexed import require
+from ctorch.frontend.ops.pointwise.comparison import where
+from ctorch.frontend.ops.reduction.reductions import (
+    count_over,
+    mean,
+    reduced_shape,
+    reduction_arguments,
+    reduction_rule,
+    sum,
+    unreduced,
+)
+
+if TYPE_CHECKING:
+    from ctorch.frontend.tensor import Tensor
+
+
+def _freedom(input: Tensor, dims: Shape, correction: float) -> float:
+    return max(count_over(input.shape, dims) - correction, 0)
+
+
+def _variance(input: Tensor, dims: Shape, keepdim: bool, correction: float) -> Tensor:
+    centred = input - mean(input, dims, True)
+    return sum(centred * centred, dims, keepdim) / _freedom(input, dims, correction)
+
+
+def _variance_gradient(
+    grad: Tensor, input: Tensor, dims: Shape, keepdim: bool, correction: float
+) -> Tensor:
+    weight = unreduced(grad, input.shape, dims, keepdim) * 2 / _freedom(input, dims, correction)
+    return weight * (input - mean(input, dims, True))
+
+
+VAR = Operation(
+    "var(input; dims, keepdim, correction)",
+    lambda input, dims, keepdim, correction: reduction_rule(input, dims, keepdim),
+    dtypes=FLOAT_DTYPES,
+    gradient=(_variance_gradient,),
+    decomposition=_variance,
+    computes_in_float32=True,
+)
+
+
+def root_of(squares: Tensor) -> Tensor:
+    """The square root of a sum of squares. At zero its slope counts as zero, not infinite."""
+    return (where(squares == 0, 0.0, squares) if squares.requires_grad else squares).sqrt()
+
+
+def _spread_attributes(
+    caller: str,
+    input: Tensor,
+    dim: Dims,
+    unbiased: bool | None,
+    keepdim: bool,
+    rest: dict[str, Any],
+) -> tuple[Shape, bool, float]:
+    if isinstance(dim, bool):  # var(input, unbiased)
+        dim, unbiased = None, dim
+    correction = rest.pop("correction", None)
+    if correction is None:
+        correction = unbiased is None or unbiased
+    elif unbiased is not None:
+        raise TypeError(f"{caller}: give either unbiased or correction")
+    if not input.dtype.is_floating_point:
+        raise RuntimeError(f"{caller}: needs floats, got {input.dtype.name}; convert with float()")
+    return *reduction_arguments(caller, input, dim, keepdim, rest), float(correction)
+
+
+def _deviation(input: Tensor, attributes: tuple[Shape, bool, float]) -> Tensor:
+    # The variance may overflow a half type where its root does not.
+    wide = input.to(accumulation_dtype(input.dtype))
+    return root_of(call(VAR, wide, *attributes)).to(input.dtype)
+
+
+def var(
+    input: Tensor,
+    dim: Dims = None,
+    unbiased: bool | None = None,
+    keepdim: bool = False,
+    **keywords: Any,
+) -> Tensor:
+    """The variance over `dim`, by default of everything.
+
+    It divides by the count less `correction`, which is 1 unless given or `unbiased` is False.
+    """
+    return call(VAR, input, *_spread_attributes("var", input, dim, unbiased, keepdim, keywords))
+
+
+def std(
+    input: Tensor,
+    dim: Dims = None,
+    unbiased: bool | None = None,
+    keepdim: bool = False,
+    **keywords: Any,
+) -> Tensor:
+    """The standard deviation: the square root of `var`, with the same arguments."""
+    return _deviation(input, _spread_attributes("std", input, dim, unbiased, keepdim, keywords))
+
+
+def var_mean(
+    input: Tensor,
+    dim: Dims = None,
+    unbiased: bool | None = None,
+    keepdim: bool = False,
+    **keywords: Any,
+) -> tuple[Tensor, Tensor]:
+    """`var` and `mean`."""
+    attributes = _spread_attributes("var_mean", input, dim, unbiased, keepdim, keywords)
+    return call(VAR, input, *attributes), mean(input, *attributes[:2])
+
+
+def std_mean(
+    input: Tensor,
+    dim: Dims = None,
+    unbiased: bool | None = None,
+    keepdim: bool = False,
+    **keywords: Any,
+) -> tuple[Tensor, Tensor]:
+    """`std` and `mean`."""
+    attributes = _spread_attributes("std_mean", input, dim, unbiased, keepdim, keywords)
+    return _deviation(input, attributes), mean(input, *attributes[:2])
+
+
+def logsumexp(input: Tensor, dim: Dims = None, keepdim: bool = False, **aliases: Any) -> Tensor:
+    """`log(sum(exp(input)))` over `dim`, without its overflow."""
+    dims, keepdim = reduction_arguments("logsumexp", input, dim, keepdim, aliases)
+    element = to_float(input.dtype)
+    wide = input.to(accumulation_dtype(element))
+    if not wide.numel():
+        return sum(wide, dims, keepdim).log().to(element)
+    largest = wide.detach().amax(dims, True)
+    shift = where(largest.abs() == math.inf, 0.0, largest)
+    total = sum((wide - shift).exp(), dims, keepdim)
+    return (total.log() + shift.view(reduced_shape(input.shape, dims, keepdim))).to(element)
+
+
+@taking_axis
+def count_nonzero(input: Tensor, dim: Dims = None) -> Tensor:
+    """The number of non-zero elements over `dim`, by default in all."""
+    return sum(input != 0, dim)
+
+
+def nansum(
+    input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: dtype | None = None
+) -> Tensor:
+    """`sum`, leaving out NaN."""
+    return sum(where(input.isnan(), False, input), dim, keepdim, dtype=dtype)
+
+
+def nanmean(
+    input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: dtype | None = None
+) -> Tensor:
+    """`mean`, leaving out NaN."""
+    if not input.dtype.is_floating_point:
+        raise NotImplementedError(f"nanmean: needs floats, got {input.dtype.name}; use float()")
+    element = dtype or input.dtype
+    total = nansum(input, dim, keepdim, dtype=accumulation_dtype(element))
+    return (total / sum(~input.isnan(), dim, keepdim)).to(element)
+
+
+# By `interpolation`, how a rank that is not whole is moved before the neighbours are blended.
+_RANKS: dict[str, Callable[[Tensor], Tensor]] = {
+    "linear": lambda rank: rank,
+    "lower": lambda rank: rank.detach().floor(),
+    "higher": lambda rank: rank.detach().ceil(),
+    "nearest": lambda rank: rank.detach().round(),
+    "midpoint": lambda rank: (rank.detach().floor() + rank.detach().ceil()) / 2,
+}
+
+
+@taking_axis
+def quantile(
+    input: Tensor,
+    q: float | Tensor,
+    dim: int | None = None,
+    keepdim: bool = False,
+    *,
+    interpolation: str = "linear",
+) -> Tensor:
+    """The value that a share `q` of the elements lies below; NaN if there is one among them.
+
+    A vector of shares adds a first dimension. Between two elements, `interpolation` is "linear",
+    "lower", "higher", "nearest" or "midpoint".
+    """
+    dims, keepdim = reduction_arguments("quantile", input, dim, keepdim, {})
+    shares = q if isinstance(q, handles.Tensor) else input.new_full((), q)
+    if interpolation not in _RANKS:
+        raise RuntimeError(f"quantile: interpolation must be one of {', '.join(_RANKS)}")
+    if not (input.numel() and input.is_floating_point()) or shares.ndim > 1:
+        raise RuntimeError(
+            f"quantile: needs some floats and a number or vector q, got {input.dtype.name} "
+            f"{list(input.shape)} and q of shape {list(shares.shape)}"
+        )
+    require(((shares >= 0) & (shares <= 1)).all(), "quantile: q must be between 0 and 1")
+    ordered = (input.movedim(dims[0], 0) if len(dims) == 1 else input.flatten()).sort(0).values
+    rank = _RANKS[interpolation](
+        shares.to(input.device, accumulation_dtype(input.dtype)).flatten() * (len(ordered) - 1)
+    )
+    below, above = (ordered[each.long()] for each in (rank.floor(), rank.ceil()))
+    weight = rank.frac().view(-1, *[1] * (ordered.ndim - 1)).to(input.dtype)
+    blend = below.lerp(above, weight) if interpolation in ("linear", "midpoint") else below
+    result = where(ordered[-1].isnan(), ordered[-1], blend)
+    return as_base(result.reshape(shares.shape + reduced_shape(input.shape, dims, keepdim)))

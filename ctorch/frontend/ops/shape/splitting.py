@@ -1,0 +1,93 @@
+"""Cutting a tensor into views."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
+from itertools import accumulate, pairwise
+from typing import TYPE_CHECKING, Any
+
+from ctorch.frontend.core import handles
+from ctorch.frontend.core.size import as_ints, taking_axis, wrap_dim
+from ctorch.frontend.ops.creation import arange
+from ctorch.frontend.ops.shape.views import one_of_several, slice_along, standing_in_for_view
+
+if TYPE_CHECKING:
+    from ctorch.frontend.tensor import Tensor
+
+
+def _dim_and_length(caller: str, input: Tensor, dim: int) -> tuple[int, int]:
+    if not input.ndim:
+        raise RuntimeError(f"{caller}: a rank-0 tensor has no dimension to cut; unsqueeze() it")
+    dim = wrap_dim(caller, dim, input.ndim)
+    return dim, input._handle.shape[dim]
+
+
+def _between(input: Tensor, dim: int, cuts: Sequence[int]) -> tuple[Tensor, ...]:
+    return tuple([slice_along(input, dim, slice(start, stop)) for start, stop in pairwise(cuts)])
+
+
+def split(
+    tensor: Tensor, split_size_or_sections: int | Sequence[int], dim: int = 0
+) -> tuple[Tensor, ...]:
+    """Views of the listed lengths along `dim`, or all of one length but a shorter last."""
+    dim, length = _dim_and_length("split", tensor, dim)
+    sizes = as_ints("split", (split_size_or_sections,))
+    if not isinstance(split_size_or_sections, list | tuple):
+        (size,) = sizes
+        if size < 0 or (length and not size):
+            raise RuntimeError(f"split: the pieces' size must be positive, got {size}")
+        cuts = [0, *range(size, length, size or 1), length]
+    elif sum(sizes) != length or min(sizes, default=0) < 0:
+        raise RuntimeError(
+            f"split: the sizes {list(sizes)} must be non-negative and add up to {length}, the "
+            f"length of dimension {dim}"
+        )
+    else:
+        cuts = [0, *accumulate(sizes)]
+    return tuple(map(one_of_several, _between(tensor, dim, cuts)))
+
+
+def split_method(self: Tensor, split_size: int | Sequence[int], dim: int = 0) -> tuple[Tensor, ...]:
+    """Views of the listed lengths along `dim`, or all of one length but a shorter last."""
+    return split(self, split_size, dim)
+
+
+@taking_axis
+def chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
+    """At most `chunks` views along `dim`, all of one length but a shorter last."""
+    dim, length = _dim_and_length("chunk", input, dim)
+    if chunks < 1:
+        raise RuntimeError(f"chunk: the number of chunks must be positive, got {chunks}")
+    return split(input, -(-length // chunks) or [0] * chunks, dim)
+
+
+@taking_axis
+def tensor_split(
+    input: Tensor, indices_or_sections: int | Sequence[int] | Tensor, dim: int = 0
+) -> tuple[Tensor, ...]:
+    """Views between the listed indices of `dim`, or so many views of nearly equal length."""
+    dim, length = _dim_and_length("tensor_split", input, dim)
+    given = indices_or_sections
+    plain: Any = given.tolist() if isinstance(given, handles.Tensor) else given
+    if isinstance(plain, list | tuple):
+        return _between(input, dim, [0, *as_ints("tensor_split", (plain,)), length])
+    count = operator.index(plain)
+    if count < 1:
+        raise RuntimeError(f"tensor_split: the number of sections must be positive, got {count}")
+    size, longer = divmod(length, count)
+    return _between(input, dim, [i * size + min(i, longer) for i in range(count + 1)])
+
+
+def unfold(self: Tensor, dimension: int, size: int, step: int) -> Tensor:
+    """Windows of `size` entries, `step` apart along `dimension`, in a new last dimension.
+
+    Unlike PyTorch's, the result is a copy, which refuses writes.
+    """
+    dim, length = _dim_and_length("unfold", self, dimension)
+    if not 0 <= size <= length or step < 1:
+        raise RuntimeError(f"unfold: needs size <= {length} and step > 0, got {size} and {step}")
+    starts = arange(0, length - size + 1, step, device=self.device)
+    positions = starts.unsqueeze(1) + arange(size, device=self.device)
+    windows = self.index_select(dim, positions.flatten()).unflatten(dim, positions.shape)
+    return standing_in_for_view(windows.movedim(dim + 1, -1).contiguous())

@@ -1,0 +1,280 @@
+"""The five aliasing ops, and the functions that come down to them."""
+
+from __future__ import annotations
+
+import operator
+from functools import lru_cache
+from math import prod
+from typing import TYPE_CHECKING, Any
+
+from ctorch.dispatch import Shape, Spec
+from ctorch.dispatch.spec import inverse_permutation, view_strides
+from ctorch.frontend.autograd.history import View, as_base
+from ctorch.frontend.calling.fastpaths import view as take_view
+from ctorch.frontend.calling.schema import ViewOperation
+from ctorch.frontend.core import handles
+from ctorch.frontend.core.size import Dims, SizeArgument, as_ints, taking_axis, wrap_dim
+
+if TYPE_CHECKING:
+    from ctorch.frontend.tensor import Tensor
+
+
+def _permute_rule(input: Spec, dims: Shape) -> Spec:
+    shape, strides = (tuple(each[dim] for dim in dims) for each in (input.shape, input.strides))
+    return Spec(shape, input.dtype, strides)
+
+
+def _unpermuted(value: Tensor, dims: Shape) -> Tensor:
+    return take_view(PERMUTE, value, inverse_permutation(dims))
+
+
+PERMUTE = ViewOperation(
+    "permute(input; dims)",
+    _permute_rule,
+    backward=lambda grad, source_shape, dims: _unpermuted(grad, dims),
+    update=lambda source, value, dims: _unpermuted(value, dims),
+)
+
+
+def permute(input: Tensor, *order: SizeArgument, dims: SizeArgument | None = None) -> Tensor:
+    """A view with the dimensions in the given order."""
+    ndim = len(input._handle.shape)
+    given = as_ints("permute", order if dims is None else (*order, dims))
+    wrapped = tuple([wrap_dim("permute", dim, ndim) for dim in given])
+    if len(wrapped) != ndim or len(set(wrapped)) != ndim:
+        raise RuntimeError(f"permute: {list(given)} must name each of the {ndim} dimensions once")
+    return take_view(PERMUTE, input, wrapped)
+
+
+def transpose(input: Tensor, dim0: int, dim1: int) -> Tensor:
+    """A view with two dimensions swapped."""
+    ndim = len(input._handle.shape)
+    first, second = wrap_dim("transpose", dim0, ndim), wrap_dim("transpose", dim1, ndim)
+    dims = list(range(ndim))
+    if ndim:
+        dims[first], dims[second] = second, first
+    return take_view(PERMUTE, input, tuple(dims))
+
+
+def t(input: Tensor) -> Tensor:
+    """The transpose of a matrix, as a view. Vectors and scalars stay as they are."""
+    if input.ndim > 2:
+        raise RuntimeError(f"t: needs at most 2 dimensions, got {input.ndim}; use transpose()")
+    return transpose(input, 0, -1)
+
+
+def _part(signature: str, rule: Any) -> ViewOperation:
+    """A view of some of the elements. Its gradient and update write through the same view."""
+
+    def fill(whole: Tensor, value: Tensor, attributes: tuple[int, ...]) -> Tensor:
+        take_view(op, whole, *attributes).copy_(value)
+        return whole
+
+    op: ViewOperation = ViewOperation(
+        signature,
+        rule,
+        backward=lambda grad, shape, *where: fill(grad._full_like(shape, 0.0), grad, where),
+        update=lambda source, value, *where: fill(source.clone(), value, where),
+    )
+    return op
+
+
+def replaced(values: Shape, dim: int, *new: int) -> Shape:
+    """`values` with entry `dim` replaced by any number of `new` ones."""
+    return (*values[:dim], *new, *values[dim + 1 :])
+
+
+def _slice_rule(input: Spec, dim: int, start: int, stop: int, step: int) -> Spec:
+    shape = replaced(input.shape, dim, len(range(start, stop, step)))
+    return Spec(shape, input.dtype, replaced(input.strides, dim, input.strides[dim] * step))
+
+
+def _select_rule(input: Spec, dim: int, index: int) -> Spec:
+    return Spec(replaced(input.shape, dim), input.dtype, replaced(input.strides, dim))
+
+
+SLICE = _part("slice(input; dim, start, stop, step)", _slice_rule)
+SELECT = _part("select(input; dim, index)", _select_rule)
+
+
+def slice_along(input: Tensor, dim: int, part: slice) -> Tensor:
+    """A view of `part` of the non-negative dimension `dim`."""
+    start, stop, step = part.indices(input._handle.shape[dim])
+    if step < 0:
+        raise ValueError("index: a slice's step must be greater than zero; reverse with flip()")
+    return take_view(SLICE, input, dim, start, stop if stop > start else start, step)
+
+
+def narrow(input: Tensor, dim: int, start: int, length: int) -> Tensor:
+    """A view of `length` entries of dimension `dim`, from `start`."""
+    if not input.ndim:
+        raise RuntimeError("narrow: a rank-0 tensor has no dimension to narrow")
+    dim = wrap_dim("narrow", dim, input.ndim)
+    start, length = as_ints("narrow", (start, length))
+    size = input._handle.shape[dim]
+    if not -size <= start <= size:
+        raise IndexError(f"narrow: start {start} is outside dimension {dim}, of size {size}")
+    start += size * (start < 0)
+    if not 0 <= length <= size - start:
+        raise RuntimeError(f"narrow: {length} entries from {start} do not fit in size {size}")
+    return take_view(SLICE, input, dim, start, start + length, 1)
+
+
+def select(input: Tensor, dim: int, index: int) -> Tensor:
+    """A view of entry `index` of dimension `dim`, without that dimension."""
+    shape = input._handle.shape
+    if not shape:
+        raise IndexError("select: a rank-0 tensor cannot be indexed; read it with item()")
+    dim, index = wrap_dim("select", dim, len(shape)), operator.index(index)
+    size = shape[dim]
+    if not -size <= index < size:
+        raise IndexError(f"index {index} is out of bounds for dimension {dim} with size {size}")
+    return take_view(SELECT, input, dim, index % size)
+
+
+def one_of_several(piece: Tensor) -> Tensor:
+    """Mark a view that `split` or the like returns: PyTorch refuses recorded writes to these."""
+    step = piece._history
+    assert isinstance(step, View)
+    step.refusal = step.refusal or "it is one of several views that a single op returned"
+    return piece
+
+
+def standing_in_for_view(copy: Tensor) -> Tensor:
+    """Mark a copy where PyTorch has a view, so that a write to it fails rather than gets lost."""
+    copy._version_counter = handles.ReadOnlyCounter([0])
+    return as_base(copy)
+
+
+@taking_axis
+def unbind(input: Tensor, dim: int = 0) -> tuple[Tensor, ...]:
+    """A view of each entry of dimension `dim`."""
+    return tuple([one_of_several(select(input, dim, i)) for i in range(input.size(dim))])
+
+
+def _expand_rule(input: Spec, shape: Shape) -> Spec:
+    added = len(shape) - input.ndim
+    kept = zip(input.shape, shape[added:], input.strides, strict=True)
+    strides = (0,) * added + tuple(stride * (old == new) for old, new, stride in kept)
+    return Spec(shape, input.dtype, strides)
+
+
+EXPAND = ViewOperation(
+    "expand(input; shape)",
+    _expand_rule,
+    backward=lambda grad, source_shape, shape: grad,
+    update=None,
+)
+
+
+def expand(input: Tensor, *sizes: SizeArgument, size: SizeArgument | None = None) -> Tensor:
+    """A view that repeats dimensions of size 1 and adds leading ones. -1 keeps a size."""
+    shape = input._handle.shape
+    wanted = as_ints("expand", sizes if size is None else (*sizes, size))
+    added = len(wanted) - len(shape)
+    padded = (1,) * added + shape
+    if -1 in wanted and added >= 0:
+        kept = zip(shape, wanted[added:], strict=True)
+        wanted = wanted[:added] + tuple([old if new == -1 else new for old, new in kept])
+    if added < 0 or not all(
+        old == new or (old == 1 and new >= 0) for old, new in zip(padded, wanted, strict=True)
+    ):
+        raise RuntimeError(
+            f"expand: shape {list(shape)} cannot be expanded to {list(wanted)}; only dimensions "
+            "of size 1 can grow, and new ones go in front"
+        )
+    return take_view(VIEW if padded == wanted else EXPAND, input, wanted)
+
+
+def expand_as(input: Tensor, other: Tensor) -> Tensor:
+    """`input.expand(other.shape)`."""
+    return expand(input, other._handle.shape)
+
+
+def _view_rule(input: Spec, shape: Shape) -> Spec:
+    strides = view_strides(input.shape, input.strides, shape)
+    assert strides is not None
+    return Spec(shape, input.dtype, strides)
+
+
+VIEW = ViewOperation(
+    "view(input; shape)",
+    _view_rule,
+    backward=lambda grad, source_shape, shape: reshape(grad, source_shape),
+    update=lambda source, value, shape: reshape(value, source.shape),
+)
+
+
+@lru_cache(maxsize=1024)
+def _new_shape(caller: str, shape: Shape, wanted: Shape) -> Shape:
+    count, known = prod(shape), prod(wanted)
+    negative = [size for size in wanted if size < 0]
+    if known == count and not negative:
+        return wanted
+    if negative == [-1] and known and count % known == 0:
+        return replaced(wanted, wanted.index(-1), count // -known)
+    raise RuntimeError(
+        f"{caller}: shape {list(wanted)} is invalid for input of size {count} (shape "
+        f"{list(shape)}); the sizes must multiply to that, with at most one -1 and none beside a 0"
+    )
+
+
+def _strides_allow(input: Tensor, shape: Shape) -> bool:
+    return view_strides(input._handle.shape, input.stride(), shape) is not None
+
+
+def view(input: Tensor, *sizes: Any, size: SizeArgument | None = None) -> Tensor:
+    """The same memory in another shape, where one size may be -1. Never copies."""
+    if size is not None:
+        sizes += (size,)
+    for each in sizes:  # plain integers skip a call; see fastpaths.py
+        if type(each) is not int:
+            sizes = as_ints("view", sizes)
+            break
+    handle = input._handle
+    shape = _new_shape("view", handle.shape, sizes)
+    if not (input._key.backend.is_contiguous(handle) or _strides_allow(input, shape)):
+        raise RuntimeError(
+            f"view: a tensor of shape {list(input.shape)} and strides {list(input.stride())} "
+            f"cannot be seen as {list(shape)} without a copy. Use .reshape(...) instead"
+        )
+    return take_view(VIEW, input, shape)
+
+
+def reshape(input: Tensor, *sizes: SizeArgument, shape: SizeArgument | None = None) -> Tensor:
+    """The same elements in another shape, where one size may be -1. Copies only if it must."""
+    wanted = as_ints("reshape", sizes if shape is None else (*sizes, shape))
+    new = _new_shape("reshape", input._handle.shape, wanted)
+    if input._key.backend.is_contiguous(input._handle) or _strides_allow(input, new):
+        return take_view(VIEW, input, new)
+    return as_base(take_view(VIEW, input.contiguous(), new))
+
+
+def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
+    """Merge the dimensions from `start_dim` to `end_dim` into one."""
+    shape = input._handle.shape
+    start, end = (
+        wrap_dim("flatten", start_dim, len(shape)),
+        wrap_dim("flatten", end_dim, len(shape)),
+    )
+    if start > end:
+        raise RuntimeError(f"flatten: start_dim {start_dim} comes after end_dim {end_dim}")
+    if start == end and shape:
+        return input
+    return reshape(input, (*shape[:start], prod(shape[start : end + 1]), *shape[end + 1 :]))
+
+
+def squeeze(input: Tensor, dim: Dims = None, *more: int, axis: Dims = None) -> Tensor:
+    """A view without the dimensions of size 1, or without those among `dim`."""
+    shape, dim = input._handle.shape, axis if dim is None else dim
+    given = range(len(shape)) if dim is None else as_ints("squeeze", (dim, *more))
+    dims = {wrap_dim("squeeze", each, len(shape)) for each in given}
+    kept = tuple([size for i, size in enumerate(shape) if size != 1 or i not in dims])
+    return take_view(VIEW, input, kept)
+
+
+def unsqueeze(input: Tensor, dim: Any = None, *, axis: Any = None) -> Tensor:
+    """A view with a dimension of size 1 inserted at `dim`."""
+    shape = input._handle.shape
+    dim = wrap_dim("unsqueeze", axis if dim is None else dim, len(shape) + 1)
+    return take_view(VIEW, input, (*shape[:dim], 1, *shape[dim:]))

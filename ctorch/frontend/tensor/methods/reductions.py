@@ -1,0 +1,72 @@
+"""The methods that combine many elements: reductions, sorting and matrix products."""
+
+from ctorch.frontend.calling.mutation import in_place
+from ctorch.frontend.ops.indexing import searching
+from ctorch.frontend.ops.linalg import contractions, factorizations, norms, products, solve
+from ctorch.frontend.ops.nn import softmax as softmaxes
+from ctorch.frontend.ops.reduction import reductions, scans, sorting, statistics
+
+
+class ReductionMethods:
+    __slots__ = ()
+
+    all = reductions.all
+    amax = reductions.amax
+    amin = reductions.amin
+    any = reductions.any
+    argmax = reductions.argmax
+    argmin = reductions.argmin
+    mean = reductions.mean
+    sum = reductions.sum
+    sum_to_size = reductions.sum_to_size
+
+    count_nonzero = statistics.count_nonzero
+    logsumexp = statistics.logsumexp
+    nanmean = statistics.nanmean
+    nansum = statistics.nansum
+    quantile = statistics.quantile
+    std = statistics.std
+    var = statistics.var
+    dist = norms.dist
+    norm = norms.norm
+    log_softmax = softmaxes.log_softmax
+    softmax = softmaxes.softmax
+
+    cummax = scans.cummax
+    cummin = scans.cummin
+    cumprod, cumprod_ = scans.cumprod, in_place(scans.cumprod)
+    cumsum, cumsum_ = scans.cumsum, in_place(scans.cumsum)
+    diff = scans.diff
+    logcumsumexp = scans.logcumsumexp
+    prod = scans.prod
+
+    aminmax = sorting.aminmax
+    argsort = sorting.argsort
+    kthvalue = sorting.kthvalue
+    max = sorting.max
+    median = sorting.median
+    min = sorting.min
+    sort = sorting.sort
+    topk = sorting.topk
+    bincount = searching.bincount
+    unique = searching.unique
+    unique_consecutive = searching.unique_consecutive
+
+    addmm, addmm_ = products.addmm, in_place(products.addmm)
+    addmv, addmv_ = products.addmv, in_place(products.addmv)
+    baddbmm, baddbmm_ = products.baddbmm, in_place(products.baddbmm)
+    bmm = products.bmm
+    dot = products.dot
+    matmul = products.matmul
+    mm = products.mm
+    mv = products.mv
+    outer = products.outer
+    cross = contractions.cross
+    inner = contractions.inner
+    kron = contractions.kron
+    inverse = factorizations.inverse
+    matrix_power = factorizations.matrix_power
+    svd = factorizations.svd
+    det = solve.det
+    logdet = solve.logdet
+    slogdet = solve.slogdet

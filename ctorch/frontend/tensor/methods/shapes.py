@@ -1,0 +1,78 @@
+"""The methods that view, cut, rearrange and index a tensor."""
+
+from ctorch.frontend.calling.mutation import in_place, view_in_place
+from ctorch.frontend.ops.indexing import gathering, indexed, segments, subscripts
+from ctorch.frontend.ops.shape import diagonals, rearranging, reshaping, splitting, views
+
+
+class ShapeMethods:
+    __slots__ = ()
+
+    expand = views.expand
+    expand_as = views.expand_as
+    flatten = views.flatten
+    narrow = views.narrow
+    permute = views.permute
+    reshape = views.reshape
+    select = views.select
+    unbind = views.unbind
+    view = views.view
+    squeeze, squeeze_ = views.squeeze, view_in_place(views.squeeze)
+    t, t_ = views.t, view_in_place(views.t)
+    transpose, transpose_ = views.transpose, view_in_place(views.transpose)
+    unsqueeze, unsqueeze_ = views.unsqueeze, view_in_place(views.unsqueeze)
+
+    broadcast_to = reshaping.broadcast_to
+    movedim = reshaping.movedim
+    ravel = reshaping.ravel
+    reshape_as = reshaping.reshape_as
+    swapaxes, swapaxes_ = reshaping.swapaxes, view_in_place(reshaping.swapaxes)
+    unflatten = reshaping.unflatten
+    view_as = reshaping.view_as
+    moveaxis = movedim
+    swapdims, swapdims_ = transpose, transpose_
+
+    chunk = splitting.chunk
+    tensor_split = splitting.tensor_split
+    unfold = splitting.unfold
+    split = splitting.split_method
+
+    flip = rearranging.flip
+    fliplr = rearranging.fliplr
+    flipud = rearranging.flipud
+    repeat = rearranging.repeat
+    repeat_interleave = rearranging.repeat_interleave
+    roll = rearranging.roll
+    rot90 = rearranging.rot90
+    tile = rearranging.tile
+
+    diag = diagonals.diag
+    diag_embed = diagonals.diag_embed
+    diagonal = diagonals.diagonal
+    fill_diagonal_ = diagonals.fill_diagonal_
+    trace = diagonals.trace
+    tril, tril_ = diagonals.tril, in_place(diagonals.tril)
+    triu, triu_ = diagonals.triu, in_place(diagonals.triu)
+
+    gather = gathering.gather
+    index_select = gathering.index_select
+    masked_select = gathering.masked_select
+    take = gathering.take
+    take_along_dim = gathering.take_along_dim
+    index_add = gathering.index_add
+    index_add_ = gathering.index_add_
+    index_copy = gathering.index_copy
+    index_copy_ = gathering.index_copy_
+    scatter = gathering.scatter
+    scatter_ = gathering.scatter_
+    index_fill, index_fill_ = gathering.index_fill, in_place(gathering.index_fill)
+    masked_scatter, masked_scatter_ = gathering.masked_scatter, in_place(gathering.masked_scatter)
+    scatter_add, scatter_add_ = gathering.scatter_add, in_place(gathering.scatter_add)
+    scatter_reduce, scatter_reduce_ = segments.scatter_reduce, in_place(segments.scatter_reduce)
+
+    argwhere = indexed.argwhere
+    nonzero = indexed.nonzero
+    index_put = subscripts.index_put
+    index_put_ = subscripts.index_put_
+    __getitem__ = subscripts.getitem
+    __setitem__ = subscripts.setitem

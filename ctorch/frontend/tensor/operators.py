@@ -1,0 +1,51 @@
+"""Python's operators, from the functions of the same meaning."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from ctorch.frontend.calling.fastpaths import binary
+from ctorch.frontend.calling.promotion import OperandTypeError
+from ctorch.frontend.calling.schema import Operation
+
+if TYPE_CHECKING:
+    from ctorch.frontend.tensor import Tensor
+
+Operator: TypeAlias = "Callable[[Tensor, Any], Tensor]"
+
+
+def forward(function: Callable[[Any, Any], Tensor]) -> Operator:
+    """`self <operator> other`. An unknown `other` gets the chance to answer for itself."""
+
+    def operator(self: Tensor, other: Any) -> Tensor:
+        try:
+            return function(self, other)
+        except OperandTypeError:
+            return NotImplemented
+
+    return operator
+
+
+def of_op(op: Operation) -> Operator:
+    """`forward`, one call shorter, for the commonest operators."""
+
+    def operator(self: Tensor, other: Any) -> Tensor:
+        try:
+            return binary(op, self, other)
+        except OperandTypeError:
+            return NotImplemented
+
+    return operator
+
+
+def reflected(function: Callable[[Any, Any], Tensor]) -> Operator:
+    """`other <operator> self`."""
+
+    def operator(self: Tensor, other: Any) -> Tensor:
+        try:
+            return function(other, self)
+        except OperandTypeError:
+            return NotImplemented
+
+    return operator

@@ -1,0 +1,108 @@
+"""`FloatTensor` and its kin: a dtype and a device type under one name."""
+
+from __future__ import annotations
+
+import re
+from typing import TYPE_CHECKING, Any, overload
+
+import numpy as np
+
+from ctorch import dispatch
+from ctorch.dispatch import dtype
+from ctorch.dispatch.devices import DeviceLike
+from ctorch.frontend.core import handles
+from ctorch.frontend.core.defaults import HOST, get_default_dtype
+from ctorch.frontend.core.size import Size
+from ctorch.frontend.ops.creation import empty
+from ctorch.frontend.tensor import host
+
+if TYPE_CHECKING:
+    from ctorch.frontend.tensor import Tensor
+
+_NAMES = {
+    dispatch.bool_: "BoolTensor",
+    dispatch.uint8: "ByteTensor",
+    dispatch.int8: "CharTensor",
+    dispatch.int16: "ShortTensor",
+    dispatch.int32: "IntTensor",
+    dispatch.int64: "LongTensor",
+    dispatch.float16: "HalfTensor",
+    dispatch.bfloat16: "BFloat16Tensor",
+    dispatch.float32: "FloatTensor",
+    dispatch.float64: "DoubleTensor",
+}
+
+
+def construct(element: dtype, where: DeviceLike | None, arguments: tuple[Any, ...]) -> Tensor:
+    """What `Tensor(...)` and its typed kin make: from data, or unset from sizes."""
+    placed = HOST if where is None else where  # as in PyTorch, whatever the default device
+    if len(arguments) == 1 and not isinstance(arguments[0], int | np.integer | Size):
+        if isinstance(arguments[0], float):
+            raise TypeError("Tensor: expected sizes or a sequence; for a scalar, use tensor()")
+        if isinstance(arguments[0], handles.Tensor):
+            return arguments[0].to(where, element)[...]
+        return host.tensor(arguments[0], dtype=element, device=placed)
+    return empty(*(arguments or (0,)), dtype=element, device=placed)
+
+
+def new(self: Tensor, *data_or_sizes: Any, device: DeviceLike | None = None) -> Tensor:
+    """`Tensor(...)`, with this tensor's dtype and device."""
+    return construct(self.dtype, self.device if device is None else device, data_or_sizes)
+
+
+def _module_of(device_type: str) -> str:
+    return "ctorch" if device_type == HOST.type else f"ctorch.{device_type}"
+
+
+class TensorType(type):
+    """The class of `FloatTensor` and its kin. Their instances are plain tensors."""
+
+    dtype: dispatch.dtype
+    _device_type: str
+
+    def __call__(cls, *data_or_sizes: Any, device: DeviceLike | None = None) -> Tensor:
+        where = dispatch.device(cls._device_type if device is None else device)
+        if where.type != cls._device_type:
+            raise RuntimeError(f"{cls.__name__}: cannot be made on {where}; use tensor()")
+        return construct(cls.dtype, where, data_or_sizes)
+
+    def __instancecheck__(cls, instance: object) -> bool:
+        if not isinstance(instance, handles.Tensor):
+            return False
+        return instance.dtype is cls.dtype and instance.device.type == cls._device_type
+
+
+def tensor_type(element: dtype, device_type: str = HOST.type) -> TensorType:
+    """The type such as `ctorch.cuda.FloatTensor` for `element` on `device_type`."""
+    namespace = {
+        "__doc__": f"Tensors of {element.name} on {device_type}, made from data or from sizes.",
+        "__module__": _module_of(device_type),
+        "_device_type": device_type,
+        "dtype": element,
+    }
+    return TensorType(_NAMES[element], (), namespace)
+
+
+@overload
+def type_method(self: Tensor) -> str: ...
+@overload
+def type_method(self: Tensor, dtype: dtype | type | str, non_blocking: bool = False) -> Tensor: ...
+def type_method(self: Tensor, dtype: Any = None, non_blocking: bool = False) -> Any:
+    """This tensor's type as a name such as "ctorch.FloatTensor", or the tensor in another type.
+
+    That may be a dtype, a type such as `FloatTensor`, or its name.
+    """
+    if dtype is None:
+        return f"{_module_of(self.device.type)}.{_NAMES[self.dtype]}"
+    if isinstance(dtype, dispatch.dtype):
+        return self.to(dtype)
+    if dtype is handles.Tensor:
+        return self.to(HOST, get_default_dtype())
+    name = f"{dtype.__module__}.{dtype.__name__}" if isinstance(dtype, TensorType) else str(dtype)
+    # Renaming the import does not reach into strings, so PyTorch's names work too.
+    match = re.fullmatch(r"c?torch(?:\.(\w+))?\.(\w+)", name)
+    element = next((each for each in _NAMES if match and _NAMES[each] == match[2]), None)
+    if match is None or element is None:
+        raise ValueError(f"type: expected a dtype or a type such as ctorch.FloatTensor, got {name}")
+    device_type = match[1] or HOST.type
+    return self.to(self.device if self.device.type == device_type else device_type, element)

@@ -1,0 +1,1 @@
+"""The staged language that turns Python functions into cached machine code."""

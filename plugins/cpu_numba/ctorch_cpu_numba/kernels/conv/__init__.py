@@ -1,0 +1,1 @@
+"""Convolution by several methods, of which `choose` picks one for each call."""

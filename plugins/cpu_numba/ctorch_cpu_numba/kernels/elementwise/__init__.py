@@ -1,0 +1,1 @@
+"""Kernels that pass over their operands once: pointwise ops, reductions and draws."""

@@ -1,0 +1,216 @@
+"""From a formula to a pointwise kernel, and copies. NumPy starts small ones sooner."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy import ndarray
+from numpy.lib.stride_tricks import as_strided
+
+from ...codegen.tasks import planner
+from ...codegen.values import Value
+from ...runtime import recorder
+from ...runtime.arrays import empty
+from ...runtime.launcher import Launch
+from ..loops.maps import Formula, plan_map
+from ..loops.walks import Array, DType, Operand, Shape, is_walkable
+
+SMALLEST = 2048  # elements
+SMALLEST_PLAIN = 32768  # for what NumPy does in one vector instruction
+PLAIN = 1  # the cost of those, in cycles a vector
+REAL_DTYPES = (np.dtype(np.float32), np.dtype(np.float64))
+BOOLEAN = np.dtype(np.bool_)
+
+Layout = tuple[DType, Shape, Shape]  # an array's dtype, shape and strides
+
+
+def identity(x: Value) -> Value:
+    return x
+
+
+def unary(formula: Formula, cost: int = PLAIN, always: bool = False) -> Callable[..., Any]:
+    """With `always`, small operands are served too: for ops that would take NumPy many steps."""
+    is_plain = cost == PLAIN
+
+    def kernel(input: Array, out: Array | None = None) -> Any:
+        if input.size < (SMALLEST_PLAIN if is_plain else SMALLEST) and not always:
+            return NotImplemented
+        return apply(formula, cost, (input,), out)
+
+    return kernel
+
+
+def binary(formula: Formula, cost: int = PLAIN, always: bool = False) -> Callable[..., Any]:
+    is_plain = cost == PLAIN
+
+    def kernel(input: Any, other: Any, out: Array | None = None) -> Any:
+        smallest = SMALLEST_PLAIN if is_plain else SMALLEST
+        if (
+            (type(input) is not ndarray or input.size < smallest)
+            and (type(other) is not ndarray or other.size < smallest)
+            and not always
+        ):
+            return NotImplemented
+        if not (isinstance(input, np.ndarray) and isinstance(other, np.ndarray)):
+            input, other = as_arrays(input, other)
+        return apply(formula, cost, (input, other), out)
+
+    return kernel
+
+
+def with_settings(formula: Formula, cost: int) -> Callable[..., Any]:
+    """For an op whose attributes are numbers. The formula takes them after the operands."""
+
+    def kernel(*arguments: Any) -> Any:
+        if is_small(*arguments):
+            return NotImplemented
+        return apply(formula, cost, as_arrays(*arguments))
+
+    return kernel
+
+
+def is_small(*operands: Any, smallest: int = 0) -> bool:
+    smallest = smallest or SMALLEST
+    for operand in operands:  # noqa: SIM110 (a generator would double the cost of declining)
+        if type(operand) is ndarray and operand.size >= smallest:
+            return False
+    return True
+
+
+def as_arrays(*operands: Any) -> tuple[Array, ...]:
+    """Numbers take the dtype of the first array."""
+    dtype = next(each.dtype for each in operands if isinstance(each, np.ndarray))
+    with np.errstate(over="ignore"):
+        return tuple(np.asarray(each, getattr(each, "dtype", dtype)) for each in operands)
+
+
+clone = unary(identity)
+
+
+def copy_(target: Array, source: Array) -> Any:
+    if target.size < SMALLEST_PLAIN or apply(identity, 0, (source,), target) is NotImplemented:
+        return NotImplemented
+    return None
+
+
+def contiguous(input: Array) -> Any:
+    if input.size < SMALLEST:
+        return NotImplemented
+    return apply(identity, 0, (input,), empty(input.shape, input.dtype))
+
+
+def cat(tensors: list[Array], dim: int) -> Any:
+    is_short = sum(each.size for each in tensors) < SMALLEST_PLAIN * len(tensors)
+    if is_short and not recorder.is_on():
+        return NotImplemented
+    shape, start = list(tensors[0].shape), 0
+    shape[dim] = sum(each.shape[dim] for each in tensors)
+    out = empty(shape, tensors[0].dtype)
+    for each in tensors:
+        assign(out[(slice(None),) * dim + (slice(start, start + each.shape[dim]),)], each)
+        start += each.shape[dim]
+    return out
+
+
+def assign(target: Array, source: Array) -> None:
+    """Copy by whichever way is faster."""
+    if not recorder.is_on():
+        if copy_(target, source) is NotImplemented:
+            target[...] = source
+    elif target.size:
+        takes = None if source.dtype != target.dtype else (source.dtype, target.dtype)
+        if apply(identity, 0, (source,), target, takes=takes) is NotImplemented:
+            raise recorder.UnrecordableError
+
+
+def dense(array: Array) -> Array:
+    """The array itself if it is C-contiguous, or else a copy that is."""
+    return array if array.flags.c_contiguous else dense_copy(array)
+
+
+def dense_copy(array: Array) -> Array:
+    copy = empty(array.shape, array.dtype)
+    assign(copy, array)
+    return copy
+
+
+def overlaps_itself(shape: Shape, strides: Shape, itemsize: int) -> bool:
+    """Errs towards True, for strides that interleave."""
+    reach = itemsize
+    for stride, size in sorted(zip(strides, shape, strict=True)):
+        if size > 1 and stride < reach:
+            return True
+        reach += stride * (size - 1)
+    return False
+
+
+class _Plan(NamedTuple):
+    launch: Launch
+    result: Layout
+
+
+def apply(
+    formula: Formula,
+    cost: int,
+    inputs: tuple[Array, ...],
+    out: Array | None = None,
+    *,
+    takes: tuple[DType, ...] | None = None,
+    gives: DType | None = None,
+) -> Any:
+    """The formula's result, or NotImplemented if the operands do not suit it.
+
+    They must be real, unless the formula `takes` other dtypes. A fresh result has the dtype of the
+    first, unless it `gives` another.
+    """
+    layouts = [(array.dtype, array.shape, array.strides) for array in inputs]
+    given = None if out is None else (out.dtype, out.shape, out.strides)
+    plan = _plan(formula, cost, takes, gives, given, *layouts)
+    if plan is None:
+        return NotImplemented
+    if out is None:
+        dtype, shape, strides = plan.result
+        out = empty(shape, dtype, strides)
+    elif not out.flags.writeable or any(_is_clobbered(array, out) for array in inputs):
+        return NotImplemented
+    plan.launch(*inputs, out)
+    return out
+
+
+def _is_clobbered(input: Array, out: Array) -> bool:
+    """Whether writing an element of `out` might change a different element of `input`."""
+    if input is out or not np.may_share_memory(input, out):
+        return False
+    return input.__array_interface__ != out.__array_interface__
+
+
+@planner
+def _plan(
+    formula: Formula,
+    cost: int,
+    takes: tuple[DType, ...] | None,
+    gives: DType | None,
+    out: Layout | None,
+    *inputs: Layout,
+) -> _Plan | None:
+    given = (*inputs, out) if out else inputs
+    dtypes = tuple(dtype for dtype, _, _ in given)
+    if not (dtypes == takes if takes else all(dtype in REAL_DTYPES for dtype in dtypes)):
+        return None
+    for dtype, shape, strides in given:
+        if 0 in shape or not is_walkable(dtype.itemsize, *strides):
+            return None
+    # NumPy does the broadcasting and picks the layout, on stand-ins that are never read.
+    arrays = [as_strided(np.empty(1, dtype), shape, strides) for dtype, shape, strides in inputs]
+    try:
+        if out is None:
+            fresh = np.nditer([*arrays, None], op_dtypes=[*dtypes, gives or dtypes[0]]).operands[-1]
+            out = fresh.dtype, fresh.shape, fresh.strides
+        arrays = [np.broadcast_to(array, out[1]) for array in arrays]
+    except ValueError:
+        return None
+    dtype, shape, strides = out
+    if overlaps_itself(shape, strides, dtype.itemsize):
+        return None
+    sources = [Operand(array.itemsize, array.strides) for array in arrays]
+    return _Plan(plan_map(formula, shape, sources, [Operand(dtype.itemsize, strides)], cost), out)

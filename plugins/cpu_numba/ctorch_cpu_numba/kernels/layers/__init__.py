@@ -1,0 +1,1 @@
+"""Attention, norms, pooling, recurrences, embeddings and losses."""

@@ -1,0 +1,203 @@
+"""Batch norm, as a fold for the channels' statistics and then a pointwise map."""
+
+from collections.abc import Callable
+from math import prod
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...codegen.elementary import sqrt
+from ...codegen.tasks import planner
+from ...codegen.values import Value, maximum, multiply_add
+from ...runtime.arrays import empty
+from ...runtime.launcher import Launch
+from ..elementwise.pointwise import dense
+from ..loops.maps import Formula, plan_map
+from ..loops.reduce import Fold, plan_fold
+from ..loops.walks import Array, DType, Operand, Shape, is_walkable
+
+
+def batch_norm(input: Array, weight: Array | None, bias: Array | None, eps: float) -> Any:
+    plan = _plan_forward(input.dtype, input.shape, input.strides, eps)
+    if plan is None:
+        return NotImplemented
+    weight, bias = plan.frame.affine(weight, bias)
+    (mean, variance, scale), out = _measure(plan, input, weight), plan.frame.output()
+    plan.per_element(input, mean, scale, bias, out)
+    return out, mean, variance
+
+
+def batch_moments(input: Array) -> Any:
+    """The mean and the variance alone, for a plan that normalises in a loop of its own."""
+    plan = _plan_forward(input.dtype, input.shape, input.strides, 1.0)
+    assert plan is not None
+    return tuple(_measure(plan, input, plan.frame.ones)[:2])
+
+
+def _measure(plan: "_Training", input: Array, weight: Array) -> list[Array]:
+    """Each channel's mean, variance and scale."""
+    frame = plan.frame
+    (first, second), statistics = empty((2, frame.channels), np.float64), frame.vectors(3)
+    # The input comes twice: the second time as each channel's first element.
+    plan.fold(input, input, first, second)
+    plan.per_channel(input, first, second, weight, frame.eps, *statistics)
+    return statistics
+
+
+def batch_norm_inference(
+    input: Array, weight: Array | None, bias: Array | None, mean: Array, variance: Array, eps: float
+) -> Any:
+    plan = _plan_inference(input.dtype, input.shape, input.strides, eps)
+    if plan is None:
+        return NotImplemented
+    frame, rescale, apply = plan
+    (scale,), out = frame.vectors(1), frame.output()
+    weight, bias = frame.affine(weight, bias)
+    rescale(weight, dense(variance), frame.eps, scale)
+    apply(input, dense(mean), scale, bias, out)
+    return out
+
+
+def batch_norm_backward(
+    grad: Array, input: Array, weight: Array | None, mean: Array, variance: Array, eps: float
+) -> Any:
+    plan = _plan_backward(input.dtype, input.shape, input.strides, grad.strides, eps)
+    if plan is None:
+        return NotImplemented
+    frame, sums, slopes, apply = plan
+    (total, moment), mean, out = empty((2, frame.channels), np.float64), dense(mean), frame.output()
+    grad_weight, grad_bias, *line = frame.vectors(5)
+    sums(grad, input, mean, total, moment)
+    given = total, moment, frame.affine(weight, None)[0], dense(variance), frame.eps, frame.count
+    slopes(*given, grad_weight, grad_bias, *line)
+    apply(grad, input, mean, *line, out)
+    return out, grad_weight, grad_bias
+
+
+def _shifted_moments(x: Value, sample: Value) -> tuple[Value, Value]:
+    """Moments about a sample of the channel, so that a large mean cancels nothing."""
+    return x - sample, (x - sample) * (x - sample)
+
+
+def _scale(weight: Value, variance: Value, eps: Value) -> Value:
+    return weight / sqrt(variance + eps)
+
+
+def _statistics(
+    sample: Value, first: Value, second: Value, weight: Value, eps: Value
+) -> tuple[Value, ...]:
+    mean, variance = sample + first, maximum(second - first * first, 0)
+    return mean, variance, _scale(weight, variance, eps)
+
+
+def _normalise(x: Value, mean: Value, scale: Value, shift: Value) -> Value:
+    return multiply_add(x - mean, scale, shift)
+
+
+def _gradient_terms(grad: Value, x: Value, mean: Value) -> tuple[Value, Value]:
+    return grad, grad * (x - mean)
+
+
+def _slopes(
+    total: Value, moment: Value, weight: Value, variance: Value, eps: Value, count: Value
+) -> tuple[Value, ...]:
+    scale, spread = _scale(weight, variance, eps), variance + eps
+    slope, level = -scale * moment / (spread * count), -scale * total / count
+    return moment / sqrt(spread), total, scale, slope, level
+
+
+def _input_gradient(
+    grad: Value, x: Value, mean: Value, scale: Value, slope: Value, level: Value
+) -> Value:
+    return multiply_add(grad, scale, multiply_add(x - mean, slope, level))
+
+
+class _Frame:
+    """What the three ops share for one layout of the input."""
+
+    def __init__(self, dtype: DType, shape: Shape, strides: Shape, eps: float) -> None:
+        self.dtype, self.shape, self.channels = dtype, shape, shape[1]
+        self.eps, self.count = np.array(float(eps)), np.array(prod(shape) / shape[1])
+        self.ones, self.zeros = np.ones(shape[1], dtype), np.zeros(shape[1], dtype)
+        self.input = Operand(dtype.itemsize, strides)
+        self.sample = self.along_channels(dtype.itemsize, strides[1])
+        self.narrow = self.along_channels(dtype.itemsize, dtype.itemsize)
+        self.wide, self.scalar = self.along_channels(8, 8), self.along_channels(8, 0)
+        channels_last = len(shape) == 4 and dtype.itemsize == strides[1] < strides[3] <= strides[2]
+        order = [0, 2, 3, 1] if channels_last else list(range(len(shape)))
+        steps = {axis: prod(shape[i] for i in order[n + 1 :]) for n, axis in enumerate(order)}
+        strides = tuple(steps[axis] * dtype.itemsize for axis in range(len(shape)))
+        self.result = Operand(dtype.itemsize, strides)
+
+    def along_channels(self, itemsize: int, stride: int) -> Operand:
+        return Operand(itemsize, (0, stride) + (0,) * (len(self.shape) - 2))
+
+    def output(self) -> Array:
+        return empty(self.shape, self.dtype, self.result.strides)
+
+    def vectors(self, number: int) -> list[Array]:
+        return [empty(self.channels, self.dtype) for _ in range(number)]
+
+    def affine(self, weight: Array | None, bias: Array | None) -> tuple[Array, Array]:
+        scale = self.ones if weight is None else dense(weight)
+        return scale, self.zeros if bias is None else dense(bias)
+
+    def per_channel(self, formula: Formula, inputs: list[Operand], outputs: int) -> Launch:
+        shape = (1, self.channels) + (1,) * (len(self.shape) - 2)
+        return plan_map(formula, shape, inputs, [self.narrow] * outputs)
+
+    def per_element(self, formula: Formula, inputs: list[Operand]) -> Launch:
+        return plan_map(formula, self.shape, inputs, [self.result])
+
+
+class _Training(NamedTuple):
+    frame: _Frame
+    fold: Callable[..., None]
+    per_channel: Launch
+    per_element: Launch
+
+
+def _is_served(dtype: DType, shape: Shape, *strides: int) -> bool:
+    return 0 not in shape and is_walkable(dtype.itemsize, *strides)
+
+
+@planner
+def _plan_forward(dtype: DType, shape: Shape, strides: Shape, eps: float) -> _Training | None:
+    if not _is_served(dtype, shape, *strides):
+        return None
+    frame = _Frame(dtype, shape, strides, eps)
+    narrow, wide, sources = frame.narrow, frame.wide, [frame.input, frame.sample]
+    return _Training(
+        frame,
+        plan_fold(Fold(terms=_shifted_moments), shape, sources, [wide, wide], int(frame.count)),
+        frame.per_channel(_statistics, [frame.sample, wide, wide, narrow, frame.scalar], 3),
+        frame.per_element(_normalise, [frame.input, narrow, narrow, narrow]),
+    )
+
+
+@planner
+def _plan_inference(
+    dtype: DType, shape: Shape, strides: Shape, eps: float
+) -> tuple[_Frame, Launch, Launch] | None:
+    if not _is_served(dtype, shape, *strides):
+        return None
+    frame = _Frame(dtype, shape, strides, eps)
+    rescale = frame.per_channel(_scale, [frame.narrow, frame.narrow, frame.scalar], 1)
+    return frame, rescale, frame.per_element(_normalise, [frame.input] + [frame.narrow] * 3)
+
+
+@planner
+def _plan_backward(
+    dtype: DType, shape: Shape, strides: Shape, grad_strides: Shape, eps: float
+) -> _Training | None:
+    if not _is_served(dtype, shape, *strides, *grad_strides):
+        return None
+    frame = _Frame(dtype, shape, strides, eps)
+    narrow, wide, scalar = frame.narrow, frame.wide, frame.scalar
+    sources = [Operand(dtype.itemsize, grad_strides), frame.input, narrow]
+    return _Training(
+        frame,
+        plan_fold(Fold(terms=_gradient_terms), shape, sources, [wide, wide]),
+        frame.per_channel(_slopes, [wide, wide, narrow, narrow, scalar, scalar], 5),
+        frame.per_element(_input_gradient, sources + [narrow] * 3),
+    )

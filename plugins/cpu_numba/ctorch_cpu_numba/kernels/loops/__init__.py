@@ -1,0 +1,1 @@
+"""The loops over strided arrays that the other kernels are built from."""

@@ -1,0 +1,58 @@
+"""The one thread pool. Its workers are native threads, started by the first job that needs them."""
+
+import ctypes
+import os
+from functools import cache, partial
+from importlib.metadata import version
+
+import numpy as np
+
+from ..codegen import compiler
+from .layout import LINE, Pool
+
+MAX_THREADS = 1024
+
+
+def _immortal_record(words: int) -> np.ndarray:
+    """Zeroed words that start on a cache line, and outlive the interpreter as the workers do."""
+    memory = np.zeros(words + LINE, np.int64)
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(memory))
+    return memory[-memory.ctypes.data // 8 % LINE :][:words]
+
+
+_record = _immortal_record(Pool.WORKER_SLOTS + LINE * MAX_THREADS)
+_record[Pool.THREADS] = 1
+
+
+def size() -> int:
+    return int(_record[Pool.THREADS])
+
+
+def resize(threads: int) -> None:
+    """Set how many threads share a job, the caller included. Surplus workers stay asleep."""
+    _record[Pool.THREADS] = min(threads, MAX_THREADS)
+
+
+@cache
+def entry() -> tuple[int, int]:
+    """The addresses of the function `run(pool, job, operands)` and of its first argument."""
+    run, work = (
+        compiler.load(name, version("numba"), partial(_emit, name)) for name in ("run", "work")
+    )
+    _record[Pool.WORKER_CODE] = work
+    return run, _record.ctypes.data
+
+
+def _emit(name: str, symbol: str) -> str:
+    from . import scheduler
+
+    return scheduler.emit(name, symbol)
+
+
+def _forget_workers() -> None:
+    """A forked child has none of the threads, and perhaps half of another thread's job."""
+    _record[[Pool.WORKERS, Pool.SCRATCH, Pool.SCRATCH_BYTES]] = 0
+    _record[Pool.TAKEN :] = 0
+
+
+os.register_at_fork(after_in_child=_forget_workers)
