@@ -1,15 +1,25 @@
-"""A release promises its public names and their parameters. Run this file to list them anew."""
+"""A release promises the names that its user docs show, and those that PyTorch has too.
+
+`public_names.txt` holds the latest release's promises; run this file at a release to write it anew.
+A line gives a name, its positional parameters and, after `*`, its keywords. `_` stands for a
+parameter whose position is promised but not its name, and `=` marks those that may be left out.
+"""
 
 import enum
 import importlib
 import inspect
 import pkgutil
+import re
 from pathlib import Path
+
+import pytest
+from support import ROOT
 
 import ctorch
 
 LIST = Path(__file__).with_name("public_names.txt")
-STARS = {inspect.Parameter.VAR_POSITIONAL: "*", inspect.Parameter.VAR_KEYWORD: "**"}
+DOCS_OF_INTERNALS = {"architecture.md", "cpu-kernels.md"}
+MISSING = object()
 
 
 def is_private(name):
@@ -24,10 +34,8 @@ def modules():
 
 
 def exported(module):
-    if module is not ctorch:
-        return getattr(module, "__all__", [])
-    names = [name for name, value in vars(ctorch).items() if not inspect.ismodule(value)]
-    return [name for name in (*names, *ctorch._HOMES) if not is_private(name)]
+    names = dir(module) if module is ctorch else getattr(module, "__all__", [])
+    return [name for name in names if not is_private(name) and name != "frontend"]
 
 
 def is_ours(value):
@@ -63,25 +71,127 @@ def public_names():
     return names
 
 
-def listing():
-    """A line for each name, with the names of its parameters."""
-
-    def parameters(value):
-        value = getattr(value, "__func__", value)
-        if not (inspect.isfunction(value) or inspect.isclass(value)) or not is_ours(value):
-            return ""
-        if inspect.isclass(value) and issubclass(value, BaseException | enum.Enum):
-            return ""
-        found = inspect.signature(value).parameters.values()
-        return f"({','.join(STARS.get(each.kind, each.name) for each in found)})"
-
-    return {name + parameters(value) for name, value in public_names().items()}
+def find(path):
+    """What a dotted path names, or `MISSING`. An attribute that is only annotated gives None."""
+    try:
+        return pkgutil.resolve_name(path)
+    except (AttributeError, ImportError):
+        owner, _, name = path.rpartition(".")
+        bases = getattr(find(owner), "__mro__", ())
+        return None if any(name in inspect.get_annotations(base) for base in bases) else MISSING
 
 
-def test_the_names_are_those_on_the_list():
-    listed, found = set(LIST.read_text().split()), listing()
-    assert sorted(listed - found) == [], "no public name or parameter may be removed"
-    assert sorted(found - listed) == [], "make these private, or run this file to list them"
+def signature(path):
+    """The signature of a function or class of ours; of a method, without `self`. Otherwise None."""
+    value = find(path)
+    if not (callable(value) and is_ours(value)):
+        return None
+    if inspect.isclass(value) and issubclass(value, BaseException | enum.Enum):
+        return None
+    owner, _, name = path.rpartition(".")
+    found = inspect.signature(value)
+    if inspect.isclass(cls := find(owner)) and inspect.isfunction(
+        inspect.getattr_static(cls, name)
+    ):
+        first, *rest = found.parameters.values()
+        return found if first.kind is first.VAR_POSITIONAL else found.replace(parameters=rest)
+    return found
+
+
+def words_in_the_user_docs():
+    """Every identifier in the code that the manual and the examples show."""
+    pages = [ROOT / "README.md", *ROOT.glob("docs/*.md")]
+    text = "".join(page.read_text() for page in pages if page.name not in DOCS_OF_INTERNALS)
+    code = re.findall(r"```.*?```|`[^`]+`", text, re.DOTALL)
+    code += [example.read_text() for example in ROOT.glob("examples/**/*.py")]
+    return set(re.findall(r"\w+", " ".join(code)))
+
+
+def parameters_in_pytorch(value):
+    """Its parameters' names. Those of a built-in function are only in its docstring."""
+    try:
+        text = str(inspect.signature(value))
+    except (TypeError, ValueError):
+        text = ""
+    return set(re.findall(r"\w+", f"{text} {value.__doc__}"))
+
+
+def promises():
+    """The lines of `public_names.txt` for the code and the docs as they are now."""
+    shown = words_in_the_user_docs()
+    for path in public_names():
+        theirs = find(path.removeprefix("c"))
+        if theirs is not MISSING:
+            yield promise(path, shown | parameters_in_pytorch(theirs))
+        elif shown.issuperset(path.split(".")) or is_shown_method(path, shown):
+            yield promise(path, shown)
+
+
+def is_shown_method(path, shown):
+    """The docs call the methods of some classes, such as a request's, and never name the class."""
+    return inspect.isfunction(find(path)) and shown.issuperset(path.lower().split("."))
+
+
+def promise(path, promised_words):
+    if (found := signature(path)) is None:
+        return path
+    positional, keywords = [], []
+    for each in found.parameters.values():
+        is_named = each.name in promised_words and each.kind is not each.POSITIONAL_ONLY
+        optional = "" if each.default is each.empty else "="
+        if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD):
+            positional.append((each.name if is_named else "_") + optional)
+        elif each.kind is each.KEYWORD_ONLY and (is_named or not optional):
+            keywords.append(each.name + optional)
+        elif each.kind is each.VAR_POSITIONAL:
+            positional.append("...")
+    return f"{path}({','.join(positional + ['*', *keywords] if keywords else positional)})"
+
+
+def breach(promised, found):
+    """Why the signature `found` refuses a call that the `promised` parameters allow, if it does."""
+    before, _, after = promised.partition("*")
+    positional, keywords = (re.findall(r"\w+=?", part) for part in (before, after))
+    named = [each.rstrip("=") for each in positional + keywords if each.rstrip("=") != "_"]
+    try:
+        for name in named:
+            found.bind_partial(**{name: name})
+        bound = found.bind_partial(*(each.rstrip("=") for each in positional))
+        if "..." not in before:  # what a star took may since have been written out
+            required = [each for each in positional if not each.endswith("=")]
+            found.bind(*required, **{each: None for each in keywords if not each.endswith("=")})
+    except TypeError as error:
+        return str(error)
+    moved = [given for name, given in bound.arguments.items() if given in named and given != name]
+    return f"{moved} moved" if moved else None
+
+
+def test_the_released_promises_are_kept():
+    broken = {}
+    for line in LIST.read_text().split():
+        path, _, parameters = line.partition("(")
+        if find(path) is MISSING:
+            broken[line] = "gone"
+        elif parameters and (found := signature(path)) and (why := breach(parameters, found)):
+            broken[line] = why
+    assert broken == {}
+
+
+@pytest.mark.parametrize(
+    ("function", "is_kept"),
+    [
+        (lambda input, other, dim=0, *, out=None: None, True),
+        (lambda input, renamed, dim=0, added=1, out=None, **more: None, True),
+        (lambda input, other, dim=0: None, False),
+        (lambda input, other, axis=0, *, out=None: None, False),
+        (lambda input, other, added=1, dim=0, *, out=None: None, False),
+        (lambda input, other, dim, *, out=None: None, False),
+        (lambda input, other, dim=0, *, added, out=None: None, False),
+        (lambda input, other, *, dim=0, out=None: None, False),
+    ],
+)
+def test_a_signature_may_grow_but_not_shrink(function, is_kept):
+    assert (breach("input,_,dim=,*,out=", inspect.signature(function)) is None) == is_kept
 
 
 def test_every_name_has_a_docstring():
@@ -103,4 +213,4 @@ def test_every_name_has_a_docstring():
 
 
 if __name__ == "__main__":
-    LIST.write_text("".join(f"{name}\n" for name in sorted(listing())))
+    LIST.write_text("".join(f"{name}\n" for name in sorted(promises())))
