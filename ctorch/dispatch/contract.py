@@ -13,6 +13,7 @@ import pluggy
 from ctorch.dispatch.devices import device
 from ctorch.dispatch.dlpack import Capsule
 from ctorch.dispatch.dtypes import ALL_DTYPES, dtype
+from ctorch.dispatch.op import Op
 from ctorch.dispatch.spec import Shape, is_dense
 from ctorch.dispatch.streams import Streams
 
@@ -172,7 +173,8 @@ class Plugin:
     first. `set_num_threads` is called on registration and whenever the user changes the count.
     `compile_plan` turns a `ctorch.plan.Plan` on this device into a `ctorch.plan.Program`, or
     returns `NotImplemented` to pass it on. A device that only runs compiled models brings a
-    `model_compiler` in place of a backend.
+    `model_compiler` in place of a backend. `derive_kernel` makes a kernel for any pointwise op from
+    its decomposition. It is asked only where no plugin lists a kernel, also of ops declared later.
     """
 
     name: str
@@ -184,6 +186,7 @@ class Plugin:
     set_num_threads: Callable[[int], None] | None = None
     compile_plan: Callable[[Any], Any] | None = None
     model_compiler: ModelCompiler | None = None
+    derive_kernel: Callable[[Op], Kernel] | None = None
 
 
 class PluginError(RuntimeError):

@@ -4,11 +4,18 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ctorch.dispatch.dtypes import ALL_DTYPES, dtype
 
+if TYPE_CHECKING:
+    from ctorch.dispatch.expression import Trace
+
 OPS: dict[str, Op] = {}
+
+
+class InexpressibleError(Exception):
+    """An op cannot be written as a scalar expression of a code generator's operations."""
 
 
 class Op:
@@ -21,6 +28,9 @@ class Op:
     `rule` maps the arguments, with a `Spec` for each tensor, to the specs of the results, and
     raises for those the op refuses. An op with no `decomposition` is a primitive.
     """
+
+    # Whether each element of the result comes from those at the same place, broadcast.
+    pointwise = False
 
     def __init__(
         self,
@@ -57,6 +67,10 @@ class Op:
             return self.rule(*arguments)
         except (RuntimeError, IndexError, ValueError) as error:
             raise type(error)(f"{self.name}: {error}") from None
+
+    def trace(self, dtypes: tuple[dtype | None, ...], attributes: tuple[Any, ...]) -> Trace:
+        """What a pointwise op's decomposition does to single elements, one of each of `dtypes`."""
+        raise InexpressibleError(f"{self.name} is not a pointwise op with a decomposition")
 
     def __repr__(self) -> str:
         return f"<op {self.signature}>"

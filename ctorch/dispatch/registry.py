@@ -148,13 +148,17 @@ def raise_unserved(device_type: str) -> NoReturn:
 
 def kernels_for(op: Op, device_type: str, dtype: dtype) -> list[tuple[Plugin, Kernel]]:
     """The kernels that are offered a call, in turn. The decomposition comes after them."""
-    return [
+    plugins = [plugin for plugin in plugins_for(device_type) if plugin.name not in _disabled]
+    listed = [
         (plugin, kernel)
-        for plugin in plugins_for(device_type)
-        if plugin.name not in _disabled
+        for plugin in plugins
         for kernel in (rule_kernels(op) if plugin is META else plugin.kernels)
         if kernel.op == op.name and dtype in kernel.dtypes
     ]
+    if listed or not op.pointwise or op.decomposition is None:
+        return listed
+    derived = [(each, each.derive_kernel(op)) for each in plugins if each.derive_kernel]
+    return [(plugin, kernel) for plugin, kernel in derived if dtype in kernel.dtypes]
 
 
 def get_num_threads() -> int:

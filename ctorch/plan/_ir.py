@@ -114,7 +114,7 @@ class Node:
     @property
     def is_pointwise(self) -> bool:
         """Whether each element of the result comes from those at the same place, broadcast."""
-        return getattr(self.op, "pointwise", False)
+        return self.op.pointwise
 
     @property
     def body(self) -> Plan | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -80,5 +81,5 @@ def node_name(op: Op) -> str:
 
 
 def _names_read(rule: Rule) -> tuple[str, ...]:
-    code = rule.__code__
+    code = inspect.unwrap(rule).__code__
     return code.co_varnames[1 : code.co_argcount]

@@ -10,6 +10,7 @@ from ctorch.plan.passes._buffers import (
 from ctorch.plan.passes._cleanup import merge_duplicates, remove_dead_code, simplify
 from ctorch.plan.passes._constants import fold_constants
 from ctorch.plan.passes._decomposing import decompose
+from ctorch.plan.passes._expressions import express, is_expressible
 from ctorch.plan.passes._folding import fold_batch_norm
 from ctorch.plan.passes._fusion import attach_epilogues, fuse, recompute, split_gradients, unfuse
 from ctorch.plan.passes._layouts import use_channels_last
@@ -23,9 +24,11 @@ __all__ = [
     "assign_offsets",
     "attach_epilogues",
     "decompose",
+    "express",
     "fold_batch_norm",
     "fold_constants",
     "fuse",
+    "is_expressible",
     "lifetimes",
     "memory_of",
     "merge_duplicates",

@@ -10,6 +10,7 @@ from ctorch.dispatch.spec import broadcast_shapes, memory_order
 from ctorch.frontend.autograd.rules import Rule, Rules
 from ctorch.frontend.calling.promotion import to_float
 from ctorch.frontend.calling.schema import Operation
+from ctorch.frontend.calling.tracing import PointwiseOperation
 from ctorch.frontend.core.handles import Number
 
 if TYPE_CHECKING:
@@ -38,7 +39,7 @@ def pointwise(
     scales: bool = False,
 ) -> Operation:
     """A pointwise op whose result has its operands' dtype, or `result`."""
-    return Operation(
+    return PointwiseOperation(
         signature,
         lambda *arguments: broadcast_rule(*arguments, dtype=result),
         dtypes=dtypes,
