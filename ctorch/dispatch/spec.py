@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from functools import lru_cache
 from math import prod
 from typing import NamedTuple, TypeAlias
@@ -76,24 +77,40 @@ def broadcast_shapes(*shapes: Shape) -> Shape:
     return tuple(result)
 
 
+class Axis(NamedTuple):
+    """One loop over several arrays: its length, and each array's stride along it."""
+
+    size: int
+    strides: Shape
+
+
+def merge_axes(axes: Iterable[Axis]) -> list[Axis]:
+    """Return the fewest nested loops that visit the same elements in the same order as `axes`.
+
+    Axes run from the outermost. Those of length 1 are dropped, and two neighbours become one where
+    every array steps evenly across both.
+    """
+    merged: list[Axis] = []
+    for size, strides in axes:
+        if size == 1:
+            continue
+        if merged and merged[-1].strides == tuple(size * stride for stride in strides):
+            size *= merged.pop().size
+        merged.append(Axis(size, strides))
+    return merged
+
+
 @lru_cache(maxsize=1024)
 def view_strides(shape: Shape, strides: Shape, new_shape: Shape) -> Shape | None:
     """Strides that show the same elements as `new_shape`, or None if that takes a copy."""
     if prod(shape) <= 1:
         return dense_strides(new_shape)
-    runs: list[list[int]] = []  # [length, stride] of evenly spaced stretches, innermost last
-    for size, stride in zip(shape, strides, strict=True):
-        if size == 1:
-            continue
-        if runs and runs[-1][1] == size * stride:
-            runs[-1] = [runs[-1][0] * size, stride]
-        else:
-            runs.append([size, stride])
+    runs = merge_axes(Axis(size, (stride,)) for size, stride in zip(shape, strides, strict=True))
     result = []
-    left, step = runs.pop()
+    left, (step,) = runs.pop()
     for size in reversed(new_shape):
         if left == 1 and size > 1:
-            left, step = runs.pop()
+            left, (step,) = runs.pop()
         if left % size:
             return None
         result.append(step)

@@ -20,7 +20,7 @@ from .kernels.layers import (
 )
 from .kernels.layers.softmax import SOFTMAXES
 from .kernels.matmul import linear
-from .runtime import memory
+from .runtime import launcher, memory
 
 KERNELS: dict[str, Callable[..., Any]] = {
     **formulas.POINTWISE,
@@ -77,6 +77,7 @@ OTHER_DTYPES = {"uniform": (int64,), "normal": (int64,), "cast": FLOAT_DTYPES}
 
 @hookimpl
 def ctorch_plugin() -> Plugin:
+    launcher.check_object_layout()
     memory.retain_freed_pages()
     return Plugin(
         name="cpu_numba",

@@ -44,7 +44,7 @@ SMALL_BLOCKS = [
     (gemm, "CHUNK_DEPTH", 16),
     (gemm, "SMALL_RESULT", 1000),
     (gemm, "UNIT_CYCLES", 500),
-    (gemm, "LEAST_FOLDED", 16),
+    (gemm, "LEAST_REDUCED", 16),
     (correlation, "SLAB_TAPS", 18),
     (correlation, "BAND_BYTES", 2048),
     (correlation, "FEWEST_PIXELS", 70),

@@ -13,17 +13,18 @@ from numba_support import as_tuple, threads, tuned
 import ctorch
 from ctorch.dispatch import OPS, registry
 from ctorch_cpu_numba import KERNELS, OTHER_DTYPES, REALS
-from ctorch_cpu_numba.codegen import cache, compiler, simd
+from ctorch_cpu_numba.codegen import compiler, simd
 from ctorch_cpu_numba.kernels.loops.maps import plan_map
 from ctorch_cpu_numba.kernels.loops.walks import Operand
-from ctorch_cpu_numba.runtime import pool
+from ctorch_cpu_numba.runtime import launcher, pool
 from ctorch_cpu_numba.runtime.layout import LINE, Pool, WorkerSlot
 
 PRELUDE = """
 import os, sys, threading
 import numpy as np
 from ctorch_cpu_numba import KERNELS
-from ctorch_cpu_numba.native import pool, tasks
+from ctorch_cpu_numba.codegen import tasks
+from ctorch_cpu_numba.runtime import pool
 tasks.set_num_threads(3)
 def check(size=1 << 20):
     assert (KERNELS["neg"](np.ones(size, np.float32)) == -1).all()
@@ -169,6 +170,21 @@ def test_the_cache_survives_rivals_and_damage(tmp_path):
     assert finish(run()) == ""
 
 
+def test_an_unknown_object_layout_is_refused(monkeypatch):
+    monkeypatch.setattr(launcher, "DATA_WORD", launcher.DATA_WORD + 1)
+    with pytest.raises(RuntimeError, match=r"unknown layout.*CTORCH_DISABLE_PLUGINS"):
+        launcher.check_object_layout()
+
+
+def test_the_instruction_set_can_be_capped(monkeypatch):
+    monkeypatch.setattr(compiler, "host", compiler.host.__wrapped__)
+    monkeypatch.setenv("CTORCH_MAX_CPU_ISA", "avx2")
+    assert simd.vector_unit() != simd.AVX512
+    monkeypatch.setenv("CTORCH_MAX_CPU_ISA", "mmx")
+    with pytest.raises(ValueError, match="must be AVX2 or AVX512"):
+        compiler.host()
+
+
 def test_formulas_that_share_a_name_do_not_share_code():
     values, operand = np.ones(5), Operand.dense(8, (5,))
     for factor in 2, 3:
@@ -184,7 +200,7 @@ def test_an_unwritable_cache_is_no_error(tmp_path):
 @pytest.mark.parametrize(
     ("module", "name", "value"),
     [
-        (cache, "SOURCE_DIGEST", "edited"),
+        (compiler, "SOURCE_DIGEST", "edited"),
         (compiler.llvmlite, "__version__", "0.0"),
         (compiler, "host", lambda host=compiler.host: host()._replace(cpu="generic")),
     ],

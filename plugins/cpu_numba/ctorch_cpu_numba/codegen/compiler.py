@@ -1,4 +1,4 @@
-"""From LLVM's text to a function's address, through the disk cache.
+"""Compiling LLVM text into callable machine code, through the disk cache.
 
 LLVM is a large library, so it is loaded only when the first kernel is needed.
 """
@@ -9,15 +9,20 @@ import os
 import sys
 import threading
 from collections.abc import Callable
-from contextlib import suppress
 from functools import cache
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import llvmlite
 
-from . import cache as disk
+from ctorch.dispatch.kernel_cache import KernelCache
 
-# What compiled code calls in the interpreter, whose symbols LLVM may be unable to find alone.
+# The source is hashed on import, so that a later edit is not mistaken for the running code.
+SOURCE_DIGEST = hashlib.sha256(
+    b"".join(path.read_bytes() for path in sorted(Path(__file__).parents[1].rglob("*.py")))
+).hexdigest()
+
+# Compiled code calls these functions of the interpreter, which LLVM cannot always find by name.
 INTERPRETER_FUNCTIONS = (
     "PyErr_NoMemory",
     "PyEval_RestoreThread",
@@ -33,6 +38,7 @@ INTERPRETER_FUNCTIONS = (
     "Py_IncRef",
 )
 
+_disk_cache = KernelCache("cpu_numba", "CPU kernels")
 _addresses: dict[str, int] = {}
 _lock = threading.RLock()
 # A child must not inherit LLVM in the middle of another thread's compile.
@@ -53,29 +59,32 @@ class Target(NamedTuple):
 
 @cache
 def host() -> Target:
+    """Return the processor to compile for, with its instructions capped by CTORCH_MAX_CPU_ISA."""
+    cap = os.environ.get("CTORCH_MAX_CPU_ISA", "")
+    if cap.upper() not in ("", "AVX2", "AVX512"):
+        raise ValueError(f"CTORCH_MAX_CPU_ISA must be AVX2 or AVX512, or be unset, not {cap!r}")
     with _lock:
         llvm = _llvm()
         try:
             features = llvm.get_host_cpu_features().flatten()
         except RuntimeError:  # LLVM cannot list them on every system; the CPU's name implies them
             features = ""
+        if cap.upper() == "AVX2" and "+avx512f" in features.split(","):
+            return Target(llvm.get_process_triple(), "haswell", "+avx,+avx2,+f16c,+fma")
         return Target(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
 
 
 def load(name: str, variant: str, emit: Callable[[str], str]) -> int:
-    """The address of a function. `emit(symbol)` gives its LLVM text, if it must be compiled.
+    """Return the address of a function. `emit(symbol)` gives its LLVM text on a cache miss.
 
-    `variant` must spell out everything, beyond this package's source, that the text depends on.
+    The cache key covers this package's source and nothing of the core's. `variant` must spell out
+    whatever else the text depends on, such as an expression that the core has derived.
     """
-    identity = (variant, disk.SOURCE_DIGEST, host(), llvmlite.__version__, sys.version)
+    identity = (variant, SOURCE_DIGEST, host(), llvmlite.__version__, sys.version)
     symbol = f"{name}_{hashlib.sha256(repr(identity).encode()).hexdigest()[:32]}"
     with _lock:
         if symbol not in _addresses:
-            code = disk.read(symbol)
-            if code is None:
-                _announce()
-                code = compile_object(emit(symbol), host())
-                disk.write(symbol, code)
+            code = _disk_cache.fetch(symbol, lambda: compile_object(emit(symbol), host()))
             engine = _engine()
             engine.add_object_file(_llvm().ObjectFileRef.from_data(code))
             engine.finalize_object()
@@ -94,14 +103,6 @@ def compile_object(text: str, target: Target) -> bytes:
     passes = llvm.create_pass_builder(machine, options)
     passes.getModulePassManager().run(module, passes)
     return bytes(machine.emit_object(module))
-
-
-@cache
-def _announce() -> None:
-    message = f"ctorch: compiling CPU kernels on first use, to be kept in {disk.directory()}\n"
-    with suppress(AttributeError, OSError, ValueError):  # stderr may be None, broken or closed
-        sys.stderr.write(message)
-        sys.stderr.flush()
 
 
 @cache
@@ -124,6 +125,6 @@ def _engine() -> Any:
     for name in INTERPRETER_FUNCTIONS:
         llvm.add_symbol(name, ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value)
     engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _machine(host()))
-    # Never freed: workers may still be spinning in its code while the interpreter exits.
+    # The engine is never freed, since workers may still run its code while the interpreter exits.
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(engine))
     return engine

@@ -13,7 +13,7 @@ Block: TypeAlias = AbstractContextManager[None]
 
 @contextmanager
 def function(module: ir.Module, name: str, arity: int) -> Iterator[list[Value]]:
-    """Define a C function from 64-bit words to one, which is 0 unless `give` says otherwise."""
+    """Define a C function of `arity` 64-bit integers. It returns one, which is 0 by default."""
     defined = ir.Function(module, ir.FunctionType(INT64, [INT64] * arity), name)
     defined.attributes.add("nounwind")
     entry, body = defined.append_basic_block(), defined.append_basic_block()
@@ -38,8 +38,8 @@ def subroutine(name: str, body: Callable[..., None], *words: Index) -> None:
     call(name, INT64, *(staged(word).raw for word in words))
 
 
-def give(result: Value) -> None:
-    """Return from the function."""
+def return_value(result: Value) -> None:
+    """Emit a return of `result` from the function being defined."""
     builder().ret(result.raw)
 
 
@@ -65,12 +65,13 @@ def blocks(stop: Value, size: Index) -> Iterator[tuple[Value, Value]]:
 
 
 def when(condition: Value) -> Block:
+    """Return a context whose body runs only if `condition` holds at run time."""
     block: Block = builder().if_then(condition.raw)
     return block
 
 
 def either(condition: Value) -> AbstractContextManager[tuple[Block, Block]]:
-    """`with either(c) as (then, otherwise)`, and inside it a `with` for each of the two."""
+    """Emit an if-else: `with either(c) as (then, otherwise)`, then a `with` for each branch."""
     branches: AbstractContextManager[tuple[Block, Block]] = builder().if_else(condition.raw)
     return branches
 

@@ -1,6 +1,6 @@
-"""Long passages that many kernels share, compiled once and called by address.
+"""Routines: long pieces of code that kernels share, compiled once and called by address.
 
-A planner puts the address among a kernel's sizes, since cached code cannot hold it.
+Cached code cannot contain an address, so a planner passes it among the kernel's sizes.
 """
 
 from collections.abc import Callable, Hashable
@@ -14,9 +14,10 @@ from .values import INT64, Pointer, Value, call_address, staged
 
 
 def routine(body: Callable[..., None], *constants: Hashable, more: int = 0) -> int:
-    """The address of `body(*constants, *words)`, whose `*rest`, if any, takes `more` words.
+    """Compile `body(*constants, *words)` as a function of the words, and return its address.
 
-    The constants' reprs must determine their meaning.
+    If `body` ends in a starred parameter, that takes `more` words. The reprs of the constants are
+    the cache key, so they must determine their meaning.
     """
 
     def emit(symbol: str) -> str:

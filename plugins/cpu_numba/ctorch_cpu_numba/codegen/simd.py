@@ -56,7 +56,7 @@ def vector_unit() -> VectorUnit:
 
 
 class Simd(NamedTuple):
-    """Vectors of one real type. Pointers to other types load and store as many lanes."""
+    """This describes vectors of one floating type. Other types load and store as many lanes."""
 
     itemsize: int
     lanes: int
@@ -75,12 +75,12 @@ class Simd(NamedTuple):
         return number(0, self.element).like(value).splat(self.lanes)
 
     def positions(self, count: int | None = None, element: ir.Type = INT32) -> Value:
-        """The vector 0, 1, 2, ..."""
+        """Return the constant vector 0, 1, 2, ... of `count` lanes."""
         numbers = list(range(count or self.lanes))
         return Value(ir.Constant(ir.VectorType(element, len(numbers)), numbers))
 
     def first(self, count: Value) -> Value:
-        """A mask of the first `count` lanes."""
+        """Return a mask of the first `count` lanes."""
         return self.positions() < minimum(count, self.lanes)
 
     def spans(self, stop: Value, start: Index = 0) -> Iterator[tuple[Value, Mask]]:
@@ -97,7 +97,7 @@ class Simd(NamedTuple):
             yield None if whole else self.first(count)
 
     def load(self, source: Pointer, mask: Mask = None, step: Index = 1, fill: float = 0) -> Value:
-        """Elements `step` apart. Lanes outside the mask touch no memory and hold `fill`."""
+        """Load elements `step` apart. Lanes outside the mask read nothing and hold `fill`."""
         if isinstance(step, Value) and mask is None:  # quicker than LLVM's gathers on AVX2
             return vector_of([source[step * lane] for lane in range(self.lanes)])
         if isinstance(step, Value):
@@ -133,9 +133,9 @@ class Simd(NamedTuple):
     def row_reader(
         self, start: Value, width: Value, step: Index, fill: float
     ) -> Callable[[Pointer], Value]:
-        """Reads columns start, start + step, ... of a row, with `fill` outside its width.
+        """Return a function that loads the columns start, start + step, ... of a given row.
 
-        The mask is worked out here, once for all rows.
+        Columns outside `width` hold `fill`. The mask is computed here, once for all rows.
         """
         places = (
             self.positions(self.lanes * step) if isinstance(step, int) else self.positions() * step
@@ -156,13 +156,13 @@ class Simd(NamedTuple):
 
 
 def within(places: Value, width: Value) -> Value:
-    """A mask of the places in a row of this width."""
+    """Return a mask of the lanes in which 0 <= places < width."""
     # LLVM moves comparisons into the loop that uses them; one with zero is free there.
     return ((places - width) & ~places) < 0
 
 
 def known_step(step: int) -> int | None:
-    """The step as a constant for `row_reader`, where shuffling whole vectors beats a gather."""
+    """Return `step` if it is so small that shuffles beat a gather in `row_reader`, or else None."""
     return step if step <= 3 else None
 
 
@@ -179,8 +179,8 @@ def vector_of(scalars: Sequence[Value]) -> Value:
     return Value(vector)
 
 
-def fold(vector: Value, combine: Combine) -> Value:
-    """Combine the lanes into a scalar, halves first."""
+def reduce_lanes(vector: Value, combine: Combine) -> Value:
+    """Reduce a vector to a scalar, by combining its halves until one lane is left."""
     while vector.lanes > 1:
         half = vector.lanes // 2
         vector = combine(vector.shuffle(range(half)), vector.shuffle(range(half, 2 * half)))

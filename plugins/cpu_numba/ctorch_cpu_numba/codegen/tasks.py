@@ -28,7 +28,7 @@ from . import compiler
 from .control import function, loop
 from .values import INT64, Pointer, Value
 
-# A field that is an int or a table while planning, and a Value or a Pointer while staging.
+# A size is an int or an integer array while planning, and a Value or a Pointer while staging.
 Size: TypeAlias = Any
 
 TASK_CYCLES = 8192  # less work than this is not worth handing to another thread
@@ -43,13 +43,18 @@ _planners: list[Any] = []
 
 
 class Effort(NamedTuple):
+    """This estimates a launch's work, from which `bind` decides how many tasks to make."""
+
     units: int  # pieces that may run in any order, on any thread
     cycles: float  # a rough cost of them all
     scratch_bytes: int = 0
 
 
 class Task:
-    """What a staged function knows about its launch. Operands are taken in order."""
+    """A staged function gets its unit of work, operands and scratch memory from this object.
+
+    Each call of `pointer`, `pointers` or `reals` takes the next operands of the launch.
+    """
 
     def __init__(self, unit: Value, operands: Iterator[Value], scratch: Value) -> None:
         self.unit, self._operands, self._scratch = unit, operands, scratch
@@ -64,11 +69,11 @@ class Task:
         return [next(self._operands).reinterpret() for _ in range(number)]
 
     def scratch(self, element: ir.Type) -> Pointer:
-        """Memory private to the thread, aligned to a cache line, with arbitrary contents."""
+        """Return this thread's uninitialised scratch memory, which starts on a cache line."""
         return Pointer.at(self._scratch, element)
 
     def coordinates(self, *extents: Value) -> list[Value]:
-        """The unit's place in a grid, slowest axis first. That axis's extent is left out."""
+        """Return the unit's coordinates in a grid. `extents` omits the outermost axis's size."""
         rest, places = self.unit, []
         for extent in reversed(extents):
             rest, place = divmod(rest, extent)
@@ -77,14 +82,20 @@ class Task:
 
 
 class Staged:
+    """This decorator makes a kernel of a function that emits the code for one unit of work."""
+
     def __init__(self, stage: Callable[..., None]) -> None:
         self._stage = stage
 
     def bind(self, *constants: Hashable, effort: Effort, **sizes: Size) -> Launch:
-        """The constants must determine the names and the nesting of the sizes."""
+        """Compile the kernel for `constants`, and return a launch of it with these `sizes`.
+
+        Calls with equal constants must give sizes of the same names and nesting.
+        """
         emit, identity = partial(self._emit, constants, sizes), (self._stage, *constants)
-        # Closures and outside code have no reliable name, so they are known by what they emit.
-        variant = _spell(identity) if all(map(_is_pinned, _leaves(identity))) else emit("unnamed")
+        # Closures and code from outside this package are cached by the LLVM text that they emit.
+        is_named = all(map(_has_stable_name, _leaves(identity)))
+        variant = _spell(identity) if is_named else emit("unnamed")
         task = compiler.load(self._stage.__name__, variant, emit)
         leaves = list(_leaves(tuple(sizes.values())))
         tables = sum(leaf.size for leaf in leaves if isinstance(leaf, np.ndarray))
@@ -109,7 +120,7 @@ class Staged:
         with function(module, symbol, 4) as (record, operands, index, scratch):
             job = Pointer.at(record, INT64)
             words = (job[position] for position in count(Job.SIZES))
-            given = {name: _stand_in(size, words) for name, size in sizes.items()}
+            given = {name: _staged_size(size, words) for name, size in sizes.items()}
             start, stop = ((index + end) * job[Job.UNITS] // job[Job.TASKS] for end in (0, 1))
             for unit in loop(stop, start):
                 taken = (Pointer.at(operands, INT64)[position] for position in count())
@@ -130,7 +141,8 @@ def forget_plans() -> None:
 
 def set_num_threads(threads: int) -> None:
     pool.resize(threads)
-    forget_plans()  # some cut their work to suit the pool, though never so as to change a result
+    # Some plans divide their work by the number of threads, though that never changes a result.
+    forget_plans()
 
 
 def ceil_div(total: Size, part: Size) -> Size:
@@ -142,7 +154,7 @@ def round_up(total: Size, part: Size) -> Size:
 
 
 def even_block(total: int, limit: int, multiple: int = 1) -> int:
-    """The block size that cuts `total` most evenly into pieces of about `limit` or less."""
+    """Return the block size, near `limit` or below, that divides `total` most evenly."""
     total = max(total, 1)
     return int(round_up(ceil_div(total, ceil_div(total, max(limit, 1))), multiple))
 
@@ -155,13 +167,15 @@ def _leaves(size: Size) -> Iterator[Size]:
         yield size
 
 
-def _stand_in(size: Size, words: Iterator[Value]) -> Size:
+def _staged_size(size: Size, words: Iterator[Value]) -> Size:
+    """Return `size` with each leaf replaced by a run-time value from `words`."""
     if isinstance(size, tuple):
-        return getattr(size, "_make", tuple)([_stand_in(part, words) for part in size])
+        return getattr(size, "_make", tuple)([_staged_size(part, words) for part in size])
     return Pointer.at(next(words), INT64) if isinstance(size, np.ndarray) else next(words)
 
 
 def _spell(constant: object) -> str:
+    """Return the text that stands for a constant in the cache key."""
     if isinstance(constant, tuple):
         return f"({', '.join(map(_spell, constant))})"
     if isinstance(constant, FunctionType):
@@ -169,9 +183,9 @@ def _spell(constant: object) -> str:
     return repr(constant)
 
 
-def _is_pinned(constant: object) -> bool:
-    """Whether its spelling and this package's source determine a constant's meaning."""
+def _has_stable_name(constant: object) -> bool:
+    """Return whether `_spell` and this package's source determine a constant's meaning."""
     if isinstance(constant, FunctionType):
         return constant.__module__.startswith(PACKAGE) and "<" not in constant.__qualname__
     is_own_record = is_dataclass(constant) and type(constant).__module__.startswith(PACKAGE)
-    return is_own_record or isinstance(constant, int | float | None)
+    return is_own_record or isinstance(constant, int | float | str | None)

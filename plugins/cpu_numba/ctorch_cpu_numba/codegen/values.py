@@ -1,4 +1,4 @@
-"""Stand-ins for run-time numbers and addresses: operating on them emits LLVM instructions."""
+"""Symbolic run-time numbers and addresses. Operating on them emits LLVM instructions."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ class Value:
         raise TypeError("a staged value is unknown while compiling: use when() or select()")
 
     def like(self, other: Number) -> Value:
-        """`other` in the type of this value."""
+        """Convert `other` to this value's element type and number of lanes."""
         value = other.to(self.element) if isinstance(other, Value) else number(other, self.element)
         return value.splat(self.lanes) if self.is_vector and not value.is_vector else value
 
@@ -54,7 +54,7 @@ class Value:
         return Value(builder().extract_element(self.raw, INT32(position)))
 
     def to(self, element: ir.Type) -> Value:
-        """Convert between widths, or from integer to real."""
+        """Convert to another width, or from an integer to a floating type."""
         if element == self.element:
             return self
         if self.is_real:
@@ -66,11 +66,11 @@ class Value:
         return Value(getattr(builder(), instruction)(self.raw, self._shaped(element)))
 
     def unsigned(self, element: ir.Type) -> Value:
-        """An integer or a condition, widened with zeros."""
+        """Zero-extend an integer or a condition."""
         return Value(builder().zext(self.raw, self._shaped(element)))
 
     def reinterpret(self) -> Value:
-        """The bits of a real as an integer, or the reverse."""
+        """Return the bits of a float as an integer, or the reverse."""
         twins = {FLOAT32: INT32, FLOAT64: INT64, INT32: FLOAT32, INT64: FLOAT64}
         return Value(builder().bitcast(self.raw, self._shaped(twins[self.element])))
 
@@ -98,7 +98,7 @@ class Value:
         return self.like(other) / self
 
     def __floordiv__(self, other: Index) -> Value:
-        """For integers that are not negative."""
+        """Divide integers, which must not be negative."""
         return Value(builder().udiv(*_matched(self, other)))
 
     def __divmod__(self, other: Index) -> tuple[Value, Value]:
@@ -145,7 +145,7 @@ class Value:
         return _compare("==", self, other)
 
     def indexes(self, size: Index) -> Value:
-        """Whether 0 <= self < size."""
+        """Return the condition 0 <= self < size."""
         return Value(builder().icmp_unsigned("<", *_matched(self, size)))
 
     def is_nan(self) -> Value:
@@ -169,7 +169,7 @@ class Pointer:
 
     @property
     def present(self) -> Value:
-        """False for an operand that was passed as None."""
+        """This condition is false for an operand that was passed as None."""
         return ~self.address.equals(0)
 
     def __add__(self, offset: Index) -> Pointer:
@@ -212,7 +212,7 @@ def staged(value: Number) -> Value:
 
 
 def stack(element: ir.Type, count: int) -> Pointer:
-    """Room for `count` elements, reserved once in the entry block, however often this runs."""
+    """Allocate `count` elements on the stack, once for the function even if called in a loop."""
     entry = builder().function.entry_basic_block
     with builder().goto_block(entry):
         cell = builder().alloca(element, count)
@@ -234,14 +234,14 @@ def call_address(address: Value, result: ir.Type, *arguments: Value) -> Value:
 
 
 def type_suffix(kind: ir.Type) -> str:
-    """How LLVM spells a type in the name of an intrinsic."""
+    """Return a type's spelling in the name of an LLVM intrinsic."""
     if isinstance(kind, ir.VectorType):
         return f"v{kind.count}{kind.element.intrinsic_name}"
     return str(kind.intrinsic_name)
 
 
 def intrinsic(name: str, *operands: Number) -> Value:
-    """An LLVM intrinsic whose operands and result share a type, such as sqrt or fmuladd."""
+    """Call an LLVM intrinsic whose operands and result share a type, such as sqrt or fmuladd."""
     arguments = _matched(*operands)
     return call(f"llvm.{name}.{type_suffix(arguments[0].type)}", arguments[0].type, *arguments)
 
@@ -258,24 +258,24 @@ def select(condition: Value, chosen: Number, otherwise: Number) -> Value:
 
 
 def maximum(left: Value, right: Number) -> Value:
-    """NaN if either operand is."""
+    """Return the larger operand, or NaN if either is NaN."""
     larger = select(left > right, left, right)
     return select(left.is_nan(), left, larger) if left.is_real else larger
 
 
 def minimum(left: Value, right: Number) -> Value:
-    """NaN if either operand is."""
+    """Return the smaller operand, or NaN if either is NaN."""
     smaller = select(left < right, left, right)
     return select(left.is_nan(), left, smaller) if left.is_real else smaller
 
 
 def larger(left: Value, right: Number) -> Value:
-    """`maximum` in one instruction, which passes over a NaN on the left."""
+    """Return the larger operand in one instruction. A NaN on the left is ignored."""
     return select(left > right, left, right)
 
 
 def _matched(*operands: Number) -> list[Any]:
-    """The operands in the type of the first vector among them, or else of the first value."""
+    """Convert the operands to the type of the first vector, or else of the first `Value`."""
     values = [each for each in operands if isinstance(each, Value)] or [staged(operands[0])]
     model = max(values, key=lambda value: value.is_vector)
     return [model.like(each).raw for each in operands]

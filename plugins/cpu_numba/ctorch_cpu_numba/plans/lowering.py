@@ -47,7 +47,7 @@ def _workspace_bytes(finished: Plan) -> int:
 
 
 def _fused(source: Plan) -> Plan:
-    return passes.recompute(passes.fuse(source, is_expressible, is_fold), _is_cheap)
+    return passes.recompute(passes.fuse(source, is_expressible, is_reduction), _is_cheap)
 
 
 def _follows_layout(node: Node) -> bool:
@@ -61,13 +61,13 @@ def _is_cheap(group: Node) -> bool:
 
 def _takes_epilogue(head: Node, group: Node) -> bool:
     assert group.body is not None
-    if head.name not in HEADS or head.results[0] is None or is_fold(group.body.nodes[-1]):
+    if head.name not in HEADS or head.results[0] is None or is_reduction(group.body.nodes[-1]):
         return False
     is_served = head.result.dtype.name in REALS[:2] and all(each.nbytes for each in head.operands)
     return is_served and group.result.spec == head.result.spec
 
 
-def is_fold(node: Node) -> bool:
+def is_reduction(node: Node) -> bool:
     if node.name not in reductions.RULES:
         return False
     return node["input"].dtype.name in REALS[:2] and bool(node["input"].nbytes and node["dims"])

@@ -14,13 +14,13 @@ from ..kernels.elementwise import reductions, sampling
 from ..kernels.elementwise.pointwise import assign
 from ..kernels.layers.batch_norm import batch_moments
 from ..kernels.loops.maps import plan_map
-from ..kernels.loops.reduce import plan_fold
+from ..kernels.loops.reduce import plan_reduction
 from ..kernels.loops.walks import Array, Operand, Shape
 from ..kernels.matmul.epilogues import Epilogue
 from ..runtime import recorder
 from ..runtime.arrays import empty
 from .expressions import REALS, express
-from .lowering import HEADS, is_fold
+from .lowering import HEADS, is_reduction
 from .tape import Buffer, Tape
 
 _PARTS: dict[str, Callable[..., Any]] = {
@@ -87,7 +87,7 @@ class Recording:
             first, last = node.body.nodes[0], node.body.nodes[-1]
             if first.name in HEADS:
                 return self._with_epilogue(node)
-            return [self._fold(node)] if is_fold(last) else self._map(node)
+            return [self._reduce(node)] if is_reduction(last) else self._map(node)
         kernel = self._kernels.get(node.name)
         if (
             kernel is None
@@ -127,7 +127,7 @@ class Recording:
             return NotImplemented
         return outputs
 
-    def _fold(self, node: Node) -> Array:
+    def _reduce(self, node: Node) -> Array:
         assert node.body is not None
         *nodes, last = node.body.nodes
         source, dims = last["input"], last["dims"]
@@ -139,7 +139,7 @@ class Recording:
         divisor = math.prod(source.shape[dim] for dim in dims) if last.name == "mean" else 1
         operands = _operands(arrays, source.shape), _operands([out.reshape(kept)], source.shape)
         rule = reductions.RULES[last.name]._replace(terms=expression)
-        plan_fold(rule, source.shape, *operands, divisor)(*arrays, out)
+        plan_reduction(rule, source.shape, *operands, divisor)(*arrays, out)
         return out
 
     def _arrays_of(self, node: Node, inputs: Sequence[Value | Array]) -> list[Array]:

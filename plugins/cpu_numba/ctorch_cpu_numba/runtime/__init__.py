@@ -1,1 +1,1 @@
-"""What runs compiled kernels: the thread pool, the launcher and their memory."""
+"""The runtime of compiled kernels: the thread pool, the launcher and their memory."""

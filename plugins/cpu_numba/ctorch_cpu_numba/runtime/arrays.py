@@ -12,7 +12,7 @@ from . import recorder
 
 
 def empty(shape: Any, dtype: Any, strides: tuple[int, ...] | None = None) -> np.ndarray:
-    """Gapless memory with arbitrary contents, in C order unless `strides` (in bytes) differ."""
+    """Allocate a dense, uninitialised array, in C order unless `strides` (in bytes) are given."""
     array = np.ndarray(shape, dtype, None, 0, strides)
     if recorder.listener and recorder.is_on():
         recorder.listener.allocated(array)
@@ -20,7 +20,10 @@ def empty(shape: Any, dtype: Any, strides: tuple[int, ...] | None = None) -> np.
 
 
 def is_negative(flag: np.ndarray) -> bool:
-    """How a launch tells its kernel to decline: by one int64. A plan looks at it in every run."""
+    """Return whether a launch has reported bad data, by writing a negative int64 to `flag`.
+
+    While a plan is being recorded this is False, and the plan checks the flag on every run.
+    """
     if recorder.listener and recorder.is_on():
         recorder.listener.checked(flag)
         return False

@@ -1,9 +1,11 @@
-"""The way from Python into compiled code: a built-in function bound to a job.
+"""Calls from Python into compiled code, through a built-in function that is bound to a job.
 
-It reads each array's address straight from the object, several times faster than ctypes could.
+The function reads each array's address straight from its object, which is several times faster than
+ctypes.
 """
 
 import ctypes
+import platform
 from collections.abc import Callable
 from functools import cache
 from typing import TypeAlias
@@ -12,7 +14,7 @@ import numpy as np
 from llvmlite import ir
 
 from ..codegen import compiler
-from ..codegen.control import cases, function, give, loop, when
+from ..codegen.control import cases, function, loop, return_value, when
 from ..codegen.values import (
     FLOAT64,
     INT64,
@@ -27,7 +29,7 @@ from ..codegen.values import (
 from . import recorder
 from .layout import LINE_BYTES, Job, Recorder
 
-# Takes the operands of the job's task: arrays, Python floats or None. Nothing is checked.
+# A launch takes the kernel's operands (arrays, Python floats or None), and checks none of them.
 Launch: TypeAlias = Callable[..., None]
 
 METH_FASTCALL = 0x80
@@ -41,7 +43,7 @@ _new_builtin = ctypes.PYFUNCTYPE(
 
 
 def bind(job: np.ndarray) -> Launch:
-    """The result keeps the job, as its `__self__`."""
+    """Return the launch that runs `job`. It keeps the job alive, as its `__self__`."""
     # These objects move from run to run, so cached code cannot hold their addresses.
     job[Job.NONE], job[Job.FLOAT] = id(None), id(float)
     job[Job.RECORDER] = recorder.record.ctypes.data
@@ -51,7 +53,7 @@ def bind(job: np.ndarray) -> Launch:
 
 @cache
 def _definition() -> int:
-    """The address of a PyMethodDef, which must outlive every function made from it."""
+    """Return the address of the launcher's PyMethodDef, which is never freed."""
     name = ctypes.create_string_buffer(b"launch")
     code = compiler.load("launch", "", _emit)
     definition = (ctypes.c_int64 * 4)(ctypes.addressof(name), code, METH_FASTCALL, 0)
@@ -59,11 +61,23 @@ def _definition() -> int:
     return ctypes.addressof(definition)
 
 
+def check_object_layout() -> None:
+    """Raise unless objects keep their type, and arrays their address, where launches read them."""
+    probe = np.zeros(3)[1:]
+    words = (ctypes.c_size_t * (DATA_WORD + 1)).from_address(id(probe))
+    if (words[TYPE_WORD], words[DATA_WORD]) != (id(np.ndarray), probe.ctypes.data):
+        raise RuntimeError(
+            f"cpu_numba cannot read the arrays of NumPy {np.__version__} on Python "
+            f"{platform.python_version()}, whose objects have an unknown layout; upgrade "
+            "ctorch-cpu-numba, or set CTORCH_DISABLE_PLUGINS=cpu_numba"
+        )
+
+
 def _emit(symbol: str) -> str:
     module = ir.Module()
     with function(module, symbol, 3) as (bound, arguments, count):
         job = Pointer.at(Pointer.at(bound, INT64)[DATA_WORD], INT64)
-        _divert(Pointer.at(job[Job.RECORDER], INT64), bound, arguments, count)
+        _forward_if_recording(Pointer.at(job[Job.RECORDER], INT64), bound, arguments, count)
         operands = Pointer(builder().alloca(INT64, count.raw), INT64)
         for position in loop(count):
             operands[position] = _unbox(job, Pointer.at(arguments, INT64)[position])
@@ -79,25 +93,26 @@ def _emit(symbol: str) -> str:
             if shared:
                 call("PyEval_RestoreThread", VOID, thread.raw)
         with when(done.value.equals(0)):
-            give(call("PyErr_NoMemory", INT64))
+            return_value(call("PyErr_NoMemory", INT64))
         call("Py_IncRef", VOID, job[Job.NONE].raw)
-        give(job[Job.NONE])
+        return_value(job[Job.NONE])
     return str(module)
 
 
-def _divert(record: Pointer, job: Value, arguments: Value, count: Value) -> None:
-    """While this thread is recorded, return `callback(job)(*arguments)`."""
+def _forward_if_recording(record: Pointer, job: Value, arguments: Value, count: Value) -> None:
+    """Emit code that returns `callback(job)(*arguments)` if this thread is being recorded."""
     thread = record[Recorder.THREAD]
     with when(~thread.equals(0)), when(thread.equals(call("PyThread_get_thread_ident", INT64))):
         note = call("PyObject_CallOneArg", INT64, record[Recorder.CALLBACK].raw, job.raw)
         with when(note.equals(0)):
-            give(note)
+            return_value(note)
         result = call("PyObject_Vectorcall", INT64, note.raw, arguments.raw, count.raw, INT64(0))
         call("Py_DecRef", VOID, note.raw)
-        give(result)
+        return_value(result)
 
 
 def _unbox(job: Pointer, argument: Value) -> Value:
+    """Emit code that gives an array's address, a float's bits, or 0 for None."""
     word, fields = Variable(0), Pointer.at(argument, INT64)
     with when(~argument.equals(job[Job.NONE])):
         for is_float in cases(fields[TYPE_WORD].equals(job[Job.FLOAT])):
@@ -109,6 +124,7 @@ def _unbox(job: Pointer, argument: Value) -> Value:
 
 
 def _run_alone(job: Pointer, operands: Pointer, done: Variable) -> None:
+    """Emit code that runs every task on this thread. `done` stays 0 if memory runs out."""
     memory = call("malloc", INT64, (job[Job.SCRATCH_BYTES] + LINE_BYTES).raw)
     with when(~memory.equals(0)):
         scratch = (memory + LINE_BYTES) & -LINE_BYTES

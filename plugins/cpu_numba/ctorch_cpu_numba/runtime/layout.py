@@ -1,31 +1,31 @@
-"""Where Python and compiled code find each 64-bit word of the records that they share."""
+"""The positions of the 64-bit fields in the records that Python and compiled code share."""
 
 LINE = 8  # words in a cache line
 LINE_BYTES = 8 * LINE
 
 
 class Job:
-    """One bound kernel. Its sizes follow these words."""
+    """A job is a compiled kernel bound to its sizes, which start at the field SIZES."""
 
     TASK, TASKS, UNITS, SCRATCH_BYTES, SCHEDULER, POOL, NONE, FLOAT, RECORDER, SIZES = range(10)
 
 
 class Recorder:
-    """The thread whose launches are diverted, and the Python function that takes their jobs."""
+    """This record names the thread being recorded, and the callback that receives its jobs."""
 
     THREAD, CALLBACK = range(2)
 
 
 class Pool:
-    """Words that different threads write are on different cache lines."""
+    """This record is the pool's state. Fields that different threads write share no cache line."""
 
     THREADS, TEAM, JOB, OPERANDS, SCRATCH, SCRATCH_BYTES, WORKERS, WORKER_CODE = range(LINE)
-    TAKEN = LINE
+    BUSY = LINE
     UNFINISHED = 2 * LINE
     WORKER_SLOTS = 3 * LINE
 
 
 class WorkerSlot:
-    """A line for each thread; the first is the caller's."""
+    """Each thread has one cache line of these fields. The first is the calling thread's."""
 
-    TASKS, ASLEEP, ALARM, NUMBER, THREAD = range(5)
+    TASKS, ASLEEP, WAKEUP, NUMBER, THREAD = range(5)

@@ -21,6 +21,6 @@ def retain_freed_pages() -> None:
 
 
 def release_freed_pages() -> None:
-    """Give the system back what has been kept so far."""
+    """Return the freed pages that the allocator has kept to the operating system."""
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).malloc_trim(0)

@@ -13,14 +13,14 @@ from .layout import LINE, Pool
 MAX_THREADS = 1024
 
 
-def _immortal_record(words: int) -> np.ndarray:
-    """Zeroed words that start on a cache line, and outlive the interpreter as the workers do."""
+def _permanent_record(words: int) -> np.ndarray:
+    """Allocate zeroed words on a cache line. They are never freed, since workers outlive Python."""
     memory = np.zeros(words + LINE, np.int64)
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(memory))
     return memory[-memory.ctypes.data // 8 % LINE :][:words]
 
 
-_record = _immortal_record(Pool.WORKER_SLOTS + LINE * MAX_THREADS)
+_record = _permanent_record(Pool.WORKER_SLOTS + LINE * MAX_THREADS)
 _record[Pool.THREADS] = 1
 
 
@@ -35,7 +35,7 @@ def resize(threads: int) -> None:
 
 @cache
 def entry() -> tuple[int, int]:
-    """The addresses of the function `run(pool, job, operands)` and of its first argument."""
+    """Return the addresses of the scheduler, `run(pool, job, operands)`, and of the pool."""
     run, work = (
         compiler.load(name, version("numba"), partial(_emit, name)) for name in ("run", "work")
     )
@@ -50,9 +50,9 @@ def _emit(name: str, symbol: str) -> str:
 
 
 def _forget_workers() -> None:
-    """A forked child has none of the threads, and perhaps half of another thread's job."""
+    """Reset the pool in a forked child, which has no workers and may inherit a half-run job."""
     _record[[Pool.WORKERS, Pool.SCRATCH, Pool.SCRATCH_BYTES]] = 0
-    _record[Pool.TAKEN :] = 0
+    _record[Pool.BUSY :] = 0
 
 
 os.register_at_fork(after_in_child=_forget_workers)

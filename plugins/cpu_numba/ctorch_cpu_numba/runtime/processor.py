@@ -1,4 +1,4 @@
-"""The size of the second-level cache. It guides blocks that leave the order of sums alone."""
+"""The size of the L2 cache. It sets only block sizes that do not change the order of sums."""
 
 from functools import cache
 from pathlib import Path

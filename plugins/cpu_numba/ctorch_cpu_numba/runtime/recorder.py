@@ -1,4 +1,4 @@
-"""Diverting one thread's launches to a listener, instead of running them."""
+"""Recording, in which one thread's launches go to a listener and do not run."""
 
 import os
 import threading
@@ -12,6 +12,8 @@ from .layout import Recorder
 
 
 class Listener(Protocol):
+    """A listener is told of each allocation, data check and launch that a kernel makes."""
+
     def allocated(self, array: np.ndarray) -> None: ...
 
     def checked(self, flag: np.ndarray) -> None: ...
@@ -20,11 +22,11 @@ class Listener(Protocol):
 
 
 class UnrecordableError(Exception):
-    """A kernel has work to do that no launch can."""
+    """A kernel cannot be recorded, because part of its work is not a launch."""
 
 
 listener: Listener | None = None
-record = np.zeros(2, np.uint64)  # which every launch reads
+record = np.zeros(2, np.uint64)  # Every launch reads this to learn whether it is being recorded.
 _lock = threading.Lock()
 os.register_at_fork(
     before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
@@ -32,11 +34,13 @@ os.register_at_fork(
 
 
 def is_on() -> bool:
+    """Return whether the calling thread is being recorded."""
     return listener is not None and int(record[Recorder.THREAD]) == threading.get_ident()
 
 
 @contextmanager
 def recording(to: Listener) -> Iterator[None]:
+    """Send this thread's launches to the listener `to`. One thread records at a time."""
     global listener
     with _lock:
         callback, listener = to.launcher_for, to

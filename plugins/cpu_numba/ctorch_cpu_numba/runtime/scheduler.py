@@ -1,8 +1,8 @@
-"""The pool's native side: branchy scalar code, so it is plain Python that Numba compiles.
+"""The pool's work-stealing scheduler. It is scalar code, so it is plain Python for Numba.
 
-A job's tasks are dealt to the slots in contiguous runs, which keeps a thread on the same data
-from one kernel to the next. A thread works through its own run from the front, and then steals
-from the back of the others. So nobody waits for a worker that has not started.
+Each thread is given a contiguous range of a job's tasks, which keeps it on the same data from one
+kernel to the next. It takes tasks from the front of its own range, and then steals from the back of
+the others, so no thread waits for a worker that has not started.
 
 This module, and Numba with it, is imported only when the scheduler is not in the disk cache.
 """
@@ -19,22 +19,22 @@ from ..codegen.compiler import host
 from ..codegen.values import INT32, INT64, VOID, Value, call, call_address, current_builder
 from .layout import LINE, LINE_BYTES, Job, Pool, WorkerSlot
 
-# A pause lasts 10 to 50 ns. Workers outwait the Python between two kernels, and then sleep.
+# A pause lasts 10 to 50 ns. Workers spin for longer than Python takes between two kernels.
 WORKER_PAUSES = 16384
 CALLER_PAUSES = 8192
 PAUSES_PER_YIELD = 256
-HALF = 32  # a run of tasks is one word: its start in the high half, its end in the low
+HALF = 32  # A range of tasks is one word, with its start in the high half and its end in the low.
 
 # Numba reads constants from globals, but not from class attributes.
 TASK, TASKS, NEEDED_BYTES = Job.TASK, Job.TASKS, Job.SCRATCH_BYTES
 THREADS, TEAM, JOB, OPERANDS = Pool.THREADS, Pool.TEAM, Pool.JOB, Pool.OPERANDS
 SCRATCH, SCRATCH_BYTES, WORKER_SLOTS = Pool.SCRATCH, Pool.SCRATCH_BYTES, Pool.WORKER_SLOTS
 WORKERS, WORKER_CODE = Pool.WORKERS, Pool.WORKER_CODE
-TAKEN, UNFINISHED = Pool.TAKEN, Pool.UNFINISHED
-RUN, ASLEEP, ALARM, NUMBER, THREAD = (
+BUSY, UNFINISHED = Pool.BUSY, Pool.UNFINISHED
+RUN, ASLEEP, WAKEUP, NUMBER, THREAD = (
     WorkerSlot.TASKS,
     WorkerSlot.ASLEEP,
-    WorkerSlot.ALARM,
+    WorkerSlot.WAKEUP,
     WorkerSlot.NUMBER,
     WorkerSlot.THREAD,
 )
@@ -74,8 +74,8 @@ def get(builder: ir.IRBuilder, record: ir.Value, field: ir.Value) -> ir.Value:
 
 
 @_primitive
-def put(builder: ir.IRBuilder, record: ir.Value, field: ir.Value, value: ir.Value) -> ir.Value:
-    """Returns what was there."""
+def exchange(builder: ir.IRBuilder, record: ir.Value, field: ir.Value, value: ir.Value) -> ir.Value:
+    """Store `value` atomically, and return the field's previous value."""
     return builder.atomic_rmw("xchg", _word(builder, record, field), value, "seq_cst")
 
 
@@ -85,8 +85,10 @@ def add(builder: ir.IRBuilder, record: ir.Value, field: ir.Value, value: ir.Valu
 
 
 @_primitive
-def replace(builder: ir.IRBuilder, record: ir.Value, field: ir.Value, *old_new: Any) -> ir.Value:
-    """Compare and swap; 1 if it succeeded."""
+def compare_and_swap(
+    builder: ir.IRBuilder, record: ir.Value, field: ir.Value, *old_new: Any
+) -> ir.Value:
+    """Store the new value if the field holds the old one, and return 1 if it did."""
     outcome = builder.cmpxchg(_word(builder, record, field), *old_new, "seq_cst")
     return builder.zext(builder.extract_value(outcome, 1), INT64)
 
@@ -98,7 +100,7 @@ def invoke(builder: ir.IRBuilder, *words: ir.Value) -> ir.Value:
 
 @_primitive
 def pause(builder: ir.IRBuilder, spins: ir.Value) -> ir.Value:
-    """Rest the core for a moment; returns one more than `spins`."""
+    """Emit the processor's spin-wait hint, and return `spins + 1`."""
     if host().is_x86:
         call("llvm.x86.sse2.pause", VOID)
     elif host().triple.startswith(("aarch64", "arm64")):
@@ -114,9 +116,9 @@ allocate, free = _external("aligned_alloc", 2, WORD), _external("free", 1, numba
 sched_yield, usleep = _external("sched_yield", 0), _external("usleep", 1)
 pthread_create = _external("pthread_create", 4)
 # The interpreter's plain locks are portable semaphores, and need no GIL.
-new_alarm = _external("PyThread_allocate_lock", 0, WORD)
-await_alarm = _external("PyThread_acquire_lock", 2)
-ring_alarm = _external("PyThread_release_lock", 1, numba.void)
+new_semaphore = _external("PyThread_allocate_lock", 0, WORD)
+acquire = _external("PyThread_acquire_lock", 2)
+release = _external("PyThread_release_lock", 1, numba.void)
 
 
 @native
@@ -130,8 +132,11 @@ def has_tasks(run: int) -> bool:
 
 
 @native
-def take_part(pool: int, number: int) -> None:
-    """Run tasks until none is unclaimed. A claim keeps the job alive, so it is read only then."""
+def run_tasks(pool: int, number: int) -> None:
+    """Claim and run tasks, as thread `number`, until none is left.
+
+    The job is read only after a successful claim, because only a claim keeps it alive.
+    """
     team, finished = get(pool, TEAM), 0
     for distance in range(team):
         slot = slot_of(pool, (number + distance) % team)
@@ -141,7 +146,7 @@ def take_part(pool: int, number: int) -> None:
                 index, rest = run >> HALF, run + (1 << HALF)
             else:
                 index, rest = (run & ((1 << HALF) - 1)) - 1, run - 1
-            if replace(slot, RUN, run, rest):
+            if compare_and_swap(slot, RUN, run, rest):
                 job = get(pool, JOB)
                 scratch = get(pool, SCRATCH) + number * get(pool, SCRATCH_BYTES)
                 invoke(get(job, TASK), job, get(pool, OPERANDS), index, scratch)
@@ -151,50 +156,51 @@ def take_part(pool: int, number: int) -> None:
 
 
 def work(slot: int) -> int:
-    """A worker thread's whole life."""
+    """Run a worker's main loop: run tasks, spin for a while, and then sleep until woken."""
     number = get(slot, NUMBER)
     pool = slot - slot_of(0, number)
     spins = 0
     while True:
         if has_tasks(get(slot, RUN)):
-            take_part(pool, number)
+            run_tasks(pool, number)
             spins = 0
         elif spins < WORKER_PAUSES:
             spins = pause(spins)
             if spins % PAUSES_PER_YIELD == 0:
                 sched_yield()
         else:
-            put(slot, ASLEEP, 1)
-            # Whoever clears the flag owes the alarm, unless that is the worker itself.
-            if not (has_tasks(get(slot, RUN)) and put(slot, ASLEEP, 0)):
-                await_alarm(get(slot, ALARM), 1)
+            exchange(slot, ASLEEP, 1)
+            # The thread that clears ASLEEP must wake the worker. If tasks have just arrived and
+            # the worker clears the flag itself, no wake-up will come, so it must not wait.
+            if not (has_tasks(get(slot, RUN)) and exchange(slot, ASLEEP, 0)):
+                acquire(get(slot, WAKEUP), 1)
             spins = 0
 
 
 @native
 def start_workers(pool: int, wanted: int) -> int:
-    """Start any missing workers; returns the size of the team, which the system may limit."""
+    """Start any missing workers, and return how many of the `wanted` threads there are."""
     for number in range(get(pool, WORKERS) + 1, wanted):
         slot = slot_of(pool, number)
-        alarm = get(slot, ALARM) or new_alarm()
-        if not alarm:
+        wakeup = get(slot, WAKEUP) or new_semaphore()
+        if not wakeup:
             return number
-        await_alarm(alarm, 0)
-        put(slot, ALARM, alarm)
-        put(slot, NUMBER, number)
+        acquire(wakeup, 0)
+        exchange(slot, WAKEUP, wakeup)
+        exchange(slot, NUMBER, number)
         if pthread_create(slot + 8 * THREAD, 0, get(pool, WORKER_CODE), slot):
             return number
-        put(pool, WORKERS, number)
-        put(pool, SCRATCH_BYTES, 0)
+        exchange(pool, WORKERS, number)
+        exchange(pool, SCRATCH_BYTES, 0)
     return wanted
 
 
 @native
 def reserve(pool: int, size: int) -> bool:
-    """Give every thread that was ever started `size` bytes of scratch: any of them may steal."""
+    """Reserve `size` bytes of scratch for each thread ever started, since any of them may steal."""
     if size > get(pool, SCRATCH_BYTES):
-        free(put(pool, SCRATCH, allocate(LINE_BYTES, size * (get(pool, WORKERS) + 1))))
-        put(pool, SCRATCH_BYTES, size if get(pool, SCRATCH) else 0)
+        free(exchange(pool, SCRATCH, allocate(LINE_BYTES, size * (get(pool, WORKERS) + 1))))
+        exchange(pool, SCRATCH_BYTES, size if get(pool, SCRATCH) else 0)
     return bool(size <= get(pool, SCRATCH_BYTES))
 
 
@@ -202,32 +208,32 @@ def run(pool: int, job: int, operands: int) -> int:
     """Run a job on the pool. Returns 0, having done nothing, if the caller must run it alone."""
     tasks = get(job, TASKS)
     wanted = min(get(pool, THREADS), tasks)
-    if wanted < 2 or put(pool, TAKEN, 1):
+    if wanted < 2 or exchange(pool, BUSY, 1):
         return 0
     team = start_workers(pool, wanted)
     ready = reserve(pool, get(job, NEEDED_BYTES))
     if ready:
-        put(pool, TEAM, team)
-        put(pool, JOB, job)
-        put(pool, OPERANDS, operands)
-        put(pool, UNFINISHED, tasks)
+        exchange(pool, TEAM, team)
+        exchange(pool, JOB, job)
+        exchange(pool, OPERANDS, operands)
+        exchange(pool, UNFINISHED, tasks)
         for number in range(team):
             slot = slot_of(pool, number)
-            put(slot, RUN, tasks * number // team << HALF | tasks * (number + 1) // team)
-            if get(slot, ASLEEP) and put(slot, ASLEEP, 0):
-                ring_alarm(get(slot, ALARM))
-        take_part(pool, 0)
+            exchange(slot, RUN, tasks * number // team << HALF | tasks * (number + 1) // team)
+            if get(slot, ASLEEP) and exchange(slot, ASLEEP, 0):
+                release(get(slot, WAKEUP))
+        run_tasks(pool, 0)
         spins = 0
         while get(pool, UNFINISHED):
             spins = pause(spins)
-            if spins > CALLER_PAUSES:  # a worker lost its core in mid-task: let it have this one
+            if spins > CALLER_PAUSES:  # A worker was preempted in mid-task, so offer it this core.
                 usleep(1)
-    put(pool, TAKEN, 0)
+    exchange(pool, BUSY, 0)
     return 1 if ready else 0
 
 
 def emit(name: str, symbol: str) -> str:
-    """The LLVM text of `run` or `work`, as a C function called `symbol`."""
+    """Return the LLVM text of `run` or `work`, as a C function called `symbol`."""
     entry, arity = {"run": (run, 3), "work": (work, 1)}[name]
     compiled = numba.cfunc(WORD(*[WORD] * arity), **OPTIONS)(entry)
     module = binding.parse_assembly(compiled.inspect_llvm())

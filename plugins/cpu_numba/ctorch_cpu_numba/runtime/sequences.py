@@ -7,30 +7,34 @@ import numpy as np
 from llvmlite import ir
 
 from ..codegen import compiler
-from ..codegen.control import cases, function, give, loop, when
+from ..codegen.control import cases, function, loop, return_value, when
 from ..codegen.values import INT64, Pointer, Value, Variable, builder, call_address, staged
 from . import launcher
 from .launcher import Launch
 from .layout import Job
 
-# The slot that holds None, so that an offset from it is any word at all.
+# This slot holds None, whose address is 0, so an offset from it passes any 64-bit value.
 NOWHERE = 0
-# The slot of the workspace. It begins with the word for a failed check, and then the scratch.
+# This slot holds the workspace, which begins with a status word and then the scratch memory.
 WORKSPACE = 1
 SCRATCH_OFFSET = 64
 
 
 class Entry(NamedTuple):
-    """A job, and a slot and an offset for each operand. With no job, a check of its one operand."""
+    """An entry is a job, with the slot and the byte offset of each operand.
+
+    An entry with no job is a check, which stops the sequence if its one operand is negative.
+    """
 
     job: np.ndarray | None
     operands: Sequence[tuple[int, int]]
 
 
 def bind(entries: Sequence[Entry]) -> Launch:
-    """A launch of the slots' arrays. The caller keeps the jobs alive.
+    """Return a launch that runs the entries in order, and takes one array for each slot.
 
-    It sets the workspace's first word to the position of the check that stopped it, or to -1.
+    The launch sets the workspace's first word to the position of the check that stopped it, or to
+    -1. The caller must keep the jobs alive.
     """
     words = [len(entries), max((len(entry.operands) for entry in entries), default=0)]
     for job, operands in entries:
@@ -61,8 +65,8 @@ def _emit(symbol: str) -> str:
                 else:
                     with when(Pointer.at(operands[0], INT64)[0] < 0):
                         status[0] = position
-                        give(staged(1))
-        give(staged(1))
+                        return_value(staged(1))
+        return_value(staged(1))
     return str(module)
 
 

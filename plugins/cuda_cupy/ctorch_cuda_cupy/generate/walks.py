@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from math import prod
 
 from ctorch.dispatch import Shape
+from ctorch.dispatch.spec import Axis, merge_axes
 from ctorch_cuda_cupy.generate.operands import C_TYPES, Counter, Operand, Update, Write, wide_type
 from ctorch_cuda_cupy.runtime.arrays import ALIGNMENT, Layout
 
@@ -41,25 +42,15 @@ class Walk:
         self._operands = walked(operands)
         self._is_tuned = prod(shape) >= _FEWEST_TUNED
         self.lanes = 1
-        self.sizes: list[int] = []
-        self.strides: dict[str, list[int]] = {key: [] for key in self._operands}
-        full = {key: strides_over(shape, each) for key, each in self._operands.items()}
-        for dim in dims:
-            if shape[dim] != 1:
-                self._add(shape[dim], {key: steps[dim] for key, steps in full.items()})
-        while len(self.sizes) < (1 if self._is_tuned else _GENERAL_RANK):
-            self.sizes.insert(0, 1)
-            for steps in self.strides.values():
-                steps.insert(0, 0)
-
-    def _add(self, size: int, steps: dict[str, int]) -> None:
-        if self.sizes and all(self.strides[key][-1] == size * steps[key] for key in steps):
-            size *= self.sizes.pop()
-            for each in self.strides.values():
-                each.pop()
-        self.sizes.append(size)
-        for key, step in steps.items():
-            self.strides[key].append(step)
+        full = [strides_over(shape, each) for each in self._operands.values()]
+        axes = merge_axes(Axis(shape[dim], tuple(steps[dim] for steps in full)) for dim in dims)
+        least_rank = 1 if self._is_tuned else _GENERAL_RANK
+        axes = [Axis(1, (0,) * len(full))] * (least_rank - len(axes)) + axes
+        self.sizes = [axis.size for axis in axes]
+        self.strides = {
+            key: [axis.strides[position] for axis in axes]
+            for position, key in enumerate(self._operands)
+        }
 
     @property
     def count(self) -> int:

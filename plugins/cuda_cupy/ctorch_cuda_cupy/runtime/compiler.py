@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-import hashlib
-import os
-from contextlib import suppress
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 import cupy
 from cupy.cuda import nvrtc
 
-_DIGEST_BYTES = hashlib.sha256().digest_size
+from ctorch.dispatch.kernel_cache import KernelCache
+
+_disk_cache = KernelCache("cuda_cupy", "CUDA kernels")
 
 
 @cache
@@ -46,20 +44,5 @@ def machine_code(source: str, architecture: int) -> bytes:
 
 
 def _cached(source: str, architecture: int) -> bytes:
-    """A missing, damaged or unwritable cache only costs a compile."""
-    key = hashlib.sha256(f"{nvrtc.getVersion()} {architecture} {source}".encode()).digest()
-    path = _directory() / key.hex()
-    with suppress(OSError):
-        stored = path.read_bytes()
-        if stored[:_DIGEST_BYTES] == hashlib.sha256(key + stored[_DIGEST_BYTES:]).digest():
-            return stored[_DIGEST_BYTES:]
-    code = machine_code(source, architecture)
-    with suppress(OSError):  # a reader that meets half a file finds its digest wrong
-        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        path.write_bytes(hashlib.sha256(key + code).digest() + code)
-    return code
-
-
-def _directory() -> Path:
-    usual = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "ctorch")
-    return Path(os.environ.get("CTORCH_CACHE_DIR") or usual, "cuda_cupy")
+    key = f"{nvrtc.getVersion()} {architecture} {source}"
+    return _disk_cache.fetch(key, lambda: machine_code(source, architecture))

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...codegen.control import blocks, loop, when
-from ...codegen.simd import Simd, fold
+from ...codegen.simd import Simd, reduce_lanes
 from ...codegen.tasks import Effort, Size, Staged, Task, ceil_div, even_block
 from ...codegen.values import Pointer, Value, minimum, select
 from ...runtime.arrays import empty
@@ -126,4 +126,4 @@ def sum_patches(
                     for column, total in enumerate(row_sums):
                         with when((height > row) & (width > column)):
                             earlier = select(slab > start, target[column], 0)
-                            target[column] = earlier + fold(total.value, Value.__add__)
+                            target[column] = earlier + reduce_lanes(total.value, Value.__add__)

@@ -8,13 +8,13 @@ import numpy as np
 
 from ...codegen.tasks import planner
 from ...codegen.values import maximum, minimum
-from ..loops.reduce import Fold, plan_fold
+from ..loops.reduce import Reduction, plan_reduction
 from ..loops.walks import Array, Operand, Shape, is_walkable
 
 SMALLEST = 4096  # elements
 
 
-def reduction(rule: Fold, averages: bool = False) -> Callable[..., Any]:
+def reduction(rule: Reduction, averages: bool = False) -> Callable[..., Any]:
     def kernel(input: Array, dims: Shape, keepdim: bool) -> Any:
         if input.size < SMALLEST:
             return NotImplemented
@@ -30,10 +30,10 @@ def reduction(rule: Fold, averages: bool = False) -> Callable[..., Any]:
 
 
 RULES = {
-    "sum": Fold(),
-    "mean": Fold(),
-    "amax": Fold(maximum, -math.inf),
-    "amin": Fold(minimum, math.inf),
+    "sum": Reduction(),
+    "mean": Reduction(),
+    "amax": Reduction(maximum, -math.inf),
+    "amin": Reduction(minimum, math.inf),
 }
 REDUCTIONS = {op: reduction(rule, averages=op == "mean") for op, rule in RULES.items()}
 
@@ -41,12 +41,12 @@ REDUCTIONS = {op: reduction(rule, averages=op == "mean") for op, rule in RULES.i
 def plan_row_sum(itemsize: int, rows: int, columns: int) -> Callable[..., None]:
     """A function of (matrix, total) that adds up the rows of a dense matrix that is not empty."""
     matrix, total = (Operand.dense(itemsize, (height, columns)) for height in (rows, 1))
-    return plan_fold(Fold(), (rows, columns), [matrix], [total])
+    return plan_reduction(Reduction(), (rows, columns), [matrix], [total])
 
 
 @planner
 def _plan(
-    rule: Fold,
+    rule: Reduction,
     averages: bool,
     itemsize: int,
     shape: Shape,
@@ -60,4 +60,4 @@ def _plan(
     divisor = math.prod(shape[axis] for axis in dims) if averages else 1
     operands = [Operand(itemsize, strides)], [Operand.dense(itemsize, kept)]
     dropped = tuple(size for axis, size in enumerate(shape) if axis not in dims)
-    return plan_fold(rule, shape, *operands, divisor), kept if keepdim else dropped
+    return plan_reduction(rule, shape, *operands, divisor), kept if keepdim else dropped

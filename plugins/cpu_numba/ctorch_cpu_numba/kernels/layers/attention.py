@@ -7,7 +7,7 @@ from ctorch.dispatch.spec import dense_strides, memory_order
 
 from ...codegen.control import loop, when
 from ...codegen.elementary import log
-from ...codegen.simd import Simd, fold
+from ...codegen.simd import Simd, reduce_lanes
 from ...codegen.tasks import Effort, Staged, Task, ceil_div, planner
 from ...codegen.values import Value, Variable, multiply_add, select, staged
 from ...runtime import pool
@@ -132,7 +132,7 @@ def attend_alone(task: Task, simd: Simd, *, problem: Problem, strides: tuple[Sha
                 simd.load(each + at, lanes) for each in (query, key + number * strides[2][2])
             )
             sums.value = multiply_add(next(factors), next(factors), sums.value)
-        scores[number] = fold(sums.value, Value.__add__) * scale
+        scores[number] = reduce_lanes(sums.value, Value.__add__) * scale
         with when(mask.present):
             scores[number] += terms[number * strides[0][3]]
     line = Line(simd, staged(0), seen)

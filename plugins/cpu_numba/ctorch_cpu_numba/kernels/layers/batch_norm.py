@@ -1,4 +1,4 @@
-"""Batch norm, as a fold for the channels' statistics and then a pointwise map."""
+"""Batch norm, as a reduction for the channels' statistics and then a pointwise map."""
 
 from collections.abc import Callable
 from math import prod
@@ -13,7 +13,7 @@ from ...runtime.arrays import empty
 from ...runtime.launcher import Launch
 from ..elementwise.pointwise import dense
 from ..loops.maps import Formula, plan_map
-from ..loops.reduce import Fold, plan_fold
+from ..loops.reduce import Reduction, plan_reduction
 from ..loops.walks import Array, DType, Operand, Shape, is_walkable
 
 
@@ -39,7 +39,7 @@ def _measure(plan: "_Training", input: Array, weight: Array) -> list[Array]:
     frame = plan.frame
     (first, second), statistics = empty((2, frame.channels), np.float64), frame.vectors(3)
     # The input comes twice: the second time as each channel's first element.
-    plan.fold(input, input, first, second)
+    plan.reduce(input, input, first, second)
     plan.per_channel(input, first, second, weight, frame.eps, *statistics)
     return statistics
 
@@ -152,7 +152,7 @@ class _Frame:
 
 class _Training(NamedTuple):
     frame: _Frame
-    fold: Callable[..., None]
+    reduce: Callable[..., None]
     per_channel: Launch
     per_element: Launch
 
@@ -169,7 +169,9 @@ def _plan_forward(dtype: DType, shape: Shape, strides: Shape, eps: float) -> _Tr
     narrow, wide, sources = frame.narrow, frame.wide, [frame.input, frame.sample]
     return _Training(
         frame,
-        plan_fold(Fold(terms=_shifted_moments), shape, sources, [wide, wide], int(frame.count)),
+        plan_reduction(
+            Reduction(terms=_shifted_moments), shape, sources, [wide, wide], int(frame.count)
+        ),
         frame.per_channel(_statistics, [frame.sample, wide, wide, narrow, frame.scalar], 3),
         frame.per_element(_normalise, [frame.input, narrow, narrow, narrow]),
     )
@@ -197,7 +199,7 @@ def _plan_backward(
     sources = [Operand(dtype.itemsize, grad_strides), frame.input, narrow]
     return _Training(
         frame,
-        plan_fold(Fold(terms=_gradient_terms), shape, sources, [wide, wide]),
+        plan_reduction(Reduction(terms=_gradient_terms), shape, sources, [wide, wide]),
         frame.per_channel(_slopes, [wide, wide, narrow, narrow, scalar, scalar], 5),
         frame.per_element(_input_gradient, sources + [narrow] * 3),
     )

@@ -5,7 +5,7 @@ from typing import Any
 
 from ...codegen.control import blocks, loop
 from ...codegen.elementary import sqrt
-from ...codegen.simd import Mask, Simd, fold
+from ...codegen.simd import Mask, Simd, reduce_lanes
 from ...codegen.tasks import Effort, Staged, Task, ceil_div, even_block, planner
 from ...codegen.values import (
     FLOAT64,
@@ -94,7 +94,7 @@ def _means(
                 partial.value += term if mask is None else select(mask, term, 0)
         for total, partial in zip(totals, sums, strict=True):
             total.value += partial.value.to(FLOAT64)
-    return [fold(total.value, Value.__add__) / length for total in totals]
+    return [reduce_lanes(total.value, Value.__add__) / length for total in totals]
 
 
 @Staged

@@ -7,7 +7,7 @@ from typing import Any
 
 from ...codegen.control import loop
 from ...codegen.elementary import decay, exp, log
-from ...codegen.simd import Combine, Mask, Simd, fold
+from ...codegen.simd import Combine, Mask, Simd, reduce_lanes
 from ...codegen.tasks import Effort, Staged, Task, ceil_div, planner
 from ...codegen.values import Pointer, Value, Variable, larger, select
 from ...runtime.arrays import empty
@@ -45,7 +45,7 @@ class Line:
             kept = value if mask is None else select(mask, value, neutral)
             total.value = combine(total.value, kept)
         if self.pitch is None:
-            return self.simd.splat(fold(total.value, combine))
+            return self.simd.splat(reduce_lanes(total.value, combine))
         return total.value
 
     def peak(self, input: Pointer) -> Value:

@@ -1,7 +1,8 @@
-"""Fetches the data of a kernel's next stage while its arithmetic runs.
+"""Software prefetching of a kernel's next block, spread over the arithmetic of the current one.
 
-Copying from beyond the second-level cache leaves the arithmetic units idle, and a burst of
-prefetches stalls as the copy would. So addresses are queued, and product loops issue a few a turn.
+Copying from beyond the L2 cache leaves the arithmetic units idle, and a burst of prefetches stalls
+just as the copy would. So addresses are queued, and each iteration of a product's loop prefetches a
+few.
 """
 
 from collections.abc import Callable
@@ -23,21 +24,21 @@ from ...codegen.values import (
 )
 from ...runtime.layout import LINE_BYTES
 
-CAPACITY = 4096  # cache lines; more are dropped
-MOST_TAKEN = 128  # at a time, a power of two
-FILLER = MOST_TAKEN + 16  # harmless addresses that follow the last
+CAPACITY = 4096  # The queue holds this many cache lines, and drops any more.
+MOST_TAKEN = 128  # `take` removes at most this many lines. It must be a power of two.
+PADDING = MOST_TAKEN + 16  # This many harmless addresses follow the last entry.
 NEXT, END, ENTRIES = range(3)
 WORDS = Simd(8, 8, 0)
 
 
 class Lookahead(NamedTuple):
-    """A queue of cache lines on the stack, while staging."""
+    """This is a queue, on the kernel's stack, of the cache lines that are to be prefetched."""
 
     memory: Pointer
 
     @classmethod
     def empty(cls) -> "Lookahead":
-        queue = cls(stack(INT64, ENTRIES + CAPACITY + FILLER))
+        queue = cls(stack(INT64, ENTRIES + CAPACITY + PADDING))
         queue.clear()
         return queue
 
@@ -45,22 +46,25 @@ class Lookahead(NamedTuple):
         self.memory[NEXT] = ENTRIES
         self._end_at(staged(ENTRIES))
 
-    def add(self, corner: Pointer, length: Index, rows: Index = 1, pitch: Index = 0) -> None:
-        """Queue some rows of `length` elements."""
-        start, leaps = self.memory[END], WORDS.positions(element=INT64) * LINE_BYTES
-        size, pitch_bytes = ((corner + each).address - corner.address for each in (length, pitch))
-        lines = ((corner.address & (LINE_BYTES - 1)) + size + LINE_BYTES - 1) // LINE_BYTES
+    def add(self, origin: Pointer, length: Index, rows: Index = 1, pitch: Index = 0) -> None:
+        """Queue `rows` rows of `length` elements, which start `pitch` elements apart."""
+        start, line_offsets = self.memory[END], WORDS.positions(element=INT64) * LINE_BYTES
+        size, pitch_bytes = ((origin + each).address - origin.address for each in (length, pitch))
+        lines = ((origin.address & (LINE_BYTES - 1)) + size + LINE_BYTES - 1) // LINE_BYTES
         room = ENTRIES + CAPACITY + 1 - start
         lines = minimum(maximum(lines, 1), room)
         rows = select(size > 0, maximum(minimum(room // lines, rows), 0), 0)
         for row in loop(rows):
             for line in loop(lines, step=WORDS.lanes):
-                first = corner.address + row * pitch_bytes + line * LINE_BYTES
-                WORDS.store(self.memory + start + row * lines + line, leaps + first)
+                first = origin.address + row * pitch_bytes + line * LINE_BYTES
+                WORDS.store(self.memory + start + row * lines + line, line_offsets + first)
         self._end_at(minimum(start + rows * lines, ENTRIES + CAPACITY))
 
     def take(self, count: Value) -> Callable[[Value, int], None]:
-        """A function that fetches one of the next `count` lines, by its number in two parts."""
+        """Dequeue `count` lines, and return a function that prefetches line `number + more`.
+
+        `more` is a constant, which LLVM makes part of the address at no cost.
+        """
         start = self.memory[NEXT]
         self.memory[NEXT] = minimum(start + minimum(count, MOST_TAKEN), self.memory[END])
 
@@ -72,5 +76,5 @@ class Lookahead(NamedTuple):
 
     def _end_at(self, end: Value) -> None:
         self.memory[END] = end
-        for entry in range(0, FILLER, WORDS.lanes):
+        for entry in range(0, PADDING, WORDS.lanes):
             WORDS.store(self.memory + end + entry, self.memory.address.splat(WORDS.lanes))

@@ -1,7 +1,7 @@
 """One pair of loops for every reduction, over operands of any layout.
 
-A stage folds one axis, or each block of it, and later stages fold what is left. Totals are
-kept in float64, and the blocks depend on the shape alone, never on the number of threads.
+A stage reduces one axis, or each block of it, and later stages reduce the partial results. Totals
+are kept in float64, and the blocks depend on the shape alone, never on the number of threads.
 """
 
 import math
@@ -11,61 +11,68 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ctorch.dispatch.spec import Axis
+
 from ...codegen.control import loop
-from ...codegen.simd import Combine, Mask, Simd, fold
+from ...codegen.simd import Combine, Mask, Simd, reduce_lanes
 from ...codegen.tasks import Effort, Staged, Task, even_block
 from ...codegen.values import FLOAT64, Index, Value, Variable, select, staged
 from ...runtime.arrays import empty
 from ...runtime.launcher import Launch
 from .maps import Formula, as_tuple
-from .walks import Access, Array, Axis, Cursor, Cut, Operand, Shape, Walk, merged_axes, open_block
+from .walks import Access, Array, BlockedAxis, Cursor, Operand, Shape, Walk, loop_axes, open_block
 
 BLOCK_ELEMENTS = 16384
 KEPT_COLUMNS = 512
-GROUP = 4  # vectors combined in their own precision before they are widened
+GROUP = 4  # This many vectors are combined in their own precision before they are widened.
 
 
 def unchanged(*values: Value) -> tuple[Value, ...]:
     return values
 
 
-class Fold(NamedTuple):
+class Reduction(NamedTuple):
+    """A reduction merges terms with `combine`, starting from `identity`.
+
+    `terms` maps one element of each input to one term for each output.
+    """
+
     combine: Combine = Value.__add__
-    neutral: float = 0.0
-    terms: Formula = unchanged  # from the inputs' elements to one term for each output
+    identity: float = 0.0
+    terms: Formula = unchanged
 
 
-def plan_fold(
-    rule: Fold,
+def plan_reduction(
+    rule: Reduction,
     shape: Shape,
     inputs: Sequence[Operand],
     outputs: Sequence[Operand],
     divisor: int = 1,
 ) -> Callable[..., None]:
-    """A function of (*inputs, *outputs) that folds the axes along which the outputs broadcast.
+    """Return a function of (*inputs, *outputs) that reduces where the outputs' strides are 0.
 
-    The outputs share a layout, and no axis is empty.
+    Each total is divided by `divisor`. The outputs must share a layout, and no axis may be empty.
     """
     operands = [*inputs, *outputs]
-    axes = merged_axes(shape, operands, guide=0)
-    folded = [position for position, axis in enumerate(axes) if axis.strides[-1] == 0]
-    if not folded:
-        axes, folded = [Axis(1, (0,) * len(operands)), *axes], [0]
-    position, simd = folded[-1], Simd.of(np.dtype(f"f{max(4, inputs[0].itemsize)}"))
+    axes = loop_axes(shape, operands, guide=0)
+    reduced = [position for position, axis in enumerate(axes) if axis.strides[-1] == 0]
+    if not reduced:
+        axes, reduced = [Axis(1, (0,) * len(operands)), *axes], [0]
+    position, simd = reduced[-1], Simd.of(np.dtype(f"f{max(4, inputs[0].itemsize)}"))
     along_columns = position == len(axes) - 1
     width = even_block(axes[-1].size, BLOCK_ELEMENTS if along_columns else KEPT_COLUMNS, 64)
     width = min(width, axes[-1].size)
     block = width if along_columns else even_block(axes[position].size, 4 * BLOCK_ELEMENTS // width)
     left = tuple(-(-n // block) if i == position else n for i, (n, _) in enumerate(axes))
     itemsizes = [operand.itemsize for operand in operands]
-    if len(folded) == 1 and left[position] == 1:
+    if len(reduced) == 1 and left[position] == 1:
         return _plan_stage(
             simd, rule, axes, position, block, width, itemsizes, len(inputs), divisor
         )
 
     partial = [Operand.dense(8, left)] * len(outputs)
     final = [Operand(each.itemsize, tuple(axis.strides[-1] for axis in axes)) for each in outputs]
-    rest = plan_fold(rule._replace(terms=unchanged), left, partial, final, divisor)
+    rest = plan_reduction(rule._replace(terms=unchanged), left, partial, final, divisor)
     axes = [
         Axis(size, strides[: len(inputs)] + (stride,) * len(outputs))
         for (size, strides), stride in zip(axes, partial[0].strides, strict=True)
@@ -84,7 +91,7 @@ def plan_fold(
 
 def _plan_stage(
     simd: Simd,
-    rule: Fold,
+    rule: Reduction,
     axes: list[Axis],
     position: int,
     block: int,
@@ -93,78 +100,84 @@ def _plan_stage(
     inputs: int,
     divisor: int,
 ) -> Launch:
-    """Along the folded axis, the outputs' strides lead from one block's total to the next."""
+    """Return a launch that reduces each `block` of the axis at `position` to one total.
+
+    Along that axis, the outputs' strides lead from one block's total to the next. `width` is the
+    block size of the innermost axis, and the first `inputs` operands are read.
+    """
     size, strides = axes[position]
-    cut = Cut.of(Axis(size, strides[:inputs] + (0,) * len(strides[inputs:])), block)
-    cut = cut._replace(leaps=cut.leaps[:inputs] + strides[inputs:])
+    blocked = BlockedAxis.of(Axis(size, strides[:inputs] + (0,) * len(strides[inputs:])), block)
+    blocked = blocked._replace(block_strides=blocked.block_strides[:inputs] + strides[inputs:])
     *outer, kept = axes[:position] + axes[position + 1 :] or [Axis(1, strides)]
     if position == len(axes) - 1:
-        stage, columns = fold_columns, cut
-        rows = Cut.of(kept, even_block(kept.size, BLOCK_ELEMENTS // width))
+        stage, columns = reduce_columns, blocked
+        rows = BlockedAxis.of(kept, even_block(kept.size, BLOCK_ELEMENTS // width))
     else:
-        stage, rows, columns = fold_rows, cut, Cut.of(kept, width)
+        stage, rows, columns = reduce_rows, blocked, BlockedAxis.of(kept, width)
     walk, units = Walk.of(outer, rows, columns)
     cycles = math.prod(axis.size for axis in axes) * len(itemsizes) / simd.lanes
-    scratch = 8 * len(itemsizes) * (width + simd.lanes) if stage is fold_rows else 0
+    scratch = 8 * len(itemsizes) * (width + simd.lanes) if stage is reduce_rows else 0
     constants = simd, rule, columns.accesses(itemsizes), inputs
     return stage.bind(*constants, effort=Effort(units, cycles, scratch), walk=walk, divisor=divisor)
 
 
 def _group(
-    rule: Fold, inputs: Sequence[Cursor], places: Sequence[tuple[Index, Index]], mask: Mask
+    rule: Reduction, inputs: Sequence[Cursor], places: Sequence[tuple[Index, Index]], mask: Mask
 ) -> list[Value]:
-    """For each output, the terms at these rows and columns, combined and widened."""
+    """Return each output's total, in float64, of the terms at these rows and columns."""
     terms = [as_tuple(rule.terms(*(each.load(*at, mask) for each in inputs))) for at in places]
     return [reduce(rule.combine, column).to(FLOAT64) for column in zip(*terms, strict=True)]
 
 
 @Staged
-def fold_columns(
+def reduce_columns(
     task: Task,
     simd: Simd,
-    rule: Fold,
+    rule: Reduction,
     accesses: tuple[Access, ...],
     inputs: int,
     *,
     walk: Walk,
     divisor: Value,
 ) -> None:
+    """Reduce each row of a block to one total, with vectors along the reduced axis."""
     rows, columns, cursors = open_block(task, simd, accesses, walk)
     stride = GROUP * simd.lanes
-    totals = [Variable(staged(rule.neutral).splat(simd.lanes)) for _ in cursors[inputs:]]
+    totals = [Variable(staged(rule.identity).splat(simd.lanes)) for _ in cursors[inputs:]]
 
-    def absorb(row: Value, column: Value, vectors: int, mask: Mask) -> None:
+    def accumulate(row: Value, column: Value, vectors: int, mask: Mask) -> None:
         places = [(row, column + vector * simd.lanes) for vector in range(vectors)]
         for total, term in zip(totals, _group(rule, cursors[:inputs], places, mask), strict=True):
-            kept = term if mask is None else select(mask, term, rule.neutral)
+            kept = term if mask is None else select(mask, term, rule.identity)
             total.value = rule.combine(total.value, kept)
 
     for row in loop(rows):
         for column in loop(columns & -stride, step=stride):
-            absorb(row, column, GROUP, None)
+            accumulate(row, column, GROUP, None)
         for column, mask in simd.spans(columns, columns & -stride):
-            absorb(row, column, 1, mask)
+            accumulate(row, column, 1, mask)
         for total, output in zip(totals, cursors[inputs:], strict=True):
-            output.pointer(row)[0] = fold(total.value, rule.combine) / divisor
-            total.value = rule.neutral
+            output.pointer(row)[0] = reduce_lanes(total.value, rule.combine) / divisor
+            total.value = rule.identity
 
 
 @Staged
-def fold_rows(
+def reduce_rows(
     task: Task,
     simd: Simd,
-    rule: Fold,
+    rule: Reduction,
     accesses: tuple[Access, ...],
     inputs: int,
     *,
     walk: Walk,
     divisor: Value,
 ) -> None:
+    """Reduce each column of a block to one total, with vectors along the kept axis."""
     rows, columns, cursors = open_block(task, simd, accesses, walk)
     outputs, pitch = cursors[inputs:], (columns + simd.lanes - 1) & -simd.lanes
     totals = [task.scratch(FLOAT64) + pitch * position for position in range(len(outputs))]
     for column in loop(pitch * len(outputs), step=simd.lanes):
-        simd.store(totals[0] + column, simd.splat(rule.neutral))
+        simd.store(totals[0] + column, simd.splat(rule.identity))
     for start, stop, height in ((0, rows & -GROUP, GROUP), (rows & -GROUP, rows, 1)):
         for row in loop(stop, start, height):
             for column, mask in simd.spans(columns):

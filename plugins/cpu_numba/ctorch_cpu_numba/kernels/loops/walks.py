@@ -1,10 +1,15 @@
-"""Walking strided arrays together, a block of rows and columns at a time."""
+"""Iteration over several strided arrays together, a block of rows and columns at a time.
+
+All strides here count bytes, as NumPy's do.
+"""
 
 from collections.abc import Sequence
 from math import prod
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
+
+from ctorch.dispatch.spec import Axis, merge_axes
 
 from ...codegen.control import loop
 from ...codegen.simd import ELEMENTS, Mask, Simd
@@ -19,61 +24,54 @@ SHORT_AXIS, LONG_AXIS = 3, 32
 
 
 class Operand(NamedTuple):
-    """How an array lies along the axes of a walk. Strides count bytes, as NumPy's do."""
+    """This is an array's element size, and its stride along each axis of the iteration."""
 
     itemsize: int
     strides: Shape
 
     @classmethod
     def dense(cls, itemsize: int, shape: Shape) -> "Operand":
-        """C-contiguous, and broadcast along the axes of size 1."""
+        """Describe a C-contiguous array that is broadcast along its axes of size 1."""
         strides = (itemsize * prod(shape[axis + 1 :]) * (n != 1) for axis, n in enumerate(shape))
         return cls(itemsize, tuple(strides))
 
 
-class Axis(NamedTuple):
-    size: int
-    strides: Shape  # in bytes, one for each operand
-
-
 class Access(NamedTuple):
-    """What is compiled in about an operand."""
+    """These facts about an operand are compile-time constants of a kernel."""
 
     itemsize: int
-    step: int | None  # elements from column to column, if that is 0 or 1
+    step: int | None  # The column stride in elements if it is 0 or 1, and otherwise None.
 
 
-def merged_axes(shape: Shape, operands: Sequence[Operand], guide: int) -> list[Axis]:
-    """The fewest axes that cover `shape`, in the memory order of one operand, slowest first.
+def loop_axes(shape: Shape, operands: Sequence[Operand], guide: int) -> list[Axis]:
+    """Return the fewest axes that cover `shape`, in the memory order of `operands[guide]`.
 
-    A very short last axis would leave vectors nearly empty, so it yields to a long neighbour.
+    A very short innermost axis would leave vectors nearly empty, so it is swapped with a long
+    neighbour.
     """
     axes = [Axis(n, tuple(each.strides[axis] for each in operands)) for axis, n in enumerate(shape)]
     axes.sort(key=lambda axis: -(axis.strides[guide] or np.inf))
-    merged: list[Axis] = []
-    for size, strides in (axis for axis in axes if axis.size != 1):
-        if merged and merged[-1].strides == tuple(size * stride for stride in strides):
-            size *= merged.pop().size
-        merged.append(Axis(size, strides))
+    merged = merge_axes(axes)
     if len(merged) > 1 and merged[-1].size <= SHORT_AXIS and merged[-2].size >= LONG_AXIS:
         merged[-2:] = merged[-1], merged[-2]
     return merged
 
 
-class Cut(NamedTuple):
-    """An axis in blocks."""
+class BlockedAxis(NamedTuple):
+    """This is an axis divided into blocks of `block` elements, which are `block_strides` apart."""
 
     axis: Axis
     block: int
-    leaps: Shape  # strides from block to block
+    block_strides: Shape
 
     @classmethod
-    def of(cls, axis: Axis, block: int) -> "Cut":
+    def of(cls, axis: Axis, block: int) -> "BlockedAxis":
         return cls(axis, block, tuple(block * stride for stride in axis.strides))
 
     @property
-    def across(self) -> Axis:
-        return Axis(ceil_div(self.axis.size, self.block), self.leaps)
+    def over_blocks(self) -> Axis:
+        """This is the axis that steps from one block to the next."""
+        return Axis(ceil_div(self.axis.size, self.block), self.block_strides)
 
     def accesses(self, itemsizes: Sequence[int]) -> tuple[Access, ...]:
         pairs = zip(itemsizes, self.axis.strides, strict=True)
@@ -81,32 +79,34 @@ class Cut(NamedTuple):
 
 
 class Walk(NamedTuple):
-    """Sizes for a staged function whose unit is one block."""
+    """A walk holds the run-time sizes of a kernel whose unit of work is one block."""
 
     rows: Size
     columns: Size
     outer_rank: Size
-    outer: Size  # a table of each axis's size and strides, fastest first
+    outer: Size  # This table holds each outer axis's size and strides, innermost first.
 
     @classmethod
-    def of(cls, outer: Sequence[Axis], rows: Cut, columns: Cut) -> tuple["Walk", int]:
-        """The walk and its number of units."""
+    def of(
+        cls, outer: Sequence[Axis], rows: BlockedAxis, columns: BlockedAxis
+    ) -> tuple["Walk", int]:
+        """Return the walk over these axes, and its number of blocks."""
         table = np.array([(size, *strides) for size, strides in reversed(outer)], np.int64)
-        units = prod(axis.size for axis in (*outer, rows.across, columns.across))
+        units = prod(axis.size for axis in (*outer, rows.over_blocks, columns.over_blocks))
         return cls(rows, columns, len(outer), table), units
 
 
 class Cursor(NamedTuple):
-    """One operand's part of a block, while staging."""
+    """A cursor emits the loads and stores of one operand within the current block."""
 
     simd: Simd
     access: Access
-    corner: Value
+    origin: Value
     row_bytes: Value
     column_bytes: Value
 
     def pointer(self, row: Index, column: Index = 0) -> Pointer:
-        start = Pointer.at(self.corner + self.row_bytes * row, ELEMENTS[self.access.itemsize])
+        start = Pointer.at(self.origin + self.row_bytes * row, ELEMENTS[self.access.itemsize])
         return start + self.step * column
 
     @property
@@ -118,7 +118,7 @@ class Cursor(NamedTuple):
         return self.simd.load(self.pointer(row, column), mask, self.step)
 
     def store(self, row: Index, column: Index, value: Value, mask: Mask) -> None:
-        if self.access.step == 0:  # only where there is one column
+        if self.access.step == 0:  # An output has this stride only if it has one column.
             self.pointer(row)[0] = value.lane(0)
         else:
             self.simd.store(self.pointer(row, column), value, mask, self.step)
@@ -127,29 +127,29 @@ class Cursor(NamedTuple):
 def open_block(
     task: Task, simd: Simd, accesses: Sequence[Access], walk: Walk
 ) -> tuple[Value, Value, list[Cursor]]:
-    """The numbers of rows and columns in the task's block, and a cursor for each operand."""
-    cuts = walk.rows, walk.columns
-    rest, *places = task.coordinates(*(cut.across.size for cut in cuts))
-    corners = [Variable(task.pointer(simd.element).address) for _ in accesses]
+    """Return the height and width of the task's block, and a cursor for each operand."""
+    blocked_axes = walk.rows, walk.columns
+    rest, *places = task.coordinates(*(blocked.over_blocks.size for blocked in blocked_axes))
+    origins = [Variable(task.pointer(simd.element).address) for _ in accesses]
 
     def advance(place: Value, strides: Sequence[Size]) -> None:
-        for corner, stride in zip(corners, strides, strict=True):
-            corner.value += place * stride
+        for origin, stride in zip(origins, strides, strict=True):
+            origin.value += place * stride
 
     extents = []
-    for cut, place in zip(cuts, places, strict=True):
-        advance(place, cut.leaps)
-        extents.append(minimum(cut.axis.size - place * cut.block, cut.block))
+    for blocked, place in zip(blocked_axes, places, strict=True):
+        advance(place, blocked.block_strides)
+        extents.append(minimum(blocked.axis.size - place * blocked.block, blocked.block))
     remaining = Variable(rest)
     for axis in loop(walk.outer_rank):
         entry = walk.outer + axis * (1 + len(accesses))
         remaining.value, place = divmod(remaining.value, entry[0])
         advance(place, [entry[1 + operand] for operand in range(len(accesses))])
-    parts = zip(accesses, corners, walk.rows.axis.strides, walk.columns.axis.strides, strict=True)
-    cursors = [Cursor(simd, access, corner.value, *strides) for access, corner, *strides in parts]
+    parts = zip(accesses, origins, walk.rows.axis.strides, walk.columns.axis.strides, strict=True)
+    cursors = [Cursor(simd, access, origin.value, *strides) for access, origin, *strides in parts]
     return extents[0], extents[1], cursors
 
 
 def is_walkable(itemsize: int, *strides: int) -> bool:
-    """False for the rare array, such as a field of records, that steps by part of an element."""
+    """Return whether the strides are non-negative multiples of the element size."""
     return all(stride % itemsize == 0 and stride >= 0 for stride in strides)

@@ -14,7 +14,7 @@ from ...runtime.launcher import Launch
 from ..elementwise.reductions import plan_row_sum
 from ..loops.lookahead import Lookahead
 from ..loops.maps import plan_map
-from ..loops.reduce import Fold, plan_fold
+from ..loops.reduce import Reduction, plan_reduction
 from ..loops.walks import Array, DType, Operand, Shape
 from .epilogues import PLAIN, Ending, Finisher, Recipe
 from .panels import Factor, Panels
@@ -23,7 +23,7 @@ from .tiles import Bias, Destination, Extents, Tile, strided
 DEPTH_BYTES = 1024  # of a row of the left operand: a strip of rows stays in the first-level cache
 PACKED_SHARE = 0.3  # of the second-level cache, for a slab of the right operand
 UNIT_CYCLES = 20_000  # smaller blocks would spend too much of their time packing
-LEAST_FOLDED = 8192  # elements of a matrix that is multiplied by a vector
+LEAST_REDUCED = 8192  # elements of a matrix that is multiplied by a vector
 SPARE_LINES = 3  # after each packed panel, for overhanging stores and to spread over cache sets
 STRIPS_TOGETHER = 4  # of a left operand that is read in place
 # A small result with a long depth is summed in chunks. These are fixed, as they order the sums.
@@ -101,7 +101,7 @@ def plan_parameter_gradients(dtype: DType, extents: tuple[int, int, int], pitch:
 
 def _is_matrix_vector(extents: Shape, batches: int) -> bool:
     rows, columns, depth = extents
-    return batches == 1 and min(rows, columns) == 1 and rows * columns * depth >= LEAST_FOLDED
+    return batches == 1 and min(rows, columns) == 1 and rows * columns * depth >= LEAST_REDUCED
 
 
 def _chunks(extents: Shape, batches: int) -> int:
@@ -192,7 +192,7 @@ def _plan_matrix_vector(
     ]
     order = slice(None, None, -1 if rows == 1 else 1)  # the matrix first, to guide the walk
     result = Operand.dense(size, (rows, columns, 1))
-    run = plan_fold(Fold(terms=Value.__mul__), extents, factors[order], [result])
+    run = plan_reduction(Reduction(terms=Value.__mul__), extents, factors[order], [result])
     row = Operand.dense(size, (1, columns, 1))
     add_bias = plan_map(Value.__add__, (rows, columns, 1), [result, row], [result])
 
