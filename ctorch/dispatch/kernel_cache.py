@@ -37,7 +37,7 @@ class KernelCache:
             return Path(chosen, self._plugin)
         import platformdirs  # here, to keep `import ctorch` quick
 
-        return platformdirs.user_cache_path("ctorch", appauthor=False) / self._plugin
+        return platformdirs.user_cache_path("ctorch", appauthor=False).expanduser() / self._plugin
 
     def fetch(self, key: str, compile: Callable[[], bytes]) -> bytes:
         """Return the code stored under `key`, or else call `compile` and store its result.

@@ -94,6 +94,7 @@ def test_a_user_with_no_home_only_pays_a_compile(cache, tmp_path, monkeypatch):
     monkeypatch.setattr("pwd.getpwuid", {}.__getitem__)
     monkeypatch.chdir(tmp_path)
     assert cache.fetch("a", lambda: b"first") == b"first"
+    assert not list(tmp_path.iterdir())
 
 
 def test_the_least_recently_used_entries_make_room(cache):
