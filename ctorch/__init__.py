@@ -303,7 +303,18 @@ from ctorch.frontend.tensor import Tensor, is_complex, is_floating_point, is_ten
 from ctorch.frontend.tensor.host import as_tensor, from_numpy, tensor
 from ctorch.frontend.tensor.outputs import accepting_out as _accepting_out
 from ctorch.frontend.tensor.printing import describe, set_printoptions
-from ctorch.frontend.tensor.typed_tensors import tensor_type as _tensor_type
+from ctorch.frontend.tensor.typed_tensors import (
+    BFloat16Tensor,
+    BoolTensor,
+    ByteTensor,
+    CharTensor,
+    DoubleTensor,
+    FloatTensor,
+    HalfTensor,
+    IntTensor,
+    LongTensor,
+    ShortTensor,
+)
 
 __version__ = "0.1.0"
 
@@ -318,17 +329,6 @@ greater, greater_equal, less, less_equal, not_equal = gt, ge, lt, le, ne
 clip, concat, concatenate, moveaxis, swapdims = clamp, cat, cat, movedim, transpose
 
 globals().update(_accepting_out(globals()))
-
-BoolTensor = _tensor_type(bool)
-ByteTensor = _tensor_type(uint8)
-CharTensor = _tensor_type(int8)
-ShortTensor = _tensor_type(int16)
-IntTensor = _tensor_type(int32)
-LongTensor = _tensor_type(int64)
-HalfTensor = _tensor_type(float16)
-BFloat16Tensor = _tensor_type(bfloat16)
-FloatTensor = _tensor_type(float32)
-DoubleTensor = _tensor_type(float64)
 
 # The layers above the frontend load on first use, which keeps `import ctorch` quick.
 if _typing.TYPE_CHECKING:

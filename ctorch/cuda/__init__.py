@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from types import SimpleNamespace
+from typing import TYPE_CHECKING
 
 from ctorch import dispatch as _dispatch
 from ctorch.cuda import amp
@@ -72,16 +73,30 @@ __all__ = [
     "synchronize",
 ]
 
-BoolTensor = _tensor_type(_dispatch.bool_, _TYPE)
-ByteTensor = _tensor_type(_dispatch.uint8, _TYPE)
-CharTensor = _tensor_type(_dispatch.int8, _TYPE)
-ShortTensor = _tensor_type(_dispatch.int16, _TYPE)
-IntTensor = _tensor_type(_dispatch.int32, _TYPE)
-LongTensor = _tensor_type(_dispatch.int64, _TYPE)
-HalfTensor = _tensor_type(_dispatch.float16, _TYPE)
-BFloat16Tensor = _tensor_type(_dispatch.bfloat16, _TYPE)
-FloatTensor = _tensor_type(_dispatch.float32, _TYPE)
-DoubleTensor = _tensor_type(_dispatch.float64, _TYPE)
+if TYPE_CHECKING:
+    from ctorch.frontend.tensor.typed_tensors import (
+        BFloat16Tensor,
+        BoolTensor,
+        ByteTensor,
+        CharTensor,
+        DoubleTensor,
+        FloatTensor,
+        HalfTensor,
+        IntTensor,
+        LongTensor,
+        ShortTensor,
+    )
+else:
+    BoolTensor = _tensor_type(_dispatch.bool_, _TYPE)
+    ByteTensor = _tensor_type(_dispatch.uint8, _TYPE)
+    CharTensor = _tensor_type(_dispatch.int8, _TYPE)
+    ShortTensor = _tensor_type(_dispatch.int16, _TYPE)
+    IntTensor = _tensor_type(_dispatch.int32, _TYPE)
+    LongTensor = _tensor_type(_dispatch.int64, _TYPE)
+    HalfTensor = _tensor_type(_dispatch.float16, _TYPE)
+    BFloat16Tensor = _tensor_type(_dispatch.bfloat16, _TYPE)
+    FloatTensor = _tensor_type(_dispatch.float32, _TYPE)
+    DoubleTensor = _tensor_type(_dispatch.float64, _TYPE)
 
 
 def device_count() -> int:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+from ctorch.frontend.core.foreign import type_name
 from ctorch.frontend.tensor import Tensor
 from ctorch.nn.modules._state import own_slots
 from ctorch.nn.modules.module import Module
@@ -22,7 +23,7 @@ def summary(model: Module) -> str:
     Frozen and shared entries are marked, and a shared one counts once. No values are read.
     """
     if not isinstance(model, Module):
-        raise TypeError(f"summary: expected a Module, got {type(model).__name__}; see describe()")
+        raise TypeError(f"summary: expected a Module, got {type_name(model)}; see describe()")
     rows = [("path", "kind", "count", "state")]
     first_paths: dict[Tensor, str] = {}
     for path, module in model.named_modules(remove_duplicate=False):

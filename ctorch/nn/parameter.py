@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Self
 
+from ctorch.frontend.core.foreign import refuse_foreign_tensors
 from ctorch.frontend.ops.creation import empty
 from ctorch.frontend.tensor import Tensor
 
@@ -12,6 +13,7 @@ __all__ = ["Buffer", "Parameter"]
 
 def _checked(caller: str, data: Tensor | None) -> Tensor:
     if not (data is None or isinstance(data, Tensor)):
+        refuse_foreign_tensors(caller, data)
         given = type(data).__name__
         raise TypeError(
             f"{caller}: expected a tensor, got {given}; convert it with ctorch.tensor()"

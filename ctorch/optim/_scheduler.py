@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
+from ctorch.frontend.core.foreign import type_name
 from ctorch.frontend.tensor import Tensor
 from ctorch.optim.optimizer import Optimizer
 
@@ -36,7 +37,7 @@ class LRScheduler:
     def _attach(self, optimizer: Optimizer) -> None:
         if not isinstance(optimizer, Optimizer):
             raise TypeError(
-                f"{type(self).__name__}: expected an Optimizer, got {type(optimizer).__name__}"
+                f"{type(self).__name__}: expected an Optimizer, got {type_name(optimizer)}"
             )
         self.optimizer = optimizer
         self._set_news((0, 0))

@@ -10,6 +10,7 @@ from typing import Any, Final, TypeAlias
 
 from ctorch.frontend.autograd.hooks import Hooks, register, registered
 from ctorch.frontend.autograd.tracking import RemovableHandle
+from ctorch.frontend.core.foreign import type_name
 from ctorch.frontend.tensor import Tensor
 
 __all__ = ["Optimizer", "ParamsT", "required"]
@@ -217,7 +218,7 @@ def _names_and_tensors(caller: str, given: Any) -> tuple[list[str], list[Tensor]
     params = [item[1] for item in items] if names else items
     for param in params:
         if not isinstance(param, Tensor):
-            raise TypeError(f"{caller}: can only optimize tensors, got {type(param).__name__}")
+            raise TypeError(f"{caller}: can only optimize tensors, got {type_name(param)}")
         if not (param.is_leaf or param.retains_grad):
             raise ValueError(
                 f"{caller}: can't optimize a non-leaf tensor; pass "

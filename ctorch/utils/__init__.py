@@ -3,9 +3,17 @@
 import importlib as _importlib
 import typing as _typing
 
-if not _typing.TYPE_CHECKING:
+__all__ = ["checkpoint", "data", "dlpack", "hooks"]
+
+# Each loads on first use, so that importing one does not import the others.
+if _typing.TYPE_CHECKING:
+    from ctorch.utils import checkpoint, data, dlpack, hooks
+else:
 
     def __getattr__(name):
-        if name in ("checkpoint", "data", "dlpack", "hooks"):
+        if name in __all__:
             return _importlib.import_module(f"{__name__}.{name}")
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __dir__():
+        return sorted({*globals(), *__all__})

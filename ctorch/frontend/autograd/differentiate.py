@@ -9,6 +9,7 @@ from ctorch.frontend.autograd.engine import BackwardPass
 from ctorch.frontend.autograd.graph import Node
 from ctorch.frontend.autograd.history import node_of
 from ctorch.frontend.core import handles
+from ctorch.frontend.core.foreign import is_foreign_tensor, type_name
 from ctorch.frontend.core.modes import set_grad_enabled
 
 if TYPE_CHECKING:
@@ -117,12 +118,13 @@ def _run(
 
 
 def _as_tuple(tensors: Any) -> tuple[Any, ...]:
-    return (tensors,) if isinstance(tensors, handles.Tensor) else tuple(tensors)
+    is_one = isinstance(tensors, handles.Tensor) or is_foreign_tensor(tensors)
+    return (tensors,) if is_one else tuple(tensors)
 
 
 def _node(caller: str, role: str, tensor: Tensor) -> Node:
     if not isinstance(tensor, handles.Tensor):
-        raise TypeError(f"{caller}: {role} must be a tensor, got {type(tensor).__name__}")
+        raise TypeError(f"{caller}: {role} must be a tensor, got {type_name(tensor)}")
     node = node_of(tensor)
     if node is None:
         raise RuntimeError(
@@ -142,7 +144,7 @@ def _seed(caller: str, output: Tensor, seed: Tensor | None) -> Tensor:
             )
         return output._full_like(shape, 1.0)
     if not isinstance(seed, handles.Tensor):
-        raise TypeError(f"{caller}: a seed must be a tensor or None, got {type(seed).__name__}")
+        raise TypeError(f"{caller}: a seed must be a tensor or None, got {type_name(seed)}")
     if seed.shape != shape or seed.device is not output.device:
         raise RuntimeError(
             f"{caller}: the seed has shape {list(seed.shape)} on {seed.device}, but the output "

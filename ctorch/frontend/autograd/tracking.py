@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Self
 from ctorch.frontend.autograd.graph import AccumulateGrad, Hooks, Node, Output
 from ctorch.frontend.autograd.history import View, node_of
 from ctorch.frontend.core import handles
+from ctorch.frontend.core.foreign import type_name
 
 if TYPE_CHECKING:
     from ctorch.frontend.tensor import Tensor
@@ -74,7 +75,7 @@ def grad_fn(self: Tensor) -> Node | None:
 def set_grad(self: Tensor, grad: Tensor | None) -> None:
     if grad is not None:
         if not isinstance(grad, handles.Tensor):
-            raise TypeError(f"grad: expected a tensor or None, got {type(grad).__name__}")
+            raise TypeError(f"grad: expected a tensor or None, got {type_name(grad)}")
         if grad is self:
             raise RuntimeError("grad: a tensor cannot be its own gradient; assign a clone()")
         if grad._key is not self._key or grad.shape != self.shape:
@@ -100,7 +101,7 @@ def detach_(self: Tensor) -> Tensor:
 
 def set_data(self: Tensor, data: Tensor) -> None:
     if not isinstance(data, handles.Tensor):
-        raise TypeError(f"data: expected a tensor, got {type(data).__name__}")
+        raise TypeError(f"data: expected a tensor, got {type_name(data)}")
     node = node_of(self)
     if node is not None and not data.dtype.is_floating_point:
         raise RuntimeError(f"data: a tensor that requires grad cannot hold {data.dtype.name}")

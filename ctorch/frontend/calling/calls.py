@@ -13,6 +13,7 @@ from ctorch.frontend.calling.schema import Operation, ViewOperation
 from ctorch.frontend.core import handles
 from ctorch.frontend.core.autocast import autocast_operand
 from ctorch.frontend.core.defaults import HOST
+from ctorch.frontend.core.foreign import refuse_foreign_tensors
 from ctorch.frontend.core.handles import wrap
 from ctorch.frontend.core.modes import get_mode, set_mode
 
@@ -101,6 +102,7 @@ def _operand_spec(op: Operation, position: int, operand: Any) -> Any:
         return None
     if op.pointwise and type(operand) in (bool, int, float):
         return operand
+    refuse_foreign_tensors(op.name, operand)
     raise TypeError(
         f"{op.name}: {op.operands[position]} must be a tensor, got {type(operand).__name__}; "
         "convert it with ctorch.tensor()"

@@ -11,6 +11,7 @@ from ctorch.frontend.autograd.graph import Edges, Node, Output, Saved
 from ctorch.frontend.autograd.history import View, node_of
 from ctorch.frontend.calling.mutation import check_fits, check_write, record_write
 from ctorch.frontend.core import handles
+from ctorch.frontend.core.foreign import type_name
 from ctorch.frontend.core.modes import enable_grad, is_grad_enabled, no_grad
 
 if TYPE_CHECKING:
@@ -35,7 +36,7 @@ class FunctionCtx:
         for each in tensors:
             if each is not None and not isinstance(each, handles.Tensor):
                 raise TypeError(
-                    f"save_for_backward: expected tensors, got {type(each).__name__}; "
+                    f"save_for_backward: expected tensors, got {type_name(each)}; "
                     "keep other values as attributes of ctx"
                 )
         self._tensors = tensors
@@ -111,7 +112,7 @@ class _CustomNode(Node):
     def _check(self, position: int, grad: Any, layout: Layout | None) -> None:
         subject = f"{self._name}: the gradient for input {position}"
         if not isinstance(grad, handles.Tensor):
-            raise TypeError(f"{subject} must be a tensor or None, got {type(grad).__name__}")
+            raise TypeError(f"{subject} must be a tensor or None, got {type_name(grad)}")
         if layout is None:
             raise RuntimeError(f"{subject} must be None, because that input is not a tensor")
         if self.edges[position] is None:

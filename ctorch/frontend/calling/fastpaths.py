@@ -18,6 +18,7 @@ from ctorch.frontend.calling.calls import call, check
 from ctorch.frontend.calling.promotion import promote
 from ctorch.frontend.calling.schema import Operation, ViewOperation
 from ctorch.frontend.core import handles
+from ctorch.frontend.core.foreign import refuse_foreign_tensors
 from ctorch.frontend.core.modes import get_mode
 
 if TYPE_CHECKING:
@@ -118,6 +119,7 @@ def needs_no_promotion(number: object, key: Key) -> bool:
 def promoted_call(op: Operation, operands: Sequence[Any], attributes: Sequence[Any] = ()) -> Tensor:
     """Promote the operands, run `op`, and open the fast paths to the key it ran on."""
     if len(operands) == 1 and not isinstance(operands[0], handles.Tensor):
+        refuse_foreign_tensors(op.name, *operands)
         raise TypeError(
             f"{op.name}: the input must be a tensor, got {type(operands[0]).__name__}; "
             "convert it with ctorch.tensor()"

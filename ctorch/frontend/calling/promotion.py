@@ -11,6 +11,7 @@ from ctorch.dispatch import bool_, dtype, float64, int64
 from ctorch.dispatch.dtypes import BOOLEAN, FLOATING, INTEGRAL, promote_types
 from ctorch.frontend.core import handles
 from ctorch.frontend.core.defaults import HOST, get_default_dtype
+from ctorch.frontend.core.foreign import refuse_foreign_tensors
 from ctorch.frontend.core.handles import Number
 
 if TYPE_CHECKING:
@@ -48,6 +49,7 @@ def as_number(caller: str, value: Any) -> Number:
         return as_number(caller, value.item())
     if isinstance(value, int | float):
         return int(value) if isinstance(value, int) else float(value)
+    refuse_foreign_tensors(caller, value)
     raise OperandTypeError(f"{caller}: expected a tensor or a number, got {type(value).__name__}")
 
 

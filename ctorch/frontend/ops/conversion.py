@@ -18,6 +18,7 @@ from ctorch.frontend.calling.schema import Operation
 from ctorch.frontend.core import handles, hardware
 from ctorch.frontend.core.defaults import HOST
 from ctorch.frontend.core.dlpack import can_hand_over, from_dlpack
+from ctorch.frontend.core.foreign import refuse_foreign_tensors
 from ctorch.frontend.core.memory_formats import (
     channels_last,
     contiguous_format,
@@ -119,6 +120,7 @@ def parse_destination(
         elif isinstance(argument, handles.Tensor) and where is None and element is None:
             where, element = argument.device, argument.dtype
         elif argument is not None:
+            refuse_foreign_tensors(caller, argument)
             raise TypeError(
                 f"{caller}: expected one device, one dtype or one tensor, got {argument!r}"
             )

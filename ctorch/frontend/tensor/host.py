@@ -1,4 +1,4 @@
-"""Values on their way between tensors and Python or NumPy."""
+"""Conversions between tensors and the values of Python, NumPy and other array libraries."""
 
 from __future__ import annotations
 
@@ -15,6 +15,8 @@ from ctorch.dispatch.registry import key_for
 from ctorch.frontend.calling.promotion import dtype_of_number
 from ctorch.frontend.core import handles
 from ctorch.frontend.core.defaults import HOST, default_device
+from ctorch.frontend.core.dlpack import from_dlpack
+from ctorch.frontend.core.foreign import is_foreign_tensor, type_name
 from ctorch.frontend.core.modes import capturing, is_grad_enabled
 from ctorch.frontend.ops.creation import Options, finished, placement
 
@@ -23,7 +25,8 @@ if TYPE_CHECKING:
 
 
 def from_data(data: Any, element: dtype | None = None, where: device | None = None) -> Tensor:
-    """A copy of a number, nested sequences, an array or a tensor."""
+    """Copy a number, nested sequences, an array or a tensor into a new tensor."""
+    data = _adopted(data)
     if isinstance(data, handles.Tensor):
         return data.detach().to(where, element, copy=True)
     with np.errstate(all="ignore"):
@@ -40,7 +43,22 @@ def from_data(data: Any, element: dtype | None = None, where: device | None = No
     return tensor
 
 
+def _adopted(data: Any) -> Any:
+    """Turn another library's array into a tensor or a NumPy array, on the same memory if it can."""
+    if type(data) in (list, float, int):  # the usual case, met once for each row of a long list
+        return data
+    if is_foreign_tensor(data):
+        return from_dlpack(data.detach() if getattr(data, "requires_grad", False) else data)
+    if hasattr(data, "__array__") and not isinstance(
+        data, handles.Tensor | np.ndarray | np.generic
+    ):
+        array = np.asarray(data)
+        return array.tolist() if array.dtype == object else array
+    return data
+
+
 def _inferred_dtype(data: Any) -> dtype:
+    data = _adopted(data)
     if isinstance(data, handles.Tensor):
         return data.dtype
     if isinstance(data, np.ndarray | np.generic):
@@ -60,6 +78,7 @@ def _inferred_dtype(data: Any) -> dtype:
 
 
 def _unwrapped(item: Any) -> Any:
+    item = _adopted(item)
     if isinstance(item, handles.Tensor):
         return item.item()
     if item is None or isinstance(item, str | bytes):  # NumPy would read these as numbers
@@ -82,10 +101,12 @@ def _array_of(data: Any, element: dtype) -> HostArray:
 
 
 def tensor(data: Any, **options: Unpack[Options]) -> Tensor:
-    """A new tensor with a copy of `data`: a number, nested lists, a NumPy array or a tensor.
+    """A new tensor with a copy of `data`: a number, nested lists, an array or a tensor.
 
-    The dtype follows the data, and Python floats become the default dtype. History is dropped.
+    The array or tensor may be one of NumPy, pandas, PyTorch, JAX or CuPy. The dtype follows the
+    data, and Python floats become the default dtype. History is dropped.
     """
+    data = _adopted(data)
     like = data if isinstance(data, handles.Tensor) and default_device() is HOST else None
     element, where = placement("tensor", options, like=like)
     return finished(from_data(data, element if options.get("dtype") else None, where), options)
@@ -98,6 +119,13 @@ def new_tensor(self: Tensor, data: Any, **options: Unpack[Options]) -> Tensor:
 
 def as_tensor(data: Any, dtype: dtype | None = None, device: DeviceLike | None = None) -> Tensor:
     """`data` as a tensor, sharing its memory and history unless the dtype or device differs."""
+    if is_foreign_tensor(data):
+        if getattr(data, "requires_grad", False):
+            raise RuntimeError(
+                "as_tensor: this PyTorch tensor requires grad, and gradients cannot flow back into "
+                "PyTorch; pass tensor.detach(), or join the two graphs with ctorch.custom_vjp()"
+            )
+        data = from_dlpack(data)
     if isinstance(data, np.ndarray) and _sharing_obstacle(data) is None:
         data = from_numpy(data)
     if device is None and default_device() is not HOST:
@@ -110,7 +138,7 @@ def as_tensor(data: Any, dtype: dtype | None = None, device: DeviceLike | None =
 def from_numpy(ndarray: HostArray, /) -> Tensor:
     """A host tensor on the very memory of `ndarray`. A read-only array stays read-only."""
     if not isinstance(ndarray, np.ndarray):
-        raise TypeError(f"from_numpy: expected an array, got {type(ndarray).__name__}")
+        raise TypeError(f"from_numpy: expected an array, got {type_name(ndarray)}")
     key = key_for(HOST, dtype_from_numpy(ndarray.dtype))
     if obstacle := _sharing_obstacle(ndarray):
         raise ValueError(f"from_numpy: {obstacle}; ctorch.tensor(array) makes a copy")
@@ -148,7 +176,7 @@ def to_array(self: Tensor, dtype: Any = None, copy: bool | None = None) -> HostA
 
 
 def wrap_array(self: Tensor, array: HostArray, *context: object) -> Tensor:
-    """What NumPy's `exp(tensor)` and the like return."""
+    """Make a tensor of the result of a NumPy function, such as `np.exp(tensor)`."""
     return as_tensor(array, device=HOST)
 
 

@@ -1,4 +1,4 @@
-"""`FloatTensor` and its kin: a dtype and a device type under one name."""
+"""Types such as `FloatTensor`, each of which names a dtype and a device type."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ _NAMES = {
 
 
 def construct(element: dtype, where: DeviceLike | None, arguments: tuple[Any, ...]) -> Tensor:
-    """What `Tensor(...)` and its typed kin make: from data, or unset from sizes."""
+    """Make the result of `Tensor(*arguments)`: from data, or uninitialized from sizes."""
     placed = HOST if where is None else where  # as in PyTorch, whatever the default device
     if len(arguments) == 1 and not isinstance(arguments[0], int | np.integer | Size):
         if isinstance(arguments[0], float):
@@ -55,7 +55,7 @@ def _module_of(device_type: str) -> str:
 
 
 class TensorType(type):
-    """The class of `FloatTensor` and its kin. Their instances are plain tensors."""
+    """The metaclass of types such as `FloatTensor`, whose instances are plain tensors."""
 
     dtype: dispatch.dtype
     _device_type: str
@@ -81,6 +81,31 @@ def tensor_type(element: dtype, device_type: str = HOST.type) -> TensorType:
         "dtype": element,
     }
     return TensorType(_NAMES[element], (), namespace)
+
+
+# What these make is a plain tensor, so to a type checker each is another name for `Tensor`.
+if TYPE_CHECKING:
+    BoolTensor = Tensor
+    ByteTensor = Tensor
+    CharTensor = Tensor
+    ShortTensor = Tensor
+    IntTensor = Tensor
+    LongTensor = Tensor
+    HalfTensor = Tensor
+    BFloat16Tensor = Tensor
+    FloatTensor = Tensor
+    DoubleTensor = Tensor
+else:
+    BoolTensor = tensor_type(dispatch.bool_)
+    ByteTensor = tensor_type(dispatch.uint8)
+    CharTensor = tensor_type(dispatch.int8)
+    ShortTensor = tensor_type(dispatch.int16)
+    IntTensor = tensor_type(dispatch.int32)
+    LongTensor = tensor_type(dispatch.int64)
+    HalfTensor = tensor_type(dispatch.float16)
+    BFloat16Tensor = tensor_type(dispatch.bfloat16)
+    FloatTensor = tensor_type(dispatch.float32)
+    DoubleTensor = tensor_type(dispatch.float64)
 
 
 @overload

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ctorch.frontend.autograd.hooks import registered
+from ctorch.frontend.core.foreign import type_name
 from ctorch.frontend.core.modes import no_grad
 from ctorch.frontend.tensor import Tensor
 from ctorch.nn.modules._state import (
@@ -162,7 +163,7 @@ def _undoing(slots: Iterable[Slot], assign: bool) -> Callable[[], None]:
 def _misfit(slot: Slot, value: object, assign: bool) -> str | None:
     own = slot.tensor
     if not isinstance(value, Tensor):
-        return f"{slot.path}: expected a tensor, got {type(value).__name__}"
+        return f"{slot.path}: expected a tensor, got {type_name(value)}"
     if value.shape != own.shape:
         return (
             f"size mismatch for {slot.path}: the state has shape {list(value.shape)}, "

@@ -11,6 +11,7 @@ from ctorch.dispatch import dtypes
 from ctorch.dispatch.devices import DeviceLike
 from ctorch.frontend.autograd.hooks import Hooks, register, registered
 from ctorch.frontend.autograd.tracking import RemovableHandle
+from ctorch.frontend.core.foreign import framework_of, refuse_foreign_tensors, type_name
 from ctorch.frontend.core.memory_formats import memory_format as MemoryFormat
 from ctorch.frontend.core.memory_formats import preserve_format
 from ctorch.frontend.ops.conversion import parse_destination
@@ -53,9 +54,14 @@ class Module:
     # Calling
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if self._hooks is None:
-            return self.forward(*args, **kwargs)
-        return call_with_hooks(self, args, kwargs)
+        try:
+            if self._hooks is None:
+                return self.forward(*args, **kwargs)
+            return call_with_hooks(self, args, kwargs)
+        except Exception:
+            if _is_built_in_layer(self):  # a user's module may take foreign tensors on purpose
+                refuse_foreign_tensors(type(self).__name__, *args, *kwargs.values())
+            raise
 
     if TYPE_CHECKING:
         forward: Callable[..., Any]
@@ -134,10 +140,9 @@ class Module:
         if name not in vars(self)[table] and hasattr(self, name):
             raise KeyError(f"{owner}: attribute {name!r} already exists; choose another name")
         if not (member is None or isinstance(member, kind)):
+            _refuse_pytorch_member(self, name, member)
             found = (
-                f"the class {member.__name__}"
-                if isinstance(member, type)
-                else type(member).__name__
+                f"the class {member.__name__}" if isinstance(member, type) else type_name(member)
             )
             raise TypeError(f"{owner}: {name!r} takes a {kind.__name__} or None, got {found}")
         getattr(self, table)[name] = member
@@ -152,6 +157,7 @@ class Module:
         elif isinstance(value, Buffer) and home in (None, "_buffers"):
             table = "_buffers"
         if table is None:
+            _refuse_pytorch_member(self, name, value)
             object.__setattr__(self, name, value)
             return
         if table != home and name in vars(self):
@@ -467,6 +473,27 @@ class Module:
     def double(self) -> Self:
         """Convert this module's floats to float64."""
         return self.to(dtypes.float64)
+
+
+def _is_built_in_layer(module: Module) -> bool:
+    home = getattr(module.forward, "__module__", None) or ""
+    return home.startswith("ctorch.nn.modules.") and home != "ctorch.nn.modules.container"
+
+
+def _refuse_pytorch_member(owner: Module, name: str, value: object) -> None:
+    """Raise for a layer or trainable tensor of PyTorch, which `owner` would not train or save."""
+    if framework_of(value) != "PyTorch":
+        return
+    if type(value).__name__ == "Parameter" or getattr(value, "requires_grad", False):
+        way_out = "Use ctorch.nn.Parameter(ctorch.tensor(...))"
+    elif hasattr(value, "named_parameters"):
+        way_out = "Build the layer with ctorch.nn"
+    else:
+        return
+    raise TypeError(
+        f"{type(owner).__name__}: {name!r} is PyTorch's {type(value).__name__}, which ctorch would "
+        f"not train, move or save. {way_out}; or, to only hold on to it, put it in a list"
+    )
 
 
 def _present(

@@ -9,6 +9,7 @@ from typing import Any
 from ctorch.dispatch import device
 from ctorch.dispatch.devices import DeviceLike
 from ctorch.frontend.autograd.tracking import RemovableHandle
+from ctorch.frontend.core.foreign import type_name
 from ctorch.frontend.core.modes import is_grad_enabled
 from ctorch.frontend.tensor import Tensor
 from ctorch.nn.modules.module import Module
@@ -50,9 +51,7 @@ class DistributedDataParallel(Module):
         super().__init__()
         _group.joined("DistributedDataParallel", process_group)
         if not isinstance(module, Module):
-            raise TypeError(
-                f"DistributedDataParallel: expected a Module, got {type(module).__name__}"
-            )
+            raise TypeError(f"DistributedDataParallel: expected a Module, got {type_name(module)}")
         megabytes = _DEFAULT_BUCKET_MB if bucket_cap_mb is None else bucket_cap_mb
         if not megabytes >= 0:
             raise ValueError(

@@ -1,4 +1,4 @@
-"""From samples to a batch."""
+"""Joining samples into a batch."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ctorch.dispatch import float64
+from ctorch.frontend.core.foreign import is_foreign_tensor
 from ctorch.frontend.ops.shape.joining import stack
 from ctorch.frontend.tensor import Tensor
 from ctorch.frontend.tensor.host import as_tensor, tensor
@@ -15,7 +16,7 @@ from ctorch.utils._nested import mapping_like, sequence_like
 
 
 def default_collate(batch: Sequence[Any]) -> Any:
-    """Stack the samples' tensors, arrays and numbers, inside the nest that the samples share.
+    """Stack the samples' tensors, arrays and numbers, keeping the structure that they share.
 
     Strings stay as they are, Python floats become float64, and plain tuples become lists.
     """
@@ -24,6 +25,8 @@ def default_collate(batch: Sequence[Any]) -> Any:
         return batch
     if isinstance(first, Tensor):
         return stack(list(batch))
+    if is_foreign_tensor(first):  # such as those that torchvision's transforms give
+        return stack([as_tensor(each) for each in batch])
     if _is_numeric(first):
         if len({np.shape(each) for each in batch}) > 1:
             raise RuntimeError(
@@ -50,12 +53,12 @@ def default_collate(batch: Sequence[Any]) -> Any:
 
 
 def default_convert(data: Any) -> Any:
-    """One sample with its NumPy arrays turned into tensors, for a loader that does not batch."""
+    """Turn the arrays in one sample into tensors, for a loader that does not batch."""
     if isinstance(data, Mapping):
         return mapping_like(data, {key: default_convert(each) for key, each in data.items()})
     if isinstance(data, list | tuple):
         return _fields_like(data, [default_convert(each) for each in data])
-    return as_tensor(data) if _is_numeric(data) else data
+    return as_tensor(data) if _is_numeric(data) or is_foreign_tensor(data) else data
 
 
 def _fields_like(sample: Sequence[Any], fields: list[Any]) -> Any:

@@ -9,6 +9,7 @@ import warnings
 from collections.abc import Iterable, Iterator, Sequence, Sized
 from typing import Any, Generic, TypeVar, cast
 
+from ctorch.frontend.core.foreign import refuse_foreign_tensors
 from ctorch.frontend.ops.random.generator import Generator, default_generator
 from ctorch.frontend.ops.random.sampling import randperm
 from ctorch.frontend.tensor import Tensor
@@ -55,6 +56,7 @@ class TensorDataset(Dataset[tuple[Tensor, ...]]):
     def __init__(self, *tensors: Tensor) -> None:
         if not all(isinstance(each, Tensor) for each in tensors):
             kinds = ", ".join(type(each).__name__ for each in tensors)
+            refuse_foreign_tensors("TensorDataset", *tensors)
             raise TypeError(f"TensorDataset: expected tensors, got {kinds}; use ctorch.as_tensor()")
         lengths = [each.size(0) for each in tensors]
         if len(set(lengths)) > 1:  # the class of this error is PyTorch's

@@ -12,6 +12,7 @@ from ctorch.frontend.autograd.history import as_base
 from ctorch.frontend.calling.calls import call
 from ctorch.frontend.calling.schema import Operation
 from ctorch.frontend.core import handles
+from ctorch.frontend.core.foreign import type_name
 from ctorch.frontend.core.handles import Number
 from ctorch.frontend.core.memory_formats import contiguous_format
 from ctorch.frontend.core.size import taking_axis, wrap_dim
@@ -29,7 +30,7 @@ if TYPE_CHECKING:
 def _canonical(caller: str, input: Tensor, dim: int, index: Tensor) -> tuple[Tensor, int, Tensor]:
     """The arguments with an int64 index, and with rank-0 tensors as vectors."""
     if not isinstance(index, handles.Tensor):
-        raise TypeError(f"{caller}: the index must be a tensor, got {type(index).__name__}")
+        raise TypeError(f"{caller}: the index must be a tensor, got {type_name(index)}")
     if index.dtype is not int64:
         if index.dtype is not int32 and index.numel():
             raise RuntimeError(f"{caller}: the index is {index.dtype.name}; convert it with long()")

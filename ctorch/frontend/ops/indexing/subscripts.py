@@ -15,6 +15,7 @@ from ctorch.frontend.calling.fastpaths import view as take_view
 from ctorch.frontend.calling.mutation import write
 from ctorch.frontend.core import handles
 from ctorch.frontend.core.defaults import HOST
+from ctorch.frontend.core.foreign import type_name
 from ctorch.frontend.ops.creation import fill_value
 from ctorch.frontend.ops.indexing.indexed import INDEX, broadcast_indices, nonzero_indices, put_
 from ctorch.frontend.ops.shape.views import SELECT, select, slice_along, unsqueeze
@@ -153,7 +154,7 @@ def _canonical(input: Tensor, item: Any) -> Any:
         except TypeError:
             raise IndexError(
                 "index: expected integers, slices, ..., None, or integer or boolean tensors, "
-                f"got {type(item).__name__}"
+                f"got {type_name(item)}"
             ) from None
     if item.dtype.is_floating_point:
         raise IndexError(f"index: an index tensor cannot be {item.dtype.name}; convert with long()")

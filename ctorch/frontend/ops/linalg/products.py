@@ -14,6 +14,7 @@ from ctorch.frontend.calling.promotion import OperandTypeError, as_number, numbe
 from ctorch.frontend.calling.schema import Operation
 from ctorch.frontend.core import handles
 from ctorch.frontend.core.autocast import Precision, autocast_operand
+from ctorch.frontend.core.foreign import refuse_foreign_tensors
 from ctorch.frontend.core.handles import Number
 
 if TYPE_CHECKING:
@@ -53,6 +54,7 @@ MATMUL = Operation(
 def matmul(input: Tensor, other: Tensor) -> Tensor:
     """The matrix product. Leading dimensions broadcast, and either operand may be a vector."""
     if not (isinstance(input, handles.Tensor) and isinstance(other, handles.Tensor)):
+        refuse_foreign_tensors("matmul", input, other)
         raise OperandTypeError(f"matmul: expected two tensors, got {type(input)} and {type(other)}")
     left, right = input._handle.shape, other._handle.shape
     if not left or not right or left[-1] != right[-2:][0]:

@@ -12,6 +12,7 @@ from ctorch.frontend.calling.mutation import check_fits
 from ctorch.frontend.calling.promotion import promote, to_float
 from ctorch.frontend.core import handles
 from ctorch.frontend.core.defaults import HOST
+from ctorch.frontend.core.foreign import refuse_foreign_tensors
 from ctorch.frontend.ops.creation import fill_value
 from ctorch.frontend.ops.pointwise.declaring import Operand, pointwise
 
@@ -152,6 +153,7 @@ def _beside(condition: Tensor, value: Any) -> Any:
 def masked_fill(input: Tensor, mask: Tensor, value: Operand) -> Tensor:
     """`input`, with `value` (a number or a rank-0 tensor) wherever `mask` holds."""
     if not isinstance(mask, handles.Tensor) or mask.dtype is not bool_:
+        refuse_foreign_tensors("masked_fill", mask)
         raise RuntimeError("masked_fill: the mask must be a boolean tensor; convert it with bool()")
     if isinstance(value, handles.Tensor):
         check_fits(value.shape, ())

@@ -19,6 +19,7 @@ from ctorch.frontend.calling.promotion import number_as
 from ctorch.frontend.calling.schema import Operation
 from ctorch.frontend.core import handles
 from ctorch.frontend.core.defaults import HOST
+from ctorch.frontend.core.foreign import type_name
 from ctorch.frontend.core.modes import capturing, uncaptured
 
 if TYPE_CHECKING:
@@ -170,7 +171,7 @@ def generator_for(caller: str, where: device, generator: Generator | None) -> Ge
                 _defaults.setdefault(where, Generator(where).manual_seed(_process_seed))
         return _defaults[where]
     if not isinstance(generator, Generator):
-        raise TypeError(f"{caller}: expected a ctorch.Generator, got {type(generator).__name__}")
+        raise TypeError(f"{caller}: expected a ctorch.Generator, got {type_name(generator)}")
     if key_for(generator.device, int64).device is not where:
         raise RuntimeError(
             f"{caller}: the generator is on {generator.device} but the tensor is on {where}; "
