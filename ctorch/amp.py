@@ -6,7 +6,7 @@ import functools
 import math
 import warnings
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import Any
 
 from ctorch.dispatch import DeviceUnavailableError, bool_, float16, float32, int32, int64
@@ -206,7 +206,7 @@ class GradScaler:
             "_growth_tracker": int((self._tensors or self._initial)[1]),
         }
 
-    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Go back to what `state_dict()` returned, at the start of a window."""
         if not self._enabled:
             return

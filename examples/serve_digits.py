@@ -33,8 +33,14 @@ for _ in range(3):
         optimizer.step()
 
 images, labels = test.tensors
-names = {"input_names": ["image"], "output_names": ["scores"]}
-ctorch.onnx.export(model, images[:1], options.output, dynamic_batch=True, **names)
+ctorch.onnx.export(
+    model,
+    images[:1],
+    options.output,
+    dynamic_batch=True,
+    input_names=["image"],
+    output_names=["scores"],
+)
 print("wrote", options.output)
 
 try:

@@ -64,9 +64,14 @@ def gradgradcheck(
     func: Callable[..., Any],
     inputs: Tensor | Sequence[Any],
     grad_outputs: Tensor | Sequence[Tensor] | None = None,
-    **options: Any,
+    *,
+    eps: float = 1e-6,
+    atol: float = 1e-5,
+    rtol: float = 1e-3,
+    raise_exception: bool = True,
+    fast_mode: bool = False,
 ) -> bool:
-    """`gradcheck` for the gradient of `func`, seeded with `grad_outputs` or with fixed noise."""
+    """Run `gradcheck` on the gradient of `func`, weighted by `grad_outputs` or by fixed noise."""
     arguments = _as_tuple(inputs)
     if grad_outputs is None:
         noise = np.random.default_rng(0)
@@ -82,7 +87,15 @@ def gradgradcheck(
         tracked = list(filter(_is_tracked, given))
         return grad(outputs, tracked, seeds, create_graph=True, materialize_grads=True)
 
-    return gradcheck(gradient, arguments + _as_tuple(grad_outputs), **options)
+    return gradcheck(
+        gradient,
+        arguments + _as_tuple(grad_outputs),
+        eps=eps,
+        atol=atol,
+        rtol=rtol,
+        raise_exception=raise_exception,
+        fast_mode=fast_mode,
+    )
 
 
 def _as_tuple(values: Any) -> tuple[Any, ...]:
@@ -100,7 +113,7 @@ def _flat(tensor: Tensor) -> HostArray:
 def _numerical_jacobians(
     evaluate: Callable[[], list[Tensor]], tensor: Tensor, eps: float
 ) -> list[HostArray]:
-    """One matrix of [input element, output element] per output."""
+    """Estimate each output's Jacobian, as a matrix of [input element, output element]."""
     jacobians = [np.empty((tensor.numel(), output.numel())) for output in evaluate()]
     # The tensor is nudged where it lies, since the function may reach it by closure as well.
     values = tensor.data

@@ -31,8 +31,9 @@ class Function:
         """Save what `backward` needs, for a `forward` that takes no `ctx`."""
         raise NotImplementedError("this Function's forward takes ctx, and saves what it needs")
 
+    # With both stars, type checkers accept an override that names each gradient.
     @staticmethod
-    def backward(ctx: Any, *grad_outputs: Any) -> Any:
+    def backward(ctx: Any, *grad_outputs: Any, **kwargs: Any) -> Any:
         """Turn the outputs' gradients into the arguments'."""
         raise NotImplementedError("a Function must define a static backward method to be trained")
 

@@ -39,7 +39,7 @@ _MPI_NAMES = {ReduceOp.AVG: "SUM", ReduceOp.PRODUCT: "PROD"}
 
 
 class Work:
-    """What `async_op=True` returns. The collective has finished by then."""
+    """The handle that a collective returns with `async_op=True`. It has already finished."""
 
     def wait(self, timeout: timedelta | None = None) -> bool:
         """True, at once."""
@@ -65,7 +65,7 @@ def reduce(
     group: Job | None = None,
     async_op: bool = False,
 ) -> Work | None:
-    """`all_reduce` on rank `dst`. The other ranks' tensors stay as they are."""
+    """Combine every rank's tensor into that of rank `dst`. The others stay as they are."""
     job = _with_rank("reduce", group, dst)
     kept = tensor if job.rank == dst else _detached("reduce", tensor).clone()
     reduce_as(f"reduce to rank {dst}", kept, op, job)
@@ -143,7 +143,7 @@ def barrier(
 
 
 def reduce_as(caller: str, tensor: Tensor, op: ReduceOp, job: Job) -> None:
-    """`all_reduce`, on behalf of `caller`."""
+    """Run `all_reduce`, and name `caller` in its errors."""
     target = _target(caller, tensor)
     element = target.dtype
     if not isinstance(op, ReduceOp):
@@ -161,7 +161,7 @@ def reduce_as(caller: str, tensor: Tensor, op: ReduceOp, job: Job) -> None:
 
 
 def broadcast_as(caller: str, tensor: Tensor, source: int, job: Job) -> None:
-    """`broadcast`, on behalf of `caller`."""
+    """Run `broadcast`, and name `caller` in its errors."""
     own = _detached(caller, tensor) if job.rank == source else _target(caller, tensor)
     staged = _staged(own, own.dtype)
     with job.collective(caller, f"{_outline(own)} from rank {source}") as ranks:

@@ -1,4 +1,4 @@
-"""From format version 1 back to the value that was saved."""
+"""Decoding a saved value from format version 1."""
 
 from __future__ import annotations
 

@@ -20,7 +20,7 @@ from ctorch.utils.data._streams import restore_streams
 
 @dataclass(frozen=True)
 class Progress:
-    """Where a restored run goes on, and the `extra` that was captured with it."""
+    """The epoch and step at which a restored run continues, and the checkpoint's `extra`."""
 
     epoch: int
     step: int
@@ -79,7 +79,7 @@ def restore_checkpoint(
 
 
 def _current_paths(checkpoint: Checkpoint, model: Module) -> dict[str, str]:
-    """For each saved tensor, its name in `model`. A shared one is found by any of its paths."""
+    """Map each saved tensor to its name in `model`. A shared one is found by any of its paths."""
     aliases, present = model.state_aliases(), model.state_dict().keys()
     paths = {}
     for saved in checkpoint.model:

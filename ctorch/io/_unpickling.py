@@ -48,7 +48,7 @@ def clear_safe_globals() -> None:
 
 @contextmanager
 def safe_globals(safe_globals: Iterable[Global]) -> Iterator[None]:
-    """`add_safe_globals` for the length of a block."""
+    """Allow further classes and functions, as `add_safe_globals` does, within a `with` block."""
     added = list(safe_globals)
     add_safe_globals(added)
     try:

@@ -1,4 +1,4 @@
-"""What the plugin for "npu" can compile for."""
+"""The devices that the "npu" plugin can compile for."""
 
 from __future__ import annotations
 

@@ -60,7 +60,7 @@ class Pool:
             return done
 
     def submit(self, job: Callable[[], Any]) -> Future[Any]:
-        """`enqueue`, once fewer than `capacity` jobs are unfinished."""
+        """Wait until fewer than `capacity` jobs are unfinished, then `enqueue` this one."""
         if hasattr(_thread, "is_worker"):  # in a future's callback, it would wait for itself
             return self.enqueue(job)
         self._check_process()

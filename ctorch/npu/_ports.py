@@ -40,7 +40,7 @@ def _listed(ports: Sequence[Port]) -> str:
 def by_position(
     caller: str, ports: Sequence[Port], inputs: Sequence[Any], named: Mapping[str, Any]
 ) -> list[Any]:
-    """One value per port, from a call's arguments. A lone mapping stands for keywords."""
+    """Order a call's arguments by port. A lone mapping stands for keywords."""
     pairs = [*named.items()]
     if len(inputs) == 1 and isinstance(inputs[0], Mapping):
         pairs += inputs[0].items()

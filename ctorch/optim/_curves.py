@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import types
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from ctorch.optim._scheduler import LRScheduler, per_group
@@ -214,7 +214,7 @@ class LambdaLR(LRScheduler):
         ]
         return super().state_dict() | {"lr_lambdas": attributes}
 
-    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         for function, attributes in zip(self.lr_lambdas, state_dict["lr_lambdas"], strict=True):
             if attributes:
                 vars(function).update(attributes)
@@ -230,5 +230,5 @@ class MultiplicativeLR(LambdaLR):
 
 
 def cosine_fall(done: float) -> float:
-    """From 1 down to 0, as `done` goes from 0 to 1."""
+    """Follow half a cosine from 1 down to 0, as `done` goes from 0 to 1."""
     return (1 + math.cos(math.pi * done)) / 2

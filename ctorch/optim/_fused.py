@@ -46,7 +46,7 @@ class FusedOptimizer(Optimizer):
         raise NotImplementedError
 
     def _initial_value(self, group: Group, name: str, state: dict[str, Tensor]) -> float:
-        """What the slot `name` starts from, given the rest of a parameter's `state`."""
+        """Return the initial value of the state entry `name`, given a parameter's other `state`."""
         return 0.0
 
     def _check(self, options: Group) -> None:
@@ -160,7 +160,7 @@ def _count(param: Tensor, value: float | Tensor) -> Tensor:
 
 
 def _adopted(param: Tensor, loaded: dict[str, Any], earlier: dict[str, Any]) -> dict[str, Any]:
-    """`loaded` as the op needs it, in the memory of `earlier`, where a captured step finds it."""
+    """Convert loaded state for the op. Reuse `earlier`'s memory, which a captured step reads."""
     state = {name: value for name, value in loaded.items() if value is not None}
     if "step" in state:
         state["step"] = _count(param, state["step"])

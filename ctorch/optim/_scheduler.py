@@ -1,8 +1,8 @@
-"""What every learning-rate schedule has: a count of steps, and state to save."""
+"""The base class of learning-rate schedules."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from ctorch.frontend.core.foreign import type_name
@@ -77,13 +77,13 @@ class LRScheduler:
         """Everything about the schedule but its optimizer, which holds the rates themselves."""
         return {name: value for name, value in vars(self).items() if name != "optimizer"}
 
-    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Go back to what `state_dict()` returned."""
         vars(self).update(state_dict)
         self._set_news((0, 0))
 
     def _get_closed_form_lr(self) -> list[Any]:
-        """`get_lr` from the base rates alone, whatever the groups' rates are now."""
+        """Compute the rates from `base_lrs` alone, whatever the groups' rates are now."""
         return self.get_lr()
 
     def _rates(self) -> list[Any]:
@@ -102,7 +102,7 @@ class LRScheduler:
         return [0, 0] if counts is None else counts.tolist()
 
     def _news(self) -> list[int]:
-        """How many updates a scaler has let through, and skipped, since the last `step`."""
+        """Count the updates that a scaler has applied, and skipped, since the last `step`."""
         now = self._update_counts()
         seen = getattr(self, "_counts_seen", now)  # a subclass may have skipped `__init__`
         return [count - earlier for count, earlier in zip(now, seen, strict=True)]

@@ -1,4 +1,4 @@
-"""What every optimizer has: groups of parameters, and state for each parameter."""
+"""The base class of optimizers, which holds the parameter groups and their state."""
 
 from __future__ import annotations
 
@@ -102,7 +102,7 @@ class Optimizer:
         }
         return self._through_hooks("after_save", state)
 
-    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Take over copies of the options and state that `state_dict()` returned."""
         state_dict = self._through_hooks("before_load", dict(state_dict))
         saved_groups = copy.deepcopy(state_dict["param_groups"])

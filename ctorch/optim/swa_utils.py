@@ -52,7 +52,7 @@ def get_ema_avg_fn(decay: float = 0.999) -> Average:
 
 
 def get_ema_multi_avg_fn(decay: float = 0.999) -> AverageInPlace:
-    """`get_ema_avg_fn` as a `multi_avg_fn`."""
+    """Make a `multi_avg_fn` that keeps an exponential moving average."""
     return partial(_for_each, get_ema_avg_fn(decay))
 
 

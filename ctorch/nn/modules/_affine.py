@@ -10,7 +10,7 @@ from ctorch.nn.modules.module import Module
 
 
 class Affine(Module):
-    """Has a `weight` if `affine`, and then perhaps a `bias`. What it lacks is None."""
+    """A layer with an optional `weight` and `bias`. One that it lacks is None."""
 
     def __init__(
         self, shape: Shape, affine: bool, bias: bool, device: DeviceLike | None, dtype: dtype | None

@@ -135,7 +135,7 @@ def _is_tracked(value: object) -> bool:
 
 
 def _tapped(values: tuple[Any, ...], function: Callable[[Grads], Grads]) -> tuple[Any, ...]:
-    """`values`, with an alias for each tracked tensor whose gradient goes through `function`."""
+    """Replace the tensors that require grad by aliases whose gradients go through `function`."""
     edges = [node_of(value) if _is_tracked(value) else None for value in values]
     positions = [position for position, edge in enumerate(edges) if edge is not None]
     if not positions:

@@ -45,7 +45,7 @@ class IncompatibleKeys(NamedTuple):
 
 @dataclass
 class Load:
-    """What is wrong with a state so far, and what `write` will take from it."""
+    """A load in progress: the mismatches found so far, and the values that `write` will set."""
 
     assign: bool
     missing: list[str] = field(default_factory=list)

@@ -11,7 +11,7 @@ def settings(module: object, *names: str) -> str:
 
 
 def changed_settings(module: object, **defaults: object) -> str:
-    """`settings` of the attributes that differ from their defaults."""
+    """Format the attributes that differ from their `defaults`, as `name=value`."""
     return settings(module, *(name for name in defaults if getattr(module, name) != defaults[name]))
 
 

@@ -16,7 +16,7 @@ EXTRA_STATE = "_extra_state"
 
 
 class Slot(NamedTuple):
-    """Where the tensor at `path` is registered."""
+    """A parameter or buffer, with its dotted path and the module that holds it as `name`."""
 
     path: str
     module: Module

@@ -17,7 +17,7 @@ __all__ = ["Sequential", "ModuleList", "ModuleDict", "ParameterList", "Parameter
 
 
 def _position(container: Any, index: int, extra: int = 0) -> int:
-    """`index` counted from the front. It may lie `extra` places past the last entry."""
+    """Check `index` and make it non-negative. It may lie `extra` places past the last entry."""
     index, count = operator.index(index), len(container)
     if not -count <= index < count + extra:
         raise IndexError(f"{type(container).__name__}: index {index} is outside {count} entries")
@@ -25,7 +25,7 @@ def _position(container: Any, index: int, extra: int = 0) -> int:
 
 
 class _ModuleSequence(Module):
-    """What `Sequential` and `ModuleList` have in common with a list."""
+    """The list methods that `Sequential` and `ModuleList` share."""
 
     def __len__(self) -> int:
         return len(self._modules)
@@ -134,7 +134,7 @@ class ModuleList(_ModuleSequence):
 
 
 class _MemberDict(Module):
-    """What `ModuleDict` and `ParameterDict` have in common with a dict."""
+    """The dict methods that `ModuleDict` and `ParameterDict` share."""
 
     def _table(self) -> dict[str, Any]:
         return self._modules

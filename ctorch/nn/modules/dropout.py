@@ -36,18 +36,18 @@ class Dropout(_DropoutNd):
 
 
 class Dropout1d(_DropoutNd):
-    """`Dropout` of whole channels of [batch, channels, length]."""
+    """In training, zeroes each channel of [batch, channels, length] with probability `p`."""
 
     _function = F.dropout1d
 
 
 class Dropout2d(_DropoutNd):
-    """`Dropout` of whole channels of [batch, channels, height, width]."""
+    """In training, zeroes each channel of [batch, channels, height, width] with probability `p`."""
 
     _function = F.dropout2d
 
 
 class Dropout3d(_DropoutNd):
-    """`Dropout` of whole channels of a volume."""
+    """In training, zeroes each channel of a batch of volumes with probability `p`."""
 
     _function = F.dropout3d

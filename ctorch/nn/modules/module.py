@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeAlias, TypeVar
 
 from ctorch.dispatch import dtype as DType
 from ctorch.dispatch import dtypes
@@ -26,6 +26,7 @@ from ctorch.nn.parameter import Buffer, Parameter
 __all__ = ["Module"]
 
 Member = TypeVar("Member")
+TensorType: TypeAlias = type[Tensor]  # in `Module`, the name `type` is a method
 
 _TABLES = ("_parameters", "_buffers", "_modules")
 
@@ -70,11 +71,11 @@ class Module:
     else:
 
         def forward(self, *args, **kwargs):
-            """What the module computes. Call the module itself, so that its hooks run."""
+            """Compute the output. Call the module itself, not this method, so that hooks run."""
             raise NotImplementedError(f"{type(self).__name__} cannot be called: define forward()")
 
     def compile(self, **settings: Any) -> None:
-        """From now on run `forward` by a plan. The settings are those of `ctorch.compile`."""
+        """Compile `forward` in place. The settings are those of `ctorch.compile`."""
         import ctorch  # plans are built on modules
 
         self.forward = ctorch.compile(self.forward, **settings)
@@ -228,17 +229,17 @@ class Module:
     # Traversal
 
     def named_children(self) -> Iterator[tuple[str, Module]]:
-        """Each direct child once, with its name."""
+        """Iterate over the direct children with their names, giving each child once."""
         return _present(self._modules.items(), remove_duplicate=True)
 
     def children(self) -> Iterator[Module]:
-        """Each direct child once."""
+        """Iterate over the direct children, giving each once."""
         return (child for _, child in self.named_children())
 
     def named_modules(
         self, memo: set[Module] | None = None, prefix: str = "", remove_duplicate: bool = True
     ) -> Iterator[tuple[str, Module]]:
-        """This module and all below it that are not in `memo`, with their paths."""
+        """Iterate over this module and its descendants with their paths, skipping `memo`."""
         memo = set() if memo is None else memo
         if self in memo:
             return
@@ -250,27 +251,27 @@ class Module:
                 yield from child.named_modules(memo, _state.joined(prefix, name), remove_duplicate)
 
     def modules(self) -> Iterator[Module]:
-        """This module and each one below it."""
+        """Iterate over this module and all its descendants."""
         return (module for _, module in self.named_modules())
 
     def named_parameters(
         self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
     ) -> Iterator[tuple[str, Parameter]]:
-        """The parameters with their paths. A shared one comes once, under the first."""
+        """Iterate over the parameters with their paths. A shared one comes under its first."""
         return _present(self._entries("_parameters", prefix, recurse), remove_duplicate)
 
     def parameters(self, recurse: bool = True) -> Iterator[Parameter]:
-        """Each parameter once."""
+        """Iterate over the parameters, and with `recurse` over the descendants' too."""
         return (parameter for _, parameter in self.named_parameters(recurse=recurse))
 
     def named_buffers(
         self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
     ) -> Iterator[tuple[str, Tensor]]:
-        """The buffers with their paths. A shared one comes once, under the first."""
+        """Iterate over the buffers with their paths. A shared one comes under its first."""
         return _present(self._entries("_buffers", prefix, recurse), remove_duplicate)
 
     def buffers(self, recurse: bool = True) -> Iterator[Tensor]:
-        """Each buffer once."""
+        """Iterate over the buffers, and with `recurse` over the descendants' too."""
         return (buffer for _, buffer in self.named_buffers(recurse=recurse))
 
     def _entries(self, table: str, prefix: str, recurse: bool) -> Iterator[tuple[str, Any]]:
@@ -299,11 +300,11 @@ class Module:
         return self
 
     def eval(self) -> Self:
-        """`train(False)`. Gradients are still recorded; `no_grad` stops that."""
+        """Switch to evaluation mode. Gradients are still recorded; `no_grad` stops that."""
         return self.train(False)
 
     def requires_grad_(self, requires_grad: bool = True) -> Self:
-        """Freeze or thaw every parameter."""
+        """Set whether every parameter requires grad."""
         for parameter in self.parameters():
             parameter.requires_grad_(requires_grad)
         return self
@@ -405,7 +406,7 @@ class Module:
     # Printing
 
     def extra_repr(self) -> str:
-        """The settings that `repr` shows."""
+        """Return the text that `repr` shows for this module's settings."""
         return ""
 
     def _get_name(self) -> str:
@@ -466,7 +467,7 @@ class Module:
         """Convert this module's floats to float32."""
         return self.to(dtypes.float32)
 
-    def type(self, dst_type: DType | str) -> Self:
+    def type(self, dst_type: DType | str | TensorType) -> Self:
         """Convert every parameter and buffer, integers included."""
         return self._apply(lambda tensor: tensor.type(dst_type))
 

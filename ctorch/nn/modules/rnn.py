@@ -195,26 +195,58 @@ class RNN(RNNBase):
         hidden_size: int,
         num_layers: int = 1,
         nonlinearity: str = "tanh",
-        *args: Any,
-        **kwargs: Any,
+        bias: bool = True,
+        batch_first: bool = False,
+        dropout: float = 0.0,
+        bidirectional: bool = False,
+        proj_size: int = 0,
+        device: DeviceLike | None = None,
+        dtype: DType | None = None,
     ) -> None:
         mode = plain_mode("RNN", nonlinearity)
-        super().__init__(mode, input_size, hidden_size, num_layers, *args, **kwargs)
+        settings = (num_layers, bias, batch_first, dropout, bidirectional, proj_size)
+        super().__init__(mode, input_size, hidden_size, *settings, device, dtype)
         self.nonlinearity = nonlinearity
 
 
 class GRU(RNNBase):
     """Gated recurrent units. It takes the arguments of `RNNBase` after `mode`."""
 
-    def __init__(self, input_size: int, hidden_size: int, *args: Any, **kwargs: Any) -> None:
-        super().__init__("GRU", input_size, hidden_size, *args, **kwargs)
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        num_layers: int = 1,
+        bias: bool = True,
+        batch_first: bool = False,
+        dropout: float = 0.0,
+        bidirectional: bool = False,
+        proj_size: int = 0,
+        device: DeviceLike | None = None,
+        dtype: DType | None = None,
+    ) -> None:
+        settings = (num_layers, bias, batch_first, dropout, bidirectional, proj_size)
+        super().__init__("GRU", input_size, hidden_size, *settings, device, dtype)
 
 
 class LSTM(RNNBase):
     """Long short-term memory, whose state is (hidden, cell). See `RNNBase` for the arguments."""
 
-    def __init__(self, input_size: int, hidden_size: int, *args: Any, **kwargs: Any) -> None:
-        super().__init__("LSTM", input_size, hidden_size, *args, **kwargs)
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        num_layers: int = 1,
+        bias: bool = True,
+        batch_first: bool = False,
+        dropout: float = 0.0,
+        bidirectional: bool = False,
+        proj_size: int = 0,
+        device: DeviceLike | None = None,
+        dtype: DType | None = None,
+    ) -> None:
+        settings = (num_layers, bias, batch_first, dropout, bidirectional, proj_size)
+        super().__init__("LSTM", input_size, hidden_size, *settings, device, dtype)
 
 
 class _Cell(_Recurrent):

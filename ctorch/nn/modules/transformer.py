@@ -277,5 +277,5 @@ class Transformer(Module):
     def generate_square_subsequent_mask(
         sz: int, device: DeviceLike | None = None, dtype: DType | None = None
     ) -> Tensor:
-        """`functional.causal_mask` for `sz` positions."""
+        """Make a [sz, sz] mask that keeps each position from attending to later ones."""
         return F.causal_mask(empty(sz, 0, device=device, dtype=dtype), sz)

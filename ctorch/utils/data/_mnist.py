@@ -1,4 +1,4 @@
-"""The IDX files in which MNIST and its kin are published."""
+"""Reading the IDX files of MNIST, Fashion-MNIST and similar datasets."""
 
 from __future__ import annotations
 

@@ -34,7 +34,7 @@ def seed_streams(seed: int) -> None:
 
 
 def capture_streams() -> Streams:
-    """Where each stream stands, in a form that `ctorch.save` stores compactly."""
+    """Return the random generators' states, in a form that `ctorch.save` stores compactly."""
     version, words, spare = random.getstate()
     return {
         "ctorch": default_generator.get_state(),

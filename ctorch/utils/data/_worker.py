@@ -1,4 +1,4 @@
-"""What runs inside a worker process."""
+"""The code that runs in a loader's worker process."""
 
 from __future__ import annotations
 
@@ -118,7 +118,7 @@ def _answer(round: int, source: Source, stream: Iterator[Any] | None, task: Any)
 
 
 def _portable(error: Exception, worker: int) -> Exception:
-    """`error`, or a stand-in if it cannot cross to the loader, with this process's traceback."""
+    """Make `error` picklable, replacing it if need be, and attach this process's traceback."""
     trace = "".join(traceback.format_exception(error)).rstrip()
     try:
         copy = pickle.loads(pickle.dumps(error))

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from collections.abc import Callable, Iterable, Mapping, Sized
+from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar, cast
 
 from ctorch.frontend.ops.random.generator import Generator
 from ctorch.utils.data._collate import default_collate, default_convert
@@ -24,6 +24,12 @@ _Item = TypeVar("_Item", covariant=True)
 _FIXED = ("dataset", "batch_size", "sampler", "batch_sampler", "drop_last", "persistent_workers")
 
 
+class _Indexable(Protocol[_Item]):
+    """A `Dataset`, or anything else that gives samples by index, such as a list."""
+
+    def __getitem__(self, index: Any, /) -> _Item: ...
+
+
 class DataLoader(Generic[_Item]):
     """Iterates over `dataset` in batches, which `collate_fn` makes from lists of samples.
 
@@ -36,7 +42,7 @@ class DataLoader(Generic[_Item]):
 
     def __init__(
         self,
-        dataset: Any,
+        dataset: _Indexable[_Item],
         batch_size: int | None = 1,
         shuffle: bool | None = None,
         sampler: Any = None,
@@ -77,15 +83,14 @@ class DataLoader(Generic[_Item]):
         if is_stream:
             sampler = dataset  # a stream is its own order
         elif sampler is None:
+            sized = cast(Sized, dataset)
             sampler = (
-                RandomSampler(dataset, generator=generator)
-                if shuffle
-                else SequentialSampler(dataset)
+                RandomSampler(sized, generator=generator) if shuffle else SequentialSampler(sized)
             )
         if batch_sampler is None and batch_size is not None:
             batch_sampler = BatchSampler(sampler, batch_size, drop_last)
 
-        self.dataset = dataset
+        self.dataset: Any = dataset
         self.batch_size = None if has_batches else batch_size
         self.sampler = sampler
         self.batch_sampler = batch_sampler
@@ -116,7 +121,7 @@ class DataLoader(Generic[_Item]):
         batches: Any = self.sampler if self.batch_sampler is None else self.batch_sampler
         return len(batches)
 
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Epoch:
         earlier, resuming, self._resuming = self._progress, self._resuming, False
         epoch = Epoch(self, earlier if resuming else None)
         self._progress = progress = epoch.progress

@@ -36,7 +36,7 @@ class Dataset(Generic[_Item]):
     def __getitem__(self, index: Any) -> _Item:
         raise NotImplementedError(f"{type(self).__name__} must define __getitem__")
 
-    def __add__(self, other: Dataset[_Item]) -> Dataset[_Item]:
+    def __add__(self, other: Dataset[_Item]) -> ConcatDataset[_Item]:
         return ConcatDataset([self, other])
 
 
@@ -46,7 +46,7 @@ class IterableDataset(Dataset[_Item], Iterable[_Item]):
     Every worker process runs the whole stream, unless it picks its share by `get_worker_info()`.
     """
 
-    def __add__(self, other: Dataset[_Item]) -> Dataset[_Item]:
+    def __add__(self, other: Dataset[_Item]) -> Any:
         return ChainDataset([self, other])
 
 
