@@ -10,6 +10,7 @@ from typing import Any
 
 from ctorch.dispatch.registry import backend_for
 from ctorch.frontend.core.defaults import HOST
+from ctorch.frontend.core.pytree import containers
 from ctorch.frontend.ops.random.generator import Generator, default_generators
 from ctorch.frontend.tensor import Tensor
 from ctorch.io._encoding import memory_of
@@ -17,7 +18,6 @@ from ctorch.io._files import FileLike, load, save
 from ctorch.nn.modules.module import Module
 from ctorch.optim._scheduler import LRScheduler
 from ctorch.optim.optimizer import Optimizer
-from ctorch.utils._nested import map_leaves
 from ctorch.utils.data._streams import capture_streams
 
 _MARK = "ctorch.checkpoint"
@@ -44,7 +44,7 @@ class Checkpoint:
 
 
 def clone_state(state: Any) -> Any:
-    """Detached host copies of a module's state, or of any nest of values. Ties are kept."""
+    """Detached host copies of a module's state, or of any pytree. Ties are kept."""
     # With each copy its source, so that no later tensor can take over the address.
     copies: dict[Hashable, tuple[Tensor, Tensor]] = {}
 
@@ -56,7 +56,7 @@ def clone_state(state: Any) -> Any:
             copies[memory] = leaf.detach().to(HOST, copy=True), leaf
         return copies[memory][0]
 
-    return map_leaves(clone, state.state_dict() if isinstance(state, Module) else state)
+    return containers.tree_map(clone, state.state_dict() if isinstance(state, Module) else state)
 
 
 def capture_checkpoint(

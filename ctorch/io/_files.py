@@ -27,7 +27,7 @@ _POINTER_START = b"version h"  # of what a clone holds without Git LFS
 
 
 def save(obj: Any, f: FileLike, pickle_module: Any = pickle, pickle_protocol: int = 4) -> None:
-    """Write a tensor, a state dict, a whole model or any nest of values to a path or binary file.
+    """Write a tensor, a state dict, a whole model or nested lists and dicts to a path or file.
 
     A path holds either its earlier content or all of the new, even after a kill or a full disk.
     The format is safetensors; only objects that are not plain data are pickled inside it.

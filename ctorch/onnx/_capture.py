@@ -16,8 +16,8 @@ from ctorch.onnx._lowering import lower
 from ctorch.onnx._ports import named_tensors
 from ctorch.onnx._tidying import prune
 from ctorch.plan import Plan
+from ctorch.plan._arguments import map_leaves
 from ctorch.plan._entry import capture_verbatim
-from ctorch.plan._nests import map_nest
 
 
 class Call:
@@ -30,7 +30,7 @@ class Call:
             raise TypeError(f"export: expected a module or a function, got {type(model).__name__}")
         self._model = model = getattr(model, "_orig_mod", model)
         self._arguments = args if isinstance(args, tuple) else (args,), dict(kwargs or {})
-        map_nest(_check_argument, self._arguments)
+        map_leaves(_check_argument, self._arguments)
         self.inputs = [
             entry for name, each in self._named_arguments() for entry in named_tensors(name, each)
         ]
@@ -70,7 +70,7 @@ class Call:
 
         def run(*inputs: Tensor) -> Any:
             args, kwargs = with_tensors(self._arguments, inputs)
-            results.append(map_nest(lambda leaf: leaf, self._model(*args, **kwargs)))
+            results.append(map_leaves(lambda leaf: leaf, self._model(*args, **kwargs)))
             return results[0]
 
         # The capture undoes what the call stores in anything that it can reach from here.
@@ -90,10 +90,10 @@ class Call:
         return [*zip(names, args, strict=False), *kwargs.items()]
 
 
-def with_tensors(nest: Any, tensors: Sequence[Any]) -> Any:
-    """`nest`, with these in the places of its tensors."""
+def with_tensors(tree: Any, tensors: Sequence[Any]) -> Any:
+    """`tree`, with these in the places of its tensors."""
     remaining = iter(tensors)
-    return map_nest(lambda leaf: next(remaining) if isinstance(leaf, Tensor) else leaf, nest)
+    return map_leaves(lambda leaf: next(remaining) if isinstance(leaf, Tensor) else leaf, tree)
 
 
 def _check_argument(leaf: Any) -> None:

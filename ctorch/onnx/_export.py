@@ -68,7 +68,7 @@ def export(
 def export_for_serving(
     model: Callable[..., Any], args: Any, kwargs: Mapping[str, Any] | None, path: Path
 ) -> Callable[[list[Tensor]], Any]:
-    """`export` with its defaults. Returns what nests the file's outputs as the model does."""
+    """`export` with its defaults. The result puts the file's outputs in the model's containers."""
     call = Call(model, args, kwargs)
     inputs = chosen_names("input", None, [name for name, _ in call.inputs])
     write(_build(call, inputs, None, {}, DEFAULT_OPSET, folding=True), path, external_data=None)

@@ -4,28 +4,25 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import is_dataclass
 from typing import Any, TypeAlias
 
 from ctorch.dispatch import Shape
+from ctorch.frontend.core.pytree import containers
 from ctorch.frontend.tensor import Tensor
 from ctorch.onnx._dynamic import Axis
 
 DynamicAxes: TypeAlias = Mapping[str, Mapping[int, str] | Sequence[int]]
 
 
-def named_tensors(stem: str, nest: Any) -> Iterator[tuple[str, Tensor]]:
-    """The tensors in a nest, in order, each named after its way there."""
-    if is_dataclass(nest) and hasattr(nest, "__dict__") and not callable(nest):
-        nest = vars(nest)
-    if isinstance(nest, Tensor):
-        yield stem, nest
-    elif isinstance(nest, Mapping | list | tuple):
-        keys = nest if isinstance(nest, Mapping) else getattr(nest, "_fields", range(len(nest)))
-        values = nest.values() if isinstance(nest, Mapping) else nest
-        for key, value in zip(keys, values, strict=True):
-            is_enough = isinstance(key, str) and stem == "output"
-            yield from named_tensors(str(key) if is_enough else f"{stem}_{key}", value)
+def named_tensors(stem: str, tree: Any) -> Iterator[tuple[str, Tensor]]:
+    """The tensors in a pytree, in order, each named after the path to it."""
+    for path, leaf in containers.tree_leaves_with_path(tree):
+        if isinstance(leaf, Tensor):
+            name = stem
+            for step in path:
+                (key,) = vars(step).values()
+                name = key if isinstance(key, str) and name == "output" else f"{name}_{key}"
+            yield name, leaf
 
 
 def chosen_names(

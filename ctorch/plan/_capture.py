@@ -16,10 +16,10 @@ from ctorch.frontend.core.modes import changed_mode, is_grad_enabled, uncaptured
 from ctorch.frontend.ops.random.generator import Generator, default_generators
 from ctorch.frontend.tensor import Tensor
 from ctorch.plan import passes
+from ctorch.plan._arguments import Arguments, containers_in, is_plain, map_leaves
 from ctorch.plan._effects import Effects, Snapshot
 from ctorch.plan._gradients import Backward, is_differentiable
 from ctorch.plan._ir import Plan, Steps
-from ctorch.plan._nests import Arguments, containers_in, is_plain, map_nest
 from ctorch.plan._program import Program
 from ctorch.plan._recording import (
     Edge,
@@ -94,7 +94,7 @@ class Capture:
         """Call `function` on placeholders, and undo its effects. The recording repeats them."""
         try:
             with changed_mode(interceptor=None):
-                result = map_nest(self._reference, self._trace(function), self._snapshot.knows)
+                result = map_leaves(self._reference, self._trace(function), self._snapshot.knows)
                 effects = self._snapshot.take_effects().mapped(self._stored, self._snapshot.knows)
                 recording = self._recording(result, effects)
             if recording.shares_memory(self._tensors, recording.inputs):
@@ -187,7 +187,7 @@ class Capture:
             own = {name: each for name, each in vars(tensor).items() if name != "_accumulator"}
             is_tracked = tensor.requires_grad and tensor.is_leaf
             if own or is_tracked or type(tensor) is not Tensor:
-                attributes = map_nest(self._reference, own, self._snapshot.knows)
+                attributes = map_leaves(self._reference, own, self._snapshot.knows)
                 found.append(Trimmings(place, type(tensor), attributes, is_tracked))
         return found
 

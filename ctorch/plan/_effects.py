@@ -15,8 +15,8 @@ import numpy as np
 from ctorch.frontend.autograd.graph import AccumulateGrad
 from ctorch.frontend.core import handles
 from ctorch.frontend.tensor import Tensor
+from ctorch.plan._arguments import is_plain, leaves_of, map_leaves
 from ctorch.plan._namespaces import ABSENT
-from ctorch.plan._nests import is_plain, leaves_of, map_nest
 from ctorch.plan._references import CONTAINER, OBJECT, Reference
 from ctorch.plan._surroundings import Surroundings
 
@@ -40,7 +40,7 @@ class Effects:
     def mapped(self, function: Callable[[Any], Any], is_leaf: Callable[[Any], bool]) -> Effects:
         """The same effects, with `function` applied to all that they store."""
         on_containers, on_tensors = (
-            [each._replace(value=map_nest(function, each.value, is_leaf)) for each in effects]
+            [each._replace(value=map_leaves(function, each.value, is_leaf)) for each in effects]
             for effects in (self.on_containers, self.on_tensors)
         )
         return replace(self, on_containers=on_containers, on_tensors=on_tensors)

@@ -11,11 +11,11 @@ from ctorch.frontend.core.modes import no_grad
 from ctorch.frontend.tensor import Tensor
 from ctorch.nn.modules.module import Module
 from ctorch.plan import passes
+from ctorch.plan._arguments import containers_in, leaves_of, outline
 from ctorch.plan._effects import Snapshot
 from ctorch.plan._function import IS_PORTABLE, CompiledFunction
 from ctorch.plan._ir import Plan
 from ctorch.plan._module import CompiledModule
-from ctorch.plan._nests import containers_in, leaves_of, outline
 from ctorch.plan._surroundings import Surroundings
 from ctorch.plan._tracer import Tracer
 

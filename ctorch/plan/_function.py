@@ -14,10 +14,10 @@ from typing import Any, NamedTuple, TypeVar
 from ctorch.frontend.calling.profiler import profile
 from ctorch.frontend.core.modes import get_mode
 from ctorch.frontend.tensor import Tensor
+from ctorch.plan._arguments import Arguments, leaves_of, outline
 from ctorch.plan._capture import Capture, Unplannable
 from ctorch.plan._compiler import Compiler
 from ctorch.plan._keys import CallKey, key_of_call
-from ctorch.plan._nests import Arguments, leaves_of, outline
 from ctorch.plan._recording import Recording
 from ctorch.plan._surroundings import Surroundings
 

@@ -17,11 +17,11 @@ from ctorch.frontend.core.defaults import default_device, get_default_dtype
 from ctorch.frontend.core.modes import changed_mode, get_mode, no_grad
 from ctorch.frontend.core.size import as_ints
 from ctorch.frontend.tensor import Tensor
+from ctorch.plan._arguments import leaves_of, map_leaves
 from ctorch.plan._compiler import Compiler
 from ctorch.plan._entry import capture
 from ctorch.plan._function import CompiledFunction
 from ctorch.plan._ir import Value
-from ctorch.plan._nests import leaves_of, map_nest
 from ctorch.plan._tracer import Tracer, placeholder_like
 from ctorch.plan.ops import _named
 
@@ -114,14 +114,14 @@ class Graph:
         if len(values) == 1 and isinstance(values[0], list | tuple) and not _takes_list(function):
             values = tuple(values[0])
         self._check_own("Graph.call", (values, options))
-        arguments = map_nest(_stand_in, (values, options))
+        arguments = map_leaves(_stand_in, (values, options))
         tracer = Tracer()
         try:
             with no_grad(), tracer.recording():
                 returned = function(*arguments[0], **arguments[1])
         finally:
             tracer.rewind_versions()
-        result = map_nest(
+        result = map_leaves(
             lambda each: Symbol(self, tensor_spec(each)) if isinstance(each, Tensor) else each,
             returned,
         )
@@ -140,8 +140,8 @@ class Graph:
         """`ctorch.describe(plan)`."""
         return plan.describe()
 
-    def _check_own(self, caller: str, nest: Any) -> None:
-        if any(each._graph is not self for each in _symbols(nest)):
+    def _check_own(self, caller: str, tree: Any) -> None:
+        if any(each._graph is not self for each in _symbols(tree)):
             raise ValueError(f"{caller}: a value belongs to another graph; make it in this one")
 
 
@@ -213,18 +213,18 @@ def _evaluate(
         return known[value] if isinstance(value, Symbol) else value
 
     for call in calls:
-        values, options = map_nest(tensor_for, call.arguments)
+        values, options = map_leaves(tensor_for, call.arguments)
         results = [
             each
             for each in leaves_of(call.function(*values, **options))
             if isinstance(each, Tensor)
         ]
         known.update(zip(call.results, results, strict=True))
-    return map_nest(tensor_for, outputs)
+    return map_leaves(tensor_for, outputs)
 
 
-def _symbols(nest: Any) -> list[Symbol]:
-    return [each for each in leaves_of(nest) if isinstance(each, Symbol)]
+def _symbols(tree: Any) -> list[Symbol]:
+    return [each for each in leaves_of(tree) if isinstance(each, Symbol)]
 
 
 def _takes_list(function: Callable[..., Any]) -> bool:

@@ -15,11 +15,11 @@ from ctorch.frontend.core import handles
 from ctorch.frontend.core.modes import enable_grad
 from ctorch.frontend.ops.random.generator import Generator
 from ctorch.frontend.tensor import Tensor
+from ctorch.plan._arguments import Arguments, containers_in, leaves_of
 from ctorch.plan._eager import key_of, viewed
 from ctorch.plan._effects import Effects
 from ctorch.plan._gradients import Backward, CompiledBackward
 from ctorch.plan._ir import Steps
-from ctorch.plan._nests import Arguments, containers_in, leaves_of
 from ctorch.plan._program import Program, run_program
 from ctorch.plan._references import CONTAINER, GIVEN, MADE, Reference, resolved
 
@@ -117,11 +117,11 @@ class Recording:
             each.subject for each in self.effects.on_tensors if each.key == "_grad"
         ]
         on_tensors, on_containers = self.effects.on_tensors, self.effects.on_containers
-        nests = [self.result, *(each.value for each in (*on_tensors, *on_containers))]
-        nests += [each.attributes for each in self.trimmings]
-        nests += [each.base for each in self.views]
-        nests += self.gradients.edges if self.gradients else ()
-        references = [each for each in leaves_of(nests) if type(each) is Reference]
+        trees = [self.result, *(each.value for each in (*on_tensors, *on_containers))]
+        trees += [each.attributes for each in self.trimmings]
+        trees += [each.base for each in self.views]
+        trees += self.gradients.edges if self.gradients else ()
+        references = [each for each in leaves_of(trees) if type(each) is Reference]
         used = {*self.inputs, *(place.position for place in self.places)}
         used.update(each.subject for each in on_tensors)
         used.update(each.position for each in references if each.pool == GIVEN)

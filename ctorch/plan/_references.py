@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from ctorch.plan._nests import map_nest
+from ctorch.plan._arguments import map_leaves
 
 # A run has four lists: the tensors of the call, the tensors that it makes, the containers in the
 # surroundings and arguments, and the other objects there.
@@ -19,12 +19,12 @@ class Reference:
         self.pool, self.position = pool, position
 
 
-def resolved(nest: Any, pools: Sequence[Sequence[Any]]) -> Any:
-    """A copy of the nest, with what each reference stands for in this run."""
-    if type(nest) is Reference:
-        return pools[nest.pool][nest.position]
-    if nest is None:
+def resolved(tree: Any, pools: Sequence[Sequence[Any]]) -> Any:
+    """A copy of the pytree, with what each reference stands for in this run."""
+    if type(tree) is Reference:
+        return pools[tree.pool][tree.position]
+    if tree is None:
         return None
-    return map_nest(
-        lambda leaf: pools[leaf.pool][leaf.position] if type(leaf) is Reference else leaf, nest
+    return map_leaves(
+        lambda leaf: pools[leaf.pool][leaf.position] if type(leaf) is Reference else leaf, tree
     )

@@ -25,9 +25,9 @@ from ctorch.nn.utils import parametrize
 from ctorch.optim._fused import FusedOptimizer
 from ctorch.optim._scheduler import LRScheduler
 from ctorch.plan import _libraries as libraries
+from ctorch.plan._arguments import is_plain, plain_key
 from ctorch.plan._bytecode import Uses, names_in
 from ctorch.plan._namespaces import Cells, ClassAttributes, Globals, Namespace, reader
-from ctorch.plan._nests import is_plain, plain_key
 
 Getter = Callable[[], Any]
 

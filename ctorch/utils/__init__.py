@@ -11,7 +11,7 @@ if _typing.TYPE_CHECKING:
 else:
 
     def __getattr__(name):
-        if name in __all__:
+        if name in (*__all__, "_pytree"):
             return _importlib.import_module(f"{__name__}.{name}")
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 

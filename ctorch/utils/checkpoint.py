@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from typing import Any, TypeVar
@@ -12,6 +12,7 @@ from ctorch.dispatch.registry import Key
 from ctorch.frontend.autograd.graph import Dropped, Saved, next_order, nodes_since
 from ctorch.frontend.autograd.history import node_of
 from ctorch.frontend.core.modes import changed_mode, get_mode
+from ctorch.frontend.core.pytree import containers, is_record
 from ctorch.frontend.ops.random.generator import Generator, default_generators, generator_for
 from ctorch.frontend.tensor import Tensor
 
@@ -73,7 +74,7 @@ class _Region:
     def __init__(self, call: Callable[[], Any], arguments: Any, preserve_rng_state: bool) -> None:
         self.keys: list[Key] = []
         self._call = call
-        self._versions = [(each, each._version) for each in _tensors_in(arguments)]
+        self._versions = [(each, each._version) for each in _tensors_in(arguments, is_record)]
         self._autocast = get_mode().autocast
         self._recomputed: dict[int, Handle] = {}
         for tensor, _ in self._versions:
@@ -130,9 +131,5 @@ def _replaying(states: dict[Generator, RandomState]) -> Iterator[None]:
             generator._tensors = state
 
 
-def _tensors_in(value: Any) -> Iterator[Tensor]:
-    if isinstance(value, Tensor):
-        yield value
-    elif isinstance(value, tuple | list | Mapping):
-        for item in value.values() if isinstance(value, Mapping) else value:
-            yield from _tensors_in(item)
+def _tensors_in(tree: Any, is_leaf: Callable[[Any], bool] | None = None) -> list[Tensor]:
+    return [leaf for leaf in containers.tree_iter(tree, is_leaf) if isinstance(leaf, Tensor)]

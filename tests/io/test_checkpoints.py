@@ -220,11 +220,11 @@ def test_another_device_gets_its_weights_state_and_random_stream_back(toy):
 def test_clone_state_gives_independent_copies():
     model = tied("a", "b")
     live, copies = model.state_dict(), io.clone_state(model)
-    nest = io.clone_state({"nested": [model.a.weight]})
+    tree = io.clone_state({"nested": [model.a.weight]})
     model.a.weight.detach().zero_()
     assert not live["a.weight"].any() and copies["a.weight"].all()
     assert copies["a.weight"] is copies["b.weight"]
-    assert nest["nested"][0].all() and not nest["nested"][0].requires_grad
+    assert tree["nested"][0].all() and not tree["nested"][0].requires_grad
 
 
 def test_objects_in_a_checkpoint_need_trust(tmp_path):

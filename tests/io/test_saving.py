@@ -43,7 +43,7 @@ def reloaded(value, **options):
 
 
 def described(value):
-    """A nest with every class, dtype and value spelled out, the same for both frameworks."""
+    """A pytree with every class, dtype and value spelled out, the same for both frameworks."""
     if isinstance(value, ctorch.Tensor | torch.Tensor):
         kind = type(value).__name__, str(value.dtype).rpartition(".")[2], value.requires_grad
         return *kind, tuple(value.shape), value.tolist()
@@ -75,7 +75,7 @@ LEAVES |= st.lists(st.integers(-9, 9), max_size=3).map(ctorch.tensor)
         max_leaves=10,
     )
 )
-def test_any_nest_of_plain_values_comes_back(value):
+def test_any_pytree_of_plain_values_comes_back(value):
     assert described(reloaded(value)) == described(value)
 
 

@@ -13,8 +13,8 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 import onnxruntime
 
 
-def tensors_in(nest):
-    return [tensor for _, tensor in named_tensors("", nest)]
+def tensors_in(tree):
+    return [tensor for _, tensor in named_tensors("", tree)]
 
 
 def in_onnx_runtime(path, inputs):

@@ -49,7 +49,7 @@ class Batch:
     name: str
 
 
-def test_nests_go_in_and_come_out():
+def test_pytrees_go_in_and_come_out():
     @ctorch.compile
     def function(batch, *, extra):
         return {"a": [Batch(batch.x + extra["y"][0], batch.name), None], "b": batch.x.max(0)}

@@ -16,6 +16,7 @@ from ctorch.frontend.core.defaults import HOST
 from ctorch.frontend.core.foreign import refuse_foreign_tensors
 from ctorch.frontend.core.handles import wrap
 from ctorch.frontend.core.modes import get_mode, set_mode
+from ctorch.frontend.core.pytree import containers
 
 if TYPE_CHECKING:
     from ctorch.frontend.tensor import Tensor
@@ -183,12 +184,9 @@ def _touches_memory(op: Operation) -> bool:
 
 
 def _on_host(op: Operation, key: Key, arguments: Sequence[Any]) -> Any:
-    def moved(value: Any, where: device) -> Any:
-        if type(value) is list or type(value) is tuple:
-            return type(value)(moved(each, where) for each in value)
-        if isinstance(value, handles.Tensor):
-            return value.to(where)
-        return where if isinstance(value, device) else value
+    def moved(tree: Any, where: device) -> Any:
+        tree = containers.tree_map_only(device, lambda _: where, tree)
+        return containers.tree_map_only(handles.Tensor, lambda each: each.to(where), tree)
 
     copies = moved(list(arguments), HOST)
     result = call(op, *copies)

@@ -6,8 +6,6 @@ that claims to be older than every other.
 
 from __future__ import annotations
 
-import copy
-import dataclasses
 import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -17,9 +15,9 @@ from ctorch.frontend.autograd.graph import Edges, Node
 from ctorch.frontend.autograd.history import node_of
 from ctorch.frontend.core.defaults import HOST
 from ctorch.frontend.core.modes import is_grad_enabled, no_grad
+from ctorch.frontend.core.pytree import containers
 from ctorch.frontend.tensor import Tensor
 from ctorch.frontend.tensor.host import from_data
-from ctorch.utils._nested import map_leaves
 
 _before_all = itertools.count(1).__next__
 
@@ -40,17 +38,9 @@ class PassEnd(Node):
 
     def mark(self, value: Any) -> Any:
         """`value` with its tracked tensors marked, also within containers and dataclasses."""
-        return map_leaves(self._mark_leaf, value)
-
-    def _mark_leaf(self, value: Any) -> Any:
-        if isinstance(value, Tensor):
-            return _marked(value, self) if value.requires_grad else value
-        if dataclasses.is_dataclass(value) and not isinstance(value, type):
-            value = copy.copy(value)
-            for field in dataclasses.fields(value):
-                if hasattr(value, field.name):
-                    object.__setattr__(value, field.name, self.mark(getattr(value, field.name)))
-        return value
+        return containers.tree_map_only(
+            Tensor, lambda leaf: _marked(leaf, self) if leaf.requires_grad else leaf, value
+        )
 
     def backward(self, grad: Tensor, edges: Edges) -> Sequence[Tensor | None]:
         with no_grad():

@@ -11,10 +11,10 @@ from ctorch.dispatch.devices import DeviceLike
 from ctorch.frontend.autograd.tracking import RemovableHandle
 from ctorch.frontend.core.foreign import type_name
 from ctorch.frontend.core.modes import is_grad_enabled
+from ctorch.frontend.core.pytree import containers, is_record
 from ctorch.frontend.tensor import Tensor
 from ctorch.nn.modules.module import Module
 from ctorch.nn.parallel._pass_end import PassEnd
-from ctorch.utils._nested import map_leaves
 
 __all__ = ["DistributedDataParallel"]
 
@@ -81,7 +81,8 @@ class DistributedDataParallel(Module):
             refuse_capture("DistributedDataParallel")
         self._watch.check()
         if self.device_ids:
-            args, kwargs = map_leaves(self._moved, (args, kwargs))
+            # A dataclass is passed as it is, since the module may change its fields.
+            args, kwargs = containers.tree_map(self._moved, (args, kwargs), is_leaf=is_record)
         output = self.module(*args, **kwargs)
         if not (self.require_backward_grad_sync and is_grad_enabled()):
             return output

@@ -9,10 +9,10 @@ import numpy as np
 
 from ctorch.dispatch import float64
 from ctorch.frontend.core.foreign import is_foreign_tensor
+from ctorch.frontend.core.pytree.nodes import mapping_like, sequence_like
 from ctorch.frontend.ops.shape.joining import stack
 from ctorch.frontend.tensor import Tensor
 from ctorch.frontend.tensor.host import as_tensor, tensor
-from ctorch.utils._nested import mapping_like, sequence_like
 
 
 def default_collate(batch: Sequence[Any]) -> Any:
@@ -63,7 +63,7 @@ def default_convert(data: Any) -> Any:
 
 def _fields_like(sample: Sequence[Any], fields: list[Any]) -> Any:
     keeps_class = isinstance(sample, list) or hasattr(sample, "_fields")
-    return sequence_like(sample, fields) if keeps_class else fields
+    return sequence_like(type(sample), fields) if keeps_class else fields
 
 
 def _is_numeric(value: Any) -> bool:

@@ -17,9 +17,9 @@ from ctorch.dispatch.registry import Key, key_for
 from ctorch.dispatch.streams import Stream, Streams
 from ctorch.frontend.core import hardware
 from ctorch.frontend.core.defaults import HOST
+from ctorch.frontend.core.pytree import containers
 from ctorch.frontend.ops.creation import empty
 from ctorch.frontend.tensor import Tensor
-from ctorch.utils._nested import map_leaves
 
 
 class Transfer:
@@ -107,7 +107,7 @@ class _Queued:
     buffers: list[Tensor] = field(default_factory=list)
 
     def wait(self) -> Any:
-        return map_leaves(lambda leaf: leaf.wait() if type(leaf) is Transfer else leaf, self.batch)
+        return containers.tree_map_only(Transfer, Transfer.wait, self.batch)
 
 
 @dataclass
@@ -153,7 +153,9 @@ class PrefetchLoader:
         lookahead = self._lookahead
         return {
             "loader": self._stateful_loader().state_dict(),
-            "undelivered": [map_leaves(_host_copy, queued.wait()) for queued in lookahead.queue],
+            "undelivered": [
+                containers.tree_map(_host_copy, queued.wait()) for queued in lookahead.queue
+            ],
             "drained": lookahead.drained,
             "finished": lookahead.finished,
         }
@@ -196,7 +198,7 @@ class PrefetchLoader:
             queued.buffers.append(buffer)
             return Transfer(buffer[:size].view(leaf.shape).copy_(leaf), self.device)
 
-        queued.batch = map_leaves(send, batch)
+        queued.batch = containers.tree_map(send, batch)
         return queued
 
     def _deliver(self, queued: _Queued) -> Any:

@@ -20,7 +20,7 @@ FASHION = Path("/usr/share/datasets/fashion-mnist")
 
 
 def plain(value):
-    """A nest with its classes, dtypes and values spelled out, to compare across frameworks."""
+    """A pytree with its classes, dtypes and values spelled out, to compare across frameworks."""
     if isinstance(value, ctorch.Tensor | torch.Tensor):
         return str(value.dtype).rpartition(".")[2], tuple(value.shape), value.tolist()
     if isinstance(value, dict):

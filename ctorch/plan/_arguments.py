@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import copy
-import dataclasses
 import enum
 import numbers
 from collections import UserDict
 from collections.abc import Callable, Hashable, Mapping
+from functools import partial
 from pathlib import PurePath
 from typing import Any, TypeAlias
 
@@ -15,9 +14,9 @@ import numpy as np
 
 from ctorch.dispatch import device, dtype
 from ctorch.frontend.core.memory_formats import memory_format
+from ctorch.frontend.core.pytree import containers, is_record
 from ctorch.frontend.tensor import Tensor
 from ctorch.nn.modules.module import Module
-from ctorch.utils._nested import mapping_like, sequence_like
 
 Arguments: TypeAlias = tuple[tuple[Any, ...], dict[str, Any]]
 
@@ -39,9 +38,7 @@ def plain_key(value: Any) -> tuple[Any, Any]:
 
 def _is_record(value: object) -> bool:
     """A dataclass of data. One that holds a module is a trainer or the like, with an identity."""
-    if not dataclasses.is_dataclass(type(value)) or callable(value):
-        return False
-    fields = getattr(value, "__dict__", None)
+    fields = getattr(value, "__dict__", None) if is_record(value) else None
     return fields is not None and not any(isinstance(each, Module) for each in fields.values())
 
 
@@ -75,37 +72,27 @@ def outline(value: Any, tensors: list[Tensor], objects: list[Any]) -> Hashable:
     return id(value)
 
 
-def _never(value: Any) -> bool:
-    return False
-
-
-def map_nest(
-    function: Callable[[Any], Any], value: Any, is_leaf: Callable[[Any], bool] = _never
+def map_leaves(
+    function: Callable[[Any], Any], tree: Any, is_leaf: Callable[[Any], bool] | None = None
 ) -> Any:
-    """A copy of the nest, with `function` applied to each leaf and all that is not a container."""
-    if is_leaf(value):
-        return function(value)
-    if isinstance(value, (tuple, list)):
-        return sequence_like(value, [map_nest(function, each, is_leaf) for each in value])
-    if isinstance(value, Mapping):
-        entries = {key: map_nest(function, each, is_leaf) for key, each in value.items()}
-        return mapping_like(value, entries)
-    if not _is_record(value):
-        return function(value)
-    record = copy.copy(value)
-    vars(record).update(map_nest(function, dict(vars(value)), is_leaf))
-    return record
+    """`tree_map`, for which a dataclass that has an identity is a leaf."""
+    return containers.tree_map(function, tree, is_leaf=partial(_stays_whole, is_leaf))
 
 
-def leaves_of(value: Any, is_leaf: Callable[[Any], bool] = _never) -> list[Any]:
-    leaves: list[Any] = []
-    map_nest(leaves.append, value, is_leaf)
-    return leaves
+def leaves_of(tree: Any, is_leaf: Callable[[Any], bool] | None = None) -> list[Any]:
+    """`tree_leaves`, for which a dataclass that has an identity is a leaf."""
+    return containers.tree_leaves(tree, partial(_stays_whole, is_leaf))
+
+
+def _stays_whole(is_leaf: Callable[[Any], bool] | None, container: Any) -> bool:
+    if is_leaf is not None and is_leaf(container):
+        return True
+    return not isinstance(container, tuple | list) and is_record(container) != _is_record(container)
 
 
 def containers_in(value: Any) -> list[Any]:
-    """The lists and dicts of a nest, through which a function could change it."""
-    value = vars(value) if _is_record(value) and not isinstance(value, Mapping) else value
+    """The lists and dicts of a pytree, through which a function could change it."""
+    value = vars(value) if _is_record(value) else value
     if not isinstance(value, (tuple, list, dict, UserDict)):
         return []
     items = value.values() if isinstance(value, Mapping) else value
