@@ -2,6 +2,7 @@
 
 import importlib as _importlib
 import importlib.util as _util
+import pkgutil as _pkgutil
 import typing as _typing
 from math import e, inf, nan, pi
 
@@ -22,8 +23,9 @@ from ctorch.dispatch import bool_ as bool
 from ctorch.dispatch.contract import OutOfMemoryError
 from ctorch.dispatch.dtypes import can_cast, promote_types
 from ctorch.dispatch.registry import get_num_threads, set_num_threads
+from ctorch.frontend import tensor as _tensor
+from ctorch.frontend.autograd import tracking as _tracking
 from ctorch.frontend.autograd.differentiate import grad_values as grad
-from ctorch.frontend.autograd.tracking import detach
 from ctorch.frontend.calling.custom import custom_vjp
 from ctorch.frontend.calling.limits import finfo, iinfo
 from ctorch.frontend.calling.profiler import profile
@@ -51,158 +53,30 @@ from ctorch.frontend.core.modes import (
     set_grad_enabled,
 )
 from ctorch.frontend.core.size import Size
-from ctorch.frontend.ops.conversion import clone
-from ctorch.frontend.ops.creation import (
-    arange,
-    empty,
-    empty_like,
-    full,
-    full_like,
-    linspace,
-    logspace,
-    ones,
-    ones_like,
-    zeros,
-    zeros_like,
-)
-from ctorch.frontend.ops.creation import inclusive_range as range
-from ctorch.frontend.ops.indexing.gathering import (
-    gather,
-    index_add,
-    index_copy,
-    index_fill,
-    index_select,
-    masked_scatter,
-    masked_select,
-    scatter,
-    scatter_add,
-    take,
-    take_along_dim,
-)
-from ctorch.frontend.ops.indexing.indexed import argwhere, nonzero
-from ctorch.frontend.ops.indexing.searching import (
-    bincount,
-    bucketize,
-    isin,
-    searchsorted,
-    unique,
-    unique_consecutive,
-)
-from ctorch.frontend.ops.indexing.segments import scatter_reduce
-from ctorch.frontend.ops.indexing.subscripts import index_put
-from ctorch.frontend.ops.linalg.contractions import cross, einsum, inner, kron, tensordot
-from ctorch.frontend.ops.linalg.factorizations import inverse, matrix_power, svd
-from ctorch.frontend.ops.linalg.norms import cdist, dist, norm
-from ctorch.frontend.ops.linalg.products import (
-    addmm,
-    addmv,
-    baddbmm,
-    bmm,
-    dot,
-    matmul,
-    mm,
-    mv,
-    outer,
-)
-from ctorch.frontend.ops.linalg.solve import det, logdet, slogdet
-from ctorch.frontend.ops.nn.convolution import conv2d
-from ctorch.frontend.ops.nn.softmax import log_softmax, softmax
-from ctorch.frontend.ops.pointwise.activations import relu, sigmoid, tanh
-from ctorch.frontend.ops.pointwise.arithmetic import (
-    abs,
-    add,
-    addcdiv,
-    addcmul,
-    div,
-    floor_divide,
-    fmod,
-    lerp,
-    mul,
-    neg,
-    pow,
-    reciprocal,
-    remainder,
-    square,
-    sub,
-    true_divide,
-)
-from ctorch.frontend.ops.pointwise.comparison import (
-    allclose,
-    eq,
-    equal,
-    ge,
-    gt,
-    isclose,
-    isfinite,
-    isinf,
-    isnan,
-    isneginf,
-    isposinf,
-    le,
-    lt,
-    masked_fill,
-    maximum,
-    minimum,
-    ne,
-    where,
-)
-from ctorch.frontend.ops.pointwise.elementary import (
-    exp,
-    exp2,
-    expm1,
-    log,
-    log1p,
-    log2,
-    log10,
-    logaddexp,
-    logit,
-    rsqrt,
-    sqrt,
-    xlogy,
-)
-from ctorch.frontend.ops.pointwise.error_function import erf, erfc, erfinv
-from ctorch.frontend.ops.pointwise.logic import (
-    bitwise_and,
-    bitwise_left_shift,
-    bitwise_not,
-    bitwise_or,
-    bitwise_right_shift,
-    bitwise_xor,
-    logical_and,
-    logical_not,
-    logical_or,
-    logical_xor,
-)
-from ctorch.frontend.ops.pointwise.rounding import (
-    ceil,
-    clamp,
-    clamp_max,
-    clamp_min,
-    floor,
-    frac,
-    nan_to_num,
-    round,
-    sign,
-    trunc,
-)
-from ctorch.frontend.ops.pointwise.trigonometry import (
-    acos,
-    acosh,
-    asin,
-    asinh,
-    atan,
-    atan2,
-    atanh,
-    cos,
-    cosh,
-    deg2rad,
-    hypot,
-    rad2deg,
-    sin,
-    sinh,
-    tan,
-)
-from ctorch.frontend.ops.random.distributions import bernoulli, multinomial, normal, poisson
+from ctorch.frontend.ops import conversion as _conversion
+from ctorch.frontend.ops import creation as _creation
+from ctorch.frontend.ops.indexing import gathering as _gathering
+from ctorch.frontend.ops.indexing import indexed as _indexed
+from ctorch.frontend.ops.indexing import searching as _searching
+from ctorch.frontend.ops.indexing import segments as _segments
+from ctorch.frontend.ops.indexing import subscripts as _subscripts
+from ctorch.frontend.ops.linalg import contractions as _contractions
+from ctorch.frontend.ops.linalg import factorizations as _factorizations
+from ctorch.frontend.ops.linalg import norms as _norms
+from ctorch.frontend.ops.linalg import products as _products
+from ctorch.frontend.ops.linalg import solve as _solve
+from ctorch.frontend.ops.nn import convolution as _convolution
+from ctorch.frontend.ops.nn import softmax as _softmax
+from ctorch.frontend.ops.pointwise import activations as _activations
+from ctorch.frontend.ops.pointwise import arithmetic as _arithmetic
+from ctorch.frontend.ops.pointwise import comparison as _comparison
+from ctorch.frontend.ops.pointwise import elementary as _elementary
+from ctorch.frontend.ops.pointwise import error_function as _error_function
+from ctorch.frontend.ops.pointwise import logic as _logic
+from ctorch.frontend.ops.pointwise import rounding as _rounding
+from ctorch.frontend.ops.pointwise import trigonometry as _trigonometry
+from ctorch.frontend.ops.random import distributions as _distributions
+from ctorch.frontend.ops.random import sampling as _sampling
 from ctorch.frontend.ops.random.generator import (
     Generator,
     default_generator,
@@ -212,96 +86,21 @@ from ctorch.frontend.ops.random.generator import (
     seed,
     set_rng_state,
 )
-from ctorch.frontend.ops.random.sampling import (
-    rand,
-    rand_like,
-    randint,
-    randint_like,
-    randn,
-    randn_like,
-    randperm,
-)
-from ctorch.frontend.ops.reduction.reductions import all, amax, amin, any, argmax, argmin, mean, sum
-from ctorch.frontend.ops.reduction.scans import (
-    cummax,
-    cummin,
-    cumprod,
-    cumsum,
-    diff,
-    logcumsumexp,
-    prod,
-)
-from ctorch.frontend.ops.reduction.sorting import (
-    aminmax,
-    argsort,
-    kthvalue,
-    max,
-    median,
-    min,
-    sort,
-    topk,
-)
-from ctorch.frontend.ops.reduction.statistics import (
-    count_nonzero,
-    logsumexp,
-    nanmean,
-    nansum,
-    quantile,
-    std,
-    std_mean,
-    var,
-    var_mean,
-)
-from ctorch.frontend.ops.shape.diagonals import (
-    diag,
-    diag_embed,
-    diagonal,
-    eye,
-    trace,
-    tril,
-    tril_indices,
-    triu,
-    triu_indices,
-)
-from ctorch.frontend.ops.shape.joining import cat, column_stack, dstack, hstack, stack, vstack
-from ctorch.frontend.ops.shape.rearranging import (
-    flip,
-    fliplr,
-    flipud,
-    repeat_interleave,
-    roll,
-    rot90,
-    tile,
-)
-from ctorch.frontend.ops.shape.reshaping import (
-    atleast_1d,
-    atleast_2d,
-    atleast_3d,
-    broadcast_shapes,
-    broadcast_tensors,
-    broadcast_to,
-    meshgrid,
-    movedim,
-    ravel,
-    swapaxes,
-    unflatten,
-)
-from ctorch.frontend.ops.shape.splitting import chunk, split, tensor_split
-from ctorch.frontend.ops.shape.views import (
-    flatten,
-    narrow,
-    permute,
-    reshape,
-    select,
-    squeeze,
-    t,
-    transpose,
-    unbind,
-    unsqueeze,
-)
-from ctorch.frontend.tensor import Tensor, is_complex, is_floating_point, is_tensor, numel
-from ctorch.frontend.tensor.host import as_tensor, from_numpy, tensor
-from ctorch.frontend.tensor.outputs import accepting_out as _accepting_out
+from ctorch.frontend.ops.reduction import reductions as _reductions
+from ctorch.frontend.ops.reduction import scans as _scans
+from ctorch.frontend.ops.reduction import sorting as _sorting
+from ctorch.frontend.ops.reduction import statistics as _statistics
+from ctorch.frontend.ops.shape import diagonals as _diagonals
+from ctorch.frontend.ops.shape import joining as _joining
+from ctorch.frontend.ops.shape import rearranging as _rearranging
+from ctorch.frontend.ops.shape import reshaping as _reshaping
+from ctorch.frontend.ops.shape import splitting as _splitting
+from ctorch.frontend.ops.shape import views as _views
+from ctorch.frontend.ops.shape.reshaping import broadcast_shapes
+from ctorch.frontend.tensor import Tensor, is_tensor
+from ctorch.frontend.tensor import host as _host
+from ctorch.frontend.tensor.exporting import Exporter as _Exporter
+from ctorch.frontend.tensor.host import from_numpy
 from ctorch.frontend.tensor.printing import describe, set_printoptions
 from ctorch.frontend.tensor.typed_tensors import (
     BFloat16Tensor,
@@ -322,22 +121,309 @@ half, float, double = float16, float32, float64
 short, int, long = int16, int32, int64
 newaxis = None
 
+_export = _Exporter(__name__)
+
+detach = _export.function(_tracking.detach)
+
+clone = _export.op(_conversion.clone)
+
+arange = _export.op(_creation.arange)
+empty = _export.op(_creation.empty)
+empty_like = _export.op(_creation.empty_like)
+full = _export.op(_creation.full)
+full_like = _export.op(_creation.full_like)
+linspace = _export.op(_creation.linspace)
+logspace = _export.op(_creation.logspace)
+ones = _export.op(_creation.ones)
+ones_like = _export.op(_creation.ones_like)
+zeros = _export.op(_creation.zeros)
+zeros_like = _export.op(_creation.zeros_like)
+range = _export.op(_creation.inclusive_range, "range")
+
+gather = _export.op(_gathering.gather)
+index_add = _export.op(_gathering.index_add)
+index_copy = _export.op(_gathering.index_copy)
+index_fill = _export.op(_gathering.index_fill)
+index_select = _export.op(_gathering.index_select)
+masked_scatter = _export.op(_gathering.masked_scatter)
+masked_select = _export.op(_gathering.masked_select)
+scatter = _export.op(_gathering.scatter)
+scatter_add = _export.op(_gathering.scatter_add)
+take = _export.op(_gathering.take)
+take_along_dim = _export.op(_gathering.take_along_dim)
+
+argwhere = _export.op(_indexed.argwhere)
+nonzero = _export.overloaded_op(_indexed.nonzero)
+
+bincount = _export.op(_searching.bincount)
+bucketize = _export.op(_searching.bucketize)
+isin = _export.op(_searching.isin)
+searchsorted = _export.op(_searching.searchsorted)
+unique = _export.op(_searching.unique)
+unique_consecutive = _export.op(_searching.unique_consecutive)
+
+scatter_reduce = _export.op(_segments.scatter_reduce)
+
+index_put = _export.op(_subscripts.index_put)
+
+cross = _export.op(_contractions.cross)
+einsum = _export.op(_contractions.einsum)
+inner = _export.op(_contractions.inner)
+kron = _export.op(_contractions.kron)
+tensordot = _export.op(_contractions.tensordot)
+
+inverse = _export.op(_factorizations.inverse)
+matrix_power = _export.op(_factorizations.matrix_power)
+svd = _export.op(_factorizations.svd)
+
+cdist = _export.op(_norms.cdist)
+dist = _export.op(_norms.dist)
+norm = _export.op(_norms.norm)
+
+addmm = _export.op(_products.addmm)
+addmv = _export.op(_products.addmv)
+baddbmm = _export.op(_products.baddbmm)
+bmm = _export.op(_products.bmm)
+dot = _export.op(_products.dot)
+matmul = _export.op(_products.matmul)
+mm = _export.op(_products.mm)
+mv = _export.op(_products.mv)
+outer = _export.op(_products.outer)
+
+det = _export.op(_solve.det)
+logdet = _export.op(_solve.logdet)
+slogdet = _export.op(_solve.slogdet)
+
+conv2d = _export.op(_convolution.conv2d)
+
+log_softmax = _export.op(_softmax.log_softmax)
+softmax = _export.op(_softmax.softmax)
+
+relu = _export.op(_activations.relu)
+sigmoid = _export.op(_activations.sigmoid)
+tanh = _export.op(_activations.tanh)
+
+abs = _export.op(_arithmetic.abs)
+add = _export.op(_arithmetic.add)
+addcdiv = _export.op(_arithmetic.addcdiv)
+addcmul = _export.op(_arithmetic.addcmul)
+div = _export.op(_arithmetic.div)
+floor_divide = _export.op(_arithmetic.floor_divide)
+fmod = _export.op(_arithmetic.fmod)
+lerp = _export.op(_arithmetic.lerp)
+mul = _export.op(_arithmetic.mul)
+neg = _export.op(_arithmetic.neg)
+pow = _export.op(_arithmetic.pow)
+reciprocal = _export.op(_arithmetic.reciprocal)
+remainder = _export.op(_arithmetic.remainder)
+square = _export.op(_arithmetic.square)
+sub = _export.op(_arithmetic.sub)
+true_divide = _export.op(_arithmetic.true_divide)
+
+allclose = _export.op(_comparison.allclose)
+eq = _export.op(_comparison.eq)
+equal = _export.op(_comparison.equal)
+ge = _export.op(_comparison.ge)
+gt = _export.op(_comparison.gt)
+isclose = _export.op(_comparison.isclose)
+isfinite = _export.op(_comparison.isfinite)
+isinf = _export.op(_comparison.isinf)
+isnan = _export.op(_comparison.isnan)
+isneginf = _export.op(_comparison.isneginf)
+isposinf = _export.op(_comparison.isposinf)
+le = _export.op(_comparison.le)
+lt = _export.op(_comparison.lt)
+masked_fill = _export.op(_comparison.masked_fill)
+maximum = _export.op(_comparison.maximum)
+minimum = _export.op(_comparison.minimum)
+ne = _export.op(_comparison.ne)
+where = _export.overloaded_op(_comparison.where)
+
+exp = _export.op(_elementary.exp)
+exp2 = _export.op(_elementary.exp2)
+expm1 = _export.op(_elementary.expm1)
+log = _export.op(_elementary.log)
+log1p = _export.op(_elementary.log1p)
+log2 = _export.op(_elementary.log2)
+log10 = _export.op(_elementary.log10)
+logaddexp = _export.op(_elementary.logaddexp)
+logit = _export.op(_elementary.logit)
+rsqrt = _export.op(_elementary.rsqrt)
+sqrt = _export.op(_elementary.sqrt)
+xlogy = _export.op(_elementary.xlogy)
+
+erf = _export.op(_error_function.erf)
+erfc = _export.op(_error_function.erfc)
+erfinv = _export.op(_error_function.erfinv)
+
+bitwise_and = _export.op(_logic.bitwise_and)
+bitwise_left_shift = _export.op(_logic.bitwise_left_shift)
+bitwise_not = _export.op(_logic.bitwise_not)
+bitwise_or = _export.op(_logic.bitwise_or)
+bitwise_right_shift = _export.op(_logic.bitwise_right_shift)
+bitwise_xor = _export.op(_logic.bitwise_xor)
+logical_and = _export.op(_logic.logical_and)
+logical_not = _export.op(_logic.logical_not)
+logical_or = _export.op(_logic.logical_or)
+logical_xor = _export.op(_logic.logical_xor)
+
+ceil = _export.op(_rounding.ceil)
+clamp = _export.op(_rounding.clamp)
+clamp_max = _export.op(_rounding.clamp_max)
+clamp_min = _export.op(_rounding.clamp_min)
+floor = _export.op(_rounding.floor)
+frac = _export.op(_rounding.frac)
+nan_to_num = _export.op(_rounding.nan_to_num)
+round = _export.op(_rounding.round)
+sign = _export.op(_rounding.sign)
+trunc = _export.op(_rounding.trunc)
+
+acos = _export.op(_trigonometry.acos)
+acosh = _export.op(_trigonometry.acosh)
+asin = _export.op(_trigonometry.asin)
+asinh = _export.op(_trigonometry.asinh)
+atan = _export.op(_trigonometry.atan)
+atan2 = _export.op(_trigonometry.atan2)
+atanh = _export.op(_trigonometry.atanh)
+cos = _export.op(_trigonometry.cos)
+cosh = _export.op(_trigonometry.cosh)
+deg2rad = _export.op(_trigonometry.deg2rad)
+hypot = _export.op(_trigonometry.hypot)
+rad2deg = _export.op(_trigonometry.rad2deg)
+sin = _export.op(_trigonometry.sin)
+sinh = _export.op(_trigonometry.sinh)
+tan = _export.op(_trigonometry.tan)
+
+bernoulli = _export.op(_distributions.bernoulli)
+multinomial = _export.op(_distributions.multinomial)
+normal = _export.op(_distributions.normal)
+poisson = _export.op(_distributions.poisson)
+
+rand = _export.op(_sampling.rand)
+rand_like = _export.op(_sampling.rand_like)
+randint = _export.op(_sampling.randint)
+randint_like = _export.op(_sampling.randint_like)
+randn = _export.op(_sampling.randn)
+randn_like = _export.op(_sampling.randn_like)
+randperm = _export.op(_sampling.randperm)
+
+all = _export.op(_reductions.all)
+amax = _export.op(_reductions.amax)
+amin = _export.op(_reductions.amin)
+any = _export.op(_reductions.any)
+argmax = _export.op(_reductions.argmax)
+argmin = _export.op(_reductions.argmin)
+mean = _export.op(_reductions.mean)
+sum = _export.op(_reductions.sum)
+
+cummax = _export.op(_scans.cummax)
+cummin = _export.op(_scans.cummin)
+cumprod = _export.op(_scans.cumprod)
+cumsum = _export.op(_scans.cumsum)
+diff = _export.op(_scans.diff)
+logcumsumexp = _export.op(_scans.logcumsumexp)
+prod = _export.op(_scans.prod)
+
+aminmax = _export.op(_sorting.aminmax)
+argsort = _export.op(_sorting.argsort)
+kthvalue = _export.op(_sorting.kthvalue)
+max = _export.overloaded_op(_sorting.max)
+median = _export.overloaded_op(_sorting.median)
+min = _export.overloaded_op(_sorting.min)
+sort = _export.op(_sorting.sort)
+topk = _export.op(_sorting.topk)
+
+count_nonzero = _export.op(_statistics.count_nonzero)
+logsumexp = _export.op(_statistics.logsumexp)
+nanmean = _export.op(_statistics.nanmean)
+nansum = _export.op(_statistics.nansum)
+quantile = _export.op(_statistics.quantile)
+std = _export.op(_statistics.std)
+std_mean = _export.op(_statistics.std_mean)
+var = _export.op(_statistics.var)
+var_mean = _export.op(_statistics.var_mean)
+
+diag = _export.op(_diagonals.diag)
+diag_embed = _export.op(_diagonals.diag_embed)
+diagonal = _export.op(_diagonals.diagonal)
+eye = _export.op(_diagonals.eye)
+trace = _export.op(_diagonals.trace)
+tril = _export.op(_diagonals.tril)
+tril_indices = _export.op(_diagonals.tril_indices)
+triu = _export.op(_diagonals.triu)
+triu_indices = _export.op(_diagonals.triu_indices)
+
+cat = _export.op(_joining.cat)
+column_stack = _export.op(_joining.column_stack)
+dstack = _export.op(_joining.dstack)
+hstack = _export.op(_joining.hstack)
+stack = _export.op(_joining.stack)
+vstack = _export.op(_joining.vstack)
+
+flip = _export.op(_rearranging.flip)
+fliplr = _export.op(_rearranging.fliplr)
+flipud = _export.op(_rearranging.flipud)
+repeat_interleave = _export.op(_rearranging.repeat_interleave)
+roll = _export.op(_rearranging.roll)
+rot90 = _export.op(_rearranging.rot90)
+tile = _export.op(_rearranging.tile)
+
+atleast_1d = _export.op(_reshaping.atleast_1d)
+atleast_2d = _export.op(_reshaping.atleast_2d)
+atleast_3d = _export.op(_reshaping.atleast_3d)
+broadcast_tensors = _export.op(_reshaping.broadcast_tensors)
+broadcast_to = _export.op(_reshaping.broadcast_to)
+meshgrid = _export.op(_reshaping.meshgrid)
+movedim = _export.op(_reshaping.movedim)
+ravel = _export.op(_reshaping.ravel)
+swapaxes = _export.op(_reshaping.swapaxes)
+unflatten = _export.op(_reshaping.unflatten)
+
+chunk = _export.op(_splitting.chunk)
+split = _export.op(_splitting.split)
+tensor_split = _export.op(_splitting.tensor_split)
+
+flatten = _export.op(_views.flatten)
+narrow = _export.op(_views.narrow)
+permute = _export.op(_views.permute)
+reshape = _export.op(_views.reshape)
+select = _export.op(_views.select)
+squeeze = _export.op(_views.squeeze)
+t = _export.op(_views.t)
+transpose = _export.op(_views.transpose)
+unbind = _export.op(_views.unbind)
+unsqueeze = _export.op(_views.unsqueeze)
+
+is_complex = _export.function(_tensor.is_complex)
+is_floating_point = _export.function(_tensor.is_floating_point)
+numel = _export.function(_tensor.numel)
+
+as_tensor = _export.constructor(_host.as_tensor)
+tensor = _export.constructor(_host.tensor)
+
 # PyTorch's second names for the same functions.
 absolute, negative, subtract, multiply, divide = abs, neg, sub, mul, div
 arcsin, arccos, arctan, arctan2 = asin, acos, atan, atan2
 greater, greater_equal, less, less_equal, not_equal = gt, ge, lt, le, ne
 clip, concat, concatenate, moveaxis, swapdims = clamp, cat, cat, movedim, transpose
 
-globals().update(_accepting_out(globals()))
-
 # The layers above the frontend load on first use, which keeps `import ctorch` quick.
 if _typing.TYPE_CHECKING:
-    from ctorch import (
+    from ctorch.amp import GradScaler
+    from ctorch.io import load, save
+    from ctorch.nn._summary import summary
+    from ctorch.nn.functional import cosine_similarity
+    from ctorch.plan import compile
+    from ctorch.utils.data import Transfer
+
+    from . import (
+        _C,
         accelerator,
         amp,
         autograd,
         backends,
         cuda,
+        dispatch,
         distributed,
         extension,
         func,
@@ -347,18 +433,13 @@ if _typing.TYPE_CHECKING:
         npu,
         onnx,
         optim,
+        overrides,
         plan,
         random,
         serialization,
         testing,
         utils,
     )
-    from ctorch.amp import GradScaler
-    from ctorch.io import load, save
-    from ctorch.nn._summary import summary
-    from ctorch.nn.functional import cosine_similarity
-    from ctorch.plan import compile
-    from ctorch.utils.data import Transfer
 else:
     _HOMES = {
         "GradScaler": "amp",
@@ -376,3 +457,356 @@ else:
         if name.isidentifier() and _util.find_spec(f"{__name__}.{name}"):
             return _importlib.import_module(f"{__name__}.{name}")
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __dir__():
+        modules = [module.name for module in _pkgutil.iter_modules(__path__)]
+        return sorted({*globals(), *__all__, *(name for name in modules if name[0] != "_")})
+
+
+# Submodules stay out, or a star import would load them all and hide Python's `io` and `random`.
+__all__ = [
+    "BFloat16Tensor",
+    "BoolTensor",
+    "ByteTensor",
+    "CharTensor",
+    "DoubleTensor",
+    "FloatTensor",
+    "Generator",
+    "GradScaler",
+    "HalfTensor",
+    "IntTensor",
+    "LongTensor",
+    "OutOfMemoryError",
+    "ShortTensor",
+    "Size",
+    "Tensor",
+    "Transfer",
+    "abs",
+    "absolute",
+    "acos",
+    "acosh",
+    "add",
+    "addcdiv",
+    "addcmul",
+    "addmm",
+    "addmv",
+    "all",
+    "allclose",
+    "amax",
+    "amin",
+    "aminmax",
+    "any",
+    "arange",
+    "arccos",
+    "arcsin",
+    "arctan",
+    "arctan2",
+    "argmax",
+    "argmin",
+    "argsort",
+    "argwhere",
+    "as_tensor",
+    "asin",
+    "asinh",
+    "atan",
+    "atan2",
+    "atanh",
+    "atleast_1d",
+    "atleast_2d",
+    "atleast_3d",
+    "autocast",
+    "baddbmm",
+    "bernoulli",
+    "bfloat16",
+    "bincount",
+    "bitwise_and",
+    "bitwise_left_shift",
+    "bitwise_not",
+    "bitwise_or",
+    "bitwise_right_shift",
+    "bitwise_xor",
+    "bmm",
+    "bool",
+    "broadcast_shapes",
+    "broadcast_tensors",
+    "broadcast_to",
+    "bucketize",
+    "can_cast",
+    "cat",
+    "cdist",
+    "ceil",
+    "channels_last",
+    "chunk",
+    "clamp",
+    "clamp_max",
+    "clamp_min",
+    "clip",
+    "clone",
+    "column_stack",
+    "compile",
+    "concat",
+    "concatenate",
+    "contiguous_format",
+    "conv2d",
+    "cos",
+    "cosh",
+    "cosine_similarity",
+    "count_nonzero",
+    "cross",
+    "cummax",
+    "cummin",
+    "cumprod",
+    "cumsum",
+    "custom_vjp",
+    "default_generator",
+    "deg2rad",
+    "describe",
+    "det",
+    "detach",
+    "device",
+    "diag",
+    "diag_embed",
+    "diagonal",
+    "diff",
+    "dist",
+    "div",
+    "divide",
+    "dot",
+    "double",
+    "dstack",
+    "dtype",
+    "e",
+    "einsum",
+    "empty",
+    "empty_like",
+    "enable_grad",
+    "eq",
+    "equal",
+    "erf",
+    "erfc",
+    "erfinv",
+    "exp",
+    "exp2",
+    "expm1",
+    "eye",
+    "finfo",
+    "flatten",
+    "flip",
+    "fliplr",
+    "flipud",
+    "float",
+    "float16",
+    "float32",
+    "float64",
+    "floor",
+    "floor_divide",
+    "fmod",
+    "frac",
+    "from_dlpack",
+    "from_numpy",
+    "full",
+    "full_like",
+    "gather",
+    "ge",
+    "get_autocast_dtype",
+    "get_default_device",
+    "get_default_dtype",
+    "get_float32_matmul_precision",
+    "get_num_threads",
+    "get_rng_state",
+    "grad",
+    "greater",
+    "greater_equal",
+    "gt",
+    "half",
+    "hstack",
+    "hypot",
+    "iinfo",
+    "index_add",
+    "index_copy",
+    "index_fill",
+    "index_put",
+    "index_select",
+    "inf",
+    "inference_mode",
+    "initial_seed",
+    "inner",
+    "int",
+    "int16",
+    "int32",
+    "int64",
+    "int8",
+    "inverse",
+    "is_autocast_enabled",
+    "is_complex",
+    "is_floating_point",
+    "is_grad_enabled",
+    "is_tensor",
+    "isclose",
+    "isfinite",
+    "isin",
+    "isinf",
+    "isnan",
+    "isneginf",
+    "isposinf",
+    "kron",
+    "kthvalue",
+    "le",
+    "lerp",
+    "less",
+    "less_equal",
+    "linspace",
+    "load",
+    "log",
+    "log10",
+    "log1p",
+    "log2",
+    "log_softmax",
+    "logaddexp",
+    "logcumsumexp",
+    "logdet",
+    "logical_and",
+    "logical_not",
+    "logical_or",
+    "logical_xor",
+    "logit",
+    "logspace",
+    "logsumexp",
+    "long",
+    "lt",
+    "manual_seed",
+    "masked_fill",
+    "masked_scatter",
+    "masked_select",
+    "matmul",
+    "matrix_power",
+    "max",
+    "maximum",
+    "mean",
+    "median",
+    "memory_format",
+    "meshgrid",
+    "min",
+    "minimum",
+    "mm",
+    "moveaxis",
+    "movedim",
+    "mul",
+    "multinomial",
+    "multiply",
+    "mv",
+    "nan",
+    "nan_to_num",
+    "nanmean",
+    "nansum",
+    "narrow",
+    "ne",
+    "neg",
+    "negative",
+    "newaxis",
+    "no_grad",
+    "nonzero",
+    "norm",
+    "normal",
+    "not_equal",
+    "numel",
+    "ones",
+    "ones_like",
+    "outer",
+    "permute",
+    "pi",
+    "poisson",
+    "pow",
+    "preserve_format",
+    "prod",
+    "profile",
+    "promote_types",
+    "quantile",
+    "rad2deg",
+    "rand",
+    "rand_like",
+    "randint",
+    "randint_like",
+    "randn",
+    "randn_like",
+    "randperm",
+    "range",
+    "ravel",
+    "reciprocal",
+    "relu",
+    "remainder",
+    "repeat_interleave",
+    "reshape",
+    "result_type",
+    "roll",
+    "rot90",
+    "round",
+    "rsqrt",
+    "save",
+    "scatter",
+    "scatter_add",
+    "scatter_reduce",
+    "searchsorted",
+    "seed",
+    "select",
+    "set_default_device",
+    "set_default_dtype",
+    "set_float32_matmul_precision",
+    "set_grad_enabled",
+    "set_num_threads",
+    "set_printoptions",
+    "set_rng_state",
+    "short",
+    "sigmoid",
+    "sign",
+    "sin",
+    "sinh",
+    "slogdet",
+    "softmax",
+    "sort",
+    "split",
+    "sqrt",
+    "square",
+    "squeeze",
+    "stack",
+    "std",
+    "std_mean",
+    "sub",
+    "subtract",
+    "sum",
+    "summary",
+    "svd",
+    "swapaxes",
+    "swapdims",
+    "t",
+    "take",
+    "take_along_dim",
+    "tan",
+    "tanh",
+    "tensor",
+    "tensor_split",
+    "tensordot",
+    "tile",
+    "topk",
+    "trace",
+    "transpose",
+    "tril",
+    "tril_indices",
+    "triu",
+    "triu_indices",
+    "true_divide",
+    "trunc",
+    "uint8",
+    "unbind",
+    "unflatten",
+    "unique",
+    "unique_consecutive",
+    "unsqueeze",
+    "var",
+    "var_mean",
+    "vstack",
+    "where",
+    "xlogy",
+    "zeros",
+    "zeros_like",
+]

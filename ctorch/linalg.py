@@ -1,15 +1,40 @@
 """Linear algebra on matrices and batches of them."""
 
 from ctorch.dispatch.array_kernels.linalg import LinAlgError
-from ctorch.frontend.ops.linalg.contractions import linalg_cross as cross
-from ctorch.frontend.ops.linalg.factorizations import inverse as inv
-from ctorch.frontend.ops.linalg.factorizations import linalg_svd as svd
-from ctorch.frontend.ops.linalg.factorizations import matrix_power, svdvals
-from ctorch.frontend.ops.linalg.norms import linalg_norm as norm
-from ctorch.frontend.ops.linalg.norms import matrix_norm, vector_norm
-from ctorch.frontend.ops.linalg.products import matmul
-from ctorch.frontend.ops.linalg.solve import cholesky, det, qr, slogdet, solve, solve_triangular
-from ctorch.frontend.ops.linalg.spectra import eigh, eigvalsh, matrix_rank, pinv
+from ctorch.frontend.ops.linalg import contractions as _contractions
+from ctorch.frontend.ops.linalg import factorizations as _factorizations
+from ctorch.frontend.ops.linalg import norms as _norms
+from ctorch.frontend.ops.linalg import products as _products
+from ctorch.frontend.ops.linalg import solve as _solve
+from ctorch.frontend.ops.linalg import spectra as _spectra
+from ctorch.frontend.tensor.exporting import Exporter as _Exporter
+
+_export = _Exporter(__name__)
+
+cross = _export.op(_contractions.linalg_cross, "cross")
+
+inv = _export.op(_factorizations.inverse, "inv")
+svd = _export.op(_factorizations.linalg_svd, "svd")
+matrix_power = _export.op(_factorizations.matrix_power)
+svdvals = _export.op(_factorizations.svdvals)
+
+norm = _export.op(_norms.linalg_norm, "norm")
+matrix_norm = _export.op(_norms.matrix_norm)
+vector_norm = _export.op(_norms.vector_norm)
+
+matmul = _export.op(_products.matmul)
+
+cholesky = _export.op(_solve.cholesky)
+det = _export.op(_solve.det)
+qr = _export.op(_solve.qr)
+slogdet = _export.op(_solve.slogdet)
+solve = _export.op(_solve.solve)
+solve_triangular = _export.op(_solve.solve_triangular)
+
+eigh = _export.op(_spectra.eigh)
+eigvalsh = _export.op(_spectra.eigvalsh)
+matrix_rank = _export.op(_spectra.matrix_rank)
+pinv = _export.op(_spectra.pinv)
 
 __all__ = [
     "LinAlgError",

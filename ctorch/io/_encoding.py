@@ -17,11 +17,12 @@ import numpy as np
 
 from ctorch.dispatch import device, dtype
 from ctorch.dispatch.spec import is_dense
+from ctorch.frontend.autograd.tracking import detach
 from ctorch.frontend.core.defaults import HOST
 from ctorch.frontend.core.memory_formats import order_for, preserve_format
 from ctorch.frontend.core.size import Size
 from ctorch.frontend.tensor import Tensor
-from ctorch.frontend.tensor.copying import _user_attributes
+from ctorch.frontend.tensor.copying import user_attributes
 from ctorch.io._container import CODES, METADATA, Values
 from ctorch.io._names import is_ours, public_names
 from ctorch.nn.parameter import Parameter
@@ -64,7 +65,7 @@ def memory_of(tensor: Tensor) -> Hashable:
 
 def rebuild_tensor(kind: type[Tensor], values: Tensor, requires_grad: bool) -> Tensor:
     """Files call this function, so its arguments must stay as they are."""
-    return values._as_subclass(kind).requires_grad_(requires_grad)
+    return Tensor._make_subclass(kind, values, requires_grad)
 
 
 @dataclass
@@ -114,7 +115,7 @@ class _Encoder:
     def stored_node(self, value: Any, path: str) -> dict[str, Any] | None:
         """The node of a value that is never left to pickle, even inside an object; else None."""
         kind = type(value)
-        if kind in (Tensor, Parameter) and not _user_attributes(value):
+        if kind in (Tensor, Parameter) and not user_attributes(value):
             return {"tensor": self._tensor(value, path or "tensor")}
         if kind in (dtype, device):
             return {"dtype": value.name} if kind is dtype else {"device": str(value)}
@@ -180,5 +181,5 @@ class _Pickler(pickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
         if not isinstance(value, Tensor):
             return NotImplemented
-        arguments = type(value), value.detach(), value.requires_grad
-        return rebuild_tensor, arguments, _user_attributes(value) or None
+        arguments = type(value), detach(value), value.requires_grad
+        return rebuild_tensor, arguments, user_attributes(value) or None

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from ctorch.dispatch.spec import memory_order
 from ctorch.frontend.autograd.graph import AccumulateGrad, Hooks, Node, Output, nodes_since
 from ctorch.frontend.core import handles
-from ctorch.frontend.core.modes import get_mode, set_mode
+from ctorch.frontend.core.modes import USUAL_OVERRIDES, call_with, get_mode, set_mode
 
 if TYPE_CHECKING:
     from ctorch.frontend.tensor import Tensor
@@ -85,8 +85,10 @@ class BackwardPass:
             elif type(node) is Output:
                 self._send_to_source(node, grad)
             else:
-                grads = node.backward(grad, edges)
-                if not node.is_builtin:
+                if node.is_builtin:
+                    grads = node.backward(grad, edges)
+                else:  # the user's code, where subclasses override functions as they do anywhere
+                    grads = call_with(USUAL_OVERRIDES, node.backward, grad, edges)
                     self.share([*grads, *(grad if type(grad) is list else [grad])])
                 if not self._retain_graph:
                     node.release()
@@ -122,12 +124,12 @@ class BackwardPass:
                 self.accumulate(tensor, grad)
             if node.hooks is not None:
                 for hook in list(node.hooks.after_accumulating.values()):
-                    hook(tensor)
+                    call_with(USUAL_OVERRIDES, hook, tensor)
 
     def _run_hooks(self, hooks: Hooks, grad: Tensor) -> Tensor:
         for hook in list(hooks.functions.values()):
             self.share([grad])
-            changed = hook(grad)
+            changed = call_with(USUAL_OVERRIDES, hook, grad)
             if changed is not None:
                 _check_hook_result(changed, grad)
                 grad = changed

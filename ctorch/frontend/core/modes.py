@@ -9,7 +9,17 @@ from collections.abc import Callable, Generator, Iterator, Mapping, MutableMappi
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, Protocol, Self, TypeAlias, TypeVar, cast, overload
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    NamedTuple,
+    Protocol,
+    Self,
+    TypeAlias,
+    TypeVar,
+    cast,
+    overload,
+)
 
 from ctorch.dispatch import dtype
 
@@ -25,6 +35,16 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 Interceptor: TypeAlias = Callable[["Operation", tuple[Any, ...], Callable[..., Any]], Any]
 
 
+class Overrides(NamedTuple):
+    """Whose `__torch_function__` is heard: the arguments', and these modes', the last first."""
+
+    of_arguments: bool = True
+    modes: tuple[Any, ...] = ()
+
+
+USUAL_OVERRIDES = Overrides()
+
+
 @dataclass(slots=True)  # not frozen, which would make each switch four times slower
 class Mode:
     """One record, so that an op pays for a single lookup. It is replaced, never changed."""
@@ -33,13 +53,17 @@ class Mode:
     autocast: Mapping[str, dtype] | None = None  # by device type
     interceptor: Interceptor | None = None
     fallbacks: Counter[str] | None = None  # set while missing primitives may run on the host
+    overrides: Overrides | None = USUAL_OVERRIDES  # None while no `__torch_function__` is heard
 
     def with_grad(self, grad: bool) -> Mode:
-        return Mode(grad, self.autocast, self.interceptor, self.fallbacks)
+        return Mode(grad, self.autocast, self.interceptor, self.fallbacks, self.overrides)
+
+    def with_overrides(self, overrides: Overrides | None) -> Mode:
+        return Mode(self.grad, self.autocast, self.interceptor, self.fallbacks, overrides)
 
     def below_autocast(self, grad: bool) -> Mode:
-        """For decompositions and gradient rules, whose operands have their dtypes already."""
-        return Mode(grad, None, self.interceptor, self.fallbacks)
+        """For decompositions and gradient rules, which neither autocast nor an override sees."""
+        return Mode(grad, None, self.interceptor, self.fallbacks, None)
 
 
 _mode = ContextVar("ctorch_mode", default=Mode())  # noqa: B039 (the record is never changed)
@@ -55,6 +79,16 @@ def changed_mode(**fields: Any) -> Iterator[None]:
         yield
     finally:
         set_mode(replace(get_mode(), **{name: getattr(before, name) for name in fields}))
+
+
+def call_with(overrides: Overrides | None, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Call `function` with `overrides` in force."""
+    before = get_mode()
+    set_mode(before.with_overrides(overrides))
+    try:
+        return function(*args, **kwargs)
+    finally:
+        set_mode(get_mode().with_overrides(before.overrides))
 
 
 class Capture(Protocol):

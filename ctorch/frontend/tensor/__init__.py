@@ -17,11 +17,13 @@ from ctorch.frontend.autograd.graph import AccumulateGrad, Node
 from ctorch.frontend.autograd.history import View
 from ctorch.frontend.core import dlpack, handles, hardware
 from ctorch.frontend.core.defaults import get_default_dtype
+from ctorch.frontend.core.modes import call_with
 from ctorch.frontend.core.size import Size, wrap_dim
 from ctorch.frontend.ops import conversion, creation, declare_all
 from ctorch.frontend.ops.random import distributions, sampling
 from ctorch.frontend.ops.shape import views
-from ctorch.frontend.tensor import copying, host, printing, typed_tensors
+from ctorch.frontend.tensor import copying, host, overriding, printing, subclasses, typed_tensors
+from ctorch.frontend.tensor.exporting import showing_options
 from ctorch.frontend.tensor.methods.pointwise import PointwiseMethods
 from ctorch.frontend.tensor.methods.reductions import ReductionMethods
 from ctorch.frontend.tensor.methods.shapes import ShapeMethods
@@ -56,18 +58,37 @@ class Tensor(PointwiseMethods, ShapeMethods, ReductionMethods):
 
     def __new__(cls, *data_or_sizes: Any, device: DeviceLike | None = None) -> Self:
         made = typed_tensors.construct(get_default_dtype(), device, data_or_sizes)
-        return made if type(made) is cls else made._as_subclass(cls)
+        return made if type(made) is cls else made.as_subclass(cls)
 
-    def _as_subclass(self, cls: builtins.type[Subclass]) -> Subclass:
-        """The same memory as a leaf of class `cls`."""
-        alias = object.__new__(cls)
-        alias._handle, alias._key, alias._version_counter = (
-            self._handle,
-            self._key,
-            self._version_counter,
-        )
-        alias._history = None
+    def __init_subclass__(cls, **keywords: Any) -> None:
+        super().__init_subclass__(**keywords)
+        if overriding.overrides_functions(cls):
+            subclasses.make_members_dispatch(cls)
+
+    __torch_function__: ClassVar[Any] = classmethod(subclasses.default_torch_function)
+
+    def as_subclass(self, cls: builtins.type[Subclass]) -> Subclass:
+        """A view of this tensor whose class is `cls`. Gradients flow through it."""
+        if not (isinstance(cls, builtins.type) and issubclass(cls, Tensor)):
+            raise TypeError(f"as_subclass: expected a subclass of Tensor, got {cls!r}")
+        view = call_with(None, views.permute, self, tuple(range(len(self._handle.shape))))
+        alias = Tensor._make_subclass(cls, view)
+        alias._history = view._history
         return alias
+
+    @staticmethod
+    def _make_subclass(
+        cls: builtins.type[Subclass], data: Tensor, require_grad: builtins.bool = False
+    ) -> Subclass:
+        """The memory of `data` as a leaf of class `cls`."""
+        leaf = object.__new__(cls)
+        leaf._handle, leaf._key, leaf._history = data._handle, data._key, None
+        leaf._version_counter = data._version_counter
+        if require_grad is not False:
+            call_with(None, tracking.requires_grad_, leaf, require_grad)
+        if overriding.overrides_functions(cls):
+            subclasses.watch(leaf)
+        return leaf
 
     # For the modules below this one, which cannot import the ops.
     _from_data = staticmethod(host.from_data)
@@ -184,7 +205,7 @@ class Tensor(PointwiseMethods, ShapeMethods, ReductionMethods):
     def __iter__(self) -> Iterator[Tensor]:
         if not self._handle.shape:
             raise TypeError("iteration over a rank-0 tensor; read it with item()")
-        return iter(views.unbind(self))
+        return iter(self.unbind())
 
     def __reversed__(self) -> Tensor:
         return self.flip(0)
@@ -286,11 +307,11 @@ class Tensor(PointwiseMethods, ShapeMethods, ReductionMethods):
     copy_ = conversion.copy_
     fill_ = creation.fill_
     new = typed_tensors.new
-    new_empty = creation.new_empty
-    new_full = creation.new_full
-    new_ones = creation.new_ones
-    new_tensor = host.new_tensor
-    new_zeros = creation.new_zeros
+    new_empty = showing_options(creation.new_empty)
+    new_full = showing_options(creation.new_full)
+    new_ones = showing_options(creation.new_ones)
+    new_tensor = showing_options(host.new_tensor)
+    new_zeros = showing_options(creation.new_zeros)
     zero_ = creation.zero_
 
     # Random draws

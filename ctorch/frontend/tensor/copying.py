@@ -8,8 +8,10 @@ from typing import TYPE_CHECKING, Any
 from ctorch.dispatch import HostArray, Shape, Spec, device
 from ctorch.dispatch.spec import inverse_permutation
 from ctorch.frontend.autograd.history import as_base
+from ctorch.frontend.autograd.tracking import detach
 from ctorch.frontend.core.handles import spec_of
 from ctorch.frontend.core.memory_formats import order_for, preserve_format
+from ctorch.frontend.ops.conversion import clone
 from ctorch.frontend.ops.creation import empty
 from ctorch.frontend.tensor.host import from_data, values_of
 
@@ -20,17 +22,17 @@ _GRAPH_STATE = ("_grad", "_accumulator")
 
 
 def shallow_copy(self: Tensor) -> Tensor:
-    twin = self._as_subclass(type(self)).requires_grad_(self.requires_grad)
-    vars(twin).update(_user_attributes(self))
+    twin = self._make_subclass(type(self), self, self.requires_grad)
+    vars(twin).update(user_attributes(self))
     return twin
 
 
 def deepcopy(self: Tensor, memo: dict[int, Any]) -> Tensor:
     if not self.is_leaf:
         raise RuntimeError("deepcopy: only leaves of the graph can be copied; detach() it first")
-    twin = self.detach().clone()._as_subclass(type(self)).requires_grad_(self.requires_grad)
+    twin = self._make_subclass(type(self), clone(detach(self)), self.requires_grad)
     memo[id(self)] = twin
-    vars(twin).update(copy.deepcopy(_user_attributes(self), memo))
+    vars(twin).update(copy.deepcopy(user_attributes(self), memo))
     if self._copies_grad and self._grad is not None:
         twin._grad = copy.deepcopy(self._grad.detach(), memo)
     return twin
@@ -41,7 +43,7 @@ def reduce(self: Tensor) -> tuple[Any, ...]:
     has_values = self._key.backend.holds_values
     values = values_of(self).transpose(order) if has_values else spec_of(self.permute(order))
     arguments = (type(self), values, order, self.device, self.requires_grad)
-    return rebuild, arguments, _user_attributes(self) or None
+    return rebuild, arguments, user_attributes(self) or None
 
 
 def rebuild(
@@ -53,8 +55,9 @@ def rebuild(
     else:
         packed = from_data(values, None, where)
     tensor = as_base(packed.permute(inverse_permutation(order)))
-    return tensor._as_subclass(cls).requires_grad_(requires_grad)
+    return tensor._make_subclass(cls, tensor, requires_grad)
 
 
-def _user_attributes(tensor: Tensor) -> dict[str, Any]:
+def user_attributes(tensor: Tensor) -> dict[str, Any]:
+    """What the program has set on `tensor`, as opposed to autograd."""
     return {name: value for name, value in vars(tensor).items() if name not in _GRAPH_STATE}

@@ -8,11 +8,23 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from ctorch.frontend.calling.fastpaths import binary
 from ctorch.frontend.calling.promotion import OperandTypeError
 from ctorch.frontend.calling.schema import Operation
+from ctorch.frontend.core import handles
+from ctorch.frontend.tensor.overriding import Unhandled, dispatch, overriding
 
 if TYPE_CHECKING:
     from ctorch.frontend.tensor import Tensor
 
 Operator: TypeAlias = "Callable[[Tensor, Any], Tensor]"
+
+
+def _left_to(other: Any, method: Callable[..., Any], tensor: Tensor) -> Any:
+    """The answer of an unknown operand's `__torch_function__`, or else `NotImplemented`."""
+    if not overriding([other]):
+        return NotImplemented
+    try:
+        return dispatch(method, None, [other], (tensor, other), {})
+    except Unhandled:
+        return NotImplemented
 
 
 def forward(function: Callable[[Any, Any], Tensor]) -> Operator:
@@ -22,7 +34,7 @@ def forward(function: Callable[[Any, Any], Tensor]) -> Operator:
         try:
             return function(self, other)
         except OperandTypeError:
-            return NotImplemented
+            return _left_to(other, function, self)
 
     return operator
 
@@ -34,7 +46,7 @@ def of_op(op: Operation) -> Operator:
         try:
             return binary(op, self, other)
         except OperandTypeError:
-            return NotImplemented
+            return _left_to(other, getattr(handles.Tensor, op.name), self)
 
     return operator
 

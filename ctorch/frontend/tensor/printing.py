@@ -11,11 +11,10 @@ from ctorch.dispatch import bool_, int64
 from ctorch.frontend.core import handles
 from ctorch.frontend.core.defaults import HOST, get_default_dtype
 from ctorch.frontend.tensor.host import values_of
+from ctorch.frontend.tensor.overriding import overrides_functions
 
 if TYPE_CHECKING:
     from ctorch.frontend.tensor import Tensor
-
-_PREFIX = "tensor("
 
 
 @dataclass(frozen=True)
@@ -73,11 +72,14 @@ def to_text(tensor: Tensor) -> str:
     elif tensor.requires_grad:
         notes.append("requires_grad=True")
 
-    text = _PREFIX + (_values_text(tensor) if shows_values else "[]" if has_values else "...")
+    prefix = f"{type(tensor).__name__}(" if overrides_functions(type(tensor)) else "tensor("
+    text = prefix + (
+        _values_text(tensor, len(prefix)) if shows_values else "[]" if has_values else "..."
+    )
     column = len(text) - text.rfind("\n") + 1
     for note in notes:
         if column + len(note) + 2 > _options.linewidth:
-            text, column = f"{text},\n{' ' * len(_PREFIX)}{note}", len(_PREFIX) + len(note)
+            text, column = f"{text},\n{' ' * len(prefix)}{note}", len(prefix) + len(note)
         else:
             text, column = f"{text}, {note}", column + len(note) + 2
     return text + ")"
@@ -105,7 +107,7 @@ def describe(tensor_or_plan: Any) -> str:
     )
 
 
-def _values_text(tensor: Tensor) -> str:
+def _values_text(tensor: Tensor, margin: int) -> str:
     shown = _shown(values_of(tensor), tensor.numel() > _options.threshold)
     numbers = _flattened(shown)
     spell, width = (
@@ -122,10 +124,10 @@ def _values_text(tensor: Tensor) -> str:
             gap = "\n"
         else:
             parts = ["..." if item is ... else block(item, indent + 1) for item in items]
-            gap = "\n" * (tensor.ndim - (indent - len(_PREFIX)) - 1)
+            gap = "\n" * (tensor.ndim - (indent - margin) - 1)
         return "[" + f",{gap}{' ' * (indent + 1)}".join(parts) + "]"
 
-    return block(shown, len(_PREFIX))
+    return block(shown, margin)
 
 
 def _shown(values: Any, abridge: bool) -> Any:

@@ -22,9 +22,9 @@ def public(namespace):
 def op_functions():
     """The top-level functions that come from the op families, without their `out`."""
     return {
-        name: value.__wrapped__
+        name: value.__wrapped__.__wrapped__
         for name, value in public(ctorch).items()
-        if inspect.isfunction(value) and hasattr(value, "__wrapped__")
+        if inspect.isfunction(value) and "out" in inspect.signature(value).parameters
     }
 
 

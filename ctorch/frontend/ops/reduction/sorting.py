@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, overload
 
 from ctorch.dispatch import Spec, int64
@@ -152,18 +152,22 @@ def _extreme(
 
 
 @overload
-def max(input: Tensor, other: Tensor = ...) -> Tensor: ...
+def max(input: Tensor, other: Tensor = ..., *, out: Tensor | None = None) -> Tensor: ...
 @overload
-def max(input: Tensor, dim: int, keepdim: bool = False) -> ValuesAndIndices: ...
+def max(
+    input: Tensor, dim: int, keepdim: bool = False, *, out: Sequence[Tensor] | None = None
+) -> ValuesAndIndices: ...
 def max(input: Tensor, dim: Any = None, keepdim: bool = False, **aliases: Any) -> Any:  # type: ignore[misc]
     """The largest element; along `dim`, with the index of the first; or `maximum` with `other`."""
     return _extreme("max", (amax, maximum, argmax), input, dim, keepdim, aliases)
 
 
 @overload
-def min(input: Tensor, other: Tensor = ...) -> Tensor: ...
+def min(input: Tensor, other: Tensor = ..., *, out: Tensor | None = None) -> Tensor: ...
 @overload
-def min(input: Tensor, dim: int, keepdim: bool = False) -> ValuesAndIndices: ...
+def min(
+    input: Tensor, dim: int, keepdim: bool = False, *, out: Sequence[Tensor] | None = None
+) -> ValuesAndIndices: ...
 def min(input: Tensor, dim: Any = None, keepdim: bool = False, **aliases: Any) -> Any:  # type: ignore[misc]
     """The smallest element; along `dim`, with the index of the first; or `minimum` with `other`."""
     return _extreme("min", (amin, minimum, argmin), input, dim, keepdim, aliases)

@@ -1,0 +1,268 @@
+"""How methods, operators and properties come to call `__torch_function__`.
+
+`Tensor` binds the bare ops, which check for nothing. A subclass that overrides functions gets one
+more base class, whose members dispatch. That misses `plain.add(subclass)`, and all that a mode must
+see, so while such an instance or a mode exists, `Tensor` lends those members to a `_Watched`.
+"""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import itertools
+import re
+import threading
+import weakref
+from collections.abc import Callable, Iterable, Mapping
+from types import FunctionType
+from typing import TYPE_CHECKING, Any
+
+from ctorch.frontend.calling.promotion import OperandTypeError
+from ctorch.frontend.core import handles
+from ctorch.frontend.core.modes import get_mode
+from ctorch.frontend.core.size import Size
+from ctorch.frontend.tensor.overriding import (
+    Unhandled,
+    active_modes,
+    call_unoverridden,
+    dispatch,
+    may_override,
+    overriding,
+    plain_types,
+)
+
+if TYPE_CHECKING:
+    from ctorch.frontend.tensor import Tensor
+
+_NEVER_DISPATCHED = ("as_subclass", "__hash__", "__iter__")
+_ARITHMETIC = {"add": "add", "sub": "sub", "mul": "mul", "truediv": "div", "mod": "remainder"}
+# As in PyTorch, an override gets these operators as the methods of the same meaning.
+_METHOD_OF_OPERATOR = {
+    **{f"__{operator}__": method for operator, method in _ARITHMETIC.items()},
+    **{f"__{name}__": name for name in ("matmul", "ne", "lt", "le", "gt", "ge")},
+    "__radd__": "add",
+    "__rmul__": "mul",
+}
+_COMPARISONS = ("__eq__", "__ne__", "__lt__", "__le__", "__gt__", "__ge__")
+# Spares a program that makes and drops instances from changing `Tensor` every time.
+_IDLE_CALLS = 1000
+
+
+def default_torch_function(
+    cls: type[Tensor],
+    func: Callable[..., Any],
+    types: Iterable[type],
+    args: Iterable[Any] = (),
+    kwargs: Mapping[str, Any] | None = None,
+) -> Any:
+    """Call `func` as on plain tensors, and give the tensors that it returns the class `cls`."""
+    if not all(issubclass(cls, each) for each in types):
+        return NotImplemented
+    result = call_unoverridden(func, types, args, kwargs)
+    return result if func in nowrap_functions() else _converted(result, cls)
+
+
+@functools.cache
+def nowrap_functions() -> set[Callable[..., Any]]:
+    """The functions whose result keeps its own class, since it is stored rather than computed."""
+    return {_members()["grad"].__get__}
+
+
+def _converted(result: Any, cls: type[Tensor]) -> Any:
+    if isinstance(result, handles.Tensor):
+        return result if isinstance(result, cls) else result.as_subclass(cls)
+    if isinstance(result, tuple | list) and not isinstance(result, Size):
+        return getattr(result, "_make", type(result))([_converted(each, cls) for each in result])
+    return result
+
+
+@functools.cache
+def _members() -> dict[str, Any]:
+    """The methods and properties of `Tensor` that can be overridden."""
+    found = {
+        name: member
+        for base in reversed(handles.Tensor.__mro__)
+        for name, member in vars(base).items()
+    }
+    return {
+        name: member
+        for name, member in found.items()
+        if isinstance(member, FunctionType | property)
+        and not re.match("_[^_]", name)
+        and name not in _NEVER_DISPATCHED
+    }
+
+
+def _call(method: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    relevant = (*args, *kwargs.values())
+    modes = active_modes()
+    # What a mode calls must reach whoever is next, which the bare method would not.
+    passes_on = len(modes) > 1 or (modes and overriding(relevant))
+    return dispatch(_Dispatching(method) if passes_on else method, method, relevant, args, kwargs)
+
+
+class _Dispatching:
+    """Equal to `method`, but overridden when it is called."""
+
+    def __init__(self, method: Callable[..., Any]) -> None:
+        self._method = method
+        functools.update_wrapper(self, method)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return _call(self._method, args, kwargs)
+
+    def __eq__(self, other: object) -> bool:
+        return other == self._method
+
+    def __hash__(self) -> int:
+        return hash(self._method)
+
+
+def _method(name: str) -> Callable[..., Any]:
+    @functools.wraps(_members()[name])
+    def method(*args: Any, **kwargs: Any) -> Any:
+        bare = getattr(handles.Tensor, name)  # a program may have replaced it
+        if get_mode().overrides is not None:
+            for each in (*args, *kwargs.values()) if kwargs else args:
+                if type(each) not in plain_types and may_override(each):
+                    return _call(bare, args, kwargs)
+        return bare(*args, **kwargs)
+
+    return method
+
+
+def _operator(name: str) -> Callable[..., Any]:
+    forward = _forward_of(name)
+
+    @functools.wraps(_members()[name])
+    def operator(self: Tensor, other: Any) -> Any:
+        called, args = name, (self, other)
+        if forward and isinstance(other, handles.Tensor):
+            # For `plain + subclass`, Python tries the subclass's reflected operator first.
+            called, args = forward, (other, self)
+        try:
+            return _call(_members()[_METHOD_OF_OPERATOR.get(called, called)], args, {})
+        except (OperandTypeError, Unhandled):
+            return NotImplemented
+
+    return operator
+
+
+def _forward_of(name: str) -> str | None:
+    """`__add__` for `__radd__`; None for what is no reflected operator."""
+    forward = name.replace("__r", "__", 1)
+    return forward if forward != name and forward in _members() else None
+
+
+def _is_operator(name: str) -> bool:
+    has_reflection = name.startswith("__") and f"__r{name[2:]}" in _members()
+    return has_reflection or name in _COMPARISONS or _forward_of(name) is not None
+
+
+def _property(name: str) -> property:
+    bare = _members()[name]
+    return property(
+        lambda self: _call(bare.__get__, (self,), {}),
+        lambda self, value: _call(bare.__set__, (self, value), {}),
+        lambda self: _call(bare.__delete__, (self,), {}),
+        bare.__doc__,
+    )
+
+
+@functools.cache
+def _dispatching(name: str) -> Any:
+    """The member of `Tensor` called `name`, made to call `__torch_function__`."""
+    if isinstance(_members()[name], property):
+        return _property(name)
+    return _operator(name) if _is_operator(name) else _method(name)
+
+
+@functools.cache
+def _dispatching_base() -> type:
+    members = {name: _dispatching(name) for name in _members()}
+    special = {"__slots__": (), "__hash__": object.__hash__, "__module__": __name__}
+    # It opts out while it is made, or it would be given itself as a base.
+    base = type(
+        "Overriding",
+        (handles.Tensor,),
+        {**members, **special, "__torch_function__": call_unoverridden},
+    )
+    delattr(base, "__torch_function__")
+    return base
+
+
+def make_members_dispatch(cls: type[Tensor]) -> None:
+    """Put the dispatching base just before `Tensor`, where `super()` finds it too."""
+    base, bases = _dispatching_base(), cls.__bases__
+    if not issubclass(cls, base):
+        last = max(index for index, each in enumerate(bases) if issubclass(each, handles.Tensor))
+        position = last if bases[last] is handles.Tensor else last + 1
+        cls.__bases__ = (*bases[:position], base, *bases[position:])
+
+
+class _Watched:
+    """Stands in for a method of `Tensor`. On the class it reads as the method, which is `func`."""
+
+    def __init__(self, name: str) -> None:
+        self._bare, self._member = _members()[name], _dispatching(name)
+
+    def __get__(self, tensor: Tensor | None, owner: type | None = None) -> Any:
+        if tensor is None:
+            return self._bare
+        if not _watchers and not next(_idle_calls) % _IDLE_CALLS:
+            _unwatch()
+        return self._member.__get__(tensor, owner)
+
+
+class _WatchedProperty(_Watched):
+    def __set__(self, tensor: Tensor, value: Any) -> None:
+        self._member.__set__(tensor, value)
+
+    def __delete__(self, tensor: Tensor) -> None:
+        self._member.__delete__(tensor)
+
+
+_watchers: weakref.WeakValueDictionary[int, object] = weakref.WeakValueDictionary()
+_watched: dict[str, bool] = {}  # by name, whether `Tensor` itself defines it, not a base class
+_idle_calls = itertools.count(1)
+_lock = threading.RLock()
+
+
+@functools.cache
+def _taking_tensors() -> frozenset[str]:
+    """The methods that may be given a second tensor. Python itself sees to the operators."""
+
+    def takes_tensor(method: Callable[..., Any]) -> bool:
+        others = list(inspect.signature(method).parameters.values())[1:]
+        return any(re.search("Tensor|Operand|Any", str(each.annotation)) for each in others)
+
+    return frozenset(
+        name
+        for name, member in _members().items()
+        if not isinstance(member, property) and not _is_operator(name) and takes_tensor(member)
+    )
+
+
+def watch(watcher: object, *, everything: bool = False) -> None:
+    """While `watcher` lives, dispatch plain tensors' methods that take tensors, or `everything`."""
+    with _lock:
+        _watchers[id(watcher)] = watcher
+        if everything or not _watched:
+            for name in (_members().keys() if everything else _taking_tensors()) - _watched.keys():
+                if inspect.getattr_static(handles.Tensor, name) is not _members()[name]:
+                    continue  # the program has replaced it
+                kind = _WatchedProperty if isinstance(_members()[name], property) else _Watched
+                _watched[name] = name in vars(handles.Tensor)
+                setattr(handles.Tensor, name, kind(name))
+
+
+def _unwatch() -> None:
+    with _lock:
+        while _watched and not _watchers:
+            name, is_own = _watched.popitem()
+            if not isinstance(vars(handles.Tensor).get(name), _Watched):
+                continue  # the program has replaced it since
+            if is_own:
+                setattr(handles.Tensor, name, _members()[name])
+            else:
+                delattr(handles.Tensor, name)
