@@ -193,7 +193,8 @@ class ExpressionBuilder:
                 raise InexpressibleError(f"the target has no {name} for {element.name}")
             return self._term(Term(name, result), operands)
 
-        trace = op.trace(tuple(each and each.dtype for each in operands), attributes)
+        dtypes = tuple(None if each is None else each.dtype for each in operands)
+        trace = op.trace(dtypes, attributes)
         scalars = dict(zip(trace.operands, operands, strict=True))
         # Any number in the decomposition may have been computed from a real attribute.
         numbers_vary = numbers_vary and float in map(type, attributes)

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable
 
-from ctorch.dispatch import HALF_DTYPES, dtype, float32
+from ctorch.dispatch import dtype
 from ctorch.dispatch.dtypes import accumulation_dtype
 from ctorch.frontend.autograd.graph import next_order
 from ctorch.frontend.calling.fastpaths import unary
 from ctorch.frontend.calling.mutation import adopt
+from ctorch.frontend.calling.promotion import to_float
 from ctorch.frontend.calling.schema import Operation
 from ctorch.frontend.ops.creation import empty_like, zeros_like
 from ctorch.frontend.ops.pointwise import activations
@@ -17,20 +17,19 @@ from ctorch.frontend.ops.pointwise.comparison import where
 from ctorch.frontend.tensor import Tensor
 
 
-def _applied(
-    caller: str, function: Callable[[Tensor], Tensor], input: Tensor, inplace: bool = False
-) -> Tensor:
-    """`function(input)`, with half precision rounded once rather than after every step."""
-    start = next_order()
-    is_half = input.dtype in HALF_DTYPES
-    output = function(input.to(float32)).to(input.dtype) if is_half else function(input)
-    return adopt(caller, input, output, start) if inplace else output
-
-
 def _by_op(op: Operation, input: Tensor, inplace: bool, *attributes: float) -> Tensor:
     start = next_order()
-    output = unary(op, input, *attributes)
+    output = unary(op, input, *map(float, attributes))
     return adopt(op.name, input, output, start) if inplace else output
+
+
+def _selected(op: Operation, input: Tensor, inplace: bool, *attributes: float) -> Tensor:
+    """`_by_op` for an op that only selects values, so that its decomposition suits integers too."""
+    if input.is_floating_point():
+        return _by_op(op, input, inplace, *attributes)
+    assert op.decomposition is not None
+    output = op.decomposition(input, *attributes)
+    return adopt(op.name, input, output, next_order()) if inplace else output
 
 
 def relu(input: Tensor, inplace: bool = False) -> Tensor:
@@ -50,7 +49,7 @@ def silu(input: Tensor, inplace: bool = False) -> Tensor:
 
 def leaky_relu(input: Tensor, negative_slope: float = 0.01, inplace: bool = False) -> Tensor:
     """`input`, times `negative_slope` where it is negative."""
-    return _by_op(activations.LEAKY_RELU, input, inplace, float(negative_slope))
+    return _by_op(activations.LEAKY_RELU, input, inplace, negative_slope)
 
 
 def prelu(input: Tensor, weight: Tensor) -> Tensor:
@@ -65,34 +64,22 @@ def prelu(input: Tensor, weight: Tensor) -> Tensor:
     return where(input > 0, input, input * slopes.to(input.dtype))
 
 
-def _exponential_below_zero(x: Tensor, alpha: float, width: float = 1.0) -> Tensor:
-    # The branch not taken sees zeros, since an overflow there would turn the gradient into NaN.
-    is_positive = x > 0
-    return where(is_positive, x, alpha * (where(is_positive, 0.0, x) / width).expm1())
-
-
 def elu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
     """`input` above zero, and `alpha * (exp(input) - 1)` below."""
-    return _applied("elu", lambda x: _exponential_below_zero(x, alpha), input, inplace)
+    return _by_op(activations.ELU, input, inplace, alpha, 1, 1)
 
 
 def celu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
     """`input` above zero, and `alpha * (exp(input / alpha) - 1)` below."""
     if alpha == 0:
         raise RuntimeError("celu: alpha cannot be 0; that would be relu")
-    return _applied("celu", lambda x: _exponential_below_zero(x, alpha, alpha), input, inplace)
+    return _by_op(activations.ELU, input, inplace, alpha, 1, 1 / alpha)
 
 
 def selu(input: Tensor, inplace: bool = False) -> Tensor:
     """`elu` with the constants that preserve a mean of 0 and a variance of 1."""
     scale, alpha = 1.0507009873554805, 1.6732632423543772
-    return _applied("selu", lambda x: scale * _exponential_below_zero(x, alpha), input, inplace)
-
-
-def _between(x: Tensor, low: float, high: float) -> Tensor:
-    if x.is_floating_point():
-        return unary(activations.HARDTANH, x, float(low), float(high))
-    return activations.held_between(x, low, high)
+    return _by_op(activations.ELU, input, inplace, alpha, scale, 1)
 
 
 def hardtanh(
@@ -101,57 +88,47 @@ def hardtanh(
     """`input`, held within [min_val, max_val]."""
     if min_val > max_val:
         raise ValueError(f"hardtanh: min_val {min_val} is above max_val {max_val}")
-    return _applied("hardtanh", lambda x: _between(x, min_val, max_val), input, inplace)
+    return _selected(activations.HARDTANH, input, inplace, min_val, max_val)
 
 
 def relu6(input: Tensor, inplace: bool = False) -> Tensor:
     """`input`, held within [0, 6]."""
-    return _applied("relu6", lambda x: _between(x, 0, 6), input, inplace)
+    return _selected(activations.HARDTANH, input, inplace, 0, 6)
 
 
 def hardsigmoid(input: Tensor, inplace: bool = False) -> Tensor:
     """A straight line from 0 at -3 to 1 at 3, and flat beyond."""
-    return _applied("hardsigmoid", lambda x: _between(x + 3, 0, 6) / 6, input, inplace)
+    return _by_op(activations.HARDSIGMOID, input, inplace)
 
 
 def hardswish(input: Tensor, inplace: bool = False) -> Tensor:
     """`input * hardsigmoid(input)`."""
-    return _applied("hardswish", lambda x: x * hardsigmoid(x), input, inplace)
+    return _by_op(activations.HARDSWISH, input, inplace)
 
 
 def threshold(input: Tensor, threshold: float, value: float, inplace: bool = False) -> Tensor:
     """`input` where it is above `threshold`, and `value` elsewhere."""
-    return _applied("threshold", lambda x: where(x <= threshold, value, x), input, inplace)
+    return _selected(activations.THRESHOLD, input, inplace, threshold, value)
 
 
 def softplus(input: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
     """`log(1 + exp(beta * input)) / beta`, and `input` once `beta * input` is over `threshold`."""
-
-    def function(x: Tensor) -> Tensor:
-        scaled = x * beta
-        return where(scaled > threshold, x, logsigmoid(-scaled) / -beta)
-
-    return _applied("softplus", function, input)
+    return unary(activations.SOFTPLUS, input, float(beta), float(threshold))
 
 
 def logsigmoid(input: Tensor) -> Tensor:
     """`log(sigmoid(input))`, without overflow."""
-
-    def function(x: Tensor) -> Tensor:
-        is_negative = x < 0
-        return where(is_negative, x, 0.0) - where(is_negative, x, -x).exp().log1p()
-
-    return _applied("logsigmoid", function, input.contiguous())
+    return unary(activations.LOG_SIGMOID, input.contiguous())
 
 
 def mish(input: Tensor, inplace: bool = False) -> Tensor:
     """`input * tanh(softplus(input))`."""
-    return _applied("mish", lambda x: x * softplus(x).tanh(), input, inplace)
+    return _by_op(activations.MISH, input, inplace)
 
 
 def softsign(input: Tensor) -> Tensor:
     """`input / (1 + |input|)`."""
-    return _applied("softsign", lambda x: x / (1 + x.abs()), input)
+    return unary(activations.SOFTSIGN, input.to(to_float(input.dtype)))
 
 
 def glu(input: Tensor, dim: int = -1) -> Tensor:

@@ -54,7 +54,13 @@ def _clamp(graph: Graph, result: Spec, input: Value, low: Value | None, high: Va
 
 @computes("log1p")
 def _log1p(graph: Graph, result: Spec, input: Value) -> str:
-    return graph.op("Log", graph.op("Add", input, graph.constant(1, result.dtype)))
+    one = graph.constant(1, result.dtype)
+    total = graph.op("Add", input, one)
+    plain = graph.op("Log", total)
+    # What the sum rounded away, times the logarithm's slope, restores a small input's digits.
+    lost = graph.op("Sub", input, graph.op("Sub", total, one))
+    restored = graph.op("Add", plain, graph.op("Div", lost, total))
+    return graph.op("Where", graph.op("Less", graph.op("Abs", input), one), restored, plain)
 
 
 @computes("rsqrt")
@@ -128,7 +134,14 @@ def _hardtanh(graph: Graph, result: Spec, input: Value, low: float, high: float)
 
 @computes("gelu")
 def _gelu(graph: Graph, result: Spec, input: Value, approximate: str) -> str:
-    return graph.op("Gelu", input, approximate=approximate) if graph.has("Gelu") else NotImplemented
+    if graph.has("Gelu"):
+        return graph.op("Gelu", input, approximate=approximate)
+    if approximate == "tanh":
+        return NotImplemented
+    # Runtimes fuse this form of `Gelu`. ONNX has no erfc, so the decomposition is long.
+    half, one, root = (graph.constant(x, result.dtype) for x in (0.5, 1, math.sqrt(2)))
+    gate = graph.op("Add", graph.op("Erf", graph.op("Div", input, root)), one)
+    return graph.op("Mul", graph.op("Mul", input, gate), half)
 
 
 @computes("silu")

@@ -6,10 +6,9 @@ import math
 from typing import TYPE_CHECKING
 
 from ctorch.dispatch import FLOAT_DTYPES, NUMERIC_DTYPES
-from ctorch.frontend.calling.calls import call
 from ctorch.frontend.calling.fastpaths import binary, unary
 from ctorch.frontend.ops.pointwise.comparison import where
-from ctorch.frontend.ops.pointwise.declaring import float_function, pointwise
+from ctorch.frontend.ops.pointwise.declaring import activation, float_function, pointwise
 
 if TYPE_CHECKING:
     from ctorch.frontend.tensor import Tensor
@@ -32,34 +31,52 @@ def relu(input: Tensor) -> Tensor:
     return unary(RELU, input)
 
 
-LEAKY_RELU = pointwise(
+LEAKY_RELU = activation(
     "leaky_relu(input; slope)",
-    gradient=(lambda grad, input, slope: call(LEAKY_RELU_BACKWARD, grad, input, slope),),
-    dtypes=FLOAT_DTYPES,
-    decomposition=lambda input, slope: where(input > 0, input, input * slope),
+    lambda input, slope: where(input > 0, input, input * slope),
+    lambda grad, input, slope: where(input > 0, grad, grad * slope),
 )
-LEAKY_RELU_BACKWARD = pointwise(
-    "leaky_relu_backward(grad, input; slope)",
-    dtypes=FLOAT_DTYPES,
-    decomposition=lambda grad, input, slope: where(input > 0, grad, grad * slope),
+THRESHOLD = activation(
+    "threshold(input; threshold, value)",
+    lambda input, threshold, value: where(input <= threshold, value, input),
+    lambda grad, input, threshold, value: where(input <= threshold, 0.0, grad),
 )
-
-
-def held_between(input: Tensor, low: float, high: float) -> Tensor:
-    """Unlike `clamp`, it passes no gradient at the bounds themselves."""
-    return where(input <= low, low, where(input >= high, high, input))
-
-
-HARDTANH = pointwise(
+# Unlike `clamp`, it passes no gradient at the bounds themselves.
+HARDTANH = activation(
     "hardtanh(input; low, high)",
-    gradient=(lambda grad, input, low, high: call(HARDTANH_BACKWARD, grad, input, low, high),),
-    dtypes=FLOAT_DTYPES,
-    decomposition=held_between,
+    lambda input, low, high: where(input <= low, low, where(input >= high, high, input)),
+    lambda grad, input, low, high: where((input <= low) | (input >= high), 0.0, grad),
 )
-HARDTANH_BACKWARD = pointwise(
-    "hardtanh_backward(grad, input; low, high)",
-    dtypes=FLOAT_DTYPES,
-    decomposition=lambda grad, input, low, high: where((input <= low) | (input >= high), 0.0, grad),
+HARDSIGMOID = activation(
+    "hardsigmoid(input)",
+    lambda input: unary(HARDTANH, input + 3, 0.0, 6.0) / 6,
+    lambda grad, input: where(input.abs() < 3, grad / 6, 0.0),
+)
+HARDSWISH = activation(
+    "hardswish(input)",
+    lambda input: input * unary(HARDSIGMOID, input),
+    lambda grad, input: where(input <= -3, 0.0, where(input >= 3, grad, grad * (input / 3 + 0.5))),
+)
+SOFTSIGN = activation(
+    "softsign(input)",
+    lambda input: input / (1 + input.abs()),
+    lambda grad, input: grad * (1 / (1 + input.abs())) ** 2,
+)
+
+
+def _elu_backward(grad: Tensor, input: Tensor, alpha: float, scale: float, rate: float) -> Tensor:
+    is_positive = input > 0
+    decay = (where(is_positive, 0.0, input) * rate).exp()
+    return grad * where(is_positive, scale, decay * (alpha * scale * rate))
+
+
+# `scale * input` above zero, and `scale * alpha * expm1(rate * input)` below: ELU, CELU and SELU.
+ELU = activation(
+    "elu(input; alpha, scale, rate)",
+    lambda input, alpha, scale, rate: where(
+        input > 0, input * scale, (input * rate).expm1() * (alpha * scale)
+    ),
+    _elu_backward,
 )
 
 SIGMOID = float_function(
@@ -97,45 +114,86 @@ def _silu_backward(grad: Tensor, input: Tensor) -> Tensor:
     return grad * gate * (1 + input * (1 - gate))
 
 
-SILU = pointwise(
-    "silu(input)",
-    gradient=(lambda grad, input: binary(SILU_BACKWARD, grad, input),),
-    dtypes=FLOAT_DTYPES,
-    decomposition=lambda input: input * sigmoid(input),
-)
-SILU_BACKWARD = pointwise(
-    "silu_backward(grad, input)", dtypes=FLOAT_DTYPES, decomposition=_silu_backward
-)
+SILU = activation("silu(input)", lambda input: input * sigmoid(input), _silu_backward)
 
 
-_CUBIC, _TANH_SCALE = 0.044715, math.sqrt(2 / math.pi)
+def _above_ramp(input: Tensor) -> Tensor:
+    """How far `log(1 + exp(input))` lies above `relu(input)`. Unlike it, this cannot overflow."""
+    return (-input.abs()).exp().log1p()
+
+
+def _softplus(input: Tensor, beta: float, threshold: float) -> Tensor:
+    scaled = input * beta
+    return where(scaled > threshold, input, (relu(scaled) + _above_ramp(scaled)) / beta)
+
+
+SOFTPLUS = activation(
+    "softplus(input; beta, threshold)",
+    _softplus,
+    lambda grad, input, beta, threshold: where(
+        input * beta > threshold, grad, grad * sigmoid(input * beta)
+    ),
+)
+LOG_SIGMOID = activation(
+    "log_sigmoid(input)",
+    lambda input: input.clamp(max=0) - _above_ramp(input),
+    lambda grad, input: grad * sigmoid(-input),
+)
+
+# Mish's gate, `tanh(softplus(x))`, is `odds / (odds + 2)` with `odds = exp(x) * (exp(x) + 2)`.
+_MISH_OPEN = 30  # from here on the gate rounds to 1, and float32 still holds the odds
+
+
+def _mish(input: Tensor) -> Tensor:
+    growth = input.clamp(max=_MISH_OPEN).exp()
+    odds = growth * (growth + 2)
+    return input * (odds / (odds + 2))
+
+
+def _mish_backward(grad: Tensor, input: Tensor) -> Tensor:
+    input = input.clamp(max=_MISH_OPEN)
+    growth = input.exp()
+    odds = growth * (growth + 2)
+    return grad * ((odds + 4 * input * growth * ((growth + 1) / (odds + 2))) / (odds + 2))
+
+
+MISH = activation("mish(input)", _mish, _mish_backward)
+
+# GELU is `input` times a cumulative distribution. Written with `erf` or `tanh`, as is usual, that
+# would cancel in the lower tail, so these use `erfc` and `sigmoid`.
+_CUBIC, _GAIN = 0.044715, math.sqrt(8 / math.pi)
+
+
+def _log_odds(input: Tensor) -> Tensor:
+    return input * (input * input * (_GAIN * _CUBIC) + _GAIN)
 
 
 def _cumulative(input: Tensor, approximate: str) -> Tensor:
-    """The standard normal distribution's cumulative, or its approximation."""
     if approximate == "tanh":
-        return 0.5 + 0.5 * tanh(_TANH_SCALE * input * (1 + _CUBIC * input * input))
-    return 0.5 + 0.5 * (input * math.sqrt(0.5)).erf()
+        return sigmoid(_log_odds(input))
+    return 0.5 * (input * -math.sqrt(0.5)).erfc()
 
 
 def _gelu_backward(grad: Tensor, input: Tensor, approximate: str) -> Tensor:
-    cumulative, square = _cumulative(input, approximate), input * input
+    square = input * input
     if approximate == "tanh":
-        density = 2 * _TANH_SCALE * cumulative * (1 - cumulative) * (1 + 3 * _CUBIC * square)
+        is_negative, log_odds = input < 0, _log_odds(input)
+        odds = where(is_negative, log_odds, -log_odds).exp()  # those of the smaller tail
+        larger = 1 / (1 + odds)
+        smaller = odds * larger
+        cumulative = where(is_negative, smaller, larger)
+        density = smaller * larger * (square * (3 * _GAIN * _CUBIC) + _GAIN)
     else:
+        cumulative = _cumulative(input, approximate)
         density = (-0.5 * square).exp() / math.sqrt(math.tau)
     return grad * (cumulative + input * density)
 
 
-# `approximate` is "none" or "tanh". Like `silu_backward`, the backward op reads the input.
-GELU = pointwise(
+# `approximate` is "none" or "tanh".
+GELU = activation(
     "gelu(input; approximate)",
-    gradient=(lambda grad, input, approximate: call(GELU_BACKWARD, grad, input, approximate),),
-    dtypes=FLOAT_DTYPES,
-    decomposition=lambda input, approximate: input * _cumulative(input, approximate),
-)
-GELU_BACKWARD = pointwise(
-    "gelu_backward(grad, input; approximate)", dtypes=FLOAT_DTYPES, decomposition=_gelu_backward
+    lambda input, approximate: input * _cumulative(input, approximate),
+    _gelu_backward,
 )
 
 

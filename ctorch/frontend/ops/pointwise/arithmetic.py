@@ -186,6 +186,11 @@ def abs(input: Tensor) -> Tensor:
     return unary(ABS, input)
 
 
+def odd_extension(size: Tensor, input: Tensor) -> Tensor:
+    """An odd function of `input`, from its value at `abs(input)`. A zero keeps its sign."""
+    return where(input == 0, input, where(input < 0, -size, size))
+
+
 ADDCMUL = pointwise(
     "addcmul(input, tensor1, tensor2, value)",
     decomposition=lambda input, tensor1, tensor2, value: input + tensor1 * value * tensor2,

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import wraps
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from ctorch.dispatch import ALL_DTYPES, FLOAT_DTYPES, Spec, dtype
 from ctorch.dispatch.spec import broadcast_shapes, memory_order
 from ctorch.frontend.autograd.rules import Rule, Rules
+from ctorch.frontend.calling.calls import call
+from ctorch.frontend.calling.fastpaths import binary
 from ctorch.frontend.calling.promotion import to_float
 from ctorch.frontend.calling.schema import Operation
 from ctorch.frontend.calling.tracing import PointwiseOperation
@@ -63,6 +66,24 @@ def float_function(
         dtypes=FLOAT_DTYPES,
         promotion=to_float,
     )
+
+
+def activation(signature: str, decomposition: Callable[..., Tensor], gradient: Rule) -> Operation:
+    """A function of floats, `name(input; attributes)`, that is one kernel in either direction.
+
+    The parameters of `gradient` are `grad`, `input` and the attributes. It is the decomposition of
+    a second op, `name_backward`. Higher derivatives differentiate it, so no branch of a `where` in
+    it may overflow, even where it is not taken.
+    """
+    backward = pointwise(
+        signature.replace("(", "_backward(grad, ", 1), decomposition=gradient, dtypes=FLOAT_DTYPES
+    )
+
+    @wraps(gradient)  # for its parameters' names, which say what to save
+    def rule(*arguments: Any) -> Tensor:
+        return call(backward, *arguments) if backward.attributes else binary(backward, *arguments)
+
+    return pointwise(signature, gradient=(rule,), decomposition=decomposition, dtypes=FLOAT_DTYPES)
 
 
 def passed_on(grad: Tensor) -> Tensor:

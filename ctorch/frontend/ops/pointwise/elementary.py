@@ -28,7 +28,7 @@ def _expm1(input: Tensor) -> Tensor:
     return where(input < 1, 2 * half / (1 - half), exp(input) - 1)
 
 
-EXPM1 = float_function("expm1", lambda grad, result: grad * (result + 1), _expm1)
+EXPM1 = float_function("expm1", lambda grad, input: grad * exp(input), _expm1)
 EXP2 = float_function("exp2", lambda grad, result: grad * result * math.log(2), lambda x: 2**x)
 LOG2 = float_function(
     "log2", lambda grad, input: grad / (input * math.log(2)), lambda x: log(x) / math.log(2)

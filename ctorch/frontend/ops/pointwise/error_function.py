@@ -11,6 +11,7 @@ import numpy as np
 
 from ctorch.dispatch import float32, float64
 from ctorch.frontend.calling.fastpaths import unary
+from ctorch.frontend.ops.pointwise.arithmetic import odd_extension
 from ctorch.frontend.ops.pointwise.comparison import where
 from ctorch.frontend.ops.pointwise.declaring import float_function
 
@@ -59,7 +60,7 @@ def _decay(size: Tensor) -> Tensor:
 
 
 def _erf(input: Tensor) -> Tensor:
-    return -input.sign() * (-_decay(input.abs())).expm1()
+    return odd_extension(-(-_decay(input.abs())).expm1(), input)
 
 
 def _leading_bits(size: Tensor) -> Tensor:
@@ -89,7 +90,7 @@ def _erfinv(input: Tensor) -> Tensor:
     for _ in range(4):
         reached = _decay(root)
         root = root - (reached - wanted) * (root * root - reached).exp() / _SLOPE_AT_ZERO
-    return input.sign() * where(wanted == math.inf, math.inf, root)
+    return odd_extension(where(wanted == math.inf, math.inf, root), input)
 
 
 def _bell(input: Tensor) -> Tensor:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from ctorch.dispatch import FLOAT_DTYPES
 from ctorch.frontend.calling.fastpaths import binary, unary
 from ctorch.frontend.calling.promotion import to_float
+from ctorch.frontend.ops.pointwise.arithmetic import odd_extension
 from ctorch.frontend.ops.pointwise.comparison import maximum, minimum, where
 from ctorch.frontend.ops.pointwise.declaring import Operand, float_function, pointwise
 
@@ -87,7 +88,8 @@ def _hypot(input: Tensor, other: Tensor) -> Tensor:
     """Scaled by the longer side, so that no square overflows."""
     first, second = abs(input), abs(other)
     long, short = maximum(first, second), minimum(first, second)
-    return where(long == short, math.sqrt(2), (1 + (short / long) ** 2).sqrt()) * long
+    length = where(long == short, math.sqrt(2), (1 + (short / long) ** 2).sqrt()) * long
+    return where((first == math.inf) | (second == math.inf), math.inf, length)  # even beside NaN
 
 
 HYPOT = pointwise(
@@ -125,7 +127,7 @@ def _asinh(input: Tensor) -> Tensor:
     size = input.abs()
     squared = size * size
     moderate = (size + squared / (1 + (1 + squared).sqrt())).log1p()
-    return input.sign() * where(size > 1e8, size.log() + math.log(2), moderate)
+    return odd_extension(where(size > 1e8, size.log() + math.log(2), moderate), input)
 
 
 def _acosh(input: Tensor) -> Tensor:
