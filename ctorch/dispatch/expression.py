@@ -91,8 +91,8 @@ class Target:
     """The operations that a code generator renders, each with the dtypes that it takes.
 
     They are named after ops, followed by any string attributes: "exp", "gelu tanh". A listed op
-    is never decomposed, so one with no dtypes is kept out of every expression. `converts` tells
-    whether the target casts from one dtype to another; it holds a dtype that converts to itself.
+    is never decomposed. `converts` tells whether the target casts from one dtype to another; it
+    can hold a dtype that converts to itself.
     """
 
     def __init__(

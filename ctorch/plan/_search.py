@@ -18,6 +18,7 @@ from typing import Any
 
 import numpy as np
 
+from ctorch.dispatch import Op
 from ctorch.frontend.ops.random.generator import Generator
 from ctorch.frontend.tensor import Tensor
 from ctorch.nn.modules.module import Module
@@ -139,7 +140,7 @@ class Search:
             self._place(label, content)
         elif libraries.is_stream(value):
             self.streams.append((label, value))
-        elif not isinstance(value, Generator):
+        elif not isinstance(value, Generator | Op):
             self._enter_object(label, value)
 
     def _add_container(self, label: str, container: Any) -> None:

@@ -7,7 +7,7 @@ from ctorch.dispatch import FLOAT_DTYPES, Kernel, Plugin, float32, float64, hook
 
 from .codegen import tasks
 from .kernels.conv import averaging, convolution
-from .kernels.elementwise import casts, formulas, optimizers, pointwise, sampling, selection
+from .kernels.elementwise import casts, derived, optimizers, pointwise, sampling
 from .kernels.elementwise.reductions import REDUCTIONS
 from .kernels.layers import (
     attention,
@@ -23,9 +23,7 @@ from .kernels.matmul import linear
 from .runtime import launcher, memory
 
 KERNELS: dict[str, Callable[..., Any]] = {
-    **formulas.POINTWISE,
-    **formulas.WITH_SETTINGS,
-    **selection.COMPARISONS,
+    **derived.KERNELS,
     **REDUCTIONS,
     **SOFTMAXES,
     "clone": pointwise.clone,
@@ -33,7 +31,6 @@ KERNELS: dict[str, Callable[..., Any]] = {
     "copy_": pointwise.copy_,
     "cat": pointwise.cat,
     "cast": casts.cast,
-    "pow": formulas.power,
     "matmul": linear.matmul,
     "linear": linear.linear,
     "linear_backward": linear.linear_backward,
@@ -49,10 +46,6 @@ KERNELS: dict[str, Callable[..., Any]] = {
     "avg_pool2d_backward": averaging.avg_pool2d_backward,
     "cross_entropy": cross_entropy.cross_entropy,
     "cross_entropy_backward": cross_entropy.cross_entropy_backward,
-    "gelu": formulas.gelu,
-    "gelu_backward": formulas.gelu_backward,
-    "where": selection.where,
-    "clamp": selection.clamp,
     "layer_norm": layer_norm.layer_norm,
     "layer_norm_backward": layer_norm.layer_norm_backward,
     "attention": attention.attention,
@@ -85,9 +78,10 @@ def ctorch_plugin() -> Plugin:
         device_type="cpu",
         priority=10,
         kernels=[
-            Kernel(op, function, OTHER_DTYPES.get(op, REALS), accepts_out=op in formulas.POINTWISE)
+            Kernel(op, function, OTHER_DTYPES.get(op, REALS), accepts_out=op in derived.KERNELS)
             for op, function in KERNELS.items()
         ],
+        derive_kernel=derived.derive_kernel,
         set_num_threads=tasks.set_num_threads,
         compile_plan=_compile_plan,
     )

@@ -22,7 +22,7 @@ from ctorch_cpu_numba.kernels.conv import (
     small_images,
     winograd,
 )
-from ctorch_cpu_numba.kernels.elementwise import pointwise, reductions, selection
+from ctorch_cpu_numba.kernels.elementwise import derived, pointwise, reductions
 from ctorch_cpu_numba.kernels.layers import layer_norm, recurrence
 from ctorch_cpu_numba.kernels.loops import maps, reduce
 from ctorch_cpu_numba.kernels.matmul import gemm
@@ -55,7 +55,7 @@ SMALL_BLOCKS = [
     (direct, "SLAB_BYTES", 2048),
     (geometry, "CHUNK_CYCLES", 4),
     (winograd, "GRADIENT_CELLS", 10),
-    (selection, "SMALLEST_COMPARED", 1),
+    (derived, "SMALLEST_COMPARED", 1),
     (small_images, "PACKED_BYTES", 32 << 10),
     (layer_norm, "CHUNK_ROWS", 3),
     (recurrence, "MOST_SEQUENCES", 8),
@@ -128,7 +128,8 @@ def operand(rng: np.random.Generator, dtype: Any, *shape: int) -> np.ndarray:
 
 
 def tuned(op: str, *arguments: Any, **keywords: Any) -> Any:
-    result = KERNELS[op](*arguments, **keywords)
+    kernel = KERNELS.get(op) or derived.derive_kernel(OPS[op]).function
+    result = kernel(*arguments, **keywords)
     assert result is not NotImplemented, f"{op} declined"
     return result
 

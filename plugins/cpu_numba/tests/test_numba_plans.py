@@ -24,6 +24,7 @@ def reals(x, y):
         x.tanh() * y.sigmoid() + x.erf() + F.silu(y),
         x.relu() + F.leaky_relu(y, 0.1) + F.hardtanh(x) + F.gelu(x) + F.gelu(y, approximate="tanh"),
         ctorch.where(((x < y) ^ (x == 1)) | (~(x <= 0.001) & (y != 7)), x, 0.25),
+        x.sin() + y.cos() * x.expm1().log1p() + (y * 3).round() + F.elu(x, 0.5) * F.mish(y),
         ((x > 0).to(x.dtype) + 1).float() * y.bool(),
     ]
 
@@ -66,13 +67,13 @@ def test_reductions_take_their_terms_from_a_formula(reduce):
 
 def test_python_runs_only_the_ops_without_a_kernel():
     def function(x):
-        return (x @ x + 1).sin().cumsum(0).T[1:] * 2, (x + 2).cos().T
+        return (x @ x + 1).atan().cumsum(0).T[1:] * 2, x.cos().asin().T
 
     compiled = ctorch.compile(function)
     for x in (ctorch.randn(6, 6), ctorch.randn(6, 6)):
         assert_close(compiled(x), function(x))
     lines = [line for line in ctorch.describe(compiled).splitlines() if "[eager]" in line]
-    assert [line.split(" = ")[1].split("(")[0] for line in lines] == ["sin", "cumsum", "cos"]
+    assert [line.split(" = ")[1].split("(")[0] for line in lines] == ["atan", "cumsum", "asin"]
 
 
 def test_a_bad_index_stops_the_replay_before_any_read():

@@ -19,12 +19,11 @@ from numba_support import dtype as dtype
 
 import ctorch
 from ctorch_cpu_numba import KERNELS
-from ctorch_cpu_numba.kernels.elementwise.formulas import POINTWISE
 from ctorch_cpu_numba.kernels.elementwise.pointwise import SMALLEST_PLAIN
-from ctorch_cpu_numba.kernels.elementwise.selection import COMPARISONS
 
 UNARY = ["neg", "abs", "sqrt", "rsqrt", "exp", "log", "tanh", "sigmoid", "erf", "relu"]
-BINARY = [op for op in POINTWISE if op not in (*UNARY, "silu")]
+BINARY = ["add", "sub", "mul", "div", "maximum", "minimum", "hypot", "eq", "ne", "lt", "le"]
+BINARY += [f"{op}_backward" for op in ("relu", "silu", "sigmoid", "tanh")]
 SPECIAL = [0.0, -0.0, 1.0, -2.5, np.inf, -np.inf, np.nan]
 
 
@@ -57,7 +56,7 @@ def test_copies(dtype, rng):
     np.testing.assert_array_equal(target[1], source.astype(target.dtype))
 
 
-@pytest.mark.parametrize("op", [*BINARY, *COMPARISONS])
+@pytest.mark.parametrize("op", BINARY)
 def test_binary_ops_on_special_values(dtype, op):
     check(op, *(grid.astype(dtype) for grid in np.meshgrid(SPECIAL, SPECIAL)))
 

@@ -8,10 +8,10 @@ from typing import Any
 
 from cupy.cuda import Device, nvrtc, runtime
 
-from ctorch.dispatch import DeviceUnavailableError, Plugin, device
+from ctorch.dispatch import DeviceUnavailableError, Kernel, Plugin, device
 from ctorch_cuda_cupy import kernels
 from ctorch_cuda_cupy.backend import CudaBackend
-from ctorch_cuda_cupy.kernels import views
+from ctorch_cuda_cupy.kernels import pointwise, views
 from ctorch_cuda_cupy.runtime.arrays import Array
 
 
@@ -30,15 +30,17 @@ def assemble() -> Plugin:
             "CUDA's run-time compiler, NVRTC, was not found; the plugin's extras [cuda12] and "
             "[cuda13] install it"
         ) from error
-    computing = kernels.compute_kernels()
-    if count > 1:
-        computing = [replace(each, function=_on_its_device(each.function)) for each in computing]
+
+    def placed(kernel: Kernel) -> Kernel:
+        return replace(kernel, function=_on_its_device(kernel.function)) if count > 1 else kernel
+
     return Plugin(
         name="cuda_cupy",
         api_version=1,
         device_type="cuda",
         backend=CudaBackend(count),
-        kernels=[*views.KERNELS, *computing],
+        kernels=[*views.KERNELS, *map(placed, kernels.compute_kernels())],
+        derive_kernel=lambda op: placed(pointwise.derive_kernel(op)),
         compile_plan=_compile_plan,
     )
 

@@ -19,6 +19,8 @@ from hypothesis import strategies as st
 import ctorch
 from ctorch import bfloat16, channels_last, float16, float32, float64, nn, randint, randn
 from ctorch.dispatch import ALL_DTYPES, OPS, registry
+from ctorch.frontend.calling.fastpaths import unary
+from ctorch.frontend.ops.pointwise.declaring import activation
 from ctorch.nn import functional as F
 from ctorch.testing import check_device
 
@@ -37,6 +39,24 @@ def _seeded_and_on_the_reference():
 def test_conformance(dtype):
     report = check_device("cuda", dtypes=[dtype])
     assert report.passed, str(report)
+
+
+def test_an_activation_declared_late_is_one_kernel_each_way():
+    ctorch.ones(1, device="cuda")
+    op = activation(
+        "bump(input; width)",
+        lambda input, width: (-((input / width) ** 2)).exp().clamp(max=float("inf")),
+        lambda grad, input, width: grad * -2 * input / width**2 * unary(op, input, width),
+    )
+    try:
+        x = ctorch.randn(5, 9, device="cuda", requires_grad=True)
+        with ctorch.profile(quiet=True) as profile:
+            ctorch.grad(unary(op, x, 0.5), x, x.detach())
+        served = {(row.op, row.kernel) for row in profile.rows}
+        assert served == {("bump", "cuda_cupy"), ("bump_backward", "cuda_cupy")}
+        assert_as_on_cpu(lambda x: unary(op, x, 1.5), ctorch.randn(5, 9))
+    finally:
+        del OPS["bump"], OPS["bump_backward"]
 
 
 def test_every_primitive_has_a_kernel_for_every_dtype():

@@ -23,6 +23,8 @@ _SLOPE_AT_ZERO = 2 / math.sqrt(math.pi)
 _ERF_FITS = {float32: (4.0, 9), float64: (6.0, 30)}
 # Likewise for erfc, up to where it underflows.
 _ERFC_FITS = {float32: (10.5, 8), float64: (26.5, 24)}
+# The terms that erf's Taylor series needs up to one half.
+_ERF_TERMS = {float32: 7, float64: 13}
 
 
 @cache
@@ -40,11 +42,16 @@ def _fit(function: Callable[[float], float], low: float, high: float, degree: in
 def _approximate(
     function: Callable[[float], float], input: Tensor, low: float, high: float, degree: int
 ) -> Tensor:
-    first, second, *rest = _fit(function, low, high, degree)
     position = input * (2 / (high - low)) - (high + low) / (high - low)
-    total = position * first + second
+    return _polynomial(position, _fit(function, low, high, degree))
+
+
+def _polynomial(input: Tensor, coefficients: list[float]) -> Tensor:
+    """The coefficient of the highest power comes first."""
+    first, second, *rest = coefficients
+    total = input * first + second
     for coefficient in rest:
-        total = total * position + coefficient
+        total = total * input + coefficient
     return total
 
 
@@ -60,7 +67,14 @@ def _decay(size: Tensor) -> Tensor:
 
 
 def _erf(input: Tensor) -> Tensor:
-    return odd_extension(-(-_decay(input.abs())).expm1(), input)
+    """Taylor's series near zero, where the fit's terms cancel."""
+    square = input * input
+    series = [
+        _SLOPE_AT_ZERO * (-1) ** k / (math.factorial(k) * (2 * k + 1))
+        for k in reversed(range(_ERF_TERMS[input.dtype]))
+    ]
+    far = odd_extension(-(-_decay(input.abs())).expm1(), input)
+    return where(square < 0.25, input * _polynomial(square, series), far)
 
 
 def _leading_bits(size: Tensor) -> Tensor:
@@ -80,7 +94,7 @@ def _erfc(input: Tensor) -> Tensor:
     nearness, leading = 2 / (2 + size), _leading_bits(size)
     factor = _approximate(_tail_factor, nearness, 2 / (2 + end), 1.0, degree) * nearness
     tail = factor * ((leading - size) * (leading + size)).exp() * (-leading * leading).exp()
-    return where(input < 0, 2 - tail, tail)
+    return where(input < 0, 2 - tail, where(input == 0, 1.0, tail))
 
 
 def _erfinv(input: Tensor) -> Tensor:

@@ -3,12 +3,13 @@
 from typing import Any
 
 from ctorch import plan
-from ctorch.dispatch import Op, Spec, bool_, registry
+from ctorch.dispatch import Op, Spec, bool_, float32, float64, registry
 from ctorch.plan import Builder, Node, Plan, passes
 
 from ..kernels.elementwise import reductions
-from .expressions import REALS, is_expressible
+from .expressions import is_expressible
 
+REALS = float32, float64
 HEADS = ("linear", "linear_backward", "matmul", "conv2d", "conv2d_backward_input")
 
 # Parts of fused ops, split off so that the rest can join a loop.
@@ -63,28 +64,30 @@ def _takes_epilogue(head: Node, group: Node) -> bool:
     assert group.body is not None
     if head.name not in HEADS or head.results[0] is None or is_reduction(group.body.nodes[-1]):
         return False
-    is_served = head.result.dtype.name in REALS[:2] and all(each.nbytes for each in head.operands)
+    is_served = head.result.dtype in REALS and all(each.nbytes for each in head.operands)
     return is_served and group.result.spec == head.result.spec
 
 
 def is_reduction(node: Node) -> bool:
     if node.name not in reductions.RULES:
         return False
-    return node["input"].dtype.name in REALS[:2] and bool(node["input"].nbytes and node["dims"])
+    return node["input"].dtype in REALS and bool(node["input"].nbytes and node["dims"])
 
 
 def _is_kept_whole(node: Node) -> bool:
     if is_expressible(node):
         return True
     first = node.operands[0] if node.operands else node.result
-    return bool(registry.kernels_for(node.op, "cpu", first.dtype))
+    # A kernel that is derived, rather than listed, would decline a node that has no expression.
+    offered = registry.kernels_for(node.op, "cpu", first.dtype)
+    return any(kernel in plugin.kernels for plugin, kernel in offered)
 
 
 def _split(builder: Builder, node: Node, arguments: tuple[Any, ...]) -> Any:
     if node.name not in ("dropout", "batch_norm", "batch_norm_inference"):
         return None
     input, call = arguments[0], builder.call
-    if input.dtype.name not in REALS[:2] or not input.nbytes:
+    if input.dtype not in REALS or not input.nbytes:
         return None
     if node.name == "dropout":
         kept = call(DROPOUT_MASK, *arguments[1:3], input.shape, node["p"])

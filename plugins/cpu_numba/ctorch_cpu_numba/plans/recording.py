@@ -19,8 +19,8 @@ from ..kernels.loops.walks import Array, Operand, Shape
 from ..kernels.matmul.epilogues import Epilogue
 from ..runtime import recorder
 from ..runtime.arrays import empty
-from .expressions import REALS, express
-from .lowering import HEADS, is_reduction
+from .expressions import express
+from .lowering import HEADS, REALS, is_reduction
 from .tape import Buffer, Tape
 
 _PARTS: dict[str, Callable[..., Any]] = {
@@ -96,7 +96,7 @@ class Recording:
             or node.name in reductions.RULES
         ):
             return NotImplemented
-        if node.operands[0].dtype.name not in REALS[:2] and node.name not in _ANY_DTYPE:
+        if node.operands[0].dtype not in REALS and node.name not in _ANY_DTYPE:
             return NotImplemented
         results = kernel(*arguments)
         if results is NotImplemented or node.op.mutated:

@@ -50,19 +50,8 @@ template <class T> INLINE T integer_floor_quotient(T a, T b, Fault zero) {
     return a / b - rounds_up(rest, b);
 }
 // From the exact remainder, because floor(a / b) is one too many where a / b rounds up.
-template <class T> INLINE T real_floor_quotient(T a, T b) {
+template <class T> INLINE T real_floor_quotient(T a, T b, Fault) {
     if (b == 0) return a / b;
     const T rest = fmod(a, b), quotient = (a - rest) / b - rounds_up(rest, b);
     return quotient == 0 ? copysign(T(0), a / b) : rint(quotient);
-}
-
-// The standard normal distribution, exact and as GELU's tanh approximates it.
-#define TANH_SCALE T(2 * 0.7978845608028654)
-template <class T> INLINE T cumulative_none(T x) { return erfc(x * T(-0.7071067811865476)) / 2; }
-template <class T> INLINE T density_none(T x) { return exp(x * x / -2) * T(0.3989422804014327); }
-template <class T> INLINE T cumulative_tanh(T x) {
-    return logistic(TANH_SCALE * x * (1 + T(0.044715) * x * x));
-}
-template <class T> INLINE T density_tanh(T x) {
-    return TANH_SCALE * cumulative_tanh(x) * cumulative_tanh(-x) * (1 + T(3 * 0.044715) * x * x);
 }

@@ -1,84 +1,90 @@
-"""Each pointwise op as a C expression in the names of its operands and attributes."""
+"""Scalar expressions as C: the operations that CUDA renders, from which other ops are derived."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import Any
+import math
+from collections.abc import Sequence
 
-from ctorch.dispatch import bool_, dtype
-from ctorch_cuda_cupy.generate.operands import C_TYPES
+from ctorch.dispatch import OPS, dtype
+from ctorch.dispatch.expression import Expression, Target, Term
+from ctorch_cuda_cupy.generate.operands import C_TYPES, Number, Operand
+from ctorch_cuda_cupy.runtime.arrays import Layout
 from ctorch_cuda_cupy.runtime.faults import Fault
 
-# The name that the expressions give the fault.
-DIVISION = {"by_zero": Fault(RuntimeError, "ZeroDivisionError: integer division by zero")}
+_DIVISION_BY_ZERO = Fault(RuntimeError, "ZeroDivisionError: integer division by zero")
 
+# Functions of CUDA's library, which are more accurate than a decomposition.
 _NAMESAKES = (
     *("sqrt", "rsqrt", "exp", "exp2", "expm1", "log", "log2", "log10", "log1p"),
     *("floor", "ceil", "trunc", "erf", "erfc", "erfinv"),
     *("sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "tanh"),
     *("asinh", "acosh", "atanh"),
 )
-_COMPARISONS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<="}
 _OPERATORS = {
     **{"add": "+", "sub": "-", "mul": "*", "div": "/"},
+    **{"eq": "==", "ne": "!=", "lt": "<", "le": "<="},
     **{"bitwise_and": "&", "bitwise_or": "|", "bitwise_xor": "^"},
 }
 
+# Each is formatted with its operands, and the `kind` of its result: "real" or "integer".
 FORMULAS = {
-    **{name: f"{name}(input)" for name in _NAMESAKES},
-    **{name: f"input {sign} other" for name, sign in (_OPERATORS | _COMPARISONS).items()},
-    "atan2": "atan2(input, other)",
-    "hypot": "hypot(input, other)",
-    "round": "rint(input)",
-    "neg": "-input",
-    "abs": "magnitude(input)",
-    "sign": "(input > 0) - (input < 0)",
-    "bitwise_not": "inverted(input)",
-    "bitwise_left_shift": "shifted_left(input, other)",
-    "bitwise_right_shift": "shifted_right(input, other)",
-    "pow": "{kind}_power(input, exponent)",
-    "floor_divide": "real_floor_quotient(input, other)",
-    "fmod": "truncated_rest(input, other, by_zero)",
-    "remainder": "floored_rest(input, other, by_zero)",
-    "maximum": "larger(input, other)",
-    "minimum": "smaller(input, other)",
-    "clamp": "smaller(larger(input, min), max)",
-    "where": "condition ? input : other",
-    "addcmul": "input + tensor1 * value * tensor2",
-    "addcdiv": "input + tensor1 * value / tensor2",
-    "lerp": "fabs(weight) < 0.5f ? input + weight * (end - input)"
-    " : end - (1 - weight) * (end - input)",
-    "relu": "input < 0 ? 0 : input",
-    "relu_backward": "output <= 0 ? 0 : grad",
-    "leaky_relu": "input > 0 ? input : input * slope",
-    "leaky_relu_backward": "input > 0 ? grad : grad * slope",
-    "hardtanh": "input <= low ? low : input >= high ? high : input",
-    "hardtanh_backward": "input <= low || input >= high ? 0 : grad",
-    "sigmoid": "logistic(input)",
-    "sigmoid_backward": "grad * (1 - output) * output",
-    "tanh_backward": "grad * (1 - output * output)",
-    "silu": "input * logistic(input)",
-    "silu_backward": "grad * logistic(input) * (1 + input * logistic(-input))",
-    "gelu": "input * cumulative_{approximate}(input)",
-    "gelu_backward": "grad * (cumulative_{approximate}(input)"
-    " + input * density_{approximate}(input))",
-    "dropout_backward": "grad * (kept && p < 1 ? 1 / (1 - p) : 0)",
+    **{name: f"{name}({{0}})" for name in _NAMESAKES},
+    **{name: f"{{0}} {sign} {{1}}" for name, sign in _OPERATORS.items()},
+    "atan2": "atan2({0}, {1})",
+    "hypot": "hypot({0}, {1})",
+    "round": "rint({0})",
+    "neg": "-{0}",
+    "abs": "magnitude({0})",
+    "bitwise_not": "inverted({0})",
+    "bitwise_left_shift": "shifted_left({0}, {1})",
+    "bitwise_right_shift": "shifted_right({0}, {1})",
+    "pow": "{kind}_power({0}, {1})",
+    "floor_divide": "{kind}_floor_quotient({0}, {1}, by_zero)",
+    "fmod": "truncated_rest({0}, {1}, by_zero)",
+    "remainder": "floored_rest({0}, {1}, by_zero)",
+    "maximum": "larger({0}, {1})",
+    "minimum": "smaller({0}, {1})",
+    "where": "{2} ? {0} : {1}",
 }
+TARGET = Target({name: OPS[name].dtypes for name in FORMULAS})
 
 
-def result_dtype(name: str, element: dtype) -> dtype:
-    return bool_ if name in _COMPARISONS else element
+class Body:
+    """An expression as C `statements`, which read `operands` and leave their value in `result`.
+
+    `layouts` has those of its first inputs, with None for a number. The rest are numbers too.
+    """
+
+    def __init__(self, expression: Expression, layouts: Sequence[Layout | None]) -> None:
+        self.operands: dict[str, Operand] = {}
+        self._lines: list[str] = []
+        inputs = []
+        for place, element in enumerate(expression.inputs):
+            name, layout = f"input{place}", layouts[place] if place < len(layouts) else None
+            self.operands[name] = layout or Number(element)
+            inputs.append(name if layout else self._define(name, element))
+        (self.result,) = expression.render(inputs, self._render)
+        self.statements = "\n".join(self._lines)
+        if "by_zero" in self.statements:
+            self.operands["by_zero"] = _DIVISION_BY_ZERO
+
+    def _render(self, term: Term, *operands: str) -> str:
+        if term.value is not None:
+            return self._define(_literal(term.value), term.dtype)
+        formula = "{0}" if term.operation == "cast" else FORMULAS[term.operation]
+        kind = "real" if term.dtype.is_floating_point else "integer"
+        return self._define(formula.format(*operands, kind=kind), term.dtype)
+
+    def _define(self, formula: str, element: dtype) -> str:
+        """Each value is rounded to its dtype, as it would be on its way through memory."""
+        name = f"value{len(self._lines)}"
+        self._lines.append(f"const auto {name} = rounded<{C_TYPES[element]}>({formula});")
+        return name
 
 
-def expression(name: str, element: dtype, arguments: Mapping[str, Any]) -> str:
-    """The op's formula for operands of `element`. Only its None and string `arguments` matter."""
-    text = FORMULAS[name]
-    if name == "floor_divide" and not element.is_floating_point:
-        text = "integer_floor_quotient(input, other, by_zero)"
-    elif name == "clamp":
-        raised = "input" if arguments["min"] is None else "larger(input, min)"
-        text = raised if arguments["max"] is None else f"smaller({raised}, max)"
-    elif name in _COMPARISONS:  # a number is compared as the array's dtype holds it
-        held = f"rounded<{C_TYPES[element]}>"
-        text = f"{held}(input) {_COMPARISONS[name]} {held}(other)"
-    return text.format(kind="real" if element.is_floating_point else "integer", **arguments)
+def _literal(value: float) -> str:
+    if isinstance(value, int):
+        return f"(long long){value % 2**64}ull"
+    if math.isnan(value):
+        return "__uint_as_float(0x7fc00000u)"
+    return repr(value).replace("inf", "infinity()")

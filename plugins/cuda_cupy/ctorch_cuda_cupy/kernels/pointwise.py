@@ -2,39 +2,40 @@
 
 from __future__ import annotations
 
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 from ctorch.dispatch import OPS, Kernel, Op
+from ctorch.dispatch.expression import NUMBER_TYPES
 from ctorch.dispatch.spec import broadcast_shapes
 from ctorch_cuda_cupy.generate.loops import elementwise
-from ctorch_cuda_cupy.generate.operands import Number, Operand, Write
+from ctorch_cuda_cupy.generate.operands import Write
 from ctorch_cuda_cupy.generate.source import header
-from ctorch_cuda_cupy.kernels.copies import apart_from
-from ctorch_cuda_cupy.kernels.formulas import DIVISION, FORMULAS, expression, result_dtype
+from ctorch_cuda_cupy.kernels.copies import apart_from, as_number
+from ctorch_cuda_cupy.kernels.formulas import FORMULAS, TARGET, Body
 from ctorch_cuda_cupy.runtime.arrays import Array, Layout, dense, empty
-from ctorch_cuda_cupy.runtime.planning import Routine, Routines
-
-# A number's value is given at launch, so only its type is part of a routine's key.
-_NUMBERS = (bool, int, float)
+from ctorch_cuda_cupy.runtime.planning import Routine, Routines, declined
 
 
 def _plan(op: Op, *key: Any) -> Routine:
     *arguments, out = key
-    layouts = [each for each in arguments if type(each) is Layout]
-    element, shape = layouts[0].dtype, broadcast_shapes(*[each.shape for each in layouts])
+    signature = [each.dtype if type(each) is Layout else each for each in arguments]
+    derivation = TARGET.derive(op, *signature)
+    if derivation is None:
+        return declined
+    expression, count = derivation.expression, len(op.operands)
+    given = [each for each in arguments[:count] if each is not None]
+    layouts = [each for each in given if type(each) is Layout]
+    shape = broadcast_shapes(*[each.shape for each in layouts])
     order = next((each.order for each in layouts if each.shape == shape), None)
-    result = out or dense(shape, result_dtype(op.name, element), order)
+    result = out or dense(shape, expression.dtypes[expression.outputs[0]], order)
 
-    named = dict(zip(op.operands + op.attributes, arguments, strict=True))
-    operands: dict[str, Operand] = {
-        name: each if type(each) is Layout else Number(element) if each in _NUMBERS else None
-        for name, each in named.items()
-    }
-    formula = expression(op.name, element, named)
-    operands |= {"result": Write(result), **(DIVISION if "by_zero" in formula else {})}
-    launch = elementwise(op.name, shape, f"result = {formula};", [header("arithmetic")], **operands)
-    convert = float if element.is_floating_point else int
+    body = Body(expression, [each if type(each) is Layout else None for each in given])
+    source = f"{body.statements}\nresult = {body.result};"
+    name, support = op.name.replace(".", "_"), [header("arithmetic")]
+    launch = elementwise(name, shape, source, support, **body.operands, result=Write(result))
+    numbers = list(map(as_number, derivation.numbers, expression.inputs[len(given) :]))
+    convert = float if layouts[0].dtype.is_floating_point else int
     has_only_arrays = len(layouts) == len(arguments)
 
     def routine(arguments: tuple[Any, ...], out: Array | None) -> Array:
@@ -42,30 +43,29 @@ def _plan(op: Op, *key: Any) -> Routine:
         if has_only_arrays:
             launch(*arguments, out)
         else:
-            launch(*[_passed(each, convert) for each in arguments], out)
+            operands = [each for each in arguments[:count] if each is not None]
+            launch(*[a if type(a) is Array else convert(a) for a in operands], *numbers, out)
         return out
 
     return routine
 
 
-def _passed(argument: Any, convert: type) -> Any:
-    kind = type(argument)
-    return argument if kind is Array else convert(argument) if kind in _NUMBERS else None
-
-
-def _kernel(op: Op) -> Kernel:
-    routines = Routines(partial(_plan, op))
+@cache
+def derive_kernel(op: Op) -> Kernel:
+    """The kernel of any pointwise op. It declines one that has no expression."""
+    routines, count = Routines(partial(_plan, op)), len(op.operands)
 
     def kernel(*arguments: Any, out: Array | None = None) -> Array:
         if out is not None:
             arguments = tuple([apart_from(out, a) if type(a) is Array else a for a in arguments])
+        # An operand that is a number is given at launch, so only its type is part of the key.
         key = [
-            each.layout if (kind := type(each)) is Array else kind if kind in _NUMBERS else each
-            for each in arguments
+            each.layout if (kind := type(each)) is Array else kind if kind in NUMBER_TYPES else each
+            for each in arguments[:count]
         ]
-        return routines[(*key, out and out.layout, None)](arguments, out)
+        return routines[(*key, *arguments[count:], out and out.layout, None)](arguments, out)
 
     return Kernel(op.name, kernel, op.dtypes, accepts_out=True)
 
 
-KERNELS = [_kernel(OPS[name]) for name in FORMULAS]
+KERNELS = [derive_kernel(OPS[name]) for name in FORMULAS]

@@ -26,6 +26,8 @@ def compile_plan(plan: Plan) -> Any:
 
 
 def _has_kernel(node: Node) -> bool:
+    if node.is_pointwise:
+        return fusion.is_pointwise(node)
     first = next(values_in((*node.arguments, *node.results)))
     return bool(registry.kernels_for(node.op, "cuda", first.dtype))
 

@@ -1,149 +1,160 @@
-"""Arithmetic and activation functions, as formulas on vectors."""
+"""Scalar expressions on vectors: the operations from which other pointwise ops are derived."""
 
 import math
+import operator
 from collections.abc import Callable
-from typing import Any
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+from ctorch.dispatch import FLOAT_DTYPES, HALF_DTYPES, bfloat16, bool_, float16, float64, int64
+from ctorch.dispatch import dtype as DType
+from ctorch.dispatch.expression import Expression, Target, Term
 
 from ...codegen import elementary
-from ...codegen.values import Value, maximum, minimum, multiply_add, select
-from ..loops.walks import Array
-from .pointwise import binary, unary, with_settings
+from ...codegen.values import (
+    BYTE,
+    FLOAT32,
+    FLOAT64,
+    INT64,
+    Value,
+    intrinsic,
+    maximum,
+    minimum,
+    multiply_add,
+    select,
+    staged,
+)
+from . import casts
 
-GELU_CUBIC, GELU_GAIN = 0.044715, math.sqrt(8 / math.pi)
-
-
-def rsqrt(x: Value) -> Value:
-    return 1 / elementary.sqrt(x)
-
-
-def square(x: Value) -> Value:
-    return x * x
-
-
-def cube(x: Value) -> Value:
-    return x * x * x
-
-
-def relu(x: Value) -> Value:
-    return select(x < 0, 0, x)
+NUMBERS = (*FLOAT_DTYPES, int64)
+BITS = (bool_, int64)
+DTYPES = (*NUMBERS, bool_)
+HALF_ROUNDING_CYCLES = 8
 
 
-def relu_backward(grad: Value, result: Value) -> Value:
-    return select(result <= 0, 0, grad)
+class Rule(NamedTuple):
+    """How an operation is rendered, and roughly how many cycles a vector takes."""
 
-
-def leaky_relu(x: Value, slope: Value) -> Value:
-    return select(x > 0, x, x * slope)
-
-
-def leaky_relu_backward(grad: Value, x: Value, slope: Value) -> Value:
-    return select(x > 0, grad, grad * slope)
-
-
-def hardtanh(x: Value, low: Value, high: Value) -> Value:
-    return select(x <= low, low, select(x >= high, high, x))
-
-
-def hardtanh_backward(grad: Value, x: Value, low: Value, high: Value) -> Value:
-    return select((x <= low) | (x >= high), 0, grad)
-
-
-def sigmoid_backward(grad: Value, result: Value) -> Value:
-    return grad * (1 - result) * result
-
-
-def tanh_backward(grad: Value, result: Value) -> Value:
-    return grad * (1 - result * result)
-
-
-def silu(x: Value) -> Value:
-    return x / (1 + elementary.exp(-x))
-
-
-def silu_backward(grad: Value, x: Value) -> Value:
-    gate = elementary.sigmoid(x)
-    return grad * gate * multiply_add(x, 1 - gate, 1)
+    function: Callable[..., Value]
+    dtypes: tuple[DType, ...] = FLOAT_DTYPES
+    cycles: int = 1
 
 
 def _normal(x: Value) -> tuple[Value, Value]:
-    """The standard normal distribution's cumulative and density."""
+    """The standard normal distribution's cumulative and density, from one exponential."""
     bell = elementary.decay(x * x * -0.5) * 0.5
     tail = elementary.scaled_erfc(abs(x) * math.sqrt(0.5)) * bell
     return select(x < 0, tail, 1 - tail), bell * math.sqrt(2 / math.pi)
 
 
-def _nearly_normal(x: Value) -> tuple[Value, Value]:
-    """The same by way of tanh, written as a sigmoid, which does not cancel in either tail."""
-    odds = elementary.exp(-x * multiply_add(x * x, GELU_GAIN * GELU_CUBIC, GELU_GAIN))
-    gate = 1 / (1 + odds)
-    rest = select(x < 0, 1 - gate, odds * gate)
-    return gate, gate * rest * multiply_add(x * x, 3 * GELU_GAIN * GELU_CUBIC, GELU_GAIN)
-
-
-def exact_gelu(x: Value) -> Value:
-    return x * _normal(x)[0]
-
-
-def tanh_gelu(x: Value) -> Value:
-    return x * _nearly_normal(x)[0]
-
-
-def exact_gelu_backward(grad: Value, x: Value) -> Value:
+def _gelu_backward(grad: Value, x: Value) -> Value:
     cumulative, density = _normal(x)
     return grad * multiply_add(x, density, cumulative)
 
 
-def tanh_gelu_backward(grad: Value, x: Value) -> Value:
-    cumulative, density = _nearly_normal(x)
-    return grad * multiply_add(x, density, cumulative)
-
-
-def _by_last_argument(**kernels: Callable[..., Array]) -> Callable[..., Any]:
-    return lambda *arguments: kernels[arguments[-1]](*arguments[:-1])
-
-
-gelu = _by_last_argument(
-    none=unary(exact_gelu, 18, always=True), tanh=unary(tanh_gelu, 14, always=True)
-)
-gelu_backward = _by_last_argument(
-    none=binary(exact_gelu_backward, 20, always=True),
-    tanh=binary(tanh_gelu_backward, 16, always=True),
-)
-
-_POWERS = {2: unary(square, 2), 3: unary(cube, 2)}
-
-
-def power(input: Any, exponent: Any) -> Any:
-    is_known = type(exponent) in (int, float) and exponent in _POWERS
-    return _POWERS[exponent](input) if is_known else NotImplemented
-
-
-WITH_SETTINGS = {
-    formula.__name__: with_settings(formula, 2)
-    for formula in (leaky_relu, leaky_relu_backward, hardtanh, hardtanh_backward)
+RULES = {
+    "add": Rule(operator.add, NUMBERS),
+    "sub": Rule(operator.sub, NUMBERS),
+    "mul": Rule(operator.mul, NUMBERS),
+    "multiply_add": Rule(multiply_add),
+    "neg": Rule(operator.neg, NUMBERS),
+    "div": Rule(operator.truediv, cycles=4),
+    "abs": Rule(abs),
+    "maximum": Rule(maximum, NUMBERS, 2),
+    "minimum": Rule(minimum, NUMBERS, 2),
+    "eq": Rule(Value.equals, DTYPES),
+    "ne": Rule(lambda x, other: ~x.equals(other), DTYPES),
+    "lt": Rule(operator.lt, NUMBERS),
+    "le": Rule(operator.le, NUMBERS),
+    "where": Rule(lambda x, other, holds: select(_converted(holds, bool_), x, other), DTYPES),
+    "bitwise_and": Rule(operator.and_, BITS),
+    "bitwise_or": Rule(operator.or_, BITS),
+    "bitwise_xor": Rule(operator.xor, BITS),
+    "bitwise_not": Rule(operator.invert, BITS),
+    "floor": Rule(partial(intrinsic, "floor")),
+    "round": Rule(partial(intrinsic, "rint")),
+    "sqrt": Rule(elementary.sqrt, cycles=5),
+    "exp": Rule(elementary.exp, cycles=10),
+    "expm1": Rule(elementary.expm1, cycles=12),
+    "log": Rule(elementary.log, cycles=12),
+    "log1p": Rule(elementary.log1p, cycles=16),
+    "sin": Rule(elementary.sin, cycles=16),
+    "cos": Rule(elementary.cos, cycles=16),
+    "tanh": Rule(elementary.tanh, cycles=12),
+    # These have decompositions, but theirs are slower.
+    "erf": Rule(elementary.erf, cycles=24),
+    "gelu none": Rule(lambda x: x * _normal(x)[0], cycles=18),
+    "gelu_backward none": Rule(_gelu_backward, cycles=20),
+    # Their decompositions are not exact at whole powers of the base.
+    "exp2": Rule(elementary.exp2, cycles=10),
+    "log2": Rule(elementary.log2, cycles=12),
+    "log10": Rule(elementary.log10, cycles=12),
 }
 
-# These can write into `out`.
-POINTWISE = {
-    "add": binary(Value.__add__),
-    "sub": binary(Value.__sub__),
-    "mul": binary(Value.__mul__),
-    "div": binary(Value.__truediv__, 4),
-    "maximum": binary(maximum, 2),
-    "minimum": binary(minimum, 2),
-    "neg": unary(Value.__neg__),
-    "abs": unary(Value.__abs__),
-    "sqrt": unary(elementary.sqrt, 5),
-    "rsqrt": unary(rsqrt, 8),
-    "exp": unary(elementary.exp, 10),
-    "log": unary(elementary.log, 12),
-    "tanh": unary(elementary.tanh, 12),
-    "sigmoid": unary(elementary.sigmoid, 12),
-    "erf": unary(elementary.erf, 24, always=True),
-    "silu": unary(silu, 12, always=True),
-    "silu_backward": binary(silu_backward, 14, always=True),
-    "relu": unary(relu, 2),
-    "relu_backward": binary(relu_backward, 2),
-    "sigmoid_backward": binary(sigmoid_backward, 2),
-    "tanh_backward": binary(tanh_backward, 2),
-}
+
+def _converts(source: DType, result: DType) -> bool:
+    """Out of range, a real has no defined integer. And rounding twice could miss a half type."""
+    if result is int64 and source.is_floating_point:
+        return False
+    if source in (float64, int64) and result in HALF_DTYPES:
+        return False
+    return source in DTYPES and result in DTYPES
+
+
+TARGET = Target({name: rule.dtypes for name, rule in RULES.items()}, _converts)
+
+
+@dataclass(frozen=True)
+class VectorFormula:
+    """An expression as a loop's formula. Its repr names its code in the disk cache."""
+
+    expression: Expression
+
+    def __call__(self, *loaded: Value) -> tuple[Value, ...]:
+        def render_term(term: Term, *operands: Value) -> Value:
+            if term.value is not None:
+                operands = (staged(term.value).splat(loaded[0].lanes),)
+            rule = RULES.get(term.operation)  # a cast or a constant needs only the conversion
+            return _converted(rule.function(*operands) if rule else operands[0], term.dtype)
+
+        expression = self.expression
+        inputs = [_decoded(*pair) for pair in zip(loaded, expression.inputs, strict=True)]
+        pairs = zip(expression.render(inputs, render_term), expression.outputs, strict=True)
+        return tuple(_encoded(value, expression.dtypes[output]) for value, output in pairs)
+
+    @property
+    def cycles(self) -> int:
+        """The rough cost of a vector."""
+        terms = self.expression.terms
+        computing = sum(RULES[term.operation].cycles for term in terms if term.operation in RULES)
+        return computing + HALF_ROUNDING_CYCLES * sum(term.dtype in HALF_DTYPES for term in terms)
+
+
+_FROM_BITS = {float16: casts.from_half, bfloat16: casts.from_bfloat16}
+_TO_BITS = {float16: casts.to_half, bfloat16: casts.to_bfloat16}
+
+
+def _decoded(loaded: Value, dtype: DType) -> Value:
+    """A loop loads by size alone: 4 or 8 bytes as a real, perhaps widened, and fewer as bits."""
+    if dtype is int64:
+        return loaded.reinterpret()
+    return _FROM_BITS[dtype](loaded) if dtype in _FROM_BITS else _converted(loaded, dtype)
+
+
+def _encoded(value: Value, dtype: DType) -> Value:
+    if dtype is bool_:
+        return value.unsigned(BYTE)
+    if dtype is int64:
+        return value.reinterpret()
+    return _TO_BITS[dtype](value) if dtype in _TO_BITS else value
+
+
+def _converted(value: Value, dtype: DType) -> Value:
+    """`value` as `dtype` would hold it. Half types are rounded, and stay in float32."""
+    is_condition = not value.is_real and value.element.width == 1
+    if dtype is bool_:
+        return value if is_condition else ~value.equals(0)
+    value = value.unsigned(INT64 if dtype is int64 else BYTE) if is_condition else value
+    value = value.to({int64: INT64, float64: FLOAT64}.get(dtype, FLOAT32))
+    return _FROM_BITS[dtype](_TO_BITS[dtype](value)) if dtype in _TO_BITS else value

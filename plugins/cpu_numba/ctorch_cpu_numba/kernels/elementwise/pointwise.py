@@ -17,7 +17,6 @@ from ..loops.walks import Array, DType, Operand, Shape, is_walkable
 
 SMALLEST = 2048  # elements
 SMALLEST_PLAIN = 32768  # for what NumPy does in one vector instruction
-PLAIN = 1  # the cost of those, in cycles a vector
 REAL_DTYPES = (np.dtype(np.float32), np.dtype(np.float64))
 BOOLEAN = np.dtype(np.bool_)
 
@@ -28,43 +27,27 @@ def identity(x: Value) -> Value:
     return x
 
 
-def unary(formula: Formula, cost: int = PLAIN, always: bool = False) -> Callable[..., Any]:
-    """With `always`, small operands are served too: for ops that would take NumPy many steps."""
-    is_plain = cost == PLAIN
+def unary(compute: Callable[..., Any], is_plain: bool) -> Callable[..., Any]:
+    """A kernel that passes small arrays on, and gives `compute` the rest."""
 
     def kernel(input: Array, out: Array | None = None) -> Any:
-        if input.size < (SMALLEST_PLAIN if is_plain else SMALLEST) and not always:
+        if input.size < (SMALLEST_PLAIN if is_plain else SMALLEST):
             return NotImplemented
-        return apply(formula, cost, (input,), out)
+        return compute(input, out=out)
 
     return kernel
 
 
-def binary(formula: Formula, cost: int = PLAIN, always: bool = False) -> Callable[..., Any]:
-    is_plain = cost == PLAIN
+def binary(compute: Callable[..., Any], is_plain: bool) -> Callable[..., Any]:
+    """`unary` for two operands, of which one may be a number."""
 
     def kernel(input: Any, other: Any, out: Array | None = None) -> Any:
         smallest = SMALLEST_PLAIN if is_plain else SMALLEST
-        if (
-            (type(input) is not ndarray or input.size < smallest)
-            and (type(other) is not ndarray or other.size < smallest)
-            and not always
+        if (type(input) is not ndarray or input.size < smallest) and (
+            type(other) is not ndarray or other.size < smallest
         ):
             return NotImplemented
-        if not (isinstance(input, np.ndarray) and isinstance(other, np.ndarray)):
-            input, other = as_arrays(input, other)
-        return apply(formula, cost, (input, other), out)
-
-    return kernel
-
-
-def with_settings(formula: Formula, cost: int) -> Callable[..., Any]:
-    """For an op whose attributes are numbers. The formula takes them after the operands."""
-
-    def kernel(*arguments: Any) -> Any:
-        if is_small(*arguments):
-            return NotImplemented
-        return apply(formula, cost, as_arrays(*arguments))
+        return compute(input, other, out=out)
 
     return kernel
 
@@ -84,7 +67,8 @@ def as_arrays(*operands: Any) -> tuple[Array, ...]:
         return tuple(np.asarray(each, getattr(each, "dtype", dtype)) for each in operands)
 
 
-clone = unary(identity)
+def clone(input: Array) -> Any:
+    return NotImplemented if input.size < SMALLEST_PLAIN else apply(identity, 1, (input,))
 
 
 def copy_(target: Array, source: Array) -> Any:
@@ -144,7 +128,9 @@ def overlaps_itself(shape: Shape, strides: Shape, itemsize: int) -> bool:
     return False
 
 
-class _Plan(NamedTuple):
+class Loop(NamedTuple):
+    """A planned pass over some operands, and the layout of its result."""
+
     launch: Launch
     result: Layout
 
@@ -165,15 +151,18 @@ def apply(
     """
     layouts = [(array.dtype, array.shape, array.strides) for array in inputs]
     given = None if out is None else (out.dtype, out.shape, out.strides)
-    plan = _plan(formula, cost, takes, gives, given, *layouts)
-    if plan is None:
-        return NotImplemented
+    loop = plan_loop(formula, cost, takes, gives, given, *layouts)
+    return NotImplemented if loop is None else run_loop(loop, inputs, out)
+
+
+def run_loop(loop: Loop, inputs: tuple[Array, ...], out: Array | None) -> Any:
+    """The loop's result, or NotImplemented if it cannot safely be written to `out`."""
     if out is None:
-        dtype, shape, strides = plan.result
+        dtype, shape, strides = loop.result
         out = empty(shape, dtype, strides)
     elif not out.flags.writeable or any(_is_clobbered(array, out) for array in inputs):
         return NotImplemented
-    plan.launch(*inputs, out)
+    loop.launch(*inputs, out)
     return out
 
 
@@ -185,14 +174,14 @@ def _is_clobbered(input: Array, out: Array) -> bool:
 
 
 @planner
-def _plan(
+def plan_loop(
     formula: Formula,
     cost: int,
     takes: tuple[DType, ...] | None,
     gives: DType | None,
     out: Layout | None,
     *inputs: Layout,
-) -> _Plan | None:
+) -> Loop | None:
     given = (*inputs, out) if out else inputs
     dtypes = tuple(dtype for dtype, _, _ in given)
     if not (dtypes == takes if takes else all(dtype in REAL_DTYPES for dtype in dtypes)):
@@ -213,4 +202,4 @@ def _plan(
     if overlaps_itself(shape, strides, dtype.itemsize):
         return None
     sources = [Operand(array.itemsize, array.strides) for array in arrays]
-    return _Plan(plan_map(formula, shape, sources, [Operand(dtype.itemsize, strides)], cost), out)
+    return Loop(plan_map(formula, shape, sources, [Operand(dtype.itemsize, strides)], cost), out)

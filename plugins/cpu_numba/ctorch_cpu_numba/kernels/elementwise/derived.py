@@ -1,0 +1,129 @@
+"""The eager kernel of each pointwise op, made from its expression on first use."""
+
+from collections.abc import Callable
+from math import prod
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy import ndarray
+
+from ctorch.dispatch import FLOAT_DTYPES, OPS, Kernel, Op, dtype_from_numpy
+from ctorch.dispatch.expression import is_small_power
+
+from ...codegen.tasks import planner
+from ..loops.walks import Array, DType
+from . import pointwise
+from .formulas import TARGET, VectorFormula
+from .pointwise import Layout, Loop, binary, is_small, plan_loop, run_loop, unary
+
+SMALLEST_COMPARED = 1 << 17  # elements: NumPy is as fast on one thread
+LONG = 6  # cycles a vector, from which a decomposition loses to one launch at any size
+
+
+class _Call(NamedTuple):
+    loop: Loop
+    numbers: tuple[Array, ...]  # the inputs that come after the operands
+    dtypes: tuple[DType, ...] | None  # those of the operands, unless all are arrays
+
+
+def derive_kernel(op: Op) -> Kernel:
+    """The kernel of an op that no plugin lists one for."""
+    return Kernel(op.name, _kernel(op, len(op.operands)), FLOAT_DTYPES, accepts_out=True)
+
+
+def _kernel(op: Op, count: int) -> Callable[..., Any]:
+    """The first `count` arguments are operands. The expression depends on the rest's values."""
+
+    def kernel(*arguments: Any, out: Array | None = None) -> Any:
+        operands = arguments[:count]
+        layouts = [
+            (each.dtype, each.shape, each.strides) if isinstance(each, ndarray) else type(each)
+            for each in operands
+        ]
+        given = None if out is None else (out.dtype, out.shape, out.strides)
+        call = _plan(op, given, arguments[count:], *layouts)
+        if call is None:
+            return NotImplemented
+        if call.dtypes:
+            present = [each for each in operands if each is not None]
+            with np.errstate(over="ignore"):
+                operands = tuple(map(np.asarray, present, call.dtypes))
+        return run_loop(call.loop, operands + call.numbers, out)
+
+    return kernel
+
+
+@planner
+def _plan(op: Op, out: Layout | None, attributes: tuple[Any, ...], *operands: Any) -> _Call | None:
+    """An operand is an array's layout, or else the type of a number or of None."""
+    operands = tuple(None if each is type(None) else each for each in operands)
+    signature = [dtype_from_numpy(each[0]) if type(each) is tuple else each for each in operands]
+    derivation = TARGET.derive(op, *signature, *attributes)
+    if derivation is None:
+        return None
+    expression, formula = derivation.expression, VectorFormula(derivation.expression)
+    arrays = [each for each in operands if type(each) is tuple]
+    is_short = formula.cycles < LONG
+    if is_short and all(prod(shape) < pointwise.SMALLEST for _, shape, _ in arrays):
+        return None
+
+    dtypes = tuple(each.numpy for each in expression.inputs)
+    present = [each for each in operands if each is not None]
+    layouts = [
+        each if type(each) is tuple else (dtype, (), ())
+        for each, dtype in zip([*present, *derivation.numbers], dtypes, strict=True)
+    ]
+    result = expression.dtypes[expression.outputs[0]].numpy
+    takes = (*dtypes, result) if out else dtypes
+    loop = plan_loop(formula, formula.cycles, takes, result, out, *layouts)
+    if loop is None:
+        return None
+    with np.errstate(over="ignore"):
+        numbers = tuple(map(np.asarray, derivation.numbers, dtypes[len(present) :]))
+    return _Call(loop, numbers, None if len(arrays) == len(operands) else dtypes[: len(present)])
+
+
+def _when_large(name: str, is_plain: bool = False) -> Callable[..., Any]:
+    """The kernel of `name`, behind a test that leaves small operands to NumPy at little cost."""
+    count = len(OPS[name].operands)
+    kernel = _kernel(OPS[name], count)
+    if count < 3:
+        return (unary if count == 1 else binary)(kernel, is_plain)
+    return lambda *operands, out=None: (
+        NotImplemented if is_small(*operands) else kernel(*operands, out=out)
+    )
+
+
+def _comparison(name: str) -> Callable[..., Any]:
+    kernel = _kernel(OPS[name], 2)
+    return lambda input, other, out=None: (
+        NotImplemented
+        if is_small(input, other, smallest=SMALLEST_COMPARED)
+        else kernel(input, other, out=out)
+    )
+
+
+def _power() -> Callable[..., Any]:
+    op = OPS["pow"]
+    kernel = _kernel(op, 1)
+    return lambda input, exponent, out=None: (
+        kernel(input, exponent, out=out)
+        if not is_small(input) and is_small_power(op, (input, exponent))
+        else NotImplemented
+    )
+
+
+# The ops that NumPy has a kernel for, or a quick way to, and that these kernels beat when large.
+_PLAIN = ("add", "sub", "mul", "neg", "abs")
+_OTHERS = (
+    *("div", "maximum", "minimum", "clamp", "where", "sqrt", "rsqrt"),
+    *("exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "sin", "cos", "tan"),
+    *("sinh", "cosh", "tanh", "asinh", "acosh", "atanh", "hypot"),
+    *("relu", "relu_backward", "sigmoid", "sigmoid_backward", "tanh_backward"),
+)
+KERNELS = {
+    **{name: _when_large(name, is_plain=True) for name in _PLAIN},
+    **{name: _when_large(name) for name in _OTHERS},
+    **{name: _comparison(name) for name in ("eq", "ne", "lt", "le")},
+    "pow": _power(),
+}
