@@ -11,8 +11,10 @@ from collections.abc import Callable, Hashable, Sequence
 from types import MethodType
 from typing import Any, NamedTuple, TypeVar
 
-from ctorch.frontend.calling.profiler import profile
+from ctorch.frontend.calling.interceptors import active_interceptors
+from ctorch.frontend.calling.profiler import active_profiles
 from ctorch.frontend.core.modes import get_mode
+from ctorch.frontend.core.wrappers import innermost_handler
 from ctorch.frontend.tensor import Tensor
 from ctorch.plan._arguments import Arguments, leaves_of, outline
 from ctorch.plan._capture import Capture, Unplannable
@@ -94,7 +96,7 @@ class CompiledFunction:
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         mode = get_mode()
-        if mode.interceptor is not None and not isinstance(mode.interceptor, profile):
+        if mode.interceptor is not None and active_interceptors() != active_profiles():
             return self._function(*args, **kwargs)  # it becomes part of an outer capture
         tensors: list[Tensor] = []
         objects: list[Any] = []
@@ -104,6 +106,8 @@ class CompiledFunction:
             key = key_of_call(arguments, tensors, mode, surroundings.fingerprint)
             entry = self._entries.pop(key, None)
             if entry is None:
+                if innermost_handler(tensors):  # plans take only plain tensors
+                    return self._function(*args, **kwargs)
                 if (wider := surroundings.with_hooks_of(tensors)) is not surroundings:
                     self._surroundings[tuple(map(id, objects))] = wider
                     return self(*args, **kwargs)

@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
 from ctorch.dispatch import Handle, device, registry
-from ctorch.frontend.calling.profiler import profile
+from ctorch.frontend.calling.profiler import active_profiles, count_in_profiles
 from ctorch.frontend.core.modes import changed_mode, get_mode
 from ctorch.plan._ir import Plan, Value, values_in
 
@@ -96,11 +96,10 @@ def compiled_by_plugin(plan: Plan) -> Program | None:
 
 def run_program(program: Program, inputs: Sequence[Handle]) -> Sequence[Handle]:
     """`program.run(inputs)`, timed if a profiler is on."""
-    profiler = get_mode().interceptor
-    if not isinstance(profiler, profile):
+    if get_mode().interceptor is None or not active_profiles():
         return program.run(inputs)
     with changed_mode(interceptor=None):
         outputs, parts = program.run_timed(inputs)
     for part in parts:
-        profiler._count(*part)
+        count_in_profiles(*part)
     return outputs

@@ -14,8 +14,8 @@ import ctorch
 from ctorch.dispatch import ALL_DTYPES, OPS, Op, device, dtype, preferences, registry
 from ctorch.dispatch.contract import MissingDtypeError
 from ctorch.dispatch.devices import DeviceLike
+from ctorch.frontend.calling.interceptors import intercepting
 from ctorch.frontend.core.defaults import HOST
-from ctorch.frontend.core.modes import changed_mode
 from ctorch.testing._observation import Observation, Observer
 from ctorch.testing._sample import Sample, gradients
 from ctorch.testing._samples import all_samples
@@ -139,7 +139,7 @@ def _observe(
     where = report.device
     observer.start_sample()
     try:
-        with changed_mode(interceptor=observer):
+        with intercepting(observer):
             inputs = sample.tensors(ctorch, element, where, requires_grad=True, strided=strided)
             gradients(ctorch, sample.run(ctorch, inputs), inputs, create_graph=False)
             # An op without a gradient rule is decomposed for a graph; only now does its kernel run.

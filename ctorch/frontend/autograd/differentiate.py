@@ -11,6 +11,7 @@ from ctorch.frontend.autograd.history import node_of
 from ctorch.frontend.core import handles
 from ctorch.frontend.core.foreign import is_foreign_tensor, type_name
 from ctorch.frontend.core.modes import set_grad_enabled
+from ctorch.frontend.core.wrappers import refuse_wrappers
 
 if TYPE_CHECKING:
     from ctorch.frontend.tensor import Tensor
@@ -127,6 +128,7 @@ def _node(caller: str, role: str, tensor: Tensor) -> Node:
         raise TypeError(f"{caller}: {role} must be a tensor, got {type_name(tensor)}")
     node = node_of(tensor)
     if node is None:
+        refuse_wrappers(caller, [tensor])
         raise RuntimeError(
             f"{caller}: {role} does not require grad and does not have a grad_fn. Set "
             "requires_grad=True on the leaves, and compute it outside no_grad"

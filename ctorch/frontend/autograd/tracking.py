@@ -11,6 +11,7 @@ from ctorch.frontend.autograd.graph import AccumulateGrad, Hooks, Node, Output
 from ctorch.frontend.autograd.history import View, node_of
 from ctorch.frontend.core import handles
 from ctorch.frontend.core.foreign import type_name
+from ctorch.frontend.core.wrappers import WrapperKey, parts_of, refuse_wrappers
 
 if TYPE_CHECKING:
     from ctorch.frontend.tensor import Tensor
@@ -39,6 +40,8 @@ class RemovableHandle:
 
 def requires_grad(self: Tensor) -> bool:
     """Whether ops on this tensor are recorded for gradients."""
+    if type(self._key) is WrapperKey:
+        return any(map(requires_grad, parts_of(self)))
     return node_of(self) is not None
 
 
@@ -46,6 +49,10 @@ def requires_grad_(self: Tensor, requires_grad: bool = True) -> Tensor:
     """Start or stop recording the ops on this leaf. Its `grad` stays as it is."""
     if not isinstance(requires_grad, bool):
         raise TypeError(f"requires_grad: expected a bool, got {type(requires_grad).__name__}")
+    if type(self._key) is WrapperKey:
+        if requires_grad != self.requires_grad:
+            self._key.handler.refuse("requires_grad_")
+        return self
     node = node_of(self)
     if requires_grad and node is None:
         if not self.dtype.is_floating_point:
@@ -88,11 +95,21 @@ def set_grad(self: Tensor, grad: Tensor | None) -> None:
 
 def detach(input: Tensor) -> Tensor:
     """The same memory, outside the graph."""
+    if type(input._key) is WrapperKey:
+        return input._key.handler.detach(input)
     return handles.wrap(input._handle, input._key, input._version_counter)
+
+
+def data_of(self: Tensor) -> Tensor:
+    """`detach`, with a version counter of its own."""
+    alias = detach(self)
+    alias._version_counter = type(self._version_counter)([0])
+    return alias
 
 
 def detach_(self: Tensor) -> Tensor:
     """Take this tensor out of the graph."""
+    refuse_wrappers("detach_", [self])
     if isinstance(self._history, View) and self.requires_grad:
         raise RuntimeError("detach_: a view cannot be detached in place; use detach()")
     self._history = None
@@ -139,6 +156,7 @@ def retains_grad(self: Tensor) -> bool:
 
 
 def _hooks(caller: str, tensor: Tensor) -> Hooks:
+    refuse_wrappers(caller, [tensor])
     node = node_of(tensor)
     if node is None:
         raise RuntimeError(f"{caller}: the tensor doesn't require gradient, so it will get none")

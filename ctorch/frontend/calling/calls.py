@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from ctorch.dispatch import HALF_DTYPES, Spec, device, float32
 from ctorch.dispatch.registry import Key, key_for
+from ctorch.frontend.autograd.history import node_of
 from ctorch.frontend.autograd.recording import edges_of, record
 from ctorch.frontend.calling.schema import Operation, ViewOperation
 from ctorch.frontend.core import handles
@@ -17,6 +18,7 @@ from ctorch.frontend.core.foreign import refuse_foreign_tensors
 from ctorch.frontend.core.handles import wrap
 from ctorch.frontend.core.modes import get_mode, set_mode
 from ctorch.frontend.core.pytree import containers
+from ctorch.frontend.core.wrappers import Handler, innermost_handler
 
 if TYPE_CHECKING:
     from ctorch.frontend.tensor import Tensor
@@ -27,9 +29,10 @@ _MOST_CHECKED_CALLS = 512
 
 
 def call(op: Operation, *arguments: Any) -> Any:
-    """Run `op` on canonical arguments: operands in their final dtypes, attributes hashable.
+    """Run `op`. Its operands must have their final dtypes, and its attributes must be hashable.
 
     The shape rule runs first, once per distinct call, because kernels trust their arguments.
+    If an operand is a wrapper, its handler gets the op instead of autograd and the kernels.
     """
     mode = get_mode()
     if mode.autocast is not None and op.autocast is not None:
@@ -50,12 +53,13 @@ def call(op: Operation, *arguments: Any) -> Any:
             has_history = True
         else:
             signature[position] = type(operand)
-    try:
-        key, result_keys = op.checked[tuple(signature)]
-    except KeyError:
-        if len(op.checked) >= _MOST_CHECKED_CALLS:
-            op.checked.clear()
-        key, result_keys = op.checked[tuple(signature)] = check(op, arguments)
+    checked = op.checked.get(tuple(signature))
+    if checked is None:
+        # Calls with wrappers never enter `op.checked`, so plain ones need no test for them.
+        if handler := innermost_handler(_tensors_in(arguments[: len(op.operands)])):
+            return _call_handler(handler, op, arguments, (op, *signature))
+        checked = _check_and_cache(op, arguments, op.checked, tuple(signature))
+    key, result_keys = checked
 
     mask = 0
     if has_history and mode.grad:
@@ -72,8 +76,39 @@ def call(op: Operation, *arguments: Any) -> Any:
     return result
 
 
+def _call_handler(
+    handler: Handler, op: Operation, arguments: tuple[Any, ...], signature: tuple[Any, ...]
+) -> Any:
+    """Run `op` on wrappers. Autograd records only the ops that `handler` runs on their parts."""
+    checked = handler.checked.get(signature)
+    key, result_keys = checked or _check_and_cache(op, arguments, handler.checked, signature)
+    mode = get_mode()
+    operands = _tensors_in(arguments[: len(op.operands)])
+    if mode.grad and any(handler.owns(each) and node_of(each) for each in operands):
+        handler.refuse(f"{op.name} of a tensor with a gradient of its own")
+    set_mode(mode.below_autocast(mode.grad))
+    try:
+        result = handler.call(op, arguments)
+    finally:
+        set_mode(mode)
+    if result is not NotImplemented:
+        return result
+    if op.decomposition is None:
+        handler.refuse(op.name)
+    return decompose(op, key, result_keys, arguments, recording=mode.grad)
+
+
+def _check_and_cache(
+    op: Operation, arguments: Sequence[Any], cache: dict[Any, Any], signature: tuple[Any, ...]
+) -> tuple[Key, ResultKeys]:
+    if len(cache) >= _MOST_CHECKED_CALLS:
+        cache.clear()
+    cache[signature] = checked = check(op, arguments)
+    return checked
+
+
 def check(op: Operation, arguments: Sequence[Any]) -> tuple[Key, ResultKeys]:
-    """Raise if `op` refuses these arguments. Otherwise its dispatch key and its results' keys."""
+    """Validate the arguments, and return the key that picks the kernel and the results' keys."""
     count = len(op.operands)
     specs = [_operand_spec(op, position, arguments[position]) for position in range(count)]
     tensors = list(_tensors_in(arguments[:count]))
@@ -129,7 +164,7 @@ def _execute(
     for kernel in kernels or op.kernels[key]:
         try:
             output = kernel(*unwrapped)
-        except (IndexError, RuntimeError) as error:  # faults in the values, which no rule can see
+        except (IndexError, RuntimeError) as error:  # bad values, which no shape rule can see
             if type(error) in (IndexError, RuntimeError):
                 error.args = (f"{op.name}: {error}",)
             raise
@@ -155,7 +190,10 @@ def _execute(
 def decompose(
     op: Operation, key: Key, result_keys: Any, arguments: Sequence[Any], *, recording: bool
 ) -> Any:
-    """Compute `op` with other ops. The keys are those that `check` returns."""
+    """Compute `op` with other ops, which autograd records if `recording` is set.
+
+    `key` and `result_keys` are what `check` returns for the arguments.
+    """
     mode = get_mode()
     set_mode(mode.below_autocast(recording))
     try:
@@ -179,11 +217,13 @@ def decompose(
 
 
 def _touches_memory(op: Operation) -> bool:
-    """Views and `copy_` act on the device's own memory, so the host cannot stand in for them."""
+    """Whether `op` aliases or writes the device's memory, so that it cannot run on a copy."""
     return isinstance(op, ViewOperation) or op.name == "copy_"
 
 
 def _on_host(op: Operation, key: Key, arguments: Sequence[Any]) -> Any:
+    """Run `op` on host copies of its operands, and move what it returns or writes back."""
+
     def moved(tree: Any, where: device) -> Any:
         tree = containers.tree_map_only(device, lambda _: where, tree)
         return containers.tree_map_only(handles.Tensor, lambda each: each.to(where), tree)
@@ -204,9 +244,10 @@ def _widened(argument: Any) -> Any:
 
 
 def _independent(result: Tensor | None, taken: set[int]) -> Tensor | None:
-    """A decomposition's result as a kernel would give it: nobody's view, in memory of its own.
+    """Make a decomposition's result like a kernel's: it is no view, and shares no memory.
 
-    `taken` has the ids of the version counters of the operands and the earlier results.
+    `taken` identifies the memory of the operands and of earlier results, by the ids of their
+    version counters.
     """
     if result is None:
         return None

@@ -13,6 +13,7 @@ from ctorch.frontend.calling.mutation import check_fits, check_write, record_wri
 from ctorch.frontend.core import handles
 from ctorch.frontend.core.foreign import type_name
 from ctorch.frontend.core.modes import enable_grad, is_grad_enabled, no_grad
+from ctorch.frontend.core.wrappers import refuse_wrappers
 
 if TYPE_CHECKING:
     from ctorch.frontend.tensor import Tensor
@@ -138,6 +139,7 @@ def apply_custom(
     exact: bool,
 ) -> Any:
     """`forward(ctx, *inputs)`, recorded as one node. `exact` gradients must match their inputs."""
+    refuse_wrappers(name, inputs)  # `backward` would be passed over
     edges = [node_of(each) if isinstance(each, handles.Tensor) else None for each in inputs]
     context = FunctionCtx(tuple(edge is not None for edge in edges))
     with no_grad():

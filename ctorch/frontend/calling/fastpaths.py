@@ -1,8 +1,8 @@
 """Hand-written routes for the commonest calls, where the frontend costs as much as the kernel.
 
-They skip the shape rule, which runs only to word the error once a kernel has raised. Whatever is
-out of the ordinary goes through `call`. benchmarks/per_op.py justifies the repetition here:
-Python inlines a plain call, but not one with a star, and each helper would cost 5% of an op.
+They skip the shape rule, and run it only to explain an error that a kernel has raised. Any other
+case goes through `call`. The repetition here is measured by benchmarks/per_op.py: Python inlines
+a plain call but not one with `*arguments`, and each helper function would add 5% to a small op.
 """
 
 from __future__ import annotations
@@ -20,6 +20,7 @@ from ctorch.frontend.calling.schema import Operation, ViewOperation
 from ctorch.frontend.core import handles
 from ctorch.frontend.core.foreign import refuse_foreign_tensors
 from ctorch.frontend.core.modes import get_mode
+from ctorch.frontend.core.wrappers import WrapperKey
 
 if TYPE_CHECKING:
     from ctorch.frontend.tensor import Tensor
@@ -28,7 +29,7 @@ _new = object.__new__
 
 
 def unary(op: Operation, input: Tensor, *attributes: Any) -> Tensor:
-    """An op of one operand whose result's dtype follows from the operand's: `exp`, `sum`."""
+    """Run an op of one operand, such as `exp`, whose result dtype depends only on the operand's."""
     try:
         key = input._key
         result_key, kernels = op.fast_kernels[key]
@@ -62,7 +63,7 @@ def unary(op: Operation, input: Tensor, *attributes: Any) -> Tensor:
 
 
 def binary(op: Operation, input: Any, other: Any) -> Tensor:
-    """A pointwise op of two operands, of which one may be a number."""
+    """Run a pointwise op of two operands, one of which may be a number."""
     Tensor = handles.Tensor
     if isinstance(input, Tensor):
         key, left, first = input._key, input._handle, input._history
@@ -117,7 +118,7 @@ def needs_no_promotion(number: object, key: Key) -> bool:
 
 
 def promoted_call(op: Operation, operands: Sequence[Any], attributes: Sequence[Any] = ()) -> Tensor:
-    """Promote the operands, run `op`, and open the fast paths to the key it ran on."""
+    """Promote the operands and run `op`. Later calls with the promoted key take a fast path."""
     if len(operands) == 1 and not isinstance(operands[0], handles.Tensor):
         refuse_foreign_tensors(op.name, *operands)
         raise TypeError(
@@ -131,18 +132,20 @@ def promoted_call(op: Operation, operands: Sequence[Any], attributes: Sequence[A
         wide = [each.float() if isinstance(each, handles.Tensor) else each for each in operands]
         return binary(op, *wide).to(key.dtype)
     result = call(op, *promoted, *attributes)
-    op.fast_kernels[key] = result._key, op.kernels[key]
+    if type(key) is not WrapperKey and type(result._key) is not WrapperKey:
+        op.fast_kernels[key] = result._key, op.kernels[key]
     return result
 
 
 def _is_rounded(operand: Any, key: Key) -> bool:
+    """Whether `operand` is a rank-0 tensor that promotion would cast to the dtype of `key`."""
     return (
         isinstance(operand, handles.Tensor) and not operand.ndim and operand.dtype is not key.dtype
     )
 
 
 def view(op: ViewOperation, input: Tensor, *attributes: Any) -> Tensor:
-    """An alias of `input`. The caller has checked the attributes."""
+    """Return a view of `input` that autograd can follow. The caller must check `attributes`."""
     key = input._key
     mode = get_mode()
     handle = NotImplemented
@@ -157,7 +160,10 @@ def view(op: ViewOperation, input: Tensor, *attributes: Any) -> Tensor:
             if handle is not NotImplemented:
                 break
     if handle is NotImplemented:
-        handle = call(op, input, *attributes)._handle
+        result: Tensor = call(op, input, *attributes)
+        if result._key is not key:  # part of a wrapper need not be a wrapper
+            return result
+        handle = result._handle
 
     step = View()
     parent = input._history
@@ -180,7 +186,7 @@ def view(op: ViewOperation, input: Tensor, *attributes: Any) -> Tensor:
 
 
 def _reworded(error: Exception, op: Operation, arguments: Sequence[Any]) -> Exception:
-    """The shape rule's account of why a kernel failed, if it has one."""
+    """Return the shape rule's error if it rejects the arguments, and otherwise the kernel's."""
     try:
         check(op, arguments)
     except Exception as refusal:

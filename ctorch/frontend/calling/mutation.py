@@ -22,6 +22,7 @@ from ctorch.frontend.calling.fastpaths import needs_no_promotion, view
 from ctorch.frontend.calling.schema import Operation, ViewOperation
 from ctorch.frontend.core import handles
 from ctorch.frontend.core.modes import enable_grad, get_mode
+from ctorch.frontend.core.wrappers import WrapperKey
 
 if TYPE_CHECKING:
     from ctorch.frontend.tensor import Tensor
@@ -44,6 +45,10 @@ COPY_ = Operation("copy_(target!, source)", _copy_rule, gradient=())
 
 def write(caller: str, target: Tensor, source: Tensor) -> Tensor:
     """Copy `source`, broadcast and cast, into `target`. Both are on one device."""
+    if type(target._key) is WrapperKey or type(source._key) is WrapperKey:
+        check_write(caller, target, False)
+        call(COPY_, target, source)  # the handler's writes to the parts are what is recorded
+        return target
     node = node_of(source) if target._key.dtype.kind == FLOATING else None
     recording = check_write(caller, target, node is not None)
     call(COPY_, target, source)
@@ -63,7 +68,9 @@ def in_place(
         if op is not None and not kwargs and _ran_directly(name, op, target, args):
             return target
         start = next_order()
-        return adopt(name, target, function(target, *args, **kwargs), start)
+        # `adopt` cannot see what gradients save of a wrapper's parts, so they get a copy to save.
+        source = target.clone() if type(target._key) is WrapperKey and get_mode().grad else target
+        return adopt(name, target, function(source, *args, **kwargs), start)
 
     method.__name__ = method.__qualname__ = name
     method.__doc__ = f"`{function.__name__}`, written into the tensor itself."
@@ -84,6 +91,8 @@ def adopt(caller: str, target: Tensor, result: Tensor, start: int) -> Tensor:
         )
     if result._key is not target._key:
         result = result.to(target.dtype)
+    if type(target._key) is WrapperKey or type(result._key) is WrapperKey:
+        return write(caller, target, result)
     node = node_of(result)
     if not check_write(caller, target, node is not None):
         call(COPY_, target, result)

@@ -1,4 +1,4 @@
-"""Where the time goes: calls, seconds and the serving kernel of each op."""
+"""The profiler, which counts and times each op and names the plugin whose kernel ran it."""
 
 from __future__ import annotations
 
@@ -10,8 +10,9 @@ from typing import Any, NamedTuple, Self, TextIO
 
 from ctorch.dispatch import registry
 from ctorch.frontend.calling.calls import check
+from ctorch.frontend.calling.interceptors import active_interceptors, intercepting
 from ctorch.frontend.calling.schema import Operation
-from ctorch.frontend.core.modes import capturing, changed_mode, get_mode
+from ctorch.frontend.core.modes import capturing
 
 
 class Row(NamedTuple):
@@ -42,15 +43,12 @@ class profile:
                 "profile: ops do not run while a plan is captured; put the block around the call "
                 "of the compiled function"
             )
-        self._switch = changed_mode(interceptor=self)
+        self._switch = intercepting(self)
         self._switch.__enter__()
         return self
 
     def __exit__(self, kind: type | None, *details: object) -> None:
         self._switch.__exit__(None, None, None)
-        if isinstance(outer := get_mode().interceptor, profile):
-            for row in self.rows:
-                outer._count(row.op, row.kernel, row.seconds, row.calls)
         if kind is None and not self._quiet:
             print(self, file=self._file)
 
@@ -76,6 +74,8 @@ class profile:
     def __call__(
         self, op: Operation, arguments: tuple[Any, ...], proceed: Callable[..., Any]
     ) -> Any:
+        if active_profiles()[-1] is not self:  # the innermost profile times the op for all
+            return proceed()
         entered, outer_seconds = time.perf_counter(), self._inner_seconds
         key = check(op, arguments)[0]
         served = ["decomposition"]
@@ -92,12 +92,22 @@ class profile:
         try:
             result = proceed(kernels)
             key.backend.synchronize(key.device)
-            self._count(op.name, served[-1], time.perf_counter() - start - self._inner_seconds)
+            count_in_profiles(
+                op.name, served[-1], time.perf_counter() - start - self._inner_seconds
+            )
             return result
         finally:
             self._inner_seconds = outer_seconds + time.perf_counter() - entered
 
-    def _count(self, op: str, kernel: str, seconds: float, calls: int = 1) -> None:
-        total = self._totals[op, kernel]
-        total[0] += calls
+
+def active_profiles() -> list[profile]:
+    """The profiles that are running, from the outermost to the innermost."""
+    return [each for each in active_interceptors() if isinstance(each, profile)]
+
+
+def count_in_profiles(op: str, kernel: str, seconds: float) -> None:
+    """Add one call of `op`, which `kernel` served in `seconds`, to every running profile."""
+    for each in active_profiles():
+        total = each._totals[op, kernel]
+        total[0] += 1
         total[1] += seconds

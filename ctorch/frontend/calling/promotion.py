@@ -23,10 +23,12 @@ class OperandTypeError(TypeError):
 
 
 def to_float(common: dtype) -> dtype:
+    """Promote integers and booleans to the default float dtype, as `div` and `exp` do."""
     return common if common.is_floating_point else get_default_dtype()
 
 
 def to_long(common: dtype) -> dtype:
+    """Promote integers and booleans to int64, as `sum` does."""
     return common if common.is_floating_point else int64
 
 
@@ -54,6 +56,7 @@ def as_number(caller: str, value: Any) -> Number:
 
 
 def dtype_of_number(value: Number) -> dtype:
+    """The dtype of a tensor that is made from the Python number `value`."""
     if type(value) is float:
         return get_default_dtype()
     return bool_ if type(value) is bool else int64
@@ -65,9 +68,10 @@ def result_type(tensor: Tensor | Number, other: Tensor | Number) -> dtype:
 
 
 def common_dtype(*operands: Tensor | Number) -> dtype:
-    """Tensors with dimensions outrank rank-0 ones, which outrank numbers.
+    """The dtype in which `operands` are combined.
 
-    A lower rank counts only if it is of a higher kind, as a float is beside integers.
+    Tensors with dimensions take priority over rank-0 tensors, and those over Python numbers. An
+    operand of lower priority counts only if it is of a higher kind, as a float beside integers is.
     """
     by_rank: dict[int, dtype] = {}
     for operand in operands:
@@ -82,7 +86,7 @@ def common_dtype(*operands: Tensor | Number) -> dtype:
 def promote(
     caller: str, *operands: Any, promotion: Callable[[dtype], dtype] | None = None
 ) -> list[Any]:
-    """`operands` in their common dtype. Numbers stay numbers, unless there is no tensor."""
+    """Cast `operands` to their common dtype. Numbers stay numbers if any operand is a tensor."""
     values = [_as_operand(caller, operand) for operand in operands]
     target = common_dtype(*values)
     if promotion is not None:

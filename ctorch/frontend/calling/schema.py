@@ -9,9 +9,17 @@ from ctorch.dispatch import ALL_DTYPES, Op, dtype
 from ctorch.dispatch.registry import KernelTable, Key, change_listeners
 from ctorch.frontend.autograd.rules import Gradient, Rules
 from ctorch.frontend.core.autocast import Precision
+from ctorch.frontend.core.wrappers import WrapperKey
 
 if TYPE_CHECKING:
     from ctorch.frontend.tensor import Tensor
+
+
+class _PlainKernelTable(KernelTable):
+    """A kernel table that has no kernels for wrappers, and never holds on to their keys."""
+
+    def __missing__(self, key: Key) -> tuple[Callable[..., Any], ...]:
+        return () if type(key) is WrapperKey else super().__missing__(key)
 
 
 class Operation(Op):
@@ -24,7 +32,8 @@ class Operation(Op):
     float. A `pointwise` op broadcasts, and takes Python numbers for all operands but one. With
     `computes_in_float32`, half-precision operands go through float32 wherever no kernel takes them
     as they are.
-    An op that `scales` reads a rank-0 operand beside a half type unrounded, as it does a number.
+    With `scales`, a rank-0 operand keeps its precision beside a half-precision one, as a Python
+    number does. Only the first `differentiable_results` results get gradients.
     `autocast` is the precision that its operands are given inside an `autocast` region.
     """
 
@@ -54,11 +63,11 @@ class Operation(Op):
         self.scales = scales
         self.autocast = autocast
         self.positions = tuple(range(len(self.operands)))
-        self.kernels = KernelTable(self)
-        self.out_kernels = KernelTable(self, accepting_out=True)
-        # Calls that passed the shape rule: their dispatch key and their results' keys.
+        self.kernels = _PlainKernelTable(self)
+        self.out_kernels = _PlainKernelTable(self, accepting_out=True)
+        # What `check` returned, for each signature that has passed the shape rule.
         self.checked: dict[tuple[Any, ...], tuple[Key, tuple[Key | None, ...]]] = {}
-        # Keys that need no promotion, with the result's key and the kernels: the fast paths' table.
+        # The fast paths' table: for each key that needs no promotion, the result's key and kernels.
         self.fast_kernels: dict[Key, tuple[Key, tuple[Callable[..., Any], ...]]] = {}
         change_listeners.extend((self.checked.clear, self.fast_kernels.clear))
         self.register()

@@ -26,6 +26,7 @@ from ctorch.frontend.core.memory_formats import (
     preserve_format,
 )
 from ctorch.frontend.core.size import SizeArgument, as_ints
+from ctorch.frontend.core.wrappers import lifted
 
 if TYPE_CHECKING:
     from ctorch.frontend.tensor import Tensor
@@ -110,7 +111,8 @@ def _filled(
     caller: str, shape: Shape, value: Any, options: Options, like: Tensor | None = None
 ) -> Tensor:
     element, where = placement(caller, options, like=like)
-    return finished(call(FULL, shape, fill_value(caller, value, element), element, where), options)
+    fresh = call(FULL, shape, fill_value(caller, value, element), element, where)
+    return finished(lifted(like, fresh), options)
 
 
 def empty(
@@ -149,7 +151,7 @@ def full(size: SizeArgument, fill_value: Number, **options: Unpack[Options]) -> 
 
 def full_beside(input: Tensor, shape: Shape, value: Number) -> Tensor:
     """`new_full` for arguments that need no checking."""
-    return call(FULL, shape, value, input._key.dtype, input._key.device)
+    return lifted(input, call(FULL, shape, value, input._key.dtype, input._key.device))
 
 
 def empty_in_order(shape: Shape, order: Shape, dtype: dtype, device: device) -> Tensor:
@@ -165,7 +167,7 @@ def _like(
 ) -> Tensor:
     order = order_for(caller, input, format)
     result = empty_in_order(input.shape, order, *placement(caller, options, like=input))
-    return finished(result if value is None else fill_(result, value), options)
+    return finished(lifted(input, result if value is None else fill_(result, value)), options)
 
 
 def empty_like(
@@ -205,7 +207,8 @@ def new_empty(
 ) -> Tensor:
     """`empty`, with this tensor's dtype and device."""
     shape = shape_from("new_empty", sizes, size)
-    return finished(call(EMPTY, shape, *placement("new_empty", options, like=self)), options)
+    fresh = call(EMPTY, shape, *placement("new_empty", options, like=self))
+    return finished(lifted(self, fresh), options)
 
 
 def new_zeros(

@@ -253,7 +253,7 @@ class Tensor(PointwiseMethods, ShapeMethods, ReductionMethods):
     @property
     def data(self) -> Tensor:
         """The same memory, outside the graph. Autograd does not see writes to it."""
-        return handles.wrap(self._handle, self._key, type(self._version_counter)([0]))
+        return tracking.data_of(self)
 
     @data.setter
     def data(self, data: Tensor) -> None:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from ctorch.dispatch import bool_, int64
 from ctorch.frontend.core import handles
 from ctorch.frontend.core.defaults import HOST, get_default_dtype
+from ctorch.frontend.core.wrappers import handler_of
 from ctorch.frontend.tensor.host import values_of
 from ctorch.frontend.tensor.overriding import overrides_functions
 
@@ -60,6 +61,8 @@ def set_printoptions(
 
 
 def to_text(tensor: Tensor) -> str:
+    if handler := handler_of(tensor):
+        return handler.describe(tensor)
     has_values = tensor._key.backend.holds_values
     notes = [] if tensor.device is HOST else [f"device='{tensor.device}'"]
     if not has_values or (not tensor.numel() and tensor.ndim != 1):

@@ -10,6 +10,7 @@ from ctorch.frontend.autograd.graph import Edges, Node, Output
 from ctorch.frontend.autograd.history import View, node_of
 from ctorch.frontend.autograd.hooks import Hook, registered
 from ctorch.frontend.core.modes import is_grad_enabled
+from ctorch.frontend.core.wrappers import refuse_wrappers
 from ctorch.frontend.tensor import Tensor
 
 if TYPE_CHECKING:
@@ -136,6 +137,7 @@ def _is_tracked(value: object) -> bool:
 
 def _tapped(values: tuple[Any, ...], function: Callable[[Grads], Grads]) -> tuple[Any, ...]:
     """Replace the tensors that require grad by aliases whose gradients go through `function`."""
+    refuse_wrappers("a module's backward hook", filter(_is_tracked, values))
     edges = [node_of(value) if _is_tracked(value) else None for value in values]
     positions = [position for position, edge in enumerate(edges) if edge is not None]
     if not positions:

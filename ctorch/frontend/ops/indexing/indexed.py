@@ -9,8 +9,9 @@ from ctorch.dispatch import Shape, Spec, bool_, int64
 from ctorch.dispatch.spec import broadcast_shapes
 from ctorch.frontend.autograd.history import node_of
 from ctorch.frontend.calling.calls import call
-from ctorch.frontend.calling.mutation import COPY_, check_fits, check_write, record_write
+from ctorch.frontend.calling.mutation import check_fits, check_write, write
 from ctorch.frontend.calling.schema import Operation
+from ctorch.frontend.core.wrappers import innermost_handler
 from ctorch.frontend.ops.pointwise.declaring import broadcast_rule
 from ctorch.frontend.ops.reduction.sorting import ARGSORT
 from ctorch.frontend.ops.shape.joining import stack
@@ -76,13 +77,11 @@ def put_(
     """Set, or add to, `target[indices]`. `values` has the target's dtype and device."""
     if values._version_counter is target._version_counter:
         values = values.clone()
-    if not check_write(caller, target, node_of(values) is not None):
+    is_recorded = check_write(caller, target, node_of(values) is not None)
+    if not (is_recorded or innermost_handler((target, values, *indices))):
         call(INDEX_PUT_, target, values, indices, accumulate)
         return target
-    updated = call(INDEX_PUT, target, values, indices, accumulate)
-    call(COPY_, target, updated)
-    record_write(target, node_of(updated), replaces=False)
-    return target
+    return write(caller, target, call(INDEX_PUT, target, values, indices, accumulate))
 
 
 def _require(condition: Tensor, message: str) -> None:

@@ -95,7 +95,9 @@ def meshgrid(
     vectors = _listed(tensors)
     if indexing not in (None, "ij", "xy"):
         raise RuntimeError(f"meshgrid: indexing must be 'ij' or 'xy', got {indexing!r}")
-    if len({each._key for each in vectors}) != 1 or any(each.ndim > 1 for each in vectors):
+    if len({(each.dtype, each.device) for each in vectors}) != 1 or any(
+        each.ndim > 1 for each in vectors
+    ):
         raise RuntimeError("meshgrid: expected vectors or scalars, all of one dtype and device")
     ones = (1,) * len(vectors)
     lines = [view(each, replaced(ones, dim, each.numel())) for dim, each in enumerate(vectors)]

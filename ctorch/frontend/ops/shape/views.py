@@ -135,8 +135,8 @@ def select(input: Tensor, dim: int, index: int) -> Tensor:
 def one_of_several(piece: Tensor) -> Tensor:
     """Mark a view that `split` or the like returns: PyTorch refuses recorded writes to these."""
     step = piece._history
-    assert isinstance(step, View)
-    step.refusal = step.refusal or "it is one of several views that a single op returned"
+    if isinstance(step, View):  # a piece of a wrapper need not be a view
+        step.refusal = step.refusal or "it is one of several views that a single op returned"
     return piece
 
 
