@@ -108,7 +108,22 @@ class Graph:
     def cast(self, input: Operand, dtype: DType) -> str:
         if isinstance(input, Value) and input.dtype is dtype:
             return input.name
+        if dtype is bfloat16:
+            input = self.round_significand(self.cast(input, float32), bits=8)
         return self.op("Cast", input, to=element_type(dtype))
+
+    def round_significand(self, input: str, bits: int) -> str:
+        """Round float32 values to `bits` significant bits, ties to even, by Veltkamp's splitting.
+
+        A Cast alone is not enough: where a processor lacks a narrow type, OpenVINO keeps such
+        tensors in float32 and drops the rounding. Values below 2 ** -100 pass unchanged.
+        """
+        factor, tiny = (self.constant(2.0**power, float32) for power in (bits - 24, -100))
+        scaled = self.op("Mul", input, factor)
+        total = self.op("Add", input, scaled)
+        rounded = self.op("Div", self.op("Sub", total, self.op("Sub", total, scaled)), factor)
+        # Infinities have become NaN, and tiny values may have underflowed.
+        return self.op("Where", self.op("Less", tiny, self.op("Abs", rounded)), rounded, input)
 
     def reshape(self, input: Operand, shape: Shape) -> str:
         # Without `allowzero`, a 0 would stand for the input's size.
@@ -134,7 +149,8 @@ class Graph:
 
     def expand(self, input: str, shape: Shape, dtype: DType) -> str:
         if dtype is bfloat16:  # which ONNX Runtime cannot expand
-            return self.cast(self.expand(self.cast(input, float32), shape, float32), dtype)
+            expanded = self.expand(self.cast(input, float32), shape, float32)
+            return self.op("Cast", expanded, to=element_type(dtype))
         return self.op("Expand", input, self.constant(shape)) if shape else input
 
     def unsqueeze(self, input: Operand, dim: int) -> str:

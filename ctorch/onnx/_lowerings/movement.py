@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from ctorch.dispatch import Shape, Spec, dtype, float32, int64
+import numpy as np
+
+from ctorch.dispatch import Shape, Spec, dtype, float16, float32, int64
 from ctorch.frontend.ops.shape.views import replaced
 from ctorch.onnx._graph import ExportError, Graph, Value
 from ctorch.onnx._lowerings.table import computes, moves
@@ -17,7 +19,27 @@ def _copy(graph: Graph, result: Spec, input: Value, *_: object) -> str:
 
 @moves("cast")
 def _cast(graph: Graph, result: Spec, input: Value, dtype: dtype) -> str:
+    # OpenVINO drops a cast to float16 and back. Other casts to it stay plain, for speed on GPUs.
+    is_round_trip = input.dtype is float16 and input.origin and input.origin[0] == "cast"
+    if is_round_trip and dtype is not float16:
+        rounded = _round_to_float16(graph, graph.cast(input, float32))
+        return graph.cast(Value(rounded, input.shape, float32), dtype)
     return graph.cast(input, dtype)
+
+
+def _round_to_float16(graph: Graph, input: str) -> str:
+    """Round float32 values as float16 would, with its subnormal numbers and its overflow."""
+    limits = np.finfo(np.float16)
+    step, least_normal, largest, infinity = (
+        graph.constant(each, float32)
+        for each in (limits.smallest_subnormal, limits.smallest_normal, limits.max, np.inf)
+    )
+    normal = graph.round_significand(input, bits=limits.nmant + 1)
+    subnormal = graph.op("Mul", graph.op("Round", graph.op("Div", input, step)), step)
+    size = graph.op("Abs", normal)
+    finite = graph.op("Where", graph.op("Less", size, least_normal), subnormal, normal)
+    overflows = graph.op("Less", largest, size)
+    return graph.op("Where", overflows, graph.op("Mul", input, infinity), finite)
 
 
 @moves("empty")
