@@ -2,18 +2,26 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/pip install --quiet --disable-pip-version-check
+PYTEST := $(BIN)/pytest -n auto --dist worksteal -ra
 PACKAGES := . plugins/cpu_numpy plugins/cpu_numba
 TESTED_PACKAGES := $(PACKAGES) plugins/cuda_cupy plugins/npu_openvino
 TEST_REQUIREMENTS := requirements-test.txt $(wildcard plugins/*/requirements-test.txt)
 
-.PHONY: demo test lint
+.PHONY: demo test test-avx2 lint
 
 demo: $(VENV)/.installed
 	$(BIN)/python examples/digits.py $(ARGS)
 
 # The two variables keep MPI on this machine's shared memory.
 test: lint
-	UCX_TLS=sm,self FI_PROVIDER=shm $(BIN)/pytest -n auto --dist worksteal
+	UCX_TLS=sm,self FI_PROVIDER=shm $(PYTEST)
+
+# Runs the kernel and export tests as an x86 processor without AVX-512 would. The variables cap
+# ctorch, OpenVINO (which crashes if given only one of its two), NumPy, its BLAS and PyTorch.
+test-avx2: $(VENV)/.test-tools
+	CTORCH_MAX_CPU_ISA=AVX2 ONEDNN_MAX_CPU_ISA=AVX2 OV_CPU_MAX_ISA=AVX2 \
+	NPY_ENABLE_CPU_FEATURES=X86_V3 OPENBLAS_CORETYPE=Haswell ATEN_CPU_CAPABILITY=avx2 \
+	$(PYTEST) plugins/cpu_numba tests/onnx -k "not (AVX512 or NEON or other_processors)"
 
 lint: $(VENV)/.test-tools
 	$(BIN)/ruff check

@@ -3,6 +3,7 @@
 import gc
 import os
 import runpy
+import shutil
 import subprocess
 import sys
 import textwrap
@@ -10,10 +11,30 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
+import pytest
+
 from ctorch.dispatch import registry
 
 ROOT = Path(__file__).parent.parent
+FASHION_MNIST = Path("/usr/share/datasets/fashion-mnist")
 TOY = runpy.run_path(str(ROOT / "examples/toy_device/ctorch_toy_device.py"))
+
+
+def needs_system(package, *parts):
+    """A mark for tests that use a system package, which is known by its `parts`.
+
+    A string is a program on PATH, and a Path is a file or folder. If one is missing the tests
+    skip, except under `.ci/run`, which should have installed the package: there they fail.
+    """
+    missing = [
+        str(part)
+        for part in parts
+        if not (part.exists() if isinstance(part, Path) else shutil.which(part))
+    ]
+    reason = f"needs the system package {package}, for {' and '.join(missing)}"
+    if missing and os.environ.get("CTORCH_TEST_REQUIRE_SYSTEM"):
+        pytest.fail(reason, pytrace=False)
+    return pytest.mark.skipif(bool(missing), reason=reason)
 
 
 def toy_plugin(device_type="toy", **changes):

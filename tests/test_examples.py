@@ -1,15 +1,13 @@
 import os
 import re
-from pathlib import Path
 
 import pytest
 import torch
-from support import ROOT, python
+from support import FASHION_MNIST, ROOT, needs_system, python
 
 import ctorch
 
 EXAMPLES = ROOT / "examples"
-FASHION = Path("/usr/share/datasets/fashion-mnist")
 
 
 def accuracy(*arguments):
@@ -21,9 +19,9 @@ def test_digits():
     assert accuracy() > 92
 
 
-@pytest.mark.skipif(not FASHION.exists(), reason="needs Debian's dataset-fashion-mnist")
+@needs_system("dataset-fashion-mnist", FASHION_MNIST)
 def test_fashion_mnist_after_one_epoch():
-    assert accuracy("--data", FASHION) > 85
+    assert accuracy("--data", FASHION_MNIST) > 85
 
 
 def test_a_folder_without_the_files_is_named(tmp_path):

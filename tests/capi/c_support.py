@@ -3,15 +3,19 @@
 import importlib.util
 import os
 import shlex
-import shutil
 import subprocess
+import sysconfig
+from pathlib import Path
 
 import numpy as np
 import pytest
+from support import needs_system
 
-needs_c = pytest.mark.skipif(
-    not (shutil.which("cc") and importlib.util.find_spec("cffi")), reason="needs cc and cffi"
-)
+needs_c = [
+    needs_system("gcc", "cc"),
+    needs_system("python3-dev", Path(sysconfig.get_path("include"), "Python.h")),
+    pytest.mark.skipif(not importlib.util.find_spec("cffi"), reason="needs cffi"),
+]
 needs_openvino = pytest.mark.skipif(
     not all(map(importlib.util.find_spec, ["ctorch_npu_openvino", "onnx"])),
     reason="needs plugins/npu_openvino and onnx",

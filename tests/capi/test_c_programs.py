@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 from c_support import compiled, needs_c, needs_openvino, run, write_model
-from support import ROOT, python
+from support import ROOT, needs_system, python
 
 from ctorch._capi import build
 from ctorch._cli import main
@@ -129,7 +129,7 @@ def test_a_program_may_load_the_library_privately(flags, tmp_path):
     assert run(compiled(source, "-ldl", tmp_path), library).returncode == 0
 
 
-@pytest.mark.skipif(not shutil.which("c++"), reason="needs a C++ compiler")
+@needs_system("g++", "c++")
 def test_the_headers_are_also_cpp():
     headers = sorted((ROOT / "ctorch/_capi/include").iterdir())
     assert (

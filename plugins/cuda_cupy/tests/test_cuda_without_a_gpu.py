@@ -4,13 +4,12 @@ import ast
 import inspect
 import platform
 import re
-import shutil
 from functools import reduce
 from pathlib import Path
 
 import pytest
 from cuda_support import EVERYTHING
-from support import python, run_script
+from support import needs_system, python, run_script
 
 import ctorch
 from ctorch.dispatch import array_kernels, registry
@@ -20,11 +19,11 @@ cupy = pytest.importorskip("cupy")
 USUAL = "not test_conformance or float32 or bfloat16 or int64 or bool"
 
 
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="the emulator needs x86-64")
+@needs_system("g++", "g++", "nm")
 def test_the_device_tests_pass_in_the_emulator_and_their_kernels_compile_for_sm_90(tmp_path):
     from ctorch_cuda_cupy.runtime import compiler
 
-    if platform.machine() != "x86_64" or not (shutil.which("g++") and shutil.which("nm")):
-        pytest.skip("the emulator needs g++ and nm on x86-64")
     options = ["-p", "cuda_emulator", "-m", "gpu", "-q", "-k", "" if EVERYTHING else USUAL]
     done = python("-m", "pytest", HERE, *options, path=[HERE], CTORCH_EMULATOR_DIR=str(tmp_path))
     assert int(re.search(r"(\d+) passed", done.stdout)[1]) > 80, done.stdout
