@@ -1,6 +1,9 @@
 """The distributions, built as wheels and used from outside the checkout."""
 
+import json
 import re
+import shutil
+import sys
 import sysconfig
 
 import pytest
@@ -79,3 +82,37 @@ def test_the_example_device_passes_the_suite_by_command(installed):
     done = installed(["core", "numpy", "toy"], "-m", "ctorch", "test", "toy", "--dtype=float32")
     assert "toy: passed" in done.stdout
     assert len((PROJECTS["toy"] / "ctorch_toy_device.py").read_text().splitlines()) < 150
+
+
+# Tools must find this mistake and no other, which shows that they did see ctorch's types.
+MISTAKE = "import ctorch\n\nctorch.nn.LSTM(4, 8, batch_frist=True)\n"
+
+
+@pytest.fixture(scope="module")
+def programs(installed):
+    """A folder outside the checkout with the examples, the typed programs and one mistake."""
+    folder = shutil.copytree(ROOT / "tests/typed_programs", installed.home / "programs")
+    shutil.copytree(ROOT / "examples", folder / "examples")
+    (folder / "mistake.py").write_text(MISTAKE)
+    return folder
+
+
+def test_pyright_accepts_ordinary_programs(installed, programs):
+    # The examples read a loop's last loss after it, and some need packages that may be missing.
+    settings = {"typeCheckingMode": "standard", "reportPossiblyUnboundVariable": False}
+    (programs / "pyrightconfig.json").write_text(json.dumps(settings))
+    options = ["--project", programs, "--pythonpath", sys.executable, "--outputjson"]
+    done = installed(["core"], "-m", "basedpyright", *options, check=False)
+    found = [
+        f"{each['file']}:{each['range']['start']['line'] + 1}: {each['message']}"
+        for each in json.loads(done.stdout)["generalDiagnostics"]
+        if each["rule"] != "reportMissingImports" or "ctorch" in each["message"]
+    ]
+    assert found == [f'{programs / "mistake.py"}:3: No parameter named "batch_frist"']
+
+
+def test_strict_mypy_accepts_ordinary_programs(installed, programs):
+    # As in PyTorch, calling a module gives Any.
+    options = ["--strict", "--no-warn-return-any", "--no-error-summary"]
+    done = installed(["core"], "-m", "mypy", *options, *programs.glob("*.py"), check=False)
+    assert re.findall(r"(\S+): error:", done.stdout) == ["programs/mistake.py:3"], done.stdout
