@@ -4,19 +4,18 @@ import gzip
 import itertools
 import struct
 from collections import Counter, OrderedDict, namedtuple
-from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from support import FASHION_MNIST, needs_system
 
 import ctorch
 from ctorch.utils import data
 
 Pair = namedtuple("Pair", "left right")
-FASHION = Path("/usr/share/datasets/fashion-mnist")
 
 
 def plain(value):
@@ -192,9 +191,9 @@ def test_a_wrong_idx_file_is_named_as_such(tmp_path, images, labels, cause):
         load_idx(tmp_path, images, labels)
 
 
-@pytest.mark.skipif(not FASHION.exists(), reason="needs Debian's dataset-fashion-mnist")
+@needs_system("dataset-fashion-mnist", FASHION_MNIST)
 def test_load_fashion_mnist():
-    files = FASHION / "t10k-images-idx3-ubyte.gz", FASHION / "t10k-labels-idx1-ubyte.gz"
+    files = FASHION_MNIST / "t10k-images-idx3-ubyte.gz", FASHION_MNIST / "t10k-labels-idx1-ubyte.gz"
     images, labels = data.load_mnist(*files).tensors
     assert images.shape == (10000, 1, 28, 28) and images.amax().item() == 1
     assert Counter(labels.tolist()) == dict.fromkeys(range(10), 1000)
