@@ -14,6 +14,7 @@ STATEMENTS = {
     "add": "a + b",
     "mul": "a * b",
     "mul by a number": "a * 2.0",
+    "mul as a function": "library.mul(a, b)",
     "index": "a[1]",
     "slice": "a[1:3]",
     "view": "a.view(16)",
@@ -25,7 +26,7 @@ CALLS, ROUNDS = 2_000, 25
 
 def timer(framework: ModuleType, statement: str, requires_grad: bool) -> timeit.Timer:
     operands = {name: framework.rand(4, 4, requires_grad=requires_grad) for name in "ab"}
-    return timeit.Timer(statement, globals=operands)
+    return timeit.Timer(statement, globals={"library": framework, **operands})
 
 
 def microseconds(statement: str, requires_grad: bool) -> list[float]:

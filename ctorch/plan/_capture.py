@@ -15,6 +15,7 @@ from ctorch.frontend.core import handles
 from ctorch.frontend.core.modes import changed_mode, is_grad_enabled, uncaptured
 from ctorch.frontend.ops.random.generator import Generator, default_generators
 from ctorch.frontend.tensor import Tensor
+from ctorch.frontend.tensor.overriding import active_modes, overriding
 from ctorch.plan import passes
 from ctorch.plan._arguments import Arguments, containers_in, is_plain, map_leaves
 from ctorch.plan._effects import Effects, Snapshot
@@ -68,6 +69,8 @@ class Capture:
         surroundings: Surroundings,
         compile: Callable[[Plan], Program],
     ) -> None:
+        if active_modes() or overriding(tensors):
+            raise Unplannable("a mode or a subclass of Tensor overrides its functions")
         self._arguments, self._tensors, self._compile = arguments, tensors, compile
         self._tracer = _CallTracer(surroundings)
         self._snapshot = Snapshot(surroundings, tensors, containers_in(arguments))

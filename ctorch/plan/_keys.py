@@ -41,7 +41,7 @@ class CallKey(NamedTuple):
                     f"a tensor changed from {list(before[1])} {before[0]} to {list(after[1])} "
                     f"{after[0]} (pad to a few sizes)"
                 )
-        return "a mode changed, or the strides, gradients or sharing of its tensors"
+        return "a mode changed, or the class, strides, gradients or sharing of its tensors"
 
 
 def key_of_call(
@@ -55,9 +55,10 @@ def key_of_call(
             tensors.append(grad)
         strides = key.backend.is_contiguous(handle) or key.backend.strides(handle)
         tracking = tensor._history and _tracking(tensor)
-        layouts.append((key, handle.shape, strides, tracking, grad is None))
+        layouts.append((key, handle.shape, strides, tracking, grad is None, type(tensor)))
     autocast = mode.autocast and tuple(mode.autocast.items())
-    modes = mode.grad, autocast, get_default_dtype(), default_device(), kernel_settings()
+    overrides = mode.overrides and (mode.overrides.of_arguments, bool(mode.overrides.modes))
+    modes = mode.grad, autocast, overrides, get_default_dtype(), default_device(), kernel_settings()
     return CallKey(arguments, tuple(layouts), _sharing(tensors), modes, surroundings)
 
 

@@ -75,7 +75,7 @@ class _Region:
         self.keys: list[Key] = []
         self._call = call
         self._versions = [(each, each._version) for each in _tensors_in(arguments, is_record)]
-        self._autocast = get_mode().autocast
+        self._mode = get_mode()
         self._recomputed: dict[int, Handle] = {}
         for tensor, _ in self._versions:
             generator_for("checkpoint", tensor.device, None)  # it may not have drawn yet
@@ -99,7 +99,10 @@ class _Region:
                 "checkpoint: an argument has been modified by an inplace operation, so the region "
                 "cannot be computed again. Pass a clone(), or write to one inside the region"
             )
-        with changed_mode(grad=True, autocast=self._autocast), _replaying(self._random_states):
+        with (
+            changed_mode(grad=True, autocast=self._mode.autocast, overrides=self._mode.overrides),
+            _replaying(self._random_states),
+        ):
             saved = self.run()[1]
         if [value.key for value in saved] != self.keys:
             raise RuntimeError(

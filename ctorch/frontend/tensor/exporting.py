@@ -79,32 +79,29 @@ class Exporter:
                 _reword(name, error, (*args, *kwargs.values()))
                 raise
 
-        def general(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-            return dispatch(public, implementation, (*args, *kwargs.values()), args, kwargs)
-
         # benchmarks/per_op.py justifies the repetition: Python inlines only a call with no star.
         def public(*args: Any, **kwargs: Any) -> Any:
-            for each in args:
-                if type(each) not in plain_types and may_override(each):
-                    return general(args, kwargs)
-            if kwargs:
-                for each in kwargs.values():
-                    if type(each) not in plain_types and may_override(each):
-                        return general(args, kwargs)
-                if "out" in kwargs:
-                    return implementation(*args, **kwargs)
             try:
                 if kwargs:
-                    return function(*args, **kwargs)
-                match args:
-                    case (first,):
-                        return function(first)
-                    case (first, second):
+                    arguments = (*args, *kwargs.values())
+                elif len(args) == 2 and type(args[0]) in plain_types:
+                    first, second = arguments = args
+                    if type(second) in plain_types or not may_override(second):
                         return function(first, second)
-                return function(*args)
+                elif len(args) == 1 and type(args[0]) in plain_types:
+                    return function(args[0])
+                else:
+                    arguments = args
+                for each in arguments:
+                    if type(each) not in plain_types and may_override(each):
+                        break
+                else:
+                    if "out" not in kwargs:
+                        return function(*args, **kwargs)
             except Exception as error:
                 _reword(name, error, (*args, *kwargs.values()))
                 raise
+            return dispatch(public, implementation, arguments, args, kwargs)
 
         return self._named(public, function, name, takes_out=takes_out)
 

@@ -12,6 +12,7 @@ from ctorch.frontend.ops.linalg.products import linear
 from ctorch.frontend.ops.nn.recurrence import GRU, LSTM, in_time_order, lstm_step, steps_of
 from ctorch.frontend.ops.shape.joining import cat
 from ctorch.frontend.tensor import Tensor
+from ctorch.frontend.tensor.exporting import Exporter
 
 # The hidden state, and for an LSTM the cell, each of [batch, size].
 State: TypeAlias = tuple[Tensor, ...]
@@ -75,6 +76,7 @@ def plain_mode(caller: str, nonlinearity: str) -> str:
     return f"RNN_{nonlinearity.upper()}"
 
 
+@Exporter(__name__).function
 def run(
     mode: str,
     input: Tensor,

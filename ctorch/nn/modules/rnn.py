@@ -5,12 +5,12 @@ from __future__ import annotations
 import warnings
 from typing import Any
 
+from ctorch import cat, stack
 from ctorch.dispatch import Shape
 from ctorch.dispatch import dtype as DType
 from ctorch.dispatch.devices import DeviceLike
 from ctorch.frontend.autograd.history import as_base
 from ctorch.frontend.core.autocast import is_autocast_enabled
-from ctorch.frontend.ops.shape.joining import cat, stack
 from ctorch.frontend.tensor import Tensor
 from ctorch.nn import functional as F
 from ctorch.nn.modules._printing import changed_settings, listed

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from ctorch.dispatch import int64
 from ctorch.frontend.ops.shape.joining import pad_constant, stack
 from ctorch.frontend.tensor import Tensor
+from ctorch.frontend.tensor.exporting import Exporter
 from ctorch.frontend.tensor.host import from_data
 
 __all__ = [
@@ -19,6 +20,7 @@ __all__ = [
 ]
 
 
+@Exporter(__name__).function
 def pad_sequence(
     sequences: Iterable[Tensor],
     batch_first: bool = False,

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from ctorch import stack
 from ctorch.dispatch import float64
 from ctorch.frontend.core.foreign import is_foreign_tensor
 from ctorch.frontend.core.pytree.nodes import mapping_like, sequence_like
-from ctorch.frontend.ops.shape.joining import stack
 from ctorch.frontend.tensor import Tensor
 from ctorch.frontend.tensor.host import as_tensor, tensor
 

@@ -246,6 +246,49 @@ def test_modes_see_plain_calls_from_the_innermost_out(w):
     assert type(result) is w.Logged
 
 
+def test_layers_and_batches_keep_the_class(w):
+    nn, rows = w.T.nn, [w.s, w.s]
+    results = [
+        nn.LSTM(2, 2, bidirectional=True)(w.s)[0],
+        nn.GRUCell(2, 2)(w.s),
+        nn.TransformerEncoderLayer(2, 1, 4)(w.s),
+        nn.utils.rnn.pad_sequence(rows),
+        w.T.utils.data.default_collate(rows),
+    ]
+    assert [type(each) for each in results] == [w.Logged] * 5
+
+
+class Scaled(ctorch.Tensor):
+    """Stands for three times the values that it holds."""
+
+    @classmethod
+    def __torch_function__(cls, func, types, args=(), kwargs=None):
+        with ctorch._C.DisableTorchFunctionSubclass():
+            if func is ctorch.mul:
+                args = [each * 3 if isinstance(each, cls) else each for each in args]
+            return func(*args, **(kwargs or {}))
+
+
+def test_a_checkpoint_recomputes_with_the_overrides():
+    x, weight = ctorch.ones(1, requires_grad=True), ctorch.ones(1).as_subclass(Scaled)
+    ctorch.utils.checkpoint.checkpoint(ctorch.mul, x, weight).backward()
+    assert x.grad.item() == 3
+
+
+def test_compile_does_not_replay_a_plan_past_an_override():
+    class Adding(ctorch.overrides.TorchFunctionMode):
+        def __torch_function__(self, func, types, args=(), kwargs=None):
+            return (ctorch.add if func is ctorch.mul else func)(*args, **(kwargs or {}))
+
+    double, x = ctorch.compile(lambda x: ctorch.mul(x, 2)), ctorch.ones(1)
+    assert double(x).item() == 2
+    with pytest.warns(UserWarning, match="overrides its functions"):
+        assert double(x.as_subclass(Scaled)).item() == 6
+    with pytest.warns(UserWarning, match="overrides its functions"), Adding():
+        assert double(x).item() == 3
+    assert double(x).item() == 2
+
+
 class Boxes(ctorch.Tensor):
     def __new__(cls, data, label):
         boxes = ctorch.as_tensor(data).as_subclass(cls)
