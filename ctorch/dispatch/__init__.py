@@ -3,6 +3,7 @@
 from ctorch.dispatch import preferences, registry, streams
 from ctorch.dispatch.contract import (
     API_VERSION,
+    Allocation,
     Backend,
     DeviceUnavailableError,
     Handle,
@@ -35,7 +36,7 @@ from ctorch.dispatch.dtypes import (
     uint8,
 )
 from ctorch.dispatch.op import OPS, Op
-from ctorch.dispatch.spec import Shape, Spec
+from ctorch.dispatch.spec import Shape, Spec, span
 
 __all__ = [
     "ALL_DTYPES",
@@ -45,6 +46,7 @@ __all__ = [
     "INTEGER_DTYPES",
     "NUMERIC_DTYPES",
     "OPS",
+    "Allocation",
     "Backend",
     "DeviceUnavailableError",
     "Handle",
@@ -72,6 +74,7 @@ __all__ = [
     "int64",
     "preferences",
     "registry",
+    "span",
     "streams",
     "uint8",
 ]

@@ -14,7 +14,7 @@ from ctorch.dispatch.devices import device
 from ctorch.dispatch.dlpack import Capsule
 from ctorch.dispatch.dtypes import ALL_DTYPES, dtype
 from ctorch.dispatch.op import Op
-from ctorch.dispatch.spec import Shape, is_dense
+from ctorch.dispatch.spec import Shape, Spec, is_dense
 from ctorch.dispatch.streams import Streams
 
 if TYPE_CHECKING:
@@ -41,6 +41,15 @@ class MemoryUse(NamedTuple):
     total: int
 
 
+class Allocation(NamedTuple):
+    """The block of memory that a handle lies in."""
+
+    owner: object  # the same, weakly referable object for all the handles in the block
+    nbytes: int
+    offset: int  # the bytes before the handle's first element
+    is_foreign: bool = False  # whether another library lent the block, and may still use it
+
+
 class Backend(ABC):
     """The memory of one device type. Kernels do the computing.
 
@@ -54,6 +63,8 @@ class Backend(ABC):
     # DLPack's codes for the memory that this backend can use in place; its own comes first.
     dlpack_device_types: Sequence[int] = ()
     streams: Streams | None = None
+    # True for a backend that has `allocation` and `alias`.
+    has_strided_views: bool = False
 
     @abstractmethod
     def from_host(self, array: HostArray, device: device) -> Handle:
@@ -67,9 +78,20 @@ class Backend(ABC):
     def strides(self, handle: Handle) -> Shape:
         """The distance between neighbours along each dimension, in elements."""
 
-    @abstractmethod
-    def address(self, handle: Handle) -> int:
-        """The address of the first element, in the device's own address space."""
+    def address(self, handle: Handle) -> int | None:
+        """The address of the first element, on the device itself; None if it has no addresses."""
+        return None
+
+    def allocation(self, handle: Handle) -> Allocation:
+        """The block of memory that `handle` lies in. Needed with `has_strided_views`."""
+        raise NotImplementedError("this device has no strided views")
+
+    def alias(self, handle: Handle, spec: Spec, offset: int) -> Handle:
+        """A handle like `spec`, `offset` bytes into the allocation of `handle`.
+
+        The caller has checked the bounds and the alignment. Needed with `has_strided_views`.
+        """
+        raise NotImplementedError("this device has no strided views")
 
     def start_from_host(self, array: HostArray, device: device) -> Handle:
         """`from_host`, which may go on reading a pinned `array` until its queued work ends."""

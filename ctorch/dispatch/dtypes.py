@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from functools import cache, cached_property
 from typing import Any, Final
 
@@ -21,6 +22,8 @@ class dtype:
         self.itemsize: Final = itemsize
         self.is_signed: Final = is_signed
         self.is_floating_point: Final = kind == FLOATING
+        # Whether a tensor of this dtype can carry a gradient, which is not only for floats to do.
+        self.is_differentiable: Final = kind >= FLOATING
 
     @cached_property
     def numpy(self) -> np.dtype[Any]:
@@ -49,6 +52,7 @@ bfloat16 = dtype("bfloat16", FLOATING, 2)
 float32 = dtype("float32", FLOATING, 4)
 float64 = dtype("float64", FLOATING, 8)
 
+# Plugins claim dtypes with these tuples, so they never change: a new dtype joins none of them.
 HALF_DTYPES: tuple[dtype, ...] = (float16, bfloat16)
 FLOAT_DTYPES = (*HALF_DTYPES, float32, float64)
 INTEGER_DTYPES: tuple[dtype, ...] = (uint8, int8, int16, int32, int64)
@@ -69,6 +73,15 @@ def dtype_named(name: str) -> dtype:
 def dtype_from_numpy(numpy_dtype: np.dtype[Any]) -> dtype:
     """The dtype that matches a NumPy dtype."""
     return dtype_named(numpy_dtype.name)
+
+
+def dispatch_dtype(first: dtype, arguments: Iterable[object]) -> dtype:
+    """The dtype that picks a call's kernel: `first`, unless one of `arguments` is a newer dtype.
+
+    So a kernel for `cast` or `copy_` meets only dtypes that its plugin has heard of.
+    """
+    dtypes = (each for each in (first, *arguments) if isinstance(each, dtype))
+    return next((each for each in dtypes if each not in ALL_DTYPES), first)
 
 
 def promote_types(type1: dtype, type2: dtype) -> dtype:

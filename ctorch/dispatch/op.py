@@ -13,6 +13,17 @@ if TYPE_CHECKING:
 
 OPS: dict[str, Op] = {}
 
+# The ops whose result shows the memory of their operand.
+VIEWS = frozenset({"permute", "slice", "select", "expand", "view", "restride"})
+
+# The ops that every device needs a kernel for. Old plugins rely on this set never growing.
+REQUIRED = frozenset({
+    "add", "amax", "argsort", "atan2", "bitwise_and", "bitwise_or", "copy_", "cos", "div",
+    "empty", "eq", "exp", "expand", "floor", "floor_divide", "fmod", "index", "index_put_", "log",
+    "log1p", "lt", "matmul", "mul", "permute", "pow", "select", "sin", "slice", "sqrt", "sub",
+    "sum", "tanh", "view", "where",
+})  # fmt: skip
+
 
 class InexpressibleError(Exception):
     """An op cannot be written as a scalar expression of a code generator's operations."""
@@ -55,6 +66,11 @@ class Op:
         self.rule = rule
         self.dtypes = tuple(dtypes)
         self.decomposition = decomposition
+
+    @property
+    def is_optional(self) -> bool:
+        """Whether this is a primitive that a device may lack. It then raises there."""
+        return self.decomposition is None and self.name not in REQUIRED
 
     def register(self) -> None:
         """Enter this op in `OPS`, so that plugins can offer kernels for it."""

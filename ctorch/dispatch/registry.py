@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import threading
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -24,6 +24,7 @@ from ctorch.dispatch.dtypes import dtype
 from ctorch.dispatch.loader import InstalledPlugin, installed_plugins
 from ctorch.dispatch.meta import META, rule_kernels
 from ctorch.dispatch.op import OPS, Op
+from ctorch.dispatch.spec import Spec
 from ctorch.dispatch.threads import default_thread_count
 
 if TYPE_CHECKING:
@@ -152,13 +153,31 @@ def kernels_for(op: Op, device_type: str, dtype: dtype) -> list[tuple[Plugin, Ke
     listed = [
         (plugin, kernel)
         for plugin in plugins
-        for kernel in (rule_kernels(op) if plugin is META else plugin.kernels)
+        for kernel in _offered(plugin, op)
         if kernel.op == op.name and dtype in kernel.dtypes
     ]
     if listed or not op.pointwise or op.decomposition is None:
         return listed
     derived = [(each, each.derive_kernel(op)) for each in plugins if each.derive_kernel]
     return [(plugin, kernel) for plugin, kernel in derived if dtype in kernel.dtypes]
+
+
+def _offered(plugin: Plugin, op: Op) -> Sequence[Kernel]:
+    """The plugin's kernels, with those for `op` that follow from its backend."""
+    if plugin is META:
+        return rule_kernels(op)
+    backend = plugin.backend
+    if op.name != "restride" or backend is None or not backend.has_strided_views:
+        return plugin.kernels
+
+    def kernel_for(element: dtype) -> Kernel:
+        def restride(input: Any, *attributes: Any) -> Any:
+            spec = op.rule(Spec(input.shape, element, backend.strides(input)), *attributes)
+            return backend.alias(input, spec, backend.allocation(input).offset)
+
+        return Kernel(op.name, restride, [element])
+
+    return [*plugin.kernels, *map(kernel_for, backend.dtypes)]
 
 
 def get_num_threads() -> int:
@@ -260,11 +279,10 @@ def _describe_failure(failed: InstalledPlugin) -> str:
 
 
 def _check(plugin: Plugin, peers: list[Plugin]) -> None:
-    if plugin.api_version != API_VERSION:
+    if not 1 <= plugin.api_version <= API_VERSION:
         raise PluginError(
             f"plugin {plugin.name} was written for contract version {plugin.api_version}, and this "
-            f"ctorch has version {API_VERSION}; upgrade "
-            + ("ctorch" if plugin.api_version > API_VERSION else "the plugin")
+            f"ctorch knows the versions from 1 to {API_VERSION}; upgrade ctorch"
         )
     if plugin.name in _plugins:
         raise PluginError(f"a plugin named {plugin.name} is registered already")

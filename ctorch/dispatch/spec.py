@@ -29,6 +29,28 @@ class Spec(NamedTuple):
         """The number of dimensions."""
         return len(self.shape)
 
+    @property
+    def span_bytes(self) -> int:
+        """The bytes from the start of the first element to the end of the last."""
+        return span(self.shape, self.strides) * self.dtype.itemsize
+
+
+def span(shape: Shape, strides: Shape) -> int:
+    """How many elements lie from an array's first to its last, with both ends and any gaps."""
+    if 0 in shape:
+        return 0
+    return 1 + sum((size - 1) * abs(step) for size, step in zip(shape, strides, strict=True))
+
+
+def may_overlap_itself(shape: Shape, strides: Shape) -> bool:
+    """Whether two indices may lead to one element. Only interleaved dimensions are in doubt."""
+    reach = 0
+    for stride, size in sorted(zip(strides, shape, strict=True)):
+        if size > 1 and stride <= reach:
+            return 0 not in shape
+        reach += (size - 1) * stride
+    return False
+
 
 def dense_strides(shape: Shape, order: Shape | None = None) -> Shape:
     strides, step = [0] * len(shape), 1

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from typing import Any
 
-from ctorch.dispatch import Backend, HostArray, Shape, device
+from ctorch.dispatch import Allocation, Backend, HostArray, Shape, Spec, device
 from ctorch.dispatch.dlpack import Capsule
+from ctorch_cpu_numpy import memory
 from ctorch_cpu_numpy.dlpack import export_array, import_array
 
 
 class NumpyBackend(Backend):
     dlpack_device_types = (1, 3)  # host memory, and host memory pinned by CUDA
+    has_strided_views = True
 
     def from_host(self, array: HostArray, device: device) -> HostArray:
         return array.copy(order="C")
@@ -20,7 +22,7 @@ class NumpyBackend(Backend):
         return handle.view()
 
     def borrow_host(self, array: HostArray) -> HostArray:
-        return array.view()
+        return memory.borrowed(array, writable=array.flags.writeable)
 
     def to_dlpack(
         self, handle: HostArray, stream: int | None, max_version: tuple[int, int] | None
@@ -37,7 +39,13 @@ class NumpyBackend(Backend):
         return tuple([stride // itemsize for stride in handle.strides])
 
     def address(self, handle: HostArray) -> int:
-        return handle.__array_interface__["data"][0]
+        return memory.address(handle)
+
+    def allocation(self, handle: HostArray) -> Allocation:
+        return memory.allocation(handle)
+
+    def alias(self, handle: HostArray, spec: Spec, offset: int) -> HostArray:
+        return memory.alias(handle, spec, offset)
 
     def is_contiguous(self, handle: HostArray) -> bool:
         return handle.flags.c_contiguous

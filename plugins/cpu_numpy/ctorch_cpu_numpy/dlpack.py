@@ -8,6 +8,7 @@ import numpy as np
 
 from ctorch.dispatch import HostArray, bfloat16, dtype_from_numpy, int16
 from ctorch.dispatch.dlpack import Capsule
+from ctorch_cpu_numpy.memory import borrowed
 
 
 def export_array(array: HostArray, max_version: tuple[int, int] | None) -> Any:
@@ -27,13 +28,5 @@ def import_array(capsule: Capsule) -> HostArray:
     except Exception:
         capsule.dtype = element  # its owner may yet offer it to another library
         raise
-    return (np.asarray(_Writable(array)) if is_legacy else array).view(element.numpy)
-
-
-class _Writable:
-    """NumPy takes a legacy capsule's memory for read-only; every other consumer may write to it."""
-
-    def __init__(self, array: HostArray) -> None:
-        self._owner = array
-        interface = array.__array_interface__
-        self.__array_interface__ = {**interface, "data": (interface["data"][0], False)}
+    # NumPy takes a legacy capsule's memory for read-only; every other consumer may write to it.
+    return (borrowed(array, writable=True) if is_legacy else array).view(element.numpy)

@@ -11,13 +11,14 @@ from typing import Any
 import numpy as np
 
 from ctorch.dispatch import HostArray, Kernel, Shape, array_kernels, float32, int64
+from ctorch_cpu_numpy import linalg
 
 _SHORT = 256  # elements
 
 
 def kernels() -> list[Kernel]:
     computing = []
-    for kernel in array_kernels.compute_kernels(np):
+    for kernel in array_kernels.compute_kernels(np) + linalg.kernels():
         function = _quietly(kernel.function)
         if kernel.op == "sum" and float32 in kernel.dtypes:
             function = _with_short_sums(function)

@@ -8,7 +8,7 @@ import cupy
 import numpy as np
 from cupy.cuda import Device, get_current_stream, runtime
 
-from ctorch.dispatch import Backend, HostArray, MemoryUse, Shape, device, dtype, dtype_from_numpy
+from ctorch.dispatch import Allocation, Backend, HostArray, MemoryUse, Shape, Spec, device, dtype, dtype_from_numpy
 from ctorch.dispatch.dlpack import Capsule
 from ctorch_cuda_cupy.kernels.copies import contiguous
 from ctorch_cuda_cupy.runtime import arrays, faults, memory
@@ -24,6 +24,7 @@ _LEGACY_STREAM = 1  # DLPack's number for the default stream
 
 class CudaBackend(Backend):
     dlpack_device_types = (2, 13)  # device memory, and managed memory
+    has_strided_views = True
 
     def __init__(self, count: int) -> None:
         self._count = count
@@ -76,6 +77,17 @@ class CudaBackend(Backend):
 
     def address(self, handle: Array) -> int:
         return handle.pointer
+
+    def allocation(self, handle: Array) -> Allocation:
+        owner = handle.owner
+        is_foreign = isinstance(owner.memory, cupy.ndarray)
+        return Allocation(owner, owner.layout.nbytes, handle.pointer - owner.pointer, is_foreign)
+
+    def alias(self, handle: Array, spec: Spec, offset: int) -> Array:
+        owner = handle.owner
+        if (owner.pointer + offset) % spec.dtype.itemsize:  # lent bytes may start anywhere
+            raise RuntimeError(f"the memory is not aligned for {spec.dtype.name}; clone() it first")
+        return owner.viewed(owner.layout.reinterpreted(spec, offset), offset)
 
     def is_contiguous(self, handle: Array) -> bool:
         return handle.layout.is_contiguous

@@ -1,16 +1,20 @@
 """Determinants, linear systems, and the Cholesky and QR factors.
 
-They are composed of other ops, a column at a time, so every device has them with all their
-derivatives. The price is speed on large matrices.
+Their decompositions work a column at a time, so every device has them, but is slow on large
+matrices until it has kernels.
 """
 
 from __future__ import annotations
 
+import math
 from typing import TYPE_CHECKING, NamedTuple
 
-from ctorch.dispatch import float32, float64
+from ctorch.dispatch import Spec, float32, float64
 from ctorch.dispatch.array_kernels.linalg import LinAlgError
+from ctorch.dispatch.spec import broadcast_shapes
 from ctorch.frontend.autograd.history import as_base
+from ctorch.frontend.calling.calls import call
+from ctorch.frontend.calling.schema import Operation
 from ctorch.frontend.core.autocast import without_autocast
 from ctorch.frontend.ops.creation import arange
 from ctorch.frontend.ops.indexing.indexed import require
@@ -34,11 +38,9 @@ def check_matrices(caller: str, input: Tensor, *, square: bool = True) -> None:
         raise RuntimeError(f"{caller}: not for {input.dtype.name}; convert the input with float()")
 
 
-def mirrored(input: Tensor, *, upper: bool) -> Tensor:
-    """The symmetric matrices that one triangle stands for. Their gradient is symmetric too."""
-    triangle = (input.mT if upper else input).detach()
-    carrier = (input + input.mT) / 2
-    return triangle.tril() + triangle.tril(-1).mT + (carrier - carrier.detach())
+def mirrored(input: Tensor) -> Tensor:
+    """The symmetric matrices that the lower triangles stand for."""
+    return input.tril() + input.tril(-1).mT
 
 
 def _pivots(matrices: Tensor) -> Tensor:
@@ -76,11 +78,33 @@ class SignAndLogarithm(NamedTuple):
     logabsdet: Tensor
 
 
+def _slogdet(input: Tensor) -> tuple[Tensor, Tensor]:
+    pivots = _pivots(input)
+    return pivots.abs().log().sum(-1), pivots.sign().prod(-1)
+
+
+def _slogdet_gradient(grad: Tensor, input: Tensor, sign: Tensor) -> Tensor:
+    """A singular matrix has no finite gradient, and must not stop the rest of its batch."""
+    is_singular = (sign == 0)[..., None, None]
+    identity = eye(input.shape[-1], dtype=input.dtype, device=input.device)
+    inverted = call(SOLVE, where(is_singular, identity, input), identity)
+    return where(is_singular, math.nan, grad[..., None, None] * inverted.mT)
+
+
+SLOGDET = Operation(
+    "slogdet(input) -> (logabsdet, sign)",
+    lambda input: tuple(Spec.dense(input.shape[:-2], input.dtype) for _ in range(2)),
+    dtypes=(float32, float64),
+    gradient=(_slogdet_gradient,),
+    decomposition=_slogdet,
+)
+
+
 def slogdet(input: Tensor) -> SignAndLogarithm:
     """The sign of each determinant and the logarithm of its size, which does not overflow."""
     check_matrices("slogdet", input)
-    pivots = _pivots(input)
-    return SignAndLogarithm(pivots.sign().prod(-1), pivots.abs().log().sum(-1))
+    logarithm, sign = call(SLOGDET, input)
+    return SignAndLogarithm(sign, logarithm)
 
 
 def logdet(input: Tensor) -> Tensor:
@@ -89,7 +113,39 @@ def logdet(input: Tensor) -> Tensor:
     return logarithm + sign.detach().log()
 
 
-@without_autocast
+def _solve_rule(matrices: Spec, sides: Spec) -> Spec:
+    if sides.dtype is not matrices.dtype:
+        raise RuntimeError(
+            f"A is {matrices.dtype.name} and B is {sides.dtype.name}; convert one with to()"
+        )
+    batch = broadcast_shapes(matrices.shape[:-2], sides.shape[:-2])
+    return Spec.dense(batch + sides.shape[-2:], sides.dtype)
+
+
+def _solve(matrices: Tensor, sides: Tensor) -> Tensor:
+    inverted = inverse(matrices)
+    estimate = inverted @ sides
+    # One refinement makes the residual as small as elimination would.
+    return estimate + inverted @ (sides - matrices @ estimate)
+
+
+def _solve_gradient(
+    grad: Tensor, matrices: Tensor, result: Tensor, needs: tuple[bool, ...]
+) -> tuple[Tensor | None, Tensor]:
+    grad_sides = call(SOLVE, matrices.mT, grad)
+    return -(grad_sides @ result.mT) if needs[0] else None, grad_sides
+
+
+# A singular matrix raises `LinAlgError`.
+SOLVE = Operation(
+    "solve(matrices, sides)",
+    _solve_rule,
+    dtypes=(float32, float64),
+    gradient=_solve_gradient,
+    decomposition=_solve,
+)
+
+
 def _solved(caller: str, matrices: Tensor, sides: Tensor, left: bool) -> Tensor:
     if sides.ndim < 2 or sides.shape[-2 if left else -1] != matrices.shape[-1]:
         raise RuntimeError(
@@ -99,12 +155,9 @@ def _solved(caller: str, matrices: Tensor, sides: Tensor, left: bool) -> Tensor:
     if not left:
         return _solved(caller, matrices.mT, sides.mT, True).mT
     try:
-        inverted = inverse(matrices)
+        return call(SOLVE, matrices, sides)
     except LinAlgError:
         raise LinAlgError(f"{caller}: the matrix is singular; see pinv") from None
-    estimate = inverted @ sides
-    # One refinement makes the residual as small as elimination would.
-    return estimate + inverted @ (sides - matrices @ estimate)
 
 
 def solve(A: Tensor, B: Tensor, *, left: bool = True) -> Tensor:
@@ -126,11 +179,8 @@ def solve_triangular(
     return _solved("solve_triangular", triangle, B, left)
 
 
-@without_autocast
-def cholesky(input: Tensor, *, upper: bool = False) -> Tensor:
-    """The lower triangular L with `L @ L.mT == input`, or with `upper` its transpose."""
-    check_matrices("cholesky", input)
-    symmetric = mirrored(input, upper=upper)
+def _cholesky(input: Tensor) -> Tensor:
+    symmetric = mirrored(input)
     lower = symmetric[..., :0]
     for done in range(input.shape[-1]):
         rest = symmetric[..., done:, done : done + 1]
@@ -142,7 +192,29 @@ def cholesky(input: Tensor, *, upper: bool = False) -> Tensor:
         require(is_definite, _INDEFINITE)
     except RuntimeError as error:
         raise LinAlgError(_INDEFINITE) if _INDEFINITE in str(error) else error from None
-    return as_base(lower.mT.contiguous()) if upper else lower
+    return lower
+
+
+def _cholesky_gradient(grad: Tensor, result: Tensor) -> Tensor:
+    """The input stands for a symmetric matrix, so its gradient is symmetric too."""
+    inner = mirrored(result.mT @ grad) / 2
+    return call(SOLVE, result.mT, call(SOLVE, result.mT, inner).mT)
+
+
+# It reads the lower triangle. A matrix that is not positive definite raises `LinAlgError`.
+CHOLESKY = Operation(
+    "cholesky(input)",
+    lambda input: Spec.dense(input.shape, input.dtype),
+    dtypes=(float32, float64),
+    gradient=(_cholesky_gradient,),
+    decomposition=_cholesky,
+)
+
+
+def cholesky(input: Tensor, *, upper: bool = False) -> Tensor:
+    """The lower triangular L with `L @ L.mT == input`, or with `upper` its transpose."""
+    check_matrices("cholesky", input)
+    return as_base(call(CHOLESKY, input.mT).mT.contiguous()) if upper else call(CHOLESKY, input)
 
 
 class OrthogonalAndTriangular(NamedTuple):
@@ -152,27 +224,66 @@ class OrthogonalAndTriangular(NamedTuple):
     R: Tensor
 
 
+def _qr_rule(input: Spec, complete: bool) -> tuple[Spec, ...]:
+    *batch, rows, columns = input.shape
+    kept = rows if complete else min(rows, columns)
+    shapes = (rows, kept), (kept, columns)
+    return tuple(Spec.dense((*batch, *shape), input.dtype) for shape in shapes)
+
+
 @without_autocast
+def _qr(input: Tensor, complete: bool) -> tuple[Tensor, Tensor]:
+    *batch, rows, columns = input.shape
+    kept = rows if complete else min(rows, columns)
+    mirrors = []
+    for done in range(min(rows - 1, columns)):
+        mirrors.append(_mirror_for(input[..., done : done + 1], done))
+        normal, signs = mirrors[-1]
+        input = (input - normal @ (normal.mT @ input)) * signs
+    basis = eye(rows, kept, dtype=input.dtype, device=input.device).repeat(*batch, 1, 1)
+    for normal, signs in reversed(mirrors):
+        basis = basis * signs
+        basis = basis - normal @ (normal.mT @ basis)
+    return basis, input[..., :kept, :].triu()
+
+
+def _qr_gradient(grads: list[Tensor | None], q: Tensor, r: Tensor) -> Tensor:
+    """Q follows from the leading square of R's columns, and the rest are mapped by `Q.mT`."""
+    grad_q, grad_r = (
+        result.new_zeros(result.shape) if grad is None else grad
+        for grad, result in zip(grads, (q, r), strict=True)
+    )
+    kept = r.shape[-2]
+    square, grad_rest = r[..., :kept], grad_r[..., kept:]
+    grad_q = grad_q + q @ r[..., kept:] @ grad_rest.mT
+    turned = grad_q + q @ mirrored(square @ grad_r[..., :kept].mT - grad_q.mT @ q)
+    # Dependent columns have no finite gradient, and must not stop the rest of the batch.
+    is_singular = (square.diagonal(0, -2, -1) == 0).any(-1)[..., None, None]
+    square = where(is_singular, eye(kept, dtype=r.dtype, device=r.device), square)
+    leading = where(is_singular, math.nan, call(SOLVE, square, turned.mT).mT)
+    return cat([leading, q @ grad_rest], -1)
+
+
+# The signs are LAPACK's. The gradient is that of the reduced factors.
+QR = Operation(
+    "qr(input; complete) -> (q, r)",
+    _qr_rule,
+    dtypes=(float32, float64),
+    gradient=(_qr_gradient,),
+    decomposition=_qr,
+    differentiable_results=2,
+)
+
+
 def qr(A: Tensor, mode: str = "reduced") -> OrthogonalAndTriangular:
     """Orthonormal columns Q and an upper triangular R. Q is square if "complete", empty if "r"."""
     check_matrices("qr", A, square=False)
     if mode not in ("reduced", "complete", "r"):
         raise RuntimeError(f"qr: the mode must be 'reduced', 'complete' or 'r', got {mode!r}")
-    *batch, rows, columns = A.shape
-    kept = rows if mode == "complete" else min(rows, columns)
-    mirrors = []
-    for done in range(min(rows - 1, columns)):
-        mirrors.append(_mirror_for(A[..., done : done + 1], done))
-        normal, signs = mirrors[-1]
-        A = (A - normal @ (normal.mT @ A)) * signs
-    triangular = A[..., :kept, :].triu()
-    if mode == "r":
-        return OrthogonalAndTriangular(A.new_empty(0), triangular)
-    basis = eye(rows, kept, dtype=A.dtype, device=A.device).repeat(*batch, 1, 1)
-    for normal, signs in reversed(mirrors):
-        basis = basis * signs
-        basis = basis - normal @ (normal.mT @ basis)
-    return OrthogonalAndTriangular(basis, triangular)
+    complete = mode == "complete" and A.shape[-2] > A.shape[-1]
+    # Only the reflections themselves tell how the surplus columns of Q move.
+    q, r = _qr(A, True) if complete and A.requires_grad else call(QR, A, complete)
+    return OrthogonalAndTriangular(A.new_empty(0) if mode == "r" else q, r)
 
 
 def _mirror_for(column: Tensor, row: int) -> tuple[Tensor, Tensor]:

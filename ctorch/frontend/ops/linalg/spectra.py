@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import TYPE_CHECKING, NamedTuple
 
 from ctorch.dispatch import Spec, float32, float64
@@ -72,18 +73,46 @@ class Eigenpairs(NamedTuple):
     eigenvectors: Tensor
 
 
+def _eigh(input: Tensor) -> tuple[Tensor, Tensor]:
+    symmetric = mirrored(input)
+    # Subtracted from more than its largest eigenvalue, a matrix has them as singular values.
+    shift = 2 * svdvals(symmetric)[..., None, :1].sum(-1, True)
+    shift = where(shift == 0, 1, shift)
+    identity = eye(input.shape[-1], dtype=input.dtype, device=input.device)
+    vectors, values, _ = linalg_svd(shift * identity - symmetric, False)
+    return shift[..., 0] - values, vectors
+
+
+def _eigh_gradient(grads: list[Tensor | None], values: Tensor, vectors: Tensor) -> Tensor:
+    grad_values, grad_vectors = grads
+    parts = []
+    if grad_values is not None:
+        parts.append(vectors * grad_values.unsqueeze(-2))
+    if grad_vectors is not None:
+        on_diagonal = eye(values.shape[-1], device=values.device) == 1
+        gaps = where(on_diagonal, math.inf, values.unsqueeze(-2) - values.unsqueeze(-1))
+        overlap = vectors.mT @ grad_vectors
+        parts.append(vectors @ ((overlap - overlap.mT) / (2 * gaps)))
+    return sum(parts[1:], parts[0]) @ vectors.mT
+
+
+# It reads the lower triangle. The values ascend, and each vector's sign is the kernel's choice.
+EIGH = Operation(
+    "eigh(input) -> (values, vectors)",
+    lambda input: tuple(Spec.dense(each, input.dtype) for each in (input.shape[:-1], input.shape)),
+    dtypes=(float32, float64),
+    gradient=(_eigh_gradient,),
+    decomposition=_eigh,
+    differentiable_results=2,
+)
+
+
 def eigh(A: Tensor, UPLO: str = "L") -> Eigenpairs:
     """The ascending eigenvalues and the eigenvectors of symmetric matrices, from one triangle."""
     check_matrices("eigh", A)
     if UPLO.upper() not in ("L", "U"):
         raise RuntimeError(f"eigh: UPLO must be 'L' or 'U', got {UPLO!r}")
-    symmetric = mirrored(A, upper=UPLO.upper() == "U")
-    # Subtracted from more than its largest eigenvalue, a matrix has them as singular values.
-    shift = 2 * svdvals(symmetric.detach())[..., None, :1].sum(-1, True)
-    shift = where(shift == 0, 1, shift)
-    identity = eye(A.shape[-1], dtype=A.dtype, device=A.device)
-    vectors, values, _ = linalg_svd(shift * identity - symmetric, False)
-    return Eigenpairs(shift[..., 0] - values, vectors)
+    return Eigenpairs(*call(EIGH, A.mT if UPLO.upper() == "U" else A))
 
 
 def eigvalsh(A: Tensor, UPLO: str = "L") -> Tensor:

@@ -13,7 +13,7 @@ from typing import Any
 import cupy
 from cupy.cuda import runtime
 
-from ctorch.dispatch import Shape, dtype, dtype_from_numpy
+from ctorch.dispatch import Shape, Spec, dtype, dtype_from_numpy, span
 from ctorch.dispatch.spec import dense_strides, is_dense, memory_order
 from ctorch_cuda_cupy.runtime.memory import allocate
 
@@ -40,8 +40,7 @@ class Layout:
         self.misalignment = misalignment  # the address modulo ALIGNMENT
         self.is_writable = is_writable
         self.size = prod(shape)
-        reach = sum((size - 1) * abs(step) for size, step in zip(shape, strides, strict=True))
-        self.span = reach + 1 if self.size else 0  # in elements, from the first to the last
+        self.span = span(shape, strides)
         self.nbytes = self.span * dtype.itemsize
         self.is_contiguous = is_dense(shape, strides)
 
@@ -75,6 +74,11 @@ class Layout:
         element = dtype or self.dtype
         return _interned(shape, element, strides, self.device, misalignment, self.is_writable)
 
+    def reinterpreted(self, spec: Spec, offset: int) -> Layout:
+        """The same memory as `spec`, from `offset` bytes further on."""
+        misalignment = (self.misalignment + offset) % ALIGNMENT
+        return _interned(*spec, self.device, misalignment, self.is_writable)
+
     def reallocated(self) -> Layout:
         """The same shape and strides in new memory."""
         return _interned(self.shape, self.dtype, self.strides, self.device, 0, True)
@@ -105,7 +109,7 @@ def dense(shape: Shape, dtype: dtype, order: Shape | None = None) -> Layout:
 class Array:
     """`memory` keeps `pointer` valid. For a view, it is the array that the memory was made for."""
 
-    __slots__ = ("shape", "layout", "pointer", "memory")
+    __slots__ = ("shape", "layout", "pointer", "memory", "__weakref__")
 
     def __init__(self, layout: Layout, pointer: int, memory: Any) -> None:
         self.shape = layout.shape
@@ -113,10 +117,14 @@ class Array:
         self.pointer = pointer
         self.memory = memory
 
+    @property
+    def owner(self) -> Array:
+        """The array that the memory was made for."""
+        return self.memory if type(self.memory) is Array else self
+
     def viewed(self, layout: Layout, offset: int = 0) -> Array:
         """The same memory as `layout`, from `offset` bytes further on."""
-        owner = self.memory if type(self.memory) is Array else self
-        return Array(layout, self.pointer + offset, owner)
+        return Array(layout, self.pointer + offset, self.owner)
 
     def overlaps(self, other: Array) -> bool:
         """Whether writing this array, element by element, might change what is read of `other`."""
