@@ -95,6 +95,7 @@ from ctorch.frontend.ops.shape import joining as _joining
 from ctorch.frontend.ops.shape import rearranging as _rearranging
 from ctorch.frontend.ops.shape import reshaping as _reshaping
 from ctorch.frontend.ops.shape import splitting as _splitting
+from ctorch.frontend.ops.shape import strided as _strided
 from ctorch.frontend.ops.shape import views as _views
 from ctorch.frontend.ops.shape.reshaping import broadcast_shapes
 from ctorch.frontend.tensor import Tensor, is_tensor
@@ -102,6 +103,7 @@ from ctorch.frontend.tensor import host as _host
 from ctorch.frontend.tensor.exporting import Exporter as _Exporter
 from ctorch.frontend.tensor.host import from_numpy
 from ctorch.frontend.tensor.printing import describe, set_printoptions
+from ctorch.frontend.tensor.storages import UntypedStorage
 from ctorch.frontend.tensor.typed_tensors import (
     BFloat16Tensor,
     BoolTensor,
@@ -392,6 +394,7 @@ squeeze = _export.op(_views.squeeze)
 t = _export.op(_views.t)
 transpose = _export.op(_views.transpose)
 unbind = _export.op(_views.unbind)
+as_strided = _export.op(_strided.as_strided)
 unsqueeze = _export.op(_views.unsqueeze)
 
 is_complex = _export.function(_tensor.is_complex)
@@ -480,6 +483,7 @@ __all__ = [
     "ShortTensor",
     "Size",
     "Tensor",
+    "UntypedStorage",
     "Transfer",
     "abs",
     "absolute",
@@ -505,6 +509,7 @@ __all__ = [
     "argmin",
     "argsort",
     "argwhere",
+    "as_strided",
     "as_tensor",
     "asin",
     "asinh",

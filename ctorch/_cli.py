@@ -105,7 +105,8 @@ def _kernels(options: argparse.Namespace) -> int:
                 served = [each.name for each, _ in registry.kernels_for(op, device_type, element)]
                 route = ", then ".join(served + ["decomposition"] * bool(op.decomposition))
                 routes.setdefault(route or "missing", []).append(element.name)
-        print(op.signature + ("" if op.decomposition else "  [primitive]"))
+        mark = "  [optional primitive]" if op.is_optional else "  [primitive]"
+        print(op.signature + ("" if op.decomposition else mark))
         for route, names in routes.items():
             print(f"  {' '.join(names)}: {route}")
     return 0

@@ -60,7 +60,8 @@ def memory_of(tensor: Tensor) -> Hashable:
     """Equal for tensors that are the same elements of the same memory, as tied weights are."""
     if not (tensor.numel() and tensor._key.backend.holds_values):
         return id(tensor)
-    return tensor._key, tensor.data_ptr(), tensor.shape, tensor.stride()
+    place = tensor._key.backend.address(tensor._handle) or id(tensor._handle)
+    return tensor._key, place, tensor.shape, tensor.stride()
 
 
 def rebuild_tensor(kind: type[Tensor], values: Tensor, requires_grad: bool) -> Tensor:

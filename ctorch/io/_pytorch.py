@@ -11,7 +11,7 @@ from typing import IO, Any, NamedTuple
 
 import numpy as np
 
-from ctorch.dispatch import ALL_DTYPES, HostArray, Shape, device, dtype, uint8
+from ctorch.dispatch import ALL_DTYPES, HostArray, Shape, device, dtype, span, uint8
 from ctorch.dispatch.dtypes import dtype_named
 from ctorch.frontend.core.defaults import HOST
 from ctorch.frontend.core.handles import VersionCounter
@@ -145,12 +145,10 @@ class _Reader:
             self._blocks[block.member] = self._read(f"data/{block.member}"), [0]
         content, writes = self._blocks[block.member]
         width = block.dtype.itemsize
-        last = offset + sum(
-            (size - 1) * stride for size, stride in zip(shape, strides, strict=True)
-        )
+        end = offset + span(shape, strides)
         if 0 in shape:
             return empty(shape, dtype=block.dtype, device=HOST)
-        if min((offset, *shape, *strides)) < 0 or (last + 1) * width > len(content):
+        if min((offset, *shape, *strides)) < 0 or end * width > len(content):
             raise UnreadableError(f"is damaged: a tensor reaches outside its block {block.member}")
         steps = [stride * width for stride in strides]
         tensor = from_numpy(np.ndarray(shape, block.dtype.numpy, content, offset * width, steps))

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any, cast
 
 from ctorch.dispatch import OPS, Handle
+from ctorch.dispatch.dtypes import dispatch_dtype
 from ctorch.dispatch.registry import Key, key_for
 from ctorch.frontend.calling.calls import call
 from ctorch.frontend.calling.schema import Operation
@@ -22,7 +23,9 @@ def key_of(value: Value) -> Key:
 
 def dispatch_key(node: Node) -> Key:
     """What chooses the node's kernels."""
-    return key_of(next(iter(node.operands), None) or node.result)
+    first = next(iter(node.operands), None) or node.result
+    others = [*(each.dtype for each in node.operands), *node.arguments]
+    return key_for(first.device, dispatch_dtype(first.dtype, others))
 
 
 def run_node(node: Node, operands: Sequence[Handle]) -> list[Handle | None]:

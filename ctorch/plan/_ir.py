@@ -9,9 +9,8 @@ from math import prod
 from typing import Any, TypeAlias
 
 from ctorch.dispatch import Handle, Op, Shape, Spec, device, dtype
+from ctorch.dispatch.op import VIEWS
 from ctorch.dispatch.spec import is_dense, memory_order
-
-VIEWS = frozenset({"permute", "slice", "select", "expand", "view"})
 
 # The way from a tensor to a view of it: the name and the attributes of each view op.
 Steps: TypeAlias = tuple[tuple[str, tuple[Any, ...]], ...]

@@ -11,8 +11,9 @@ from ctorch.frontend.autograd import graph
 from ctorch.frontend.autograd.history import node_of
 from ctorch.frontend.calling import fastpaths
 from ctorch.frontend.calling.mutation import check_write
-from ctorch.frontend.core import handles
+from ctorch.frontend.core import handles, stand_ins
 from ctorch.frontend.core.modes import enable_grad
+from ctorch.frontend.core.storage import byte_range
 from ctorch.frontend.ops.random.generator import Generator
 from ctorch.frontend.tensor import Tensor
 from ctorch.plan._arguments import Arguments, containers_in, leaves_of
@@ -160,6 +161,8 @@ class Recording:
             containers = [*containers, *containers_in(arguments)]
         self._prepare(tensors, containers)
         outputs = run_program(self.program, [tensors[at]._handle for at in self.inputs])
+        if stand_ins.live:
+            stand_ins.refresh(tensors[at] for at in self.writes)
         tensors += map(handles.wrap, outputs, self._keys)
         pools = tensors, self._made(tensors), containers, self.objects
         self._connect(pools)
@@ -222,7 +225,8 @@ def _node(edge: Edge, pools: Sequence[Sequence[Any]]) -> graph.Node | None:
 
 def _span(tensor: Tensor) -> tuple[tuple[str, int], tuple[str, int]]:
     """Where a tensor's memory starts and ends, as a device and an address."""
-    last = sum((size - 1) * step for size, step in zip(tensor.shape, tensor.stride(), strict=True))
-    where, start = str(tensor.device), tensor.data_ptr()
-    size = (last + 1) * tensor.dtype.itemsize * tensor._key.backend.holds_values
-    return (where, start), (where, start + size)
+    where, memory = str(tensor.device), byte_range(tensor)
+    if memory is None:  # views of one tensor at least share their version counter
+        start = id(tensor._version_counter)
+        memory = range(start, start + tensor._key.backend.holds_values)
+    return (where, memory.start), (where, memory.stop)

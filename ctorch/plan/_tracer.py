@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ctorch.dispatch import Handle
+from ctorch.dispatch.op import VIEWS
 from ctorch.dispatch.registry import Key
 from ctorch.dispatch.spec import inverse_permutation
 from ctorch.frontend.calling.calls import call
@@ -24,7 +25,7 @@ from ctorch.frontend.core.modes import capturing, changed_mode, no_grad, uncaptu
 from ctorch.frontend.ops.creation import EMPTY, full
 from ctorch.frontend.tensor import Tensor
 from ctorch.plan._builder import Builder
-from ctorch.plan._ir import VIEWS, WRITE, Node, Plan, Steps, Value, map_values, values_in
+from ctorch.plan._ir import WRITE, Node, Plan, Steps, Value, map_values, values_in
 
 _LIBRARY = str(Path(__file__).parents[1])
 _SWEEP_BYTES = 32 << 20
@@ -98,6 +99,10 @@ class Tracer:
             "Return the tensor and read it outside, or choose with ctorch.where()"
         )
         raise CaptureError(self._refusal)
+
+    def memory_behind(self, tensor: Tensor) -> tuple[Tensor, bool]:
+        storage = self.alias_of(tensor).storage
+        return handles.wrap(storage.handle, storage.key), storage.is_input
 
     def setting(self, settings: MutableMapping[str, Any], name: str, key: Key) -> Tensor:
         return full((), settings[name], dtype=key.dtype, device=key.device)

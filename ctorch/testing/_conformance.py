@@ -20,14 +20,17 @@ from ctorch.testing._observation import Observation, Observer
 from ctorch.testing._sample import Sample, gradients
 from ctorch.testing._samples import all_samples
 
-Status = Literal["native", "decomposed", "failing", "missing"]
+Status = Literal["native", "decomposed", "absent", "failing", "missing"]
 
 _FAULTS_SHOWN = 3
 
 
 @dataclass
 class OpReport:
-    """How one op fared. `plugins` serve it, by priority; `calls` were held to the reference."""
+    """How one op fared. `plugins` serve it, by priority; `calls` were held to the reference.
+
+    With no kernel and no decomposition, an optional op is "absent" and a required one "missing".
+    """
 
     status: Status
     plugins: list[str]
@@ -55,7 +58,7 @@ class Report:
 
     def __str__(self) -> str:
         lines = []
-        for status in ("native", "decomposed", "missing", "failing"):
+        for status in ("native", "decomposed", "absent", "missing", "failing"):
             if names := self.named(status):
                 lines.append(f"{status} ({len(names)}): {', '.join(names)}")
         for faults in (self.faults, *(op.faults for op in self.ops.values())):
@@ -117,7 +120,9 @@ def _from_table(op: Op, where: device, dtypes: Sequence[dtype]) -> OpReport:
     found = [registry.kernels_for(op, where.type, each) for each in dtypes if each in op.dtypes]
     if priorities := {plugin.name: plugin.priority for kernels in found for plugin, _ in kernels}:
         return OpReport("native", sorted(priorities, key=lambda name: -priorities[name]))
-    return OpReport("missing" if found and op.decomposition is None else "decomposed", [])
+    if found and op.decomposition is None:
+        return OpReport("absent" if op.is_optional else "missing", [])
+    return OpReport("decomposed", [])
 
 
 def _round_trip_faults(element: dtype, where: device) -> Iterator[str]:
@@ -170,7 +175,7 @@ def _judge(observations: list[Observation], report: Report) -> None:
             if served or op.decomposition is not None:
                 entry.status = "failing"
                 entry.faults.append(f"{observation.describe()} {fault}")
-            elif entry.status != "failing":
+            elif not op.is_optional and entry.status != "failing":
                 entry.status = "missing"
                 note = f"{op.name} has no kernel for {observation.dtype.name}"
                 entry.faults += [] if note in entry.faults else [note]

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ctorch.dispatch import (
+    OPS,
     HostArray,
     Shape,
     Spec,
@@ -25,6 +26,7 @@ from ctorch.frontend.calling.schema import Operation, ViewOperation
 from ctorch.frontend.core.defaults import HOST
 from ctorch.frontend.core.handles import spec_of
 from ctorch.frontend.core.memory_formats import CHANNELS_LAST_ORDER
+from ctorch.frontend.core.storage import byte_range
 from ctorch.frontend.tensor import Tensor
 from ctorch.frontend.tensor.host import from_data, values_of
 
@@ -37,14 +39,12 @@ class Snapshot(NamedTuple):
 
     spec: Spec
     values: HostArray
-    memory: range
+    memory: range  # empty if the device has no addresses
 
     @staticmethod
     def of(tensor: Tensor) -> Snapshot:
-        spec, start = spec_of(tensor), tensor.data_ptr()
-        last = sum((size - 1) * step for size, step in zip(spec.shape, spec.strides, strict=True))
-        length = (last + 1) * spec.dtype.itemsize if tensor.numel() else 0
-        return Snapshot(spec, values_of(tensor).copy(), range(start, start + length))
+        memory = byte_range(tensor) or range(0)
+        return Snapshot(spec_of(tensor), values_of(tensor).copy(), memory)
 
 
 @dataclass
@@ -101,7 +101,7 @@ class Observation:
             if kind != (spec.shape, spec.dtype.name):
                 yield f"returned {kind}, but the shape rule says {(spec.shape, spec.dtype.name)}"
             yield from self._layout_faults(found, spec)
-            if self.op.name == "svd":  # the sign of each singular vector is free
+            if self.op.name in ("svd", "eigh"):  # the sign of each vector is free
                 found, wanted = (each._replace(values=abs(each.values)) for each in (found, wanted))
             if self.op.name != "empty" and (difference := _difference(found.values, wanted)):
                 yield f"returned {difference}"
@@ -111,6 +111,8 @@ class Observation:
         inputs = list(_snapshots(self.before))
         aliases = bool(result.memory) and any(result.memory[0] in each.memory for each in inputs)
         if isinstance(self.op, ViewOperation):
+            if self.parts:  # decomposed, it is a copy that stands in for the view
+                return
             steps = zip(shape, strides, spec.strides, strict=True)
             if result.memory and not (aliases and all(n == 1 or a == b for n, a, b in steps)):
                 yield f"must alias its input with strides {spec.strides}, and has {strides}"
@@ -140,7 +142,7 @@ class Observer:
     def __call__(
         self, op: Operation, arguments: tuple[Any, ...], proceed: Callable[[], Any]
     ) -> Any:
-        if op.name == "transfer":
+        if op.name not in OPS:
             return proceed()
         signature = repr((op.name, _map(spec_of, list(arguments))))
         is_new = signature not in self._seen

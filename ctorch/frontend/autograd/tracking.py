@@ -11,6 +11,7 @@ from ctorch.frontend.autograd.graph import AccumulateGrad, Hooks, Node, Output
 from ctorch.frontend.autograd.history import View, node_of
 from ctorch.frontend.core import handles
 from ctorch.frontend.core.foreign import type_name
+from ctorch.frontend.core.stand_ins import separate_counter
 from ctorch.frontend.core.wrappers import WrapperKey, parts_of, refuse_wrappers
 
 if TYPE_CHECKING:
@@ -55,7 +56,7 @@ def requires_grad_(self: Tensor, requires_grad: bool = True) -> Tensor:
         return self
     node = node_of(self)
     if requires_grad and node is None:
-        if not self.dtype.is_floating_point:
+        if not self.dtype.is_differentiable:
             raise RuntimeError(
                 "requires_grad: only tensors of floating point dtype can require gradients, and "
                 f"this one is {self.dtype.name}; convert it with float()"
@@ -103,7 +104,7 @@ def detach(input: Tensor) -> Tensor:
 def data_of(self: Tensor) -> Tensor:
     """`detach`, with a version counter of its own."""
     alias = detach(self)
-    alias._version_counter = type(self._version_counter)([0])
+    alias._version_counter = separate_counter(self._version_counter)
     return alias
 
 
@@ -120,7 +121,7 @@ def set_data(self: Tensor, data: Tensor) -> None:
     if not isinstance(data, handles.Tensor):
         raise TypeError(f"data: expected a tensor, got {type_name(data)}")
     node = node_of(self)
-    if node is not None and not data.dtype.is_floating_point:
+    if node is not None and not data.dtype.is_differentiable:
         raise RuntimeError(f"data: a tensor that requires grad cannot hold {data.dtype.name}")
     self._handle, self._key, self._history = data._handle, data._key, node
     if self._accumulator is not None:

@@ -7,11 +7,12 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from ctorch.dispatch import HALF_DTYPES, Spec, device, float32
+from ctorch.dispatch.dtypes import dispatch_dtype
 from ctorch.dispatch.registry import Key, key_for
 from ctorch.frontend.autograd.history import node_of
 from ctorch.frontend.autograd.recording import edges_of, record
 from ctorch.frontend.calling.schema import Operation, ViewOperation
-from ctorch.frontend.core import handles
+from ctorch.frontend.core import handles, stand_ins
 from ctorch.frontend.core.autocast import autocast_operand
 from ctorch.frontend.core.defaults import HOST
 from ctorch.frontend.core.foreign import refuse_foreign_tensors
@@ -71,6 +72,8 @@ def call(op: Operation, *arguments: Any) -> Any:
     else:
         proceed = partial(_execute, op, key, result_keys, arguments, unwrapped)
         result = mode.interceptor(op, arguments, proceed)
+    if stand_ins.live and op.mutated:
+        stand_ins.refresh(_tensors_in([arguments[position] for position in op.mutated]))
     if mask and op.gradient is not None:
         record(op.gradient, edges, mask, arguments, result if type(result) is tuple else (result,))
     return result
@@ -119,6 +122,9 @@ def check(op: Operation, arguments: Sequence[Any]) -> tuple[Key, ResultKeys]:
                 f"{op.name}: expected all tensors to be on the same device, but found {key.device} "
                 f"and {tensor._key.device}. Move one with .to(device)"
             )
+    element = dispatch_dtype(key.dtype, [*(each.dtype for each in tensors), *arguments[count:]])
+    if element is not key.dtype:
+        key = key_for(key.device, element)
     if key.dtype not in op.dtypes:
         raise NotImplementedError(
             f"{op.name}: not implemented for {key.dtype.name}; convert the input to one of "

@@ -160,7 +160,7 @@ def apply_custom(
         if not isinstance(output, handles.Tensor):
             continue
         history: Node | None = None
-        if node and output.dtype.is_floating_point and _position(output, constant) is None:
+        if node and output.dtype.is_differentiable and _position(output, constant) is None:
             history = node if len(outputs) == 1 else Output(node, position, output)
             if _position(output, dirty) is not None or _position(output, inputs) is None:
                 differentiable[id(output)] = position

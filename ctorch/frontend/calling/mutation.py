@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec
 
 from ctorch.dispatch import Shape, Spec
-from ctorch.dispatch.dtypes import FLOATING, can_cast
+from ctorch.dispatch.dtypes import can_cast
 from ctorch.dispatch.spec import broadcast_shapes
 from ctorch.frontend.autograd.graph import (
     AccumulateGrad,
@@ -20,7 +20,7 @@ from ctorch.frontend.autograd.history import View, node_of
 from ctorch.frontend.calling.calls import call
 from ctorch.frontend.calling.fastpaths import needs_no_promotion, view
 from ctorch.frontend.calling.schema import Operation, ViewOperation
-from ctorch.frontend.core import handles
+from ctorch.frontend.core import handles, stand_ins
 from ctorch.frontend.core.modes import enable_grad, get_mode
 from ctorch.frontend.core.wrappers import WrapperKey
 
@@ -49,7 +49,7 @@ def write(caller: str, target: Tensor, source: Tensor) -> Tensor:
         check_write(caller, target, False)
         call(COPY_, target, source)  # the handler's writes to the parts are what is recorded
         return target
-    node = node_of(source) if target._key.dtype.kind == FLOATING else None
+    node = node_of(source) if target._key.dtype.is_differentiable else None
     recording = check_write(caller, target, node is not None)
     call(COPY_, target, source)
     if recording:
@@ -99,10 +99,8 @@ def adopt(caller: str, target: Tensor, result: Tensor, start: int) -> Tensor:
         return target
 
     saved = [value for each in nodes_since(start, [node]) for value in each.saved_values()]
-    for value in saved:
-        if (
-            value.counter is target._version_counter
-        ):  # the gradient needs what is about to be overwritten
+    for value in saved:  # the gradient may need what is about to be overwritten
+        if value.counter is target._version_counter:
             value.move_to(handles.wrap(value.handle, value.key).clone())
     call(COPY_, target, result)
     if isinstance(target._history, View) or node is None or node.order > start:
@@ -118,7 +116,10 @@ def adopt(caller: str, target: Tensor, result: Tensor, start: int) -> Tensor:
 def check_write(caller: str, target: Tensor, source_is_tracked: bool) -> bool:
     """Raise if `target` must not be written to. Returns whether the write has to be recorded."""
     handle, backend = target._handle, target._key.backend
-    if not backend.is_writable(handle) or type(target._version_counter) is handles.ReadOnlyCounter:
+    if (
+        not backend.is_writable(handle)
+        or type(target._version_counter) is stand_ins.ReadOnlyCounter
+    ):
         raise RuntimeError(f"{caller}: the tensor's memory is read-only; write to a clone() of it")
     if not backend.is_contiguous(handle) and any(
         stride == 0 and size > 1
@@ -246,5 +247,7 @@ def _ran_directly(caller: str, op: Operation, target: Tensor, others: tuple[Any,
     for kernel in op.out_kernels[key]:
         if kernel(*operands, out=handle) is not NotImplemented:
             target._version_counter[0] += 1
+            if stand_ins.live:
+                stand_ins.refresh([target])
             return True
     return False

@@ -87,7 +87,8 @@ class ViewOperation(Operation):
         *,
         backward: Callable[..., Tensor],
         update: Callable[..., Tensor] | None,
+        decomposition: Callable[..., Tensor] | None = None,
     ) -> None:
-        super().__init__(signature, rule, gradient=())
+        super().__init__(signature, rule, gradient=(), decomposition=decomposition)
         self.backward = backward
         self.update = update

@@ -11,6 +11,7 @@ from ctorch.dispatch.registry import Key, key_for
 from ctorch.frontend.core import handles
 from ctorch.frontend.core.defaults import HOST
 from ctorch.frontend.core.modes import capturing
+from ctorch.frontend.core.storage import mark_shared
 
 if TYPE_CHECKING:
     from ctorch.frontend.tensor import Tensor
@@ -50,7 +51,8 @@ def export(
         source = self.to(_device_at(dl_device))
     elif copy:
         source = self.clone()
-    elif self.data_ptr() % self.dtype.itemsize:  # consumers assume alignment, and some then crash
+    elif (self._key.backend.address(self._handle) or 0) % self.dtype.itemsize:
+        # Consumers assume alignment, and some then crash.
         _check_may_copy("__dlpack__", copy, "its memory is not aligned")
         source = self.clone()
     location_of(source)
@@ -61,6 +63,7 @@ def export(
             "__dlpack__: a legacy capsule cannot say that this memory is read-only; "
             f"pass max_version={VERSION} or copy=True"
         )
+    mark_shared(source)
     capsule = backend.to_dlpack(source._handle, stream, VERSION if versioned else None)
     if source is not self:
         Capsule(capsule).mark_copied()

@@ -19,10 +19,6 @@ Number: TypeAlias = bool | int | float
 VersionCounter: TypeAlias = list[int]
 
 
-class ReadOnlyCounter(list[int]):
-    """The cell of a copy that stands in for a view. A write would not reach what it shows."""
-
-
 _new = object.__new__
 
 

@@ -100,6 +100,9 @@ class Capture(Protocol):
     def check_read(self, tensor: Tensor) -> None:
         """Raise unless the values of `tensor` are known."""
 
+    def memory_behind(self, tensor: Tensor) -> tuple[Tensor, bool]:
+        """The tensor that `tensor` is a view of within the capture, and whether it is an input."""
+
     def setting(self, settings: MutableMapping[str, Any], name: str, key: Key) -> Tensor:
         """The number `settings[name]`, as a rank-0 tensor that has its value in every run."""
 

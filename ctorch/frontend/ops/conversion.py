@@ -148,7 +148,7 @@ def to(
     target = key_for(where or source.device, element or source.dtype)
     result = self
     if target is not source:
-        if not target.dtype.is_floating_point and source.dtype.is_floating_point:
+        if source.dtype.is_differentiable and not target.dtype.is_differentiable:
             result = result.detach()
         # Either device may lack the other's dtype, so the cast runs on one that has both.
         if target.dtype is not source.dtype and target.dtype in source.backend.dtypes:

@@ -193,10 +193,6 @@ class Tensor(PointwiseMethods, ShapeMethods, ReductionMethods):
         """The device's index, or -1 for one that has none, as the host."""
         return -1 if self.device.index is None else self.device.index
 
-    def data_ptr(self) -> builtins.int:
-        """The address of the first element, on this tensor's own device."""
-        return self._key.backend.address(self._handle)
-
     def __len__(self) -> builtins.int:
         if not self._handle.shape:
             raise TypeError("len() of a rank-0 tensor; read it with item()")

@@ -18,6 +18,7 @@ from ctorch.frontend.core.defaults import HOST, default_device
 from ctorch.frontend.core.dlpack import from_dlpack
 from ctorch.frontend.core.foreign import is_foreign_tensor, type_name
 from ctorch.frontend.core.modes import capturing, is_grad_enabled
+from ctorch.frontend.core.storage import mark_shared
 from ctorch.frontend.ops.creation import Options, finished, placement
 
 if TYPE_CHECKING:
@@ -163,11 +164,12 @@ def values_of(tensor: Tensor) -> HostArray:
 def numpy(self: Tensor, *, force: bool = False) -> HostArray:
     """A NumPy array on this host tensor's memory. `force` detaches, and copies to the host."""
     if force:
-        return values_of(self.detach().cpu())
+        return numpy(self.detach().cpu())
     if self.device is not HOST:
         raise TypeError(f"numpy: the tensor is on {self.device}; use tensor.cpu().numpy()")
     if self.requires_grad and is_grad_enabled():
         raise RuntimeError("numpy: the tensor requires grad; use tensor.detach().numpy()")
+    mark_shared(self)
     return values_of(self)
 
 

@@ -7,6 +7,7 @@ from typing import Any
 from ctorch.dispatch import OPS, Spec, int64
 from ctorch.dispatch.spec import inverse_permutation
 from ctorch.onnx._graph import Graph, Value
+from ctorch.onnx._lowerings.movement import flat_positions
 from ctorch.onnx._lowerings.table import LOWERINGS, moves
 
 LOWERINGS["index_put_"] = LOWERINGS["index_put"]
@@ -26,11 +27,15 @@ def _write(graph: Graph, result: Spec, target: Value, source: Value, steps: Any)
     if name == "select":
         dim, index = attributes
         return _spliced(graph, target, graph.unsqueeze(written, dim), dim, index, index + 1)
-    if name != "slice":
+    if name not in ("slice", "restride"):
         return graph.reshape(written, target.shape)
-    dim, start, stop, step = attributes
     if 0 in view.shape:
         return target.name
+    if name == "restride":
+        parts = target, flat_positions(graph, target, *attributes), written
+        flat = graph.op("ScatterElements", *(graph.reshape(each, (-1,)) for each in parts), axis=0)
+        return graph.reshape(flat, target.shape)
+    dim, start, stop, step = attributes
     if step == 1:
         return _spliced(graph, target, written, dim, start, stop)
     along = graph.reshape(graph.arange(stop, start, step), (-1,) + (1,) * (view.ndim - dim - 1))

@@ -38,7 +38,7 @@ def decompose(plan: Plan, keeps: Callable[[Node], bool]) -> Plan:
 
 def _has_parts(node: Node) -> bool:
     op = node.op
-    if not isinstance(op, Operation) or op.name in _COPIES or not node.results:
+    if not isinstance(op, Operation) or op.name in _COPIES or node.is_view or not node.results:
         return False
     return op.decomposition is not None or (
         op.computes_in_float32 and dispatch_key(node).dtype in HALF_DTYPES

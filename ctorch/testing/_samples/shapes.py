@@ -94,6 +94,8 @@ SAMPLES = [
     making("triu_indices", 3, 4, 1, reads_values=True),
     *(calling("diagonal", _BLOCK, offset, 2, 1) for offset in (0, 1, -2, 7)),
     calling("diagonal", _BLOCK, 1, 0, 2),
+    Sample("overlapping windows", lambda T, x: x.unfold(1, 3, 2), [(2, 8, 3)], ALL_DTYPES),
+    Sample("windows with gaps", lambda T, x: x.unfold(-1, 2, 3), [(2, 8)]),
     Sample("write through diagonal", _written_through_diagonal, [(3, 4)]),
     calling("diag", of(3), -1, dtypes=ALL_DTYPES),
     calling("diag", of(3, 4), 1),

@@ -38,8 +38,7 @@ def qr(input: HostArray, complete: bool) -> object:
 
 
 def slogdet(input: HostArray) -> object:
-    sign, logarithm = np.linalg.slogdet(input)
-    return c_order(np.asarray(logarithm)), c_order(np.asarray(sign))
+    return tuple(c_order(np.asarray(each)) for each in np.linalg.slogdet(input))
 
 
 def solve(matrices: HostArray, sides: HostArray) -> object:

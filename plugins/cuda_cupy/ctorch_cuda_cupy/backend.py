@@ -8,7 +8,17 @@ import cupy
 import numpy as np
 from cupy.cuda import Device, get_current_stream, runtime
 
-from ctorch.dispatch import Allocation, Backend, HostArray, MemoryUse, Shape, Spec, device, dtype, dtype_from_numpy
+from ctorch.dispatch import (
+    Allocation,
+    Backend,
+    HostArray,
+    MemoryUse,
+    Shape,
+    Spec,
+    device,
+    dtype,
+    dtype_from_numpy,
+)
 from ctorch.dispatch.dlpack import Capsule
 from ctorch_cuda_cupy.kernels.copies import contiguous
 from ctorch_cuda_cupy.runtime import arrays, faults, memory

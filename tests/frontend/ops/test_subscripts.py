@@ -4,7 +4,6 @@ import math
 import warnings
 
 import numpy as np
-import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -157,12 +156,3 @@ def test_a_diagonal_is_a_view_where_the_strides_allow():
     matrix.diagonal().add_(1)
     matrix.t().diagonal(1).fill_(2)
     assert matrix.tolist() == [[1, 0, 0], [2, 1, 0], [0, 2, 1]]
-
-
-@pytest.mark.parametrize("take", [lambda x: x[:, :2].diagonal(), lambda x: x.unfold(1, 2, 1)])
-def test_a_copy_that_stands_in_for_a_view_refuses_writes(take):
-    part = take(ctorch.ones(3, 3))
-    for alias in (part, part[0], part.detach()):
-        with pytest.raises(RuntimeError, match="read-only"):
-            alias.zero_()
-    assert part.clone().zero_().sum() == 0

@@ -80,11 +80,14 @@ class SignAndLogarithm(NamedTuple):
 
 def _slogdet(input: Tensor) -> tuple[Tensor, Tensor]:
     pivots = _pivots(input)
-    return pivots.abs().log().sum(-1), pivots.sign().prod(-1)
+    return pivots.sign().prod(-1), pivots.abs().log().sum(-1)
 
 
-def _slogdet_gradient(grad: Tensor, input: Tensor, sign: Tensor) -> Tensor:
+def _slogdet_gradient(grads: list[Tensor | None], input: Tensor, sign: Tensor) -> Tensor:
     """A singular matrix has no finite gradient, and must not stop the rest of its batch."""
+    grad = grads[1]
+    if grad is None:
+        return input.new_zeros(input.shape)
     is_singular = (sign == 0)[..., None, None]
     identity = eye(input.shape[-1], dtype=input.dtype, device=input.device)
     inverted = call(SOLVE, where(is_singular, identity, input), identity)
@@ -92,19 +95,19 @@ def _slogdet_gradient(grad: Tensor, input: Tensor, sign: Tensor) -> Tensor:
 
 
 SLOGDET = Operation(
-    "slogdet(input) -> (logabsdet, sign)",
+    "slogdet(input) -> (sign, logabsdet)",
     lambda input: tuple(Spec.dense(input.shape[:-2], input.dtype) for _ in range(2)),
     dtypes=(float32, float64),
     gradient=(_slogdet_gradient,),
     decomposition=_slogdet,
+    differentiable_results=2,
 )
 
 
 def slogdet(input: Tensor) -> SignAndLogarithm:
     """The sign of each determinant and the logarithm of its size, which does not overflow."""
     check_matrices("slogdet", input)
-    logarithm, sign = call(SLOGDET, input)
-    return SignAndLogarithm(sign, logarithm)
+    return SignAndLogarithm(*call(SLOGDET, input))
 
 
 def logdet(input: Tensor) -> Tensor:

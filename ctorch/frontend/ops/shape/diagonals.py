@@ -11,7 +11,7 @@ from ctorch.frontend.core.handles import Number
 from ctorch.frontend.core.size import as_ints, wrap_dim
 from ctorch.frontend.ops.creation import Options, arange, finished, placement
 from ctorch.frontend.ops.pointwise.comparison import where
-from ctorch.frontend.ops.shape.views import standing_in_for_view
+from ctorch.frontend.ops.shape.strided import restride, unit_steps
 
 if TYPE_CHECKING:
     from ctorch.frontend.tensor import Tensor
@@ -70,11 +70,7 @@ def _plane(caller: str, dim1: int, dim2: int, ndim: int) -> tuple[int, int]:
 
 
 def diagonal(input: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Tensor:
-    """A diagonal of the matrices in `dim1` and `dim2`, as the last dimension.
-
-    It is a view if those two dimensions can be flattened into one without a copy, in either
-    order. Otherwise it is a copy that refuses writes.
-    """
+    """A view of a diagonal of the matrices in `dim1` and `dim2`, as the last dimension."""
     matrices = input.movedim(_plane("diagonal", dim1, dim2, input.ndim), (-2, -1))
     if matrices.stride(-2) < matrices.stride(-1):
         matrices, offset = matrices.mT, -offset
@@ -82,9 +78,10 @@ def diagonal(input: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Te
     row, column = max(-offset, 0), max(offset, 0)
     length = max(min(rows - row, columns - column), 0)
     start, step, flat = row * columns + column, columns + 1, (*batch, rows * columns)
-    line = matrices.reshape(flat)[..., start : start + length * step : step]
-    is_view = view_strides(matrices.shape, matrices.stride(), flat) is not None
-    return line if is_view else standing_in_for_view(line)
+    if view_strides(matrices.shape, matrices.stride(), flat) is not None:  # any device can do this
+        return matrices.view(flat)[..., start : start + length * step : step]
+    steps = *unit_steps(matrices.ndim)[:-2], (0,) * len(batch) + (1, 1)
+    return restride(matrices[..., row:, column:], (*batch, length), steps)
 
 
 def diag_embed(input: Tensor, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Tensor:

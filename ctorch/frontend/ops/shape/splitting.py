@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 from ctorch.frontend.core import handles
 from ctorch.frontend.core.size import as_ints, taking_axis, wrap_dim
-from ctorch.frontend.ops.creation import arange
-from ctorch.frontend.ops.shape.views import one_of_several, slice_along, standing_in_for_view
+from ctorch.frontend.ops.shape.strided import restride, unit_steps
+from ctorch.frontend.ops.shape.views import one_of_several, replaced, slice_along
 
 if TYPE_CHECKING:
     from ctorch.frontend.tensor import Tensor
@@ -80,14 +80,18 @@ def tensor_split(
 
 
 def unfold(self: Tensor, dimension: int, size: int, step: int) -> Tensor:
-    """Windows of `size` entries, `step` apart along `dimension`, in a new last dimension.
+    """A view of the windows of `size` entries, `step` apart along `dimension`.
 
-    Unlike PyTorch's, the result is a copy, which refuses writes.
+    That dimension then counts the windows, and a new last one runs along each.
     """
+    if not self.ndim:
+        return unfold(self.unsqueeze(0), wrap_dim("unfold", dimension, 0), size, step)[0]
     dim, length = _dim_and_length("unfold", self, dimension)
+    size, step = as_ints("unfold", (size, step))
     if not 0 <= size <= length or step < 1:
         raise RuntimeError(f"unfold: needs size <= {length} and step > 0, got {size} and {step}")
-    starts = arange(0, length - size + 1, step, device=self.device)
-    positions = starts.unsqueeze(1) + arange(size, device=self.device)
-    windows = self.index_select(dim, positions.flatten()).unflatten(dim, positions.shape)
-    return standing_in_for_view(windows.movedim(dim + 1, -1).contiguous())
+    steps = unit_steps(self.ndim)
+    steps.append(steps[dim])
+    steps[dim] = replaced(steps[dim], dim, step)
+    shape = replaced(self._handle.shape, dim, (length - size) // step + 1)
+    return restride(self, (*shape, size), tuple(steps))

@@ -1,4 +1,4 @@
-"""The five aliasing ops, and the functions that come down to them."""
+"""The five aliasing ops that every device has, and the functions that come down to them."""
 
 from __future__ import annotations
 
@@ -8,12 +8,13 @@ from math import prod
 from typing import TYPE_CHECKING, Any
 
 from ctorch.dispatch import Shape, Spec
+from ctorch.dispatch import dtype as DType
 from ctorch.dispatch.spec import inverse_permutation, view_strides
 from ctorch.frontend.autograd.history import View, as_base
 from ctorch.frontend.calling.fastpaths import view as take_view
 from ctorch.frontend.calling.schema import ViewOperation
-from ctorch.frontend.core import handles
 from ctorch.frontend.core.size import Dims, SizeArgument, as_ints, taking_axis, wrap_dim
+from ctorch.frontend.ops.shape.strided import view_as_dtype
 
 if TYPE_CHECKING:
     from ctorch.frontend.tensor import Tensor
@@ -140,12 +141,6 @@ def one_of_several(piece: Tensor) -> Tensor:
     return piece
 
 
-def standing_in_for_view(copy: Tensor) -> Tensor:
-    """Mark a copy where PyTorch has a view, so that a write to it fails rather than gets lost."""
-    copy._version_counter = handles.ReadOnlyCounter([0])
-    return as_base(copy)
-
-
 @taking_axis
 def unbind(input: Tensor, dim: int = 0) -> tuple[Tensor, ...]:
     """A view of each entry of dimension `dim`."""
@@ -223,12 +218,18 @@ def _strides_allow(input: Tensor, shape: Shape) -> bool:
     return view_strides(input._handle.shape, input.stride(), shape) is not None
 
 
-def view(input: Tensor, *sizes: Any, size: SizeArgument | None = None) -> Tensor:
-    """The same memory in another shape, where one size may be -1. Never copies."""
+def view(
+    input: Tensor, *sizes: Any, size: SizeArgument | None = None, dtype: DType | None = None
+) -> Tensor:
+    """The same memory in another shape, where one size may be -1, or as another dtype."""
     if size is not None:
         sizes += (size,)
+    if dtype is not None:
+        sizes += (dtype,)
     for each in sizes:  # plain integers skip a call; see fastpaths.py
         if type(each) is not int:
+            if type(each) is DType and len(sizes) == 1:
+                return view_as_dtype(input, each)
             sizes = as_ints("view", sizes)
             break
     handle = input._handle

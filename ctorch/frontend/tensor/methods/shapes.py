@@ -1,8 +1,10 @@
 """The methods that view, cut, rearrange and index a tensor."""
 
 from ctorch.frontend.calling.mutation import in_place, view_in_place
+from ctorch.frontend.core import storage
 from ctorch.frontend.ops.indexing import gathering, indexed, segments, subscripts
-from ctorch.frontend.ops.shape import diagonals, rearranging, reshaping, splitting, views
+from ctorch.frontend.ops.shape import diagonals, rearranging, reshaping, splitting, strided, views
+from ctorch.frontend.tensor import storages
 
 
 class ShapeMethods:
@@ -21,6 +23,15 @@ class ShapeMethods:
     t, t_ = views.t, view_in_place(views.t)
     transpose, transpose_ = views.transpose, view_in_place(views.transpose)
     unsqueeze, unsqueeze_ = views.unsqueeze, view_in_place(views.unsqueeze)
+
+    as_strided, as_strided_ = strided.as_strided, view_in_place(strided.as_strided)
+    data_ptr = storage.data_ptr
+    is_set_to = storage.is_set_to
+    storage_offset = storage.storage_offset
+    resize_ = storages.resize_
+    resize_as_ = storages.resize_as_
+    set_ = storages.set_
+    untyped_storage = storages.untyped_storage
 
     broadcast_to = reshaping.broadcast_to
     movedim = reshaping.movedim

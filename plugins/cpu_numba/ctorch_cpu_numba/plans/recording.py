@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ctorch import plan
+from ctorch.dispatch import span
 from ctorch.dispatch.registry import key_for
 from ctorch.plan import Node, Plan, Value, passes
 
@@ -166,10 +167,7 @@ class Recording:
     def _stand_in(self, value: Value) -> Array:
         if value.is_dense:
             return empty(value.shape, value.dtype.numpy, byte_strides(value))
-        last = sum(
-            (size - 1) * step for size, step in zip(value.shape, value.spec.strides, strict=True)
-        )
-        memory = empty(last + 1, value.dtype.numpy)
+        memory = empty(span(value.shape, value.spec.strides), value.dtype.numpy)
         return np.ndarray(value.shape, memory.dtype, memory, 0, byte_strides(value))
 
 

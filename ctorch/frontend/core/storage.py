@@ -1,0 +1,122 @@
+"""The memory behind tensors: its identity, its size, and who else can reach it.
+
+The backend knows which block a handle lies in, so a tensor needs no field for it. The version
+counter stays apart, because `data` shares memory but not versions.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+from weakref import WeakValueDictionary
+
+from ctorch.dispatch import Allocation, Spec
+from ctorch.dispatch.registry import key_for
+from ctorch.frontend.core import handles
+from ctorch.frontend.core.modes import capturing
+from ctorch.frontend.core.wrappers import refuse_wrappers
+
+if TYPE_CHECKING:
+    from ctorch.frontend.tensor import Tensor
+
+# The owners of the blocks that NumPy or DLPack has been handed, by their id.
+_lent: WeakValueDictionary[int, object] = WeakValueDictionary()
+
+
+def allocation_of(caller: str, tensor: Tensor) -> Allocation:
+    """The block that `tensor` lies in. `caller` is named if the device cannot tell."""
+    refuse_wrappers(caller, [tensor])
+    backend = tensor._key.backend
+    if not backend.has_strided_views:
+        raise NotImplementedError(
+            f"{caller}: tensors on {tensor.device} do not show their storage; use cpu() first"
+        )
+    return backend.allocation(tensor._handle)
+
+
+def alias(caller: str, tensor: Tensor, spec: Spec, offset: int) -> Tensor:
+    """A tensor like `spec`, `offset` elements into the storage of `tensor`, with no history."""
+    check_bounds(caller, spec, offset, allocation_of(caller, tensor).nbytes)
+    if capture := capturing.get():  # a plan knows a tensor's elements, and nothing around them
+        capture.check_read(tensor)
+    handle = tensor._key.backend.alias(tensor._handle, spec, offset * spec.dtype.itemsize)
+    return handles.wrap(handle, key_for(tensor.device, spec.dtype))
+
+
+def check_bounds(caller: str, spec: Spec, offset: int, nbytes: int) -> None:
+    """Raise unless an array like `spec`, from element `offset`, lies within `nbytes`."""
+    shape, element, strides = spec
+    if len(shape) != len(strides) or min((offset, *shape, *strides)) < 0:
+        raise RuntimeError(
+            f"{caller}: needs a stride for each size, and nothing negative; got sizes "
+            f"{list(shape)}, strides {list(strides)} and storage offset {offset}"
+        )
+    end = offset * element.itemsize + spec.span_bytes
+    if end > nbytes and spec.span_bytes:
+        raise RuntimeError(
+            f"{caller}: sizes {list(shape)}, strides {list(strides)} and storage offset {offset} "
+            f"need {end} bytes of {element.name}, which is out of bounds for a storage of {nbytes}"
+        )
+
+
+def storage_offset(self: Tensor) -> int:
+    """How many elements of its storage come before this tensor's first."""
+    return allocation_of("storage_offset", self).offset // self.dtype.itemsize
+
+
+def data_ptr(self: Tensor) -> int:
+    """The address of the first element, on this tensor's own device."""
+    address = self._key.backend.address(self._handle)
+    if address is None:
+        raise NotImplementedError(
+            f"data_ptr: the memory of {self.device} has no addresses; use cpu() first"
+        )
+    return address
+
+
+def is_set_to(self: Tensor, tensor: Tensor) -> bool:
+    """Whether both tensors have the same storage, offset, sizes and strides."""
+    if self.device is not tensor.device:
+        return False
+    mine, theirs = allocation_of("is_set_to", self), allocation_of("is_set_to", tensor)
+    return (
+        mine.owner is theirs.owner
+        and mine.offset == theirs.offset
+        and (self.shape, self.stride()) == (tensor.shape, tensor.stride())
+    )
+
+
+def byte_range(tensor: Tensor) -> range | None:
+    """The addresses from the first element to the end of the last; None if there are none."""
+    backend = tensor._key.backend
+    start = backend.address(tensor._handle) if backend.holds_values else None
+    return None if start is None else range(start, start + handles.spec_of(tensor).span_bytes)
+
+
+def may_overlap(first: Tensor, second: Tensor) -> bool:
+    """Whether a write to one tensor could show in the other.
+
+    Imported memory can overlap without being one storage, so addresses decide where there are any.
+    """
+    if first.device is not second.device:
+        return False
+    one, other = byte_range(first), byte_range(second)
+    if one is None or other is None:
+        return first._version_counter is second._version_counter or first._handle is second._handle
+    return max(one.start, other.start) < min(one.stop, other.stop)
+
+
+def mark_shared(tensor: Tensor) -> None:
+    """Note that another library is handed this tensor's memory. That holds until it is freed."""
+    backend = tensor._key.backend
+    if backend.has_strided_views and backend.holds_values:
+        owner = backend.allocation(tensor._handle).owner
+        _lent[id(owner)] = owner
+
+
+def is_shared(tensor: Tensor) -> bool:
+    """Whether NumPy or a DLPack peer may read or write this tensor's storage, unseen by ctorch."""
+    backend = tensor._key.backend
+    if not backend.has_strided_views:
+        return bool(backend.dlpack_device_types)
+    block = backend.allocation(tensor._handle)
+    return block.is_foreign or id(block.owner) in _lent
