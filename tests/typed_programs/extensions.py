@@ -100,6 +100,7 @@ def main() -> None:
     print(ctorch.autograd.gradcheck(ctorch.sin, (x.detach().double().requires_grad_(),)))
     print(ctorch.func.functional_call(model, dict(model.named_parameters()), (x,)).shape)
     print(ctorch.linalg.norm(x, dim=1))
+    print(sum([x, x]), max(x.sum(), abs(x).mean()), ctorch.linspace(0, x.detach().max(), 3))
     if ctorch.cuda.is_available():
         start = ctorch.cuda.Event(enable_timing=True)
         with ctorch.cuda.stream(ctorch.cuda.Stream()):

@@ -293,7 +293,9 @@ def inclusive_range(
     return finished((counts * step + first).to(where, element), options)
 
 
-def _evenly_spaced(caller: str, start: Number, end: Number, steps: int, where: device) -> Tensor:
+def _evenly_spaced(
+    caller: str, start: Number | Tensor, end: Number | Tensor, steps: int, where: device
+) -> Tensor:
     first, last = (float(as_number(caller, each)) for each in (start, end))
     (count,) = as_ints(caller, [[steps]])
     if count < 0:
@@ -305,7 +307,9 @@ def _evenly_spaced(caller: str, start: Number, end: Number, steps: int, where: d
     )
 
 
-def linspace(start: Number, end: Number, steps: int, **options: Unpack[Options]) -> Tensor:
+def linspace(
+    start: Number | Tensor, end: Number | Tensor, steps: int, **options: Unpack[Options]
+) -> Tensor:
     """`steps` evenly spaced numbers from `start` to `end`, both included."""
     element, where = placement("linspace", options)
     values = _evenly_spaced("linspace", start, end, steps, where)
@@ -313,7 +317,11 @@ def linspace(start: Number, end: Number, steps: int, **options: Unpack[Options])
 
 
 def logspace(
-    start: Number, end: Number, steps: int, base: float = 10.0, **options: Unpack[Options]
+    start: Number | Tensor,
+    end: Number | Tensor,
+    steps: int,
+    base: float = 10.0,
+    **options: Unpack[Options],
 ) -> Tensor:
     """`base` to the power of `linspace(start, end, steps)`."""
     element, where = placement("logspace", options)

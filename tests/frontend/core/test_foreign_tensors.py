@@ -22,6 +22,8 @@ MISUSES = [
     "setattr(ours, 'data', theirs)",
     "ours.requires_grad_().exp().backward(theirs)",
     "ctorch.exp(theirs)",
+    "ctorch.cat([ours, theirs])",
+    "nn.functional.softmax(theirs, 0)",
     "ctorch.from_numpy(theirs)",
     "nn.Parameter(theirs)",
     "nn.Linear(3, 1)(theirs)",

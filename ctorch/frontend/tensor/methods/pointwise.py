@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from ctorch.frontend.calling.mutation import in_place
 from ctorch.frontend.ops.linalg import products
@@ -143,14 +143,10 @@ class PointwiseMethods:
 
     # Operators. mypy needs their types spelled out, since the ops that use them come first.
 
-    __add__: ClassVar[Operator] = of_op(arithmetic.ADD)
-    __radd__: ClassVar[Operator] = reflected(add)
     __iadd__: ClassVar[Operator] = add_
     __sub__: ClassVar[Operator] = of_op(arithmetic.SUB)
     __rsub__: ClassVar[Operator] = reflected(sub)
     __isub__: ClassVar[Operator] = sub_
-    __mul__: ClassVar[Operator] = of_op(arithmetic.MUL)
-    __rmul__: ClassVar[Operator] = reflected(mul)
     __imul__: ClassVar[Operator] = mul_
     __truediv__: ClassVar[Operator] = of_op(arithmetic.DIV)
     __rtruediv__: ClassVar[Operator] = reflected(div)
@@ -183,10 +179,26 @@ class PointwiseMethods:
     __rmatmul__: ClassVar[Operator] = reflected(products.matmul)
     __eq__: ClassVar[Operator] = forward(eq)  # type: ignore[assignment]
     __ne__: ClassVar[Operator] = forward(ne)  # type: ignore[assignment]
-    __lt__: ClassVar[Operator] = forward(lt)
     __le__: ClassVar[Operator] = forward(le)
-    __gt__: ClassVar[Operator] = forward(gt)
     __ge__: ClassVar[Operator] = forward(ge)
-    __abs__: ClassVar[Callable[[Tensor], Tensor]] = abs
     __neg__: ClassVar[Callable[[Tensor], Tensor]] = neg
     __invert__: ClassVar[Callable[[Tensor], Tensor]] = bitwise_not
+
+    # Python's sum, max, abs and math.prod ask for these, and pyright accepts only methods there.
+    if TYPE_CHECKING:
+
+        def __add__(self, other: Any, /) -> Tensor: ...
+        def __radd__(self, other: Any, /) -> Tensor: ...
+        def __mul__(self, other: Any, /) -> Tensor: ...
+        def __rmul__(self, other: Any, /) -> Tensor: ...
+        def __lt__(self, other: Any, /) -> Tensor: ...
+        def __gt__(self, other: Any, /) -> Tensor: ...
+        def __abs__(self, /) -> Tensor: ...
+    else:
+        __add__ = of_op(arithmetic.ADD)
+        __radd__ = reflected(add)
+        __mul__ = of_op(arithmetic.MUL)
+        __rmul__ = reflected(mul)
+        __lt__ = forward(lt)
+        __gt__ = forward(gt)
+        __abs__ = abs
