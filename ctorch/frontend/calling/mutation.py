@@ -168,7 +168,8 @@ def view_in_place(
 
     @functools.wraps(function)
     def method(target: Tensor, /, *args: P.args, **kwargs: P.kwargs) -> Tensor:
-        former = target.detach()
+        # Not `detach`, which would take a wrapper's parts out of the graph.
+        former = handles.wrap(target._handle, target._key, target._version_counter)
         if isinstance(target._history, AccumulateGrad):
             check_write(name, target, False)
             target.data = function(former, *args, **kwargs)

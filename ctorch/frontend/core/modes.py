@@ -30,8 +30,9 @@ if TYPE_CHECKING:
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-# Sees every op below autograd, as (op, arguments, proceed), and returns what `proceed()` does.
-# `proceed(kernels)` tries other functions in place of the op's kernels.
+# An interceptor is called with (op, arguments, proceed) for each op, below autograd, and returns
+# the op's result. `proceed()` runs the op, and `proceed(kernels)` runs it with other kernels.
+# `calling.interceptors.intercepting` adds one to those in force.
 Interceptor: TypeAlias = Callable[["Operation", tuple[Any, ...], Callable[..., Any]], Any]
 
 
@@ -47,7 +48,7 @@ USUAL_OVERRIDES = Overrides()
 
 @dataclass(slots=True)  # not frozen, which would make each switch four times slower
 class Mode:
-    """One record, so that an op pays for a single lookup. It is replaced, never changed."""
+    """All the switches in one record, so that an op looks up only one. Never change a record."""
 
     grad: bool = True
     autocast: Mapping[str, dtype] | None = None  # by device type
@@ -92,10 +93,10 @@ def call_with(overrides: Overrides | None, function: Any, /, *args: Any, **kwarg
 
 
 class Capture(Protocol):
-    """What a plan that is being captured must hear of, besides the ops."""
+    """The events, other than ops, that the frontend reports to a capture in progress."""
 
     def made_from_data(self, tensor: Tensor) -> None:
-        """`tensor` is a new copy of Python or NumPy data."""
+        """Note that `tensor` was just made from Python or NumPy data, so it is a constant."""
 
     def check_read(self, tensor: Tensor) -> None:
         """Raise unless the values of `tensor` are known."""
@@ -107,7 +108,7 @@ class Capture(Protocol):
         """The number `settings[name]`, as a rank-0 tensor that has its value in every run."""
 
     def note_first_use(self) -> None:
-        """Some object makes its state. A run would not, though the object may be new in each."""
+        """Note that an object, such as an optimizer, set up state that a replay would not."""
 
 
 capturing: ContextVar[Capture | None] = ContextVar("ctorch_capture", default=None)
@@ -115,7 +116,7 @@ capturing: ContextVar[Capture | None] = ContextVar("ctorch_capture", default=Non
 
 @contextmanager
 def uncaptured() -> Iterator[None]:
-    """Run a block for real, even during a capture."""
+    """Run a block's ops at once, without recording them, even during a capture."""
     if capturing.get() is None:
         yield
         return
@@ -128,7 +129,7 @@ def uncaptured() -> Iterator[None]:
 
 
 def first_use() -> AbstractContextManager[None]:
-    """For a block that makes lasting state. A capture leaves it out, and is not used again."""
+    """Run a block that sets up lasting state. A capture skips it, and is then not replayed."""
     if capture := capturing.get():
         capture.note_first_use()
     return uncaptured()

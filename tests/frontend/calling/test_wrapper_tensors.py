@@ -27,7 +27,7 @@ def in_place(x, w):
     y[1:, ::2] += x[1:, :2]
     y.T[1].zero_()
     y[ctorch.tensor([2, 1])] = w[:2]
-    return y
+    return y.unsqueeze_(0)
 
 
 def factories(x, w):
@@ -46,6 +46,7 @@ FUNCTIONS = {
     "arithmetic": lambda x, w: (w * x + 1).exp() / (2 - x.sigmoid()) ** 2,
     "promotion": lambda x, w: (x > 0) * w.double() + x.long() + ctorch.arange(4) * x,
     "views": lambda x, w: (x.T[1:].unsqueeze(0).expand(2, 3, 3).reshape(-1) * w[0, 0]).split(5)[1],
+    "strided views": lambda x, w: (x * w).unfold(1, 2, 1).diagonal(0, 0, 1),
     "lists": lambda x, w: ctorch.cat([w, x])[ctorch.tensor([4, 0])],
     "several results": lambda x, w: (x * w).max(1).values + x.sort().values[:, 0],
     "detach": lambda x, w: x * x.detach() * x.data * w,
