@@ -110,7 +110,7 @@ def mark_shared(tensor: Tensor) -> None:
     backend = tensor._key.backend
     if backend.has_strided_views and backend.holds_values:
         owner = backend.allocation(tensor._handle).owner
-        _lent[id(owner)] = owner
+        _lent.setdefault(id(owner), owner)
 
 
 def is_shared(tensor: Tensor) -> bool:

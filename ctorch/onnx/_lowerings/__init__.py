@@ -6,6 +6,7 @@ from ctorch.onnx._lowerings import (  # noqa: F401
     pointwise,
     recurrences,
     reductions,
+    restriding,
     writes,
 )
 from ctorch.onnx._lowerings.table import LOWERINGS

@@ -5,8 +5,6 @@ from __future__ import annotations
 import numpy as np
 
 from ctorch.dispatch import Shape, Spec, dtype, float16, float32, int64
-from ctorch.dispatch.spec import dense_strides
-from ctorch.frontend.ops.shape.strided import Steps, strides_of
 from ctorch.frontend.ops.shape.views import replaced
 from ctorch.onnx._graph import ExportError, Graph, Value
 from ctorch.onnx._lowerings.table import computes, moves
@@ -84,23 +82,6 @@ def _slice(graph: Graph, result: Spec, input: Value, *bounds: int) -> str:
 @moves("select")
 def _select(graph: Graph, result: Spec, input: Value, dim: int, index: int) -> str:
     return graph.op("Gather", input, graph.constant(index), axis=dim)
-
-
-def flat_positions(graph: Graph, input: Value, shape: Shape, steps: Steps) -> str:
-    """Where each element of a `restride` of `input` is in the flattened `input`."""
-    positions = graph.constant(0)
-    for dim, stride in enumerate(strides_of(steps, dense_strides(input.shape))):
-        along = graph.op("Mul", graph.arange(shape[dim]), graph.constant(stride))
-        positions = graph.op("Add", graph.unsqueeze(positions, dim), along)
-    return positions
-
-
-@moves("restride")
-def _restride(graph: Graph, result: Spec, input: Value, shape: Shape, steps: Steps) -> str:
-    if 0 in shape:
-        return graph.full(shape, 0, input.dtype)
-    positions = flat_positions(graph, input, shape, steps)
-    return graph.op("Gather", graph.reshape(input, (-1,)), positions, axis=0)
 
 
 @moves("flip")

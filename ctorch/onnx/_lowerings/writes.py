@@ -7,7 +7,7 @@ from typing import Any
 from ctorch.dispatch import OPS, Spec, int64
 from ctorch.dispatch.spec import inverse_permutation
 from ctorch.onnx._graph import Graph, Value
-from ctorch.onnx._lowerings.movement import flat_positions
+from ctorch.onnx._lowerings.restriding import Restriding
 from ctorch.onnx._lowerings.table import LOWERINGS, moves
 
 LOWERINGS["index_put_"] = LOWERINGS["index_put"]
@@ -32,9 +32,7 @@ def _write(graph: Graph, result: Spec, target: Value, source: Value, steps: Any)
     if 0 in view.shape:
         return target.name
     if name == "restride":
-        parts = target, flat_positions(graph, target, *attributes), written
-        flat = graph.op("ScatterElements", *(graph.reshape(each, (-1,)) for each in parts), axis=0)
-        return graph.reshape(flat, target.shape)
+        return Restriding(graph, target, *attributes).written(written)
     dim, start, stop, step = attributes
     if step == 1:
         return _spliced(graph, target, written, dim, start, stop)

@@ -25,6 +25,8 @@ def address(array: HostArray) -> int:
 
 def borrowed(array: HostArray, *, writable: bool) -> HostArray:
     """The same elements as a block of their own, whatever larger array they are a part of."""
+    if array.dtype.kind != "V" and array.flags.writeable == writable:  # several times quicker
+        return np.asarray(array.data)
     lender = _Lender(array, data=(address(array), not writable))
     return np.asarray(lender).view(array.dtype)  # the interface cannot name bfloat16
 
@@ -59,4 +61,6 @@ def _owner(array: HostArray) -> HostArray:
 
 
 def _nbytes(array: HostArray) -> int:
-    return span(array.shape, array.strides) - 1 + array.itemsize if array.size else 0
+    if array.flags.c_contiguous:
+        return array.nbytes
+    return span(array.shape, array.strides) - 1 + array.itemsize

@@ -215,3 +215,16 @@ def test_dlpack_with_pytorch_on_its_own_stream():
     with torch.cuda.stream(torch.cuda.Stream()):
         theirs = torch.from_dlpack(late_threes().bfloat16())
         assert ctorch.from_dlpack(theirs + 1).float().sum().item() == 4 * COUNT
+
+
+def test_storages_and_strided_views():
+    def run(device):
+        x = ctorch.arange(24.0, device=device).view(4, 6)
+        windows, bits = x[1:].unfold(1, 3, 2), x[2].view(ctorch.int16)
+        x[:3, :3].diagonal().mul_(2)
+        y = x.new_empty(0).set_(x[3].untyped_storage(), 5, (2, 2), (7, 1))
+        assert y.untyped_storage() is x.untyped_storage()
+        values = [each.tolist() for each in (windows + 1, bits + 1, y)]
+        return values, y.storage_offset(), len(y.untyped_storage())
+
+    assert run("cuda") == run("cpu")

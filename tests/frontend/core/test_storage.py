@@ -174,6 +174,15 @@ def test_exported_models_give_the_eager_result(function, tmp_path):
     assert found.tolist() == function(x).tolist()
 
 
+def test_exported_windows_leave_sizes_open(tmp_path):
+    onnxruntime = pytest.importorskip("onnxruntime")
+    path, options = tmp_path / "model.onnx", {"input_names": ["x"], "dynamic_axes": {"x": [1, 2]}}
+    ctorch.onnx.export(lambda x: x.unfold(1, 2, 1) * 2, (ctorch.ones(2, 5, 3),), path, **options)
+    x = ctorch.arange(56.0).view(2, 7, 4)
+    (found,) = onnxruntime.InferenceSession(path).run(None, {"x": x.numpy()})
+    assert found.tolist() == (x.unfold(1, 2, 1) * 2).tolist()
+
+
 @pytest.mark.parametrize("name", ["uint8", "int16", "bfloat16", "int32", "int64"])
 @pytest.mark.parametrize("source", SOURCES)
 def test_view_as_a_dtype(name, source):
