@@ -61,6 +61,18 @@ def test_the_table_has_every_layer():
     assert layers - HOLDERS == {source.partition("(")[0] for source, *_ in LAYERS}
 
 
+def test_small_results_keep_their_digits(tmp_path):
+    class Small(nn.Module):
+        def forward(self, x):
+            F = nn.functional
+            return x.log1p(), x.expm1(), F.elu(x), F.softplus(x.abs().log()), F.logsigmoid(1 / x)
+
+    sizes = ctorch.logspace(-30, -0.1, 40)
+    inputs, path = (ctorch.cat([sizes, -sizes]),), str(tmp_path / "small.onnx")
+    ctorch.onnx.export(Small(), inputs, path)
+    assert_matches(path, Small(), inputs, rtol=2e-5, atol=1e-36)
+
+
 @pytest.mark.parametrize("entry", LAYERS, ids=lambda entry: entry[0])
 def test_the_layer_matches_eager(entry, tmp_path):
     layer, inputs = built(*entry)

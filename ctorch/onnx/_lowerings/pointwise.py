@@ -55,7 +55,8 @@ def _clamp(graph: Graph, result: Spec, input: Value, low: Value | None, high: Va
 @computes("log1p")
 def _log1p(graph: Graph, result: Spec, input: Value) -> str:
     one = graph.constant(1, result.dtype)
-    total = graph.op("Add", input, one)
+    # OpenVINO would make Log(Add(Exp, 1)) its SoftPlus, which is wrong by 4e-6 in the tail.
+    total = graph.op("Sub", input, graph.constant(-1, result.dtype))
     plain = graph.op("Log", total)
     # What the sum rounded away, times the logarithm's slope, restores a small input's digits.
     lost = graph.op("Sub", input, graph.op("Sub", total, one))

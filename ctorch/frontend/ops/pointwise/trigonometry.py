@@ -123,27 +123,40 @@ def _cosh(input: Tensor) -> Tensor:
     return root * (root / 2) + 0.5 / root / root
 
 
+def _sinh(input: Tensor) -> Tensor:
+    """Twice the product of sinh and cosh at half the angle, which cannot overflow early."""
+    excess = (input.abs() / 2).expm1()
+    inverse = 1 / (excess + 1)
+    return odd_extension(excess * (1 + inverse) * ((excess + 1 + inverse) / 2), input)
+
+
+def _inverse_hyperbolic(size: Tensor, excess: Tensor) -> Tensor:
+    """`log1p(excess)`. For a huge `size` that is `log(2 * size)`, and `excess` may overflow."""
+    is_huge = size > 1e8
+    logarithm = where(is_huge, size - 1, excess).log1p()
+    return where(is_huge, logarithm + math.log(2), logarithm)
+
+
 def _asinh(input: Tensor) -> Tensor:
-    size = input.abs()
-    squared = size * size
-    moderate = (size + squared / (1 + (1 + squared).sqrt())).log1p()
-    return odd_extension(where(size > 1e8, size.log() + math.log(2), moderate), input)
+    size, squared = input.abs(), input * input
+    excess = size + squared / (1 + (1 + squared).sqrt())
+    return odd_extension(_inverse_hyperbolic(size, excess), input)
 
 
 def _acosh(input: Tensor) -> Tensor:
-    moderate = (input - 1 + (input - 1).sqrt() * (input + 1).sqrt()).log1p()
-    return where(input > 1e8, input.log() + math.log(2), moderate)
+    return _inverse_hyperbolic(input, input - 1 + (input - 1).sqrt() * (input + 1).sqrt())
 
 
-SINH = float_function("sinh", lambda grad, input: grad * cosh(input), lambda x: x.tanh() * cosh(x))
+def _atanh(input: Tensor) -> Tensor:
+    size = input.abs()
+    return odd_extension((2 * size / (1 - size)).log1p() / 2, input)
+
+
+SINH = float_function("sinh", lambda grad, input: grad * cosh(input), _sinh)
 COSH = float_function("cosh", lambda grad, input: grad * sinh(input), _cosh)
 ASINH = float_function("asinh", lambda grad, input: grad * (input * input + 1).rsqrt(), _asinh)
 ACOSH = float_function("acosh", lambda grad, input: grad * (input * input - 1).rsqrt(), _acosh)
-ATANH = float_function(
-    "atanh",
-    lambda grad, input: grad / (1 - input * input),
-    lambda input: (input.log1p() - (-input).log1p()) / 2,
-)
+ATANH = float_function("atanh", lambda grad, input: grad / (1 - input * input), _atanh)
 
 
 def sinh(input: Tensor) -> Tensor:

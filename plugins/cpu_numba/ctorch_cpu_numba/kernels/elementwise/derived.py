@@ -1,7 +1,6 @@
 """The eager kernel of each pointwise op, made from its expression on first use."""
 
 from collections.abc import Callable
-from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,12 +11,10 @@ from ctorch.dispatch.expression import is_small_power
 
 from ...codegen.tasks import planner
 from ..loops.walks import Array, DType
-from . import pointwise
 from .formulas import TARGET, VectorFormula
 from .pointwise import Layout, Loop, binary, is_small, plan_loop, run_loop, unary
 
 SMALLEST_COMPARED = 1 << 17  # elements: NumPy is as fast on one thread
-LONG = 6  # cycles a vector, from which a decomposition loses to one launch at any size
 
 
 class _Call(NamedTuple):
@@ -27,7 +24,7 @@ class _Call(NamedTuple):
 
 
 def derive_kernel(op: Op) -> Kernel:
-    """The kernel of an op that no plugin lists one for."""
+    """The kernel of an op that no plugin lists one for. At any size it beats the decomposition."""
     return Kernel(op.name, _kernel(op, len(op.operands)), FLOAT_DTYPES, accepts_out=True)
 
 
@@ -50,7 +47,13 @@ def _kernel(op: Op, count: int) -> Callable[..., Any]:
                 operands = tuple(map(np.asarray, present, call.dtypes))
         return run_loop(call.loop, operands + call.numbers, out)
 
-    return kernel
+    def of_one(input: Array, *attributes: Any, out: Array | None = None) -> Any:
+        """The same without its loop, which would add a fifth to a small activation's time."""
+        given = None if out is None else (out.dtype, out.shape, out.strides)
+        call = _plan(op, given, attributes, (input.dtype, input.shape, input.strides))
+        return NotImplemented if call is None else run_loop(call.loop, (input, *call.numbers), out)
+
+    return of_one if count == 1 else kernel
 
 
 @planner
@@ -62,11 +65,6 @@ def _plan(op: Op, out: Layout | None, attributes: tuple[Any, ...], *operands: An
     if derivation is None:
         return None
     expression, formula = derivation.expression, VectorFormula(derivation.expression)
-    arrays = [each for each in operands if type(each) is tuple]
-    is_short = formula.cycles < LONG
-    if is_short and all(prod(shape) < pointwise.SMALLEST for _, shape, _ in arrays):
-        return None
-
     dtypes = tuple(each.numpy for each in expression.inputs)
     present = [each for each in operands if each is not None]
     layouts = [
@@ -80,7 +78,8 @@ def _plan(op: Op, out: Layout | None, attributes: tuple[Any, ...], *operands: An
         return None
     with np.errstate(over="ignore"):
         numbers = tuple(map(np.asarray, derivation.numbers, dtypes[len(present) :]))
-    return _Call(loop, numbers, None if len(arrays) == len(operands) else dtypes[: len(present)])
+    has_only_arrays = all(type(each) is tuple for each in operands)
+    return _Call(loop, numbers, None if has_only_arrays else dtypes[: len(present)])
 
 
 def _when_large(name: str, is_plain: bool = False) -> Callable[..., Any]:

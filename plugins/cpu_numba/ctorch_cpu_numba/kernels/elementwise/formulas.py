@@ -82,7 +82,7 @@ RULES = {
     "sin": Rule(elementary.sin, cycles=16),
     "cos": Rule(elementary.cos, cycles=16),
     "tanh": Rule(elementary.tanh, cycles=12),
-    # These have decompositions, but theirs are slower.
+    # These have decompositions too, which are slower.
     "erf": Rule(elementary.erf, cycles=24),
     "gelu none": Rule(lambda x: x * _normal(x)[0], cycles=18),
     "gelu_backward none": Rule(_gelu_backward, cycles=20),
