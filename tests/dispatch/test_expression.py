@@ -99,6 +99,19 @@ def test_an_activation_declared_late_is_one_kernel_each_way(declare):
     assert "fused[add, snake, mul]" in ctorch.describe(compiled)
 
 
+def test_a_gradient_takes_only_what_it_names(declare):
+    op = declare(
+        "growth(input; rate, unused)",
+        lambda input, rate, unused: (input * input * rate).exp(),
+        lambda grad, input, result, rate: grad * result * input * (2 * rate),
+    )
+    x = ctorch.randn(5, dtype=float64, requires_grad=True)
+    assert ctorch.autograd.gradgradcheck(lambda x: unary(op, x, 0.25, None), x)
+    assert ctorch.autograd.gradcheck(lambda x: unary(op, x, 0.25, None), x)
+    with pytest.raises(ValueError, match="tensors before"):
+        declare("wrong(input; rate)", lambda input, rate: input, lambda grad, rate, input: grad)
+
+
 def test_a_decomposition_that_reads_values_still_runs(declare):
     op = declare(
         "peek(input)",

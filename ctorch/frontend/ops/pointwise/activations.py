@@ -39,7 +39,7 @@ LEAKY_RELU = activation(
 THRESHOLD = activation(
     "threshold(input; threshold, value)",
     lambda input, threshold, value: where(input <= threshold, value, input),
-    lambda grad, input, threshold, value: where(input <= threshold, 0.0, grad),
+    lambda grad, input, threshold: where(input <= threshold, 0.0, grad),
 )
 # Unlike `clamp`, it passes no gradient at the bounds themselves.
 HARDTANH = activation(

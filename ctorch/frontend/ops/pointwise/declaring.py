@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable, Sequence
 from functools import wraps
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -71,17 +72,22 @@ def float_function(
 def activation(signature: str, decomposition: Callable[..., Tensor], gradient: Rule) -> Operation:
     """A function of floats, `name(input; attributes)`, that is one kernel in either direction.
 
-    The parameters of `gradient` are `grad`, `input` and the attributes. It is the decomposition of
-    a second op, `name_backward`. Higher derivatives differentiate it, so no branch of a `where` in
-    it may overflow, even where it is not taken.
+    The parameters of `gradient` are `grad`, then `input`, `result` or both, and then the attributes
+    that it needs. It is the decomposition of a second op, `name_backward`. Higher derivatives
+    differentiate it, so no branch of a `where` in it may overflow, even where it is not taken.
     """
-    backward = pointwise(
-        signature.replace("(", "_backward(grad, ", 1), decomposition=gradient, dtypes=FLOAT_DTYPES
-    )
+    name, (_, *read) = signature.partition("(")[0], inspect.signature(gradient).parameters
+    tensors = ["grad", *(each for each in read if each in ("input", "result"))]
+    attributes = read[len(tensors) - 1 :]
+    if not set(attributes).isdisjoint(tensors):
+        raise ValueError(f"the gradient of {name} must take its tensors before its attributes")
+    listed = ", ".join(tensors) + (f"; {', '.join(attributes)}" if attributes else "")
+    backward = pointwise(f"{name}_backward({listed})", decomposition=gradient, dtypes=FLOAT_DTYPES)
+    route: Callable[..., Tensor] = binary if len(tensors) == 2 and not attributes else call
 
     @wraps(gradient)  # for its parameters' names, which say what to save
     def rule(*arguments: Any) -> Tensor:
-        return call(backward, *arguments) if backward.attributes else binary(backward, *arguments)
+        return route(backward, *arguments)
 
     return pointwise(signature, gradient=(rule,), decomposition=decomposition, dtypes=FLOAT_DTYPES)
 
