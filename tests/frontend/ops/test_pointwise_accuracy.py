@@ -12,7 +12,7 @@ from ctorch.dispatch import OPS, registry
 from ctorch.nn import functional as F
 
 INF, NAN = math.inf, math.nan
-LARGE = 4096  # elements, so that the tuned kernels take them
+LARGE = 32768  # elements, so that the tuned kernels take them
 
 
 def sigmoid(x):

@@ -114,14 +114,16 @@ def _power() -> Callable[..., Any]:
 
 # The ops that NumPy has a kernel for, or a quick way to, and that these kernels beat when large.
 _PLAIN = ("add", "sub", "mul", "neg", "abs")
+# With AVX-512, NumPy is faster at these on one thread, so they too wait until threads can share.
+_HYPERBOLIC = ("sinh", "asinh", "acosh", "atanh")
 _OTHERS = (
     *("div", "maximum", "minimum", "clamp", "where", "sqrt", "rsqrt"),
     *("exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "sin", "cos", "tan"),
-    *("sinh", "cosh", "tanh", "asinh", "acosh", "atanh", "hypot"),
+    *("cosh", "tanh", "hypot"),
     *("relu", "relu_backward", "sigmoid", "sigmoid_backward", "tanh_backward"),
 )
 KERNELS = {
-    **{name: _when_large(name, is_plain=True) for name in _PLAIN},
+    **{name: _when_large(name, is_plain=True) for name in (*_PLAIN, *_HYPERBOLIC)},
     **{name: _when_large(name) for name in _OTHERS},
     **{name: _comparison(name) for name in ("eq", "ne", "lt", "le")},
     "pow": _power(),
