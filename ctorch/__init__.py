@@ -416,6 +416,7 @@ if _typing.TYPE_CHECKING:
     from ctorch.io import load, save
     from ctorch.nn._summary import summary
     from ctorch.nn.functional import cosine_similarity
+    from ctorch.nn.quantization import quantize
     from ctorch.plan import compile
     from ctorch.utils.data import Transfer
 
@@ -450,6 +451,7 @@ else:
         "compile": "plan",
         "cosine_similarity": "nn.functional",
         "load": "io",
+        "quantize": "nn.quantization",
         "save": "io",
         "summary": "nn._summary",
     }
@@ -727,6 +729,7 @@ __all__ = [
     "profile",
     "promote_types",
     "quantile",
+    "quantize",
     "rad2deg",
     "rand",
     "rand_like",
