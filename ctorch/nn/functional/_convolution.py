@@ -6,9 +6,8 @@ from collections.abc import Sequence
 from math import prod
 
 from ctorch.frontend.autograd.history import as_base
-from ctorch.frontend.calling.calls import call
 from ctorch.frontend.core.size import SizeArgument, as_pair
-from ctorch.frontend.ops.nn.convolution import CONV2D_BACKWARD_INPUT, conv2d
+from ctorch.frontend.ops.nn.convolution import conv2d, transposed_conv2d
 from ctorch.frontend.ops.nn.windows import Windows, in_layout_of
 from ctorch.frontend.ops.shape.joining import pad_constant
 from ctorch.frontend.tensor import Tensor
@@ -114,7 +113,9 @@ def conv_transpose2d(
     # Padding of a whole stride or more makes room for further windows, which hold zeros.
     batch = pad_constant(batch, [(0, extra[i] // steps[i]) for i in (0, 1)], 0)
     shape = (len(batch), channels, *image)
-    output = call(CONV2D_BACKWARD_INPUT, batch, weight, shape, steps, margins, gaps, groups)
+    output = transposed_conv2d(
+        batch, weight, shape, Windows(weight.shape[2:], steps, margins, gaps), groups
+    )
     if bias is not None:
         output = output + bias.to(output.dtype).view(channels, 1, 1)
     return as_base(output.squeeze(0)) if input.ndim == 3 else in_layout_of(output, input, weight)

@@ -13,9 +13,11 @@ from numba_support import (
     generators,
     operand,
     pick,
+    reference,
     sizes,
     threads,
     tuned,
+    widened,
 )
 from numba_support import dtype as dtype
 
@@ -278,3 +280,35 @@ def test_epilogues_of_convolutions(dtype, method, rng):
         grad = tuned("conv2d", input, weight, None, *settings)
         check_epilogue(rng, "conv2d", input, weight, operand(rng, dtype, 36), *settings)
         check_epilogue(rng, "conv2d_backward_input", grad, weight, shape, *settings)
+
+
+@pytest.mark.parametrize("method", [Method.SMALL_WINOGRAD, Method.LARGE_WINOGRAD], ids=str)
+@pytest.mark.parametrize("dtype", [("AVX512", "f4"), ("AVX2", "f8")], indirect=True, ids=str)
+@examples(25)
+@given(rng=generators)
+def test_an_outlier_reaches_only_the_sums_that_read_it(dtype, method, rng):
+    shape, weight_shape = (2, 20, *(size + 2 for size in sizes(rng, 12, 12))), (18, 20, 3, 3)
+    settings = (1, 1), pick(rng, (1, 1), (0, 0)), (1, 1), 1
+    grad_shape = 2, 18, *(size - 2 + 2 * settings[1][0] for size in shape[2:])
+    scale, outlier = pick(rng, *((1, each) for each in (np.nan, -np.inf, 1e20, -9999)), (1e-12, 1))
+    input, grad, weight = arrays = [
+        np.array(either_layout(rng, dtype, *each)) * dtype.type(scale)
+        for each in (shape, grad_shape, weight_shape)
+    ]
+    spoilt = pick(rng, *arrays)
+    spoilt[tuple(rng.integers(spoilt.shape))] = outlier
+    for op, left, right, third in (
+        ("conv2d", input, weight, None),
+        ("conv2d_backward_input", grad, weight, shape),
+        ("conv2d_backward_weight", grad, input, weight_shape),
+    ):
+        if spoilt is weight and left is grad and not np.isfinite(outlier):
+            continue  # whether padding times such a weight is 0 or NaN is open
+        with preferring(method):
+            got = tuned(op, left, right, third, *settings)
+        (expected,) = reference(op, *widened([left, right]), third, *settings)
+        (sizes_read,) = reference(op, *widened([abs(left), abs(right)]), third, *settings)
+        is_finite = np.isfinite(expected)
+        allowed = 1e-4 * (sizes_read + scale**2)
+        assert (abs(got[is_finite] - expected[is_finite]) <= allowed[is_finite]).all()
+        assert np.isinf(got[np.isinf(expected)]).all()

@@ -14,7 +14,7 @@ from ctorch.frontend.core.autocast import Precision
 from ctorch.frontend.core.size import as_pair
 from ctorch.frontend.ops.linalg.products import check_same_dtype
 from ctorch.frontend.ops.nn.fused import check_saved
-from ctorch.frontend.ops.nn.windows import Pair, Windows, in_layout_of
+from ctorch.frontend.ops.nn.windows import NEAR, Pair, Windows, in_layout_of
 from ctorch.frontend.ops.shape.joining import pad_constant
 
 if TYPE_CHECKING:
@@ -187,8 +187,26 @@ def conv2d(
         padded = pad_constant(input, [(0, total % 2) for total in totals], 0)
         padding = [total // 2 for total in totals]
     padding = as_pair("conv2d", "padding", padding)
+    if max(*stride, *padding, *dilation) > NEAR and padded.ndim == weight.ndim == 4:
+        windows = Windows(weight.shape[2:], stride, padding, dilation).tightened(padded.shape[2:])
+        if windows.skips_padding(padded.shape[2:]):
+            padded, windows = windows.tile(padded, 0), windows.tiled()
+        _, stride, padding, dilation, _ = windows
     output = call(CONV2D, padded, weight, bias, stride, padding, dilation, groups)
     return in_layout_of(output, input, weight)
+
+
+def transposed_conv2d(
+    input: Tensor, weight: Tensor, shape: Shape, windows: Windows, groups: int
+) -> Tensor:
+    """The gradient of `conv2d` over `windows` of an input of `shape`, given its result's."""
+    windows = windows.tightened(shape[2:])
+    if windows.skips_padding(shape[2:]):
+        tiles_shape = windows.tiles_shape(shape)
+        tiles = transposed_conv2d(input, weight, tiles_shape, windows.tiled(), groups)
+        return as_base(windows.untile(tiles, shape[2:]))
+    output: Tensor = call(CONV2D_BACKWARD_INPUT, input, weight, shape, *windows[1:4], groups)
+    return output
 
 
 def _named_padding(name: str, kernel: Pair, stride: Pair, dilation: Pair) -> list[int]:

@@ -13,11 +13,13 @@ from ctorch.frontend.core.size import SizeArgument, as_pair
 from ctorch.frontend.ops.creation import arange
 from ctorch.frontend.ops.indexing.indexed import put_
 from ctorch.frontend.ops.nn.fused import check_saved
-from ctorch.frontend.ops.nn.windows import Pair, Windows, in_layout_of
+from ctorch.frontend.ops.nn.windows import NEAR, Pair, Windows, in_layout_of
 from ctorch.frontend.ops.pointwise.comparison import maximum, minimum, where
 
 if TYPE_CHECKING:
     from ctorch.frontend.tensor import Tensor
+
+INDEX_LIMIT = 2**31  # kernels count places in int32
 
 
 def pooled_shape(input: Spec, windows: Windows) -> Shape:
@@ -28,6 +30,11 @@ def pooled_shape(input: Spec, windows: Windows) -> Shape:
         )
     if any(2 * pad > size for pad, size in zip(windows.padding, windows.size, strict=True)):
         raise RuntimeError(f"padding {windows.padding} is over half the kernel {windows.size}")
+    if max(input.shape[2:]) + 2 * max(windows.padding) >= INDEX_LIMIT:
+        raise RuntimeError(
+            f"an image of {input.shape[2:]} with padding {windows.padding} has a side of 2**31 "
+            "or more; pool it in parts"
+        )
     return (*input.shape[:2], *windows.grid(input.shape[2:]))
 
 
@@ -80,11 +87,18 @@ MAX_POOL2D_BACKWARD = Operation(
 
 
 def _window(
-    caller: str, kernel_size: SizeArgument, stride: SizeArgument | None, padding: SizeArgument
+    caller: str,
+    input: Tensor,
+    kernel_size: SizeArgument,
+    stride: SizeArgument | None,
+    padding: SizeArgument,
 ) -> tuple[Pair, Pair, Pair]:
     size = as_pair(caller, "kernel_size", kernel_size)
     steps = as_pair(caller, "stride", size if stride is None or stride in ((), []) else stride)
-    return size, steps, as_pair(caller, "padding", padding)
+    margins = as_pair(caller, "padding", padding)
+    if max(steps) > NEAR and input.ndim > 2:
+        steps = Windows(size, steps, margins, (1, 1)).tightened(input.shape[-2:]).stride
+    return size, steps, margins
 
 
 def max_pool2d(
@@ -100,17 +114,22 @@ def max_pool2d(
 
     With `return_indices`, also each element's position in its flattened image.
     """
+    if math.prod(input.shape[-2:]) >= INDEX_LIMIT and (return_indices or input.requires_grad):
+        raise RuntimeError(
+            "max_pool2d: indices and gradients need a plane of under 2**31 elements, got shape "
+            f"{list(input.shape)}; pool it in parts"
+        )
     output, indices = call(
         MAX_POOL2D,
         input.unsqueeze(0) if input.ndim == 3 else input,
-        *_window("max_pool2d", kernel_size, stride, padding),
+        *_window("max_pool2d", input, kernel_size, stride, padding),
         as_pair("max_pool2d", "dilation", dilation),
         bool(ceil_mode),
     )
     if input.ndim == 3:
         output, indices = as_base(output.squeeze(0)), indices.squeeze(0)
     output = in_layout_of(output, input)
-    return (output, indices.to(int64)) if return_indices else output
+    return (output, in_layout_of(indices.to(int64), input)) if return_indices else output
 
 
 class _Averaging(NamedTuple):
@@ -210,7 +229,7 @@ def avg_pool2d(
 ) -> Tensor:
     """The mean of each window. The stride defaults to the window's size."""
     batch = input.unsqueeze(0) if input.ndim == 3 else input
-    window = _window("avg_pool2d", kernel_size, stride, padding)
+    window = _window("avg_pool2d", input, kernel_size, stride, padding)
     flags = bool(ceil_mode), bool(count_include_pad)
     output = call(AVG_POOL2D, batch, *window, *flags, divisor_override)
     return as_base(output.squeeze(0)) if input.ndim == 3 else in_layout_of(output, input)

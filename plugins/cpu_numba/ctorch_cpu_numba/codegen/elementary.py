@@ -61,11 +61,13 @@ def expm1(x: Value) -> Value:
 
 
 def decay(x: Value) -> Value:
-    """exp for x <= 0. It gives zero in place of denormals, which would slow later kernels."""
+    """exp for x <= 0. Unlike `exp` it is quick at -inf, since no product underflows to zero."""
     precision = PRECISIONS[x.element]
     power, excess = _split_exp(x)
-    scale = _two_to(power, precision)
-    return select(x < (2 - precision.bias) * math.log(2), 0, multiply_add(excess, scale, scale))
+    lift = precision.mantissa_bits + 2  # keeps the scale of a denormal result normal
+    scale = _two_to(power + lift, precision)
+    vanishes = x < -(precision.bias + precision.mantissa_bits) * math.log(2)
+    return select(vanishes, 0, multiply_add(excess, scale, scale)) * 2.0**-lift
 
 
 def sigmoid(x: Value) -> Value:

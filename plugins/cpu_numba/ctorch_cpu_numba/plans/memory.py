@@ -136,7 +136,7 @@ def _uses(recording: Recording) -> Iterator[tuple[int, list[Buffer | None]]]:
     for position, (node, steps) in enumerate(recording.nodes):
         for step in steps or ():
             yield position, [place.buffer for place in recording.tape.steps[step].operands]
-        # Operands outlast their node, so that Python can run it again for the error that it found.
+        # Operands outlast their node, so that Python can run it again if a check fails.
         values = *node.operands, *plan.values_in(node.results)
         yield position, list(map(recording.buffer_of, values))
 

@@ -11,7 +11,6 @@ from ctorch.plan import Node, Plan
 
 from ..kernels.loops.walks import Array
 from ..runtime import sequences
-from ..runtime.launcher import Launch
 from .lowering import lower
 from .memory import MemoryMap, Slots, Workspaces
 from .recording import Recorded, Recording
@@ -72,11 +71,9 @@ class NativeProgram(plan.Program):
         """What runs these nodes: either one that Python runs, or any number of others."""
         memory, recorded = self._memory, [self._nodes[at] for at in positions]
         if recorded[0].steps is None:
-            work = partial(_run_in_python, memory, recorded[0].node)
+            work: Stage = partial(_run_in_python, memory, recorded[0].node)
         else:
-            steps = [(node, step) for node, own in recorded for step in own or ()]
-            launch = sequences.bind([memory.entries[step] for _, step in steps])
-            work = partial(_run_natively, memory, launch, [node for node, _ in steps])
+            work = _NativeRun(memory, recorded)
         dead = [
             slot
             for slot, last in memory.last_users.items()
@@ -85,12 +82,35 @@ class NativeProgram(plan.Program):
         return [work, partial(_release, dead)] if dead else [work]
 
 
-def _run_natively(memory: MemoryMap, launch: Launch, nodes: list[Node], slots: Slots) -> None:
-    launch(*slots)
-    if (failed := slots[sequences.WORKSPACE][0]) >= 0:
-        node = nodes[failed]
-        plan.run_node(node, [memory.locations[each].array(slots) for each in node.operands])
-        raise RuntimeError(f"{node.name}: its operands changed while the plan ran")
+class _NativeRun:
+    """Runs the launches of several nodes in one call.
+
+    If a kernel's check of its data fails, Python runs that node instead, which raises the error or
+    takes another method, and the launches go on after it.
+    """
+
+    def __init__(self, memory: MemoryMap, recorded: list[Recorded]) -> None:
+        self._memory, self._recorded = memory, recorded
+        steps = [(at, step) for at, each in enumerate(recorded) for step in each.steps or ()]
+        self._launch = sequences.bind([memory.entries[step] for _, step in steps])
+        self._positions = [at for at, _ in steps]
+        self._remainders: dict[int, _NativeRun] = {}
+
+    def __call__(self, slots: Slots) -> None:
+        run, locations = self, self._memory.locations
+        while True:
+            run._launch(*slots)
+            if (failed := slots[sequences.WORKSPACE][0]) < 0:
+                return
+            at = len(self._recorded) - len(run._recorded) + run._positions[failed]
+            node = self._recorded[at].node
+            results = plan.run_node(node, [locations[each].array(slots) for each in node.operands])
+            for value, result in zip(node.results, results, strict=True):
+                if value is not None and not node.op.mutated:
+                    locations[value].array(slots)[...] = result
+            if at not in self._remainders:
+                self._remainders[at] = _NativeRun(self._memory, self._recorded[at + 1 :])
+            run = self._remainders[at]
 
 
 def _run_in_python(memory: MemoryMap, node: Node, slots: Slots) -> None:

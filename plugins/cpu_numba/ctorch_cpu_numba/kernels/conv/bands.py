@@ -106,6 +106,11 @@ class Frame(NamedTuple):
             routine(load_plane, simd, is_last, more=len(Block._fields + cls._fields)),
         )
 
+    def filled(self, block: Block) -> Value:
+        """How many elements of a plane a block fills."""
+        count: Value = block.images * self.rows * self.pitch
+        return count
+
     def taps(self, simd: Simd, rows: Window, columns: Window) -> Array:
         """The offset of each [row, column] of the windows from its cell."""
         down, along = (np.subtract(each.offsets, min(each.offsets)) for each in (rows, columns))

@@ -21,6 +21,7 @@ from .direct import plan_direct, plan_direct_gradient
 from .filter_gradient import plan_filter_gradient
 from .geometry import Geometry
 from .layouts import image_result, is_channels_last, relaid
+from .outliers import guarded
 from .patches import Window
 from .small_images import plan_linked_gradient, plan_linked_product
 from .stencils import plan_stencil
@@ -137,7 +138,8 @@ def _plan_method(
 ) -> Launch | None:
     dtype, channels, rows, columns, _ = geometry
     if method in POINTS:
-        return plan_winograd(geometry, POINTS[method], backward, ending)
+        launch = plan_winograd(geometry, POINTS[method], backward, ending)
+        return guarded(dtype, launch, partial(plan_direct, geometry, backward, ending))
     if method is Method.DIRECT:
         return plan_direct(geometry, backward, ending)
     if method is Method.STENCIL:
@@ -167,7 +169,8 @@ def _plan_backward_weight(
     geometry = _geometry(dtype, shape, weight_shape, settings, layouts)
     method = choose(geometry, None)
     if method in POINTS:
-        return plan_winograd_gradient(geometry, POINTS[method]), layouts
+        launch = plan_winograd_gradient(geometry, POINTS[method])
+        return guarded(dtype, launch, partial(plan_direct_gradient, geometry)), layouts
     if method is Method.DIRECT:
         return plan_direct_gradient(geometry), layouts
     if method is Method.PRODUCT:

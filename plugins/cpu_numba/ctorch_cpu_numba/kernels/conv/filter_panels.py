@@ -13,13 +13,14 @@ import numpy as np
 from ...codegen.control import cases, loop
 from ...codegen.simd import Simd
 from ...codegen.tasks import Effort, Size, Staged, Task, ceil_div, round_up
-from ...codegen.values import Index, Pointer, Value, maximum, minimum
+from ...codegen.values import INT64, Index, Pointer, Value, maximum, minimum
 from ...runtime.arrays import empty
 from ...runtime.layout import LINE_BYTES
 from ..loops.walks import Array, DType
 from ..matmul.panels import aligned, spread_pitch
 from ..matmul.tiles import Tile
 from .bands import turn, turned_back
+from .outliers import Guard
 from .transforms import Points, both_ways
 
 TOGETHER = 16  # channels that are read, in a unit
@@ -76,15 +77,18 @@ class FilterPanels(NamedTuple):
 
 def plan_packing(
     dtype: DType, filters: FilterPanels, backward: bool, points: Points | None, order: Array
-) -> Callable[[Array], Array]:
-    """A function that packs a dense weight, whose taps it takes in this order."""
+) -> Callable[..., Array]:
+    """A function that packs a dense weight, whose taps it takes in this order.
+
+    With `points`, it also takes the guard, whose second operand is the weight.
+    """
     simd = Simd.of(dtype)
     sizes = {"filters": filters, "order": np.asarray(order, np.int64)}
     launch = pack_filters.bind(simd, backward, points, effort=filters.effort(simd, 10), **sizes)
 
-    def pack(weight: Array) -> Array:
+    def pack(*operands: Array) -> Array:
         memory = filters.empty(dtype)
-        launch(memory, weight)
+        launch(memory, *operands)
         return memory
 
     return pack
@@ -132,6 +136,8 @@ def pack_filters(
         turn(simd, source, pitch, (outputs, inputs * taps), partial(put, first * 0))
     depth = minimum(filters.depth - first, TOGETHER)
     simd.clear(plain + inputs * taps * simd.lanes, (depth - inputs) * taps * simd.lanes)
+    if points:
+        Guard(simd, task.pointer(INT64)).inspect(1, plain, depth * taps * simd.lanes)
 
     def fill(line: Pointer, filter: Pointer) -> None:
         def read(tap: Index) -> Value:

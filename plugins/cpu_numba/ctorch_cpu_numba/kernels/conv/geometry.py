@@ -1,6 +1,5 @@
 """What the methods that work on planes share: how a convolution is described and cut up."""
 
-from collections.abc import Callable
 from itertools import product
 from typing import NamedTuple
 
@@ -160,13 +159,13 @@ def part_of(total: Value, number: Value, parts: Value) -> tuple[Value, Value]:
 
 def with_unpacking(
     launch: Launch, dtype: DType, filters: FilterPanels, points: Points | None, chunks: int
-) -> Callable[[Array, Array, Array], None]:
-    """A function of (grad, input, out), from a launch that leaves each chunk's sums packed."""
+) -> Launch:
+    """A function of (*operands, out), from a launch that leaves each chunk's sums packed."""
     unpack = plan_unpacking(dtype, filters, points, chunks)
 
-    def run(grad: Array, input: Array, out: Array) -> None:
+    def run(*arrays: Array) -> None:
         sums = filters.empty(dtype, chunks)
-        launch(grad, input, sums)
-        unpack(sums, out)
+        launch(*arrays[:-1], sums)
+        unpack(sums, arrays[-1])
 
     return run

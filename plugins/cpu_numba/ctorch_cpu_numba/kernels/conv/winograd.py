@@ -4,7 +4,7 @@ A cell is a square of outputs. Once a block's cells are transformed, each positi
 one matrix product over the channels, and all of it stays in the second-level cache.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
@@ -13,11 +13,10 @@ from ...codegen.control import blocks, loop
 from ...codegen.routines import call_routine, routine
 from ...codegen.simd import Simd
 from ...codegen.tasks import Effort, Staged, Task, ceil_div, round_up
-from ...codegen.values import Pointer, Value, minimum
+from ...codegen.values import INT64, Pointer, Value, minimum
 from ...runtime import processor
 from ...runtime.launcher import Launch
 from ..loops.lookahead import Lookahead
-from ..loops.walks import Array
 from ..matmul.epilogues import Ending, Finisher, Recipe
 from ..matmul.panels import spread_pitch
 from ..matmul.tiles import Tile, strided
@@ -34,6 +33,7 @@ from .geometry import (
     part_of,
     with_unpacking,
 )
+from .outliers import Guard
 from .patches import Window
 from .spectra import Spectra, multiply_spectra, restore_cells, transform_cells
 from .transforms import Points
@@ -95,7 +95,7 @@ def _frames(
 
 
 def plan_winograd(geometry: Geometry, points: Points, backward: bool, ending: Ending) -> Launch:
-    """A function of (input, weight, bias or None, out): the result, or the input's gradient."""
+    """A function of (guard, input, weight, bias or None, out): the result or input's gradient."""
     simd, groups, (inputs, outputs) = (
         geometry.simd,
         geometry.channels.groups,
@@ -131,13 +131,11 @@ def plan_winograd(geometry: Geometry, points: Points, backward: bool, ending: En
         ),
         ending=ending.strides,
     )
-    return lambda input, weight, *rest: launch(input, pack(weight), *rest)
+    return lambda guard, input, weight, *rest: launch(guard, input, pack(weight, guard), *rest)
 
 
-def plan_winograd_gradient(
-    geometry: Geometry, points: Points
-) -> Callable[[Array, Array, Array], None]:
-    """A function of (grad, input, out): the weight's gradient."""
+def plan_winograd_gradient(geometry: Geometry, points: Points) -> Launch:
+    """A function of (guard, grad, input, out): the weight's gradient."""
     simd, (_, groups, inputs, outputs) = geometry.simd, geometry.channels
     cut, frames = _frames(geometry, points, False, GRADIENT_CELLS)
     tile = best_tile(simd, inputs, outputs, dividing_heights(simd))
@@ -181,6 +179,7 @@ def convolve_block(
     ending: tuple[tuple[Value, Value], ...],
 ) -> None:
     simd, lanes, (read, made) = tile.simd, tile.simd.lanes, spectra
+    guard = Guard(simd, task.pointer(INT64))
     input, weight, bias = task.pointers(simd.element, 3)
     finisher, ahead = Finisher(task, simd, recipe, ending), Lookahead.empty()
     source, target = map(partial(Images, simd), frames, layouts, (input, finisher.out))
@@ -191,6 +190,7 @@ def convolve_block(
 
     for channel, count in blocks(filters.inputs, lanes):
         source.load(block, first_input + channel, count, plane)
+        guard.inspect(0, plane, frames[0].filled(block))
         read.visit(routines[0], factors, channel, frames[0], plane, block.cells, cells)
     first, last = start * tile.columns, minimum(stop * tile.columns, filters.outputs)
     target.queue(block, first_output + first, last - first, ahead)
@@ -230,6 +230,7 @@ def sum_blocks(
     shares: Shares,
 ) -> None:
     simd, lanes, (read, made) = tile.simd, tile.simd.lanes, spectra
+    guard = Guard(simd, task.pointer(INT64))
     grad, input, out = task.pointers(simd.element, 3)
     source, target = map(partial(Images, simd), frames, layouts, (input, grad))
     (factors, slopes, plane), ahead = _carve(task, simd, spectra), Lookahead.empty()
@@ -246,11 +247,13 @@ def sum_blocks(
         block = cut.open(number)
         for channel, count in blocks(part.inputs, lanes):
             source.load(block, part.first_input + channel, count, plane)
+            guard.inspect(1, plane, frames[0].filled(block))
             read.visit(routines[0], factors, channel, frames[0], plane, block.cells)
         part.queue(cut.open(number + 1), source, target, ahead)
         for panel in loop(part.panels[1], part.panels[0]):
             for column in loop(tile.columns, step=lanes):
                 part.load_gradient(block, target, panel * tile.columns + column, plane)
+                guard.inspect(0, plane, frames[1].filled(block))
                 made.visit(routines[1], slopes, column, frames[1], plane, block.cells)
             sums = part.sums(out, panel)
             for position in loop(filters.slots):

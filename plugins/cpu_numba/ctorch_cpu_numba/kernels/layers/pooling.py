@@ -14,13 +14,14 @@ from ..conv.layouts import image_result, is_channels_last, relaid
 from ..loops.walks import Array, DType, Shape
 from ..matmul.epilogues import Result
 
+MOST_LANES = 16
 UNROLLED_TAPS = 4  # of a window's row; a wider one is a loop
 
 
 def max_pool2d(input: Array, *settings: Any) -> Any:
     """The settings are kernel_size, stride, padding, dilation and ceil_mode."""
-    if not input.size:
-        return NotImplemented
+    if not input.size or input.shape[3] + MOST_LANES * settings[1][1] >= 2**31:
+        return NotImplemented  # the lanes of a vector count their columns in 32 bits
     is_last = is_channels_last(input)
     launch, values, places = _plan_forward(input.dtype, input.shape, is_last, *settings)
     out, indices = values.empty(), places.empty()
