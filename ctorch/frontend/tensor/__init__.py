@@ -351,6 +351,7 @@ class Tensor(PointwiseMethods, ShapeMethods, ReductionMethods):
 
 handles.Tensor = Tensor  # type: ignore[misc]
 Device._accelerator_type = hardware.accelerator_type
+subclasses.name_methods(Tensor)
 declare_all()
 
 

@@ -1,8 +1,9 @@
 """How methods, operators and properties come to call `__torch_function__`.
 
 `Tensor` binds the bare ops, which check for nothing. A subclass that overrides functions gets one
-more base class, whose members dispatch. That misses `plain.add(subclass)`, and all that a mode must
-see, so while such an instance or a mode exists, `Tensor` lends those members to a `_Watched`.
+more base class, whose members dispatch. That misses `plain.add(subclass)`, `Tensor.add(subclass)`
+and all that a mode must see, so while such an instance or a mode exists, a `_Watched` takes the
+place of those members in `Tensor`.
 """
 
 from __future__ import annotations
@@ -14,7 +15,7 @@ import re
 import threading
 import weakref
 from collections.abc import Callable, Iterable, Mapping
-from types import FunctionType
+from types import FunctionType, MethodType
 from typing import TYPE_CHECKING, Any
 
 from ctorch.frontend.calling.promotion import OperandTypeError
@@ -76,6 +77,20 @@ def _converted(result: Any, cls: type[Tensor]) -> Any:
     return result
 
 
+def name_methods(cls: type) -> None:
+    """Give each method its own name, which `help` shows and overrides read from `func`."""
+    for base in cls.__mro__:
+        for name, member in vars(base).items():
+            if isinstance(member, FunctionType) and _is_misnamed(member):
+                member.__name__, member.__qualname__ = name, f"{cls.__name__}.{name}"
+
+
+def _is_misnamed(method: FunctionType) -> bool:
+    """Whether a factory made `method`, or it is called like `split_method` or `getitem`."""
+    is_spelled_apart = method.__name__.endswith(("_method", "getitem", "setitem"))
+    return is_spelled_apart or "<locals>" in method.__qualname__
+
+
 @functools.cache
 def _members() -> dict[str, Any]:
     """The methods and properties of `Tensor` that can be overridden."""
@@ -93,40 +108,52 @@ def _members() -> dict[str, Any]:
     }
 
 
-def _call(method: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def _call(func: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Offer a call of the member `func` to the modes and arguments that override it."""
     relevant = (*args, *kwargs.values())
+    if isinstance(func, _Dispatching):
+        return dispatch(func, func.bare, relevant, args, kwargs)
     modes = active_modes()
-    # What a mode calls must reach whoever is next, which the bare method would not.
+    # What a mode calls must reach whoever is next, which the bare member would not.
     passes_on = len(modes) > 1 or (modes and overriding(relevant))
-    return dispatch(_Dispatching(method) if passes_on else method, method, relevant, args, kwargs)
+    return dispatch(_Dispatching(func) if passes_on else func, func, relevant, args, kwargs)
+
+
+def _is_overridden(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+    if get_mode().overrides is not None:
+        for each in (*args, *kwargs.values()) if kwargs else args:
+            if type(each) not in plain_types and may_override(each):
+                return True
+    return False
 
 
 class _Dispatching:
-    """Equal to `method`, but overridden when it is called."""
+    """Equal to the function `bare`, but overridden when it is called."""
 
-    def __init__(self, method: Callable[..., Any]) -> None:
-        self._method = method
-        functools.update_wrapper(self, method)
+    def __init__(self, bare: Callable[..., Any]) -> None:
+        self.bare = bare
+        functools.update_wrapper(self, bare)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return _call(self._method, args, kwargs)
+        if _is_overridden(args, kwargs):
+            return _call(self, args, kwargs)
+        return self.bare(*args, **kwargs)
 
     def __eq__(self, other: object) -> bool:
-        return other == self._method
+        return other == self.bare
 
     def __hash__(self) -> int:
-        return hash(self._method)
+        return hash(self.bare)
+
+    def __repr__(self) -> str:
+        return repr(self.bare)
 
 
 def _method(name: str) -> Callable[..., Any]:
     @functools.wraps(_members()[name])
     def method(*args: Any, **kwargs: Any) -> Any:
-        bare = getattr(handles.Tensor, name)  # a program may have replaced it
-        if get_mode().overrides is not None:
-            for each in (*args, *kwargs.values()) if kwargs else args:
-                if type(each) not in plain_types and may_override(each):
-                    return _call(bare, args, kwargs)
-        return bare(*args, **kwargs)
+        func = getattr(handles.Tensor, name)  # it may be watched, or replaced by the program
+        return _call(func, args, kwargs) if _is_overridden(args, kwargs) else func(*args, **kwargs)
 
     return method
 
@@ -141,11 +168,16 @@ def _operator(name: str) -> Callable[..., Any]:
             # For `plain + subclass`, Python tries the subclass's reflected operator first.
             called, args = forward, (other, self)
         try:
-            return _call(_members()[_METHOD_OF_OPERATOR.get(called, called)], args, {})
+            return _call(_func_of(_METHOD_OF_OPERATOR.get(called, called)), args, {})
         except (OperandTypeError, Unhandled):
             return NotImplemented
 
     return operator
+
+
+def _func_of(name: str) -> Any:
+    """`Tensor.<name>`, ignoring a replacement by the program, which may itself use operators."""
+    return _stand_in(name) if name in _watched else _members()[name]
 
 
 def _forward_of(name: str) -> str | None:
@@ -198,10 +230,32 @@ def make_members_dispatch(cls: type[Tensor]) -> None:
         last = max(index for index, each in enumerate(bases) if issubclass(each, handles.Tensor))
         position = last if bases[last] is handles.Tensor else last + 1
         cls.__bases__ = (*bases[:position], base, *bases[position:])
+    # In `Tensor.clone(Subclass())`, Python looks the method up before there is any instance.
+    _watch_for(cls)
 
 
-class _Watched:
-    """Stands in for a method of `Tensor`. On the class it reads as the method, which is `func`."""
+class _Watched(_Dispatching):
+    """Stands in for a method of `Tensor`, and is the `func` that its overrides get."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__(_members()[name])
+        self._name, self._takes_tensor = name, _takes_tensor(name)
+        self._operator = _dispatching(name) if _is_operator(name) else None
+
+    def __get__(self, tensor: Tensor | None, owner: type | None = None) -> Any:
+        if tensor is None:
+            return self
+        _count_call()
+        if type(tensor) in plain_types and not self._takes_tensor:
+            return MethodType(self.bare, tensor)
+        return MethodType(self._operator or self, tensor)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return getattr, (handles.Tensor, self._name)
+
+
+class _WatchedProperty:
+    """Stands in for a property of `Tensor`. Read on the class, it gives the property itself."""
 
     def __init__(self, name: str) -> None:
         self._bare, self._member = _members()[name], _dispatching(name)
@@ -209,12 +263,9 @@ class _Watched:
     def __get__(self, tensor: Tensor | None, owner: type | None = None) -> Any:
         if tensor is None:
             return self._bare
-        if not _watchers and not next(_idle_calls) % _IDLE_CALLS:
-            _unwatch()
+        _count_call()
         return self._member.__get__(tensor, owner)
 
-
-class _WatchedProperty(_Watched):
     def __set__(self, tensor: Tensor, value: Any) -> None:
         self._member.__set__(tensor, value)
 
@@ -222,45 +273,72 @@ class _WatchedProperty(_Watched):
         self._member.__delete__(tensor)
 
 
+@functools.cache
+def _stand_in(name: str) -> _Watched | _WatchedProperty:
+    """What watches the member `name`. Aliases, such as `add_` and `__iadd__`, share one."""
+    member = _members()[name]
+    if isinstance(member, property):
+        return _WatchedProperty(name)
+    is_alias = name != member.__name__ and _members().get(member.__name__) is member
+    return _stand_in(member.__name__) if is_alias else _Watched(name)
+
+
 _watchers: weakref.WeakValueDictionary[int, object] = weakref.WeakValueDictionary()
 _watched: dict[str, bool] = {}  # by name, whether `Tensor` itself defines it, not a base class
+_served: weakref.WeakSet[type] = weakref.WeakSet()  # the subclasses that `_watched` suffices for
 _idle_calls = itertools.count(1)
 _lock = threading.RLock()
 
 
-@functools.cache
-def _taking_tensors() -> frozenset[str]:
-    """The methods that may be given a second tensor. Python itself sees to the operators."""
-
-    def takes_tensor(method: Callable[..., Any]) -> bool:
-        others = list(inspect.signature(method).parameters.values())[1:]
-        return any(re.search("Tensor|Operand|Any", str(each.annotation)) for each in others)
-
-    return frozenset(
-        name
-        for name, member in _members().items()
-        if not isinstance(member, property) and not _is_operator(name) and takes_tensor(member)
+def _takes_tensor(name: str) -> bool:
+    """Whether the method may be given a second tensor. Python itself sees to the operators."""
+    others = list(inspect.signature(_members()[name]).parameters.values())[1:]
+    return not _is_operator(name) and any(
+        re.search("Tensor|Operand|Any", str(each.annotation)) for each in others
     )
 
 
 def watch(watcher: object, *, everything: bool = False) -> None:
-    """While `watcher` lives, dispatch plain tensors' methods that take tensors, or `everything`."""
+    """While `watcher` lives, dispatch the methods of `Tensor` itself, or all its members."""
     with _lock:
         _watchers[id(watcher)] = watcher
-        if everything or not _watched:
-            for name in (_members().keys() if everything else _taking_tensors()) - _watched.keys():
-                if inspect.getattr_static(handles.Tensor, name) is not _members()[name]:
-                    continue  # the program has replaced it
-                kind = _WatchedProperty if isinstance(_members()[name], property) else _Watched
-                _watched[name] = name in vars(handles.Tensor)
-                setattr(handles.Tensor, name, kind(name))
+        if everything:
+            _watch(_members())
+        elif type(watcher) not in _served:
+            _watch_for(type(watcher))
+
+
+def _watch_for(cls: type) -> None:
+    """Watch the methods, and the operators that `cls` redefines: those may call `Tensor`'s own."""
+    with _lock:
+        _watch(
+            name
+            for name, member in _members().items()
+            if not isinstance(member, property)
+            and not (_is_operator(name) and getattr(cls, name) is _dispatching(name))
+        )
+        _served.add(cls)
+
+
+def _watch(names: Iterable[str]) -> None:
+    for name in set(names) - _watched.keys():
+        # Otherwise the program has replaced it.
+        if inspect.getattr_static(handles.Tensor, name) is _members()[name]:
+            _watched[name] = name in vars(handles.Tensor)
+            setattr(handles.Tensor, name, _stand_in(name))
+
+
+def _count_call() -> None:
+    if not _watchers and not next(_idle_calls) % _IDLE_CALLS:
+        _unwatch()
 
 
 def _unwatch() -> None:
     with _lock:
         while _watched and not _watchers:
+            _served.clear()
             name, is_own = _watched.popitem()
-            if not isinstance(vars(handles.Tensor).get(name), _Watched):
+            if vars(handles.Tensor).get(name) is not _stand_in(name):
                 continue  # the program has replaced it since
             if is_own:
                 setattr(handles.Tensor, name, _members()[name])

@@ -62,6 +62,11 @@ CALLS = {
     "p + d": "T.Tensor.add",
     "s + d": "T.Tensor.add",
     "s.clone()": "T.Tensor.clone",
+    "T.Tensor.clone(s)": "T.Tensor.clone",
+    "T.Tensor.add(p, s)": "T.Tensor.add",
+    "T.Tensor.__getitem__(s, 0)": "T.Tensor.__getitem__",
+    "s.float()": "T.Tensor.float",
+    "s.split(1, dim=0)": "T.Tensor.split",
     "s.detach()": "T.Tensor.detach",
     "s.to(T.float64)": "T.Tensor.to",
     "s.view(4)": "T.Tensor.view",
@@ -100,7 +105,11 @@ def test_overrides_get_and_give_what_they_do_in_pytorch(source):
         scope = vars(world(T))
         result = eval(source, scope)
         calls = list(scope["calls"])
-        assert calls[0][0] == eval(CALLS[source], scope)
+        func = eval(CALLS[source], scope)
+        assert calls[0][0] == func
+        if T is ctorch:
+            assert calls[0][0] is func or func.__name__ in ("__get__", "__set__")
+            assert calls[0][0].__name__ == CALLS[source].rpartition(".")[2]
         types, args, kwargs = calls[0][1:]
         names = [each.__name__ for each in types if each is not T.Tensor]
         return summary(result), len(calls), names, summary(args), set(kwargs or ()) - {"inplace"}
@@ -147,6 +156,28 @@ def test_a_method_that_calls_super_is_overridden(w):
             return super().clone(), "own"
 
     assert summary(w.p.as_subclass(Own).clone()) == [("Own", w.p.tolist()), "own"]
+
+
+def test_a_method_that_calls_the_base_class_by_name_is_overridden(w):
+    Tensor = w.T.Tensor
+
+    class Own(Tensor):
+        def clone(self):
+            return Tensor.clone(self)
+
+        def __add__(self, other):
+            return Tensor.__add__(self, other)
+
+    own = w.p.as_subclass(Own)
+    assert type(own.clone()) is type(own + 1) is Own
+    assert pickle.loads(pickle.dumps(Tensor.clone)) is Tensor.clone
+
+
+def test_a_replaced_method_can_call_the_original(monkeypatch):
+    w, original = world(ctorch), ctorch.Tensor.clone
+    monkeypatch.setattr(ctorch.Tensor, "clone", lambda self: original(self) * 2)
+    assert summary(w.s.clone()) == ("Logged", [[4, 6], [10, 8]])
+    assert summary(w.p.clone()) == ("Tensor", [[2, 4], [8, 6]])
 
 
 def test_as_subclass_keeps_the_graph_and_make_subclass_starts_one(w):
