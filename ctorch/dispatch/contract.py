@@ -135,7 +135,7 @@ class Backend(ABC):
         return is_dense(handle.shape, self.strides(handle))
 
     def is_writable(self, handle: Handle) -> bool:
-        """False for memory that was lent read-only."""
+        """Whether `handle` may be written to. Memory that was lent read-only may not."""
         return True
 
     def device_count(self) -> int:

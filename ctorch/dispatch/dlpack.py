@@ -114,7 +114,7 @@ class Capsule:
 
     @property
     def strides(self) -> Shape | None:
-        """In elements; None stands for C order."""
+        """The strides, counted in elements, or None if the array is in C order."""
         strides = self._tensor.strides
         return tuple(strides[: self._tensor.ndim]) if strides else None
 

@@ -145,7 +145,7 @@ class ExpressionBuilder:
         self._terms: dict[Scalar, tuple[Term, Sequence[Scalar]]] = {}
 
     def input(self, element: dtype) -> Scalar:
-        """A new input."""
+        """Add an input to the expression, and return it."""
         self._check_cast(element, element)
         self._inputs.append(Scalar(element))
         return self._inputs[-1]

@@ -100,6 +100,9 @@ def main() -> None:
     print(ctorch.autograd.gradcheck(ctorch.sin, (x.detach().double().requires_grad_(),)))
     print(ctorch.func.functional_call(model, dict(model.named_parameters()), (x,)).shape)
     print(ctorch.linalg.norm(x, dim=1))
+    values, indices = ctorch.empty(0), ctorch.empty(0, dtype=ctorch.long)
+    print(ctorch.median(x, 1, out=(values, indices)).values)
+    print(ctorch.where(x > 0, x, x, out=ctorch.empty(0)))
     print(sum([x, x]), max(x.sum(), abs(x).mean()), ctorch.linspace(0, x.detach().max(), 3))
     if ctorch.cuda.is_available():
         start = ctorch.cuda.Event(enable_timing=True)

@@ -44,7 +44,7 @@ class FunctionCtx:
 
     @property
     def saved_tensors(self) -> tuple[Any, ...]:
-        """What `save_for_backward` was given."""
+        """The tensors that `forward` passed to `save_for_backward`."""
         return self._tensors
 
     def mark_dirty(self, *tensors: Tensor) -> None:

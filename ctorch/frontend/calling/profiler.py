@@ -16,7 +16,7 @@ from ctorch.frontend.core.modes import capturing
 
 
 class Row(NamedTuple):
-    """One line of the table."""
+    """One line of the table that a profile prints."""
 
     op: str
     kernel: str

@@ -72,7 +72,7 @@ class autocast:
 
 
 def without_autocast(function: Function) -> Function:
-    """For a composition whose inner products must keep their precision."""
+    """Decorate a composite op so that autocast leaves the ops inside it alone."""
 
     @functools.wraps(function)
     def run(*args: Any, **kwargs: Any) -> Any:

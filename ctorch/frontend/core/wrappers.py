@@ -76,7 +76,7 @@ class Handler(ABC):
         """
 
     def detach(self, tensor: Tensor) -> Tensor:
-        """`tensor` outside the graph."""
+        """A wrapper of the same parts as `tensor`, each detached from the graph."""
         contents = tensor._handle._replace(parts=tuple(each.detach() for each in parts_of(tensor)))
         return handles.wrap(contents, tensor._key, tensor._version_counter)
 

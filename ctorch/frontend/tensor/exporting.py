@@ -8,7 +8,7 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, TypeVar, overload
+from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, TypeVar, cast, overload
 
 from ctorch.frontend.core import handles
 from ctorch.frontend.core.foreign import refuse_foreign_tensors, type_name
@@ -126,6 +126,23 @@ class _Signed:
     @property
     def __signature__(self) -> inspect.Signature:
         return _public_signature(self.__wrapped__, self._takes_out)
+
+
+def checked(method: Function) -> Function:
+    """`method`, with a clear error for an argument that is no tensor, as public functions give.
+
+    It is for methods that read a tensor argument before an op has seen it.
+    """
+
+    @functools.wraps(method)
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        try:
+            return method(*args, **kwargs)
+        except Exception as error:
+            _reword(method.__name__, error, (*args, *kwargs.values()))
+            raise
+
+    return cast("Function", wrapper)
 
 
 def showing_options(function: Function) -> Function:

@@ -28,7 +28,7 @@ def _left_to(other: Any, method: Callable[..., Any], tensor: Tensor) -> Any:
 
 
 def forward(function: Callable[[Any, Any], Tensor]) -> Operator:
-    """`self <operator> other`. An unknown `other` gets the chance to answer for itself."""
+    """Make an operator that calls `function(self, other)`, or defers to an unknown `other`."""
 
     def operator(self: Tensor, other: Any) -> Tensor:
         try:
@@ -40,7 +40,7 @@ def forward(function: Callable[[Any, Any], Tensor]) -> Operator:
 
 
 def of_op(op: Operation) -> Operator:
-    """`forward`, one call shorter, for the commonest operators."""
+    """Make an operator as `forward` does, but call `op` directly, which saves a Python call."""
 
     def operator(self: Tensor, other: Any) -> Tensor:
         try:
@@ -52,7 +52,7 @@ def of_op(op: Operation) -> Operator:
 
 
 def reflected(function: Callable[[Any, Any], Tensor]) -> Operator:
-    """`other <operator> self`."""
+    """Make a reflected operator, such as `__rsub__`, which calls `function(other, self)`."""
 
     def operator(self: Tensor, other: Any) -> Tensor:
         try:

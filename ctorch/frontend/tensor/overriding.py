@@ -42,7 +42,7 @@ def call_unoverridden(
     args: Iterable[Any] = (),
     kwargs: Mapping[str, Any] | None = None,
 ) -> Any:
-    """Call `func` with no argument's override heard. As a `__torch_function__`, it opts out."""
+    """Call `func`, ignoring its arguments' overrides. A class opts out by using this as its own."""
     owner = getattr(func, "__objclass__", func)
     if str(getattr(owner, "__module__", "")).partition(".")[0] == "torch":
         # PyTorch follows the same protocol, and so hands over its own calls on our tensors.

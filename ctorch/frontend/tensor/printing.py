@@ -153,7 +153,7 @@ def _plain_style(numbers: list[Any]) -> tuple[Callable[[Any], str], int]:
 
 
 def _float_style(numbers: list[float]) -> tuple[Callable[[float], str], int]:
-    """One notation for all the numbers, and the width of the widest. Zero and inf get no say."""
+    """Choose one notation and width for all the numbers, ignoring zeros and infinities."""
     telling = [number for number in numbers if number and math.isfinite(number)]
     smallest, largest = min(map(abs, telling), default=1), max(map(abs, telling), default=1)
     whole = all(number.is_integer() for number in telling)

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import ctypes
+import mmap
 import operator
 import os
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
-from weakref import WeakValueDictionary
+from weakref import WeakValueDictionary, finalize
 
 import numpy as np
 
@@ -31,6 +33,8 @@ if TYPE_CHECKING:
 
 # By the id of the block's owner, which each storage keeps alive.
 _storages: WeakValueDictionary[int, UntypedStorage] = WeakValueDictionary()
+# The size that `resize_` last gave a block, for as long as its owner lives.
+_sizes: dict[int, int] = {}
 
 
 class UntypedStorage:
@@ -124,6 +128,41 @@ class UntypedStorage:
         self._bytes.fill_(value)
         return self
 
+    def resizable(self) -> bool:
+        """Whether `resize_` may be used: this is host memory that no other library can reach."""
+        return self.device is HOST and not storage.is_shared(self._bytes)
+
+    def resize_(self, size: int) -> UntypedStorage:
+        """Shrink to `size` bytes and free the rest, or grow back. Regained bytes are unset.
+
+        Tensors stay where they are, so only a storage made empty can outgrow its first size.
+        """
+        size = operator.index(size)
+        if size == len(self):
+            return self
+        if not self.resizable():
+            raise RuntimeError(
+                "resize_: this storage is not resizable, because it is on a device or shared "
+                "with another library; use set_() to give its tensors other memory"
+            )
+        block = storage.allocation_of("resize_", self._bytes)
+        if size < 0 or size > block.nbytes > 0:
+            raise RuntimeError(
+                f"resize_: this storage can hold from 0 to {block.nbytes} bytes, not {size}; use "
+                "Tensor.resize_() or set_() to move a tensor to a larger one"
+            )
+        if size > block.nbytes:
+            _storages.pop(id(block.owner), None)
+            self._bytes = empty(size, dtype=uint8, device=HOST)
+            _storages[id(storage.allocation_of("resize_", self._bytes).owner)] = self
+            return self
+        _release_pages(self._bytes.data_ptr() + size, len(self) - size)
+        self._bytes = storage.alias("resize_", self._bytes, Spec.dense((size,), uint8), 0)
+        if id(block.owner) not in _sizes:
+            finalize(block.owner, _sizes.pop, id(block.owner))
+        _sizes[id(block.owner)] = size
+        return self
+
     def __getitem__(self, index: int | slice) -> Any:
         """One byte, or for a slice a storage of its own on those very bytes."""
         if not isinstance(index, slice):
@@ -138,11 +177,23 @@ class UntypedStorage:
     def __iter__(self) -> Iterator[int]:
         return iter(self.tolist())
 
+    def __deepcopy__(self, memo: dict[int, Any]) -> UntypedStorage:
+        return self.clone()
+
     def __reduce__(self) -> tuple[Any, ...]:
         return _restored, (values_of(self._bytes).tobytes(), self.device)
 
     def __repr__(self) -> str:
         return f"<ctorch.UntypedStorage of {len(self)} bytes on {self.device}>"
+
+
+def _release_pages(address: int, nbytes: int) -> None:
+    """Give the system back the whole pages in a range. Their addresses stay valid."""
+    skipped = -address % mmap.PAGESIZE
+    length = (nbytes - skipped) // mmap.PAGESIZE * mmap.PAGESIZE
+    if length > 0:
+        start = ctypes.c_void_p(address + skipped)
+        ctypes.CDLL(None).madvise(start, ctypes.c_size_t(length), mmap.MADV_DONTNEED)
 
 
 def _restored(content: bytes, where: Device) -> UntypedStorage:
@@ -156,7 +207,8 @@ def untyped_storage(self: Tensor) -> UntypedStorage:
     found = _storages.get(id(block.owner))
     if found is None:
         found = object.__new__(UntypedStorage)
-        found._bytes = storage.alias("untyped_storage", self, Spec.dense((block.nbytes,), uint8), 0)
+        whole = Spec.dense((_sizes.get(id(block.owner), block.nbytes),), uint8)
+        found._bytes = storage.alias("untyped_storage", self, whole, 0)
         found = _storages.setdefault(id(block.owner), found)
     return found
 

@@ -21,6 +21,7 @@ def _projectors(T: Any, x: Any) -> Any:
 
 SAMPLES = [
     calling("det", _REGULAR),
+    calling("det", of(5, 5), dtypes=(float64,)),
     calling("linalg.det", of(0, 0)),
     calling("linalg.slogdet", _REGULAR),
     calling("logdet", _POSITIVE),

@@ -12,7 +12,7 @@ from ctorch.dispatch.array_kernels.support import c_order
 
 def kernels() -> list[Kernel]:
     """Each declines a matrix that LAPACK refuses, so that the decomposition words the error."""
-    functions = cholesky, eigh, qr, slogdet, solve
+    functions = cholesky, det, eigh, qr, slogdet, solve
     return [Kernel(each.__name__, each, (float32, float64)) for each in functions]
 
 
@@ -22,6 +22,11 @@ def cholesky(input: HostArray) -> object:
         if (lower.diagonal(0, -2, -1) > 0).all():  # NaN gets past some builds of LAPACK
             return c_order(lower)
     return NotImplemented
+
+
+def det(input: HostArray) -> object:
+    with np.errstate(all="ignore"):
+        return c_order(np.asarray(np.linalg.det(input)))
 
 
 def eigh(input: HostArray) -> object:

@@ -263,3 +263,34 @@ def test_a_storage_from_a_file(tmp_path):
     assert list(path.read_bytes()) == shared.tolist() == [0, 0, 1, 0, 1, 0, 0, 0]
     with pytest.raises(RuntimeError, match="cannot map 9"):
         ctorch.UntypedStorage.from_file(path, nbytes=9)
+
+
+@pytest.mark.parametrize("T", [ctorch, torch])
+@pytest.mark.parametrize("view", SOURCES)
+def test_tensors_that_are_deep_copied_together_still_share_memory(T, view):
+    x = T.arange(24.0).view(4, 6)
+    whole, part = copy.deepcopy([x, view(x)])
+    whole.mul_(2)
+    assert part.tolist() == (view(x) * 2).tolist() and part.stride() == view(x).stride()
+    assert copy.deepcopy(T.nn.Parameter(x[0])).untyped_storage().nbytes() == 24
+
+
+@pytest.mark.parametrize("T", [ctorch, torch])
+def test_a_storage_can_be_freed_and_regained(T):
+    x = T.ones(10_000)
+    tail = x[-2:]
+    x.untyped_storage().resize_(8)
+    gc.collect()
+    assert tail.untyped_storage().size() == 8 and x[:2].tolist() == [1, 1]
+    tail.untyped_storage().resize_(0).resize_(40_000)
+    x.fill_(3)
+    assert tail.tolist() == [3, 3] and x.untyped_storage().size() == 40_000
+    grown = T.UntypedStorage(0).resize_(8)
+    assert T.empty(0).set_(grown).untyped_storage() is grown and len(grown) == 8
+
+
+def test_a_storage_refuses_a_size_that_its_tensors_could_not_follow():
+    with pytest.raises(RuntimeError, match="from 0 to 8 bytes"):
+        ctorch.ones(2).untyped_storage().resize_(12)
+    with pytest.raises(RuntimeError, match="not resizable"):
+        ctorch.from_numpy(np.ones(2)).untyped_storage().resize_(0)

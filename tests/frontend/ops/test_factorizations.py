@@ -24,3 +24,24 @@ def test_a_singular_matrix_spoils_only_its_own_gradient():
     x = ctorch.stack([2 * ctorch.eye(2), ctorch.zeros(2, 2)]).requires_grad_()
     ctorch.linalg.slogdet(x).logabsdet.sum().backward()
     assert x.grad[0].tolist() == [[0.5, 0], [0, 0.5]] and not x.grad[1].isfinite().any()
+
+
+@pytest.mark.parametrize("rank", [12, 11])
+def test_the_determinant_has_the_cofactors_as_its_gradient(rank):
+    torch.manual_seed(0)
+    theirs = torch.randn(12, 12, dtype=torch.float64)
+    theirs[rank:] = 0
+    ours = ctorch.tensor(theirs).requires_grad_()
+    ours.det().backward()
+    minors = [theirs[1:, [j for j in range(12) if j != i]].det() * (-1) ** i for i in range(12)]
+    last = [theirs[:-1, [j for j in range(12) if j != i]].det() * -((-1) ** i) for i in range(12)]
+    expected = torch.tensor([minors, last])
+    torch.testing.assert_close(torch.from_dlpack(ours.grad)[[0, -1]], expected)
+
+
+def test_the_determinant_is_one_kernel_and_exact_for_small_matrices():
+    matrix = ctorch.eye(40) * 2
+    with ctorch.profile(quiet=True) as profile:
+        result = matrix.det()
+    assert [row.op for row in profile.rows] == ["det"] and result.item() == 2**40
+    assert (ctorch.eye(3, dtype=ctorch.float64) * 2).det().item() == 8

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 
 def check_same_dtype(*operands: Spec | None) -> None:
-    """For the shape rules of ops that do not promote."""
+    """Raise if the dtypes differ. The shape rules of ops that do not promote call this."""
     names = list(dict.fromkeys(spec.dtype.name for spec in operands if spec is not None))
     if len(names) > 1:
         raise RuntimeError(

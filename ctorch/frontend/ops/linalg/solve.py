@@ -16,6 +16,8 @@ from ctorch.frontend.autograd.history import as_base
 from ctorch.frontend.calling.calls import call
 from ctorch.frontend.calling.schema import Operation
 from ctorch.frontend.core.autocast import without_autocast
+from ctorch.frontend.core.modes import capturing
+from ctorch.frontend.core.wrappers import handler_of
 from ctorch.frontend.ops.creation import arange
 from ctorch.frontend.ops.indexing.indexed import require
 from ctorch.frontend.ops.linalg.factorizations import inverse
@@ -27,6 +29,9 @@ from ctorch.frontend.ops.shape.joining import cat, pad_constant
 if TYPE_CHECKING:
     from ctorch.frontend.tensor import Tensor
 
+# Kernels may go through a logarithm, which turns a determinant of 8 into 7.999999999999998.
+# Up to this size users expect exact results, and elimination is quick.
+_LARGEST_EXACT = 4
 _INDEFINITE = "cholesky: the matrix is not positive definite; add a small multiple of eye()"
 
 
@@ -65,10 +70,35 @@ def _pivots(matrices: Tensor) -> Tensor:
     return cat(pivots, -1)
 
 
+def _det(input: Tensor) -> Tensor:
+    return _pivots(input).prod(-1)
+
+
+def _det_gradient(grad: Tensor, input: Tensor, result: Tensor) -> Tensor:
+    identity = eye(input.shape[-1], dtype=input.dtype, device=input.device)
+    return (grad * result)[..., None, None] * call(SOLVE, input, identity).mT
+
+
+DET = Operation(
+    "det(input)",
+    lambda input: Spec.dense(input.shape[:-2], input.dtype),
+    dtypes=(float32, float64),
+    gradient=(_det_gradient,),
+    decomposition=_det,
+)
+
+
 def det(input: Tensor) -> Tensor:
     """The determinant of each square matrix."""
     check_matrices("det", input)
-    return _pivots(input).prod(-1)
+    if input.dtype is float64 and input.shape[-1] <= _LARGEST_EXACT:
+        return _det(input)
+    result = call(DET, input)
+    if not result.requires_grad:
+        return result
+    # The gradient rule needs an inverse. Where there may be none, differentiate the elimination.
+    can_look = input.is_cpu and not capturing.get() and handler_of(input) is None
+    return result if can_look and (result.isfinite() & (result != 0)).all() else _det(input)
 
 
 class SignAndLogarithm(NamedTuple):

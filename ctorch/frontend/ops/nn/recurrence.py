@@ -56,7 +56,7 @@ def _sequence_specs(
 
 
 def _gradient_specs(*operands: Spec) -> tuple[Spec, ...]:
-    """One for each operand up to the weight, and one for the bias."""
+    """The specs of the gradients: one for each operand up to the weight, then the bias's."""
     shapes = [each.shape for each in operands] + [operands[-1].shape[:1]]
     return tuple(Spec.dense(shape, operands[0].dtype) for shape in shapes)
 
@@ -67,7 +67,7 @@ def steps_of(sequence: Tensor, reverse: bool) -> range:
 
 
 def in_time_order(values: Sequence[Tensor], reverse: bool) -> Tensor:
-    """One tensor of what the steps gave, which they gave in the order of `steps_of`."""
+    """Join the results of the steps, given in the order of `steps_of`, in order of time."""
     return stack(values[:: -1 if reverse else 1])
 
 

@@ -127,8 +127,10 @@ WHERE = pointwise(
 @overload
 def where(condition: Tensor) -> tuple[Tensor, ...]: ...
 @overload
-def where(condition: Tensor, input: Operand, other: Operand) -> Tensor: ...
-def where(condition: Tensor, input: Operand | None = None, other: Operand | None = None) -> Any:
+def where(
+    condition: Tensor, input: Operand, other: Operand, *, out: Tensor | None = None
+) -> Tensor: ...
+def where(condition: Tensor, input: Operand | None = None, other: Operand | None = None) -> Any:  # type: ignore[misc]
     """`input` where `condition` holds, and `other` elsewhere. Alone, the indices where it holds."""
     if input is None and other is None:
         return condition.nonzero(as_tuple=True)

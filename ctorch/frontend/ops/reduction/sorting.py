@@ -28,7 +28,7 @@ class ValuesAndIndices(NamedTuple):
 
 
 class Extremes(NamedTuple):
-    """What `aminmax` returns."""
+    """The smallest and the largest elements, as `aminmax` returns them."""
 
     min: Tensor
     max: Tensor
@@ -115,8 +115,10 @@ def kthvalue(input: Tensor, k: int, dim: int = -1, keepdim: bool = False) -> Val
 @overload
 def median(input: Tensor) -> Tensor: ...
 @overload
-def median(input: Tensor, dim: int, keepdim: bool = False) -> ValuesAndIndices: ...
-@taking_axis
+def median(
+    input: Tensor, dim: int, keepdim: bool = False, *, out: Sequence[Tensor] | None = None
+) -> ValuesAndIndices: ...
+@taking_axis  # type: ignore[misc]
 def median(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
     """The middle element, or the lower of two; NaN if there is one. Along `dim`, with its index."""
     if dim is None:

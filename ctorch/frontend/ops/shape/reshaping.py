@@ -15,12 +15,12 @@ if TYPE_CHECKING:
 
 
 def view_as(self: Tensor, other: Tensor) -> Tensor:
-    """`view(other.shape)`."""
+    """A view of this tensor with the shape of `other`."""
     return view(self, other._handle.shape)
 
 
 def reshape_as(self: Tensor, other: Tensor) -> Tensor:
-    """`reshape(other.shape)`."""
+    """This tensor with the shape of `other`, as a view if that is possible."""
     return reshape(self, other._handle.shape)
 
 
@@ -75,7 +75,7 @@ def broadcast_shapes(*shapes: SizeArgument) -> Size:
 
 
 def _listed(tensors: tuple[Any, ...]) -> Sequence[Tensor]:
-    """The tensors of `f(a, b)` or `f([a, b])`."""
+    """The tensors that a function was given, whether one by one or in a list."""
     return tensors[0] if len(tensors) == 1 and isinstance(tensors[0], list | tuple) else tensors
 
 

@@ -5,6 +5,7 @@ from ctorch.frontend.ops.indexing import searching
 from ctorch.frontend.ops.linalg import contractions, factorizations, norms, products, solve
 from ctorch.frontend.ops.nn import softmax as softmaxes
 from ctorch.frontend.ops.reduction import reductions, scans, sorting, statistics
+from ctorch.frontend.tensor.exporting import checked
 
 
 class ReductionMethods:
@@ -61,7 +62,7 @@ class ReductionMethods:
     mm = products.mm
     mv = products.mv
     outer = products.outer
-    cross = contractions.cross
+    cross = checked(contractions.cross)
     inner = contractions.inner
     kron = contractions.kron
     inverse = factorizations.inverse

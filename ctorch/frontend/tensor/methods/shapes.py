@@ -5,13 +5,14 @@ from ctorch.frontend.core import storage
 from ctorch.frontend.ops.indexing import gathering, indexed, segments, subscripts
 from ctorch.frontend.ops.shape import diagonals, rearranging, reshaping, splitting, strided, views
 from ctorch.frontend.tensor import storages
+from ctorch.frontend.tensor.exporting import checked
 
 
 class ShapeMethods:
     __slots__ = ()
 
     expand = views.expand
-    expand_as = views.expand_as
+    expand_as = checked(views.expand_as)
     flatten = views.flatten
     narrow = views.narrow
     permute = views.permute
@@ -36,15 +37,15 @@ class ShapeMethods:
     broadcast_to = reshaping.broadcast_to
     movedim = reshaping.movedim
     ravel = reshaping.ravel
-    reshape_as = reshaping.reshape_as
+    reshape_as = checked(reshaping.reshape_as)
     swapaxes, swapaxes_ = reshaping.swapaxes, view_in_place(reshaping.swapaxes)
     unflatten = reshaping.unflatten
-    view_as = reshaping.view_as
+    view_as = checked(reshaping.view_as)
     moveaxis = movedim
     swapdims, swapdims_ = transpose, transpose_
 
     chunk = splitting.chunk
-    tensor_split = splitting.tensor_split
+    tensor_split = checked(splitting.tensor_split)
     unfold = splitting.unfold
     split = splitting.split_method
 
@@ -67,23 +68,26 @@ class ShapeMethods:
 
     gather = gathering.gather
     index_select = gathering.index_select
-    masked_select = gathering.masked_select
-    take = gathering.take
-    take_along_dim = gathering.take_along_dim
-    index_add = gathering.index_add
-    index_add_ = gathering.index_add_
-    index_copy = gathering.index_copy
-    index_copy_ = gathering.index_copy_
-    scatter = gathering.scatter
-    scatter_ = gathering.scatter_
+    masked_select = checked(gathering.masked_select)
+    take = checked(gathering.take)
+    take_along_dim = checked(gathering.take_along_dim)
+    index_add = checked(gathering.index_add)
+    index_add_ = checked(gathering.index_add_)
+    index_copy = checked(gathering.index_copy)
+    index_copy_ = checked(gathering.index_copy_)
+    scatter = checked(gathering.scatter)
+    scatter_ = checked(gathering.scatter_)
     index_fill, index_fill_ = gathering.index_fill, in_place(gathering.index_fill)
-    masked_scatter, masked_scatter_ = gathering.masked_scatter, in_place(gathering.masked_scatter)
-    scatter_add, scatter_add_ = gathering.scatter_add, in_place(gathering.scatter_add)
-    scatter_reduce, scatter_reduce_ = segments.scatter_reduce, in_place(segments.scatter_reduce)
+    masked_scatter = checked(gathering.masked_scatter)
+    masked_scatter_ = checked(in_place(gathering.masked_scatter))
+    scatter_add = checked(gathering.scatter_add)
+    scatter_add_ = checked(in_place(gathering.scatter_add))
+    scatter_reduce = checked(segments.scatter_reduce)
+    scatter_reduce_ = checked(in_place(segments.scatter_reduce))
 
     argwhere = indexed.argwhere
     nonzero = indexed.nonzero
-    index_put = subscripts.index_put
-    index_put_ = subscripts.index_put_
+    index_put = checked(subscripts.index_put)
+    index_put_ = checked(subscripts.index_put_)
     __getitem__ = subscripts.getitem
     __setitem__ = subscripts.setitem
