@@ -90,9 +90,7 @@ def signature(path):
         return None
     owner, _, name = path.rpartition(".")
     found = inspect.signature(value)
-    if inspect.isclass(cls := find(owner)) and inspect.isfunction(
-        inspect.getattr_static(cls, name)
-    ):
+    if inspect.isclass(cls := find(owner)) and is_function(inspect.getattr_static(cls, name)):
         first, *rest = found.parameters.values()
         return found if first.kind is first.VAR_POSITIONAL else found.replace(parameters=rest)
     return found
@@ -127,9 +125,14 @@ def promises():
             yield promise(path, shown)
 
 
+def is_function(value):
+    """While a subclass of Tensor is in use, stand-ins hold Tensor's methods as `bare`."""
+    return inspect.isfunction(getattr(value, "bare", value))
+
+
 def is_shown_method(path, shown):
     """The docs call the methods of some classes, such as a request's, and never name the class."""
-    return inspect.isfunction(find(path)) and shown.issuperset(path.lower().split("."))
+    return is_function(find(path)) and shown.issuperset(path.lower().split("."))
 
 
 def promise(path, promised_words):

@@ -50,9 +50,11 @@ def test_functions_are_methods_wherever_pytorchs_are():
 def test_methods_are_bound_to_the_functions_of_their_name():
     for name, function in op_functions().items():
         if name not in ("where", "split"):  # these two take their arguments differently as methods
-            assert getattr(ctorch.Tensor, name, function) is function, name
-        in_place = getattr(ctorch.Tensor, f"{name}_", None)
-        assert getattr(in_place, "__wrapped__", function) is function, name
+            assert inspect.unwrap(getattr(ctorch.Tensor, name, function)) is inspect.unwrap(
+                function
+            ), name
+        in_place = inspect.unwrap(getattr(ctorch.Tensor, f"{name}_", function))
+        assert in_place is inspect.unwrap(function) or in_place.__name__ == f"{name}_", name
 
 
 def test_the_samples_reach_every_op(toy):
