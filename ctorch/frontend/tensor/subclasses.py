@@ -245,7 +245,8 @@ class _Watched(_Dispatching):
     def __get__(self, tensor: Tensor | None, owner: type | None = None) -> Any:
         if tensor is None:
             return self
-        _count_call()
+        if not _watchers:
+            _count_idle_call()
         if type(tensor) in plain_types and not self._takes_tensor:
             return MethodType(self.bare, tensor)
         return MethodType(self._operator or self, tensor)
@@ -263,7 +264,8 @@ class _WatchedProperty:
     def __get__(self, tensor: Tensor | None, owner: type | None = None) -> Any:
         if tensor is None:
             return self._bare
-        _count_call()
+        if not _watchers:
+            _count_idle_call()
         return self._member.__get__(tensor, owner)
 
     def __set__(self, tensor: Tensor, value: Any) -> None:
@@ -283,7 +285,7 @@ def _stand_in(name: str) -> _Watched | _WatchedProperty:
     return _stand_in(member.__name__) if is_alias else _Watched(name)
 
 
-_watchers: weakref.WeakValueDictionary[int, object] = weakref.WeakValueDictionary()
+_watchers: dict[int, weakref.ref[object]] = {}  # by id; a weak dictionary is slow to test
 _watched: dict[str, bool] = {}  # by name, whether `Tensor` itself defines it, not a base class
 _served: weakref.WeakSet[type] = weakref.WeakSet()  # the subclasses that `_watched` suffices for
 _idle_calls = itertools.count(1)
@@ -301,7 +303,8 @@ def _takes_tensor(name: str) -> bool:
 def watch(watcher: object, *, everything: bool = False) -> None:
     """While `watcher` lives, dispatch the methods of `Tensor` itself, or all its members."""
     with _lock:
-        _watchers[id(watcher)] = watcher
+        key = id(watcher)
+        _watchers[key] = weakref.ref(watcher, lambda _: _watchers.pop(key, None))
         if everything:
             _watch(_members())
         elif type(watcher) not in _served:
@@ -328,8 +331,8 @@ def _watch(names: Iterable[str]) -> None:
             setattr(handles.Tensor, name, _stand_in(name))
 
 
-def _count_call() -> None:
-    if not _watchers and not next(_idle_calls) % _IDLE_CALLS:
+def _count_idle_call() -> None:
+    if not next(_idle_calls) % _IDLE_CALLS:
         _unwatch()
 
 
