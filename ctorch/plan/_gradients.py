@@ -10,6 +10,7 @@ from ctorch.frontend.autograd import graph
 from ctorch.frontend.autograd.engine import BackwardPass
 from ctorch.frontend.autograd.graph import AccumulateGrad, Edges, nodes_since
 from ctorch.frontend.autograd.history import node_of
+from ctorch.frontend.autograd.partial import dense
 from ctorch.frontend.core import handles
 from ctorch.frontend.core.modes import capturing, is_grad_enabled
 from ctorch.frontend.tensor import Tensor
@@ -36,11 +37,14 @@ class _InnerPass(BackwardPass):
         super().__init__(retain_graph=True, create_graph=False)
         self._start = start
 
-    def _send(self, node: graph.Node, grad: Tensor) -> None:
+    def _send(self, node: graph.Node, grad: Any) -> None:
         super()._send(node, grad)
         if node.order > self._start or type(node) is AccumulateGrad:
             self._ready[:] = sorted(entry for entry in self._ready if entry[1] is not node)
-            self.captured[node] = self._pending[node]
+
+    def _walk(self, wanted: set[graph.Node] | None) -> None:
+        super()._walk(wanted)
+        self.captured = {node: dense(grad) for node, grad in self._pending.items()}
 
 
 class Backward:

@@ -113,6 +113,7 @@ def _run(
         create_graph if retain_graph is None else retain_graph,
         create_graph,
         None if targets is None else set(targets),
+        accumulates=caller == "backward",
     )
     backward_pass.run(roots, [_seed(caller, *pair) for pair in zip(outputs, given, strict=True)])
     return backward_pass

@@ -8,29 +8,40 @@ from typing import TYPE_CHECKING, Any
 
 from ctorch.dispatch.spec import memory_order
 from ctorch.frontend.autograd.graph import AccumulateGrad, Hooks, Node, Output, nodes_since
+from ctorch.frontend.autograd.partial import PartialGradient, added
 from ctorch.frontend.core import handles
 from ctorch.frontend.core.modes import USUAL_OVERRIDES, call_with, get_mode, set_mode
 
 if TYPE_CHECKING:
     from ctorch.frontend.tensor import Tensor
 
+# Past this many waiting gradients, copying a leaf's is cheaper than looking for an alias of it.
+_MOST_SEARCHED = 64
+
 
 class BackwardPass:
     """One walk of the graph.
 
     With `targets`, only the paths to those nodes are followed, and their gradients are collected
-    in `captured`. Without, every leaf accumulates its own.
+    in `captured`. With `accumulates`, each leaf that is reached adds its own to its `grad` instead.
     """
 
     def __init__(
-        self, retain_graph: bool, create_graph: bool, targets: Collection[Node] | None = None
+        self,
+        retain_graph: bool,
+        create_graph: bool,
+        targets: Collection[Node] | None = None,
+        accumulates: bool = True,
     ) -> None:
         self.captured: dict[Node, Tensor] = {}
         self._retain_graph = retain_graph
         self._create_graph = create_graph
         self._targets = targets
+        self._accumulates = accumulates
+        self._roots: Sequence[Node] = ()
         self._pending: dict[Node, Any] = {}
-        self._ready: list[tuple[int, Node]] = []
+        self._ready: list[tuple[float, Node]] = []
+        self._leaf_ranks: dict[Node, float] | None = None
         # Memory that someone else can reach, by its version counter. A leaf must copy such a
         # gradient; any other it can keep as it is.
         self._shared: dict[int, handles.VersionCounter] = {}
@@ -39,6 +50,7 @@ class BackwardPass:
         mode = get_mode()
         set_mode(mode.below_autocast(self._create_graph))
         try:
+            self._roots = roots
             self.share(seeds)
             for root, seed in zip(roots, seeds, strict=True):
                 self._send(root, seed)
@@ -58,7 +70,7 @@ class BackwardPass:
             tensor._grad = grad.clone() if earlier is None else earlier + grad
         elif earlier is not None:
             earlier.add_(grad)
-        elif id(grad._version_counter) not in self._shared and _laid_out_like(grad, tensor):
+        elif self._is_unshared(grad) and _laid_out_like(grad, tensor):
             self._shared[id(grad._version_counter)] = grad._version_counter
             tensor._grad = handles.wrap(grad._handle, grad._key, grad._version_counter)
         else:
@@ -67,21 +79,28 @@ class BackwardPass:
     def _walk(self, wanted: set[Node] | None) -> None:
         # A node is older than every node that feeds it a gradient, so when it is the newest one
         # waiting, its gradient is complete. No dependencies need counting.
-        ready, pending, targets, send = self._ready, self._pending, self._targets, self._send
+        ready, pending, send = self._ready, self._pending, self._send
+        targets = self._targets or ()
         while ready:
             node = heappop(ready)[1]
             grad = pending.pop(node)
+            if type(grad) is PartialGradient and (
+                not node.takes_partial_gradients or node.hooks is not None or node in targets
+            ):
+                grad = grad.total()
             if node.hooks is not None:
                 grad = self._run_hooks(node.hooks, grad)
             edges = node.edges
-            if wanted is not None and targets is not None:
+            if wanted is not None and not (self._accumulates and type(node) is AccumulateGrad):
                 if node in targets:
                     self.captured[node] = grad
+                    self.share([grad])
                 edges = [edge if edge in wanted else None for edge in edges]
                 if not any(edges):
                     continue
             if type(node) is AccumulateGrad:
-                self._reach_leaf(node, grad)
+                if wanted is None or node in targets:
+                    self._reach_leaf(node, grad)
             elif type(node) is Output:
                 self._send_to_source(node, grad)
             else:
@@ -95,27 +114,60 @@ class BackwardPass:
                 for edge, grad in zip(edges, grads, strict=False):
                     if edge is not None and grad is not None:
                         send(edge, grad)
+                del grads  # or it would outlive a leaf's hook that frees one of them
 
-    def _send(self, node: Node, grad: Tensor) -> None:
-        if grad._handle.shape != node.shape:
-            grad = grad.sum_to_size(node.shape)
-        if grad._key is not node.key:
-            grad = grad.to(node.key.device, node.key.dtype)
+    def _send(self, node: Node, grad: Any) -> None:
+        if type(grad) is PartialGradient:
+            if grad.shape != node.shape or grad.key is not node.key:
+                return self._send(node, grad.total())
+        else:
+            if grad._handle.shape != node.shape:
+                grad = grad.sum_to_size(node.shape)
+            if grad._key is not node.key:
+                grad = grad.to(node.key.device, node.key.dtype)
         earlier = self._pending.get(node)
         if earlier is None:
-            heappush(self._ready, (node.order, node))
             self._pending[node] = grad
+            if node.edges and node.hooks is None and node.is_builtin:
+                heappush(self._ready, (node.order, node))
+            else:
+                self._enqueue(node)
+        elif type(earlier) is PartialGradient or type(grad) is PartialGradient:
+            self._pending[node] = added(earlier, grad)
         else:
             self._pending[node] = earlier + grad
 
     def _send_to_source(self, output: Output, grad: Tensor) -> None:
         source = output.source
         if source not in self._pending:
-            heappush(self._ready, (source.order, source))
+            self._enqueue(source)
             self._pending[source] = [None] * source.result_count
         grads = self._pending[source]
         earlier = grads[output.index]
         grads[output.index] = grad if earlier is None else earlier + grad
+
+    def _enqueue(self, node: Node) -> None:
+        """Leaves are the oldest nodes, so they would come last. Move them up if that could show."""
+        ranks = self._leaf_ranks
+        if ranks is None:
+            if not _shows_when_leaves_are_reached(node):
+                return heappush(self._ready, (node.order, node))
+            ranks = self._leaf_ranks = _leaf_ranks(self._roots)
+            self._ready[:] = sorted((ranks.get(each, rank), each) for rank, each in self._ready)
+        heappush(self._ready, (ranks.get(node, node.order), node))
+
+    def _is_unshared(self, grad: Tensor) -> bool:
+        """Whether nobody else can reach the memory of `grad`, nor will read it after a hook has."""
+        counter = grad._version_counter
+        if id(counter) in self._shared:
+            return False
+        if self._leaf_ranks is None:  # no user code runs during this pass
+            return True
+        return len(self._pending) <= _MOST_SEARCHED and not any(
+            type(each) is PartialGradient or (each is not None and each._version_counter is counter)
+            for waiting in self._pending.values()
+            for each in (waiting if type(waiting) is list else (waiting,))
+        )
 
     def _reach_leaf(self, node: AccumulateGrad, grad: Tensor) -> None:
         tensor = node.tensor()
@@ -139,6 +191,29 @@ class BackwardPass:
             self.share([grad])
             self.accumulate(retainer, grad)
         return grad
+
+
+def _shows_when_leaves_are_reached(node: Node) -> bool:
+    """Whether `node` runs user code, or is a leaf whose waiting gradient would be its second."""
+    if node.hooks is not None or not node.is_builtin:
+        return True
+    leaf = node.tensor() if type(node) is AccumulateGrad else None
+    return leaf is not None and leaf._grad is not None
+
+
+def _leaf_ranks(roots: Sequence[Node]) -> dict[Node, float]:
+    """For each leaf, the place in the order that follows the last node to feed it."""
+    last_feeders: dict[Node, int] = {}
+    seen, stack = set(roots), list(roots)
+    while stack:
+        node = stack.pop()
+        for edge in node.edges:
+            if type(edge) is AccumulateGrad:
+                last_feeders[edge] = max(node.order, last_feeders.get(edge, node.order))
+            elif edge is not None and edge not in seen:
+                seen.add(edge)
+                stack.append(edge)
+    return {leaf: order + 0.5 for leaf, order in last_feeders.items()}
 
 
 def _leading_to(targets: Collection[Node], roots: Sequence[Node]) -> set[Node]:

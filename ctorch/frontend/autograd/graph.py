@@ -14,6 +14,7 @@ from ctorch.frontend.core import handles
 from ctorch.frontend.core.modes import get_mode
 
 if TYPE_CHECKING:
+    from ctorch.frontend.autograd.partial import AnyGradient
     from ctorch.frontend.tensor import Tensor
 
 Edges: TypeAlias = "Sequence[Node | None]"
@@ -40,6 +41,8 @@ class Node:
     is_builtin = True
     # Above 1, this node's tensors each have an `Output` node, and `backward` gets a list.
     result_count = 1
+    # Whether `backward` can take a `PartialGradient` in place of a tensor.
+    takes_partial_gradients = False
 
     def __init__(self, edges: Edges, shape: Shape, key: Key) -> None:
         self.edges = edges
@@ -49,7 +52,7 @@ class Node:
         self.hooks: Hooks | None = None
         self.saved: Sequence[Any] | None = ()
 
-    def backward(self, grad: Any, edges: Edges) -> Sequence[Tensor | None]:
+    def backward(self, grad: Any, edges: Edges) -> Sequence[AnyGradient | None]:
         """A gradient per edge. `edges` has None for those that nobody wants."""
         raise NotImplementedError
 
@@ -93,6 +96,10 @@ class Node:
             else value
             for value in self.saved
         ]
+
+    def __lt__(self, other: Node) -> bool:
+        """Whether this node is the newer. It settles ties in the engine's heap."""
+        return self.order < other.order
 
     def __repr__(self) -> str:
         return f"<{self.name()} object at {id(self):#x}>"

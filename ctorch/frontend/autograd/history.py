@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from ctorch.dispatch import Handle, Shape
 from ctorch.frontend.autograd.graph import Edges, Node
+from ctorch.frontend.autograd.partial import AnyGradient, through_view
 from ctorch.frontend.autograd.rules import node_name
 
 if TYPE_CHECKING:
@@ -24,10 +25,13 @@ class View:
     `fastpaths.view` fills the fields.
     """
 
-    __slots__ = ("base", "parent", "op", "attributes", "handle", "refusal", "base_node", "built")
+    __slots__ = (
+        "base", "parent", "depth", "op", "attributes", "handle", "refusal", "base_node", "built"
+    )  # fmt: skip
 
     base: Tensor
     parent: View | None
+    depth: int  # the number of steps since `view_chains.shorten` last saw the chain
     op: ViewOperation
     attributes: tuple[Any, ...]
     handle: Handle
@@ -74,17 +78,23 @@ class View:
             step = step.parent
         return steps[::-1]
 
+    def why_not_writable(self) -> str | None:
+        """Why a gradient could not follow a write through this view; None if it could."""
+        if self.refusal is None and any(op.locate is None for op, _ in self.steps()):
+            return "it is a view of an expanded tensor"
+        return self.refusal
+
 
 class _ViewNode(Node):
-    __slots__ = ("op", "arguments")
+    __slots__ = ("op", "source_shape", "attributes")
+    takes_partial_gradients = True
 
     def __init__(self, source: Node, view: View, source_shape: Shape) -> None:
         super().__init__((source,), view.handle.shape, source.key)
-        self.op = view.op
-        self.arguments = (source_shape, *view.attributes)
+        self.op, self.source_shape, self.attributes = view.op, source_shape, view.attributes
 
-    def backward(self, grad: Tensor, edges: Edges) -> Sequence[Tensor | None]:
-        return (self.op.backward(grad, *self.arguments),)
+    def backward(self, grad: AnyGradient, edges: Edges) -> Sequence[AnyGradient | None]:
+        return (through_view(grad, self.op, self.source_shape, self.attributes),)
 
     def name(self) -> str:
         return node_name(self.op)

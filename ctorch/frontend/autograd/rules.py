@@ -35,7 +35,8 @@ class Gradient(dict[int, Recipe]):
     parameters are named after an operand, attribute or result, `<operand>_shape`, or for a joint
     rule `needs`, a bool per operand. Only what is named is saved.
 
-    A rule may leave broadcasting and the dtype as they are: the engine undoes both.
+    A rule may leave broadcasting and the dtype as they are: the engine undoes both. One whose
+    result is mostly zeros should return `partial.scattered(...)`.
     """
 
     def __init__(self, op: Op, rules: Rules, differentiable_results: int) -> None:

@@ -17,6 +17,7 @@ from ctorch.frontend.autograd.recording import record
 from ctorch.frontend.calling.calls import call, check
 from ctorch.frontend.calling.promotion import promote
 from ctorch.frontend.calling.schema import Operation, ViewOperation
+from ctorch.frontend.calling.view_chains import LONGEST_CHAIN, shorten
 from ctorch.frontend.core import handles
 from ctorch.frontend.core.foreign import refuse_foreign_tensors
 from ctorch.frontend.core.modes import get_mode
@@ -168,9 +169,13 @@ def view(op: ViewOperation, input: Tensor, *attributes: Any) -> Tensor:
     step = View()
     parent = input._history
     if type(parent) is View:
+        if parent.depth > LONGEST_CHAIN:
+            shorten(parent)
         step.base, step.parent, refusal = parent.base, parent, parent.refusal
+        step.depth = parent.depth + 1
     else:
         step.base, step.parent, refusal = input, None, None
+        step.depth = 0
     step.op = op
     step.attributes = attributes
     step.handle = handle

@@ -3,23 +3,18 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec
 
 from ctorch.dispatch import Shape, Spec
 from ctorch.dispatch.dtypes import can_cast
 from ctorch.dispatch.spec import broadcast_shapes
-from ctorch.frontend.autograd.graph import (
-    AccumulateGrad,
-    Edges,
-    Node,
-    next_order,
-    nodes_since,
-)
+from ctorch.frontend.autograd.graph import AccumulateGrad, Node, next_order, nodes_since
 from ctorch.frontend.autograd.history import View, node_of
 from ctorch.frontend.calling.calls import call
-from ctorch.frontend.calling.fastpaths import needs_no_promotion, view
-from ctorch.frontend.calling.schema import Operation, ViewOperation
+from ctorch.frontend.calling.copy_slices import CopySlices
+from ctorch.frontend.calling.fastpaths import needs_no_promotion
+from ctorch.frontend.calling.schema import Operation
 from ctorch.frontend.core import handles, stand_ins
 from ctorch.frontend.core.modes import enable_grad, get_mode
 from ctorch.frontend.core.wrappers import WrapperKey
@@ -138,7 +133,7 @@ def check_write(caller: str, target: Tensor, source_is_tracked: bool) -> bool:
             f"{caller}: {'' if base is target else 'a view of '}a leaf that requires grad is being "
             "used in an in-place operation. Write under no_grad, or to a clone()"
         )
-    if isinstance(history, View) and (refusal := history.refusal or _expansion(history)):
+    if isinstance(history, View) and (refusal := history.why_not_writable()):
         raise RuntimeError(
             f"{caller}: the gradient cannot follow a write to this tensor, because {refusal}. "
             "Use the out-of-place form, or write to a clone()"
@@ -146,15 +141,18 @@ def check_write(caller: str, target: Tensor, source_is_tracked: bool) -> bool:
     return True
 
 
-def record_write(target: Tensor, source: Node | None, *, replaces: bool) -> None:
+def record_write(
+    target: Tensor, source: Node | None, *, replaces: bool, kind: Callable[..., Node] = CopySlices
+) -> None:
     """Make the node of what was written to `target` part of its base's history.
 
     With `replaces`, `source` was computed from `target` and takes the place of its node.
+    Otherwise `kind` makes the new node from the arguments of `CopySlices`.
     """
     history = target._history
     base, steps = (history.root(), history.steps()) if isinstance(history, View) else (target, [])
     earlier = node_of(base)
-    node = source if replaces else CopySlices(earlier, source, base, steps)
+    node = source if replaces else kind(earlier, source, base, steps)
     base._history = node
     if earlier is not None:
         earlier.hand_retainer_to(node)
@@ -183,45 +181,6 @@ def view_in_place(
     method.__name__ = method.__qualname__ = name
     method.__doc__ = f"`{function.__name__}`, applied to the tensor itself."
     return method
-
-
-class CopySlices(Node):
-    """A write through a chain of views, seen as a pure update of their base."""
-
-    __slots__ = ("steps",)
-
-    def __init__(
-        self,
-        earlier: Node | None,
-        source: Node | None,
-        base: Tensor,
-        steps: list[tuple[ViewOperation, tuple[Any, ...]]],
-    ) -> None:
-        super().__init__((earlier, source), base._handle.shape, base._key)
-        self.steps = steps
-
-    def backward(self, grad: Tensor, edges: Edges) -> Sequence[Tensor | None]:
-        levels = [grad]
-        for op, attributes in self.steps:
-            # A gradient need not have its tensor's strides, so a step that was a view may copy.
-            reshapes = op.name == "view"
-            source = levels[-1]
-            levels.append(
-                source.reshape(*attributes) if reshapes else view(op, source, *attributes)
-            )
-        written = levels.pop()
-        if edges[0] is None:
-            return None, written
-        rest = written._full_like(written.shape, 0.0)
-        for (op, attributes), source in zip(self.steps[::-1], levels[::-1], strict=True):
-            assert op.update is not None
-            rest = op.update(source, rest, *attributes)
-        return rest, written
-
-
-def _expansion(history: View) -> str | None:
-    expanded = any(op.update is None for op, _ in history.steps())
-    return "it is a view of an expanded tensor" if expanded else None
 
 
 def _ran_directly(caller: str, op: Operation, target: Tensor, others: tuple[Any, ...]) -> bool:

@@ -76,8 +76,9 @@ class Operation(Op):
 class ViewOperation(Operation):
     """An op whose result aliases its input.
 
-    `backward(grad, source_shape, *attributes)` is its gradient. `update(source, value,
-    *attributes)` is what `source` would be after writing `value` through the view.
+    `backward(grad, source_shape, *attributes)` is its gradient. `locate(gradient, *attributes)`
+    is the same view of a gradient, to write through, or None if that gradient's strides have no
+    such view. An op whose results must not be written to has no `locate`.
     """
 
     def __init__(
@@ -86,9 +87,9 @@ class ViewOperation(Operation):
         rule: Callable[..., Any],
         *,
         backward: Callable[..., Tensor],
-        update: Callable[..., Tensor] | None,
+        locate: Callable[..., Tensor | None] | None,
         decomposition: Callable[..., Tensor] | None = None,
     ) -> None:
         super().__init__(signature, rule, gradient=(), decomposition=decomposition)
         self.backward = backward
-        self.update = update
+        self.locate = locate

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from ctorch.dispatch import Shape, Spec, bool_, int32, int64
 from ctorch.dispatch.spec import broadcast_shapes
 from ctorch.frontend.autograd.history import as_base
+from ctorch.frontend.autograd.partial import AnyGradient, scattered
 from ctorch.frontend.calling.calls import call
 from ctorch.frontend.calling.schema import Operation
 from ctorch.frontend.core import handles
@@ -235,8 +236,10 @@ def _select_by_indexing(input: Tensor, index: Tensor, dim: int) -> Tensor:
         return call(INDEX, input.movedim(dim, 0), [positions]).movedim(0, dim).contiguous()
 
 
-def _index_select_gradient(grad: Tensor, input_shape: Shape, index: Tensor, dim: int) -> Tensor:
-    return index_add_(grad._full_like(input_shape, 0.0), dim, index, grad)
+def _index_select_gradient(
+    grad: Tensor, input_shape: Shape, index: Tensor, dim: int
+) -> AnyGradient:
+    return scattered(grad, input_shape, lambda total: index_add_(total, dim, index, grad))
 
 
 INDEX_SELECT = Operation(

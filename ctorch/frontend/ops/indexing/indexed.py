@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Literal, overload
+from functools import partial
+from typing import TYPE_CHECKING, Any, Literal, overload
 
 from ctorch.dispatch import Shape, Spec, bool_, int64
 from ctorch.dispatch.spec import broadcast_shapes
+from ctorch.frontend.autograd.graph import Saved
 from ctorch.frontend.autograd.history import node_of
+from ctorch.frontend.autograd.partial import AnyGradient, scattered
 from ctorch.frontend.calling.calls import call
-from ctorch.frontend.calling.mutation import check_fits, check_write, write
+from ctorch.frontend.calling.copy_slices import CopySlices
+from ctorch.frontend.calling.mutation import check_fits, check_write, record_write, write
 from ctorch.frontend.calling.schema import Operation
 from ctorch.frontend.core.wrappers import innermost_handler
 from ctorch.frontend.ops.pointwise.declaring import broadcast_rule
@@ -35,8 +39,9 @@ def _pure_put_rule(input: Spec, values: Spec, indices: list[Spec], accumulate: b
     return broadcast_rule(input)
 
 
-def _index_gradient(grad: Tensor, input_shape: Shape, indices: list[Tensor]) -> Tensor:
-    return put_("index", grad._full_like(input_shape, 0.0), grad, indices, accumulate=True)
+def _index_gradient(grad: Tensor, input_shape: Shape, indices: list[Tensor]) -> AnyGradient:
+    add_to = partial(put_, "index", values=grad, indices=indices, accumulate=True)
+    return scattered(grad, input_shape, add_to)
 
 
 def _put_into_copy(
@@ -61,6 +66,33 @@ INDEX_PUT = Operation(
 )
 
 
+class _IndexedWrite(CopySlices):
+    """A write at `indices` of a view."""
+
+    __slots__ = ("accumulate",)
+
+    def __init__(self, *write: Any, indices: list[Tensor], accumulate: bool) -> None:
+        super().__init__(*write)
+        self.saved = [Saved(each, None) for each in indices]
+        self.accumulate = accumulate
+
+    def read(self, region: Tensor) -> Tensor:
+        return call(INDEX, region, self.unpack())
+
+    def take(self, region: Tensor) -> Tensor:
+        indices = self.unpack()
+        written: Tensor = call(INDEX, region, indices)
+        if not self.accumulate:
+            put_("index_put", region, region._full_like((), 0.0), indices, accumulate=False)
+        return written
+
+    def release(self) -> None:
+        self.saved = None
+
+    def name(self) -> str:
+        return "IndexPutBackward0"
+
+
 def broadcast_indices(indices: Sequence[Tensor]) -> list[Tensor]:
     """Integer tensors as the canonical operand `indices`."""
     try:
@@ -77,11 +109,15 @@ def put_(
     """Set, or add to, `target[indices]`. `values` has the target's dtype and device."""
     if values._version_counter is target._version_counter:
         values = values.clone()
-    is_recorded = check_write(caller, target, node_of(values) is not None)
-    if not (is_recorded or innermost_handler((target, values, *indices))):
-        call(INDEX_PUT_, target, values, indices, accumulate)
-        return target
-    return write(caller, target, call(INDEX_PUT, target, values, indices, accumulate))
+    source = node_of(values)
+    is_recorded = check_write(caller, target, source is not None)
+    if innermost_handler((target, values, *indices)):
+        return write(caller, target, call(INDEX_PUT, target, values, indices, accumulate))
+    call(INDEX_PUT_, target, values, indices, accumulate)
+    if is_recorded:
+        kind = partial(_IndexedWrite, indices=indices, accumulate=accumulate)
+        record_write(target, source, replaces=False, kind=kind)
+    return target
 
 
 def _require(condition: Tensor, message: str) -> None:

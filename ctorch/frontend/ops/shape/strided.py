@@ -49,15 +49,17 @@ def _repeats_elements(input_shape: Shape, shape: Shape, steps: Steps) -> bool:
     return may_overlap_itself(shape, strides_of(steps, dense_strides(input_shape)))
 
 
-def _written(whole: Tensor, value: Tensor, shape: Shape, steps: Steps) -> Tensor:
-    take_view(RESTRIDE, whole, shape, steps).copy_(value)
-    return whole
+def _view_if_writable(input: Tensor, shape: Shape, steps: Steps) -> Tensor | None:
+    if input._key.backend.has_strided_views and not _repeats_elements(input.shape, shape, steps):
+        return take_view(RESTRIDE, input, shape, steps)
+    return None
 
 
 def _restride_gradient(grad: Tensor, input_shape: Shape, shape: Shape, steps: Steps) -> Tensor:
     total = grad.new_zeros(input_shape)
-    if grad._key.backend.has_strided_views and not _repeats_elements(input_shape, shape, steps):
-        return _written(total, grad, shape, steps)
+    if (part := _view_if_writable(total, shape, steps)) is not None:
+        part.copy_(grad)
+        return total
     positions = _positions(grad, input_shape, shape, steps)
     return total.view(-1).index_add(0, positions, grad.reshape(-1)).view(input_shape)
 
@@ -68,7 +70,7 @@ RESTRIDE = ViewOperation(
     "restride(input; shape, steps)",
     lambda input, shape, steps: Spec(shape, input.dtype, strides_of(steps, input.strides)),
     backward=_restride_gradient,
-    update=lambda source, value, shape, steps: _written(source.clone(), value, shape, steps),
+    locate=_view_if_writable,
     decomposition=_gathered,
 )
 
@@ -112,7 +114,7 @@ WHOLE_STORAGE = ViewOperation(
     "whole_storage(input; length, strides, offset)",
     lambda input, length, strides, offset: Spec.dense((length,), input.dtype),
     backward=_storage_gradient,
-    update=None,
+    locate=None,
     decomposition=lambda input, length, *_: storage.alias(
         "as_strided", input, Spec.dense((length,), input.dtype), 0
     ),

@@ -33,7 +33,7 @@ PERMUTE = ViewOperation(
     "permute(input; dims)",
     _permute_rule,
     backward=lambda grad, source_shape, dims: _unpermuted(grad, dims),
-    update=lambda source, value, dims: _unpermuted(value, dims),
+    locate=lambda gradient, dims: take_view(PERMUTE, gradient, dims),
 )
 
 
@@ -65,7 +65,7 @@ def t(input: Tensor) -> Tensor:
 
 
 def _part(signature: str, rule: Any) -> ViewOperation:
-    """A view of some of the elements. Its gradient and update write through the same view."""
+    """A view of some of the elements. Its gradient is written through the same view."""
 
     def fill(whole: Tensor, value: Tensor, attributes: tuple[int, ...]) -> Tensor:
         take_view(op, whole, *attributes).copy_(value)
@@ -75,7 +75,7 @@ def _part(signature: str, rule: Any) -> ViewOperation:
         signature,
         rule,
         backward=lambda grad, shape, *where: fill(grad._full_like(shape, 0.0), grad, where),
-        update=lambda source, value, *where: fill(source.clone(), value, where),
+        locate=lambda gradient, *where: take_view(op, gradient, *where),
     )
     return op
 
@@ -158,7 +158,7 @@ EXPAND = ViewOperation(
     "expand(input; shape)",
     _expand_rule,
     backward=lambda grad, source_shape, shape: grad,
-    update=None,
+    locate=None,
 )
 
 
@@ -192,11 +192,15 @@ def _view_rule(input: Spec, shape: Shape) -> Spec:
     return Spec(shape, input.dtype, strides)
 
 
+def _view_if_possible(input: Tensor, shape: Shape) -> Tensor | None:
+    return take_view(VIEW, input, shape) if _strides_allow(input, shape) else None
+
+
 VIEW = ViewOperation(
     "view(input; shape)",
     _view_rule,
     backward=lambda grad, source_shape, shape: reshape(grad, source_shape),
-    update=lambda source, value, shape: reshape(value, source.shape),
+    locate=_view_if_possible,
 )
 
 

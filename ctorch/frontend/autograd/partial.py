@@ -1,0 +1,137 @@
+"""Gradients that are zero outside some parts of a tensor.
+
+A loop that reads `x[t]` sends `x` a small gradient at each step. Padding each with zeros would make
+the backward pass quadratic, so the parts are collected, and added into one buffer.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from math import prod
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+
+from ctorch.dispatch import Shape
+from ctorch.frontend.core import handles
+from ctorch.frontend.core.wrappers import WrapperKey
+
+if TYPE_CHECKING:
+    from ctorch.frontend.calling.schema import ViewOperation
+    from ctorch.frontend.tensor import Tensor
+
+AnyGradient: TypeAlias = "Tensor | PartialGradient"
+
+# Parts are added up once they hold this many times the elements of the whole. Above 1, the cost of
+# the buffer is paid for by the parts that it replaces.
+_MOST_HELD = 2
+
+
+class _InView(NamedTuple):
+    op: ViewOperation
+    attributes: tuple[Any, ...]
+    grad: AnyGradient
+
+
+class PartialGradient:
+    """A gradient of `shape`, as parts that wait to be added up or as the buffer they were added to.
+
+    It has one owner at a time, and nobody else sees its buffer, so that can be changed in place.
+    """
+
+    __slots__ = ("shape", "key", "_like", "_parts", "_held", "_total")
+
+    def __init__(self, shape: Shape, like: Tensor, part: Any, held: int) -> None:
+        self.shape, self.key, self._like = shape, like._key, like
+        self._parts: list[Tensor | _InView | Callable[[Tensor], object]] = [part]
+        self._held = held  # how many elements the parts have
+        self._total: Tensor | None = None
+
+    @classmethod
+    def owning(cls, total: Tensor) -> PartialGradient:
+        """The gradient `total`, which nobody else may refer to."""
+        gradient = cls(total._handle.shape, total, None, total.numel())
+        gradient._parts, gradient._total = [], total
+        return gradient
+
+    def add(self, other: AnyGradient) -> PartialGradient:
+        """The sum with `other`, which uses up both."""
+        if not isinstance(other, PartialGradient):
+            other = PartialGradient(self.shape, other, other, other.numel())
+        elif self._total is None and (other._total is not None or other._held > self._held):
+            self, other = other, self
+        if self._total is not None:
+            _add_into(self._total, other, is_zero=False)
+            return self
+        self._parts += other._parts
+        self._held += other._held
+        return self.owning(self.total()) if self._held > _MOST_HELD * prod(self.shape) else self
+
+    def total(self) -> Tensor:
+        """The sum of the parts, in memory of its own. This uses up the gradient."""
+        if self._total is not None:
+            return self._total
+        for position, part in enumerate(self._parts):
+            if isinstance(part, handles.Tensor):
+                del self._parts[position]
+                return _add_into(part.clone(), self, is_zero=False)
+        return _add_into(self._like._full_like(self.shape, 0.0), self, is_zero=True)
+
+
+def dense(grad: AnyGradient) -> Tensor:
+    """`grad` as a tensor."""
+    return grad.total() if isinstance(grad, PartialGradient) else grad
+
+
+def added(first: AnyGradient, second: AnyGradient) -> AnyGradient:
+    """The sum of two gradients of one tensor, which uses up any partial one."""
+    for one, other in ((first, second), (second, first)):
+        if isinstance(one, PartialGradient) and (
+            isinstance(other, PartialGradient) or other._key is one.key
+        ):
+            return one.add(other)
+    return dense(first) + dense(second)
+
+
+def scattered(grad: Tensor, shape: Shape, add_to: Callable[[Tensor], Tensor]) -> AnyGradient:
+    """The gradient `add_to(zeros(shape))`, where `add_to` adds `grad` to some elements."""
+    if type(grad._key) is WrapperKey:
+        return add_to(grad._full_like(shape, 0.0))
+    return PartialGradient(shape, grad, add_to, grad.numel())
+
+
+def through_view(
+    grad: AnyGradient, op: ViewOperation, shape: Shape, attributes: tuple[Any, ...]
+) -> AnyGradient:
+    """The gradient of a tensor of `shape`, from that of its view `op(tensor, *attributes)`."""
+    if op.locate is not None:
+        if isinstance(grad, PartialGradient):
+            if grad._total is None or grad._held < prod(shape):
+                return PartialGradient(shape, grad._like, _InView(op, attributes, grad), grad._held)
+        elif (held := prod(grad._handle.shape)) < prod(shape) and type(grad._key) is not WrapperKey:
+            return PartialGradient(shape, grad, _InView(op, attributes, grad), held)
+    return op.backward(dense(grad), shape, *attributes)
+
+
+def _add_into(total: Tensor, gradient: PartialGradient, *, is_zero: bool) -> Tensor:
+    """Add `gradient` to `total`. Views can be nested deeply, so this does not recurse."""
+    stack: list[tuple[Tensor, Any]] = [(total, gradient)]
+    while stack:
+        region, part = stack.pop()
+        if type(part) is PartialGradient:
+            parts = part._parts if part._total is None else [part._total]
+            stack += [(region, each) for each in reversed(parts)]
+        elif type(part) is _InView:
+            op, attributes, grad = part
+            assert op.locate is not None
+            if (inner := op.locate(region, *attributes)) is not None:
+                stack.append((inner, grad))
+            else:
+                stack.append((region, op.backward(dense(grad), region._handle.shape, *attributes)))
+        else:
+            if not isinstance(part, handles.Tensor):
+                part(region)
+            elif is_zero:
+                region.copy_(part)
+            else:
+                region.add_(part)
+            is_zero = False
+    return total

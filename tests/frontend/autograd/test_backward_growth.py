@@ -1,0 +1,243 @@
+"""Time and memory grow no faster than the job. Work is counted in the elements that ops touch."""
+
+import gc
+import tracemalloc
+import weakref
+
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import ctorch
+from ctorch.frontend.calling.interceptors import intercepting
+from ctorch.frontend.calling.schema import ViewOperation
+
+
+def work_of(function):
+    """One for each op, and one for each element that it writes."""
+    counts = []
+
+    def count(op, arguments, proceed):
+        result = proceed()
+        written = arguments[1 if op.name == "index_put_" else 0] if op.mutated else result
+        is_dense = isinstance(written, ctorch.Tensor) and not isinstance(op, ViewOperation)
+        counts.append(1 + (written.numel() if is_dense else 0))
+        return result
+
+    with intercepting(count):
+        function()
+    return sum(counts)
+
+
+def summed(read):
+    return lambda x, n: sum(read(x, t).sum() for t in range(n))
+
+
+def filled(write):
+    def run(x, n):
+        buffer = x.new_zeros(x.shape)
+        for t in range(1, n):
+            write(buffer, t, buffer[t - 1] + x[t])
+        return buffer.sum()
+
+    return run
+
+
+def consumed(x, n):
+    total = 0
+    for _ in range(n):
+        total, x = total + (x[0] * x[0]).sum(), x[1:]
+    return total
+
+
+def index(t):
+    return ctorch.tensor([t])
+
+
+LOOPS = {
+    "select": summed(lambda x, t: x[t]),
+    "slice": summed(lambda x, t: x[t : t + 2]),
+    "narrow": summed(lambda x, t: x.narrow(0, t, 1)),
+    "two indices": summed(lambda x, t: x.transpose(0, 1)[1, t]),
+    "reshaped": summed(lambda x, t: x.view(-1)[16 * t : 16 * t + 4]),
+    "shifted": summed(lambda x, t: x[1:][None, t - 1]),
+    "tensor index": summed(lambda x, t: x[index(t)]),
+    "index_select": summed(lambda x, t: x.index_select(0, index(t))),
+    "diagonal": summed(lambda x, t: x[:, 0].diagonal(-t)),
+    "unbind": lambda x, n: sum(each.sum() for each in x.unbind()),
+    "split": lambda x, n: sum(each.sum() for each in x.split(1)),
+    "chunk": lambda x, n: sum(each.sum() for each in x.chunk(n)),
+    "consumed": consumed,
+    "assigned": filled(lambda buffer, t, value: buffer.__setitem__(t, value)),
+    "added": filled(lambda buffer, t, value: buffer.transpose(0, 2)[:, :, t].add_(value)),
+    "put": filled(lambda buffer, t, value: buffer.__setitem__(index(t), value)),
+    "index_add_": filled(lambda buffer, t, value: buffer.index_add_(0, index(t), value[None])),
+    "rnn": lambda x, n: ctorch.nn.RNN(4, 4)(x)[0].sum(),
+}
+
+
+@pytest.mark.parametrize(
+    ("name", "order"), [(name, 1) for name in LOOPS] + [("two indices", 2), ("assigned", 2)]
+)
+def test_a_loop_over_parts_takes_linear_work(name, order):
+    def step(n):
+        x = ctorch.ones(n, 4, 4, requires_grad=True)
+        loss = LOOPS[name](x, n) ** 2
+        if order == 2:
+            loss = ctorch.autograd.grad(loss, x, create_graph=True)[0].sum()
+        loss.backward()
+
+    assert work_of(lambda: step(60)) < 3.5 * work_of(lambda: step(20))
+
+
+VIEWS = [
+    lambda x: x[1:] if x.ndim and len(x) > 1 else x[None],
+    lambda x: x[..., ::2] if x.ndim else x,
+    lambda x: x[0] if x.ndim > 1 else x,
+    lambda x: x.transpose(0, -1),
+    lambda x: x.view(-1) if x.is_contiguous() else x,
+    lambda x: x.diagonal() if x.ndim > 1 else x,
+    lambda x: x.unsqueeze(-1).squeeze(-1),
+]
+ACTIONS = ["read", "gather", "assign", "add", "put", "accumulate", "hook"]
+STATEMENTS = st.tuples(st.sampled_from(ACTIONS), st.lists(st.integers(0, len(VIEWS) - 1)))
+
+
+def gradients(T, program, is_transposed, padding):
+    x = (T.arange(48.0, dtype=T.float64) / 48).view(4, 3, 4).requires_grad_()
+    buffer = T.ones(4, 3, 4, dtype=T.float64)
+    buffer = buffer.permute(2, 1, 0).clone() if is_transposed else buffer
+    far, loss = buffer, x.sum()
+    for _ in range(padding):
+        far = far[None].transpose(1, 3)[0].transpose(0, 2)
+    for number, (action, steps) in enumerate([("add", [0]), *program], 1):
+        part, source = far[None][0], x
+        for step in steps[:4]:
+            part = VIEWS[step](part)
+            source = VIEWS[step](source)
+        value, rows = source.sin().sum() * number, T.tensor([0, -1][: len(part)])
+        if action == "read":
+            loss = loss + (part + value).cos().sum()
+        elif action == "gather":
+            loss = loss + part[rows].cos().sum() + source[T.tensor([0, 0])].cos().sum()
+        elif action == "assign":
+            part[...] = value
+        elif action == "add":
+            part += (part + value).sin()
+        elif action == "hook":
+            source = source[None]
+            source.register_hook(lambda grad: grad * 2)
+            loss = loss + source[0, 0].sin().sum()
+        else:
+            part.index_put_((rows,), value, accumulate=action == "accumulate")
+    loss = loss + (buffer * x).sum()
+    plain = T.autograd.grad(loss, x, retain_graph=True)[0]
+    first = T.autograd.grad(loss, x, create_graph=True)[0]
+    first.square().sum().backward()
+    return T.stack([plain, first, x.grad]).flatten().tolist()
+
+
+@settings(max_examples=60, deadline=None, derandomize=True)
+@given(st.lists(STATEMENTS, max_size=8), st.booleans(), st.sampled_from([0, 30]))
+def test_reads_and_writes_of_parts_have_pytorchs_gradients(program, is_transposed, padding):
+    expected = gradients(torch, program, is_transposed, padding)
+    assert gradients(ctorch, program, is_transposed, padding) == pytest.approx(expected)
+
+
+def test_overlapping_slices_are_not_all_held():
+    x = ctorch.ones(200, 256, requires_grad=True)
+    loss = sum((x[t:] * 2).sum() for t in range(200))
+    tracemalloc.start()
+    loss.backward()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 8 * x.nbytes
+
+
+CHAINS = {
+    "slice": lambda x: x[1:],
+    "reshape": lambda x: x.view(1, -1).t()[1:, 0],
+    "expand": lambda x: x.expand(2, -1)[1],
+    "unfold": lambda x: x.unfold(0, 2, 1)[:, 1],
+    "as_strided": lambda x: x.as_strided((len(x) - 1,), (1,)),
+    "in place": lambda x: x.unsqueeze_(0).squeeze_(0),
+}
+
+
+@pytest.mark.parametrize("name", CHAINS)
+@pytest.mark.parametrize("is_parameter", [False, True])
+def test_a_chain_of_views_holds_few_of_its_steps(name, is_parameter):
+    rest = ctorch.zeros(2000, requires_grad=is_parameter)
+    with ctorch.set_grad_enabled(not is_parameter):
+        for _ in range(500):
+            rest = CHAINS[name](rest)
+    assert rest._history is rest._accumulator or len(rest._history.steps()) < 40
+
+
+def test_a_shortened_chain_still_carries_gradients_and_refusals():
+    base, weight = ctorch.zeros(200), ctorch.ones(3, requires_grad=True)
+    rest, repeated = base, base
+    for _ in range(100):
+        rest, repeated = rest[1:], repeated.expand(2, -1)[0]
+    rest[:3] = weight
+    ((base * ctorch.arange(200)).sum() + rest[0]).backward()
+    assert weight.grad.tolist() == [101, 101, 102]
+    with pytest.raises(RuntimeError, match="expanded"):
+        repeated[:3] = weight
+
+
+def test_a_hook_in_a_long_tracked_chain_is_called():
+    views, seen = [ctorch.ones(3000, requires_grad=True)], []
+    for _ in range(2000):
+        views.append(views[-1][1:])
+    views[50].register_hook(lambda grad: seen.append(grad.sum().item()))
+    views[-1].sum().backward()
+    assert seen == [1000]
+
+
+@pytest.mark.parametrize("names_inputs", [False, True])
+def test_an_optimizer_in_hooks_frees_each_gradient_before_the_next(names_inputs):
+    layers = [ctorch.nn.Linear(3, 3, bias=False) for _ in range(3)]
+    x, events, earlier = ctorch.ones(2, 3), [], []
+
+    def update(weight):
+        events.append("weight")
+        earlier.append(weakref.ref(weight.grad._handle))
+        weight.grad = None
+
+    for layer in layers:
+        layer.weight.register_post_accumulate_grad_hook(update)
+        x = layer(x).tanh()
+        x.register_hook(lambda grad: events.append(sum(each() is not None for each in earlier)))
+    gc.disable()
+    try:
+        x.sum().backward(inputs=[each.weight for each in layers] if names_inputs else None)
+    finally:
+        gc.enable()
+    assert events == [0, "weight"] * 3
+
+
+def test_accumulating_holds_one_more_gradient_at_a_time():
+    model = ctorch.nn.Sequential(*[ctorch.nn.Linear(128, 128) for _ in range(12)])
+    model(ctorch.ones(128)).sum().backward()
+    loss = model(ctorch.ones(128)).sum()
+    tracemalloc.start()
+    loss.backward()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 4 * model[0].weight.nbytes
+
+
+def test_a_tied_leaf_waits_for_all_of_its_gradient():
+    weight, seen = ctorch.ones(2, requires_grad=True), []
+    weight.register_post_accumulate_grad_hook(lambda leaf: seen.append(leaf.grad.tolist()))
+    ((weight * 2).relu() * weight).sum().backward()
+    assert seen == [[4, 4]]
+
+
+def test_a_hook_that_clears_a_gradient_leaves_the_others_alone():
+    first, second = ctorch.ones(2, requires_grad=True), ctorch.ones(2, requires_grad=True)
+    second.register_post_accumulate_grad_hook(lambda leaf: leaf.grad.zero_())
+    ((first * 2 + second) * 3).sum().backward()
+    assert first.grad.tolist() == [6, 6]
