@@ -6,16 +6,12 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
-from ctorch.dispatch import HostArray, int64
-from ctorch.dispatch.dtypes import accumulation_dtype
 from ctorch.frontend.autograd.history import as_base
+from ctorch.frontend.calling.calls import call
 from ctorch.frontend.core.memory_formats import contiguous_format
 from ctorch.frontend.core.size import SizeArgument, as_ints
-from ctorch.frontend.ops.shape.views import replaced
+from ctorch.frontend.ops.nn.resizing import RESIZE
 from ctorch.frontend.tensor import Tensor
-from ctorch.frontend.tensor.host import from_data
 from ctorch.nn.functional._pooling import adaptive_avg_pool1d, adaptive_avg_pool2d
 
 # The numbers of spatial dimensions that each mode takes.
@@ -56,14 +52,10 @@ def interpolate(
     if mode == "area":
         return (adaptive_avg_pool1d, adaptive_avg_pool2d)[len(sizes) - 1](input, sizes)
 
-    output = input if mode in _PICKING else input.to(accumulation_dtype(input.dtype))
-    for dim, (length, count, factor) in enumerate(zip(lengths, sizes, factors, strict=True), 2):
-        step = length / count if factor is None or recompute_scale_factor else 1 / factor
-        if mode in _PICKING:
-            output = _picked(output, dim, count, step, 0.5 * (mode == "nearest-exact"))
-        else:
-            output = _blended(output, dim, count, step, bool(align_corners), mode == "bicubic")
-    return output.to(input.dtype)
+    if recompute_scale_factor:
+        factors = _per_dim(None, input)
+    scales = tuple([factor and float(factor) for factor in factors])
+    return call(RESIZE, input, sizes, scales, mode, bool(align_corners))
 
 
 def _per_dim(value: Any, input: Tensor) -> Sequence[Any]:
@@ -74,45 +66,6 @@ def _per_dim(value: Any, input: Tensor) -> Sequence[Any]:
             f"but got {list(values)}; leave out the batch and the channels"
         )
     return values
-
-
-def _at(input: Tensor, dim: int, positions: HostArray) -> Tensor:
-    inside = positions.clip(0, input.shape[dim] - 1).astype(np.int64)
-    return input.index_select(dim, from_data(inside, int64, input.device))
-
-
-def _picked(input: Tensor, dim: int, count: int, step: float, offset: float) -> Tensor:
-    length = input.shape[dim]
-    if count % length == 0 and step == length / count:  # a repeat's gradient is a plain sum
-        repeated = input.unsqueeze(dim + 1).expand(replaced(input.shape, dim, -1, count // length))
-        return _merged(repeated, replaced(input.shape, dim, count))
-    # In float32, so that a position on a pixel's edge rounds to the same side as in PyTorch.
-    return _at(input, dim, np.floor((np.arange(count, dtype=np.float32) + offset) * step))
-
-
-def _cubic(distance: HostArray) -> HostArray:
-    """Keys' convolution kernel, with a = -0.75."""
-    near = (1.25 * distance - 2.25) * distance**2 + 1
-    return np.where(distance <= 1, near, -0.75 * (distance - 1) * (distance - 2) ** 2)
-
-
-def _blended(
-    input: Tensor, dim: int, count: int, step: float, align_corners: bool, is_cubic: bool
-) -> Tensor:
-    length = input.shape[dim]
-    if align_corners or (count == length and not is_cubic):
-        places = np.linspace(0, length - 1, count)
-    else:
-        places = (np.arange(count) + 0.5) * step - 0.5
-    terms = []
-    for offset in range(-1, 3) if is_cubic else range(2):
-        neighbours = np.floor(places) + offset
-        distances = abs(places - neighbours)
-        shares = from_data(
-            _cubic(distances) if is_cubic else 1 - distances, input.dtype, input.device
-        )
-        terms.append(_at(input, dim, neighbours) * shares.view(-1, *[1] * (input.ndim - dim - 1)))
-    return sum(terms[1:], terms[0])
 
 
 def _merged(input: Tensor, shape: Sequence[int]) -> Tensor:
