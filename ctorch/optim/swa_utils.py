@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any, TypeAlias
 
 from ctorch.dispatch.devices import DeviceLike
-from ctorch.frontend.core.modes import no_grad
+from ctorch.frontend.core.modes import capturing, no_grad
 from ctorch.frontend.ops.pointwise.comparison import where
 from ctorch.frontend.tensor import Tensor
 from ctorch.frontend.tensor.host import tensor
@@ -83,14 +83,16 @@ class AveragedModel(Module):
 
     @no_grad()
     def update_parameters(self, model: Module) -> None:
-        """Take `model` into the average. No value is read on the host, so this can be compiled."""
+        """Take `model` into the average. This can be compiled."""
         averages, latest = (
             [*each.parameters(), *(each.buffers() if self.use_buffers else ())]
             for each in (self.module, model)
         )
         values = [value.to(own.device) for own, value in zip(averages, latest, strict=True)]
         update = self.multi_avg_fn or partial(_for_each, self.avg_fn or _even)
-        update(averages, values, self.n_averaged)
+        # The user's function must not see the first model. Only a capture cannot know which it is.
+        if not (self.avg_fn or self.multi_avg_fn) or capturing.get() or self.n_averaged:
+            update(averages, values, self.n_averaged)
         _for_each(_started, averages, values, self.n_averaged)
         if not self.use_buffers:
             for own, value in zip(self.module.buffers(), model.buffers(), strict=True):

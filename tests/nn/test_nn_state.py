@@ -73,7 +73,8 @@ def test_loading_the_modules_own_tensors_under_other_paths():
 def test_weights_from_before_the_batch_count_still_load():
     state = nn.BatchNorm2d(2).state_dict()
     del state["num_batches_tracked"]
-    assert not any(nn.BatchNorm2d(2).load_state_dict(state))
+    assert not any(nn.BatchNorm2d(2).load_state_dict(dict(state)))
+    assert nn.BatchNorm2d(2).load_state_dict(state).missing_keys == ["num_batches_tracked"]
 
 
 def test_extra_state_travels_with_the_tensors():

@@ -18,7 +18,10 @@ class Hooked(Protocol):
 
 def register(owner: Hooked, event: str, hook: Hook, prepend: bool = False) -> RemovableHandle:
     owner._hooks = owner._hooks or {}
-    table = owner._hooks.setdefault(event, {})
+    return add_hook(owner._hooks.setdefault(event, {}), hook, prepend)
+
+
+def add_hook(table: dict[int, Any], hook: Any, prepend: bool) -> RemovableHandle:
     earlier = dict(table)
     while (handle := RemovableHandle(table, hook)).id in earlier:  # an id from another process
         table.update(earlier)

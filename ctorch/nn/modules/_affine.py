@@ -5,12 +5,16 @@ from __future__ import annotations
 from ctorch.dispatch import Shape, dtype
 from ctorch.dispatch.devices import DeviceLike
 from ctorch.nn import init
+from ctorch.nn.modules._members import Shortcut
 from ctorch.nn.modules._weights import unset
 from ctorch.nn.modules.module import Module
 
 
 class Affine(Module):
     """A layer with an optional `weight` and `bias`. One that it lacks is None."""
+
+    weight = Shortcut()
+    bias = Shortcut()
 
     def __init__(
         self, shape: Shape, affine: bool, bias: bool, device: DeviceLike | None, dtype: dtype | None

@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from ctorch.frontend.autograd.graph import Edges, Node, Output
 from ctorch.frontend.autograd.history import View, node_of
-from ctorch.frontend.autograd.hooks import Hook, registered
+from ctorch.frontend.autograd.hooks import Hook
 from ctorch.frontend.core.modes import is_grad_enabled
 from ctorch.frontend.core.wrappers import refuse_wrappers
 from ctorch.frontend.tensor import Tensor
+from ctorch.nn.modules._hook_tables import listed
 
 if TYPE_CHECKING:
     from ctorch.nn.modules.module import Module
@@ -21,11 +22,11 @@ Grads: TypeAlias = tuple[Tensor | None, ...]
 
 def call_with_hooks(module: Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """`module.forward(*args, **kwargs)`, with the hooks around it."""
-    waiting = registered(module, "after_forward")
+    waiting = listed(module, "_forward_hooks", "with_kwargs", "always_called")
     output = None
     try:
         args, kwargs = _before_forward(module, args, kwargs)
-        before, after = registered(module, "before_backward"), registered(module, "after_backward")
+        before, after = listed(module, "_backward_pre_hooks"), listed(module, "_backward_hooks")
         watched = (before or after) and is_grad_enabled()
         backward = _BackwardHooks(module, before, after) if watched else None
         args = backward.enter(args) if backward else args
@@ -45,7 +46,7 @@ def call_with_hooks(module: Module, args: tuple[Any, ...], kwargs: dict[str, Any
 def _before_forward(
     module: Module, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> tuple[tuple[Any, ...], dict[str, Any]]:
-    for function, with_kwargs in registered(module, "before_forward"):
+    for function, with_kwargs in listed(module, "_forward_pre_hooks", "with_kwargs"):
         changed = function(module, args, *[kwargs] * with_kwargs)
         if changed is None:
             continue

@@ -6,12 +6,12 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
-from ctorch.frontend.autograd.hooks import registered
 from ctorch.frontend.core.foreign import type_name
 from ctorch.frontend.core.modes import no_grad
 from ctorch.frontend.tensor import Tensor
+from ctorch.nn.modules._hook_tables import listed as listed_hooks
 from ctorch.nn.modules._state import (
     EXTRA_STATE,
     Slot,
@@ -24,6 +24,8 @@ from ctorch.nn.parameter import Parameter
 
 if TYPE_CHECKING:
     from ctorch.nn.modules.module import Module
+
+State: TypeAlias = dict[str, Any]
 
 ASSIGN = "assign_to_params_buffers"  # the key in `local_metadata` that hooks look for
 
@@ -53,19 +55,22 @@ class Load:
     faults: list[str] = field(default_factory=list)
     tensors: list[tuple[Slot, Tensor]] = field(default_factory=list)
     extras: list[tuple[Module, Any]] = field(default_factory=list)
+    metadata: State = field(default_factory=dict)  # the state's, by the modules' paths
 
-    def hook_arguments(self, state: dict[str, Any], prefix: str) -> tuple[Any, ...]:
-        metadata = {ASSIGN: True} if self.assign else {}
+    def hook_arguments(self, state: State, prefix: str, metadata: State) -> tuple[Any, ...]:
         return state, prefix, metadata, True, self.missing, self.unexpected, self.faults
 
-    def check(self, module: Module, state: dict[str, Any], prefix: str) -> None:
+    def check(self, module: Module, state: State, prefix: str, metadata: State) -> None:
         """Run the pre-hooks of `module`, and match its own entries with those of `state`."""
-        for function, with_module in registered(module, "before_load"):
-            function(*[module] * with_module, *self.hook_arguments(state, prefix))
+        for function, with_module in listed_hooks(
+            module, "_load_state_dict_pre_hooks", "with_module"
+        ):
+            function(*[module] * with_module, *self.hook_arguments(state, prefix, metadata))
         own = {prefix + s.name: s for s in own_slots(module, prefix[:-1]) if is_saved(s)}
+        is_older = (metadata.get("version") or 1) < module._version
         for path, slot in own.items():
             if path not in state:
-                self.missing += [] if slot.name in module._optional_state else [path]
+                self.missing += [] if is_older and slot.name in module._optional_state else [path]
             elif fault := _misfit(slot, state[path], self.assign):
                 self.faults.append(fault)
             else:
@@ -96,7 +101,7 @@ def load(root: Module, state: Mapping[str, Any], strict: bool, assign: bool) -> 
             f"load_state_dict: expected a dict of tensors, got {type(state).__name__}; "
             "pass what state_dict() or ctorch.load() returned"
         )
-    found = Load(assign)
+    found = Load(assign, metadata=getattr(state, "_metadata", None) or {})
     keys = IncompatibleKeys(found.missing, found.unexpected)
     with ExitStack() as undo:
         hooked = _visit(root, dict(state), "", found, undo)
@@ -116,11 +121,12 @@ def _visit(
     module: Module, state: dict[str, Any], prefix: str, found: Load, undo: ExitStack
 ) -> list[tuple[Callable[..., Any], Module]]:
     """Check `module` and those below it. Returns their post-hooks, children first."""
+    metadata = found.metadata.get(prefix[:-1], {}) | ({ASSIGN: True} if found.assign else {})
     if module._loads_itself():  # its code may count on the writes, so they cannot wait
         undo.callback(_undoing(own_slots(module), found.assign))
-        module._load_from_state_dict(*found.hook_arguments(state, prefix))
+        module._load_from_state_dict(*found.hook_arguments(state, prefix, metadata))
     else:
-        found.check(module, state, prefix)
+        found.check(module, state, prefix, metadata)
     parts: defaultdict[str, dict[str, Any]] = defaultdict(dict)
     for path, value in state.items():
         parts[_child(path, prefix)][path] = value
@@ -128,7 +134,7 @@ def _visit(
     for name, child in module._modules.items():
         if child is not None:
             hooked += _visit(child, parts[name], f"{prefix}{name}.", found, undo)
-    return hooked + [(function, module) for (function,) in registered(module, "after_load")]
+    return hooked + [(each, module) for each in module._load_state_dict_post_hooks.values()]
 
 
 def _child(path: object, prefix: str) -> str:
@@ -140,7 +146,11 @@ def _child(path: object, prefix: str) -> str:
 def _refuse_misfits(root: Module, found: Load, strict: bool) -> None:
     # A shared tensor is loaded by any one of its paths, unless it is about to be replaced.
     loaded = set() if found.assign else {slot.tensor for slot, _ in found.tensors}
-    covered = {slot.path for slot in all_slots(root) if slot.tensor in loaded}
+    covered = {
+        slot.path
+        for slot in all_slots(root)
+        if slot.tensor in loaded or slot.name in slot.module._optional_state
+    }
     unloaded = [path for path in found.missing if path not in covered]
     faults = []
     for kind, paths in (("Missing", unloaded), ("Unexpected", found.unexpected)):

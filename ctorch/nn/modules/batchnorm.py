@@ -13,6 +13,7 @@ from ctorch.frontend.tensor import Tensor
 from ctorch.nn import functional as F
 from ctorch.nn import init
 from ctorch.nn.modules._affine import Affine
+from ctorch.nn.modules._members import Shortcut
 from ctorch.nn.modules._printing import listed, settings
 
 __all__ = ["BatchNorm1d", "BatchNorm2d", "BatchNorm3d"]
@@ -21,6 +22,10 @@ __all__ = ["BatchNorm1d", "BatchNorm2d", "BatchNorm3d"]
 class _NormBase(Affine):
     """A scale and shift per channel, with running statistics for evaluation."""
 
+    running_mean = Shortcut("_buffers")
+    running_var = Shortcut("_buffers")
+    num_batches_tracked = Shortcut("_buffers")
+    _version = 2
     _optional_state = ("num_batches_tracked",)
     _ranks: ClassVar[tuple[int, ...]]
 

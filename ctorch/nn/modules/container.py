@@ -82,7 +82,8 @@ class _ModuleSequence(Module):
 
     def _renumber(self, modules: list[Module]) -> None:
         self._modules.clear()
-        self.extend(modules)
+        for number, module in enumerate(modules):
+            self.add_module(str(number), module)
 
     def _sliced(self, entries: list[tuple[str, Any]]) -> Module:
         return Sequential(OrderedDict(entries))
@@ -97,7 +98,7 @@ class Sequential(_ModuleSequence):
             for name, module in args[0].items():
                 self.add_module(name, module)
         else:
-            self.extend(args)
+            self._renumber(list(args))
 
     def forward(self, input: Any) -> Any:
         for module in self:
@@ -113,7 +114,8 @@ class ModuleList(_ModuleSequence):
 
     def __init__(self, modules: Iterable[Module] | None = None) -> None:
         super().__init__()
-        self.extend(() if modules is None else modules)
+        if modules is not None:
+            self.extend(modules)
 
     def __add__(self, other: Iterable[Module]) -> ModuleList:
         return ModuleList([*self, *other])
@@ -188,7 +190,8 @@ class ModuleDict(_MemberDict):
 
     def __init__(self, modules: Any = None) -> None:
         super().__init__()
-        self.update(() if modules is None else modules)
+        if modules is not None:
+            self.update(modules)
 
 
 def _as_parameter(value: Any) -> Any:
@@ -201,7 +204,8 @@ class ParameterDict(_MemberDict):
 
     def __init__(self, parameters: Any = None) -> None:
         super().__init__()
-        self.update(() if parameters is None else parameters)
+        if parameters is not None:
+            self.update(parameters)
 
     def _table(self) -> dict[str, Any]:
         return self._parameters
@@ -226,7 +230,8 @@ class ParameterList(Module):
 
     def __init__(self, values: Iterable[Tensor] | None = None) -> None:
         super().__init__()
-        self.extend(() if values is None else values)
+        if values is not None:
+            self.extend(values)
 
     def __len__(self) -> int:
         return len(self._parameters)

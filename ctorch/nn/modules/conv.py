@@ -10,6 +10,7 @@ from ctorch.dispatch import dtype as DType
 from ctorch.dispatch.devices import DeviceLike
 from ctorch.frontend.tensor import Tensor
 from ctorch.nn import functional as F
+from ctorch.nn.modules._members import Shortcut
 from ctorch.nn.modules._printing import changed_settings, listed, settings
 from ctorch.nn.modules._weights import draw_for_fan_in, unset
 from ctorch.nn.modules.module import Module
@@ -23,6 +24,8 @@ _PADDING_MODES = ("zeros", "reflect", "replicate", "circular")
 class _ConvNd(Module):
     """The settings and weights of every convolution."""
 
+    weight = Shortcut()
+    bias = Shortcut()
     transposed: ClassVar[bool] = False
     _rank: ClassVar[int]
     _function: ClassVar[Callable[..., Tensor]]

@@ -8,6 +8,7 @@ from ctorch.dispatch import dtype as DType
 from ctorch.dispatch.devices import DeviceLike
 from ctorch.frontend.tensor import Tensor
 from ctorch.nn import functional as F
+from ctorch.nn.modules._members import Shortcut
 from ctorch.nn.modules._printing import settings
 from ctorch.nn.modules._weights import draw_for_fan_in, unset
 from ctorch.nn.modules.module import Module
@@ -28,6 +29,9 @@ class Identity(Module):
 
 class Linear(Module):
     """`input @ weight.T + bias`, over the last dimension."""
+
+    weight = Shortcut()
+    bias = Shortcut()
 
     def __init__(
         self,

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeAlias, TypeVar, cast
 
 from ctorch.dispatch import dtype as DType
 from ctorch.dispatch import dtypes
 from ctorch.dispatch.devices import DeviceLike
-from ctorch.frontend.autograd.hooks import Hooks, register, registered
 from ctorch.frontend.autograd.tracking import RemovableHandle
 from ctorch.frontend.core.foreign import framework_of, refuse_foreign_tensors, type_name
 from ctorch.frontend.core.memory_formats import memory_format as MemoryFormat
@@ -17,9 +16,9 @@ from ctorch.frontend.core.memory_formats import preserve_format
 from ctorch.frontend.ops.conversion import parse_destination
 from ctorch.frontend.ops.creation import empty_like
 from ctorch.frontend.tensor import Tensor
-from ctorch.nn.modules import _loading, _state
+from ctorch.nn.modules import _hook_tables, _loading, _state
+from ctorch.nn.modules._hook_tables import listed, register
 from ctorch.nn.modules._hooks import call_with_hooks
-from ctorch.nn.modules._members import Table
 from ctorch.nn.modules._printing import outline
 from ctorch.nn.parameter import Buffer, Parameter
 
@@ -39,26 +38,33 @@ class Module:
     """
 
     training: bool
-    _parameters = Table[Parameter | None]()
-    _buffers = Table[Tensor | None]()
-    _modules = Table["Module | None"]()
+    _parameters: dict[str, Parameter | None]
+    _buffers: dict[str, Tensor | None]
+    _modules: dict[str, Module | None]
     _non_persistent_buffers_set: set[str]
-    # None until the first hook, so that a call without hooks costs one test.
-    _hooks: Hooks | None = None
-    # Names that a state may lack, because older weight files do.
+    # A state records this for each module, so that a later class can convert what it loads.
+    _version: int = 1
+    # Names that a state may lack, because older weight files do. They count as missing only in a
+    # state that records this version.
     _optional_state: ClassVar[tuple[str, ...]] = ()
 
     def __init__(self) -> None:
         vars(self).update({table: {} for table in _TABLES})
         vars(self).update(training=True, _non_persistent_buffers_set=set())
+        _hook_tables.add_tables(self)
 
     # Calling
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         try:
-            if self._hooks is None:
-                return self.forward(*args, **kwargs)
-            return call_with_hooks(self, args, kwargs)
+            if (
+                self._forward_hooks
+                or self._forward_pre_hooks
+                or self._backward_hooks
+                or self._backward_pre_hooks
+            ):
+                return call_with_hooks(self, args, kwargs)
+            return self.forward(*args, **kwargs)
         except Exception:
             if _is_built_in_layer(self):  # a user's module may take foreign tensors on purpose
                 refuse_foreign_tensors(type(self).__name__, *args, *kwargs.values())
@@ -66,8 +72,6 @@ class Module:
 
     if TYPE_CHECKING:
         forward: Callable[..., Any]
-
-        def __getattr__(self, name: str) -> Any: ...
     else:
 
         def forward(self, *args, **kwargs):
@@ -84,7 +88,7 @@ class Module:
         self, hook: Callable[..., Any], *, prepend: bool = False, with_kwargs: bool = False
     ) -> RemovableHandle:
         """Call `hook(module, args[, kwargs])` before `forward`. It may return new arguments."""
-        return register(self, "before_forward", (hook, with_kwargs), prepend)
+        return register(self, "_forward_pre_hooks", hook, prepend, with_kwargs=with_kwargs)
 
     def register_forward_hook(
         self,
@@ -95,19 +99,20 @@ class Module:
         always_call: bool = False,
     ) -> RemovableHandle:
         """Call `hook(module, args[, kwargs], output)` after `forward`. It may return an output."""
-        return register(self, "after_forward", (hook, with_kwargs, always_call), prepend)
+        flags = {"with_kwargs": with_kwargs, "always_called": always_call}
+        return register(self, "_forward_hooks", hook, prepend, **flags)
 
     def register_full_backward_pre_hook(
         self, hook: Callable[..., Any], prepend: bool = False
     ) -> RemovableHandle:
         """Call `hook(module, grad_output)` in backward. It may return a new `grad_output`."""
-        return register(self, "before_backward", (hook,), prepend)
+        return register(self, "_backward_pre_hooks", hook, prepend)
 
     def register_full_backward_hook(
         self, hook: Callable[..., Any], prepend: bool = False
     ) -> RemovableHandle:
         """Call `hook(module, grad_input, grad_output)` in backward. It may return `grad_input`."""
-        return register(self, "after_backward", (hook,), prepend)
+        return register(self, "_backward_hooks", hook, prepend)
 
     # Members
 
@@ -148,6 +153,24 @@ class Module:
             raise TypeError(f"{owner}: {name!r} takes a {kind.__name__} or None, got {found}")
         getattr(self, table)[name] = member
 
+    def __getattr__(self, name: str) -> Any:
+        attributes = self.__dict__
+        for table in _TABLES:
+            members = attributes.get(table, ())
+            if name in members:
+                return members[name]
+        if (
+            name in _hook_tables.TABLES
+        ):  # a subclass's own `__setstate__` may have read an older file
+            _hook_tables.add_tables(self)
+            return attributes[name]
+        hint = "" if "_modules" in attributes else "; call super().__init__() first"
+        raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}{hint}")
+
+    def __dir__(self) -> list[str]:
+        members = (name for table in _TABLES for name in getattr(self, table))
+        return sorted({*super().__dir__(), *(name for name in members if not name[0].isdigit())})
+
     def __setattr__(self, name: str, value: Any) -> None:
         home = self._table_of(name)
         table = home
@@ -161,10 +184,13 @@ class Module:
             _refuse_pytorch_member(self, name, value)
             object.__setattr__(self, name, value)
             return
-        if table != home and name in vars(self):
+        if home not in (None, table):
             delattr(self, name)
+        vars(self).pop(name, None)
         if table == "_parameters":
             self.register_parameter(name, value)
+        elif isinstance(value, Module) and table == "_modules" and table in vars(self):
+            self._modules[name] = value  # asking for the name could recurse in a wrapper
         elif table == "_modules":
             self.add_module(name, value)
         elif isinstance(value, Buffer):
@@ -188,8 +214,10 @@ class Module:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        for table in _TABLES:  # a shallow copy gets tables of its own
-            setattr(self, table, state[table])
+        _hook_tables.add_tables(self)
+        for table in _TABLES:  # release 0.1 saved each member as an attribute too
+            for name in state.get(table, ()):
+                vars(self).pop(name, None)
 
     def get_submodule(self, target: str) -> Module:
         """The module at a dotted path. The empty path is this module."""
@@ -321,7 +349,6 @@ class Module:
 
     def state_dict(
         self,
-        *,
         destination: dict[str, Any] | None = None,
         prefix: str = "",
         keep_vars: bool = False,
@@ -330,17 +357,25 @@ class Module:
 
         A class that defines `get_extra_state()` and `set_extra_state(state)` adds an entry.
         """
-        state = OrderedDict() if destination is None else destination
-        for (function,) in registered(self, "before_save"):
+        state: Any = destination
+        if state is None:
+            state = OrderedDict()
+            state._metadata = OrderedDict()
+        metadata = {"version": self._version}
+        if hasattr(state, "_metadata"):
+            state._metadata[prefix[:-1]] = metadata
+        for function in list(self._state_dict_pre_hooks.values()):
             function(self, prefix, keep_vars)
         self._save_to_state_dict(state, prefix, keep_vars)
         for name, child in self._modules.items():
             if child is not None:
                 child.state_dict(destination=state, prefix=f"{prefix}{name}.", keep_vars=keep_vars)
-        for (function,) in registered(self, "after_save"):
-            if function(self, state, prefix, {}) is not None:
+        for function, may_replace in listed(self, "_state_dict_hooks", "may_replace"):
+            replacement = function(self, state, prefix, metadata)
+            if replacement is not None and not may_replace:
                 raise RuntimeError("state_dict: a post-hook must edit the state and return None")
-        return state
+            state = state if replacement is None else replacement
+        return cast(dict[str, Any], state)
 
     def load_state_dict(
         self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False
@@ -358,11 +393,11 @@ class Module:
 
     def register_state_dict_pre_hook(self, hook: Callable[..., Any]) -> RemovableHandle:
         """Call `hook(module, prefix, keep_vars)` before this module's state is listed."""
-        return register(self, "before_save", (hook,))
+        return register(self, "_state_dict_pre_hooks", hook)
 
     def register_state_dict_post_hook(self, hook: Callable[..., Any]) -> RemovableHandle:
         """Call `hook(module, state_dict, prefix, local_metadata)`, which may edit the state."""
-        return register(self, "after_save", (hook,))
+        return register(self, "_state_dict_hooks", hook)
 
     def register_load_state_dict_pre_hook(self, hook: Callable[..., Any]) -> RemovableHandle:
         """Call `hook(module, state_dict, prefix, ...)`, which may edit the state, before loading.
@@ -374,14 +409,18 @@ class Module:
 
     def register_load_state_dict_post_hook(self, hook: Callable[..., Any]) -> RemovableHandle:
         """Call `hook(module, incompatible_keys)` after loading. It may edit the two lists."""
-        return register(self, "after_load", (hook,))
+        return register(self, "_load_state_dict_post_hooks", hook)
 
-    # Model code written for PyTorch calls or overrides the next three, despite their underscores.
+    # Model code written for PyTorch calls or overrides the next four, despite their underscores.
+
+    def _register_state_dict_hook(self, hook: Callable[..., Any]) -> RemovableHandle:
+        return register(self, "_state_dict_hooks", hook, may_replace=True)
 
     def _register_load_state_dict_pre_hook(
         self, hook: Callable[..., Any], with_module: bool = False
     ) -> RemovableHandle:
-        return register(self, "before_load", (hook, with_module))
+        flags = {"with_module": with_module}
+        return register(self, "_load_state_dict_pre_hooks", hook, **flags)
 
     _save_to_state_dict = _state.save_own
 
@@ -397,7 +436,7 @@ class Module:
     ) -> None:
         keys = (missing_keys, unexpected_keys) if strict else ([], [])
         own = _loading.Load(_loading.ASSIGN in local_metadata, *keys, error_msgs)
-        own.check(self, state_dict, prefix)
+        own.check(self, state_dict, prefix, local_metadata)
         own.write()
 
     def _loads_itself(self) -> bool:

@@ -12,11 +12,14 @@ from typing import ClassVar, TypeAlias
 
 from ctorch.dispatch import dtype as DType
 from ctorch.dispatch.devices import DeviceLike
+from ctorch.frontend.core.autocast import is_autocast_enabled
+from ctorch.frontend.core.modes import is_grad_enabled
 from ctorch.frontend.ops.creation import empty
 from ctorch.frontend.tensor import Tensor
 from ctorch.nn import functional as F
 from ctorch.nn import init
 from ctorch.nn.modules._attention import MultiheadAttention
+from ctorch.nn.modules.activation import GELU, ReLU
 from ctorch.nn.modules.container import ModuleList
 from ctorch.nn.modules.dropout import Dropout
 from ctorch.nn.modules.linear import Linear
@@ -154,11 +157,20 @@ class _Stack(Module):
     def _through(self, x: Tensor, *arguments: Tensor, **masks: object) -> Tensor:
         for layer in self.layers:
             x = layer(x, *arguments, **masks)
+        return x
+
+    def _normalized(self, x: Tensor) -> Tensor:
         return x if self.norm is None else self.norm(x)
 
 
 class TransformerEncoder(_Stack):
-    """`num_layers` copies of `encoder_layer`, then `norm`. The other settings are speed hints."""
+    """`num_layers` copies of `encoder_layer`, then `norm`.
+
+    In inference, padding at the end of the sequences comes out of the layers as zeros wherever
+    PyTorch's does, which `enable_nested_tensor=False` turns off.
+    """
+
+    use_nested_tensor = False
 
     def __init__(
         self,
@@ -169,6 +181,8 @@ class TransformerEncoder(_Stack):
         mask_check: bool = True,
     ) -> None:
         super().__init__(encoder_layer, num_layers, norm)
+        self.enable_nested_tensor, self.mask_check = enable_nested_tensor, mask_check
+        self.use_nested_tensor = enable_nested_tensor and _is_standard(encoder_layer)
 
     def forward(
         self,
@@ -177,9 +191,35 @@ class TransformerEncoder(_Stack):
         src_key_padding_mask: Tensor | None = None,
         is_causal: bool | None = None,
     ) -> Tensor:
-        return self._through(
-            src, src_mask=mask, src_key_padding_mask=src_key_padding_mask, is_causal=bool(is_causal)
+        padding = src_key_padding_mask
+        x = self._through(
+            src, src_mask=mask, src_key_padding_mask=padding, is_causal=bool(is_causal)
         )
+        if padding is not None and mask is None and self._drops_padding(src):
+            padding = padding != 0
+            is_at_the_end = (padding[:, 1:] | ~padding[:, :-1]).all()
+            x = x.masked_fill((padding & is_at_the_end).unsqueeze(2), 0)
+        return self._normalized(x)
+
+    def _drops_padding(self, src: Tensor) -> bool:
+        if not (self.use_nested_tensor and self.layers and src.ndim == 3) or is_autocast_enabled():
+            return False
+        tensors = src, *self.layers[0].parameters()
+        is_tracked = is_grad_enabled() and any(each.requires_grad for each in tensors)
+        return not (self.layers[0].training or is_tracked)
+
+
+def _is_standard(layer: Module) -> bool:
+    """Whether PyTorch would run `layer` on sequences without their padding."""
+    return (
+        isinstance(layer, TransformerEncoderLayer)
+        and not layer.norm_first
+        and layer.self_attn.batch_first
+        and layer.self_attn.in_proj_bias is not None
+        and layer.self_attn.num_heads % 2 == 0
+        and layer.norm1.eps == layer.norm2.eps
+        and (layer.activation in (F.relu, F.gelu) or isinstance(layer.activation, ReLU | GELU))
+    )
 
 
 class TransformerDecoder(_Stack):
@@ -199,7 +239,7 @@ class TransformerDecoder(_Stack):
         tgt_is_causal: bool | None = None,
         memory_is_causal: bool = False,
     ) -> Tensor:
-        return self._through(
+        output = self._through(
             tgt,
             memory,
             tgt_mask=tgt_mask,
@@ -209,6 +249,7 @@ class TransformerDecoder(_Stack):
             tgt_is_causal=bool(tgt_is_causal),
             memory_is_causal=memory_is_causal,
         )
+        return self._normalized(output)
 
 
 class Transformer(Module):

@@ -19,8 +19,8 @@ def parameter_of(caller: str, module: Module, name: str) -> Parameter:
 
 
 def taken_hook(caller: str, module: Module, kind: type[Any], name: str) -> Any:
-    table = (module._hooks or {}).get("before_forward", {})
-    for key, (hook, _) in table.items():
+    table = module._forward_pre_hooks
+    for key, hook in table.items():
         if isinstance(hook, kind) and hook.name == name:
             del table[key]
             return hook

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Iterable, Iterator
+from functools import reduce
 
-from ctorch.dispatch.dtypes import accumulation_dtype
+from ctorch.dispatch.dtypes import accumulation_dtype, promote_types
 from ctorch.frontend.core.modes import no_grad
 from ctorch.frontend.ops.creation import zeros
 from ctorch.frontend.ops.pointwise.comparison import minimum
@@ -48,7 +49,7 @@ def clip_grad_norm_(
     factor = minimum(float(max_norm) / (total + 1e-6), 1.0)
     for grad in grads:
         grad.mul_(factor.to(grad.device))
-    return total
+    return total.to(reduce(promote_types, {grad.dtype for grad in grads}))
 
 
 @no_grad()

@@ -180,7 +180,9 @@ def _give_class(module: Module, plain: type[Module]) -> None:
     if not is_parametrized(module):
         module.__class__ = plain
         return
-    members: dict[str, Any] = {"__reduce_ex__": _refuse_pickle, "__deepcopy__": _deepcopy}
+    members: dict[str, Any] = {"__reduce_ex__": _refuse_pickle}
+    if not hasattr(plain, "__deepcopy__"):
+        members["__deepcopy__"] = _deepcopy
     for name in module.parametrizations:
         members[name] = property(partial(_read, name), partial(_assign, name))
     module.__class__ = type(f"Parametrized{plain.__name__}", (plain,), members)

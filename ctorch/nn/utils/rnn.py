@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 from ctorch.dispatch import int64
 from ctorch.frontend.ops.shape.joining import pad_constant, stack
@@ -41,17 +41,37 @@ def pad_sequence(
     return stack(padded, 0 if batch_first else 1)
 
 
-class PackedSequence(NamedTuple):
+class _Fields(NamedTuple):
+    data: Tensor
+    batch_sizes: Tensor
+    sorted_indices: Tensor | None
+    unsorted_indices: Tensor | None
+
+
+class PackedSequence(_Fields):
     """Sequences without padding: `data` has step 0 of each, longest first, then step 1, and so on.
 
     `batch_sizes`, on the host, counts the sequences at each step. The indices lead to that order
-    from the caller's, and back.
+    from the caller's, and back; the second are worked out if only the first are given. The fields
+    may also come as one tuple.
     """
 
-    data: Tensor
-    batch_sizes: Tensor
-    sorted_indices: Tensor | None = None
-    unsorted_indices: Tensor | None = None
+    __slots__ = ()
+
+    def __new__(
+        cls,
+        data: Any,
+        batch_sizes: Tensor | None = None,
+        sorted_indices: Tensor | None = None,
+        unsorted_indices: Tensor | None = None,
+    ) -> Self:
+        if batch_sizes is None:
+            if not isinstance(data, list | tuple) or len(data) < 2:
+                raise AssertionError("PackedSequence: needs the batch_sizes as well as the data")
+            return cls(*data)
+        if unsorted_indices is None and isinstance(sorted_indices, Tensor):
+            unsorted_indices = sorted_indices.argsort()
+        return super().__new__(cls, data, batch_sizes, sorted_indices, unsorted_indices)
 
     def to(self, *arguments: Any, **options: Any) -> PackedSequence:
         """The sequences with `Tensor.to` applied to their data."""
@@ -105,12 +125,12 @@ def pad_packed_sequence(
     total_length: int | None = None,
 ) -> tuple[Tensor, Tensor]:
     """Undo `pack_padded_sequence`: the padded tensor, and the lengths."""
-    data, sizes, indices = sequence.data, sequence.batch_sizes.tolist(), sequence.sorted_indices
+    data, sizes, ranks = sequence.data, sequence.batch_sizes.tolist(), sequence.unsorted_indices
     if total_length is not None and total_length < len(sizes):
         raise ValueError(
             f"pad_packed_sequence: total_length {total_length} is under the longest, {len(sizes)}"
         )
-    order = range(sizes[0]) if indices is None else indices.tolist()
+    order = range(sizes[0]) if ranks is None else ranks.argsort().tolist()
     lengths = {entry: sum(size > rank for size in sizes) for rank, entry in enumerate(order)}
     axes = -1 if batch_first else 1
     leading = (total_length or len(sizes), sizes[0])[::axes]

@@ -97,7 +97,7 @@ def _window(
     steps = as_pair(caller, "stride", size if stride is None or stride in ((), []) else stride)
     margins = as_pair(caller, "padding", padding)
     if max(steps) > NEAR and input.ndim > 2:
-        steps = Windows(size, steps, margins, (1, 1)).tightened(input.shape[-2:]).stride
+        return Windows(size, steps, margins, (1, 1)).tightened(input.shape[-2:])[:3]
     return size, steps, margins
 
 
