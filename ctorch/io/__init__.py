@@ -1,13 +1,13 @@
 """Saving and loading values, and checkpoints from which a run resumes exactly."""
 
-from ctorch.io._checkpoint import (
+from ctorch.io._checkpoints.capture import (
     capture_checkpoint,
     clone_state,
     load_checkpoint,
     save_checkpoint,
 )
+from ctorch.io._checkpoints.restore import restore_checkpoint
 from ctorch.io._files import load, save
-from ctorch.io._restore import restore_checkpoint
 
 __all__ = [
     "save",

@@ -6,49 +6,68 @@ import errno
 import io
 import os
 import pickle
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
-from typing import IO, Any, TypeAlias
+from typing import IO, Any, Literal, TypeAlias
 
-from ctorch.dispatch import ALL_DTYPES
-from ctorch.frontend.core.defaults import HOST
-from ctorch.frontend.tensor.host import from_numpy
-from ctorch.io import _container
 from ctorch.io._atomic import replacing
-from ctorch.io._container import UnreadableError
-from ctorch.io._decoding import Decoder
-from ctorch.io._encoding import encode
-from ctorch.io._placement import MapLocation, place
-from ctorch.io._pytorch import LEGACY_MAGIC, ZIP_MAGIC, read_pytorch
+from ctorch.io._limits import UnreadableError
+from ctorch.io._native import container, decoding, encoding, shards
+from ctorch.io._pytorch import archive, legacy, pickling
+from ctorch.io._reading import MapLocation, Reading
 
 FileLike: TypeAlias = str | os.PathLike[str] | IO[bytes]
 
-_TELLING_BYTES = 9  # enough to tell the formats apart
-_POINTER_START = b"version h"  # of what a clone holds without Git LFS
+_LEAST_BYTES = 9  # of a file in any format
+_TELLING_BYTES = 32  # enough to tell the formats apart
+# How some files begin that are often taken for weights.
+_MISTAKES = {
+    b"version https://git-lfs": "is only a pointer to the real file; run `git lfs pull`",
+    b"\x1f\x8b\x08": "is compressed with gzip; pass gzip.open(path)",
+    b"././@PaxHeader": "has the tar format of PyTorch's first months; load and save it in PyTorch",
+}
 
 
-def save(obj: Any, f: FileLike, pickle_module: Any = pickle, pickle_protocol: int = 4) -> None:
+def save(
+    obj: Any,
+    f: FileLike,
+    pickle_module: Any = pickle,
+    pickle_protocol: int | None = None,
+    *,
+    format: Literal["ctorch", "pytorch"] = "ctorch",
+) -> None:
     """Write a tensor, a state dict, a whole model or nested lists and dicts to a path or file.
 
     A path holds either its earlier content or all of the new, even after a kill or a full disk.
-    The format is safetensors; only objects that are not plain data are pickled inside it.
+    ctorch's format is safetensors, with a pickle inside for objects that are not plain data.
+    `format="pytorch"` writes what `torch.load` reads. `pickle_protocol` is by default 4 in
+    ctorch's format, and in PyTorch's 2, the only one that its safe loader knows.
     """
     _check_arguments("save", f, "write", pickle_module)
-    entries, structure = encode(obj, pickle_protocol)
+    is_path = isinstance(f, str | os.PathLike)
+    if format == "ctorch":
+        encoded = encoding.encode(obj, 4 if pickle_protocol is None else pickle_protocol)
+        _write(f, lambda file: container.write(file, *encoded, rewind=is_path and file.seekable()))
+    elif format == "pytorch":
+        pickled = pickling.encode(obj, 2 if pickle_protocol is None else pickle_protocol)
+        _write(f, lambda file: archive.write(file, *pickled))
+    else:
+        raise ValueError(f"save: format must be 'ctorch' or 'pytorch', got {format!r}")
+
+
+def _write(f: FileLike, fill: Callable[[IO[bytes]], None]) -> None:
     if not isinstance(f, str | os.PathLike):
-        _container.write(f, entries, structure, rewind=False)
+        fill(f)
         return
     path = Path(f)
     if path.is_dir() or os.fspath(f).endswith(("/", os.sep)):
         raise IsADirectoryError(errno.EISDIR, "save: this is a folder; add a file name", str(f))
     if not path.parent.is_dir():
         raise RuntimeError(f"save: parent directory {path.parent} does not exist; create it first")
-    if path.exists() and not path.is_file():  # a pipe or a device, which must not be replaced
-        with path.open("wb") as file:
-            _container.write(file, entries, structure, rewind=False)
-        return
     try:
         with replacing(path) as file:
-            _container.write(file, entries, structure, rewind=True)
+            fill(file)
     except OSError as error:
         message = f"save: {error.strerror}. Any earlier file is unchanged"
         raise OSError(error.errno, message, str(path)) from error
@@ -61,54 +80,66 @@ def load(
     *,
     weights_only: bool | None = None,
     mmap: bool | None = None,
+    encoding: str = "utf-8",
 ) -> Any:
-    """Read what `save` wrote, a safetensors file or a PyTorch file, whatever its suffix.
+    """Read what `save` wrote, a PyTorch file, safetensors or an index of shards, by its content.
 
     Tensors return to their devices unless `map_location` says otherwise: it is a device, a dict
     from old devices to new, or a function of (host tensor, old device). No code from the file runs
-    unless `weights_only=False`, which a whole model needs. `mmap` is a speed hint.
+    unless `weights_only=False`, which a whole model needs and which also lifts the limits on what
+    a file may expand to. `mmap` is a speed hint. `encoding` is that of strings from Python 2.
     """
     _check_arguments("load", f, "seek", pickle_module or pickle)
-    restricted = weights_only is None or bool(weights_only)
+    start = partial(
+        Reading,
+        map_location=map_location,
+        weights_only=weights_only is None or bool(weights_only),
+        encoding=encoding,
+    )
+    return _load(f, start)
+
+
+def _load(f: FileLike, start: Callable[[int], Reading], *, is_shard: bool = False) -> Any:
     try:
         if not isinstance(f, str | os.PathLike):
-            return _read(f, map_location, restricted, exact=False)
+            return _read(f, start, exact=False, is_shard=is_shard)
         with open(f, "rb") as file:
-            return _read(file, map_location, restricted, exact=True)
+            return _read(file, start, exact=True, is_shard=is_shard)
     except UnreadableError as error:
         name = os.fspath(f) if isinstance(f, str | os.PathLike) else getattr(f, "name", "the file")
-        raise RuntimeError(f"load: {name} {error}") from None
+        raise RuntimeError(f"load: {name} {error}") from error.__cause__
 
 
-def _read(file: IO[bytes], map_location: MapLocation, weights_only: bool, exact: bool) -> Any:
+def _read(file: IO[bytes], start: Callable[[int], Reading], *, exact: bool, is_shard: bool) -> Any:
     origin = file.tell()
-    start = file.read(_TELLING_BYTES)
+    head = file.read(_TELLING_BYTES)
     file.seek(0, os.SEEK_END)
-    available = file.tell() - origin
+    size = file.tell() - origin
     file.seek(origin)
-    if not available:
+    if size <= 0:
         raise UnreadableError("is empty" if not origin else "has been read to its end; seek(0)")
-    if available < _TELLING_BYTES:
-        raise UnreadableError(f"is truncated: it has only {available} bytes")
-    if not _container.is_container(start):
-        if start.startswith(ZIP_MAGIC):
-            return read_pytorch(file, available, map_location, weights_only)
-        if start[2:] == LEGACY_MAGIC:
-            raise UnreadableError(
-                "has the format of PyTorch before 1.6; load and save it in PyTorch"
-            )
-        if start == _POINTER_START:
-            raise UnreadableError("is only a pointer to the real file; run `git lfs pull`")
-        raise UnreadableError(
-            f"is damaged, or not a ctorch, safetensors or PyTorch file: it starts with {start!r}"
-        )
-    arrays, structure = _container.read(file, available, exact=exact)
-    if structure is not None:
-        return Decoder(arrays, structure, map_location, weights_only).value()
-    for name, array in arrays.items():
-        if all(array.dtype.name != each.name for each in ALL_DTYPES):
-            raise UnreadableError(f"holds {name!r} in a dtype that ctorch lacks: {array.dtype}")
-    return {key: place(from_numpy(arrays.pop(key)), str(HOST), map_location) for key in [*arrays]}
+    if size < _LEAST_BYTES:
+        raise UnreadableError(f"is truncated: it has only {size} bytes")
+    reading = start(size)
+
+    def load_shard(path: Path) -> Any:
+        with reading.callers_code():
+            return _load(path, start, is_shard=True)
+
+    with reading.reporting_damage():
+        if shards.is_index(head) and not is_shard:
+            return shards.read_shards(file, size, load_shard)
+        if container.is_container(head):
+            return decoding.decode(container.read(file, size, exact=exact), reading)
+        if head.startswith(archive.MAGIC):
+            return archive.read(file, reading)
+        if legacy.MAGIC in head:
+            return legacy.read(file, reading)
+    unknown = (
+        "is truncated or damaged, or not a ctorch, safetensors or PyTorch file: it starts with "
+        f"{head[:_LEAST_BYTES]!r}"
+    )
+    raise UnreadableError(next((_MISTAKES[m] for m in _MISTAKES if head.startswith(m)), unknown))
 
 
 def _check_arguments(caller: str, f: Any, method: str, pickle_module: Any) -> None:

@@ -72,8 +72,8 @@ def test_a_refusal_names_the_file_and_the_cause(tmp_path):
     path.write_bytes(content_of() + b"\n")
     with pytest.raises(RuntimeError, match="weights is damaged: it has"):
         ctorch.load(path)
-    path.write_bytes(content_of().replace(b'version":"1"', b'version":"2"'))
-    with pytest.raises(RuntimeError, match=r"format version 2.*newer ctorch"):
+    path.write_bytes(content_of().replace(b'version":"1"', b'version":"3"'))
+    with pytest.raises(RuntimeError, match=r"format version 3.*newer ctorch"):
         ctorch.load(path)
 
 
@@ -136,7 +136,7 @@ def test_a_kill_at_any_moment_leaves_a_whole_file(tmp_path):
 
         def kill_after(lines):
             def trace(frame, event, argument):
-                if frame.f_code.co_name in ("write", "replacing") and next(count) == lines:
+                if frame.f_code.co_name in ("write", "_renaming") and next(count) == lines:
                     os.kill(os.getpid(), 9)
                 return trace if "ctorch" in frame.f_code.co_filename else None
 

@@ -10,7 +10,8 @@ import safetensors.numpy
 
 import ctorch
 from ctorch import nn
-from ctorch.io import _container
+from ctorch.io._native import container
+from ctorch.linalg import eigh, qr, slogdet, svd
 
 HERE = Path(__file__).parent
 
@@ -54,7 +55,9 @@ def test_a_generator_is_saved_as_its_documented_state():
 
 def test_what_a_later_release_may_add_asks_for_an_upgrade(tmp_path):
     with (path := tmp_path / "later").open("wb") as file:
-        _container.write(file, {}, '{"value":{"novelty":1},"tensors":[],"entries":[]}', rewind=True)
+        container.write(
+            file, {}, '{"value":{"novelty":1},"tensors":[],"entries":[]}', 1, rewind=True
+        )
     with pytest.raises(RuntimeError, match=r"'novelty'.*upgrade"):
         ctorch.load(path)
     ctorch.save(ctorch.load(HERE / "checkpoint_v1.safetensors") | {"novelty": 1}, path)
@@ -76,3 +79,12 @@ def test_a_file_edited_under_its_old_metadata_is_told_the_way_out(tmp_path):
 def test_a_pointer_from_git_lfs_is_named():
     with pytest.raises(RuntimeError, match="git lfs pull"):
         ctorch.load(io.BytesIO(b"version https://git-lfs.github.com/spec/v1\nsize 12\n"))
+
+
+def test_results_that_format_version_1_named_by_their_modules_stay_readable():
+    """The fixture was written once, with these results of an identity matrix in an object."""
+    saved = ctorch.load(HERE / "results_v1.safetensors", weights_only=False).results
+    x = ctorch.eye(2)
+    fresh = [x.max(0), ctorch.aminmax(x), *(f(x) for f in (slogdet, qr, svd, eigh))]
+    assert [each._fields for each in saved] == [each._fields for each in fresh]
+    assert saved[0].indices.tolist() == [0, 1]

@@ -88,8 +88,8 @@ def test_every_dtype_and_layout_comes_back(dtype, tmp_path):
     back = ctorch.load(str(tmp_path / "any.suffix"))
     assert described(back) == described(tensors)
     assert [each.stride() for each in back[:3]] == [each.stride() for each in tensors[:3]]
-    for each in back:
-        each.zero_()
+    for each in tensors:
+        assert described(reloaded(each).zero_()) == described(ctorch.zeros_like(each))
 
 
 def tied_model():
@@ -372,12 +372,9 @@ def test_what_cannot_be_read_is_named():
     for dtype in (torch.float8_e4m3fn, torch.uint16):
         with pytest.raises(RuntimeError, match="'w' in a dtype that ctorch lacks"):
             ctorch.load(io.BytesIO(safetensors.torch.save({"w": torch.ones(1).to(dtype)})))
-    for value in (torch.nn.ReLU(), torch.ones(1).to_sparse(), torch.ones(1, dtype=torch.cfloat)):
+    for value in (torch.ones(1).to_sparse(), torch.Generator()):
         with pytest.raises(pickle.UnpicklingError, match="state_dict"):
             ctorch.load(written(value, torch.save), weights_only=False)
-    legacy = written([], lambda *both: torch.save(*both, _use_new_zipfile_serialization=False))
-    with pytest.raises(RuntimeError, match=r"PyTorch before 1\.6"):
-        ctorch.load(legacy)
     with pytest.raises(RuntimeError, match="starts with b'<!DOCTYPE'"):
         ctorch.load(io.BytesIO(b"<!DOCTYPE html>"))
 

@@ -5,8 +5,13 @@ Pickle would name the module that defines each, which could then never move. Pub
 
 from __future__ import annotations
 
+import pickle
+import pkgutil
 import sys
+import warnings
+from collections.abc import Iterable
 from types import FunctionType
+from typing import Any
 
 from ctorch.frontend.core.memory_formats import memory_format
 from ctorch.frontend.tensor import Tensor
@@ -35,6 +40,29 @@ def public_names() -> dict[int, str]:
             if not name.startswith("_") and is_ours(members.get(name)):
                 names.setdefault(id(members[name]), f"{module}.{name}")
     for name in dir(Tensor):
-        if not name.startswith("_") and is_ours(method := getattr(Tensor, name)):
-            names.setdefault(id(method), f"ctorch.Tensor.{name}")
+        method = getattr(Tensor, name)
+        # While a subclass overrides functions, a method is a wrapper of its `bare` function.
+        for each in () if name.startswith("_") else (method, getattr(method, "bare", None)):
+            if is_ours(each):
+                names.setdefault(id(each), f"ctorch.Tensor.{name}")
     return names
+
+
+def resolve(name: str) -> Any:
+    """The class or function of ctorch at the dotted path `name`."""
+    try:
+        return pkgutil.resolve_name(name)
+    except (ImportError, AttributeError) as error:
+        raise pickle.UnpicklingError(
+            f"load: the file needs {name}, which this release lacks; upgrade ctorch"
+        ) from error
+
+
+def warn_of_internals(values: Iterable[Any]) -> None:
+    """Tell the caller of `save` that the file names `values`, which have no public path."""
+    for value in values:
+        warnings.warn(
+            f"save: {value.__module__}.{value.__qualname__} is internal to ctorch, so a later "
+            "release may not read this file. Save a state_dict(), or use save_checkpoint",
+            stacklevel=4,
+        )

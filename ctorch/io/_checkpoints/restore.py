@@ -10,7 +10,15 @@ from typing import Any
 from ctorch.dispatch import DeviceUnavailableError, device
 from ctorch.frontend.ops.random.generator import Generator, generator_for, manual_seed
 from ctorch.frontend.tensor import Tensor
-from ctorch.io._checkpoint import Checkpoint, check_checkpoint, check_parts, clone_state, optimized
+from ctorch.io._checkpoints.capture import (
+    Checkpoint,
+    check_checkpoint,
+    check_parts,
+    clone_state,
+    fingerprint,
+    optimized,
+    outline,
+)
 from ctorch.nn.modules._state import EXTRA_STATE
 from ctorch.nn.modules.module import Module
 from ctorch.optim._scheduler import LRScheduler
@@ -82,7 +90,7 @@ def _current_paths(checkpoint: Checkpoint, model: Module) -> dict[str, str]:
     """Map each saved tensor to its name in `model`. A shared one is found by any of its paths."""
     aliases, present = model.state_aliases(), model.state_dict().keys()
     paths = {}
-    for saved in checkpoint.model:
+    for saved in (*checkpoint.model, *checkpoint.frozen):
         others = (alias for alias, home in checkpoint.aliases.items() if home == saved)
         path = saved if saved in present else next(filter(present.__contains__, others), saved)
         paths[saved] = aliases.get(path, path)
@@ -102,7 +110,22 @@ def _model_mismatches(
         del live[path]
         twin = checkpoint.aliases[path]
         yield f"{path} and {twin} are two tensors here, and one in the checkpoint"
-    yield from _tensor_mismatches("tensor", {p: checkpoint.model[first[p]] for p in first}, live)
+    for saved, expected in checkpoint.frozen.items():
+        yield from _frozen_mismatches(saved, expected, live.pop(paths[saved], None))
+    kept = {path: checkpoint.model[old] for path, old in first.items() if old in checkpoint.model}
+    yield from _tensor_mismatches("tensor", kept, live)
+
+
+def _frozen_mismatches(path: str, saved: dict[str, str], live: Tensor | None) -> Iterator[str]:
+    if live is None:
+        yield f"tensor {path} is only in the checkpoint"
+    elif outline(live) != saved["outline"]:
+        yield from _difference(f"tensor {path}", saved["outline"], outline(live))
+    elif live.is_meta or fingerprint(live) != saved:
+        yield (
+            f"frozen weight {path} has other values here, and the checkpoint holds only its "
+            "checksum; load the weights that the run started from first"
+        )
 
 
 def _tensor_mismatches(
@@ -112,15 +135,7 @@ def _tensor_mismatches(
     for name in filter(saved.__contains__, live):
         old, new = saved[name], live[name]
         if name.rpartition(".")[2] != EXTRA_STATE:  # which is the module's own to judge
-            yield from _difference(f"{kind} {name}", _outline(old), _outline(new))
-
-
-def _outline(value: object) -> str:
-    return (
-        f"{value.dtype.name} {list(value.shape)}"
-        if isinstance(value, Tensor)
-        else type(value).__name__
-    )
+            yield from _difference(f"{kind} {name}", outline(old), outline(new))
 
 
 def _name_mismatches(kind: str, saved: Any, live: Any) -> Iterator[str]:
@@ -180,7 +195,7 @@ def _restore_model(checkpoint: Checkpoint, model: Module, paths: dict[str, str])
     # Every path, for layers that load themselves; and extra state as a copy, which they may keep.
     state |= {alias: state[home] for alias, home in model.state_aliases().items() if home in state}
     state |= {path: clone_state(state[path]) for path in state if path.endswith(EXTRA_STATE)}
-    model.load_state_dict(state)
+    model.load_state_dict(state, strict=not checkpoint.frozen)
     model.zero_grad()
     parameters = dict(model.named_parameters(remove_duplicate=False))
     for saved, requires_grad in checkpoint.requires_grad.items():

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import hashlib
 import operator
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
@@ -13,8 +14,9 @@ from ctorch.frontend.core.defaults import HOST
 from ctorch.frontend.core.pytree import containers
 from ctorch.frontend.ops.random.generator import Generator, default_generators
 from ctorch.frontend.tensor import Tensor
-from ctorch.io._encoding import memory_of
 from ctorch.io._files import FileLike, load, save
+from ctorch.io._sharing import memory_of
+from ctorch.io._streaming import pieces
 from ctorch.nn.modules.module import Module
 from ctorch.optim._scheduler import LRScheduler
 from ctorch.optim.optimizer import Optimizer
@@ -41,6 +43,7 @@ class Checkpoint:
     scaler: dict[str, Any] | None = field(repr=False)
     loader: dict[str, Any] | None = field(repr=False)
     extra: Any = field(repr=False)
+    frozen: dict[str, dict[str, str]] = field(repr=False, default_factory=dict)
 
 
 def clone_state(state: Any) -> Any:
@@ -70,19 +73,25 @@ def capture_checkpoint(
     schedulers: Mapping[str, Any] | None = None,
     scaler: Any = None,
     extra: Any = None,
+    frozen: bool = True,
 ) -> Checkpoint:
     """Copy the state of a run, after an update. Further training leaves the copy alone.
 
     `epoch` is the one to go on with: the current one inside the loop over `loader`, and the next
     one after that loop. `generators` and `schedulers` are dicts by name. `extra` is anything else.
+    With `frozen=False`, only a checksum is kept of each parameter that does not require grad, and
+    the model must hold the same values when it is restored.
     """
     check_parts("capture_checkpoint", model, optimizer, loader, generators, schedulers, scaler)
     aliases = model.state_aliases()
     parameters = model.named_parameters(remove_duplicate=False)
+    state = {path: each for path, each in model.state_dict().items() if path not in aliases}
+    left_out = [] if frozen else _frozen_paths(model, optimizer, state)
     fields = {
+        "frozen": {path: fingerprint(state.pop(path)) for path in left_out},
         "epoch": operator.index(epoch),
         "step": operator.index(step),
-        "model": {path: each for path, each in model.state_dict().items() if path not in aliases},
+        "model": state,
         "aliases": aliases,
         "training": {path: module.training for path, module in model.named_modules()},
         "requires_grad": {path: p.requires_grad for path, p in parameters if path not in aliases},
@@ -91,7 +100,7 @@ def capture_checkpoint(
         "generators": {name: each.get_state() for name, each in (generators or {}).items()},
         "schedulers": {name: _scheduler_state(each) for name, each in (schedulers or {}).items()},
         "scaler": None if scaler is None else scaler.state_dict(),
-        "loader": None if loader is None else loader.state_dict(),
+        "loader": None if loader is None else _loader_state(loader, epoch, step),
         "extra": extra,
     }
     return Checkpoint(**clone_state(fields))
@@ -100,7 +109,10 @@ def capture_checkpoint(
 def save_checkpoint(path: FileLike, checkpoint: Checkpoint) -> None:
     """Write what `capture_checkpoint` returned. Like `save`, this is atomic and durable."""
     check_checkpoint("save_checkpoint", checkpoint)
-    save({_MARK: _VERSION, **vars(checkpoint)}, path)
+    fields = {_MARK: _VERSION, **vars(checkpoint)}
+    if not checkpoint.frozen:
+        del fields["frozen"]  # so that earlier releases can read the file
+    save(fields, path)
 
 
 def load_checkpoint(path: FileLike, *, weights_only: bool = True) -> Checkpoint:
@@ -180,6 +192,31 @@ def optimized(model: Module, optimizer: Optimizer) -> tuple[list[list[str]], dic
     return [[paths[param] for param in group["params"]] for group in optimizer.param_groups], others
 
 
+def outline(value: object) -> str:
+    """The dtype and shape of a tensor, or the class of anything else."""
+    if isinstance(value, Tensor):
+        return f"{value.dtype.name} {list(value.shape)}"
+    return type(value).__name__
+
+
+def fingerprint(tensor: Tensor) -> dict[str, str]:
+    """What a checkpoint keeps of a frozen weight, whatever its device and layout."""
+    digest = hashlib.sha256()
+    for piece in pieces(tensor):
+        digest.update(piece)
+    return {"outline": outline(tensor), "sha256": digest.hexdigest()}
+
+
+def _frozen_paths(model: Module, optimizer: Optimizer | None, state: dict[str, Any]) -> list[str]:
+    """The weights that can be left out. One with optimizer state was trained before it froze."""
+    slots = {} if optimizer is None else optimizer.state
+    return [
+        path
+        for path, param in model.named_parameters(remove_duplicate=False)
+        if path in state and not param.requires_grad and not slots.get(param)
+    ]
+
+
 def _optimizer_state(model: Module, optimizer: Optimizer) -> dict[str, Any]:
     """The optimizer's state dict, with names in place of positions."""
     names, others = optimized(model, optimizer)
@@ -193,6 +230,11 @@ def _optimizer_state(model: Module, optimizer: Optimizer) -> dict[str, Any]:
     slots = {name_at.get(key, key): each for key, each in state["state"].items()}
     kind = type(optimizer).__name__
     return {**state, "state": slots, "param_groups": groups, "class": kind, "others": others}
+
+
+def _loader_state(loader: Any, epoch: int, step: int) -> Any:
+    """ctorch's loaders use the progress to tell a pass that is paused from one that is over."""
+    return loader._state_at(epoch, step) if hasattr(loader, "_state_at") else loader.state_dict()
 
 
 def _scheduler_state(scheduler: Any) -> dict[str, Any]:

@@ -1,0 +1,1 @@
+"""ctorch's own format, and the safetensors container that it is kept in."""

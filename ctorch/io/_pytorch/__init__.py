@@ -1,0 +1,1 @@
+"""The formats of PyTorch's `save`, read and written without PyTorch."""

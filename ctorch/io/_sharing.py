@@ -1,0 +1,148 @@
+"""Tensors that share memory: finding them to save, and making them share it again on loading."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from ctorch.dispatch import HostArray, Shape, Spec, uint8
+from ctorch.dispatch.spec import inverse_permutation, is_dense, memory_order
+from ctorch.frontend.autograd.history import as_base
+from ctorch.frontend.autograd.tracking import detach
+from ctorch.frontend.core.handles import spec_of
+from ctorch.frontend.core.storage import alias, byte_range
+from ctorch.frontend.tensor import Tensor
+from ctorch.frontend.tensor.host import from_numpy, values_of
+from ctorch.io._limits import UnreadableError
+from ctorch.io._reading import Reading
+
+
+def memory_of(tensor: Tensor) -> Hashable:
+    """Equal for tensors that are the same elements of the same memory, as tied weights are."""
+    if not (tensor.numel() and tensor._key.backend.holds_values):
+        return id(tensor)
+    place = tensor._key.backend.address(tensor._handle) or id(tensor._handle)
+    return tensor._key, place, tensor.shape, tensor.stride()
+
+
+def dense_order(spec: Spec) -> Shape | None:
+    """The dimensions from the outermost in memory; None if the elements have gaps or repeat."""
+    order = memory_order(spec.shape, spec.strides)
+    return order if is_dense(spec.shape, spec.strides, order) else None
+
+
+def plain(tensor: Tensor) -> Tensor:
+    """The memory of `tensor`, without its class and history."""
+    return Tensor._make_subclass(Tensor, tensor)
+
+
+class Member(NamedTuple):
+    tensor: Tensor
+    offset: int  # in bytes
+
+    @property
+    def stop(self) -> int:
+        return self.offset + spec_of(self.tensor).span_bytes
+
+
+class Overlap(NamedTuple):
+    """Tensors with elements in common, and a dense tensor whose memory holds them all."""
+
+    whole: Tensor
+    members: list[Member]
+
+
+def overlaps(tensors: Iterable[Tensor]) -> Iterator[Overlap]:
+    """Group those of `tensors` that overlap. No two of them may have the same `memory_of`."""
+    by_device = defaultdict(list)
+    for tensor in tensors:
+        reach = byte_range(tensor)
+        if reach and not reach.start % tensor.dtype.itemsize:
+            by_device[tensor.device].append(Member(tensor, reach.start))
+    for run in (run for members in by_device.values() for run in _runs(members) if len(run) > 1):
+        start = run[0].offset - run[0].offset % max(each.tensor.dtype.itemsize for each in run)
+        members = [Member(each.tensor, each.offset - start) for each in run]
+        if (whole := _whole(members)) is not None:
+            yield Overlap(whole, members)
+
+
+def _runs(members: list[Member]) -> list[list[Member]]:
+    """Split `members` wherever no range of addresses crosses."""
+    runs: list[list[Member]] = []
+    reached = 0
+    for member in sorted(members, key=lambda each: each.offset):
+        if member.offset >= reached:
+            runs.append([])
+        runs[-1].append(member)
+        reached = max(reached, member.stop)
+    return runs
+
+
+def _whole(members: list[Member]) -> Tensor | None:
+    """One of `members` if it holds the others, or else a host copy; None if they only interleave.
+
+    The copy has zeros between them, so that a file holds no element that was not saved.
+    """
+    nbytes = max(each.stop for each in members)
+    for each in members:
+        if (each.offset, each.stop) == (0, nbytes) and dense_order(spec_of(each.tensor)):
+            return each.tensor
+    if not _share_elements(members, nbytes):
+        return None
+    content = np.zeros(nbytes, np.uint8)
+    for each in members:
+        _window(content, each)[...] = values_of(each.tensor)
+    dtypes = {each.tensor.dtype for each in members}
+    return from_numpy(content.view((dtypes.pop() if len(dtypes) == 1 else uint8).numpy))
+
+
+def _share_elements(members: list[Member], nbytes: int) -> bool:
+    taken = np.zeros(nbytes, np.uint8)
+    for each in members:
+        marks = _window(taken, each)[..., None].view(np.uint8)
+        if marks.any():
+            return True
+        marks[...] = 1
+    return False
+
+
+def _window(content: HostArray, member: Member) -> HostArray:
+    shape, element, strides = spec_of(member.tensor)
+    steps = [stride * element.itemsize for stride in strides]
+    return np.ndarray(shape, element.numpy, content, member.offset, steps)
+
+
+class Block:
+    """Memory from a file. It moves to its device as a whole, so that its views stay views."""
+
+    def __init__(self, content: HostArray, saved_on: str, reading: Reading) -> None:
+        self._nbytes = content.nbytes
+        self._reading = reading
+        host = from_numpy(content)
+        self._dtype = host.dtype
+        self._placed = detach(reading.place(host, saved_on))
+
+    def view(self, spec: Spec, offset: int) -> Tensor:
+        """The tensor like `spec` that starts `offset` of its own elements into the block."""
+        placed = self._placed
+        # A function in `map_location` may have converted the elements.
+        element = placed.dtype if spec.dtype is self._dtype else spec.dtype
+        if 0 in spec.shape:
+            return placed.new_empty(spec.shape, dtype=element)
+        if offset * spec.dtype.itemsize + spec.span_bytes > self._nbytes:
+            raise UnreadableError("is damaged: a tensor reaches outside its block")
+        spec = spec._replace(dtype=element)
+        if placed._key.backend.has_strided_views:
+            tensor = alias("load", placed, spec, placed.storage_offset() + offset)
+            tensor._version_counter = placed._version_counter
+            return tensor
+        count = math.prod(spec.shape)
+        if element is placed.dtype and (order := dense_order(spec)) is not None:
+            packed = placed[offset : offset + count].view([spec.shape[dim] for dim in order])
+            return as_base(packed.permute(inverse_permutation(order)))
+        self._reading.limits.tensors.spend(self._nbytes + count * element.itemsize)
+        return alias("load", placed.cpu(), spec, offset).to(placed.device)
