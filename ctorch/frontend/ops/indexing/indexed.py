@@ -165,10 +165,12 @@ def nonzero_indices(input: Tensor) -> tuple[Tensor, ...]:
 
 
 @overload
-def nonzero(input: Tensor, *, as_tuple: Literal[False] = False) -> Tensor: ...
+def nonzero(
+    input: Tensor, *, as_tuple: Literal[False] = False, out: Tensor | None = None
+) -> Tensor: ...
 @overload
 def nonzero(input: Tensor, *, as_tuple: Literal[True]) -> tuple[Tensor, ...]: ...
-def nonzero(input: Tensor, *, as_tuple: bool = False) -> Tensor | tuple[Tensor, ...]:
+def nonzero(input: Tensor, *, as_tuple: bool = False) -> Tensor | tuple[Tensor, ...]:  # type: ignore[misc]
     """The indices of the non-zero elements: one row each, or with `as_tuple` one tensor per dim."""
     indices = nonzero_indices(input)
     if as_tuple:

@@ -186,7 +186,7 @@ def _reinterpreted(input: Spec, element: dtype) -> Spec:
     shape, old, strides = input
     if element.itemsize == old.itemsize:
         return Spec(shape, element, strides)
-    if not shape or (strides[-1] != 1 and shape[-1] > 1):
+    if not shape or (strides[-1] != 1 and shape[-1] > 1 and 0 not in shape):
         raise RuntimeError(
             f"view: to see {old.name} as {element.name}, the last dimension must have stride 1; "
             f"got shape {list(shape)} and strides {list(strides)}. Use flatten() or contiguous()"
