@@ -2,24 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 from ctorch.dispatch import Handle
-from ctorch.dispatch.registry import Key
-from ctorch.frontend.autograd.graph import Dropped, Saved, next_order, nodes_since
+from ctorch.frontend.autograd.graph import Dropped, Node, Saved, next_order, nodes_since
 from ctorch.frontend.autograd.history import node_of
+from ctorch.frontend.autograd.observers import observing
 from ctorch.frontend.core.modes import changed_mode, get_mode
 from ctorch.frontend.core.pytree import containers, is_record
-from ctorch.frontend.ops.random.generator import Generator, default_generators, generator_for
+from ctorch.frontend.ops.random.replay import Draws
 from ctorch.frontend.tensor import Tensor
 
-__all__ = ["checkpoint", "checkpoint_sequential"]
+__all__ = ["checkpoint", "checkpoint_sequential", "noop_context_fn"]
 
 Result = TypeVar("Result")
-RandomState = tuple[Tensor, Tensor]
+Context: TypeAlias = AbstractContextManager[Any]
+
+
+def noop_context_fn() -> tuple[Context, Context]:
+    """The default `context_fn` of `checkpoint`, whose two contexts do nothing."""
+    return nullcontext(), nullcontext()
 
 
 def checkpoint(
@@ -27,22 +32,32 @@ def checkpoint(
     *args: Any,
     use_reentrant: bool | None = None,
     preserve_rng_state: bool = True,
+    context_fn: Callable[[], tuple[Context, Context]] = noop_context_fn,
+    determinism_check: str = "default",
+    debug: bool = False,
+    early_stop: bool = True,
     **kwargs: Any,
 ) -> Result:
     """`function(*args, **kwargs)`, keeping only its arguments; backward runs it a second time.
 
     The second run sees the same autocast regions and, with `preserve_rng_state`, the same random
     draws. Whatever else the function changes, such as running statistics, it changes twice.
-    `use_reentrant` picks between two of PyTorch's implementations; one serves for both here.
+    `context_fn()` gives a context manager for each run. It is an error if the second saves other
+    tensors, or, unless `determinism_check` is "none", other shapes; `debug` lists them all.
+    `use_reentrant` and `early_stop` tune PyTorch's implementations; one serves for all here.
     """
-    if not get_mode().grad:
-        return function(*args, **kwargs)
-    region = _Region(partial(function, *args, **kwargs), (args, kwargs), preserve_rng_state)
-    result, saved = region.run()
-    region.keys = [value.key for value in saved]
-    for position, value in enumerate(saved):
-        value.handle = Dropped(partial(region.take, position))
-    return result
+    if determinism_check not in ("default", "none"):
+        raise ValueError(
+            f"checkpoint: determinism_check must be 'default' or 'none', got {determinism_check!r}"
+        )
+    first_context, second_context = context_fn()
+    call = partial(function, *args, **kwargs)
+    with first_context:
+        if not get_mode().grad:
+            return call()
+        region = _Region(call, second_context, determinism_check == "default", debug)
+        result: Result = region.run_and_drop(preserve_rng_state)
+        return result
 
 
 def checkpoint_sequential(
@@ -71,23 +86,41 @@ def checkpoint_sequential(
 
 
 class _Region:
-    def __init__(self, call: Callable[[], Any], arguments: Any, preserve_rng_state: bool) -> None:
-        self.keys: list[Key] = []
-        self._call = call
-        self._versions = [(each, each._version) for each in _tensors_in(arguments, is_record)]
+    def __init__(
+        self, call: partial[Any], second_context: Context, checks_shapes: bool, debug: bool
+    ) -> None:
+        self._call, self._second_context = call, second_context
+        self._checks_shapes, self._debug = checks_shapes, debug
+        arguments = _tensors_in((call.args, call.keywords), is_record)
+        self._versions = [(each, each._version) for each in arguments]
         self._mode = get_mode()
+        self._draws: Draws | None = None
+        self._expected: list[str] = []
         self._recomputed: dict[int, Handle] = {}
-        for tensor, _ in self._versions:
-            generator_for("checkpoint", tensor.device, None)  # it may not have drawn yet
-        self._random_states = _random_states() if preserve_rng_state else {}
 
-    def run(self) -> tuple[Any, list[Saved]]:
+    def run_and_drop(self, preserve_rng_state: bool) -> Any:
+        """Run the function, and drop the tensors that its ops saved."""
+        self._draws = Draws() if preserve_rng_state else None
+        with self._draws.recording() if self._draws else nullcontext():
+            result, saved = self._run()
+        self._expected = list(map(self._described, saved))
+        for position, value in enumerate(saved):
+            value.handle = Dropped(partial(self._take, position))
+        return result
+
+    def _run(self) -> tuple[Any, list[Saved]]:
         start = next_order()
-        result = self._call()
-        nodes = nodes_since(start, [node_of(each) for each in _tensors_in(result)])
+        recorded: list[Node | None] = []  # the result may be an object that hides its tensors
+        with observing("saving", lambda node, results: recorded.append(node)):
+            result = self._call()
+        nodes = nodes_since(start, recorded + [node_of(each) for each in _tensors_in(result)])
         return result, [value for node in nodes for value in node.saved_values()]
 
-    def take(self, position: int) -> Handle:
+    def _described(self, value: Saved) -> str:
+        shape = getattr(value.handle, "shape", None) if self._checks_shapes else None
+        return str(value.key) if shape is None else f"{value.key} {list(shape)}"
+
+    def _take(self, position: int) -> Handle:
         """Saved tensor number `position`. Each is asked for once, and freed with its node."""
         if position not in self._recomputed:
             self._recomputed = dict(enumerate(value.handle for value in self._run_again()))
@@ -101,37 +134,17 @@ class _Region:
             )
         with (
             changed_mode(grad=True, autocast=self._mode.autocast, overrides=self._mode.overrides),
-            _replaying(self._random_states),
+            self._draws.replaying() if self._draws else nullcontext(),
+            self._second_context,
         ):
-            saved = self.run()[1]
-        if [value.key for value in saved] != self.keys:
+            saved = self._run()[1]
+        if (found := list(map(self._described, saved))) != self._expected:
             raise RuntimeError(
                 "checkpoint: the function ran different ops the second time; it must depend only "
-                "on its arguments, its parameters and the default random streams"
+                "on its arguments, its parameters and ctorch's random streams"
+                + (f". It saved {self._expected}, and then {found}" if self._debug else "")
             )
         return saved
-
-
-def _copied(state: RandomState) -> RandomState:
-    """The copy stays on the device, so nothing waits for it, and a plan can capture it."""
-    key, counter = state
-    return key.clone(), counter.clone()
-
-
-def _random_states() -> dict[Generator, RandomState]:
-    return {generator: _copied(generator._state()) for generator in default_generators().values()}
-
-
-@contextmanager
-def _replaying(states: dict[Generator, RandomState]) -> Iterator[None]:
-    current = {generator: generator._state() for generator in states}
-    try:
-        for generator, state in states.items():
-            generator._tensors = _copied(state)
-        yield
-    finally:
-        for generator, state in current.items():
-            generator._tensors = state
 
 
 def _tensors_in(tree: Any, is_leaf: Callable[[Any], bool] | None = None) -> list[Tensor]:

@@ -2,18 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+import sys
+from collections.abc import Callable, Collection, Sequence
+from contextvars import ContextVar
+from functools import partial
 from heapq import heappop, heappush
-from typing import TYPE_CHECKING, Any
+from itertools import chain
+from typing import TYPE_CHECKING, Any, TypeAlias, cast
 
 from ctorch.dispatch.spec import memory_order
-from ctorch.frontend.autograd.graph import AccumulateGrad, Hooks, Node, Output, nodes_since
-from ctorch.frontend.autograd.partial import PartialGradient, added
+from ctorch.frontend.autograd.anomaly import AnomalyDetector
+from ctorch.frontend.autograd.graph import AccumulateGrad, Edges, Hooks, Node, Output, nodes_since
+from ctorch.frontend.autograd.observers import get_observers
+from ctorch.frontend.autograd.partial import PartialGradient, added, dense
 from ctorch.frontend.core import handles
 from ctorch.frontend.core.modes import USUAL_OVERRIDES, call_with, get_mode, set_mode
 
 if TYPE_CHECKING:
     from ctorch.frontend.tensor import Tensor
+
+Grads: TypeAlias = "tuple[Tensor | None, ...]"
 
 # Past this many waiting gradients, copying a leaf's is cheaper than looking for an alias of it.
 _MOST_SEARCHED = 64
@@ -38,6 +46,7 @@ class BackwardPass:
         self._create_graph = create_graph
         self._targets = targets
         self._accumulates = accumulates
+        self._detector = cast(AnomalyDetector | None, get_observers().get("anomaly"))
         self._roots: Sequence[Node] = ()
         self._pending: dict[Node, Any] = {}
         self._ready: list[tuple[float, Node]] = []
@@ -49,14 +58,24 @@ class BackwardPass:
     def run(self, roots: Sequence[Node], seeds: Sequence[Tensor]) -> None:
         mode = get_mode()
         set_mode(mode.below_autocast(self._create_graph))
+        token = current_pass.set(self)
         try:
             self._roots = roots
             self.share(seeds)
             for root, seed in zip(roots, seeds, strict=True):
                 self._send(root, seed)
             self._walk(None if self._targets is None else _leading_to(self._targets, roots))
+            if self._detector is not None:
+                self._detector.check_outputs(roots)
         finally:
+            current_pass.reset(token)
             set_mode(mode)
+
+    def nodes(self) -> Collection[Node]:
+        """The nodes that this pass visits, if each gets a gradient."""
+        if self._targets is None:
+            return nodes_since(sys.maxsize, self._roots)
+        return _leading_to(self._targets, self._roots)
 
     def share(self, grads: Sequence[Tensor | None]) -> None:
         for grad in grads:
@@ -80,7 +99,7 @@ class BackwardPass:
         # A node is older than every node that feeds it a gradient, so when it is the newest one
         # waiting, its gradient is complete. No dependencies need counting.
         ready, pending, send = self._ready, self._pending, self._send
-        targets = self._targets or ()
+        targets, detector = self._targets or (), self._detector
         while ready:
             node = heappop(ready)[1]
             grad = pending.pop(node)
@@ -104,17 +123,56 @@ class BackwardPass:
             elif type(node) is Output:
                 self._send_to_source(node, grad)
             else:
-                if node.is_builtin:
+                if node.is_builtin and node.hooks is None and detector is None:
                     grads = node.backward(grad, edges)
-                else:  # the user's code, where subclasses override functions as they do anywhere
-                    grads = call_with(USUAL_OVERRIDES, node.backward, grad, edges)
-                    self.share([*grads, *(grad if type(grad) is list else [grad])])
+                else:
+                    grads = self._run_with_user_code(node, grad, edges)
                 if not self._retain_graph:
                     node.release()
                 for edge, grad in zip(edges, grads, strict=False):
                     if edge is not None and grad is not None:
                         send(edge, grad)
                 del grads  # or it would outlive a leaf's hook that frees one of them
+
+    def _run_with_user_code(self, node: Node, grad: Any, edges: Edges) -> Sequence[Any]:
+        """`node.backward`, where that is the user's, has hooks around it, or is being checked."""
+        outputs = self._before_node(node, tuple(grad) if type(grad) is list else (grad,))
+        if all(each is None for each in outputs):
+            return ()
+        # In the user's code, subclasses override functions as they do anywhere.
+        overrides = None if node.is_builtin else USUAL_OVERRIDES
+        given = list(outputs) if type(grad) is list else outputs[0]
+        backward = partial(call_with, overrides, node.backward, given, edges)
+        grads = backward() if self._detector is None else self._detector.run(node, backward)
+        if not node.is_builtin:
+            self.share([*grads, *outputs])
+        return self._after_node(node, grads, outputs)
+
+    def _before_node(self, node: Node, outputs: Grads) -> Grads:
+        for hook in list(node.hooks.before_node.values()) if node.hooks else ():
+            outputs = self._through_hook(hook, outputs)
+        return outputs
+
+    def _after_node(self, node: Node, grads: Sequence[Any], outputs: Grads) -> Sequence[Any]:
+        for hook in list(node.hooks.after_node.values()) if node.hooks else ():
+            inputs = tuple(map(_fitted, node.edges, grads))
+            grads = self._through_hook(hook, inputs, outputs)
+        return grads
+
+    def _through_hook(self, hook: Callable[..., Any], grads: Grads, *others: Grads) -> Grads:
+        """`grads`, or what the hook of a node returns in their place."""
+        returned = call_with(USUAL_OVERRIDES, hook, grads, *others)
+        changed = grads if returned is None else tuple(returned)
+        if len(changed) != len(grads):
+            raise RuntimeError(
+                f"a hook on a grad_fn returned {len(changed)} gradients; return None or a tuple of "
+                f"{len(grads)}"
+            )
+        for new, old in zip(changed, grads, strict=True):
+            if new is not None and old is not None:
+                _check_hook_result(new, old)
+        self.share([*grads, *changed, *chain(*others)])
+        return changed
 
     def _send(self, node: Node, grad: Any) -> None:
         if type(grad) is PartialGradient:
@@ -172,11 +230,14 @@ class BackwardPass:
     def _reach_leaf(self, node: AccumulateGrad, grad: Tensor) -> None:
         tensor = node.tensor()
         if tensor is not None and tensor._history is node:  # it may have been frozen since
-            with node.lock:
-                self.accumulate(tensor, grad)
+            outputs = (grad,) if node.hooks is None else self._before_node(node, (grad,))
+            if outputs[0] is not None:
+                with node.lock:
+                    self.accumulate(tensor, outputs[0])
             if node.hooks is not None:
                 for hook in list(node.hooks.after_accumulating.values()):
                     call_with(USUAL_OVERRIDES, hook, tensor)
+                self._after_node(node, (), outputs)
 
     def _run_hooks(self, hooks: Hooks, grad: Tensor) -> Tensor:
         for hook in list(hooks.functions.values()):
@@ -191,6 +252,16 @@ class BackwardPass:
             self.share([grad])
             self.accumulate(retainer, grad)
         return grad
+
+
+current_pass: ContextVar[BackwardPass] = ContextVar("ctorch_backward_pass")
+
+
+def _fitted(edge: Node | None, grad: Any) -> Tensor | None:
+    """`grad` as `edge` will get it."""
+    if edge is None or grad is None:
+        return None
+    return dense(grad).sum_to_size(edge.shape).to(edge.key.device, edge.key.dtype)
 
 
 def _shows_when_leaves_are_reached(node: Node) -> bool:

@@ -6,12 +6,12 @@ import itertools
 import threading
 import weakref
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeAlias
 
 from ctorch.dispatch import Handle, Shape
 from ctorch.dispatch.registry import Key
 from ctorch.frontend.core import handles
-from ctorch.frontend.core.modes import get_mode
+from ctorch.frontend.core.modes import get_mode, no_grad
 
 if TYPE_CHECKING:
     from ctorch.frontend.autograd.partial import AnyGradient
@@ -23,6 +23,34 @@ Edges: TypeAlias = "Sequence[Node | None]"
 next_order = itertools.count(0, -1).__next__
 
 
+class RemovableHandle:
+    """Registers `hook` in `hooks`. `remove()`, or leaving a `with` block, takes it out again."""
+
+    _ids = itertools.count()
+
+    def __init__(self, hooks: dict[int, Any], hook: Any) -> None:
+        self.id = next(self._ids)
+        self._hooks = hooks
+        hooks[self.id] = hook
+
+    def remove(self) -> None:
+        """Stop calling the hook."""
+        self._hooks.pop(self.id, None)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.remove()
+
+
+class Origin(NamedTuple):
+    """What `detect_anomaly` noted when a node was recorded."""
+
+    place: str
+    has_nan: bool
+
+
 class Hooks:
     """What users attached to the gradient of one node."""
 
@@ -30,6 +58,9 @@ class Hooks:
         self.functions: dict[int, Callable[[Tensor], Tensor | None]] = {}
         self.after_accumulating: dict[int, Callable[[Tensor], None]] = {}
         self.retainer: weakref.ref[Tensor] | None = None
+        self.before_node: dict[int, Callable[..., Any]] = {}
+        self.after_node: dict[int, Callable[..., Any]] = {}
+        self.origin: Origin | None = None
 
 
 class Node:
@@ -59,23 +90,38 @@ class Node:
     def release(self) -> None:
         """Free what was saved for `backward`."""
 
+    def attached(self) -> Hooks:
+        """This node's hooks, made on first use."""
+        self.hooks = self.hooks or Hooks()
+        return self.hooks
+
+    def register_prehook(self, hook: Callable[..., Any]) -> RemovableHandle:
+        """Call `hook(grad_outputs)` before this node runs. It may return new grad_outputs."""
+        return RemovableHandle(self.attached().before_node, hook)
+
+    def register_hook(self, hook: Callable[..., Any]) -> RemovableHandle:
+        """Call `hook(grad_inputs, grad_outputs)` after this node. It may return new grad_inputs."""
+        return RemovableHandle(self.attached().after_node, hook)
+
     def hand_retainer_to(self, successor: Node | None) -> None:
         """After a write, `retain_grad` keeps the gradient of the tensor's new values."""
         if self.hooks and self.hooks.retainer and successor:
-            successor.hooks = successor.hooks or Hooks()
-            successor.hooks.retainer, self.hooks.retainer = self.hooks.retainer, None
+            successor.attached().retainer, self.hooks.retainer = self.hooks.retainer, None
 
     def name(self) -> str:
+        """What this node is called, such as MulBackward0."""
         return type(self).__name__
 
     @property
     def next_functions(self) -> tuple[tuple[Node | None, int], ...]:
+        """For each input, its node and which of that node's results it is."""
         return tuple(
             (edge.source, edge.index) if isinstance(edge, Output) else (edge, 0)
             for edge in self.edges
         )
 
     def saved_values(self) -> Iterator[Saved]:
+        """The tensors that this node keeps for `backward`."""
         for value in self.saved or ():
             for item in value if type(value) is list else (value,):
                 if type(item) is Saved:
@@ -152,23 +198,31 @@ class Saved:
 
     def move_to(self, tensor: Tensor) -> None:
         """Read the same values from other memory from now on."""
-        self.handle, self.counter, self.version = (
-            tensor._handle,
-            tensor._version_counter,
-            tensor._version_counter[0],
-        )
+        earlier, self.handle = self.handle, tensor._handle
+        self.counter, self.version = tensor._version_counter, tensor._version_counter[0]
+        if type(earlier) is Packed:
+            self.pack(earlier.pack_hook, earlier.unpack_hook)
+
+    def pack(self, pack_hook: Callable[[Tensor], Any], unpack_hook: Callable[..., Any]) -> None:
+        """Keep `pack_hook(tensor)` in place of the tensor, which `unpack_hook` must give back."""
+        with no_grad():
+            packed = pack_hook(handles.wrap(self.handle, self.key, self.counter))
+        self.handle = Packed(packed, pack_hook, unpack_hook)
 
     def unpack(self, owner: Node) -> Tensor:
         while type(self.handle) is Dropped:  # once for each enclosing checkpoint
             self.handle = self.handle.restore()
-        if self.counter[0] != self.version:
+        handle, counter = self.handle, self.counter
+        if type(handle) is Packed:
+            handle, counter = handle.unpacked(self.key)
+        if counter[0] != self.version and counter is self.counter:
             raise RuntimeError(
                 f"{owner.name()}: a tensor needed for the gradient ({self.key}, shape "
-                f"{list(self.handle.shape)}) has been modified by an inplace operation: it is at "
-                f"version {self.counter[0]}, and was saved at version {self.version}. Use the "
+                f"{list(handle.shape)}) has been modified by an inplace operation: it is at "
+                f"version {counter[0]}, and was saved at version {self.version}. Use the "
                 "out-of-place form of that operation, or clone() the tensor first"
             )
-        tensor = handles.wrap(self.handle, self.key, self.counter)
+        tensor = handles.wrap(handle, self.key, counter)
         history = self.history
         if history is not None and (get_mode().grad or not owner.is_builtin):
             if isinstance(history, int):
@@ -184,6 +238,24 @@ class Dropped:
 
     def __init__(self, restore: Callable[[], Handle]) -> None:
         self.restore = restore
+
+
+class Packed(NamedTuple):
+    """Stands in for the handle of a saved tensor that the user's hook has turned into `value`."""
+
+    value: Any
+    pack_hook: Callable[[Tensor], Any]
+    unpack_hook: Callable[[Any], Tensor]
+
+    def unpacked(self, key: Key) -> tuple[Handle, handles.VersionCounter]:
+        """The memory of what the hook gives back, with the device and dtype of `key`."""
+        tensor = self.unpack_hook(self.value)
+        if not isinstance(tensor, handles.Tensor):
+            raise TypeError(
+                f"saved_tensors_hooks: unpack_hook must return a tensor, got {type(tensor)}"
+            )
+        tensor = tensor.detach().to(key.device, key.dtype)
+        return tensor._handle, tensor._version_counter
 
 
 def nodes_since(order: int, roots: Edges) -> list[Node]:

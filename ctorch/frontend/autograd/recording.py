@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from ctorch.frontend.autograd.graph import Edges, Node, Output, Saved, next_order
 from ctorch.frontend.autograd.history import node_of
+from ctorch.frontend.autograd.observers import announce, get_observers
 from ctorch.frontend.autograd.rules import ATTRIBUTE, NEEDS, OPERAND, RESULT, Gradient, Recipe
 from ctorch.frontend.core import handles
 
@@ -110,3 +111,5 @@ def record(
             result._history = Output(node, index, result)
     else:
         first._history = node
+    if get_observers():
+        announce(node, results)

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import itertools
 import weakref
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING
 
 from ctorch.frontend.autograd.graph import AccumulateGrad, Hooks, Node, Output
+from ctorch.frontend.autograd.graph import RemovableHandle as RemovableHandle
 from ctorch.frontend.autograd.history import View, node_of
 from ctorch.frontend.core import handles
 from ctorch.frontend.core.foreign import type_name
@@ -16,27 +16,6 @@ from ctorch.frontend.core.wrappers import WrapperKey, parts_of, refuse_wrappers
 
 if TYPE_CHECKING:
     from ctorch.frontend.tensor import Tensor
-
-
-class RemovableHandle:
-    """Registers `hook` in `hooks`. `remove()`, or leaving a `with` block, takes it out again."""
-
-    _ids = itertools.count()
-
-    def __init__(self, hooks: dict[int, Any], hook: Any) -> None:
-        self.id = next(self._ids)
-        self._hooks = hooks
-        hooks[self.id] = hook
-
-    def remove(self) -> None:
-        """Stop calling the hook."""
-        self._hooks.pop(self.id, None)
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.remove()
 
 
 def requires_grad(self: Tensor) -> bool:
@@ -161,5 +140,4 @@ def _hooks(caller: str, tensor: Tensor) -> Hooks:
     node = node_of(tensor)
     if node is None:
         raise RuntimeError(f"{caller}: the tensor doesn't require gradient, so it will get none")
-    node.hooks = node.hooks or Hooks()
-    return node.hooks
+    return node.attached()

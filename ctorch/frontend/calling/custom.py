@@ -9,6 +9,7 @@ from ctorch.dispatch import Shape
 from ctorch.dispatch.registry import Key
 from ctorch.frontend.autograd.graph import Edges, Node, Output, Saved
 from ctorch.frontend.autograd.history import View, node_of
+from ctorch.frontend.autograd.observers import announce
 from ctorch.frontend.calling.mutation import check_fits, check_write, record_write
 from ctorch.frontend.core import handles
 from ctorch.frontend.core.foreign import type_name
@@ -174,6 +175,7 @@ def apply_custom(
             None if each is None else Saved(each, differentiable.get(id(each), node_of(each)))
             for each in to_save
         ]
+        announce(node, outputs)
     return tuple(outputs) if isinstance(returned, tuple) else outputs[0]
 
 

@@ -93,15 +93,15 @@ def adopt(caller: str, target: Tensor, result: Tensor, start: int) -> Tensor:
         call(COPY_, target, result)
         return target
 
-    saved = [value for each in nodes_since(start, [node]) for value in each.saved_values()]
-    for value in saved:  # the gradient may need what is about to be overwritten
+    saved = [(each, value) for each in nodes_since(start, [node]) for value in each.saved_values()]
+    for owner, value in saved:  # the gradient may need what is about to be overwritten
         if value.counter is target._version_counter:
-            value.move_to(handles.wrap(value.handle, value.key).clone())
+            value.move_to(value.unpack(owner).detach().clone())
     call(COPY_, target, result)
     if isinstance(target._history, View) or node is None or node.order > start:
         record_write(target, node, replaces=False)
     else:
-        for value in saved:
+        for _, value in saved:
             if value.handle is result._handle:  # so that the temporary can be freed
                 value.move_to(target)
         record_write(target, node, replaces=True)

@@ -1,4 +1,4 @@
-"""`copy` and `pickle` of tensors. They keep the class, the attributes and the layout."""
+"""`copy` and `pickle` of tensors. They keep the class, attributes, layout and overlaps."""
 
 from __future__ import annotations
 
@@ -9,14 +9,12 @@ from ctorch.dispatch import HostArray, Shape, Spec, device
 from ctorch.dispatch.spec import inverse_permutation
 from ctorch.frontend.autograd.history import as_base
 from ctorch.frontend.autograd.tracking import detach
-from ctorch.frontend.core.handles import spec_of, wrap
+from ctorch.frontend.core.handles import spec_of
 from ctorch.frontend.core.memory_formats import order_for, preserve_format
-from ctorch.frontend.core.modes import capturing
-from ctorch.frontend.core.storage import check_bounds
 from ctorch.frontend.ops.conversion import clone
 from ctorch.frontend.ops.creation import empty
 from ctorch.frontend.tensor.host import from_data, values_of
-from ctorch.frontend.tensor.storages import untyped_storage
+from ctorch.frontend.tensor.ties import Place, place_of
 
 if TYPE_CHECKING:
     from ctorch.frontend.tensor import Tensor
@@ -33,37 +31,31 @@ def shallow_copy(self: Tensor) -> Tensor:
 def deepcopy(self: Tensor, memo: dict[int, Any]) -> Tensor:
     if not self.is_leaf:
         raise RuntimeError("deepcopy: only leaves of the graph can be copied; detach() it first")
-    twin = self._make_subclass(type(self), _copied_data(self, memo), self.requires_grad)
+    twin = self._make_subclass(type(self), clone(detach(self)), self.requires_grad)
     memo[id(self)] = twin
+    if place := place_of(self):
+        place._replace(ties=copy.deepcopy(place.ties, memo)).tie(twin)
     vars(twin).update(copy.deepcopy(user_attributes(self), memo))
     if self._copies_grad and self._grad is not None:
         twin._grad = copy.deepcopy(self._grad.detach(), memo)
     return twin
 
 
-def _copied_data(tensor: Tensor, memo: dict[int, Any]) -> Tensor:
-    """A view of a copy of the storage, so that tensors copied together still share memory."""
-    backend = tensor._key.backend
-    is_parameter = not tensor._copies_grad  # PyTorch copies only the values of one
-    if is_parameter or not backend.has_strided_views or capturing.get():
-        return clone(detach(tensor))
-    whole = copy.deepcopy(untyped_storage(tensor), memo)._bytes
-    spec, offset = spec_of(tensor), backend.allocation(tensor._handle).offset
-    check_bounds("deepcopy", spec, offset // spec.dtype.itemsize, whole.numel())
-    handle = backend.alias(whole._handle, spec, offset)
-    return wrap(handle, tensor._key, whole._version_counter)
-
-
 def reduce(self: Tensor) -> tuple[Any, ...]:
     order = order_for("pickle", self, preserve_format)
     has_values = self._key.backend.holds_values
     values = values_of(self).transpose(order) if has_values else spec_of(self.permute(order))
-    arguments = (type(self), values, order, self.device, self.requires_grad)
+    arguments = (type(self), values, order, self.device, self.requires_grad, place_of(self))
     return rebuild, arguments, user_attributes(self) or None
 
 
 def rebuild(
-    cls: type[Tensor], values: HostArray | Spec, order: Shape, where: device, requires_grad: bool
+    cls: type[Tensor],
+    values: HostArray | Spec,
+    order: Shape,
+    where: device,
+    requires_grad: bool,
+    place: Place | None = None,
 ) -> Tensor:
     """Pickles name this function, so its place and its arguments must stay as they are."""
     if isinstance(values, Spec):
@@ -71,7 +63,10 @@ def rebuild(
     else:
         packed = from_data(values, None, where)
     tensor = as_base(packed.permute(inverse_permutation(order)))
-    return tensor._make_subclass(cls, tensor, requires_grad)
+    twin = tensor._make_subclass(cls, tensor, requires_grad)
+    if place:
+        place.tie(twin)
+    return twin
 
 
 def user_attributes(tensor: Tensor) -> dict[str, Any]:

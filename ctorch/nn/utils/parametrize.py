@@ -181,7 +181,7 @@ def _give_class(module: Module, plain: type[Module]) -> None:
         module.__class__ = plain
         return
     members: dict[str, Any] = {"__reduce_ex__": _refuse_pickle}
-    if not hasattr(plain, "__deepcopy__"):
+    if not hasattr(plain, "__deepcopy__"):  # the default would go through the refusal
         members["__deepcopy__"] = _deepcopy
     for name in module.parametrizations:
         members[name] = property(partial(_read, name), partial(_assign, name))
@@ -203,7 +203,8 @@ def _assign(name: str, module: Module, value: Tensor) -> None:
 
 def _deepcopy(module: Module, memo: dict[int, Any]) -> Module:
     twin = memo[id(module)] = object.__new__(type(module))
-    twin.__setstate__(copy.deepcopy(vars(module), memo))
+    state: Any = module.__getstate__()
+    twin.__setstate__(copy.deepcopy(state, memo))
     return twin
 
 

@@ -67,7 +67,9 @@ def scatter_reduce(
     own_wins, sent_wins = takes_part & (input == best), src == best.gather(dim, index)
     carrier = scatter_add(_zero_at(own_wins, input), dim, index, _zero_at(sent_wins, src))
     winners = scatter_add(own_wins.to(int64), dim, index, sent_wins.to(int64))
-    return best + carrier / winners.clamp(min=1)
+    # An infinity has no such term, but it is the exact sum of its winners.
+    total = scatter_add(where(own_wins, input, 0), dim, index, where(sent_wins, src, 0))
+    return where(best.isinf(), total / winners.clamp(min=1), best + carrier / winners.clamp(min=1))
 
 
 def _totals(like: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:

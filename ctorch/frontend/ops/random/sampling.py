@@ -39,6 +39,7 @@ from ctorch.frontend.ops.creation import (
 )
 from ctorch.frontend.ops.pointwise.declaring import broadcast_rule, pointwise
 from ctorch.frontend.ops.random.generator import Generator, generator_for
+from ctorch.frontend.ops.random.replay import draw
 from ctorch.frontend.ops.reduction.sorting import ARGSORT
 from ctorch.frontend.ops.shape.joining import stack
 
@@ -103,7 +104,7 @@ def _drawn(
     caller: str, op: Operation, shape: Shape, generator: Generator | None, options: Options
 ) -> Tensor:
     element, device = placement(caller, options)
-    return finished(generator_for(caller, device, generator)._draw(op, (), shape, element), options)
+    return finished(draw(generator_for(caller, device, generator), op, (), shape, element), options)
 
 
 def rand(
@@ -154,7 +155,7 @@ def randint(
     if not element.is_floating_point and not (held.start <= low and high <= held.stop):
         raise RuntimeError(f"randint: {element.name} cannot hold all of [{low}, {high})")
     shape = as_ints("randint", (size,))
-    words = generator_for("randint", device, generator)._draw(RANDOM_BITS, (), shape)
+    words = draw(generator_for("randint", device, generator), RANDOM_BITS, (), shape)
     values = words & (1 << 63) - 1
     if high - low < 1 << 63:
         values = values.fmod(high - low)
@@ -165,7 +166,7 @@ def randperm(n: int, *, generator: Generator | None = None, **options: Unpack[Op
     """The integers from 0 to n - 1 in random order."""
     element, device = placement("randperm", options, int64)
     shape = as_ints("randperm", [[n]])
-    words = generator_for("randperm", device, generator)._draw(RANDOM_BITS, (), shape)
+    words = draw(generator_for("randperm", device, generator), RANDOM_BITS, (), shape)
     return finished(call(ARGSORT, words, 0).to(element), options)
 
 
@@ -302,5 +303,5 @@ def dropout(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool 
         raise ValueError(f"dropout: the probability must be between 0 and 1, got {p}")
     if not training or p == 0:
         return input
-    output = generator_for("dropout", input.device, None)._draw(DROPOUT, (input,), float(p))[0]
+    output = draw(generator_for("dropout", input.device, None), DROPOUT, (input,), float(p))[0]
     return write("dropout", input, output) if inplace else output

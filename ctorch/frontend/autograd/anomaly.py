@@ -1,0 +1,110 @@
+"""Finding the op at which a NaN first appears, and where the program called it."""
+
+from __future__ import annotations
+
+import inspect
+import linecache
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from ctorch.frontend.autograd.graph import Node, Origin
+from ctorch.frontend.autograd.partial import dense
+from ctorch.frontend.core import handles
+from ctorch.frontend.core.modes import call_with
+
+if TYPE_CHECKING:
+    from ctorch.frontend.tensor import Tensor
+
+_PACKAGE = f"{Path(__file__).parents[2] / '_'}"[:-1]
+
+
+@dataclass(frozen=True)
+class AnomalyDetector:
+    """Notes where each node is recorded, and with `check_nan` whether its result has a NaN."""
+
+    check_nan: bool
+
+    def __call__(self, node: Node, results: Sequence[Any]) -> None:
+        has_nan = self.check_nan and any(map(_has_nan, results))
+        node.attached().origin = Origin(_call_site(), has_nan)
+
+    def run(self, node: Node, backward: Callable[[], Sequence[Any]]) -> Sequence[Tensor | None]:
+        """Check the gradients that `backward` gives for `node`. Its errors say where that was."""
+        try:
+            grads = [None if each is None else dense(each) for each in backward()]
+        except Exception as error:
+            error.add_note(f"The op behind {node.name()} was called {_place(node)}")
+            raise
+        for position, (edge, grad) in enumerate(zip(node.edges, grads, strict=False)):
+            if self.check_nan and edge is not None and _has_nan(grad):
+                raise RuntimeError(
+                    f"Function '{node.name()}' returned nan values in its {position}th output. "
+                    f"Its op was called {_place(node)}{_forward_report([node, *node.edges])}"
+                )
+        return grads
+
+    def check_outputs(self, roots: Sequence[Node]) -> None:
+        """Raise if an output was NaN, which its gradients need not show."""
+        if self.check_nan and (report := _forward_report(roots)):
+            raise RuntimeError(f"backward: the output has nan values.{report}")
+
+
+def _has_nan(value: object) -> bool:
+    if not (isinstance(value, handles.Tensor) and value._key.backend.holds_values):
+        return False
+    plain = handles.wrap(value._handle, value._key)
+    return bool(call_with(None, lambda: plain.isnan().any().item()))
+
+
+def _origin(node: Node) -> Origin | None:
+    return node.hooks.origin if node.hooks else None
+
+
+def _place(node: Node) -> str:
+    origin = _origin(node)
+    return origin.place if origin else "as a view or a write, or outside detect_anomaly"
+
+
+def _forward_report(nodes: Sequence[Node | None]) -> str:
+    """Name the oldest op from which NaN results lead to `nodes`; empty if there is none."""
+    seen, stack, first = set(), list(nodes), None
+    while stack:
+        node = stack.pop()
+        if node is None or node in seen:
+            continue
+        seen.add(node)
+        origin = _origin(node)
+        if origin is None or origin.has_nan:
+            stack += node.edges
+        if origin and origin.has_nan and (first is None or node.order > first.order):
+            first = node
+    if first is None:
+        return ""
+    return (
+        f"\nIn the forward pass, the first nan was in the result of the op behind "
+        f"'{first.name()}', called {_place(first)}"
+    )
+
+
+def _call_site() -> str:
+    """The innermost module that is running, and the innermost line outside ctorch."""
+    line, modules = "", []
+    frame = inspect.currentframe()
+    while frame is not None:
+        code = frame.f_code
+        if not line and not code.co_filename.startswith(_PACKAGE):
+            text = linecache.getline(code.co_filename, frame.f_lineno).strip()
+            line = f'at\n  File "{code.co_filename}", line {frame.f_lineno}, in {code.co_name}'
+            line += f"\n    {text}"
+        if code.co_name == "forward" and hasattr(owner := frame.f_locals.get("self"), "_modules"):
+            modules.append(owner)
+        frame = frame.f_back
+    return f"in {_module_name(modules)}, {line}" if modules else line
+
+
+def _module_name(running: Sequence[Any]) -> str:
+    """The first of the `running` modules, by its path from the last, which is the outermost."""
+    path = next((path for path, each in running[-1].named_modules() if each is running[0]), "")
+    return f"module '{path}' ({type(running[0]).__name__})" if path else type(running[0]).__name__

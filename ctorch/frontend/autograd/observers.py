@@ -1,0 +1,42 @@
+"""Functions that see each node as it is recorded, in one thread or asyncio task."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, Literal, TypeAlias
+
+from ctorch.frontend.autograd.graph import Node
+
+# It is called with the node and the results of its op.
+Observer: TypeAlias = Callable[[Node, Sequence[Any]], None]
+# Each role has one observer at a time, the innermost.
+Role: TypeAlias = Literal["anomaly", "saving"]
+
+_observers: ContextVar[Mapping[Role, Observer]] = ContextVar("ctorch_observers", default={})  # noqa: B039 (never changed)
+get_observers = _observers.get
+
+
+def set_observer(role: Role, observer: Observer | None) -> Observer | None:
+    """Give `role` to `observer`, or to nobody, and return who had it."""
+    others = dict(get_observers())
+    earlier = others.pop(role, None)
+    _observers.set(others if observer is None else {**others, role: observer})
+    return earlier
+
+
+@contextmanager
+def observing(role: Role, observer: Observer | None) -> Iterator[None]:
+    """Give `role` to `observer` for a block."""
+    earlier = set_observer(role, observer)
+    try:
+        yield
+    finally:
+        set_observer(role, earlier)
+
+
+def announce(node: Node, results: Sequence[Any]) -> None:
+    """Show a new node, whose tensors are saved already, to the observers."""
+    for observer in get_observers().values():
+        observer(node, results)

@@ -1,0 +1,54 @@
+"""`deepcopy` and `pickle` keep overlapping tensors overlapping, and copy little else."""
+
+import copy
+import pickle
+import threading
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import ctorch
+
+COPIES = [copy.deepcopy, lambda value: pickle.loads(pickle.dumps(value))]
+VIEWS = [
+    lambda x: x,
+    lambda x: x[::2],
+    lambda x: x.view(ctorch.int16),
+    lambda x: x.unfold(0, 2, 2).t(),
+]
+PARTS = st.tuples(st.integers(0, 60), st.integers(2, 20), st.sampled_from(VIEWS))
+
+
+@settings(max_examples=40, deadline=None, derandomize=True)
+@given(st.lists(PARTS, min_size=1, max_size=8), st.sampled_from(COPIES))
+def test_a_write_to_a_copy_shows_where_one_to_the_original_does(parts, duplicate):
+    base = ctorch.arange(80, dtype=ctorch.int32)
+    views = [view(base[start : start + length]) for start, length, view in parts]
+    twins = duplicate(views)
+    for view, twin in zip(views, twins, strict=True):
+        view += 1
+        twin += 1
+        assert [each.tolist() for each in twins] == [each.tolist() for each in views]
+
+
+@pytest.mark.parametrize("duplicate", COPIES)
+def test_parameters_stay_tied_and_rows_stay_small(duplicate):
+    weight, table = ctorch.nn.Parameter(ctorch.zeros(2, 3)), ctorch.zeros(1000, 4)
+    first, second = duplicate([weight, ctorch.nn.Parameter(weight.t())])
+    first.data += 1
+    assert second.sum() == 6 and second.requires_grad and weight.sum() == 0
+    rows = duplicate([table[:2], table[1:3], table[999]])
+    assert max(each.untyped_storage().nbytes() for each in rows) < 200
+
+
+def test_a_parametrized_layer_keeps_its_own_deepcopy():
+    class Locked(ctorch.nn.Linear):
+        def __deepcopy__(self, memo):
+            twin = object.__new__(type(self))
+            vars(twin).update(copy.deepcopy({**vars(self), "lock": None}, memo))
+            return twin
+
+    layer = ctorch.nn.utils.parametrizations.weight_norm(Locked(3, 2))
+    layer.lock = threading.Lock()
+    assert ctorch.equal(copy.deepcopy(layer).weight, layer.weight)

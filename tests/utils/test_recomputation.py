@@ -1,0 +1,83 @@
+"""`checkpoint` repeats its draws, and frees its activations whatever it returns."""
+
+import threading
+import weakref
+from contextlib import contextmanager
+
+import pytest
+
+import ctorch
+from ctorch.utils.checkpoint import checkpoint
+
+
+@pytest.mark.parametrize("is_nested", [False, True])
+def test_a_private_generator_is_replayed_and_left_alone(is_nested):
+    generator, x = ctorch.Generator().manual_seed(0), ctorch.ones(3, requires_grad=True)
+
+    def region(x):
+        return x * ctorch.rand(3, generator=generator)
+
+    y = checkpoint(lambda x: region(checkpoint(region, x)) if is_nested else region(x), x)
+    state = generator.get_state()
+    y.sum().backward()
+    assert ctorch.allclose(x.grad, y) and ctorch.equal(generator.get_state(), state)
+
+
+def test_another_threads_draws_are_neither_replayed_nor_repeated():
+    x, others = ctorch.ones(3, requires_grad=True), []
+
+    def region(x):
+        thread = threading.Thread(target=lambda: others.append(ctorch.rand(1).item()))
+        thread.start()
+        thread.join()
+        return x * ctorch.rand(3)
+
+    y = checkpoint(region, x)
+    y.sum().backward()
+    assert ctorch.equal(x.grad, y) and len({*others, ctorch.rand(1).item()}) == 3
+
+
+def test_seeding_in_the_second_run_is_undone():
+    def region(x):
+        ctorch.manual_seed(1)
+        return x * ctorch.rand(3)
+
+    y = checkpoint(region, ctorch.ones(3, requires_grad=True))
+    state = ctorch.get_rng_state()
+    y.sum().backward()
+    assert ctorch.equal(ctorch.get_rng_state(), state)
+
+
+def test_activations_are_freed_behind_any_object():
+    x, activations = ctorch.zeros(3, requires_grad=True), []
+
+    def region(x):
+        inner = x * 2
+        activations.append(weakref.ref(inner._handle))
+        result = inner.sin()
+        return lambda: result
+
+    hidden = checkpoint(region, x)
+    assert activations[0]() is None
+    hidden().sum().backward()
+    assert x.grad.tolist() == [2, 2, 2]
+
+
+def test_each_run_gets_its_context():
+    events = []
+
+    @contextmanager
+    def noting(name):
+        events.append(name)
+        yield
+
+    x, contexts = ctorch.ones(1, requires_grad=True), lambda: (noting(1), noting(2))
+    checkpoint(ctorch.sin, x, context_fn=contexts, determinism_check="none").backward()
+    assert events == [1, 2]
+
+
+def test_other_shapes_in_the_second_run_are_refused():
+    sizes = iter([2, 1])
+    y = checkpoint(lambda x: x[: next(sizes)].sin(), ctorch.ones(2, requires_grad=True), debug=True)
+    with pytest.raises(RuntimeError, match=r"different ops.*\[2\].*\[1\]"):
+        y.sum().backward()
