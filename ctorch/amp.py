@@ -132,7 +132,8 @@ class GradScaler:
         if optimizer not in self._overflowed:
             self.unscale_(optimizer)
         self._stepped.add(optimizer)
-        self._skipped = skip = self._overflowed[optimizer]
+        skip = self._overflowed[optimizer]
+        self._note_skipped(skip)
         _count_update(optimizer, skip)
         # A step that was overridden or wrapped may do more than the op, so the host must decide.
         is_plain = getattr(optimizer.step, "__func__", None) is FusedOptimizer.step
@@ -146,7 +147,7 @@ class GradScaler:
             return
         scale, streak = self._in_use("update")
         if self._overflowed:
-            self._skipped = functools.reduce(Tensor.bitwise_or, self._overflowed.values())
+            self._note_skipped(functools.reduce(Tensor.bitwise_or, self._overflowed.values()))
         if new_scale is not None:
             scale.copy_(
                 new_scale.detach().reshape(()) if isinstance(new_scale, Tensor) else new_scale
@@ -161,6 +162,13 @@ class GradScaler:
             raise AssertionError("update: no gradients were checked; call step(optimizer) first")
         self._overflowed.clear()
         self._stepped.clear()
+
+    def _note_skipped(self, skipped: Tensor) -> None:
+        """Write in place, which a captured step can repeat."""
+        if not isinstance(self._skipped, Tensor):
+            with first_use():
+                self._skipped = skipped.new_empty(())
+        self._skipped.copy_(skipped)
 
     def get_scale(self) -> float:
         """The current scale, or 1.0 if disabled. This waits for the device."""
@@ -219,7 +227,9 @@ class GradScaler:
         self._growth_factor = state_dict["growth_factor"]
         self._backoff_factor = state_dict["backoff_factor"]
         self._growth_interval = state_dict["growth_interval"]
-        self._overflowed, self._stepped, self._skipped = {}, set(), False
+        self._overflowed, self._stepped = {}, set()
+        if isinstance(self._skipped, Tensor):
+            self._skipped.fill_(False)
         for tensor, value in zip(self._tensors or (), self._initial, strict=False):
             tensor.fill_(value)
 

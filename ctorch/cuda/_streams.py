@@ -34,19 +34,24 @@ class Stream:
 
     def __init__(self, device: DeviceLike | None = None, priority: int = 0) -> None:
         available, where = hardware.streams_of("Stream", TYPE, device)
-        self._queue = available.create(where, priority)
+        self._own = available.create(where, priority)
         self._entered: list[AbstractContextManager[None]] = []
 
     @classmethod
     def _over(cls, queue: streams.Stream) -> Self:
         made = cls.__new__(cls)
-        made._queue, made._entered = queue, []
+        made._own, made._entered = queue, []
         return made
+
+    @property
+    def _queue(self) -> streams.Stream:
+        hardware.catch_up()
+        return self._own
 
     @property
     def device(self) -> Device:
         """The device that its work runs on."""
-        return self._queue.device
+        return self._own.device
 
     @property
     def cuda_stream(self) -> int:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 
@@ -20,10 +21,14 @@ class Preferences:
 current = Preferences()
 # Equal preferences are one object, so that switching back finds what was cached.
 _known = {repr(current): current}
+# Called before `current` is replaced, by whoever holds back ops that were called under it.
+before_change: list[Callable[[], None]] = []
 
 
 def update(**changes: bool | str) -> None:
     """Change fields of `current`, for the whole process."""
     global current
     changed = replace(current, **changes)  # type: ignore[arg-type]
+    for listener in before_change:
+        listener()
     current = _known.setdefault(repr(changed), changed)

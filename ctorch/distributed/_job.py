@@ -121,9 +121,8 @@ def refuse_capture(caller: str) -> None:
     """A plan replays ops alone, so it would leave the ranks out of step without a sign."""
     if capturing.get() is not None:
         raise RuntimeError(
-            f"{caller}: a plan cannot communicate with other ranks. Compile the model alone, as in "
-            "DistributedDataParallel(ctorch.compile(model)), and leave the step and any "
-            "collectives outside"
+            f"{caller}: a plan cannot communicate with other ranks. Leave out static=True, or "
+            "compile the model alone and leave the step and any collectives outside"
         )
 
 

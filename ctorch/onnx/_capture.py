@@ -17,7 +17,7 @@ from ctorch.onnx._ports import named_tensors
 from ctorch.onnx._tidying import prune
 from ctorch.plan import Plan
 from ctorch.plan._arguments import map_leaves
-from ctorch.plan._entry import capture_verbatim
+from ctorch.plan._capture import capture_verbatim
 
 
 class Call:
@@ -59,24 +59,23 @@ class Call:
         graph.outputs = lower(graph, plan, graph.inputs, names)
         prune(graph)
         if self.returned is None:
-            self.returned = with_tensors(returned, [Tensor()] * len(plan.outputs))
+            self.returned = returned
             draws = {node["counter"] for node in plan.nodes if "counter" in node.op.operands}
             written = (each for each in plan.updates if each in names and each not in draws)
             self.written = [names[each] or f"a tensor of {each}" for each in written]
         return graph
 
     def _captured(self, placeholders: Sequence[Tensor]) -> tuple[Plan, Any]:
-        results = []
+        outlines, empty = [], Tensor()
 
-        def run(*inputs: Tensor) -> Any:
-            args, kwargs = with_tensors(self._arguments, inputs)
-            results.append(map_leaves(lambda leaf: leaf, self._model(*args, **kwargs)))
-            return results[0]
+        def run(*args: Any, **kwargs: Any) -> Any:
+            result = self._model(*args, **kwargs)
+            # A tensor that outlives the capture would have to be computed.
+            outlines.append(map_leaves(lambda x: empty if isinstance(x, Tensor) else x, result))
+            return result
 
-        # The capture undoes what the call stores in anything that it can reach from here.
-        run.__wrapped__ = self._model, self._arguments  # type: ignore[attr-defined]
         with _evaluating(self._model):
-            return capture_verbatim(run, placeholders, None), results[0]
+            return capture_verbatim(run, *with_tensors(self._arguments, placeholders)), outlines[0]
 
     def _named_arguments(self) -> list[tuple[str, Any]]:
         args, kwargs = self._arguments

@@ -10,7 +10,14 @@ from ctorch.dispatch.dtypes import accumulation_dtype
 from ctorch.dispatch.registry import Key, key_for
 from ctorch.frontend.calling.calls import call
 from ctorch.frontend.calling.schema import Operation
-from ctorch.frontend.core.modes import capturing, enable_grad, first_use, get_mode, set_mode
+from ctorch.frontend.core.modes import (
+    capturing,
+    enable_grad,
+    first_use,
+    get_mode,
+    set_mode,
+    uncaptured,
+)
 from ctorch.frontend.ops.creation import full, full_like
 from ctorch.frontend.tensor import Tensor
 from ctorch.optim.optimizer import Group, Optimizer, ParamsT
@@ -33,7 +40,6 @@ class FusedOptimizer(Optimizer):
     """A step never reads a tensor's values, so it can be queued on a device or captured."""
 
     _op: ClassVar[Operation]
-    _unwatched = ("_rates",)  # a captured step keeps its own
 
     def __init__(self, params: ParamsT, **defaults: Any) -> None:
         # By group and dispatch key: the rate as last seen, and the tensor that holds it.
@@ -132,12 +138,13 @@ class FusedOptimizer(Optimizer):
             rate_key = key_for(key.device, accumulation_dtype(key.dtype))
             return capture.setting(self.param_groups[index], "lr", rate_key)
         seen, rate = self._rates.get((index, key), (None, None))
-        if rate is None:
-            rate = full((), lr, dtype=accumulation_dtype(key.dtype), device=key.device)
-        elif seen == lr:
+        if rate is not None and seen == lr:
             return rate
-        else:
-            rate.fill_(lr)
+        with uncaptured():  # so that a compiled step has the same ops whether or not it changes
+            if rate is None:
+                rate = full((), lr, dtype=accumulation_dtype(key.dtype), device=key.device)
+            else:
+                rate.fill_(lr)
         self._rates[index, key] = lr, rate
         return rate
 

@@ -2,14 +2,14 @@
 
 from ctorch.plan import ops, passes
 from ctorch.plan._builder import Builder, rewrite
+from ctorch.plan._capture import capture
 from ctorch.plan._eager import run_node, viewed
-from ctorch.plan._entry import capture, compile
-from ctorch.plan._function import RecompileWarning
+from ctorch.plan._entry import compile
+from ctorch.plan._errors import CaptureError, RecompileWarning
 from ctorch.plan._graph import Graph, TensorSpec, tensor_spec
 from ctorch.plan._ir import Node, Plan, Value, map_values, values_in
 from ctorch.plan._program import Program
 from ctorch.plan._replay import PortableProgram
-from ctorch.plan._tracer import CaptureError
 
 __all__ = [
     "CaptureError",

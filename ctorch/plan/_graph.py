@@ -18,12 +18,13 @@ from ctorch.frontend.core.modes import changed_mode, get_mode, no_grad
 from ctorch.frontend.core.size import as_ints
 from ctorch.frontend.tensor import Tensor
 from ctorch.plan._arguments import leaves_of, map_leaves
+from ctorch.plan._capture import capture
 from ctorch.plan._compiler import Compiler
-from ctorch.plan._entry import capture
-from ctorch.plan._function import CompiledFunction
+from ctorch.plan._function import Settings
 from ctorch.plan._ir import Value
 from ctorch.plan._tracer import Tracer, placeholder_like
 from ctorch.plan.ops import _named
+from ctorch.plan.static import StaticFunction
 
 
 class TensorSpec(NamedTuple):
@@ -68,8 +69,6 @@ def tensor_spec(
 
 class Symbol:
     """A tensor in a `Graph`. `spec` tells what it will be like."""
-
-    _unwatched = ("_graph", "spec")
 
     def __init__(self, graph: Graph, spec: TensorSpec) -> None:
         self._graph = graph
@@ -171,7 +170,7 @@ class Workspace:
 
     def __init__(self, plan: CompiledGraph) -> None:
         self._plan = plan
-        self._compiled = CompiledFunction(plan._function, "inductor", fullgraph=False)
+        self._compiled = StaticFunction(plan._function, Settings(static=True))
 
     def __call__(self, *inputs: Any, **named: Tensor) -> Any:
         """The outputs, arranged as `compile` got them. Inputs go by position or by name."""

@@ -17,14 +17,13 @@ def _forwarded(name: str) -> Any:
 
 
 class CompiledModule(Module):
-    """What `ctorch.compile` makes of a module. Calling it runs a plan; all else is the module's.
+    """What `ctorch.compile` makes of a module. Its calls are compiled; all else is the module's.
 
     So its parameters and its `state_dict()` have the module's own names. `_orig_mod` is the module.
     """
 
     _orig_mod: Module
     _compiled: CompiledFunction
-    _unwatched = ("_compiled",)
 
     def __init__(self, compiled: CompiledFunction) -> None:
         vars(self).update(_orig_mod=compiled._function, _compiled=compiled)
@@ -64,7 +63,7 @@ class CompiledModule(Module):
         return self._compiled._describe()
 
     def train(self, mode: bool = True) -> Self:
-        """Choose between training and evaluation. Each has its own plan."""
+        """Choose between training and evaluation."""
         self._orig_mod.train(mode)
         return self
 
@@ -75,7 +74,6 @@ class CompiledModule(Module):
     _parameters = _forwarded("_parameters")
     _buffers = _forwarded("_buffers")
     _modules = _forwarded("_modules")
-    _hooks = _forwarded("_hooks")
     compile = _forwarded("compile")
     state_dict = _forwarded("state_dict")
     load_state_dict = _forwarded("load_state_dict")

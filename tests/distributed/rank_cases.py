@@ -380,7 +380,25 @@ def a_compiled_module_can_be_wrapped():
 
 
 @case
-def communication_cannot_be_compiled():
+def a_whole_step_may_be_compiled():
+    wrapped, plain = twins()
+    optimizers = [ctorch.optim.SGD(each.parameters(), lr=0.1) for each in (wrapped, plain)]
+
+    def step(model, optimizer, x):
+        optimizer.zero_grad()
+        model(x).square().mean().backward()
+        optimizer.step()
+
+    compiled = ctorch.compile(step, backend="eager")
+    for _ in range(3):
+        whole, share = images()
+        compiled(wrapped, optimizers[0], share)
+        step(plain, optimizers[1], whole)
+    assert_close(list(wrapped.parameters()), list(plain.parameters()))
+
+
+@case
+def communication_cannot_be_replayed():
     wrapped, share = DDP(network()), images()[1]
     optimizer = ctorch.optim.SGD(wrapped.parameters(), lr=1)
     before = [each.tolist() for each in wrapped.parameters()]
@@ -391,24 +409,24 @@ def communication_cannot_be_compiled():
 
     for function in (step, wrapped, lambda x: dist.all_reduce(x), lambda x: dist.barrier()):
         with pytest.raises(RuntimeError, match="a plan cannot communicate"):
-            ctorch.compile(function)(share)
+            ctorch.compile(function, static=True)(share)
     assert [each.tolist() for each in wrapped.parameters()] == before
     with ctorch.no_grad():
-        assert_close(ctorch.compile(wrapped)(share), wrapped(share))
+        assert_close(ctorch.compile(wrapped, static=True)(share), wrapped(share))
 
 
 @case
-def the_update_may_be_compiled_but_not_the_backward_pass():
+def the_update_may_be_replayed_but_not_the_backward_pass():
     wrapped, plain = twins()
     optimizer = ctorch.optim.SGD(wrapped.parameters(), lr=0.1)
-    update = ctorch.compile(lambda: (optimizer.step(), optimizer.zero_grad()))
+    update = ctorch.compile(lambda: (optimizer.step(), optimizer.zero_grad()), static=True)
     for _ in range(3):
         wrapped(images()[1]).square().mean().backward()
         update()
     assert_alike(wrapped.parameters())
     assert not ctorch.equal(wrapped.module[0].bias, plain[0].bias)
     with pytest.raises(RuntimeError, match="backward pass: a plan cannot communicate"):
-        ctorch.compile(lambda scores: scores.sum().backward())(wrapped(images()[1]))
+        ctorch.compile(lambda scores: scores.sum().backward(), static=True)(wrapped(images()[1]))
 
 
 @case

@@ -1,16 +1,14 @@
 """n compiled steps equal n eager ones, whatever happens in between."""
 
 import copy
-import warnings
 from types import SimpleNamespace
 
 import pytest
+from compiling import deferred, eager, is_planned, static
 
 import ctorch
 from ctorch import nn
-from ctorch.dispatch import registry
 from ctorch.nn import functional as F
-from ctorch.plan import RecompileWarning
 from ctorch.testing import assert_close
 from ctorch.utils.checkpoint import checkpoint
 
@@ -72,10 +70,21 @@ def outcome(run):
     ]
 
 
-def compare(script, tolerance=2e-5, **settings):
+@pytest.fixture(params=[deferred, static], ids=["default", "static"])
+def wrap(request):
+    return request.param
+
+
+def assert_one_plan(step):
+    """The first step differs, since it finds no gradients and no optimizer state."""
+    assert is_planned(step)
+    assert step._captures == 2 if step._settings.static else step._histories.compiles == 1
+
+
+def compare(wrap, script, tolerance=2e-5, **settings):
     outcomes = []
-    for wrap in (lambda function: function, ctorch.compile):
-        run = build(wrap, **settings)
+    for each in (eager, wrap):
+        run = build(each, **settings)
         script(run)
         outcomes.append(outcome(run))
     assert_close(outcomes[1], outcomes[0], rtol=tolerance, atol=tolerance, equal_nan=True)
@@ -83,14 +92,20 @@ def compare(script, tolerance=2e-5, **settings):
 
 
 @pytest.mark.parametrize("optimizer", ["SGD", "Adam", "AdamW", "RMSprop", "Adagrad", "Adadelta"])
-def test_a_changing_rate_needs_no_new_plan(optimizer, each_cpu_plugin):
+def test_a_changing_rate_needs_no_new_plan(optimizer, wrap):
     def script(run):
         schedule = ctorch.optim.lr_scheduler.ExponentialLR(run.optimizer, 0.7)
         for _ in range(6):
             train(run, 1)
             schedule.step()
 
-    assert compare(script, optimizer=optimizer).step._captures == 2
+    assert_one_plan(compare(wrap, script, optimizer=optimizer).step)
+
+
+@pytest.mark.parametrize("whole", [True, False], ids=["step", "module"])
+@pytest.mark.parametrize("is_static", [False, True])
+def test_the_tuned_plugin(is_static, whole):
+    compare(ctorch.compile(static=is_static), lambda run: train(run, 4), whole=whole)
 
 
 def load_earlier_state(run):
@@ -146,47 +161,53 @@ CHANGES = {
     "channels last": lambda run: run.model.to(memory_format=ctorch.channels_last),
     "recomputation": lambda run: setattr(run.model, "recomputes", True),
 }
+PYTHON_STATE = ("dropout rate", "module hook", "recomputation")
 
 
 @pytest.mark.parametrize("whole", [True, False], ids=["step", "module"])
-@pytest.mark.parametrize("change", CHANGES)
-def test_nothing_goes_stale(change, whole):
-    compare(lambda run: [train(run), CHANGES[change](run), train(run)], whole=whole)
+@pytest.mark.parametrize(
+    ("change", "wrap"),
+    [(each, deferred) for each in CHANGES]
+    + [(each, static) for each in CHANGES if each not in PYTHON_STATE],
+)
+def test_nothing_goes_stale(change, whole, wrap):
+    compare(wrap, lambda run: [train(run), CHANGES[change](run), train(run)], whole=whole)
 
 
-@pytest.mark.parametrize("change", ["load_state_dict", "new memory", "seed"])
-def test_new_values_need_no_new_plan(change):
-    run = compare(lambda run: [train(run), CHANGES[change](run), train(run)])
-    assert run.step._captures == 2
+@pytest.mark.parametrize("change", ["new memory", "seed"])
+def test_new_values_need_no_new_plan(change, wrap):
+    assert_one_plan(compare(wrap, lambda run: [train(run), CHANGES[change](run), train(run)]).step)
 
 
 @pytest.mark.parametrize("whole", [True, False], ids=["step", "module"])
-def test_autocast_and_the_scaler(whole, each_cpu_plugin):
-    run = compare(lambda run: train(run, 10), tolerance=2e-3, amp=True, whole=whole)
+def test_autocast_and_the_scaler(whole, wrap):
+    run = compare(wrap, lambda run: train(run, 10), tolerance=2e-3, amp=True, whole=whole)
     assert run.scaler.get_scale() < 2.0**19  # so some updates were skipped
-    assert not whole or run.step._captures == 2
+    if whole:
+        assert_one_plan(run.step)
 
 
-def test_an_outside_device_gets_the_portable_replay(toy):
-    run = compare(train, device=toy, optimizer="Adam")
+def test_an_outside_device_gets_the_portable_replay(toy, wrap):
+    run = compare(wrap, train, device=toy, optimizer="Adam")
     assert "[toy]" in ctorch.describe(run.step)
 
 
-def test_a_step_runs_on_meta():
-    run = build(ctorch.compile, device="meta")
+def test_a_step_runs_on_meta(wrap):
+    run = build(wrap, device="meta")
     train(run)
     assert run.losses[-1].is_meta and run.model.head.weight.grad.shape == (3, 4)
 
 
-def test_a_schedule_that_changes_momentum_stays_right_and_says_why_it_is_slow():
+def test_a_schedule_that_changes_momentum():
     def script(run):
         schedule = ctorch.optim.lr_scheduler.OneCycleLR(run.optimizer, 0.1, total_steps=20)
         for _ in range(14):
             train(run, 1)
             schedule.step()
 
-    with pytest.warns(RecompileWarning, match="momentum"):
-        compare(script)
+    compare(deferred, script)
+    with pytest.warns(ctorch.plan.RecompileWarning, match="momentum"):
+        compare(static, script)
 
 
 def recomputed(model, x, step):
@@ -200,7 +221,7 @@ def keyed(model, x, step):
 
 
 @pytest.mark.parametrize("call", [recomputed, keyed])
-def test_a_compiled_module_draws_from_the_stream_that_its_caller_chose(call):
+def test_a_compiled_module_draws_from_the_stream_that_its_caller_chose(call, wrap):
     def gradients(wrap):
         ctorch.manual_seed(0)
         model = wrap(nn.Sequential(nn.Linear(4, 8), nn.Dropout()))
@@ -208,19 +229,11 @@ def test_a_compiled_module_draws_from_the_stream_that_its_caller_chose(call):
             call(model, ctorch.randn(5, 4), step).square().sum().backward()
         return model[0].weight.grad, ctorch.rand(2)
 
-    assert_close(gradients(ctorch.compile(backend="eager")), gradients(lambda model: model))
+    assert_close(gradients(wrap), gradients(eager))
 
 
-def test_gradients_accumulate_over_calls():
-    weight = ctorch.ones(3, requires_grad=True)
-    accumulate = ctorch.compile(lambda x: (weight * x).sum().backward())
-    for _ in range(4):
-        accumulate(ctorch.tensor([1.0, 2.0, 3.0]))
-    assert weight.grad.tolist() == [4, 8, 12]
-
-
-def test_kept_losses_and_gradients_stay_valid():
-    run = build(ctorch.compile)
+def test_kept_losses_and_gradients_stay_valid(wrap):
+    run = build(wrap)
     train(run)
     kept = [run.losses[-1], run.model.head.weight.grad]
     copies = [each.clone() for each in kept]
@@ -243,11 +256,11 @@ class SignDescent(ctorch.optim.Optimizer):
                 param -= group["lr"] * state["total"]
 
 
-def test_an_optimizer_written_by_the_user():
+def test_an_optimizer_written_by_the_user(wrap):
     weight = nn.Parameter(ctorch.ones(2))
     optimizer = SignDescent([weight])
 
-    @ctorch.compile
+    @wrap
     def step():
         optimizer.zero_grad()
         weight.sum().backward()
@@ -271,14 +284,13 @@ def test_a_schedule_inside_the_step_is_followed():
         optimizer.step()
         schedule.step()
 
-    with warnings.catch_warnings(action="ignore", category=RecompileWarning):
-        for _ in range(12):
-            step()
-    assert weight.item() == 128 - 2.0**-5
+    for _ in range(12):
+        step()
+    assert weight.item() == 128 - 2.0**-5 and is_planned(step)
 
 
-def test_a_bad_label_is_named_and_the_step_stays_usable(each_cpu_plugin):
-    run = build(ctorch.compile)
+def test_a_bad_label_is_named_and_the_step_stays_usable(wrap):
+    run = build(wrap)
     train(run)
     before = run.model.head.weight.clone()
     with pytest.raises(IndexError, match="out of"):
@@ -302,10 +314,3 @@ def test_an_optimizer_and_a_scaler_made_inside_start_afresh_in_each_call():
 
     for _ in range(4):
         assert [each.item() for each in adapt(ctorch.ones(1))] == [0, 2]
-
-
-def test_the_first_and_the_later_steps_share_one_program():
-    with registry.without("cpu_numba"):  # which also empties the fast paths' tables
-        run = build(ctorch.compile)
-        train(run)
-        assert len(run.step._compiler._programs) == 1

@@ -224,7 +224,7 @@ def test_a_plugin_compiles_plans_through_its_hook_or_passes_them_on():
 
     with registered(toy_plugin(compile_plan=compile_plan)):
         x = ctorch.ones(2, device="toy")
-        assert ctorch.compile(lambda x: x + 1)(x).tolist() == [2, 2]
-        assert ctorch.compile(lambda x: x * 3)(x).tolist() == [3, 3]
-        assert ctorch.compile(lambda x: (x * 3).cpu() + 1)(x).tolist() == [4, 4]
+        assert ctorch.compile(lambda x: x + 1, static=True)(x).tolist() == [2, 2]
+        assert ctorch.compile(lambda x: x * 3, static=True)(x).tolist() == [3, 3]
+        assert ctorch.compile(lambda x: (x * 3).cpu() + 1, static=True)(x).tolist() == [4, 4]
     assert seen == [["add"], ["mul"]]

@@ -102,7 +102,8 @@ def set_data(self: Tensor, data: Tensor) -> None:
     node = node_of(self)
     if node is not None and not data.dtype.is_differentiable:
         raise RuntimeError(f"data: a tensor that requires grad cannot hold {data.dtype.name}")
-    self._handle, self._key, self._history = data._handle, data._key, node
+    handles.rebind(self, data)
+    self._history = node
     if self._accumulator is not None:
         self._accumulator.shape, self._accumulator.key = data._handle.shape, data._key
 

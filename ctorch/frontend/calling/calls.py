@@ -15,9 +15,10 @@ from ctorch.frontend.calling.schema import Operation, ViewOperation
 from ctorch.frontend.core import handles, stand_ins
 from ctorch.frontend.core.autocast import autocast_operand
 from ctorch.frontend.core.defaults import HOST
+from ctorch.frontend.core.deferral import compiling, live, settle
 from ctorch.frontend.core.foreign import refuse_foreign_tensors
 from ctorch.frontend.core.handles import wrap
-from ctorch.frontend.core.modes import get_mode, set_mode
+from ctorch.frontend.core.modes import Mode, get_mode, set_mode, uncaptured
 from ctorch.frontend.core.pytree import containers
 from ctorch.frontend.core.wrappers import Handler, innermost_handler
 
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
 ResultKeys = tuple[Key | None, ...]
 
 _MOST_CHECKED_CALLS = 512
+_new = object.__new__
 
 
 def call(op: Operation, *arguments: Any) -> Any:
@@ -38,6 +40,8 @@ def call(op: Operation, *arguments: Any) -> Any:
     mode = get_mode()
     if mode.autocast is not None and op.autocast is not None:
         arguments = tuple([autocast_operand(op.autocast, each) for each in arguments])
+    if live and (result := _call_deferred(op, arguments, mode)) is not NotImplemented:
+        return result
     unwrapped = list(arguments)
     signature = list(arguments)
     has_history = False
@@ -79,6 +83,35 @@ def call(op: Operation, *arguments: Any) -> Any:
     return result
 
 
+def _call_deferred(op: Operation, arguments: tuple[Any, ...], mode: Mode) -> Any:
+    """The start of `call` while a compiled function runs, in this thread or another.
+
+    It returns `NotImplemented` to go on as usual, once the operands are ready for that.
+    """
+    compiled = compiling.get()
+    if compiled is None or not compiled.is_deferring or mode.interceptor is not None:
+        for position in op.positions:
+            for tensor in _tensors_in(arguments[position : position + 1]):
+                settle(tensor, writes=position in op.mutated)
+        return NotImplemented
+    mask = 0
+    if mode.grad:
+        edges, mask = edges_of(arguments[: len(op.positions)])
+        if mask and op.records_decomposition:
+            return NotImplemented
+    result = compiled.defer(op, arguments)
+    if result is NotImplemented:
+        if innermost_handler(_tensors_in(arguments[: len(op.operands)])):
+            return NotImplemented
+        with uncaptured():
+            return call(op, *arguments)
+    if stand_ins.live and op.mutated:
+        stand_ins.refresh(_tensors_in([arguments[position] for position in op.mutated]))
+    if mask and op.gradient is not None:
+        record(op.gradient, edges, mask, arguments, result if type(result) is tuple else (result,))
+    return result
+
+
 def _call_handler(
     handler: Handler, op: Operation, arguments: tuple[Any, ...], signature: tuple[Any, ...]
 ) -> Any:
@@ -112,6 +145,12 @@ def _check_and_cache(
 
 def check(op: Operation, arguments: Sequence[Any]) -> tuple[Key, ResultKeys]:
     """Validate the arguments, and return the key that picks the kernel and the results' keys."""
+    key, results = infer(op, arguments)
+    return key, tuple(spec and key_for(key.device, spec.dtype) for spec in results)
+
+
+def infer(op: Operation, arguments: Sequence[Any]) -> tuple[Key, Sequence[Spec | None]]:
+    """`check`, which returns the specs of the results."""
     count = len(op.operands)
     specs = [_operand_spec(op, position, arguments[position]) for position in range(count)]
     tensors = list(_tensors_in(arguments[:count]))
@@ -131,8 +170,7 @@ def check(op: Operation, arguments: Sequence[Any]) -> tuple[Key, ResultKeys]:
             + ", ".join(each.name for each in op.dtypes)
         )
     inferred = op.infer(*specs, *arguments[count:])
-    results = (inferred,) if isinstance(inferred, Spec) else inferred or ()
-    return key, tuple(spec and key_for(key.device, spec.dtype) for spec in results)
+    return key, (inferred,) if isinstance(inferred, Spec) else inferred or ()
 
 
 def _operand_spec(op: Operation, position: int, operand: Any) -> Any:
@@ -177,7 +215,12 @@ def _execute(
         if output is NotImplemented:
             continue
         if len(result_keys) == 1:
-            return wrap(output, result_keys[0])
+            result = _new(handles.Tensor)  # `wrap`, less its test for a pending handle
+            result._handle = output
+            result._key = result_keys[0]
+            result._history = None
+            result._version_counter = [0]
+            return result
         for position in op.mutated:
             for tensor in _tensors_in(arguments[position : position + 1]):
                 tensor._version_counter[0] += 1

@@ -19,6 +19,7 @@ from ctorch.frontend.calling.promotion import promote
 from ctorch.frontend.calling.schema import Operation, ViewOperation
 from ctorch.frontend.calling.view_chains import LONGEST_CHAIN, shorten
 from ctorch.frontend.core import handles
+from ctorch.frontend.core.deferral import live
 from ctorch.frontend.core.foreign import refuse_foreign_tensors
 from ctorch.frontend.core.modes import get_mode
 from ctorch.frontend.core.wrappers import WrapperKey
@@ -36,6 +37,8 @@ def unary(op: Operation, input: Tensor, *attributes: Any) -> Tensor:
         result_key, kernels = op.fast_kernels[key]
     except (AttributeError, KeyError):
         return promoted_call(op, (input,), attributes)
+    if live:
+        return call(op, input, *attributes)
     mode = get_mode()
     edge: Any = input._history if mode.grad else None
     if type(edge) is View:
@@ -65,6 +68,8 @@ def unary(op: Operation, input: Tensor, *attributes: Any) -> Tensor:
 
 def binary(op: Operation, input: Any, other: Any) -> Tensor:
     """Run a pointwise op of two operands, one of which may be a number."""
+    if live:  # before any handle is read, since another thread may be about to replace it
+        return _binary_by_call(op, input, other)
     Tensor = handles.Tensor
     if isinstance(input, Tensor):
         key, left, first = input._key, input._handle, input._history
@@ -106,6 +111,14 @@ def binary(op: Operation, input: Any, other: Any) -> Tensor:
                     record(op.gradient, edges, mask, (input, other), (result,))
                 return result
     return call(op, input, other)
+
+
+def _binary_by_call(op: Operation, input: Any, other: Any) -> Tensor:
+    if isinstance(input, handles.Tensor) and (key := input._key) in op.fast_kernels:
+        is_alike = isinstance(other, handles.Tensor) and other._key is key
+        if is_alike or needs_no_promotion(other, key):
+            return call(op, input, other)
+    return promoted_call(op, (input, other))
 
 
 def needs_no_promotion(number: object, key: Key) -> bool:
@@ -150,7 +163,7 @@ def view(op: ViewOperation, input: Tensor, *attributes: Any) -> Tensor:
     key = input._key
     mode = get_mode()
     handle = NotImplemented
-    if mode.interceptor is None:
+    if mode.interceptor is None and not live:
         for kernel in op.kernels[key]:
             if len(attributes) == 1:
                 handle = kernel(input._handle, attributes[0])
@@ -165,6 +178,10 @@ def view(op: ViewOperation, input: Tensor, *attributes: Any) -> Tensor:
         if result._key is not key:  # part of a wrapper need not be a wrapper
             return result
         handle = result._handle
+    else:
+        result = _new(handles.Tensor)
+        result._handle = handle
+        result._key = key
 
     step = View()
     parent = input._history
@@ -182,9 +199,6 @@ def view(op: ViewOperation, input: Tensor, *attributes: Any) -> Tensor:
     step.refusal = refusal if mode.grad else MADE_UNDER_NO_GRAD
     step.base_node = step.built = None
 
-    result = _new(handles.Tensor)
-    result._handle = handle
-    result._key = key
     result._history = step
     result._version_counter = input._version_counter
     return result

@@ -16,6 +16,7 @@ from ctorch.frontend.calling.copy_slices import CopySlices
 from ctorch.frontend.calling.fastpaths import needs_no_promotion
 from ctorch.frontend.calling.schema import Operation
 from ctorch.frontend.core import handles, stand_ins
+from ctorch.frontend.core.deferral import live
 from ctorch.frontend.core.modes import enable_grad, get_mode
 from ctorch.frontend.core.wrappers import WrapperKey
 
@@ -110,7 +111,7 @@ def adopt(caller: str, target: Tensor, result: Tensor, start: int) -> Tensor:
 
 def check_write(caller: str, target: Tensor, source_is_tracked: bool) -> bool:
     """Raise if `target` must not be written to. Returns whether the write has to be recorded."""
-    handle, backend = target._handle, target._key.backend
+    backend, handle = target._key.backend, target._handle
     if (
         not backend.is_writable(handle)
         or type(target._version_counter) is stand_ins.ReadOnlyCounter
@@ -175,7 +176,8 @@ def view_in_place(
         former._history = target._history
         with enable_grad():  # the tensor keeps its place in the graph, whatever the mode
             result = function(former, *args, **kwargs)
-        target._handle, target._history = result._handle, result._history
+        handles.rebind(target, result)
+        target._history = result._history
         return target
 
     method.__name__ = method.__qualname__ = name
@@ -185,6 +187,8 @@ def view_in_place(
 
 def _ran_directly(caller: str, op: Operation, target: Tensor, others: tuple[Any, ...]) -> bool:
     """Have a kernel write straight into `target`, if nothing needs promoting or recording."""
+    if live:
+        return False
     key, handle, mode = target._key, target._handle, get_mode()
     keeps_dtype = key in op.fast_kernels and op.fast_kernels[key][0] is key
     if not keeps_dtype or len(others) != len(op.operands) - 1 or mode.interceptor:

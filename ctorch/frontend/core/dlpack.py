@@ -10,7 +10,7 @@ from ctorch.dispatch.dlpack import VERSION, Capsule, is_capsule
 from ctorch.dispatch.registry import Key, key_for
 from ctorch.frontend.core import handles
 from ctorch.frontend.core.defaults import HOST
-from ctorch.frontend.core.modes import capturing
+from ctorch.frontend.core.modes import before_reading
 from ctorch.frontend.core.storage import mark_shared
 
 if TYPE_CHECKING:
@@ -43,8 +43,7 @@ def export(
     """
     if self.requires_grad:
         raise BufferError("__dlpack__: the tensor requires grad; export tensor.detach()")
-    if capture := capturing.get():
-        capture.check_read(self)
+    before_reading(self)
     source = self
     if dl_device is not None and not _lies_at(self, dl_device):
         _check_may_copy("__dlpack__", copy, f"it is on {self.device}, not DLPack's {dl_device}")

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, TypeAlias
 
 from ctorch.dispatch import Handle, Spec
 from ctorch.dispatch.registry import Key
+from ctorch.frontend.core.deferral import Pending
 
 if TYPE_CHECKING:
     from ctorch.frontend.tensor import Tensor as Tensor
@@ -29,9 +30,19 @@ def wrap(handle: Handle, key: Key, counter: VersionCounter | None = None) -> Ten
     tensor._key = key
     tensor._history = None
     tensor._version_counter = counter or [0]
+    if type(handle) is Pending:
+        handle.held_by(tensor)
     return tensor
 
 
+def rebind(tensor: Tensor, source: Tensor) -> None:
+    """Make `tensor` show the memory of `source`."""
+    tensor._handle = handle = source._handle
+    tensor._key = source._key
+    if type(handle) is Pending:
+        handle.held_by(tensor)
+
+
 def spec_of(tensor: Tensor) -> Spec:
-    handle, key = tensor._handle, tensor._key
-    return Spec(handle.shape, key.dtype, key.backend.strides(handle))
+    key = tensor._key
+    return Spec(tensor._handle.shape, key.dtype, key.backend.strides(tensor._handle))

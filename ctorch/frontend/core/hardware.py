@@ -9,6 +9,7 @@ from ctorch.dispatch import Backend, bool_, device, preferences, registry
 from ctorch.dispatch.devices import DeviceLike
 from ctorch.dispatch.streams import Stream, Streams
 from ctorch.frontend.core.defaults import HOST
+from ctorch.frontend.core.deferral import flush
 
 
 def device_count(device_type: str) -> int:
@@ -27,11 +28,17 @@ def accelerator_type() -> str | None:
     return None
 
 
+def catch_up() -> None:
+    """Queue the ops that a compiled function has deferred, before asking or telling a device."""
+    flush("it addresses a device or a stream")
+
+
 def resolve(caller: str, device_type: str, given: DeviceLike | None) -> tuple[Backend, device]:
     """The device that an index, a name or None (the current one) stands for, and its backend."""
     where = device(device_type, given) if given is None or isinstance(given, int) else device(given)
     if where.type != device_type:
         raise ValueError(f"{caller}: expected a {device_type} device, got {where}")
+    catch_up()
     key = registry.key_for(where, bool_)
     return key.backend, key.device
 
@@ -52,6 +59,7 @@ def joining(stream: Stream) -> Iterator[None]:
     try:
         yield
     finally:
+        catch_up()
         before.make_current()
 
 

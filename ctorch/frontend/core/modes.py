@@ -6,7 +6,7 @@ import functools
 import inspect
 from collections import Counter
 from collections.abc import Callable, Generator, Iterator, Mapping, MutableMapping
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from typing import (
@@ -22,6 +22,7 @@ from typing import (
 )
 
 from ctorch.dispatch import dtype
+from ctorch.frontend.core.deferral import compiling, live, settle
 
 if TYPE_CHECKING:
     from ctorch.dispatch.registry import Key
@@ -114,18 +115,27 @@ class Capture(Protocol):
 capturing: ContextVar[Capture | None] = ContextVar("ctorch_capture", default=None)
 
 
+def before_reading(tensor: Tensor) -> None:
+    """Get the values of `tensor` ready to leave ctorch. A capture has none, and raises."""
+    if capture := capturing.get():
+        capture.check_read(tensor)
+    if compiled := compiling.get():
+        compiled.note_read(tensor)
+    if live:
+        settle(tensor, writes=True)  # what is handed out may be the memory itself
+
+
 @contextmanager
 def uncaptured() -> Iterator[None]:
-    """Run a block's ops at once, without recording them, even during a capture."""
-    if capturing.get() is None:
-        yield
-        return
-    token = capturing.set(None)
+    """Run a block's ops at once, even during a capture or the call of a compiled function."""
+    unrecorded = changed_mode(interceptor=None) if capturing.get() else nullcontext()
+    capture, compiled = capturing.set(None), compiling.set(None)
     try:
-        with changed_mode(interceptor=None):
+        with unrecorded:
             yield
     finally:
-        capturing.reset(token)
+        capturing.reset(capture)
+        compiling.reset(compiled)
 
 
 def first_use() -> AbstractContextManager[None]:

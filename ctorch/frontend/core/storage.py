@@ -6,8 +6,9 @@ counter stays apart, because `data` shares memory but not versions.
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-from weakref import WeakValueDictionary
+from functools import partial
+from typing import TYPE_CHECKING, Any
+from weakref import ref
 
 from ctorch.dispatch import Allocation, Spec
 from ctorch.dispatch.registry import key_for
@@ -18,8 +19,8 @@ from ctorch.frontend.core.wrappers import refuse_wrappers
 if TYPE_CHECKING:
     from ctorch.frontend.tensor import Tensor
 
-# The owners of the blocks that NumPy or DLPack has been handed, by their id.
-_lent: WeakValueDictionary[int, object] = WeakValueDictionary()
+# For each block that NumPy or DLPack has been handed, by its owner's id: its borrowers, by theirs.
+lent: dict[int, dict[int, ref[object]]] = {}
 
 
 def allocation_of(caller: str, tensor: Tensor) -> Allocation:
@@ -105,12 +106,21 @@ def may_overlap(first: Tensor, second: Tensor) -> bool:
     return max(one.start, other.start) < min(one.stop, other.stop)
 
 
-def mark_shared(tensor: Tensor) -> None:
-    """Note that another library is handed this tensor's memory. That holds until it is freed."""
+def mark_shared(tensor: Tensor, borrower: object | None = None) -> None:
+    """Note that another library has this tensor's memory, until `borrower` or the memory dies."""
     backend = tensor._key.backend
     if backend.has_strided_views and backend.holds_values:
         owner = backend.allocation(tensor._handle).owner
-        _lent.setdefault(id(owner), owner)
+        borrower = owner if borrower is None else borrower
+        end_loan = partial(_end_loan, lent, id(owner), id(borrower))
+        lent.setdefault(id(owner), {})[id(borrower)] = ref(borrower, end_loan)
+
+
+def _end_loan(loans: dict[int, dict[int, Any]], owner: int, borrower: int, _: object) -> None:
+    borrowers = loans.get(owner, {})
+    borrowers.pop(borrower, None)
+    if not borrowers:
+        loans.pop(owner, None)
 
 
 def is_shared(tensor: Tensor) -> bool:
@@ -119,4 +129,4 @@ def is_shared(tensor: Tensor) -> bool:
     if not backend.has_strided_views:
         return bool(backend.dlpack_device_types)
     block = backend.allocation(tensor._handle)
-    return block.is_foreign or id(block.owner) in _lent
+    return block.is_foreign or id(block.owner) in lent

@@ -65,7 +65,7 @@ class Tensor(PointwiseMethods, ShapeMethods, ReductionMethods):
         if overriding.overrides_functions(cls):
             subclasses.make_members_dispatch(cls)
 
-    __torch_function__: ClassVar[Any] = classmethod(subclasses.default_torch_function)
+    __torch_function__: Any = classmethod(subclasses.default_torch_function)
 
     def as_subclass(self, cls: builtins.type[Subclass]) -> Subclass:
         """A view of this tensor whose class is `cls`. Gradients flow through it."""
@@ -82,8 +82,8 @@ class Tensor(PointwiseMethods, ShapeMethods, ReductionMethods):
     ) -> Subclass:
         """The memory of `data` as a leaf of class `cls`."""
         leaf = object.__new__(cls)
-        leaf._handle, leaf._key, leaf._history = data._handle, data._key, None
-        leaf._version_counter = data._version_counter
+        handles.rebind(leaf, data)
+        leaf._history, leaf._version_counter = None, data._version_counter
         if require_grad is not False:
             call_with(None, tracking.requires_grad_, leaf, require_grad)
         if overriding.overrides_functions(cls):

@@ -15,9 +15,10 @@ from ctorch.dispatch.registry import key_for
 from ctorch.frontend.calling.promotion import dtype_of_number
 from ctorch.frontend.core import handles
 from ctorch.frontend.core.defaults import HOST, default_device
+from ctorch.frontend.core.deferral import compiling
 from ctorch.frontend.core.dlpack import from_dlpack
 from ctorch.frontend.core.foreign import is_foreign_tensor, type_name
-from ctorch.frontend.core.modes import capturing, is_grad_enabled
+from ctorch.frontend.core.modes import before_reading, capturing, is_grad_enabled
 from ctorch.frontend.core.storage import mark_shared
 from ctorch.frontend.ops.creation import Options, finished, placement
 
@@ -41,6 +42,8 @@ def from_data(data: Any, element: dtype | None = None, where: device | None = No
     tensor = handles.wrap(key.backend.from_host(array, key.device), key)
     if capture := capturing.get():
         capture.made_from_data(tensor)
+    elif compiled := compiling.get():
+        compiled.note_constant(tensor)
     return tensor
 
 
@@ -156,8 +159,7 @@ def _sharing_obstacle(array: HostArray) -> str | None:
 
 def values_of(tensor: Tensor) -> HostArray:
     """The values on the host, to read only. This waits for the device."""
-    if capture := capturing.get():
-        capture.check_read(tensor)
+    before_reading(tensor)
     return tensor._key.backend.to_host(tensor._handle)
 
 
@@ -169,8 +171,11 @@ def numpy(self: Tensor, *, force: bool = False) -> HostArray:
         raise TypeError(f"numpy: the tensor is on {self.device}; use tensor.cpu().numpy()")
     if self.requires_grad and is_grad_enabled():
         raise RuntimeError("numpy: the tensor requires grad; use tensor.detach().numpy()")
-    mark_shared(self)
-    return values_of(self)
+    values, backend = values_of(self), self._key.backend
+    # NumPy ties all views of a borrowed array to that array, so it lives as long as any of them.
+    array: HostArray = backend.borrow_host(values)
+    mark_shared(self, borrower=array)
+    return array
 
 
 def to_array(self: Tensor, dtype: Any = None, copy: bool | None = None) -> HostArray:

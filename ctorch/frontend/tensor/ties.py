@@ -54,7 +54,7 @@ class _Stretch:
         first = (offset - self.start // _ALIGNMENT * _ALIGNMENT) // spec.dtype.itemsize
         alias = storage.alias("copy", self.memory, spec, first)
         call(COPY_, alias, twin)
-        twin._handle = alias._handle
+        handles.rebind(twin, alias)
         self.members.append(member)
 
 

@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 State: TypeAlias = dict[str, Any]
 
 ASSIGN = "assign_to_params_buffers"  # the key in `local_metadata` that hooks look for
+_WRAPPER = "_orig_mod"
 
 
 class IncompatibleKeys(NamedTuple):
@@ -104,7 +105,7 @@ def load(root: Module, state: Mapping[str, Any], strict: bool, assign: bool) -> 
     found = Load(assign, metadata=getattr(state, "_metadata", None) or {})
     keys = IncompatibleKeys(found.missing, found.unexpected)
     with ExitStack() as undo:
-        hooked = _visit(root, dict(state), "", found, undo)
+        hooked = _visit(root, _without_wrappers(root, state), "", found, undo)
         if hooked:  # they see the new values, and may still excuse keys
             undo.callback(_undoing(all_slots(root), assign))
             found.write()
@@ -115,6 +116,19 @@ def load(root: Module, state: Mapping[str, Any], strict: bool, assign: bool) -> 
             found.write()
         undo.pop_all()
     return keys
+
+
+def _without_wrappers(root: Module, state: Mapping[str, Any]) -> dict[str, Any]:
+    """PyTorch saves a compiled module's state under `_orig_mod`, which is no module here."""
+    wrapped = {path for path in state if isinstance(path, str) and _WRAPPER in path.split(".")}
+    if not wrapped or any(_WRAPPER in each._modules for each in root.modules()):
+        return dict(state)
+
+    def unwrapped(path: str) -> str:
+        plain = ".".join([name for name in path.split(".") if name != _WRAPPER])
+        return path if plain in state else plain
+
+    return {unwrapped(path) if path in wrapped else path: value for path, value in state.items()}
 
 
 def _visit(

@@ -11,8 +11,9 @@ from ctorch.frontend.calling import calls
 from ctorch.frontend.calling.schema import Operation
 from ctorch.plan._builder import Builder, Results, rewrite
 from ctorch.plan._eager import dispatch_key
+from ctorch.plan._errors import CaptureError
 from ctorch.plan._ir import Node, Plan, values_in
-from ctorch.plan._tracer import CaptureError, trace_on
+from ctorch.plan._tracer import trace_on
 
 # Their decompositions are made of copy_, which a plan spells with these very ops.
 _COPIES = ("cast", "clone", "contiguous", "transfer")

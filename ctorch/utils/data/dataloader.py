@@ -38,8 +38,6 @@ class DataLoader(Generic[_Item]):
     `prefetch_factor` each ahead of need. `pin_memory` and `in_order=False` are speed hints.
     """
 
-    _unwatched = ("_progress", "_idle_pool")  # by a compiled step that divides by `len(loader)`
-
     def __init__(
         self,
         dataset: _Indexable[_Item],

@@ -11,6 +11,9 @@ from ctorch.dispatch import Kernel, Plugin, registry
 from ctorch.nn import functional as F
 from ctorch.testing import assert_close
 
+# The default would run a first call op by op.
+compile_at_once = ctorch.compile(static=True)
+
 EDGES = [0.0, -0.0, 1.0, -1.5, 2.5, 1e-3, 7.0, np.inf, -np.inf, np.nan]
 
 
@@ -35,7 +38,7 @@ def test_fused_reals_match_the_reference(name):
     x, y = values[:, None].expand(37, 37), values.expand(37, 37).T.contiguous().T
     with registry.without("cpu_numba"):
         expected = reals(x, y)
-    compiled = ctorch.compile(reals)
+    compiled = compile_at_once(reals)
     assert_close(compiled(x, y), expected, equal_nan=True)
     assert "[eager]" not in ctorch.describe(compiled)
 
@@ -46,7 +49,7 @@ def test_integers_stay_exact_beside_reals():
         return whole, ctorch.where(n < 2, x, n.float()) * x, (n == 2**62 + 1) & (x > 0)
 
     n, x = ctorch.tensor([2**62 + 1, -(2**61), 0, 1, -7] * 3), ctorch.linspace(1, 2, 15)
-    assert_close(ctorch.compile(function)(n, x), function(n, x), rtol=0, atol=0)
+    assert_close(compile_at_once(function)(n, x), function(n, x), rtol=0, atol=0)
 
 
 @pytest.mark.parametrize("reduce", ["sum", "mean", "amax", "amin"])
@@ -61,7 +64,7 @@ def test_reductions_take_their_terms_from_a_formula(reduce):
         ctorch.randn(9, 30, 5).permute(2, 1, 0),
         ctorch.randn(9),
     )
-    compiled = ctorch.compile(function)
+    compiled = compile_at_once(function)
     assert_close(compiled(*arguments), function(*arguments))
 
 
@@ -69,7 +72,7 @@ def test_python_runs_only_the_ops_without_a_kernel():
     def function(x):
         return (x @ x + 1).atan().cumsum(0).T[1:] * 2, x.cos().asin().T
 
-    compiled = ctorch.compile(function)
+    compiled = compile_at_once(function)
     for x in (ctorch.randn(6, 6), ctorch.randn(6, 6)):
         assert_close(compiled(x), function(x))
     lines = [line for line in ctorch.describe(compiled).splitlines() if "[eager]" in line]
@@ -78,7 +81,7 @@ def test_python_runs_only_the_ops_without_a_kernel():
 
 def test_a_bad_index_stops_the_replay_before_any_read():
     table = nn.Embedding(5, 3)
-    lookup = ctorch.compile(table)
+    lookup = compile_at_once(table)
     for wrong in (5, -1, 2**40):
         with pytest.raises(IndexError, match=f"index {wrong} is out of range"):
             lookup(ctorch.tensor([0, wrong]))
@@ -92,7 +95,7 @@ def test_a_training_step_is_native_and_allocates_only_its_results(layout):
     optimizer = ctorch.optim.Adam(model.parameters())
     x, y = ctorch.randn(32, 8, 24, 24).contiguous(memory_format=layout), ctorch.randint(8, (32,))
 
-    @ctorch.compile
+    @compile_at_once
     def step():
         optimizer.zero_grad()
         F.cross_entropy(model(x), y).backward()
@@ -110,7 +113,7 @@ def test_a_training_step_is_native_and_allocates_only_its_results(layout):
 
 def test_inference_folds_batch_norm_and_ends_the_convolution_with_the_rest():
     model = nn.Sequential(nn.Conv2d(4, 8, 3), nn.BatchNorm2d(8), nn.ReLU()).eval()
-    compiled, x = ctorch.compile(model), ctorch.randn(2, 4, 12, 12)
+    compiled, x = compile_at_once(model), ctorch.randn(2, 4, 12, 12)
     with ctorch.no_grad():
         for _ in range(2):
             model[1].running_mean.normal_()
@@ -123,7 +126,7 @@ def test_a_kernel_laid_over_this_plugin_is_not_bypassed():
     registry.register(
         Plugin(name="mine", api_version=1, device_type="cpu", kernels=kernels, priority=20)
     )
-    compiled = ctorch.compile(lambda x: (x + 1).relu())
+    compiled = compile_at_once(lambda x: (x + 1).relu())
     try:
         assert compiled(ctorch.ones(2)).tolist() == [7, 7]
     finally:
@@ -138,6 +141,6 @@ def test_a_deep_network_repeats_its_activations_and_gets_the_same_gradients():
     def gradients():
         return ctorch.grad(model(x).sin().mean(), model.parameters())
 
-    compiled = ctorch.compile(gradients)
+    compiled = compile_at_once(gradients)
     assert_close(compiled(), gradients())
     assert ctorch.describe(compiled).count("multiply_add, silu]") > len(blocks)

@@ -25,6 +25,9 @@ from ctorch.nn import functional as F
 from ctorch.testing._sample import gradients
 from ctorch.testing._samples import all_samples
 
+# The default would run a first call op by op.
+compile_at_once = ctorch.compile(static=True)
+
 pytestmark = needs_device
 
 
@@ -46,14 +49,14 @@ def test_compiled_steps_equal_eager_ones(kind, dtype):
         grads = [each.grad.flatten() for each in run.model.parameters()]
         return map(ctorch.cat, (losses, state, grads))
 
-    for found, expected in zip(trained(ctorch.compile), trained(lambda step: step), strict=True):
+    for found, expected in zip(trained(compile_at_once), trained(lambda step: step), strict=True):
         assert_agrees(found, expected, 1e-3 if dtype is None else 5e-2)
 
 
 @emulated_only
 def test_a_settled_step_is_one_graph_between_two_copies():
     run = Run(Images, "cuda", bfloat16)
-    step = ctorch.compile(run.step)
+    step = compile_at_once(run.step)
     for turn in range(6):
         before = emulator.count("launches"), emulator.count("graph_launches")
         step(*run.batches[turn % 2])
@@ -68,7 +71,7 @@ def test_a_settled_step_is_one_graph_between_two_copies():
 
 def test_gradients_flow_through_a_compiled_module():
     run = Run(Text, "cuda")
-    compiled = ctorch.compile(run.model)
+    compiled = compile_at_once(run.model)
     for turn in range(4):
         first, second = (run.batches[(turn + each) % 2][0] for each in (0, 1))
         found, expected = (
@@ -102,7 +105,7 @@ def test_fused_chains_equal_eager_ones(steps, dtype, rows):
         return x
 
     x, y = randn(rows, 120).to(dtype), randn(120).to(dtype)
-    assert_agrees(ctorch.compile(chain)(x, y), chain(x, y))
+    assert_agrees(compile_at_once(chain)(x, y), chain(x, y))
 
 
 # An optimizer belongs outside a compiled function, and its samples make theirs inside.
@@ -127,14 +130,14 @@ def test_a_replayed_sample_equals_the_eager_one(sample):
         with exact():
             return *function(*tensors), *tensors
 
-    compiled = ctorch.compile(function)
+    compiled = compile_at_once(function)
     runs = [evaluated(compiled) for _ in range(3)]
     for found, expected in zip(runs[-1], evaluated(function), strict=True):
         assert_agrees(found, expected, 1e-3)
 
 
 def test_inputs_may_move_and_outputs_stay_valid():
-    @ctorch.compile
+    @compile_at_once
     def accumulate(total, x, row):
         total.add_(x * row)
         return total.sum(0)
@@ -154,7 +157,7 @@ def test_a_replay_on_another_stream_follows_the_last():
     """They share their temporaries. Here they also share `total`, which shows their order."""
     total, double_and_add = (
         ctorch.zeros(3, device="cuda"),
-        ctorch.compile(lambda t, x: t.add_(t + x)),
+        compile_at_once(lambda t, x: t.add_(t + x)),
     )
     digits = [ctorch.full((3,), float(digit), device="cuda") for digit in "00101"]
     for turn, digit in enumerate(digits):
@@ -172,7 +175,7 @@ def test_a_graphs_memory_is_its_own_and_goes_with_it():
     expected = x.flip(0).flip(1).sum(1)
     gc.collect(), cuda.synchronize()
     before = cuda.memory_allocated()
-    function = ctorch.compile(lambda x: x.flip(0).flip(1).sum(1))
+    function = compile_at_once(lambda x: x.flip(0).flip(1).sum(1))
     function(x), function(x), cuda.empty_cache()
     assert cuda.memory_allocated() >= before + 2 * 64 * 64 * 4
     bystanders = [ctorch.ones_like(x) for _ in range(8)]
@@ -184,7 +187,7 @@ def test_a_graphs_memory_is_its_own_and_goes_with_it():
 
 
 def test_a_bad_index_in_a_replay_is_raised():
-    table, look_up = randn(4, 3), ctorch.compile(lambda table, index: F.embedding(index, table))
+    table, look_up = randn(4, 3), compile_at_once(lambda table, index: F.embedding(index, table))
     for index in range(4):
         assert ctorch.equal(look_up(table, ctorch.tensor(index, device="cuda")), table[index])
     with pytest.raises(IndexError, match="index 4 is out of range"):
@@ -192,7 +195,7 @@ def test_a_bad_index_in_a_replay_is_raised():
 
 
 def test_a_plan_that_sorts_is_replayed_without_a_graph():
-    x, function = randn(50), ctorch.compile(lambda x: (x * 2).sort().values)
+    x, function = randn(50), compile_at_once(lambda x: (x * 2).sort().values)
     for _ in range(3):
         assert function(x).tolist() == sorted((x * 2).tolist())
 
@@ -204,7 +207,7 @@ def test_a_failed_capture_warns_and_runs_node_by_node(monkeypatch):
         ctorch.tensor([1], device="cuda")
         return run_node(node, operands)
 
-    run_node, x, function = program.run_node, randn(3, 3), ctorch.compile(lambda x: x @ x)
+    run_node, x, function = program.run_node, randn(3, 3), compile_at_once(lambda x: x @ x)
     function(x)
     monkeypatch.setattr(program, "run_node", through_the_host)
     with pytest.warns(RuntimeWarning, match="cannot be a CUDA graph"):
@@ -214,7 +217,7 @@ def test_a_failed_capture_warns_and_runs_node_by_node(monkeypatch):
 
 
 def test_the_profiler_sees_each_node():
-    x, function = randn(4, 4), ctorch.compile(lambda x: (x @ x + 1).relu().sum())
+    x, function = randn(4, 4), compile_at_once(lambda x: (x @ x + 1).relu().sum())
     function(x)
     with ctorch.profile() as profile:
         function(x)

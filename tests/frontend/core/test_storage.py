@@ -145,21 +145,23 @@ PROGRAMS = [
 
 
 @pytest.mark.parametrize("function", [*PROGRAMS, written_after(lambda x: x.view(ctorch.int32))])
-def test_plans_give_the_eager_result(function):
-    compiled = ctorch.compile(function, fullgraph=True)
+@pytest.mark.parametrize("static", [False, True])
+def test_plans_give_the_eager_result(function, static):
+    compiled = ctorch.compile(function, fullgraph=True, static=static)
     for x in (grid(ctorch), grid(ctorch) * 3, grid(ctorch) - 1):
         assert compiled(x).tolist() == function(x).tolist()
 
 
 @pytest.mark.parametrize("function", PROGRAMS[:4])
-def test_plans_follow_writes_on_a_device_without_strided_views(toy, function):
-    compiled = ctorch.compile(function, fullgraph=True)
+@pytest.mark.parametrize("static", [False, True])
+def test_plans_follow_writes_on_a_device_without_strided_views(toy, function, static):
+    compiled = ctorch.compile(function, fullgraph=True, static=static)
     for x in (grid(ctorch), grid(ctorch) * 3):
         assert compiled(x.to(toy)).tolist() == function(x).tolist()
 
 
 def test_a_plan_refuses_an_input_that_a_given_offset_does_not_fit():
-    compiled = ctorch.compile(lambda x: x.as_strided((2,), (1,), 3) + 1, fullgraph=True)
+    compiled = ctorch.compile(lambda x: x.as_strided((2,), (1,), 3) + 1, static=True)
     assert compiled(grid(ctorch)[0]).tolist() == [4, 5]
     with pytest.raises(RuntimeError, match="storage offset 0"):
         compiled(grid(ctorch)[1])

@@ -313,10 +313,12 @@ def test_compile_does_not_replay_a_plan_past_an_override():
 
     double, x = ctorch.compile(lambda x: ctorch.mul(x, 2)), ctorch.ones(1)
     assert double(x).item() == 2
-    with pytest.warns(UserWarning, match="overrides its functions"):
+    for _ in range(2):
         assert double(x.as_subclass(Scaled)).item() == 6
-    with pytest.warns(UserWarning, match="overrides its functions"), Adding():
-        assert double(x).item() == 3
+        with Adding():
+            assert double(x).item() == 3
+    with pytest.raises(ctorch.plan.CaptureError, match="overrides its functions"):
+        ctorch.compile(double, static=True)(x.as_subclass(Scaled))
     assert double(x).item() == 2
 
 

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 
 _STATE = struct.Struct("<3q")  # the key's two words, then the counter
 
-_draw_lock = threading.RLock()
+draw_lock = threading.RLock()
 
 
 class Generator:
@@ -96,7 +96,7 @@ class Generator:
         return (*key.tolist(), int(counter))
 
     def _assign(self, words: tuple[int, ...]) -> Self:
-        with _draw_lock:
+        with draw_lock:
             state = self._state() if capturing.get() else self._tensors
             self._words = words
             if state is not None:
@@ -117,7 +117,7 @@ class Generator:
 
     def _draw(self, op: Operation, operands: tuple[Tensor, ...], *attributes: Any) -> Any:
         """Run a random op, whose last operands are `key, counter`, and move on to the next draw."""
-        with _draw_lock:
+        with draw_lock:
             key, counter = self._tensors or self._state()
             result = call(op, *operands, key, counter, *attributes)
             counter.add_(1)
@@ -229,7 +229,7 @@ def fork_rng(devices: object = None, enabled: bool = True) -> Iterator[None]:
 
 if hasattr(os, "register_at_fork"):  # a child must not inherit the lock from a thread it lacks
     os.register_at_fork(
-        before=_draw_lock.acquire,
-        after_in_parent=_draw_lock.release,
-        after_in_child=_draw_lock.release,
+        before=draw_lock.acquire,
+        after_in_parent=draw_lock.release,
+        after_in_child=draw_lock.release,
     )

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from ctorch.frontend.calling.calls import call
 from ctorch.frontend.calling.schema import Operation
-from ctorch.frontend.ops.random.generator import Generator, _draw_lock, default_generators
+from ctorch.frontend.ops.random.generator import Generator, default_generators, draw_lock
 
 if TYPE_CHECKING:
     from ctorch.frontend.tensor import Tensor
@@ -29,6 +29,11 @@ def draw(
     if source is None:
         return generator._draw(op, operands, *attributes)
     return call(op, *operands, *source(generator), *attributes)
+
+
+def are_draws_tracked() -> bool:
+    """Whether this thread's draws are being noted or repeated."""
+    return _source.get() is not None
 
 
 class Draws:
@@ -81,7 +86,7 @@ def _copied_state(generator: Generator) -> State:
 
 
 def _next_state(generator: Generator) -> State:
-    with _draw_lock:
+    with draw_lock:
         state = _copied_state(generator)
         generator._state()[1].add_(1)
     return state

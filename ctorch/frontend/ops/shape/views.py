@@ -236,9 +236,8 @@ def view(
                 return view_as_dtype(input, each)
             sizes = as_ints("view", sizes)
             break
-    handle = input._handle
-    shape = _new_shape("view", handle.shape, sizes)
-    if not (input._key.backend.is_contiguous(handle) or _strides_allow(input, shape)):
+    shape = _new_shape("view", input._handle.shape, sizes)
+    if not (input._key.backend.is_contiguous(input._handle) or _strides_allow(input, shape)):
         raise RuntimeError(
             f"view: a tensor of shape {list(input.shape)} and strides {list(input.stride())} "
             f"cannot be seen as {list(shape)} without a copy. Use .reshape(...) instead"

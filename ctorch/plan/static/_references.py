@@ -1,4 +1,4 @@
-"""What stands for the tensors and objects that a captured call returns or stores."""
+"""What stands for the tensors that a captured call returns or gives to other tensors."""
 
 from __future__ import annotations
 
@@ -7,9 +7,8 @@ from typing import Any
 
 from ctorch.plan._arguments import map_leaves
 
-# A run has four lists: the tensors of the call, the tensors that it makes, the containers in the
-# surroundings and arguments, and the other objects there.
-GIVEN, MADE, CONTAINER, OBJECT = range(4)
+# A run has two lists of tensors: those that the call finds, and those that it makes.
+GIVEN, MADE = range(2)
 
 
 class Reference:

@@ -17,9 +17,10 @@ from ctorch.frontend.tensor import Tensor
 from ctorch.plan import passes
 from ctorch.plan._builder import Builder, Results, rewrite
 from ctorch.plan._eager import key_of, laid_out
+from ctorch.plan._errors import CaptureError
 from ctorch.plan._ir import Node, Plan, Value, map_values, values_in
 from ctorch.plan._program import Program, run_program
-from ctorch.plan._tracer import CaptureError, Tracer, placeholder_like
+from ctorch.plan._tracer import Tracer, placeholder_like
 
 
 def is_differentiable(tensor: Tensor, start: int) -> bool:

@@ -1,0 +1,366 @@
+"""One recorded call of a compiled function: its segments, and the graph breaks between them."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
+
+import numpy as np
+
+from ctorch.dispatch import Handle
+from ctorch.dispatch.registry import Key
+from ctorch.frontend.calling.calls import call
+from ctorch.frontend.calling.schema import Operation
+from ctorch.frontend.core.deferral import CompiledCall, compiling, live
+from ctorch.frontend.core.handles import wrap
+from ctorch.frontend.core.modes import Mode, capturing, get_mode, set_mode, uncaptured
+from ctorch.frontend.core.wrappers import handler_of
+from ctorch.frontend.ops.conversion import CLONE
+from ctorch.frontend.tensor import Tensor
+from ctorch.nn.parameter import Parameter
+from ctorch.plan._compiler import kernel_settings
+from ctorch.plan._errors import CaptureError, Line, refusal, users_line
+from ctorch.plan._ir import Value
+from ctorch.plan._program import run_program
+from ctorch.plan.deferred._backends import Lost, WaitingBackend
+from ctorch.plan.deferred._history import History
+from ctorch.plan.deferred._running import interpret
+from ctorch.plan.deferred._segment import CannotWait, Segment
+from ctorch.plan.deferred._tape import CompiledTape, Tape, prune
+
+if TYPE_CHECKING:
+    from ctorch.plan.deferred._function import DeferringFunction
+
+_MOST_OPS = 50_000  # in one segment
+_MOST_EVENTS = 200
+# How much shared memory a call copies, and how much of it may be parameters, before it gives up.
+_MOST_COPIED_BYTES, _MOST_COPIED_PARAMETER_BYTES = 256 << 20, 1 << 20
+
+# Held to record an op or to close a segment, and never needed to run one.
+_lock = threading.RLock()
+_backends: dict[Key, WaitingBackend] = {}
+# Set while a segment runs. Its own ops need wait for nothing.
+is_running = ContextVar("ctorch_running_a_segment", default=False)
+
+
+class Break(NamedTuple):
+    """Why the pending ops had to run before the call's end, and where."""
+
+    cause: str
+    line: Line
+
+
+class Ran(NamedTuple):
+    """A segment that has run, and whether it did so as a plan."""
+
+    tape: Tape
+    size: int
+    was_planned: bool
+
+
+class RecordedCall(CompiledCall):
+    """A context manager, in which ops are deferred for as long as `history` says that it pays.
+
+    Reading a value starts a new *stretch*, for which that is decided afresh, since shapes after a
+    mask may keep changing while those before it do not. With no `history`, nothing is deferred.
+    """
+
+    def __init__(self, function: DeferringFunction, history: History | None) -> None:
+        self.events: list[Ran | Break] = []
+        self.is_strict = function._settings.fullgraph
+        self.segment: Segment | None = None
+        self.departure = ""  # the first op that no earlier call had in its place
+        self._function, self._tapes, self._history = function, function._tapes, history
+        self._stretch = -1
+        self._planned = self._interpreted = 0  # the ops of this stretch
+        self._copied = self._copied_parameters = 0
+        self._leaves: list[Any] = []
+        self._constants: dict[int, Handle] = {}
+        self._error: BaseException | None = None  # what is yet to reach the function's thread
+        self._refusal: CaptureError | None = None
+        self._thread = threading.get_ident()
+
+    def __enter__(self) -> Self:
+        # A profiler hears of the plans. Ops that it sees one by one could not be deferred.
+        self._profiles = (mode := get_mode()).interceptor
+        if self._history is not None and self._profiles is not None:
+            set_mode(_with_interceptor(mode, None))
+        self._token = compiling.set(self)
+        self._start_stretch()
+        return self
+
+    def __exit__(self, kind: type | None, *details: object) -> None:
+        try:
+            self._end_stretch()
+        finally:
+            compiling.reset(self._token)
+            if self._history is not None and self._profiles is not None:
+                set_mode(_with_interceptor(get_mode(), self._profiles))
+            self._history, self.is_strict = None, False  # a copied context may outlive the call
+            self._leaves.clear()
+            self._constants.clear()
+        if self._refusal and kind is None:  # the function caught it
+            raise self._refusal
+
+    # What the frontend tells a call
+
+    def defer(self, op: Operation, arguments: tuple[Any, ...]) -> Any:
+        with _lock:
+            segment = self.segment
+            if segment is None or segment.is_closed or segment.size >= _MOST_OPS:
+                cause = "it is too long for one plan"
+            else:
+                try:
+                    return segment.add(op, arguments)
+                except CannotWait as obstacle:
+                    cause, segment = obstacle.args[0], None
+        if segment is not None:
+            self.flush(None if segment.is_closed else cause)
+            return self.defer(op, arguments)
+        if cause is _TOO_MUCH_SHARED:
+            self._note(cause)
+            self._interpreted += _MOST_OPS
+            self._end_stretch()
+        elif cause is not None:
+            self.flush(cause)
+        return NotImplemented
+
+    def note_read(self, tensor: Tensor) -> None:
+        if id(tensor._handle) in self._constants and not tensor._version_counter[0]:
+            return
+        self._refuse_if_strict(
+            "a tensor's values were read",
+            "There can be no item(), print, branch on a tensor, or shape that depends on values, "
+            "as in x[mask]. Return the tensor and read it outside, choose with ctorch.where()",
+        )
+        if self._history is not None:
+            self._end_stretch()
+            self._note("it reads a tensor's values")
+            self._start_stretch()
+
+    def note_constant(self, tensor: Tensor) -> None:
+        if self.is_strict:
+            self._constants[id(tensor._handle)] = tensor._handle
+
+    def flush(self, cause: str | None) -> None:
+        segment = self.segment
+        if segment is None or is_running.get():
+            return
+        try:
+            self._finish(segment)
+        finally:
+            if cause is not None and segment.size:
+                self._note(cause)
+            with _lock:
+                if self.segment is segment:
+                    self._open_segment()
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        self._refuse_if_strict(
+            "a function marked with ctorch.compiler.disable was called", "Call it outside"
+        )
+        self._end_stretch()
+        self._note("it calls a function marked with ctorch.compiler.disable")
+        try:
+            yield
+        finally:
+            self._start_stretch()
+
+    def settle(self, handle: Handle, key: Key, writes: bool) -> None:
+        segment = self.segment
+        if segment is None or is_running.get() or not segment.touches(handle, key, writes):
+            return
+        if threading.get_ident() == self._thread:
+            self.flush("it needs the memory of a tensor")
+        else:
+            self._run(segment)
+            self._note("another thread uses one of its tensors")
+
+    # Stretches and segments
+
+    def _start_stretch(self) -> None:
+        self._stretch += 1
+        if self._history is None or not self._history.should_record(self._stretch):
+            return
+        with _lock:
+            self._open_segment()
+            if not self.is_deferring:
+                self.is_deferring = True
+                live.append(self)
+                for key, backend in _backends.items():
+                    key.backend = backend  # type: ignore[assignment]
+
+    def _end_stretch(self) -> None:
+        if self.segment is None:
+            return
+        try:
+            self._finish(self.segment)
+        finally:
+            with _lock:
+                if self.is_deferring:
+                    self.segment, self.is_deferring = None, False
+                    live.remove(self)
+                if not live:
+                    for key, backend in _backends.items():
+                        key.backend = backend.unguarded
+            if self._history is not None:
+                self._history.note(self._stretch, self._planned, self._interpreted)
+            self._planned = self._interpreted = 0
+
+    def _open_segment(self) -> None:
+        self.segment = Segment(self._tapes.start, self._copy_of, _watch)
+
+    def _finish(self, segment: Segment) -> None:
+        """Run `segment`, and raise the error of its ops even if another thread has met it."""
+        self._run(segment)
+        error, self._error = self._error, None
+        if error is not None:
+            try:
+                raise error
+            finally:
+                del error  # or its traceback would hold it in a cycle
+
+    def _run(self, segment: Segment) -> None:
+        """Compute what `segment` has recorded, or wait for the thread that is doing so."""
+        with _lock:
+            is_mine = not segment.is_closed
+            if is_mine:
+                segment.is_closed = True
+                segment.running.acquire()
+                held = segment.held()
+                kept = tuple([each.value for each in held if each.base is None])
+                self._leaves += segment.leaves
+                if not segment.size:
+                    prune(segment.step)
+                    tape = None
+                else:
+                    settings = kernel_settings()
+                    tape = self._tapes.ending_at(segment.step, kept, settings, segment.numbers)
+        if not is_mine:
+            with segment.running:
+                return
+        mode, results = get_mode(), dict[Value, Handle]()
+        tokens: Any = is_running.set(True), compiling.set(None), capturing.set(None)
+        try:
+            if tape is not None:
+                set_mode(Mode(False, None, self._profiles, mode.fallbacks, None))
+                self._compute(segment, tape, results)
+        except BaseException as error:
+            self._error = error
+        finally:
+            set_mode(mode)
+            try:
+                segment.deliver(held, results, self._error)
+                if self._error is not None:
+                    self._drop_lost_gradients()
+            finally:
+                for token in tokens:
+                    token.var.reset(token)
+                segment.running.release()
+
+    def _compute(self, segment: Segment, tape: Tape, results: dict[Value, Handle]) -> None:
+        compiled = tape.compiled
+        try:
+            if segment.writes_overlapping_inputs():
+                compiled = None
+                self._note("it writes to a tensor that overlaps another, so ops run one by one")
+            elif compiled is None and self._is_worth_compiling(tape):
+                compiled = self._function._compiled(tape)
+        finally:  # the results are owed even if compiling is interrupted
+            if len(self.events) < _MOST_EVENTS:
+                self.events.append(Ran(tape, segment.size, compiled is not None))
+            if compiled is None:
+                self._interpreted += segment.size
+                self.departure = self.departure or segment.departure_in_words()
+                self._function._release_memory()
+                interpret(tape, segment.handles, segment.numbers, results)
+        if compiled is not None:
+            self._planned += segment.size
+            self._function._holds_memory = True
+            outputs = run_program(compiled.program, _inputs(compiled, segment))
+            results.update(zip(tape.kept, outputs, strict=True))
+
+    def _is_worth_compiling(self, tape: Tape) -> bool:
+        return self._history is not None and self._history.should_compile(self._stretch, tape)
+
+    def _drop_lost_gradients(self) -> None:
+        """Eager code would have stopped before making them, and the next step may add to them."""
+        for accumulator in self._leaves:
+            leaf = accumulator.tensor()
+            if leaf is not None and isinstance(handler_of(leaf._grad), Lost):
+                leaf._grad = None
+
+    def _copy_of(self, tensor: Tensor) -> Tensor:
+        self._copied += tensor.nbytes
+        if isinstance(tensor, Parameter):
+            self._copied_parameters += tensor.nbytes
+        too_many_parameters = self._copied_parameters > _MOST_COPIED_PARAMETER_BYTES
+        if too_many_parameters or self._copied > _MOST_COPIED_BYTES:
+            raise CannotWait(_TOO_MUCH_SHARED)
+        token = is_running.set(True)
+        try:
+            with uncaptured():
+                return call(CLONE, wrap(tensor._handle, tensor._key))
+        finally:
+            is_running.reset(token)
+
+    def _note(self, cause: str) -> None:
+        if len(self.events) < _MOST_EVENTS:
+            self.events.append(Break(cause, users_line()))
+
+    def _refuse_if_strict(self, cause: str, advice: str) -> None:
+        if self.is_strict:
+            cause = f"compile: fullgraph=True allows no graph break, but {cause}"
+            self._refusal = refusal(cause, f"{advice}, or leave out fullgraph=True")
+            raise CaptureError(*self._refusal.args)
+
+
+_TOO_MUCH_SHARED = "NumPy or DLPack shares too much of its memory to copy, so it goes on eagerly"
+
+
+def _with_interceptor(mode: Mode, interceptor: Any) -> Mode:
+    return Mode(mode.grad, mode.autocast, interceptor, mode.fallbacks, mode.overrides)
+
+
+def _inputs(compiled: CompiledTape, segment: Segment) -> list[Handle]:
+    handles = segment.handles
+    for at, key in compiled.numbers:
+        with np.errstate(over="ignore"):
+            number = np.array(segment.numbers[at]).astype(key.dtype.numpy)
+        handles.append(key.backend.from_host(number, key.device))
+    return [handles[at] for at in compiled.inputs]
+
+
+def _watch(key: Key) -> None:
+    """Have the backend of `key` understand pending handles, whenever there may be any."""
+    if key not in _backends:
+        _backends[key] = key.backend = WaitingBackend(key)  # type: ignore[assignment]
+
+
+def _before_fork() -> None:
+    """A child has none of the threads that would compute the pending tensors."""
+    _lock.acquire()
+    for each in live.copy():
+        if isinstance(each, RecordedCall) and each.segment is not None and not is_running.get():
+            each._run(each.segment)
+
+
+def _in_child() -> None:
+    for each in live:
+        if isinstance(each, RecordedCall):
+            each.segment, each.is_deferring, each._history = None, False, None
+    live.clear()
+    for key, backend in _backends.items():
+        key.backend = backend.unguarded
+    _lock.release()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_before_fork, after_in_parent=_lock.release, after_in_child=_in_child
+    )

@@ -1,0 +1,82 @@
+"""Whether recording pays. A recording that finds no plan costs several eager calls of small ops.
+
+All of it goes by counts and never by the clock, so that a program rounds alike in every run.
+"""
+
+from __future__ import annotations
+
+from collections import OrderedDict, defaultdict
+from collections.abc import Hashable
+from dataclasses import dataclass
+
+from ctorch.plan.deferred._tape import MOST_TAPES, Tape
+
+_FREE_MISSES, _MOST_MISSES = 3, 8
+_LAST_STRETCH = 16  # the later stretches of a call count as this one
+_FEWEST_OPS_IN_A_LOOP = 8
+_SPENT_PER_DOUBLING, _MOST_DOUBLINGS = 8, 6
+
+
+@dataclass
+class _Luck:
+    misses: float = 0
+    pause: int = 0  # how many more calls go unrecorded
+
+
+class History:
+    """How the calls with one set of argument shapes have gone, stretch by stretch."""
+
+    def __init__(self, histories: Histories) -> None:
+        self._histories = histories
+        self._luck: defaultdict[int, _Luck] = defaultdict(_Luck)
+
+    def should_record(self, stretch: int) -> bool:
+        luck = self._luck[min(stretch, _LAST_STRETCH)]
+        if luck.pause:
+            luck.pause -= 1
+            return False
+        return True
+
+    def should_compile(self, stretch: int, tape: Tape) -> bool:
+        """Whether `tape` has come back often enough."""
+        is_unlucky = self._luck[min(stretch, _LAST_STRETCH)].misses >= _FREE_MISSES
+        return tape.runs >= (self._histories.patience if is_unlucky else 2)
+
+    def note(self, stretch: int, planned: int, interpreted: int) -> None:
+        """Take in how many ops of a stretch ran in plans, and how many one by one."""
+        luck = self._luck[min(stretch, _LAST_STRETCH)]
+        is_too_short = stretch >= _LAST_STRETCH and planned < _FEWEST_OPS_IN_A_LOOP
+        if interpreted > planned or is_too_short:
+            luck.misses = min(luck.misses + 1, _MOST_MISSES)
+            if luck.misses >= _FREE_MISSES:
+                luck.pause = 2 ** int(luck.misses + 1 - _FREE_MISSES)
+        else:
+            luck.misses = max(luck.misses - 0.25, 0)
+
+
+class Histories:
+    """A function's most recent argument shapes. They are only a hint of which ops will follow."""
+
+    def __init__(self) -> None:
+        self.compiles = 0
+        self._forgotten = 0  # shapes that were recorded, and then did not come back in time
+        # A count of the calls, until there have been enough to record one.
+        self._recent: OrderedDict[Hashable, History | int] = OrderedDict()
+
+    @property
+    def patience(self) -> int:
+        """How often something must be seen to get a plan. It grows with the work spent so far."""
+        return 2 << min((self.compiles + self._forgotten) // _SPENT_PER_DOUBLING, _MOST_DOUBLINGS)
+
+    def of(self, shapes: Hashable) -> History | None:
+        """The history of a call that should be recorded; None for one that should run eagerly."""
+        recent = self._recent
+        is_first = not recent
+        entry = recent.pop(shapes, 0)
+        if isinstance(entry, int):
+            is_due = is_first or (entry and entry + 1 >= self.patience)
+            entry = History(self) if is_due else entry + 1
+            if len(recent) >= MOST_TAPES:
+                self._forgotten += isinstance(recent.popitem(last=False)[1], History)
+        recent[shapes] = entry
+        return None if isinstance(entry, int) else entry

@@ -1,0 +1,207 @@
+"""Finding what a captured call uses besides its arguments, so that later calls can follow it."""
+
+from __future__ import annotations
+
+import operator
+import threading
+from collections.abc import Callable, Iterator, MutableMapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from itertools import chain
+from typing import Any, NoReturn
+from weakref import ref
+
+from ctorch.dispatch import Handle
+from ctorch.dispatch.registry import Key
+from ctorch.frontend.autograd.graph import AccumulateGrad
+from ctorch.frontend.autograd.history import node_of
+from ctorch.frontend.autograd.tracking import RemovableHandle, register_hook
+from ctorch.frontend.core.deferral import CompiledCall, compiling, live
+from ctorch.frontend.core.modes import uncaptured
+from ctorch.frontend.tensor import Tensor
+from ctorch.nn.modules.module import Module
+from ctorch.optim.optimizer import Optimizer
+from ctorch.plan._snapshots import TensorState, noting_uses
+from ctorch.plan._tracer import Seen, Tracer
+from ctorch.plan.static._keys import is_plain
+from ctorch.plan.static._references import GIVEN, Reference
+
+WITHOUT_STATIC = "Leave out static=True"
+
+
+@dataclass(eq=False)
+class Watched:
+    """A tensor on memory that the call did not make, with its state when it was first seen.
+
+    It may be a passing alias, as from `detach`. That shows only later, when it is gone.
+    """
+
+    tensor: ref[Tensor]
+    state: TensorState
+    is_used: bool = False
+    reference: Reference = field(default_factory=lambda: Reference(GIVEN, -1))
+
+
+@dataclass
+class Rate:
+    """The learning rate of an optimizer's group, and the tensor that the plan reads it from."""
+
+    optimizer: Optimizer
+    group: int
+    value: Any
+    tensor: Tensor
+
+
+class WatchingTracer(Tracer, CompiledCall):
+    """Also notes the outside tensors, the modules and the optimizers that the call uses."""
+
+    advice = f"{Tracer.advice}, or leave out static=True"
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.watched: dict[int, Watched] = {}  # by the tensor's id
+        self.flags: list[tuple[ref[Module], bool]] = []  # `training`, when first seen
+        self.options: list[tuple[ref[Optimizer], list[dict[str, Any]]]] = []
+        self.rates: dict[tuple[int, Key], Rate] = {}
+        self.sets_up_state = False
+        self._outer_hooks: list[RemovableHandle] = []
+        self._thread = threading.get_ident()
+
+    @contextmanager
+    def recording(self) -> Iterator[None]:
+        token = compiling.set(self)
+        live.append(self)
+        try:
+            with noting_uses(self._note, Module, Optimizer), super().recording():
+                yield
+        finally:
+            live.remove(self)
+            compiling.reset(token)
+            for hook in self._outer_hooks:
+                hook.remove()
+
+    def watch(self, tensor: Tensor, *, is_used: bool) -> Watched | None:
+        """The record of `tensor`; None if it shows memory that the call made, or is a new view."""
+        seen = self._seen.get(id(tensor._handle))
+        if seen is not None and (seen.alias.steps or not seen.storage.is_input):
+            return None
+        watched = self.watched.get(id(tensor))
+        if watched is None or watched.tensor() is not tensor:
+            watched = self.watched[id(tensor)] = Watched(ref(tensor), TensorState.of(tensor))
+            if not isinstance(node_of(tensor), AccumulateGrad | None):
+                self._outer_hooks.append(register_hook(tensor, self._refuse_outer_gradient))
+            if tensor._grad is not None:
+                self.watch(tensor._grad, is_used=False)
+        watched.is_used |= is_used
+        return watched
+
+    def _look_up(self, tensor: Tensor) -> Seen:
+        self.watch(tensor, is_used=True)
+        return super()._look_up(tensor)
+
+    def _note(self, owner: Module | Optimizer) -> None:
+        attributes = vars(owner)  # one that is still being built lacks them
+        if isinstance(owner, Module) and "training" in attributes:
+            self.flags.append((ref(owner), owner.training))
+            tensors = [each for each in owner._parameters.values() if each is not None]
+        elif isinstance(owner, Optimizer) and "param_groups" in attributes:
+            self.options.append((ref(owner), options_of(owner)))
+            tensors = [each for group in owner.param_groups for each in group["params"]]
+        else:
+            return
+        for tensor in tensors:
+            self.watch(tensor, is_used=True)
+
+    def setting(self, settings: MutableMapping[str, Any], name: str, key: Key) -> Tensor:
+        for optimizer in filter(None, (each() for each, _ in self.options)):
+            for position, group in enumerate(optimizer.param_groups):
+                if group is settings:
+                    if (id(group), key) not in self.rates:
+                        with uncaptured():
+                            tensor = super().setting(settings, name, key)
+                        self.rates[id(group), key] = Rate(optimizer, position, group[name], tensor)
+                    return self.rates[id(group), key].tensor
+        return super().setting(settings, name, key)
+
+    def note_first_use(self) -> None:
+        self.sets_up_state = True
+
+    def settle(self, handle: Handle, key: Key, writes: bool) -> None:
+        """Another thread would find no values in a placeholder, and its ops are not captured."""
+        seen = self._seen.get(id(handle))
+        if threading.get_ident() != self._thread and seen and not seen.storage.is_input:
+            self.refuse(
+                "compile: with static=True, a tensor went to another thread", WITHOUT_STATIC
+            )
+
+    def paused(self) -> NoReturn:
+        self.refuse(
+            "compile: static=True cannot replay a function marked with ctorch.compiler.disable",
+            "Call it outside, or leave out static=True",
+        )
+
+    def _refuse_outer_gradient(self, grad: Tensor) -> None:
+        self.refuse(
+            "compile: with static=True, a backward pass cannot enter a graph that was made outside",
+            "Pass detach() of the tensor, or leave out static=True",
+        )
+
+
+def options_of(optimizer: Optimizer) -> list[dict[str, Any]]:
+    """The plain options of each group, with the number of its parameters."""
+    return [
+        {name: each for name, each in group.items() if is_plain(each) or type(each) is tuple}
+        | {"params": len(group["params"])}
+        for group in optimizer.param_groups
+    ]
+
+
+class Surroundings:
+    """What a recording follows outside its arguments, and what has to be as it was for a replay.
+
+    `getters` find its tensors, or give None for one that is gone. `flags` are the modules with
+    their `training`, and `rates` the learning rates that may change.
+    """
+
+    def __init__(
+        self,
+        getters: list[Callable[[], Tensor | None]],
+        flags: list[tuple[Module, bool]],
+        optimizers: list[Optimizer],
+        rates: list[Rate],
+    ) -> None:
+        self.getters, self.rates = getters, rates
+        self._modules, self._flags = [each for each, _ in flags], [each for _, each in flags]
+        tables: list[Any] = [(x._parameters, x._buffers, x._modules) for x in self._modules]
+        tables += [(each.state, *each.state.values()) for each in optimizers]
+        self._tables = [x for x in chain.from_iterable(tables) if x and isinstance(x, dict)]
+        self._members = list(chain.from_iterable([table.values() for table in self._tables]))
+        self._optimizers = [(each, each.state, len(each.param_groups)) for each in optimizers]
+        free = {(id(each.optimizer), each.group) for each in rates}
+        self._groups = []
+        for optimizer in optimizers:
+            for position, options in enumerate(options_of(optimizer)):
+                count = options.pop("params")
+                if (id(optimizer), position) in free:
+                    del options["lr"]
+                self._groups.append((optimizer, position, count, options.items()))
+
+    def change(self) -> str | None:
+        """What is no longer as it was, in words."""
+        if [each.training for each in self._modules] != self._flags:
+            return "a module's training flag changed"
+        members = list(chain.from_iterable([table.values() for table in self._tables]))
+        if len(members) != len(self._members) or not all(map(operator.is_, members, self._members)):
+            return REPLACED
+        for optimizer, state, count in self._optimizers:
+            if optimizer.state is not state or len(optimizer.param_groups) != count:
+                return REPLACED
+        for optimizer, position, count, options in self._groups:
+            group = optimizer.param_groups[position]
+            if len(group["params"]) != count or not options <= group.items():
+                changed = [name for name, each in options if group.get(name) != each]
+                return f"an optimizer's {changed[0] if changed else 'params'} changed"
+        return None
+
+
+REPLACED = "a tensor or a layer that it uses was replaced (write to the tensor with copy_)"

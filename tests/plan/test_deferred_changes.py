@@ -1,0 +1,123 @@
+"""Which calls get plans when shapes, numbers and ops keep changing, and what that costs."""
+
+import gc
+import random
+import sys
+
+import pytest
+from compiling import breaks, deferred, is_planned
+from support import registered, toy_plugin
+
+import ctorch
+from ctorch import nn
+from ctorch.plan import RecompileWarning
+from ctorch.plan.deferred import _segment
+from ctorch.testing import assert_close
+
+
+def compiles(function):
+    return function._histories.compiles
+
+
+@pytest.fixture
+def recorded(monkeypatch):
+    """A list with an entry for each op that gets recorded."""
+    ops, add = [], _segment.Segment.add
+    monkeypatch.setattr(_segment.Segment, "add", lambda *call: ops.append(0) or add(*call))
+    return ops
+
+
+def test_growing_arguments_are_not_even_recorded_and_shapes_that_return_get_plans(recorded):
+    extend = deferred(lambda past, x: [ctorch.cat([past[0], x + 1])])
+    past = [ctorch.zeros(0)]
+    with pytest.warns(RecompileWarning, match="shapes of its arguments") as caught:
+        for _ in range(100):
+            past = extend(past, ctorch.ones(1))
+    assert len(caught) == 1 and caught[0].filename == __file__
+    assert past[0].tolist() == [2] * 100 and not compiles(extend) and len(recorded) == 2
+    assert "ran eagerly" in ctorch.describe(extend)
+    for turn in range(3):
+        for size in range(200, 206):
+            assert len(extend([ctorch.zeros(size)], ctorch.ones(1))[0]) == size + 1
+            assert is_planned(extend) == (turn == 2)
+
+
+def test_a_cache_that_grows_out_of_sight_is_seldom_recorded(recorded):
+    cache = [ctorch.zeros(0)]
+    extend = deferred(lambda x: cache.append(ctorch.cat([cache.pop(), x])))
+    with pytest.warns(RecompileWarning, match="tensors that it uses keep changing"):
+        for _ in range(500):
+            extend(ctorch.ones(1))
+    assert len(cache[0]) == 500 and not compiles(extend) and len(recorded) < 20
+    for _ in range(140):
+        cache[0] = ctorch.zeros(3)
+        extend(ctorch.ones(1))
+    assert is_planned(extend)
+
+
+def test_what_comes_before_a_mask_keeps_its_plan(recorded):
+    function = deferred(lambda x: (y := (x * 2).tanh())[y > 0].mean() * 3)
+    for x in ctorch.randn(60, 4000):
+        assert_close(function(x), (x * 2).tanh()[x > 0].mean() * 3)
+    assert "one by one" not in ctorch.describe(function).split("graph break")[0]
+    assert compiles(function) < 4
+
+
+@pytest.mark.parametrize("dtype", [ctorch.float32, ctorch.float64, ctorch.int64])
+def test_changing_numbers_become_inputs(dtype, each_cpu_plugin):
+    def function(x, n):
+        return ctorch.where(x > n, x * n + 3, n).clamp(max=n + 9) + x.new_full((3,), n)
+
+    compiled, x = ctorch.compile(function), ctorch.tensor([1, 5, 9], dtype=dtype)
+    for n in (2, 2, 3, 4, -5, 6):
+        assert_close(compiled(x, n), function(x, n))
+    assert is_planned(compiled) and compiles(compiled) == 2
+
+
+def test_numbers_that_only_compare_equal_are_told_apart():
+    function = deferred(lambda x, n: (1 / (x * n), 1 / x.new_full((), n)), dynamic=True)
+    for x in (ctorch.ones(()), ctorch.ones((), dtype=ctorch.float16)):
+        for n in (0.0, 0.0, -0.0, 0.0, 2, 2, float("nan"), 4.0):
+            assert_close(function(x, n), function.__wrapped__(x, n), equal_nan=True)
+
+
+def test_memory_stays_flat_over_many_shapes():
+    layer, sizes = nn.Linear(2, 2), random.Random(0)
+    function = deferred(lambda x: layer(x).relu().sum(), dynamic=True)
+
+    def run(calls):
+        for _ in range(calls):
+            function(ctorch.ones(sizes.randrange(1, 1001), 2))
+        gc.collect()
+        return sys.getallocatedblocks()
+
+    with ctorch.no_grad():
+        first, second = run(3000), run(6000)
+    assert second - first < 6000 and compiles(function) < 20
+
+
+def test_a_schedule_of_momentum_costs_only_the_update_its_plan():
+    layer = nn.Linear(2, 2)
+    optimizer = ctorch.optim.SGD(layer.parameters(), lr=0.1, momentum=0.9)
+    schedule = ctorch.optim.lr_scheduler.OneCycleLR(optimizer, 0.1, total_steps=20)
+
+    @deferred
+    def step(x):
+        optimizer.zero_grad()
+        layer(x).sum().backward()
+        optimizer.step()
+        schedule.step()
+
+    for _ in range(12):
+        step(ctorch.ones(2))
+    assert is_planned(step) and "settings of sgd_step_ keep changing" in breaks(step)[0]
+
+
+def test_a_plan_compiler_that_fails_costs_only_speed():
+    def compile_plan(plan):
+        raise ValueError("no room")
+
+    with registered(toy_plugin(compile_plan=compile_plan)):
+        function, x = ctorch.compile(lambda x: x.add_(1)), ctorch.zeros(1, device="toy")
+        with pytest.warns(RecompileWarning, match="no room"):
+            assert [function(x).item() for _ in range(4)] == [1, 2, 3, 4]
