@@ -5,7 +5,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from typing import Any
 
 from ctorch.frontend.ops import optimizer_steps
@@ -142,9 +141,9 @@ class AdamW(Adam):
             decoupled_weight_decay=True,
         )
 
-    def _adopt_loaded(self, earlier: Mapping[Tensor, Any]) -> None:
+    def _adopt_loaded(self) -> None:
         """The decay stays decoupled, also from Adam's state."""
-        super()._adopt_loaded(earlier)
+        super()._adopt_loaded()
         for group in self.param_groups:
             group["decoupled_weight_decay"] = True
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from typing import Any, ClassVar
 
 from ctorch.dispatch import float32
@@ -148,13 +148,12 @@ class FusedOptimizer(Optimizer):
         self._rates[index, key] = lr, rate
         return rate
 
-    def _adopt_loaded(self, earlier: Mapping[Tensor, Any]) -> None:
-        """State that exists already is written in place."""
+    def _adopt_loaded(self) -> None:
         for group in self.param_groups:
             group.update(self.defaults | group)  # files from older programs lack newer options
         for param in self._parameters():
             if param in self.state:
-                self.state[param] = _adopted(param, self.state[param], earlier.get(param, {}))
+                self.state[param] = _adopted(param, self.state[param])
 
     def __getstate__(self) -> dict[str, Any]:
         return super().__getstate__() | {"_rates": {}}
@@ -166,14 +165,9 @@ def _count(param: Tensor, value: float | Tensor) -> Tensor:
     return full((), value, dtype=float32, device=param.device)
 
 
-def _adopted(param: Tensor, loaded: dict[str, Any], earlier: dict[str, Any]) -> dict[str, Any]:
-    """Convert loaded state for the op. Reuse `earlier`'s memory, which a captured step reads."""
+def _adopted(param: Tensor, loaded: dict[str, Any]) -> dict[str, Any]:
+    """Convert loaded state for the op."""
     state = {name: value for name, value in loaded.items() if value is not None}
     if "step" in state:
         state["step"] = _count(param, state["step"])
-    for name, value in state.items():
-        old = earlier.get(name)
-        both_tensors = isinstance(old, Tensor) and isinstance(value, Tensor)
-        if old is not None and both_tensors and (old._key, old.shape) == (value._key, value.shape):
-            state[name] = old.copy_(value)
     return state

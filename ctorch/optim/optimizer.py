@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import warnings
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from typing import Any, Final, TypeAlias
 
 from ctorch.frontend.autograd.hooks import Hooks, register, registered
@@ -125,14 +125,13 @@ class Optimizer:
                 state[params[key]] = _copy_for(params[key], slots)
             else:
                 state[key] = copy.deepcopy(slots)
-        earlier = self.state
         self.__setstate__({"state": state, "param_groups": saved_groups})
-        self._adopt_loaded(earlier)
+        self._adopt_loaded()
         for (function,) in registered(self, "after_load"):
             function(self)
 
-    def _adopt_loaded(self, earlier: Mapping[Tensor, Any]) -> None:
-        """Adjust the options and state that have just replaced the `earlier` state."""
+    def _adopt_loaded(self) -> None:
+        """Adjust the options and state that have just been loaded."""
 
     def register_step_pre_hook(self, hook: Callable[..., Any]) -> RemovableHandle:
         """Call `hook(optimizer, args, kwargs)` before each step. It may return (args, kwargs)."""

@@ -125,6 +125,21 @@ def test_a_step_is_one_op_per_group_and_reads_no_values(name):
 
 
 @each_optimizer
+def test_loading_leaves_an_earlier_state_dict_alone(name):
+    params, optimizer = build(ctorch, name)
+    for param in params:
+        param.grad = ctorch.full_like(param, 0.5)
+    optimizer.step()
+    old = copy.deepcopy(optimizer.state_dict())
+    optimizer.step()
+    present = optimizer.state_dict()
+    expected = copy.deepcopy(present)
+    optimizer.load_state_dict(old)
+    for position, slots in present["state"].items():
+        assert_close(slots.values(), expected["state"][position].values(), 0)
+
+
+@each_optimizer
 def test_a_compiled_step_replays_with_a_new_rate_and_loaded_state(name):
     (params, optimizer), eager = build(ctorch, name), build(ctorch, name)
     for param in params + eager[0]:
