@@ -7,7 +7,8 @@ if _find_spec("onnx") is None:
         "exporting to ONNX needs the onnx package; run: pip install onnx", name="onnx"
     )
 
-from ctorch.onnx._export import export
+from ctorch.onnx._assembling import ONNXProgram
+from ctorch.onnx._export import TrainingMode, export
 from ctorch.onnx._graph import ExportError
 
-__all__ = ["ExportError", "export"]
+__all__ = ["ExportError", "ONNXProgram", "TrainingMode", "export"]

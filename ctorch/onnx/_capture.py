@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 from ctorch.dispatch import Shape
@@ -13,18 +14,27 @@ from ctorch.frontend.tensor import Tensor
 from ctorch.nn import Module
 from ctorch.onnx._graph import ExportError, Graph, Value
 from ctorch.onnx._lowering import lower
-from ctorch.onnx._ports import named_tensors
+from ctorch.onnx._ports import entries_for, named_tensors
+from ctorch.onnx._state import held_tensors, with_state, writing_in_place
 from ctorch.onnx._tidying import prune
-from ctorch.plan import Plan
+from ctorch.plan import Plan, passes
 from ctorch.plan._arguments import map_leaves
 from ctorch.plan._capture import capture_verbatim
 
 
 class Call:
-    """A model and its example arguments. Lowering it runs no kernel, and changes no tensor."""
+    """A model and its example arguments. Lowering it runs no kernel, and changes no tensor.
+
+    With `writes_inputs`, the new value of each argument that the model writes to is an output.
+    """
 
     def __init__(
-        self, model: Callable[..., Any], args: Any, kwargs: Mapping[str, Any] | None
+        self,
+        model: Callable[..., Any],
+        args: Any,
+        kwargs: Mapping[str, Any] | None,
+        *,
+        writes_inputs: bool = False,
     ) -> None:
         if not callable(model):
             raise TypeError(f"export: expected a module or a function, got {type(model).__name__}")
@@ -34,48 +44,81 @@ class Call:
         self.inputs = [
             entry for name, each in self._named_arguments() for entry in named_tensors(name, each)
         ]
-        state = (
-            (*model.named_parameters(), *model.named_buffers()) if isinstance(model, Module) else ()
-        )
-        self._state_names = {id(tensor._handle): name for name, tensor in state}
-        # Of the first lowering: what the model returned, and the state that it would have changed.
+        self._writes_inputs = writes_inputs
+        named = [(name, holder[key]) for name, holder, key in held_tensors(model)]
+        named += model.named_parameters() if isinstance(model, Module) else ()
+        self._names = {id(tensor._handle): name for name, tensor in reversed(named)}
+        # Of the first lowering: what the model returned, and the inputs that it wrote to.
         self.returned: Any = None
-        self.written: list[str] = []
+        self.written_inputs: list[int] | None = None
 
     def lowered(self, shapes: Sequence[Shape], opset: int) -> Graph:
         """The graph for inputs of these shapes."""
-        placeholders = [
-            _placeholder(x, shape) for (_, x), shape in zip(self.inputs, shapes, strict=True)
-        ]
-        plan, returned = self._captured(placeholders)
-        if not plan.outputs:
-            raise ExportError(
-                f"export: the model returned no tensor, but {type(returned).__name__}; return "
-                "tensors, alone or in tuples, lists, dicts and dataclasses"
-            )
-        graph = Graph(opset)
-        graph.inputs = [Value(graph.fresh_name("input"), x.shape, x.dtype) for x in plan.inputs]
-        names = {value: self._state_names.get(id(each)) for value, each in plan.constants.items()}
-        graph.outputs = lower(graph, plan, graph.inputs, names)
-        prune(graph)
-        if self.returned is None:
-            self.returned = returned
-            draws = {node["counter"] for node in plan.nodes if "counter" in node.op.operands}
-            written = (each for each in plan.updates if each in names and each not in draws)
-            self.written = [names[each] or f"a tensor of {each}" for each in written]
-        return graph
-
-    def _captured(self, placeholders: Sequence[Tensor]) -> tuple[Plan, Any]:
         outlines, empty = [], Tensor()
 
         def run(*args: Any, **kwargs: Any) -> Any:
-            result = self._model(*args, **kwargs)
+            result = writing_in_place(self._model, *args, **kwargs)
             # A tensor that outlives the capture would have to be computed.
             outlines.append(map_leaves(lambda x: empty if isinstance(x, Tensor) else x, result))
             return result
 
+        whole = self._captured(run, *self._arguments_of(shapes))
+        plan = with_state(whole, self._writes_inputs)
+        if not plan.outputs and not (self._writes_inputs and plan.updates):
+            raise ExportError(
+                f"export: the model returned no tensor, but {type(outlines[0]).__name__}; return "
+                "tensors, alone or in tuples, lists, dicts and dataclasses"
+            )
+        graph = Graph(opset)
+        graph.inputs = [Value(graph.fresh_name("input"), x.shape, x.dtype) for x in plan.inputs]
+        names = {value: self._names.get(id(each)) for value, each in plan.constants.items()}
+        graph.outputs = lower(graph, plan, graph.inputs, names)
+        prune(graph)
+        if self.written_inputs is None:
+            self.returned = outlines[0]
+            self.written_inputs = [at for at, x in enumerate(plan.inputs) if x in whole.updates]
+        return graph
+
+    def remembers(self) -> bool:
+        """Whether what a second call returns depends on the arguments of the first."""
+
+        def twice(first: Any, second: Any) -> Any:
+            self._model(*first[0], **first[1])
+            return self._model(*second[0], **second[1])
+
+        shapes = [tensor.shape for _, tensor in self.inputs]
+        plan = self._captured(twice, (self._arguments_of(shapes), self._arguments_of(shapes)), {})
+        plan = passes.remove_dead_code(replace(plan, updates={}))
+        return not {*plan.users(), *plan.outputs}.isdisjoint(plan.inputs[: len(shapes)])
+
+    def accepts(self, shapes: Sequence[Shape]) -> bool:
+        """Whether the model runs on inputs of these shapes."""
+        try:
+            self._captured(self._model, *self._arguments_of(shapes))
+        except Exception:
+            return False
+        return True
+
+    def _arguments_of(self, shapes: Sequence[Shape]) -> Any:
+        examples = zip(self.inputs, shapes, strict=True)
+        return with_tensors(self._arguments, [_placeholder(x, shape) for (_, x), shape in examples])
+
+    def _captured(self, function: Callable[..., Any], args: Any, kwargs: Any) -> Plan:
         with _evaluating(self._model):
-            return capture_verbatim(run, *with_tensors(self._arguments, placeholders)), outlines[0]
+            return capture_verbatim(function, args, kwargs)
+
+    def per_input(self, dynamic_shapes: Any) -> list[Any]:
+        """The entry of `dynamic_shapes` for each input. It is nested as the arguments are."""
+        named = self._named_arguments()
+        names = [name for name, _ in named]
+        if isinstance(dynamic_shapes, list | tuple) and len(dynamic_shapes) == len(named):
+            dynamic_shapes = dict(zip(names, dynamic_shapes, strict=True))
+        if not isinstance(dynamic_shapes, Mapping) or not set(names).issuperset(dynamic_shapes):
+            raise ValueError(
+                f"export: dynamic_shapes needs an entry for each of the arguments {names}, in a "
+                f"tuple or by name, but is {dynamic_shapes!r}"
+            )
+        return [x for name, each in named for x in entries_for(each, dynamic_shapes.get(name))]
 
     def _named_arguments(self) -> list[tuple[str, Any]]:
         args, kwargs = self._arguments

@@ -14,7 +14,8 @@ from ctorch.dispatch import HostArray, Shape, bfloat16, float32, int64
 from ctorch.dispatch import dtype as DType
 from ctorch.frontend.ops.shape.views import replaced
 
-_BEFORE_THE_FIRST = -(2**63) + 1
+# The dtype of a constant that holds ONNX's INT4, two to a byte along its last dimension.
+INT4_PAIR = np.dtype([("int4_pair", np.uint8)])
 
 
 class ExportError(RuntimeError):
@@ -51,7 +52,11 @@ class Graph:
     """Nodes in order, and constants by name.
 
     Whatever may depend on an input's size must be a constant and not an attribute, and no lowering
-    may look at such a size: that is what lets `_dynamic` fit it.
+    may look at such a size: that is what lets `_open_sizes` compute it.
+
+    `state` holds the initial values of the tensors that a run writes to. The last outputs are new
+    values, one for each state or input in `written`. `shapes` are those of the plan's tensors, and
+    `unrounded` holds each number as it was before it became a constant of some dtype.
     """
 
     opset: int
@@ -59,7 +64,12 @@ class Graph:
     outputs: list[Value] = field(default_factory=list)
     nodes: list[Node] = field(default_factory=list)
     constants: dict[str, HostArray] = field(default_factory=dict)
+    state: dict[str, HostArray] = field(default_factory=dict)
+    written: list[str] = field(default_factory=list)
+    shapes: dict[str, Shape] = field(default_factory=dict)
+    unrounded: dict[str, float] = field(default_factory=dict)
     source: str = "export"
+    draws: count[int] = field(default_factory=count)
     _numbers: count[int] = field(default_factory=count)
     _transposed: dict[str, tuple[str, Shape]] = field(default_factory=dict)
 
@@ -91,6 +101,8 @@ class Graph:
 
     def constant(self, values: Any, dtype: DType = int64) -> str:
         name = self.fresh_name("constant")
+        if isinstance(values, int | float):
+            self.unrounded[name] = values
         with np.errstate(all="ignore"):  # like a kernel, this wraps and overflows in silence
             self.constants[name] = np.asarray(values).astype(dtype.numpy, copy=False)
         return name
@@ -143,9 +155,18 @@ class Graph:
     def slice(self, input: Operand, dim: int, start: int, stop: int, step: int = 1) -> str:
         return self.op("Slice", input, *(self.constant([x]) for x in (start, stop, dim, step)))
 
-    def flip(self, input: Operand, dims: Shape) -> str:
-        back, ends = [-1] * len(dims), [_BEFORE_THE_FIRST] * len(dims)
-        return self.op("Slice", input, *map(self.constant, (back, ends, dims, back)))
+    def flip(self, input: str, shape: Shape, dims: Shape) -> str:
+        # Intel's NPU compiler ends the process on a Slice that steps backwards.
+        for dim in dims:
+            input = self.op("Gather", input, self.arange(-1, shape[dim] - 1, -1), axis=dim)
+        return input
+
+    def from_the_front(self, index: Value, size: int) -> str:
+        """`index`, with negative entries out of range. ONNX would count those from the end."""
+        if index.name in self.constants and self.constants[index.name].min(initial=0) == 0:
+            return index.name
+        is_negative = self.op("Less", index, self.constant(0, index.dtype))
+        return self.op("Where", is_negative, self.constant(size, index.dtype), index)
 
     def expand(self, input: str, shape: Shape, dtype: DType) -> str:
         if dtype is bfloat16:  # which ONNX Runtime cannot expand

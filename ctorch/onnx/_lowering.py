@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 from ctorch.dispatch import Handle, registry
@@ -20,21 +19,25 @@ def lower(
     inputs: Sequence[Value],
     names: Mapping[Planned, str | None] | None = None,
 ) -> list[Value]:
-    """Add to `graph` what takes the plan's `inputs` to its outputs. Its updates are left out.
+    """Add to `graph` what takes the plan's `inputs` to its outputs and then its updates.
 
-    `names` are for some of its constants.
+    `names` are for some of its constants. The constants that it updates become state.
     """
-    plan = passes.remove_dead_code(replace(plan, updates={}))
+    plan = passes.remove_dead_code(plan)
     known: dict[Any, Any] = dict(zip(plan.inputs, inputs, strict=True))
     for value, handle in plan.constants.items():
         name = _stored(graph, value, handle, (names or {}).get(value))
         known[value] = Value(name, value.shape, value.dtype)
-    read = {*plan.users(), *plan.outputs}
+        if value in plan.updates:
+            graph.state[name] = graph.constants.pop(name)
+    read = {*plan.users(), *plan.kept}
     for node in plan.nodes:
         # A node with no results checks values, which ONNX has no way to do.
         if wanted := [each for each in node.results if each in read and each is not None]:
             known.update(zip(wanted, _lowered(graph, node, known, wanted), strict=True))
-    return [known[each] for each in plan.outputs]
+    graph.shapes.update((each.name, each.shape) for each in known.values())
+    graph.written += [known[each].name for each in plan.updates]
+    return [known[each] for each in (*plan.outputs, *plan.updates.values())]
 
 
 def _stored(graph: Graph, value: Planned, handle: Handle, name: str | None) -> str:

@@ -33,13 +33,18 @@ _FOLDS: dict[str, Callable[..., Any]] = {
 }
 
 
-def prune(graph: Graph) -> None:
-    """Join reshapes that follow one another, and drop what no output needs."""
+def join_reshapes(graph: Graph) -> None:
+    """Let a reshape of a reshape read what the first one does."""
     unshaped: dict[str, str] = {}
     for position, node in enumerate(graph.nodes):
         if node.op_type == "Reshape":
             data = unshaped[node.outputs[0]] = unshaped.get(node.inputs[0], node.inputs[0])
             graph.nodes[position] = node._replace(inputs=(data, node.inputs[1]))
+    prune(graph)
+
+
+def prune(graph: Graph) -> None:
+    """Drop what no output needs."""
     needed, kept = {each.name for each in graph.outputs}, []
     for node in reversed(graph.nodes):
         if needed.intersection(node.outputs):
@@ -83,9 +88,8 @@ def merge_duplicates(graph: Graph) -> None:
     first: dict[Any, Any] = {}
     renamed: dict[str, str] = {}
     for name, array in graph.constants.items():
-        if array.size <= _SMALL and name.startswith(
-            "/"
-        ):  # parameters stay apart, under their names
+        is_anonymous = name.startswith("/")  # parameters stay apart, under their names
+        if array.size <= _SMALL and is_anonymous:
             renamed[name] = first.setdefault((array.dtype, array.shape, array.tobytes()), name)
     nodes: list[Node] = []
     for node in graph.nodes:

@@ -1,106 +1,56 @@
-"""From a graph to a checked ONNX model, and from that to files that are whole or absent."""
+"""Writing a model and its weights to files that are whole or absent."""
 
 from __future__ import annotations
 
 import contextlib
-import glob
+import mmap
 import os
-from collections.abc import Mapping, Sequence
+import re
+import shutil
+from collections.abc import Mapping
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import IO, Any, TypeAlias
 
 import numpy as np
 import onnx
-from onnx import helper, numpy_helper
 
-import ctorch
-from ctorch.dispatch import HostArray, dtype_from_numpy
+from ctorch.dispatch import HostArray, Shape, dtype_from_numpy
 from ctorch.io._atomic import replacing
-from ctorch.onnx._graph import ExportError, Graph, element_type
+from ctorch.onnx._graph import INT4_PAIR, ExportError, element_type
+
+Destination: TypeAlias = str | os.PathLike[str] | IO[bytes]
+Weights: TypeAlias = Mapping[str, HostArray]
 
 LARGEST_MESSAGE = 2**31 - 1  # protobuf's limit
-_LARGEST_INLINE = 1024  # bytes; shape inference needs to read the constants below this
 _ALIGNMENT = 4096  # so that a runtime can map weights from the data file
 _TOKEN_BYTES = 4
+_FIRST_BYTE = b"\x08"  # of any ONNX file: the tag of its IR version
 
 
-class Port(NamedTuple):
-    """How an input or output is declared. A label stands for an open size."""
-
-    name: str
-    shape: Sequence[int | str]
-
-
-class Model(NamedTuple):
-    """An ONNX model, with its large constants still outside it."""
-
-    proto: Any
-    weights: Mapping[str, HostArray]
+def describe(array: HostArray) -> tuple[int, Shape]:
+    """The element type and the shape that a constant has in ONNX."""
+    if array.dtype == INT4_PAIR:
+        return onnx.TensorProto.INT4, (*array.shape[:-1], 2 * array.shape[-1])
+    return element_type(dtype_from_numpy(array.dtype)), array.shape
 
 
-def assemble(graph: Graph, inputs: Sequence[Port], outputs: Sequence[Port]) -> Model:
-    """The model of `graph`, which ONNX's checker has passed."""
-    names = {value.name: port.name for value, port in zip(graph.inputs, inputs, strict=True)}
-    copies = []
-    for value, port in zip(graph.outputs, outputs, strict=True):
-        if value.name in names or value.name in graph.constants:
-            copies.append((value.name, port.name))
-        else:
-            names[value.name] = port.name
-    taken = {port.name for port in (*inputs, *outputs)}
-    for name in taken - names.keys():  # a port may be named like a parameter
-        names[name] = graph.fresh_name(name)
-
-    def named(internal: Sequence[str]) -> list[str]:
-        return [names.get(name, name) for name in internal]
-
-    nodes = [
-        helper.make_node(op, named(read), named(made), f"{source}{made[0]}", **attributes)
-        for op, read, made, attributes, source in graph.nodes
-    ]
-    nodes += [helper.make_node("Identity", named([read]), [made]) for read, made in copies]
-    declared = (
-        [
-            helper.make_tensor_value_info(port.name, element_type(value.dtype), port.shape)
-            for value, port in zip(values, ports, strict=True)
-        ]
-        for values, ports in ((graph.inputs, inputs), (graph.outputs, outputs))
-    )
-    constants = dict(zip(named([*graph.constants]), graph.constants.values(), strict=True))
-    weights = {name: each for name, each in constants.items() if each.nbytes > _LARGEST_INLINE}
-    small = [
-        numpy_helper.from_array(x, name) for name, x in constants.items() if name not in weights
-    ]
-    opsets = [helper.make_opsetid("", graph.opset)]
-    proto = helper.make_model(
-        helper.make_graph(nodes, "main", *declared, small),
-        opset_imports=opsets,
-        ir_version=helper.find_min_ir_version_for(opsets),  # the newest would shut out runtimes
-        producer_name="ctorch",
-        producer_version=ctorch.__version__,
-    )
-    _check(proto, weights, graph.opset)
-    return Model(proto, weights)
-
-
-def _check(proto: Any, weights: Mapping[str, HostArray], opset: int) -> None:
-    outline = onnx.ModelProto()
-    outline.CopyFrom(proto)
+def inlined(outline: Any, weights: Weights) -> Any:
+    """A copy of the model `outline`, with `weights` inside."""
+    model = onnx.ModelProto()
+    model.CopyFrom(outline)
     for name, array in weights.items():
-        outline.graph.input.append(helper.make_tensor_value_info(name, _code(array), array.shape))
-    try:
-        onnx.checker.check_model(outline, full_check=True)
-    except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
-        raise ExportError(f"export: opset {opset} cannot express this model: {error}") from None
+        _add_initializer(model, name, array).raw_data = array.tobytes()
+    return model
 
 
-def _code(array: HostArray) -> int:
-    return element_type(dtype_from_numpy(array.dtype))
+def _add_initializer(model: Any, name: str, array: HostArray) -> Any:
+    code, shape = describe(array)
+    return model.graph.initializer.add(name=name, data_type=code, dims=shape)
 
 
-def write(model: Model, f: str | os.PathLike[str] | IO[bytes], external_data: bool | None) -> None:
-    """Write `model`, which is used up. Its weights go beside it if asked, or if they must."""
-    size = model.proto.ByteSize() + sum(x.nbytes + len(n) + 256 for n, x in model.weights.items())
+def write(outline: Any, weights: Weights, f: Destination, external_data: bool | None) -> None:
+    """Write a model. Its weights go beside it if asked, or if they must."""
+    size = outline.ByteSize() + sum(x.nbytes + len(name) + 256 for name, x in weights.items())
     is_external = size > LARGEST_MESSAGE if external_data is None else external_data
     if not is_external and size > LARGEST_MESSAGE:
         raise ExportError(
@@ -113,47 +63,85 @@ def write(model: Model, f: str | os.PathLike[str] | IO[bytes], external_data: bo
                 "export: external data, which a model over 2 GiB needs, goes in a second file; "
                 "pass a path instead of a file object"
             )
-        f.write(_inlined(model))
+        f.write(inlined(outline, weights).SerializeToString())
         return
     path = Path(os.path.realpath(f))
     # A new name each time, so that the old model keeps its own weights until it is replaced.
     data = path.with_name(f"{path.name}.{os.urandom(_TOKEN_BYTES).hex()}.data")
+    # Only these may go: a data file that no model names may be another export's, in progress.
+    ours = {data}
     try:
         with replacing(path) as file:
-            file.write(_referring(model, data) if is_external else _inlined(model))
-    except BaseException as error:
-        with contextlib.suppress(OSError):
-            if not (path.is_file() and data.exists() and data.name.encode() in path.read_bytes()):
-                data.unlink()
-        if isinstance(error, OSError):
-            message = f"export: {error.strerror}. Any earlier file is unchanged"
-            raise OSError(error.errno, message, os.fspath(f)) from error
-        raise
-    for earlier in path.parent.glob(
-        f"{glob.escape(path.name)}.{'[0-9a-f]' * 2 * _TOKEN_BYTES}.data"
-    ):
-        if earlier != data:
-            earlier.unlink(missing_ok=True)
+            if is_external and weights:
+                model = _referring(outline, weights, data, _most_private(path))
+            else:
+                model = inlined(outline, weights)
+            file.write(model.SerializeToString())
+            ours |= _data_named_in(path, path)
+    except OSError as error:
+        message = f"export: {error.strerror}. Any earlier file is unchanged"
+        raise OSError(error.errno, message, os.fspath(f)) from error
+    finally:
+        with contextlib.suppress(OSError):  # if in doubt, the weights stay
+            _delete_unused(ours, path)
 
 
-def _inlined(model: Model) -> bytes:
-    for name, array in model.weights.items():
-        model.proto.graph.initializer.add(
-            name=name, data_type=_code(array), dims=array.shape, raw_data=array.tobytes()
-        )
-    return model.proto.SerializeToString()
-
-
-def _referring(model: Model, data: Path) -> bytes:
+def _referring(outline: Any, weights: Weights, data: Path, like: Path | None) -> Any:
+    """Write `weights` to `data`, which gets the access of `like`. Gives a model that names it."""
+    model = inlined(outline, {})
+    if like:
+        data.touch(0o600)  # first, so that private weights are never open to others
     with replacing(data) as file:
-        for name, array in model.weights.items():
+        for name, array in weights.items():
             file.write(bytes(-file.tell() % _ALIGNMENT))
-            tensor = model.proto.graph.initializer.add(
-                name=name, data_type=_code(array), dims=array.shape
-            )
+            tensor = _add_initializer(model, name, array)
             tensor.data_location = onnx.TensorProto.EXTERNAL
             place = {"location": data.name, "offset": file.tell(), "length": array.nbytes}
             for key, value in place.items():
                 tensor.external_data.add(key=key, value=str(value))
             file.write(np.ascontiguousarray(array).view(np.uint8).data)
-    return model.proto.SerializeToString()
+    if like:
+        with contextlib.suppress(OSError):  # another export may have deleted it
+            _copy_access(like, data)
+    return model
+
+
+def _copy_access(source: Path, target: Path) -> None:
+    owners = source.stat()
+    for owner, group in ((-1, owners.st_gid), (owners.st_uid, -1)) if os.name == "posix" else ():
+        with contextlib.suppress(PermissionError):
+            os.chown(target, owner, group)
+    shutil.copystat(source, target)  # the mode and the access list, but also the times
+    target.touch()
+
+
+def _most_private(path: Path) -> Path | None:
+    """Of the model at `path` and its data files, the one that is open to the fewest users."""
+    openness = {}
+    for each in (*_data_named_in(path, path), path):
+        with contextlib.suppress(FileNotFoundError):
+            openness[each] = (each.stat().st_mode & 0o077).bit_count()
+    return min(openness, key=openness.__getitem__, default=None)
+
+
+def _data_named_in(file: Path, path: Path) -> set[Path]:
+    """The data files of exports to `path` that `file` refers to, if it is an ONNX model."""
+    if not file.is_file():
+        return set()
+    pattern = re.escape(os.fsencode(path.name)) + rb"\.[0-9a-f]{%d}\.data" % (2 * _TOKEN_BYTES)
+    with file.open("rb") as opened:
+        if opened.read(1) != _FIRST_BYTE:
+            return set()
+        with mmap.mmap(opened.fileno(), 0, access=mmap.ACCESS_READ) as content:
+            return {path.with_name(os.fsdecode(name)) for name in re.findall(pattern, content)}
+
+
+def _delete_unused(candidates: set[Path], path: Path) -> None:
+    """Delete those data files that no model in the folder needs, such as a copy of the old one."""
+    unused = {each for each in candidates if each.exists()}
+    unused -= _data_named_in(path, path) if unused else set()
+    for file in path.parent.iterdir() if unused else ():
+        if file.suffix != ".data":
+            unused -= _data_named_in(file, path)
+    for each in unused:
+        each.unlink(missing_ok=True)

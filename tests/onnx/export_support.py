@@ -1,5 +1,6 @@
 """Running an exported model in both runtimes, and comparing it with eager ctorch."""
 
+import json
 import os
 
 import numpy as np
@@ -22,12 +23,16 @@ def in_onnx_runtime(path, inputs):
     options.intra_op_num_threads, options.log_severity_level = 1, 4
     session = onnxruntime.InferenceSession(path, options)
     pairs = zip(session.get_inputs(), tensors_in(inputs), strict=True)
-    return session.run(None, {port.name: each.numpy(force=True).copy() for port, each in pairs})
+    state = json.loads(session.get_modelmeta().custom_metadata_map.get("ctorch.state", "{}"))
+    wanted = [port.name for port in session.get_outputs() if port.name not in state]
+    return session.run(wanted, {port.name: each.numpy(force=True).copy() for port, each in pairs})
 
 
 def in_openvino(path, inputs):
     tensors = tensors_in(inputs)
-    model = ctorch.npu.CompiledModel(path, "CPU", input_shapes=[each.shape for each in tensors])
+    exact = {"INFERENCE_PRECISION_HINT": "f32", "DYNAMIC_QUANTIZATION_GROUP_SIZE": 0}
+    shapes = [each.shape for each in tensors]
+    model = ctorch.npu.CompiledModel(path, "CPU", input_shapes=shapes, properties=exact)
     return [each.numpy() for each in tensors_in(model(*tensors))]
 
 

@@ -61,7 +61,8 @@ def test_export_changes_nothing_and_uses_eval_mode(path):
     model = nn.Sequential(nn.ReLU(True), nn.BatchNorm1d(3), nn.Dropout(), nn.Linear(3, 2).eval())
     x = ctorch.randn(4, 3)
     before = [each.clone() for each in (x, *model.state_dict().values(), ctorch.get_rng_state())]
-    export(model, x, path)
+    with pytest.warns(UserWarning, match="writes to its argument input"):
+        export(model, x, path)
     assert all(map(ctorch.equal, before, (x, *model.state_dict().values(), ctorch.get_rng_state())))
     assert [each.training for each in model.modules()] == [True, True, True, True, False]
     assert_matches(path, model.eval(), [x])
@@ -111,7 +112,7 @@ def test_a_write_to_state_is_announced_and_not_made(path):
     with pytest.warns(UserWarning, match="writes to weight. ONNX keeps no state"):
         export(model, indices, path)
     assert model.weight.equal(before)
-    assert_matches(path, model, [indices])
+    assert_matches(path, model, [indices], [in_onnx_runtime])
 
 
 def test_random_numbers_are_drawn_by_the_runtime(path):
@@ -200,12 +201,11 @@ def test_a_convolutional_model_takes_any_image(path):
         (lambda x: sum(row for row in x), "the graph changes"),
         (
             lambda x: x.neg() if len(x) > 100 else x.abs(),
-            "batch = 1031, the graph changes at op abs",
+            "batch = 1028, the graph changes at op abs",
         ),
         (lambda x: x[:1].squeeze(0) if len(x) == 1 else x, "batch = 1, the graph changes"),
-        (lambda x: x[: len(x) // 2], "op slice gets a constant"),
         (lambda x: x * (1 / len(x)), "op mul gets a constant"),
-        (lambda x: x + len(x) ** 2, "op add gets a constant"),
+        (lambda x: x + int(len(x) ** 0.5), "op add gets a constant"),
         (lambda x: x.T * ctorch.tensor([1.0] * len(x)), "op mul gets a constant"),
         (lambda x: x.view(4, 3), "fails on sizes other than 4"),
     ],
@@ -263,10 +263,12 @@ def test_writes_through_any_views(path, chains):
             "weight is on meta",
         ),
         ({"args": np.ones(2)}, TypeError, "numpy.ndarray"),
-        ({"f": None}, TypeError, "a path or a binary file"),
+        ({"f": 3}, TypeError, "a path or a binary file"),
         ({"opset_version": 11}, ValueError, "from 17 to 23"),
         ({"export_params": False}, NotImplementedError, "always stored"),
-        ({"dynamo": True}, TypeError, "dynamo"),
+        ({"training": ctorch.onnx.TrainingMode.TRAINING}, NotImplementedError, "eval mode"),
+        ({"dynamic_shapes": {"y": {0: "n"}}}, ValueError, r"the arguments \['x'\]"),
+        ({"dynamic_shapes": [{0: ctorch.export.Dim("n", min=3)}]}, ValueError, "within its bounds"),
         ({"input_names": "x"}, TypeError, "list of names"),
         ({"input_names": ["a", "b"]}, ValueError, "got 2 input_names"),
         ({"input_names": ["a"], "output_names": ["a"]}, ValueError, "'a' is used twice"),

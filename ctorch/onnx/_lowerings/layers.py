@@ -63,10 +63,15 @@ def _conv_transpose(
     return graph.op("ConvTranspose", input, weight, output_padding=unreached, **attributes)
 
 
-def _pooling_pads(result: Spec, input: Value, size: Pair, *settings: Pair) -> Shape:
-    """Padding that makes room for `ceil_mode`'s last window, on which runtimes disagree."""
-    padding, beyond = settings[1], _overhang(input.shape, result.shape, size, *settings)
-    return (*padding, *(pad + max(more, 0) for pad, more in zip(padding, beyond, strict=True)))
+def _pooling_pads(
+    size: Pair, stride: Pair, padding: Pair, dilation: Pair, ceil_mode: bool
+) -> Shape:
+    """Padding that stands for `ceil_mode`, on which runtimes disagree, at every size of image."""
+    if not ceil_mode:
+        return padding * 2
+    # There is room for one more window, unless that would start beyond the image.
+    ends = (min(padding[i] + stride[i] - 1, (size[i] - 1) * dilation[i]) for i in (0, 1))
+    return (*padding, *ends)
 
 
 @computes("max_pool2d")
@@ -80,7 +85,7 @@ def _max_pool2d(
     dilation: Pair,
     ceil_mode: bool,
 ) -> str:
-    pads = _pooling_pads(result, input, size, stride, padding, dilation)
+    pads = _pooling_pads(size, stride, padding, dilation, ceil_mode)
     if any(pad >= length for pad, length in zip(pads[2:], size, strict=True)):
         return NotImplemented
     window = {"kernel_shape": size, "strides": stride, "pads": pads, "dilations": dilation}
@@ -99,7 +104,7 @@ def _avg_pool2d(
     count_include_pad: bool,
     divisor: int | None,
 ) -> str:
-    pads = _pooling_pads(result, input, size, stride, padding, (1, 1))
+    pads = _pooling_pads(size, stride, padding, (1, 1), ceil_mode)
     counts_padding = count_include_pad and any(padding)
     if counts_padding and divisor is None and pads[2:] != padding:
         return NotImplemented  # ONNX would count the overhang too

@@ -1,13 +1,12 @@
-"""Making, viewing, joining and indexing. ONNX has no layouts, so a copy is the value itself."""
+"""Making, viewing and joining. ONNX has no layouts, so a copy is the value itself."""
 
 from __future__ import annotations
 
 import numpy as np
 
 from ctorch.dispatch import Shape, Spec, dtype, float16, float32, int64
-from ctorch.frontend.ops.shape.views import replaced
-from ctorch.onnx._graph import ExportError, Graph, Value
-from ctorch.onnx._lowerings.table import computes, moves
+from ctorch.onnx._graph import Graph, Value
+from ctorch.onnx._lowerings.table import moves
 
 
 @moves("clone")
@@ -86,81 +85,13 @@ def _select(graph: Graph, result: Spec, input: Value, dim: int, index: int) -> s
 
 @moves("flip")
 def _flip(graph: Graph, result: Spec, input: Value, dims: Shape) -> str:
-    return graph.flip(input, dims) if dims and input.ndim else input.name
+    return (
+        graph.flip(input.name, input.shape, dims)
+        if input.ndim and 0 not in input.shape
+        else input.name
+    )
 
 
 @moves("cat")
 def _cat(graph: Graph, result: Spec, tensors: list[Value], dim: int) -> str:
     return graph.op("Concat", *tensors, axis=dim)
-
-
-@moves("embedding")
-def _embedding(graph: Graph, result: Spec, weight: Value, indices: Value, _: int) -> str:
-    return _index_select(graph, result, weight, indices, 0)
-
-
-@moves("index_select")
-def _index_select(graph: Graph, result: Spec, input: Value, index: Value, dim: int) -> str:
-    if 0 in index.shape:  # on which OpenVINO's Gather kills the process
-        return graph.full(result.shape, 0, result.dtype)
-    return graph.op("Gather", input, index, axis=dim)
-
-
-@moves("gather")
-def _gather(graph: Graph, result: Spec, input: Value, index: Value, dim: int) -> str:
-    if replaced(index.shape, dim, 0) != replaced(input.shape, dim, 0):
-        return NotImplemented  # OpenVINO does not allow a smaller index
-    return graph.op("GatherElements", input, index, axis=dim)
-
-
-def _coordinates(graph: Graph, indices: list[Value]) -> str:
-    return graph.op("Concat", *(graph.unsqueeze(each, each.ndim) for each in indices), axis=-1)
-
-
-@moves("index")
-def _index(graph: Graph, result: Spec, input: Value, indices: list[Value]) -> str:
-    if len(indices) == 1 or 0 in indices[0].shape:
-        return _index_select(graph, result, input, indices[0], 0)
-    return graph.op("GatherND", input, _coordinates(graph, indices))
-
-
-@computes("index_put", in_float16=False)
-def _index_put(
-    graph: Graph, result: Spec, input: Value, values: Value, indices: list[Value], accumulate: bool
-) -> str:
-    updates = graph.expand(
-        values.name, indices[0].shape + input.shape[len(indices) :], values.dtype
-    )
-    reduction = "add" if accumulate else "none"
-    return graph.op("ScatterND", input, _coordinates(graph, indices), updates, reduction=reduction)
-
-
-@computes("scatter_add", in_float16=False)
-def _scatter_add(
-    graph: Graph, result: Spec, input: Value, index: Value, src: Value, dim: int
-) -> str:
-    return graph.op("ScatterElements", input, index, src, axis=dim, reduction="add")
-
-
-def _random(graph: Graph, op_type: str, shape: Shape, element: dtype) -> str:
-    """ONNX has no key or counter: the runtime draws its own numbers, anew on each run."""
-    drawn = graph.op(op_type, graph.full(shape, 0, float32))
-    return graph.cast(Value(drawn, shape, float32), element)
-
-
-@moves("uniform")
-def _uniform(graph: Graph, result: Spec, *_: object) -> str:
-    return _random(graph, "RandomUniformLike", result.shape, result.dtype)
-
-
-@moves("normal")
-def _normal(graph: Graph, result: Spec, *_: object) -> str:
-    return _random(graph, "RandomNormalLike", result.shape, result.dtype)
-
-
-@moves("random_bits")
-def _random_bits(graph: Graph, result: Spec, *_: object) -> str:
-    raise ExportError(
-        "export: ONNX cannot express op random_bits, which random integers and permutations come "
-        "from; derive them from rand(), or make them an input"
-    )

@@ -9,10 +9,10 @@ from ctorch.onnx._graph import Graph, Operand, Value
 from ctorch.onnx._lowerings.table import Lowering, computes, moves
 
 _NAMESAKES = (
-    *("abs", "neg", "ceil", "floor", "round", "sqrt", "exp", "log", "erf"),
+    *("abs", "neg", "ceil", "floor", "round", "sqrt", "exp", "log"),
     *("sin", "cos", "asin", "acos", "atan"),
     *("sinh", "cosh", "tanh", "asinh", "acosh", "atanh"),
-    *("add", "sub", "mul", "div", "pow", "sigmoid"),
+    *("add", "sub", "mul", "div", "pow"),
 )
 _RENAMED = {"maximum": "Max", "minimum": "Min", "eq": "Equal", "lt": "Less", "le": "LessOrEqual"}
 
@@ -50,18 +50,6 @@ def _where(graph: Graph, result: Spec, input: Value, other: Value, condition: Va
 def _clamp(graph: Graph, result: Spec, input: Value, low: Value | None, high: Value | None) -> str:
     raised = input.name if low is None else graph.op("Max", input, low)
     return raised if high is None else graph.op("Min", raised, high)
-
-
-@computes("log1p")
-def _log1p(graph: Graph, result: Spec, input: Value) -> str:
-    one = graph.constant(1, result.dtype)
-    # OpenVINO would make Log(Add(Exp, 1)) its SoftPlus, which is wrong by 4e-6 in the tail.
-    total = graph.op("Sub", input, graph.constant(-1, result.dtype))
-    plain = graph.op("Log", total)
-    # What the sum rounded away, times the logarithm's slope, restores a small input's digits.
-    lost = graph.op("Sub", input, graph.op("Sub", total, one))
-    restored = graph.op("Add", plain, graph.op("Div", lost, total))
-    return graph.op("Where", graph.op("Less", graph.op("Abs", input), one), restored, plain)
 
 
 @computes("rsqrt")

@@ -14,13 +14,13 @@ from ctorch.onnx._lowerings.table import computes
 _GATE_ORDERS = {"GRU": (1, 0, 2), "LSTM": (0, 3, 1, 2)}
 
 
-def _projection(graph: Graph, projected: Value) -> tuple[Operand, Operand, Operand]:
+def _projection(graph: Graph, projected: Value) -> tuple[str, Operand, Operand]:
     """An input, a weight and a bias whose `linear` is `projected`."""
     if projected.origin is not None and projected.origin[0] == "linear":
         input, weight, bias = projected.origin[1]
         if bias is None or bias.ndim == 1:
-            return input, weight, bias
-    return projected, graph.constant(np.eye(projected.shape[2]), projected.dtype), None
+            return input.name, weight, bias
+    return projected.name, graph.constant(np.eye(projected.shape[2]), projected.dtype), None
 
 
 def _recurrence(
@@ -42,10 +42,12 @@ def _recurrence(
 
     input, input_weight, input_bias = _projection(graph, projected)
     # OpenVINO gives wrong results for direction="reverse" beside a forward node of the same shapes.
+    if reverse:
+        input = graph.flip(input, projected.shape, (0,))
     outputs, *finals = graph.op_giving(
         1 + len(states),
         op_type,
-        graph.flip(input, (0,)) if reverse else input,
+        input,
         reordered(input_weight),
         reordered(weight),
         graph.op("Concat", reordered(input_bias), reordered(bias), axis=1),
@@ -56,7 +58,7 @@ def _recurrence(
     )
     steps = graph.squeeze(outputs, 1)
     cells = [graph.squeeze(each, 0) for each in finals[1:]]
-    return [graph.flip(steps, (0,)) if reverse else steps, *cells]
+    return [graph.flip(steps, projected.shape, (0,)) if reverse else steps, *cells]
 
 
 @computes("gru")

@@ -6,6 +6,7 @@ from typing import Any
 
 from ctorch.dispatch import OPS, Spec, int64
 from ctorch.dispatch.spec import inverse_permutation
+from ctorch.frontend.ops.shape.views import replaced
 from ctorch.onnx._graph import Graph, Value
 from ctorch.onnx._lowerings.restriding import Restriding
 from ctorch.onnx._lowerings.table import LOWERINGS, moves
@@ -21,6 +22,7 @@ def _write(graph: Graph, result: Spec, target: Value, source: Value, steps: Any)
     (name, attributes), *rest = steps
     spec = OPS[name].infer(Spec.dense(target.shape, target.dtype), *attributes)
     view = Value(LOWERINGS[name](graph, spec, target, *attributes), spec.shape, target.dtype)
+    graph.shapes[view.name] = view.shape
     written = _write(graph, spec, view, source, rest)
     if name == "permute":
         return graph.transpose(written, inverse_permutation(attributes[0]))
@@ -42,7 +44,9 @@ def _write(graph: Graph, result: Spec, target: Value, source: Value, steps: Any)
 
 
 def _spliced(graph: Graph, target: Value, part: str, dim: int, start: int, stop: int) -> str:
-    length = target.shape[dim]
-    before = [graph.slice(target, dim, 0, start)] if start else []
-    after = [graph.slice(target, dim, stop, length)] if stop < length else []
-    return graph.op("Concat", *before, part, *after, axis=dim) if before or after else part
+    """Pieces that turn out to be empty at every size are dropped later, by their `shapes`."""
+    pieces = []
+    for first, last in (0, start), (stop, target.shape[dim]):
+        pieces.append(graph.slice(target, dim, first, last))
+        graph.shapes[pieces[-1]] = replaced(target.shape, dim, last - first)
+    return graph.op("Concat", pieces[0], part, pieces[1], axis=dim)
