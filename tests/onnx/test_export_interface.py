@@ -307,7 +307,7 @@ def test_a_model_too_large_for_one_file_gets_external_data(path, monkeypatch):
     assert list(path.parent.iterdir()) == [path]
 
 
-@pytest.mark.parametrize(("external_data", "writes"), [(False, 0), (True, 0), (True, 2)])
+@pytest.mark.parametrize(("external_data", "writes"), [(False, 0), (True, 0), (True, 1)])
 def test_a_full_disk_leaves_the_earlier_model_whole(path, monkeypatch, external_data, writes):
     earlier, x = nn.Linear(40, 40), ctorch.randn(2, 40)
     export(earlier, x, path, external_data=external_data)
