@@ -52,3 +52,16 @@ def test_a_parametrized_layer_keeps_its_own_deepcopy():
     layer = ctorch.nn.utils.parametrizations.weight_norm(Locked(3, 2))
     layer.lock = threading.Lock()
     assert ctorch.equal(copy.deepcopy(layer).weight, layer.weight)
+
+
+def test_a_static_plan_refuses_to_untie_copies():
+    def doubled(x, count):
+        y = x * 2
+        twins = copy.deepcopy([y, y[0]][:count])
+        twins[0] += 1
+        return twins[-1]
+
+    compiled = ctorch.compile(doubled, static=True)
+    assert compiled(ctorch.ones(2, 1), 1).tolist() == [[3], [3]]
+    with pytest.raises(ctorch.plan.CaptureError):
+        compiled(ctorch.ones(2, 1), 2)
