@@ -137,3 +137,9 @@ def test_an_averaging_function_never_sees_the_first_model(T):
     for _ in range(3):
         averaged.update_parameters(model)
     assert counts == [1, 2]
+
+
+def test_a_parameter_has_no_attributes_of_its_own(T):
+    weight = T.nn.Parameter(T.ones(1))
+    weight.sum().backward()
+    assert vars(weight) == vars(copy.deepcopy(weight)) == {}

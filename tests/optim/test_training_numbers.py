@@ -143,3 +143,18 @@ def test_micro_batches_weighted_by_their_valid_targets_equal_one_batch():
             optimizer.step()
         results.append([norm.item(), *model.weight.flatten().tolist(), *model.bias.tolist()])
     assert results[0] == pytest.approx(results[1], rel=1e-9)
+
+
+@pytest.mark.parametrize("name", ["Adam", "AdamW", "RMSprop", "Adagrad", "Adadelta"])
+def test_float16_follows_float32_after_a_small_gradient(name):
+    tables = []
+    for T, dtype in (ctorch, ctorch.float16), (torch, torch.float32):
+        table = T.ones(2, 3, dtype=dtype, requires_grad=True)
+        optimizer = getattr(T.optim, name)([table], 0.01)
+        for row in 0, 1, 1:
+            optimizer.zero_grad()
+            (table[row].sum() * 1e-4).backward()
+            optimizer.step()
+            optimizer.load_state_dict(optimizer.state_dict())
+        tables.append(table.flatten().tolist())
+    assert tables[0] == pytest.approx(tables[1], abs=2e-3)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from ctorch.dispatch import ALL_DTYPES, Op, dtype
 from ctorch.dispatch.registry import KernelTable, Key, change_listeners
 from ctorch.frontend.autograd.rules import Gradient, Rules
-from ctorch.frontend.core.autocast import Precision
+from ctorch.frontend.core.autocast import FULL_ON_ACCELERATORS, Precision
 from ctorch.frontend.core.wrappers import WrapperKey
 
 if TYPE_CHECKING:
@@ -61,7 +61,8 @@ class Operation(Op):
         self.pointwise = pointwise
         self.computes_in_float32 = computes_in_float32
         self.scales = scales
-        self.autocast = autocast
+        is_listed = self.name in FULL_ON_ACCELERATORS
+        self.autocast = Precision.FULL_ON_ACCELERATORS if is_listed else autocast
         self.positions = tuple(range(len(self.operands)))
         self.kernels = _PlainKernelTable(self)
         self.out_kernels = _PlainKernelTable(self, accepting_out=True)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 from dataclasses import replace
 from enum import Enum
 from typing import Any, Self, cast
@@ -14,22 +15,80 @@ from ctorch.frontend.core.modes import Function, get_mode, set_mode
 
 
 class Precision(Enum):
-    """What autocast does to an op's operands."""
+    """What autocast does to the operands of an op or function. Only half types and float32 change.
+
+    PyTorch has one set of lists for the CPU and another for accelerators, and so has ctorch.
+    """
 
     LOWER = "the region's half type"
     FULL = "float32"
+    FULL_ON_ACCELERATORS = "float32, but unchanged on the host"
+    WIDEST = "float32 if any of them is"
+    OWN = "unchanged, also in the products that a function is made of"
+
+
+# The ops that would overflow or lose their small terms in a half type, by name.
+FULL_ON_ACCELERATORS = frozenset(
+    [
+        *("exp", "expm1", "log", "log1p", "log2", "log10", "pow", "rsqrt"),
+        *("tan", "asin", "acos", "sinh", "cosh", "erfinv", "softplus"),
+        *("sum", "softmax", "log_softmax", "layer_norm", "resize"),
+    ]
+)
 
 
 def autocast_operand(precision: Precision, operand: Any) -> Any:
-    """`operand` as the enclosing `autocast` wants it. Only half types and float32 change."""
-    regions = get_mode().autocast
+    """`operand` as the enclosing `autocast` wants it."""
     if type(operand) is list:
         return [autocast_operand(precision, each) for each in operand]
-    if not (regions and isinstance(operand, handles.Tensor) and operand.device.type in regions):
+    if not _is_eligible(operand):
         return operand
-    if operand.dtype not in (float32, *HALF_DTYPES):
+    if precision is Precision.LOWER:
+        return operand.to(get_autocast_dtype(operand.device.type))
+    if precision is Precision.FULL_ON_ACCELERATORS and operand.device is HOST:
         return operand
-    return operand.to(regions[operand.device.type] if precision is Precision.LOWER else float32)
+    return operand if precision is Precision.OWN else operand.to(float32)
+
+
+def _is_eligible(operand: object) -> bool:
+    regions = get_mode().autocast
+    return (
+        regions is not None
+        and isinstance(operand, handles.Tensor)
+        and operand.device.type in regions
+        and operand.dtype in (float32, *HALF_DTYPES)
+    )
+
+
+def autocasting(
+    host: Precision | None = None, accelerators: Precision | None = None
+) -> Callable[[Function], Function]:
+    """Make a function composed of several ops one unit for `autocast`.
+
+    Its tensors get the precision for their device, and it runs without autocast. Where the
+    precision is None, each of its ops is autocast by itself.
+    """
+
+    def decorate(function: Function) -> Function:
+        @functools.wraps(function)
+        def run(*args: Any, **kwargs: Any) -> Any:
+            mode = get_mode()
+            if mode.autocast is None:
+                return function(*args, **kwargs)
+            tensors = list(filter(_is_eligible, (*args, *kwargs.values())))
+            precision = tensors and (host if tensors[0].device is HOST else accelerators)
+            if not precision:
+                return function(*args, **kwargs)
+            agree = precision is Precision.WIDEST and len({each.dtype for each in tensors}) == 1
+            if agree or kwargs.get("dtype"):
+                precision = Precision.OWN
+            args = tuple([autocast_operand(precision, each) for each in args])
+            kwargs = {name: autocast_operand(precision, each) for name, each in kwargs.items()}
+            return without_autocast(function)(*args, **kwargs)
+
+        return cast(Function, run)
+
+    return decorate
 
 
 class autocast:

@@ -43,3 +43,21 @@ def order_for(caller: str, tensor: Tensor, format: memory_format) -> Shape:
     if not isinstance(format, memory_format):
         raise TypeError(f"{caller}: expected a memory format, got {format!r}")
     return tuple(range(len(shape)))
+
+
+def is_like_channels_last(tensor: Tensor) -> bool:
+    """Whether `tensor` is a channels-last image or a slice of one, and not contiguous as well."""
+    shape = tensor._handle.shape
+    if len(shape) != 4 or tensor.is_contiguous():
+        return False
+    strides = tensor.stride()
+    steps = [strides[dim] for dim in CHANNELS_LAST_ORDER if shape[dim] > 1]
+    return strides[1] > 0 and steps[-1] >= strides[1] and steps == sorted(steps, reverse=True)
+
+
+def in_layout_of(result: Tensor, *sources: Tensor) -> Tensor:
+    """An image op's result as PyTorch lays it out: channels-last if one of `sources` is."""
+    for source in sources:
+        if is_like_channels_last(source) and result.ndim == 4:
+            return result.contiguous(channels_last)
+    return result

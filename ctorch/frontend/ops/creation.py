@@ -273,6 +273,10 @@ def arange(
     if not all(map(math.isfinite, bounds)) or step == 0 or (stop - first) * step < 0:
         raise RuntimeError(f"arange: a step of {step} does not lead from {first} to {stop}")
     count = -int((first - stop) // step) if is_integral else math.ceil((stop - first) / step)
+    if not (is_integral or element.is_floating_point):  # as in PyTorch, only int64 is counted anew
+        if element is int64:
+            return arange(int(first), int(stop), int(step), **options)
+        first, step, is_integral = int(first), int(step), True
     values = call(ARANGE, count, int64, where) if is_integral else _counts(count, where)
     if step != 1:
         values = values * step

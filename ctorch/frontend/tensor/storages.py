@@ -6,6 +6,7 @@ import ctypes
 import mmap
 import operator
 import os
+import sys
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 from weakref import WeakValueDictionary, finalize
@@ -260,6 +261,7 @@ def resize_(
     """Give this tensor a new shape, over the elements that lie in its storage from its first on.
 
     If those are too few, it moves to a larger storage, where the further elements are unset.
+    That is refused while it has views.
     """
     shape = as_ints("resize_", sizes)
     if shape == self.shape and memory_format is contiguous_format:
@@ -271,8 +273,14 @@ def resize_(
     order = order_for("resize_", empty(shape, device="meta"), memory_format)
     spec = Spec.dense(shape, self.dtype, order)
     block, width = storage.allocation_of("resize_", self), self.dtype.itemsize
+    is_shared = sys.getrefcount(self._version_counter) > 2  # its own reference, and the argument
     source, room = self.detach(), max(block.nbytes - block.offset, 0) // width
     if spec.span_bytes > room * width:
+        if is_shared and room:
+            raise RuntimeError(
+                f"resize_: shape {list(shape)} needs a larger storage, to which the tensors that "
+                "share this one could not follow; delete them, or resize a clone()"
+            )
         source = self.new_empty(spec.span_bytes // width)
         source[:room] = self.as_strided((room,), (1,))
     _point_at(self, source.as_strided(shape, spec.strides))

@@ -11,6 +11,7 @@ from ctorch.frontend.calling.fastpaths import unary
 from ctorch.frontend.calling.mutation import adopt
 from ctorch.frontend.calling.promotion import to_float
 from ctorch.frontend.calling.schema import Operation
+from ctorch.frontend.core.autocast import Precision, autocasting
 from ctorch.frontend.ops.creation import empty_like, zeros_like
 from ctorch.frontend.ops.pointwise import activations
 from ctorch.frontend.ops.pointwise.comparison import where
@@ -52,6 +53,7 @@ def leaky_relu(input: Tensor, negative_slope: float = 0.01, inplace: bool = Fals
     return _by_op(activations.LEAKY_RELU, input, inplace, negative_slope)
 
 
+@autocasting(Precision.LOWER, Precision.LOWER)
 def prelu(input: Tensor, weight: Tensor) -> Tensor:
     """`leaky_relu` with a tensor of slopes: one for all, or one per channel (dimension 1)."""
     channels = input.shape[1] if input.ndim > 1 else 1

@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from math import prod
 
 from ctorch.frontend.autograd.history import as_base
+from ctorch.frontend.core.memory_formats import in_layout_of
 from ctorch.frontend.core.size import SizeArgument, as_pair
 from ctorch.frontend.ops.nn.convolution import conv2d, transposed_conv2d
-from ctorch.frontend.ops.nn.windows import Windows, in_layout_of
+from ctorch.frontend.ops.nn.windows import Windows
 from ctorch.frontend.ops.shape.joining import pad_constant
 from ctorch.frontend.tensor import Tensor
 from ctorch.nn.functional._ranks import as_image, check_rank, from_image, one_row

@@ -9,7 +9,7 @@ from math import prod
 from ctorch.dispatch import int64
 from ctorch.dispatch.dtypes import accumulation_dtype
 from ctorch.frontend.autograd.history import as_base
-from ctorch.frontend.core.autocast import without_autocast
+from ctorch.frontend.core.autocast import Precision, autocasting, without_autocast
 from ctorch.frontend.ops.creation import linspace, ones_like
 from ctorch.frontend.ops.pointwise.comparison import where
 from ctorch.frontend.ops.shape.joining import stack
@@ -51,6 +51,7 @@ def _in_pixels(places: Tensor, length: int, padding_mode: str, align_corners: bo
     return where(pixels > 0, where(pixels < length - 1, pixels, length - 1), 0)
 
 
+@autocasting(Precision.FULL, Precision.WIDEST)
 def grid_sample(
     input: Tensor,
     grid: Tensor,
@@ -76,6 +77,11 @@ def grid_sample(
         raise RuntimeError(
             "grid_sample: expected [batch, channels, h, w] with a grid of [batch, h, w, 2], or "
             f"the like for volumes, got {list(input.shape)} and {list(grid.shape)}"
+        )
+    if not (input.is_floating_point() and grid.is_floating_point()):
+        raise NotImplementedError(
+            f"grid_sample: not for {input.dtype.name} at a grid of {grid.dtype.name}; convert "
+            "both with float()"
         )
     points = grid.to(accumulation_dtype(grid.dtype)).flatten(1, -2).unsqueeze(1)
     neighbours = []  # for each axis, the offsets of the pixels to read and their weights

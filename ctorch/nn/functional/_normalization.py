@@ -10,6 +10,8 @@ from ctorch.dispatch.spec import broadcast_shapes
 from ctorch.frontend.autograd.history import as_base
 from ctorch.frontend.calling.calls import call
 from ctorch.frontend.calling.limits import finfo
+from ctorch.frontend.core.autocast import Precision, autocasting
+from ctorch.frontend.core.memory_formats import in_layout_of
 from ctorch.frontend.core.modes import no_grad
 from ctorch.frontend.core.size import Dims, as_ints
 from ctorch.frontend.ops.nn.batch_norm import batch_norm
@@ -57,6 +59,7 @@ def layer_norm(
     return as_base(call(LAYER_NORM, *flat, float(eps))[0].view(input.shape))
 
 
+@autocasting(accelerators=Precision.FULL)
 def rms_norm(
     input: Tensor,
     normalized_shape: Sequence[int],
@@ -68,7 +71,7 @@ def rms_norm(
     wide = input.contiguous().to(accumulation_dtype(input.dtype))
     squares = (wide * wide).mean(dims, True)
     output = wide * (squares + (finfo(wide.dtype).eps if eps is None else eps)).rsqrt()
-    return (output if weight is None else output * weight).to(input.dtype)
+    return in_layout_of((output if weight is None else output * weight).to(input.dtype), input)
 
 
 def _by_group(
@@ -86,6 +89,7 @@ def _by_group(
     return output.to(input.dtype), rows
 
 
+@autocasting(accelerators=Precision.FULL)
 def group_norm(
     input: Tensor,
     num_groups: int,
@@ -99,7 +103,7 @@ def group_norm(
             f"group_norm: expected [batch, channels, ...] with channels divisible into "
             f"{num_groups} groups, got shape {list(input.shape)}"
         )
-    return _by_group("group_norm", input, num_groups, weight, bias, eps)[0]
+    return in_layout_of(_by_group("group_norm", input, num_groups, weight, bias, eps)[0], input)
 
 
 def instance_norm(
@@ -135,6 +139,7 @@ def normalize(input: Tensor, p: float = 2.0, dim: Dims = 1, eps: float = 1e-12) 
     return input / maximum(input.norm(p, dim, True), eps)
 
 
+@autocasting(accelerators=Precision.FULL)
 def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -> Tensor:
     """The cosine of the angle between the vectors along `dim`. The operands broadcast."""
     shape = broadcast_shapes(x1.shape, x2.shape)
@@ -159,4 +164,5 @@ def local_response_norm(
         )
     squares = input.square().flatten(2).unsqueeze(1)
     squares = pad_constant(squares, [(size // 2, (size - 1) // 2), (0, 0)], 0)
-    return input / (k + alpha * avg_pool2d(squares, (size, 1), 1).reshape(input.shape)) ** beta
+    means = in_layout_of(avg_pool2d(squares, (size, 1), 1).reshape(input.shape), input)
+    return input / (k + alpha * means) ** beta

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from ctorch.frontend.autograd.history import as_base
+from ctorch.frontend.core.autocast import Precision, autocasting
+from ctorch.frontend.core.memory_formats import in_layout_of
 from ctorch.frontend.core.size import as_ints
 from ctorch.frontend.ops.shape.joining import cat, pad_constant
 from ctorch.frontend.ops.shape.views import replaced
@@ -28,14 +30,21 @@ def pad(
     grown = [(max(before, 0), max(after, 0)) for before, after in margins]
     if mode == "constant":
         output = pad_constant(_cropped(input, margins), grown, value or 0)
-        return output if any(map(any, grown)) else output.clone()
+        return in_layout_of(output, input) if any(map(any, grown)) else output.clone()
     first = input.ndim - len(margins)
     _check_mode(mode, value, first, input)
     # What is cropped does not wrap around, but it still shows in a mirror.
-    output = _cropped(input, margins) if mode == "circular" else input
+    output = _cropped(input, margins) if mode == "circular" else _full_on_host(input)
     for dim, (before, after) in enumerate(grown, first):
         output = _extended(output, dim, before, after, mode)
-    return output if mode == "circular" else as_base(_cropped(output, margins).contiguous())
+    if mode == "circular":
+        return output.contiguous()
+    return in_layout_of(as_base(_cropped(output, margins).contiguous()), input)
+
+
+@autocasting(host=Precision.FULL)
+def _full_on_host(input: Tensor) -> Tensor:
+    return input
 
 
 def _cropped(input: Tensor, margins: list[tuple[int, int]]) -> Tensor:

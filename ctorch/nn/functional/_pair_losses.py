@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from ctorch.frontend.core.autocast import Precision, autocasting
 from ctorch.frontend.ops.pointwise.comparison import minimum, where
 from ctorch.frontend.tensor import Tensor
 from ctorch.nn.functional._normalization import pairwise_distance
@@ -14,6 +15,7 @@ def _check_ranks(caller: str, *tensors: Tensor) -> None:
         raise RuntimeError(f"{caller}: expected equally many dimensions, got shapes {shapes}")
 
 
+@autocasting(Precision.FULL, Precision.FULL)
 def margin_ranking_loss(
     input1: Tensor,
     input2: Tensor,
@@ -29,6 +31,7 @@ def margin_ranking_loss(
     return reduced((margin - target * (input1 - input2)).clamp(min=0), reduction)
 
 
+@autocasting(Precision.FULL, Precision.FULL)
 def cosine_embedding_loss(
     input1: Tensor,
     input2: Tensor,
@@ -52,6 +55,7 @@ def cosine_embedding_loss(
     return reduced(where(target == 1, 1 - cosine, apart), reduction)
 
 
+@autocasting(Precision.FULL, Precision.FULL)
 def triplet_margin_loss(
     anchor: Tensor,
     positive: Tensor,

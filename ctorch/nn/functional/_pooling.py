@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 from ctorch.frontend.autograd.history import as_base
+from ctorch.frontend.core.autocast import Precision, autocasting
+from ctorch.frontend.core.memory_formats import in_layout_of
 from ctorch.frontend.core.size import SizeArgument, as_pair
 from ctorch.frontend.ops.nn.pooling import avg_pool2d, max_pool2d
 from ctorch.frontend.ops.shape.joining import cat
@@ -85,7 +87,7 @@ def adaptive_avg_pool2d(input: Tensor, output_size: OutputSize) -> Tensor:
     if kernel := _even_kernel(input, cells):
         return avg_pool2d(input, kernel)
     bands = cat([input[..., part, :].mean(-2, True) for part in rows], -2)
-    return cat([bands[..., part].mean(-1, True) for part in columns], -1)
+    return in_layout_of(cat([bands[..., part].mean(-1, True) for part in columns], -1), input)
 
 
 def adaptive_max_pool2d(
@@ -107,7 +109,8 @@ def adaptive_max_pool2d(
 
     grid = [[pooled(down, across) for across in columns] for down in rows]
     output, indices = (
-        cat([cat([each[i] for each in row], -1) for row in grid], -2) for i in (0, 1)
+        in_layout_of(cat([cat([each[i] for each in row], -1) for row in grid], -2), input)
+        for i in (0, 1)
     )
     return (output, indices) if return_indices else output
 
@@ -127,6 +130,7 @@ def adaptive_max_pool1d(
     return _from_images(adaptive_max_pool2d(image, size, return_indices))
 
 
+@autocasting(host=Precision.FULL)
 def max_unpool2d(
     input: Tensor,
     indices: Tensor,
@@ -151,4 +155,5 @@ def max_unpool2d(
             f"{name}: output_size {image} must be within the stride {steps} of {usual}"
         )
     zeros = input.new_zeros(*input.shape[:-2], image[0] * image[1])
-    return as_base(zeros.scatter(-1, indices.flatten(-2), input.flatten(-2)).unflatten(-1, image))
+    output = zeros.scatter(-1, indices.flatten(-2), input.flatten(-2)).unflatten(-1, image)
+    return in_layout_of(as_base(output), input)

@@ -8,7 +8,7 @@ from typing import Any
 
 from ctorch.frontend.autograd.history import as_base
 from ctorch.frontend.calling.calls import call
-from ctorch.frontend.core.memory_formats import contiguous_format
+from ctorch.frontend.core.memory_formats import contiguous_format, in_layout_of
 from ctorch.frontend.core.size import SizeArgument, as_ints
 from ctorch.frontend.ops.nn.resizing import RESIZE
 from ctorch.frontend.tensor import Tensor
@@ -55,7 +55,7 @@ def interpolate(
     if recompute_scale_factor:
         factors = _per_dim(None, input)
     scales = tuple([factor and float(factor) for factor in factors])
-    return call(RESIZE, input, sizes, scales, mode, bool(align_corners))
+    return in_layout_of(call(RESIZE, input, sizes, scales, mode, bool(align_corners)), input)
 
 
 def _per_dim(value: Any, input: Tensor) -> Sequence[Any]:
@@ -83,7 +83,8 @@ def pixel_shuffle(input: Tensor, upscale_factor: int) -> Tensor:
         )
     *batch, channels, height, width = input.shape
     blocks = input.reshape(input.shape[:-2].numel() // r**2, r, r, height, width)
-    return _merged(blocks.permute(0, 3, 1, 4, 2), (*batch, channels // r**2, height * r, width * r))
+    shape = (*batch, channels // r**2, height * r, width * r)
+    return in_layout_of(_merged(blocks.permute(0, 3, 1, 4, 2), shape), input)
 
 
 def pixel_unshuffle(input: Tensor, downscale_factor: int) -> Tensor:
@@ -96,6 +97,5 @@ def pixel_unshuffle(input: Tensor, downscale_factor: int) -> Tensor:
         )
     *batch, channels, height, width = input.shape
     blocks = input.reshape(input.shape[:-2].numel(), height // r, r, width // r, r)
-    return _merged(
-        blocks.permute(0, 2, 4, 1, 3), (*batch, channels * r**2, height // r, width // r)
-    )
+    shape = (*batch, channels * r**2, height // r, width // r)
+    return in_layout_of(_merged(blocks.permute(0, 2, 4, 1, 3), shape), input)

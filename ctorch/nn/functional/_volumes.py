@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ctorch.frontend.autograd.history import as_base
+from ctorch.frontend.core.autocast import Precision, autocasting
 from ctorch.frontend.core.size import SizeArgument, as_ints
 from ctorch.frontend.ops.creation import arange
 from ctorch.frontend.ops.nn.convolution import conv2d
@@ -153,6 +154,7 @@ def _windows(
     return [s[1:] for s in settings], [(s[0], n) for s, n in zip(settings, neutral, strict=False)]
 
 
+@autocasting(Precision.FULL, Precision.OWN)
 def max_pool3d(
     input: Tensor,
     kernel_size: SizeArgument,
@@ -171,6 +173,7 @@ def max_pool3d(
     )
 
 
+@autocasting(Precision.FULL, Precision.OWN)
 def avg_pool3d(
     input: Tensor,
     kernel_size: SizeArgument,
@@ -203,11 +206,13 @@ def _adaptive(
     )
 
 
+@autocasting(Precision.FULL, Precision.OWN)
 def adaptive_avg_pool3d(input: Tensor, output_size: OutputSize) -> Tensor:
     """`adaptive_avg_pool2d` for volumes."""
     return _adaptive("adaptive_avg_pool3d", adaptive_avg_pool2d, input, output_size)
 
 
+@autocasting(Precision.FULL, Precision.OWN)
 def adaptive_max_pool3d(
     input: Tensor, output_size: OutputSize, return_indices: bool = False
 ) -> Any:

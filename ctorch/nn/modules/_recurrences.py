@@ -7,7 +7,9 @@ from functools import partial
 from itertools import groupby
 from typing import NamedTuple, TypeAlias
 
+from ctorch.dispatch.dtypes import promote_types
 from ctorch.frontend.calling.calls import call
+from ctorch.frontend.core.defaults import HOST
 from ctorch.frontend.ops.linalg.products import linear
 from ctorch.frontend.ops.nn.recurrence import GRU, LSTM, in_time_order, lstm_step, steps_of
 from ctorch.frontend.ops.shape.joining import cat
@@ -43,8 +45,16 @@ def _plain(
     return in_time_order(outputs, reverse), (hidden,)
 
 
+def beside_state(result: Tensor, state: State) -> Tensor:
+    """On the CPU, PyTorch's autocast lowers a gated step's products but not the state they join."""
+    if result.dtype is state[-1].dtype or result.device is not HOST:
+        return result
+    return result.to(promote_types(result.dtype, state[-1].dtype))
+
+
 def _gru(projected: Tensor, state: State, weights: Weights, reverse: bool) -> tuple[Tensor, State]:
     output, _ = call(GRU, projected, *state, weights.weight_hh, weights.bias_hh, reverse)
+    output = beside_state(output, state)
     return output, (output[0 if reverse else -1],)
 
 
@@ -99,4 +109,5 @@ def run(
         output, active = _RECURRENCES[mode](piece.view(steps, batch, -1), active, weights, reverse)
         state = tuple(cat([new, old[batch:]]) for new, old in zip(active, state, strict=True))
         outputs.append(output.flatten(0, 1))
-    return cat(outputs[::order]), state
+    output = cat(outputs[::order])
+    return output if GATE_COUNTS[mode] == 1 else beside_state(output, state), state

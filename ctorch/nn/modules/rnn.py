@@ -14,7 +14,14 @@ from ctorch.frontend.core.autocast import is_autocast_enabled
 from ctorch.frontend.tensor import Tensor
 from ctorch.nn import functional as F
 from ctorch.nn.modules._printing import changed_settings, listed
-from ctorch.nn.modules._recurrences import GATE_COUNTS, State, Weights, plain_mode, run
+from ctorch.nn.modules._recurrences import (
+    GATE_COUNTS,
+    State,
+    Weights,
+    beside_state,
+    plain_mode,
+    run,
+)
 from ctorch.nn.modules._weights import draw_for_fan_in, unset
 from ctorch.nn.modules.module import Module
 from ctorch.nn.utils.rnn import PackedSequence
@@ -268,13 +275,15 @@ class _Cell(_Recurrent):
 
     def forward(self, input: Tensor, hx: Any = None) -> Any:
         self._check_input(input, 1, 2)
-        state = self._initial_state(hx, input, input.shape[:-1])
+        state = start = self._initial_state(hx, input, input.shape[:-1])
         if input.ndim == 2:
             state = run(self.mode, input[None], state, self._weights(""))[1]
         else:
             batched = tuple(each[None] for each in state)
             batched = run(self.mode, input[None, None], batched, self._weights(""))[1]
             state = tuple(each[0] for each in batched)
+        if self.mode == "LSTM":
+            state = tuple(beside_state(each, start) for each in state)
         return _returned(tuple(map(as_base, state)))
 
     def extra_repr(self) -> str:

@@ -296,3 +296,12 @@ def test_a_storage_refuses_a_size_that_its_tensors_could_not_follow():
         ctorch.ones(2).untyped_storage().resize_(12)
     with pytest.raises(RuntimeError, match="not resizable"):
         ctorch.from_numpy(np.ones(2)).untyped_storage().resize_(0)
+
+
+def test_resizing_refuses_to_leave_views_behind():
+    x = ctorch.arange(4)
+    view = x[:2]
+    with pytest.raises(RuntimeError, match="could not follow"):
+        x.resize_(8)
+    del view
+    assert x.resize_(8)[:4].tolist() == [0, 1, 2, 3]

@@ -13,9 +13,10 @@ from ctorch.frontend.autograd.partial import AnyGradient, scattered
 from ctorch.frontend.calling.calls import call
 from ctorch.frontend.calling.schema import Operation
 from ctorch.frontend.core import handles
+from ctorch.frontend.core.autocast import Precision, autocasting
 from ctorch.frontend.core.foreign import type_name
 from ctorch.frontend.core.handles import Number
-from ctorch.frontend.core.memory_formats import contiguous_format
+from ctorch.frontend.core.memory_formats import contiguous_format, in_layout_of
 from ctorch.frontend.core.size import taking_axis, wrap_dim
 from ctorch.frontend.ops.creation import arange, fill_value
 from ctorch.frontend.ops.indexing.indexed import INDEX, put_
@@ -165,6 +166,7 @@ def _scattered_part(src: Tensor, index: Tensor) -> Tensor:
     return src if src.shape == index.shape else src[tuple(map(slice, index.shape))]
 
 
+@autocasting(accelerators=Precision.WIDEST)
 def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
     """`input`, with each element of `src` added where `gather` would read it."""
     target, dim, index = _canonical("scatter_add", input, dim, index)
@@ -297,6 +299,7 @@ def index_copy_(self: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor
     return _put_entries("index_copy", self, dim, index, source, False)
 
 
+@autocasting(host=Precision.WIDEST)
 def index_copy(input: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
     """A copy of `input` after `Tensor.index_copy_`."""
     return index_copy_(_packed_copy(input), dim, index, source)
@@ -310,7 +313,8 @@ def index_fill(input: Tensor, dim: int, index: Tensor, value: Operand) -> Tensor
     # Through a mask, so that an entry listed twice gives `value` its gradient only once.
     listed = index.new_zeros(source.shape[dim], dtype=bool_)
     listed[index] = True
-    return input.masked_fill(listed.view(replaced((1,) * input.ndim, dim, -1)[: input.ndim]), value)
+    mask = listed.view(replaced((1,) * input.ndim, dim, -1)[: input.ndim])
+    return in_layout_of(input.masked_fill(mask, value), input)
 
 
 def take(input: Tensor, index: Tensor) -> Tensor:

@@ -14,6 +14,7 @@ from ctorch.frontend.calling.calls import call
 from ctorch.frontend.calling.fastpaths import view as take_view
 from ctorch.frontend.calling.mutation import write
 from ctorch.frontend.core import handles
+from ctorch.frontend.core.autocast import Precision, autocasting
 from ctorch.frontend.core.defaults import HOST
 from ctorch.frontend.core.foreign import type_name
 from ctorch.frontend.ops.creation import fill_value
@@ -68,6 +69,7 @@ def index_put_(
     return self
 
 
+@autocasting(accelerators=Precision.WIDEST)
 def index_put(
     input: Tensor, indices: Sequence[Tensor], values: Tensor, accumulate: bool = False
 ) -> Tensor:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ctorch.frontend.autograd.history import as_base
 from ctorch.frontend.core import handles
+from ctorch.frontend.core.autocast import Precision, autocasting
 from ctorch.frontend.core.size import as_ints, wrap_dim
 from ctorch.frontend.ops.linalg.products import matmul
 from ctorch.frontend.ops.shape.joining import tensor_list
@@ -137,6 +138,7 @@ def einsum(equation: str, *operands: Tensor | Sequence[Tensor]) -> Tensor:
     )
 
 
+@autocasting(Precision.LOWER, Precision.WIDEST)
 def tensordot(a: Tensor, b: Tensor, dims: Any = 2) -> Tensor:
     """The product summed over the last `dims` dimensions of `a` and the first of `b`.
 
@@ -199,6 +201,7 @@ def linalg_cross(input: Tensor, other: Tensor, *, dim: int = -1) -> Tensor:
     return (input * other.roll(-1, dim) - input.roll(-1, dim) * other).roll(-1, dim)
 
 
+@autocasting(accelerators=Precision.WIDEST)
 def cross(input: Tensor, other: Tensor, dim: int | None = None) -> Tensor:
     """The cross product of the vectors along `dim`, by default the first of length 3."""
     if dim is None:

@@ -9,6 +9,7 @@ from ctorch.dispatch import Spec, float32, float64
 from ctorch.frontend.autograd.history import as_base
 from ctorch.frontend.calling.calls import call
 from ctorch.frontend.calling.schema import Operation
+from ctorch.frontend.core.autocast import Precision, autocasting
 from ctorch.frontend.core.memory_formats import contiguous_format
 from ctorch.frontend.ops.pointwise.comparison import where
 from ctorch.frontend.ops.shape.diagonals import diag_embed, eye
@@ -32,6 +33,7 @@ INVERSE = Operation(
 )
 
 
+@autocasting(Precision.FULL, Precision.OWN)
 def inverse(input: Tensor) -> Tensor:
     """The inverse of each square matrix. A singular one raises `linalg.LinAlgError`."""
     return call(INVERSE, input)
@@ -99,6 +101,7 @@ class TransposedFactors(NamedTuple):
     Vh: Tensor
 
 
+@autocasting(Precision.FULL, Precision.OWN)
 def svd(input: Tensor, some: bool = True, compute_uv: bool = True) -> Factors:
     """The singular value decomposition. U and V are square unless `some`, 0 unless `compute_uv`."""
     u, s, vh = call(SVD, input, not (some and compute_uv))
@@ -107,11 +110,13 @@ def svd(input: Tensor, some: bool = True, compute_uv: bool = True) -> Factors:
     return Factors(u, s, as_base(vh.mT.contiguous()))
 
 
+@autocasting(Precision.FULL, Precision.OWN)
 def linalg_svd(A: Tensor, full_matrices: bool = True) -> TransposedFactors:
     """The singular value decomposition. With `full_matrices`, U and Vh are square."""
     return TransposedFactors(*call(SVD, A, bool(full_matrices)))
 
 
+@autocasting(Precision.FULL, Precision.OWN)
 def svdvals(A: Tensor) -> Tensor:
     """The singular values of each matrix, the largest first."""
     return linalg_svd(A, False).S

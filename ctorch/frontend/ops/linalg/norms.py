@@ -9,6 +9,7 @@ from ctorch.dispatch import FLOAT_DTYPES, Shape, dtype
 from ctorch.frontend.autograd.history import as_base
 from ctorch.frontend.calling.calls import call
 from ctorch.frontend.calling.schema import Operation
+from ctorch.frontend.core.autocast import Precision, autocasting
 from ctorch.frontend.core.modes import changed_mode
 from ctorch.frontend.core.size import Dims, as_ints, wrap_dim
 from ctorch.frontend.ops.linalg.factorizations import svdvals
@@ -71,6 +72,7 @@ def _as_floats(caller: str, input: Tensor, element: dtype | None) -> Tensor:
     return input if element is None else input.to(element)
 
 
+@autocasting(accelerators=Precision.FULL)
 def vector_norm(
     x: Tensor,
     ord: float = 2,
@@ -90,6 +92,7 @@ def vector_norm(
     return call(VECTOR_NORM, _as_floats("vector_norm", x, dtype), float(ord), dims, keepdim)
 
 
+@autocasting(accelerators=Precision.FULL)
 def matrix_norm(
     A: Tensor,
     ord: float | str = "fro",
@@ -118,6 +121,7 @@ def matrix_norm(
     return as_base(result.view(reduced_shape(A.shape, plane, keepdim)))
 
 
+@autocasting(accelerators=Precision.FULL)
 def norm(
     input: Tensor,
     p: float | str | None = "fro",
@@ -152,6 +156,7 @@ def linalg_norm(
     return matrix_norm(input, ord, dims, keepdim, dtype=dtype, **aliases)
 
 
+@autocasting(accelerators=Precision.FULL)
 def dist(input: Tensor, other: Tensor, p: float = 2) -> Tensor:
     """The norm of order `p` of `input - other`."""
     return vector_norm(input - other, p)
@@ -165,6 +170,7 @@ _ROWS_FOR_A_PRODUCT = {
 }
 
 
+@autocasting(Precision.FULL, Precision.FULL)
 def cdist(
     x1: Tensor,
     x2: Tensor,

@@ -13,7 +13,7 @@ from ctorch.frontend.calling.mutation import check_fits
 from ctorch.frontend.calling.promotion import OperandTypeError, as_number, number_as
 from ctorch.frontend.calling.schema import Operation
 from ctorch.frontend.core import handles
-from ctorch.frontend.core.autocast import Precision, autocast_operand
+from ctorch.frontend.core.autocast import Precision, autocast_operand, autocasting
 from ctorch.frontend.core.foreign import refuse_foreign_tensors
 from ctorch.frontend.core.handles import Number
 
@@ -87,11 +87,13 @@ def _product_of_ranks(caller: str, input: Tensor, other: Tensor, ranks: tuple[in
     return matmul(input, other)
 
 
+@autocasting(Precision.WIDEST, Precision.WIDEST)
 def dot(input: Tensor, tensor: Tensor) -> Tensor:
     """The inner product of two vectors."""
     return _product_of_ranks("dot", input, tensor, (1, 1))
 
 
+@autocasting(Precision.WIDEST, Precision.LOWER)
 def mv(input: Tensor, vec: Tensor) -> Tensor:
     """The product of a matrix and a vector."""
     return _product_of_ranks("mv", input, vec, (2, 1))
@@ -131,6 +133,7 @@ def _plus_product(
     return (product if alpha == 1 else product * alpha).add(input, alpha=beta)
 
 
+@autocasting(Precision.WIDEST, Precision.LOWER)
 def addmv(
     input: Tensor, mat: Tensor, vec: Tensor, *, beta: Number = 1, alpha: Number = 1
 ) -> Tensor:

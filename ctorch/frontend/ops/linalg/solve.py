@@ -15,7 +15,7 @@ from ctorch.dispatch.spec import broadcast_shapes
 from ctorch.frontend.autograd.history import as_base
 from ctorch.frontend.calling.calls import call
 from ctorch.frontend.calling.schema import Operation
-from ctorch.frontend.core.autocast import without_autocast
+from ctorch.frontend.core.autocast import Precision, autocasting, without_autocast
 from ctorch.frontend.core.modes import capturing
 from ctorch.frontend.core.wrappers import handler_of
 from ctorch.frontend.ops.creation import arange
@@ -193,6 +193,7 @@ def _solved(caller: str, matrices: Tensor, sides: Tensor, left: bool) -> Tensor:
         raise LinAlgError(f"{caller}: the matrix is singular; see pinv") from None
 
 
+@autocasting(Precision.FULL, Precision.OWN)
 def solve(A: Tensor, B: Tensor, *, left: bool = True) -> Tensor:
     """The X of `A @ X = B`, or without `left` of `X @ A = B`. B holds matrices or vectors."""
     check_matrices("solve", A)
@@ -201,6 +202,7 @@ def solve(A: Tensor, B: Tensor, *, left: bool = True) -> Tensor:
     return _solved("solve", A, B, left)
 
 
+@autocasting(Precision.WIDEST, Precision.WIDEST)
 def solve_triangular(
     A: Tensor, B: Tensor, *, upper: bool, left: bool = True, unitriangular: bool = False
 ) -> Tensor:
@@ -244,6 +246,7 @@ CHOLESKY = Operation(
 )
 
 
+@autocasting(Precision.FULL, Precision.OWN)
 def cholesky(input: Tensor, *, upper: bool = False) -> Tensor:
     """The lower triangular L with `L @ L.mT == input`, or with `upper` its transpose."""
     check_matrices("cholesky", input)
@@ -308,6 +311,7 @@ QR = Operation(
 )
 
 
+@autocasting(Precision.FULL, Precision.OWN)
 def qr(A: Tensor, mode: str = "reduced") -> OrthogonalAndTriangular:
     """Orthonormal columns Q and an upper triangular R. Q is square if "complete", empty if "r"."""
     check_matrices("qr", A, square=False)

@@ -9,6 +9,7 @@ from ctorch.dispatch import Spec, float32, float64
 from ctorch.frontend.calling.calls import call
 from ctorch.frontend.calling.limits import finfo
 from ctorch.frontend.calling.schema import Operation
+from ctorch.frontend.core.autocast import Precision, autocasting
 from ctorch.frontend.ops.linalg.factorizations import linalg_svd, svdvals
 from ctorch.frontend.ops.linalg.solve import check_matrices, mirrored
 from ctorch.frontend.ops.pointwise.comparison import where
@@ -27,6 +28,7 @@ def _significant(
     return values > (values[..., :1] * rtol).clamp(min=atol or 0)
 
 
+@autocasting(Precision.FULL, Precision.OWN)
 def matrix_rank(A: Tensor, *, atol: float | None = None, rtol: float | None = None) -> Tensor:
     """How many singular values are above `atol`, and above `rtol` times the largest."""
     check_matrices("matrix_rank", A, square=False)
@@ -55,6 +57,7 @@ PINV = Operation(
 )
 
 
+@autocasting(Precision.FULL, Precision.OWN)
 def pinv(
     A: Tensor, rcond: float | None = None, *, atol: float | None = None, rtol: float | None = None
 ) -> Tensor:
@@ -107,6 +110,7 @@ EIGH = Operation(
 )
 
 
+@autocasting(Precision.FULL, Precision.OWN)
 def eigh(A: Tensor, UPLO: str = "L") -> Eigenpairs:
     """The ascending eigenvalues and the eigenvectors of symmetric matrices, from one triangle."""
     check_matrices("eigh", A)
@@ -115,6 +119,7 @@ def eigh(A: Tensor, UPLO: str = "L") -> Eigenpairs:
     return Eigenpairs(*call(EIGH, A.mT if UPLO.upper() == "U" else A))
 
 
+@autocasting(Precision.FULL, Precision.OWN)
 def eigvalsh(A: Tensor, UPLO: str = "L") -> Tensor:
     """The eigenvalues of `eigh`."""
     return eigh(A, UPLO).eigenvalues

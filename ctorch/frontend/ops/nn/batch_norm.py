@@ -9,10 +9,10 @@ from ctorch.dispatch import FLOAT_DTYPES, HALF_DTYPES, Shape, Spec, float32
 from ctorch.dispatch.dtypes import accumulation_dtype
 from ctorch.frontend.calling.calls import call
 from ctorch.frontend.calling.schema import Operation
+from ctorch.frontend.core.memory_formats import in_layout_of
 from ctorch.frontend.core.modes import is_grad_enabled, no_grad
 from ctorch.frontend.ops.linalg.products import check_same_dtype
 from ctorch.frontend.ops.nn.fused import check_saved
-from ctorch.frontend.ops.nn.windows import in_layout_of
 
 if TYPE_CHECKING:
     from ctorch.frontend.tensor import Tensor

@@ -11,10 +11,11 @@ from ctorch.frontend.autograd.history import as_base
 from ctorch.frontend.calling.calls import call
 from ctorch.frontend.calling.schema import Operation
 from ctorch.frontend.core.autocast import Precision
+from ctorch.frontend.core.memory_formats import in_layout_of
 from ctorch.frontend.core.size import as_pair
 from ctorch.frontend.ops.linalg.products import check_same_dtype
 from ctorch.frontend.ops.nn.fused import check_saved
-from ctorch.frontend.ops.nn.windows import NEAR, Pair, Windows, in_layout_of
+from ctorch.frontend.ops.nn.windows import NEAR, Pair, Windows
 from ctorch.frontend.ops.shape.joining import pad_constant
 
 if TYPE_CHECKING:

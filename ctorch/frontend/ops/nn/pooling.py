@@ -9,11 +9,12 @@ from ctorch.dispatch import FLOAT_DTYPES, Shape, Spec, int32, int64
 from ctorch.frontend.autograd.history import as_base
 from ctorch.frontend.calling.calls import call
 from ctorch.frontend.calling.schema import Operation
+from ctorch.frontend.core.memory_formats import in_layout_of
 from ctorch.frontend.core.size import SizeArgument, as_pair
 from ctorch.frontend.ops.creation import arange
 from ctorch.frontend.ops.indexing.indexed import put_
 from ctorch.frontend.ops.nn.fused import check_saved
-from ctorch.frontend.ops.nn.windows import NEAR, Pair, Windows, in_layout_of
+from ctorch.frontend.ops.nn.windows import NEAR, Pair, Windows
 from ctorch.frontend.ops.pointwise.comparison import maximum, minimum, where
 
 if TYPE_CHECKING:

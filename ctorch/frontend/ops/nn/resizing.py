@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ctorch.dispatch import HostArray, Shape, Spec, int64
+from ctorch.dispatch import HostArray, Shape, Spec, float32, int8, int16, int64, uint8
 from ctorch.dispatch.dtypes import accumulation_dtype
 from ctorch.frontend.autograd.history import as_base
+from ctorch.frontend.calling.limits import iinfo
 from ctorch.frontend.calling.schema import Operation
 from ctorch.frontend.core.memory_formats import contiguous_format
 from ctorch.frontend.ops.shape.views import replaced
@@ -62,13 +63,22 @@ def _blended(
 def _resize(
     input: Tensor, sizes: Shape, factors: Sequence[float | None], mode: str, align_corners: bool
 ) -> Tensor:
-    output = input if mode in PICKING_OFFSETS else input.to(accumulation_dtype(input.dtype))
+    is_rounded = mode not in PICKING_OFFSETS and not input.is_floating_point()
+    if is_rounded and input.dtype not in (uint8, int8, int16):
+        raise NotImplementedError(
+            f"interpolate: mode {mode!r} cannot blend {input.dtype.name}; convert it with float()"
+        )
+    blended = float32 if is_rounded else accumulation_dtype(input.dtype)
+    output = input if mode in PICKING_OFFSETS else input.to(blended)
     for dim, (count, factor) in enumerate(zip(sizes, factors, strict=True), 2):
         step = input.shape[dim] / count if factor is None else 1 / factor
         if mode in PICKING_OFFSETS:
             output = _picked(output, dim, count, step, PICKING_OFFSETS[mode])
         else:
             output = _blended(output, dim, count, step, align_corners, mode == "bicubic")
+    if is_rounded:  # a cubic overshoots
+        limits = iinfo(input.dtype)
+        output = (output + 0.5).floor().clamp(limits.min, limits.max)
     return output.to(input.dtype)
 
 

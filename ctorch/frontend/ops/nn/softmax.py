@@ -71,7 +71,8 @@ LOG_SOFTMAX_BACKWARD = Operation(
 
 
 def _along(op: Operation, input: Tensor, dim: int, dtype: dtype | None) -> Tensor:
-    input = input if dtype is None else input.to(dtype)
+    if dtype is not None:  # it overrules autocast
+        return _along(op, input.to(dtype), dim, None).to(dtype)
     dim = wrap_dim(op.name, dim, input.ndim)
     return call(op, input, dim) if input.ndim else as_base(call(op, input.view(1), 0).view(()))
 

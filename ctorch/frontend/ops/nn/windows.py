@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 from ctorch.dispatch import Shape
 from ctorch.frontend.core.handles import Number
-from ctorch.frontend.core.memory_formats import channels_last
 from ctorch.frontend.ops.creation import arange
 from ctorch.frontend.ops.shape.joining import pad_constant, stack
 from ctorch.frontend.ops.shape.views import replaced
@@ -147,11 +146,3 @@ class Windows(NamedTuple):
             for size, count, stride, gap in axes
         ]
         return product([...], *slices)
-
-
-def in_layout_of(result: Tensor, *sources: Tensor) -> Tensor:
-    """An image op's result as PyTorch lays it out: channels-last if one of `sources` is."""
-    for source in sources:
-        if not source.is_contiguous() and source.is_contiguous(channels_last):
-            return result.contiguous(channels_last)
-    return result

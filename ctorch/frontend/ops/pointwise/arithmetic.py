@@ -12,6 +12,7 @@ from ctorch.frontend.calling.fastpaths import binary, unary
 from ctorch.frontend.calling.promotion import as_number, common_dtype, number_as, promote, to_float
 from ctorch.frontend.calling.schema import Operation
 from ctorch.frontend.core import handles
+from ctorch.frontend.core.autocast import Precision, autocasting
 from ctorch.frontend.core.handles import Number
 from ctorch.frontend.ops.pointwise.comparison import where
 from ctorch.frontend.ops.pointwise.declaring import Operand, passed_on, pointwise, zero_gradient
@@ -82,6 +83,7 @@ def true_divide(input: Operand, other: Operand) -> Tensor:
     return binary(DIV, input, other)
 
 
+@autocasting(accelerators=Precision.FULL)
 def reciprocal(input: Tensor) -> Tensor:
     """`1 / input`."""
     return binary(DIV, 1, input)

@@ -13,6 +13,7 @@ from ctorch.frontend.calling.promotion import promote, to_float
 from ctorch.frontend.core import handles
 from ctorch.frontend.core.defaults import HOST
 from ctorch.frontend.core.foreign import refuse_foreign_tensors
+from ctorch.frontend.core.memory_formats import in_layout_of
 from ctorch.frontend.ops.creation import fill_value
 from ctorch.frontend.ops.pointwise.declaring import Operand, pointwise
 
@@ -139,7 +140,7 @@ def where(condition: Tensor, input: Operand | None = None, other: Operand | None
         raise RuntimeError(f"where: the condition must be a boolean tensor, got {got}")
     values = promote("where", input, other)
     values = [_beside(condition, each) for each in values]
-    return call(WHERE, *values, condition.to(bool_))
+    return in_layout_of(call(WHERE, *values, condition.to(bool_)), condition)
 
 
 def where_method(self: Tensor, condition: Tensor, other: Operand) -> Tensor:

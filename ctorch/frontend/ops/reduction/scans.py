@@ -9,6 +9,7 @@ from ctorch.dispatch import FLOAT_DTYPES, Spec, bool_, dtype, int64
 from ctorch.frontend.autograd.history import as_base
 from ctorch.frontend.calling.promotion import to_long
 from ctorch.frontend.calling.schema import Operation
+from ctorch.frontend.core.autocast import Precision, autocasting
 from ctorch.frontend.core.size import taking_axis, wrap_dim
 from ctorch.frontend.ops.pointwise.comparison import maximum, minimum, where
 from ctorch.frontend.ops.pointwise.elementary import logaddexp
@@ -90,6 +91,7 @@ def _run_along(
     return in_dtype(op, input, element, dim)
 
 
+@autocasting(accelerators=Precision.FULL)
 def cumsum(
     input: Tensor, dim: int | None = None, *, dtype: dtype | None = None, axis: int | None = None
 ) -> Tensor:
@@ -97,6 +99,7 @@ def cumsum(
     return _run_along(CUMSUM, input, dim, dtype, axis)
 
 
+@autocasting(accelerators=Precision.FULL)
 def cumprod(
     input: Tensor, dim: int | None = None, *, dtype: dtype | None = None, axis: int | None = None
 ) -> Tensor:
@@ -177,6 +180,7 @@ PROD = Operation(
 )
 
 
+@autocasting(Precision.FULL, Precision.FULL)
 def prod(
     input: Tensor,
     dim: int | None = None,

@@ -13,6 +13,7 @@ from ctorch.frontend.calling.calls import call
 from ctorch.frontend.calling.promotion import to_float
 from ctorch.frontend.calling.schema import Operation
 from ctorch.frontend.core import handles
+from ctorch.frontend.core.autocast import Precision, autocasting
 from ctorch.frontend.core.size import Dims, taking_axis
 from ctorch.frontend.ops.indexing.indexed import require
 from ctorch.frontend.ops.pointwise.comparison import where
@@ -136,6 +137,7 @@ def std_mean(
     return _deviation(input, attributes), mean(input, *attributes[:2])
 
 
+@autocasting(accelerators=Precision.FULL)
 def logsumexp(input: Tensor, dim: Dims = None, keepdim: bool = False, **aliases: Any) -> Tensor:
     """`log(sum(exp(input)))` over `dim`, without its overflow."""
     dims, keepdim = reduction_arguments("logsumexp", input, dim, keepdim, aliases)
@@ -155,6 +157,7 @@ def count_nonzero(input: Tensor, dim: Dims = None) -> Tensor:
     return sum(input != 0, dim)
 
 
+@autocasting(accelerators=Precision.OWN)
 def nansum(
     input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: dtype | None = None
 ) -> Tensor:
@@ -184,6 +187,7 @@ _RANKS: dict[str, Callable[[Tensor], Tensor]] = {
 
 
 @taking_axis
+@autocasting(host=Precision.FULL)
 def quantile(
     input: Tensor,
     q: float | Tensor,

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Unpack
 from ctorch.dispatch import device, dtype, int64
 from ctorch.dispatch.spec import view_strides
 from ctorch.frontend.autograd.history import as_base
+from ctorch.frontend.core.autocast import Precision, autocasting
 from ctorch.frontend.core.handles import Number
 from ctorch.frontend.core.size import as_ints, wrap_dim
 from ctorch.frontend.ops.creation import Options, arange, finished, placement
@@ -100,6 +101,7 @@ def diag(input: Tensor, diagonal: int = 0) -> Tensor:
     return diag_embed(input, diagonal) if input.ndim == 1 else input.diagonal(diagonal).clone()
 
 
+@autocasting(Precision.FULL, Precision.OWN)
 def trace(input: Tensor) -> Tensor:
     """The sum of a matrix's main diagonal."""
     if input.ndim != 2:

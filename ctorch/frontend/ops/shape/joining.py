@@ -9,10 +9,12 @@ from typing import TYPE_CHECKING
 
 from ctorch.dispatch import Shape, Spec
 from ctorch.dispatch.dtypes import promote_types
+from ctorch.frontend.autograd.history import as_base
 from ctorch.frontend.calling.calls import call
 from ctorch.frontend.calling.schema import Operation
 from ctorch.frontend.core import handles
 from ctorch.frontend.core.handles import Number
+from ctorch.frontend.core.memory_formats import CHANNELS_LAST_ORDER, is_like_channels_last
 from ctorch.frontend.core.size import wrap_dim
 from ctorch.frontend.ops.shape.reshaping import atleast_1d, atleast_2d, atleast_3d
 from ctorch.frontend.ops.shape.views import replaced
@@ -74,7 +76,11 @@ def cat(tensors: Sequence[Tensor], dim: int = 0, *, axis: int | None = None) -> 
     # An empty vector joins anything, so that a loop can start from `tensor([])`.
     parts = [each for each in parts if each.shape != (0,)] or parts
     parts = [each if each.dtype is common else each.to(common) for each in parts]
-    return call(CAT, parts, wrap_dim("cat", dim if axis is None else axis, parts[0].ndim))
+    dim = wrap_dim("cat", dim if axis is None else axis, parts[0].ndim)
+    if not all(map(is_like_channels_last, parts)):
+        return call(CAT, parts, dim)
+    images = [each.permute(CHANNELS_LAST_ORDER) for each in parts]
+    return as_base(call(CAT, images, CHANNELS_LAST_ORDER.index(dim)).permute(0, 3, 1, 2))
 
 
 def stack(tensors: Sequence[Tensor], dim: int = 0, *, axis: int | None = None) -> Tensor:
@@ -88,7 +94,7 @@ def stack(tensors: Sequence[Tensor], dim: int = 0, *, axis: int | None = None) -
                 f"tensor {position} has {list(each.shape)}"
             )
     dim = wrap_dim("stack", dim if axis is None else axis, len(shape) + 1)
-    return cat([each.unsqueeze(dim) for each in parts], dim)
+    return cat([each.unsqueeze(dim) for each in parts], dim).contiguous()
 
 
 def hstack(tensors: Sequence[Tensor]) -> Tensor:

@@ -10,7 +10,7 @@ from ctorch.frontend.autograd.history import as_base
 from ctorch.frontend.calling.calls import call
 from ctorch.frontend.calling.schema import Operation
 from ctorch.frontend.core import handles
-from ctorch.frontend.core.memory_formats import contiguous_format
+from ctorch.frontend.core.memory_formats import contiguous_format, in_layout_of
 from ctorch.frontend.core.size import Dims, SizeArgument, as_ints, taking_axis, wrap_dim, wrap_dims
 from ctorch.frontend.ops.creation import arange
 from ctorch.frontend.ops.indexing.indexed import require
@@ -39,7 +39,8 @@ def flip(input: Tensor, *which: SizeArgument, dims: SizeArgument | None = None) 
     """A copy with the given dimensions reversed."""
     given = as_ints("flip", which if dims is None else (*which, dims))
     wrapped = wrap_dims("flip", given, input.ndim) if given else ()
-    return call(FLIP, input, wrapped) if wrapped else input.clone(memory_format=contiguous_format)
+    copy = call(FLIP, input, wrapped) if wrapped else input.clone(memory_format=contiguous_format)
+    return in_layout_of(copy, input)
 
 
 def fliplr(input: Tensor) -> Tensor:
