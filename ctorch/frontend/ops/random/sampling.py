@@ -27,7 +27,7 @@ from ctorch.frontend.calling.limits import PRECISION, iinfo
 from ctorch.frontend.calling.mutation import write
 from ctorch.frontend.calling.schema import Operation
 from ctorch.frontend.core.defaults import HOST
-from ctorch.frontend.core.memory_formats import memory_format, preserve_format
+from ctorch.frontend.core.memory_formats import in_layout_of, memory_format, preserve_format
 from ctorch.frontend.core.size import SizeArgument, as_ints
 from ctorch.frontend.ops.creation import (
     Options,
@@ -304,4 +304,4 @@ def dropout(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool 
     if not training or p == 0:
         return input
     output = draw(generator_for("dropout", input.device, None), DROPOUT, (input,), float(p))[0]
-    return write("dropout", input, output) if inplace else output
+    return write("dropout", input, output) if inplace else in_layout_of(output, input)
