@@ -38,8 +38,12 @@ class Parameter(Tensor, metaclass=_ParameterType):
     as a `Parameter` for `isinstance`.
     """
 
+    # Out of `vars(parameter)`, which libraries pass to its class as keywords.
+    _grad = vars(Tensor)["_grad_slot"]
+    _accumulator = vars(Tensor)["_accumulator_slot"]
     __torch_function__ = staticmethod(call_unoverridden)
     _copies_grad = False
+    _is_param = True
 
     def __new__(cls, data: Tensor | None = None, requires_grad: bool = True) -> Self:
         values = _checked("Parameter", data)

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from ctorch.dispatch import dtype as DType
 from ctorch.frontend.ops import optimizer_steps
 from ctorch.frontend.tensor import Tensor
 from ctorch.optim._fused import FusedOptimizer, Slots
@@ -53,6 +54,9 @@ class SGD(FusedOptimizer):
         slots = ("momentum_buffer", "step" if dampening else None) if momentum else (None, None)
         options = group["weight_decay"], group["nesterov"], group["maximize"]
         return slots, (momentum, dampening, *options)
+
+    def _state_dtype(self, param: Tensor) -> DType:
+        return param.dtype  # nothing is squared
 
     def _initial_value(self, group: Group, name: str, state: dict[str, Tensor]) -> float:
         return float(name == "step" and "momentum_buffer" in state)

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import Any, ClassVar
 
-from ctorch.dispatch import float32
+from ctorch.dispatch import dtype as DType
+from ctorch.dispatch import float16, float32
 from ctorch.dispatch.dtypes import accumulation_dtype
 from ctorch.dispatch.registry import Key, key_for
 from ctorch.frontend.calling.calls import call
@@ -98,9 +99,27 @@ class FusedOptimizer(Optimizer):
                     slots = self._slots(group, params, names)
                     rate = self._rate(index, key)
                     here = None if skip is None else skip.to(key.device)
-                    call(self._op, params, grads, *slots, rate, here, *attributes)
+                    if self._state_dtype(params[0]) is key.dtype:
+                        call(self._op, params, grads, *slots, rate, here, *attributes)
+                    else:
+                        self._update_widened(params, grads, names, rate, here, *attributes)
         finally:
             set_mode(mode)
+
+    def _state_dtype(self, param: Tensor) -> DType:
+        """In float16 a small gradient's square is zero, and the next step divides by that."""
+        return float32 if param.dtype is float16 else param.dtype
+
+    def _update_widened(
+        self, params: list[Tensor], grads: list[Any], names: Slots, *others: Any
+    ) -> None:
+        """Update float32 copies of the parameters, one at a time so that they take little room."""
+        for param, grad in zip(params, grads, strict=True):
+            state, wide = self.state[param], param.float()
+            state.update({name: state[name].float() for name in names if name})
+            slots = [[state[name]] if name else [] for name in names]
+            call(self._op, [wide], [grad.float()], *slots, *others)
+            param.copy_(wide)
 
     def _create_state(self) -> None:
         """Create now what the first step would."""
@@ -127,7 +146,11 @@ class FusedOptimizer(Optimizer):
         for name in sorted(names, key=lambda name: name != "step"):  # PyTorch's order
             if name not in state:
                 value = self._initial_value(group, name, state)
-                made[name] = _count(param, value) if name == "step" else full_like(param, value)
+                made[name] = (
+                    _count(param, value)
+                    if name == "step"
+                    else full_like(param, value, dtype=self._state_dtype(param))
+                )
         return made
 
     def _rate(self, index: int, key: Key) -> Tensor:

@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from typing import Any, Final, TypeAlias
 
+from ctorch.dispatch import dtype as DType
 from ctorch.frontend.autograd.hooks import Hooks, register, registered
 from ctorch.frontend.autograd.tracking import RemovableHandle
 from ctorch.frontend.core.foreign import type_name
@@ -122,13 +123,17 @@ class Optimizer:
         state: defaultdict[Tensor, Any] = defaultdict(dict)
         for key, slots in state_dict["state"].items():
             if key in params:
-                state[params[key]] = _copy_for(params[key], slots)
+                state[params[key]] = _copy_for(params[key], self._state_dtype(params[key]), slots)
             else:
                 state[key] = copy.deepcopy(slots)
         self.__setstate__({"state": state, "param_groups": saved_groups})
         self._adopt_loaded()
         for (function,) in registered(self, "after_load"):
             function(self)
+
+    def _state_dtype(self, param: Tensor) -> DType:
+        """The dtype in which the floating-point state of `param` is kept."""
+        return param.dtype
 
     def _adopt_loaded(self) -> None:
         """Adjust the options and state that have just been loaded."""
@@ -226,13 +231,13 @@ def _names_and_tensors(caller: str, given: Any) -> tuple[list[str], list[Tensor]
     return names, params
 
 
-def _copy_for(param: Tensor, value: Any, name: Any = None) -> Any:
-    """Saved state on `param`'s device. Floats also take its dtype, except for the step count."""
+def _copy_for(param: Tensor, dtype: DType, value: Any, name: Any = None) -> Any:
+    """Saved state on `param`'s device. Floats also take `dtype`, except for the step count."""
     if isinstance(value, Tensor):
         follows = name != "step" and value.is_floating_point() and param.is_floating_point()
-        return value.detach().to(param.device, param.dtype if follows else None, copy=True)
+        return value.detach().to(param.device, dtype if follows else None, copy=True)
     if isinstance(value, dict):
-        return {key: _copy_for(param, each, key) for key, each in value.items()}
+        return {key: _copy_for(param, dtype, each, key) for key, each in value.items()}
     if type(value) in (list, tuple):
-        return type(value)(_copy_for(param, each) for each in value)
+        return type(value)(_copy_for(param, dtype, each) for each in value)
     return copy.deepcopy(value)

@@ -29,7 +29,7 @@ def test_a_plan_convolves_around_an_outlier(outlier):
     def twice(x):
         return F.conv2d(F.conv2d(x, weight, padding=1).abs(), weight, padding=1) + 1
 
-    compiled, clean = ctorch.compile(twice), twice(ctorch.tensor(image)).numpy()
+    compiled, clean = ctorch.compile(twice, static=True), twice(ctorch.tensor(image)).numpy()
     spoilt = image.copy()
     spoilt[0, 0, 13, 13] = outlier
     for function in twice, compiled, compiled, compiled:

@@ -11,6 +11,7 @@ from ctorch.dispatch.dtypes import dispatch_dtype
 from ctorch.dispatch.registry import Key, key_for
 from ctorch.frontend.autograd.history import node_of
 from ctorch.frontend.autograd.recording import edges_of, record
+from ctorch.frontend.calling.frozen_weights import dropping, frozen_copies
 from ctorch.frontend.calling.schema import Operation, ViewOperation
 from ctorch.frontend.core import handles, stand_ins
 from ctorch.frontend.core.autocast import autocast_operand
@@ -39,7 +40,11 @@ def call(op: Operation, *arguments: Any) -> Any:
     """
     mode = get_mode()
     if mode.autocast is not None and op.autocast is not None:
-        arguments = tuple([autocast_operand(op.autocast, each) for each in arguments])
+        given = arguments
+        arguments = tuple([autocast_operand(op.autocast, each) for each in given])
+        is_eager = not (live or mode.interceptor)
+        if mode.grad and is_eager and (copies := frozen_copies(given, arguments)):
+            return dropping(copies, call(op, *arguments))
     if live and (result := _call_deferred(op, arguments, mode)) is not NotImplemented:
         return result
     unwrapped = list(arguments)

@@ -19,8 +19,10 @@ from ctorch.frontend.calling.promotion import promote
 from ctorch.frontend.calling.schema import Operation, ViewOperation
 from ctorch.frontend.calling.view_chains import LONGEST_CHAIN, shorten
 from ctorch.frontend.core import handles
+from ctorch.frontend.core.defaults import HOST
 from ctorch.frontend.core.deferral import live
 from ctorch.frontend.core.foreign import refuse_foreign_tensors
+from ctorch.frontend.core.memory_formats import in_layout_of
 from ctorch.frontend.core.modes import get_mode
 from ctorch.frontend.core.wrappers import WrapperKey
 
@@ -109,6 +111,8 @@ def binary(op: Operation, input: Any, other: Any) -> Tensor:
                 result._version_counter = [0]
                 if mask and op.gradient is not None:
                     record(op.gradient, edges, mask, (input, other), (result,))
+                if right is not other and left is not input and len(handle.shape) == 4:
+                    return in_layout_of(result, input)  # NumPy prefers C order if the two differ
                 return result
     return call(op, input, other)
 
@@ -146,8 +150,12 @@ def promoted_call(op: Operation, operands: Sequence[Any], attributes: Sequence[A
         wide = [each.float() if isinstance(each, handles.Tensor) else each for each in operands]
         return binary(op, *wide).to(key.dtype)
     result = call(op, *promoted, *attributes)
-    if type(key) is not WrapperKey and type(result._key) is not WrapperKey:
+    # A fast path does not ask whether autocast is on.
+    may_be_autocast = op.autocast and key.dtype in HALF_DTYPES and key.device is not HOST
+    if not (may_be_autocast or type(key) is WrapperKey or type(result._key) is WrapperKey):
         op.fast_kernels[key] = result._key, op.kernels[key]
+    if op.pointwise and len(operands) > 1 and isinstance(operands[0], handles.Tensor):
+        return in_layout_of(result, operands[0])
     return result
 
 

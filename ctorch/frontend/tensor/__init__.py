@@ -39,6 +39,8 @@ class Tensor(PointwiseMethods, ShapeMethods, ReductionMethods):
     """
 
     __slots__ = ("_handle", "_key", "_history", "_version_counter", "__dict__", "__weakref__")
+    # Only `Parameter` uses these, but `__class__` can change only between equal layouts.
+    __slots__ += ("_grad_slot", "_accumulator_slot")  # type: ignore[assignment]
     __module__ = "ctorch"
 
     _handle: Handle
@@ -84,6 +86,8 @@ class Tensor(PointwiseMethods, ShapeMethods, ReductionMethods):
         leaf = object.__new__(cls)
         handles.rebind(leaf, data)
         leaf._history, leaf._version_counter = None, data._version_counter
+        if cls._grad is not None:  # a parameter keeps these in slots
+            leaf._grad = leaf._accumulator = None
         if require_grad is not False:
             call_with(None, tracking.requires_grad_, leaf, require_grad)
         if overriding.overrides_functions(cls):

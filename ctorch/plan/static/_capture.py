@@ -302,6 +302,7 @@ class Capture:
             if tensor._accumulator and tensor._accumulator.hooks:
                 raise _refusal("it gives a gradient hook to a new tensor that outlives the call")
             own = {name: each for name, each in vars(tensor).items() if name != "_accumulator"}
+            own |= {} if tensor._grad is None else {"_grad": tensor._grad}
             is_tracked = tensor.requires_grad and tensor.is_leaf
             if own or is_tracked or type(tensor) is not Tensor:
                 attributes = map_leaves(self._reference, own)
@@ -396,6 +397,7 @@ def _stand_ins(tensors: Sequence[Tensor]) -> list[Tensor]:
         twin = handles.wrap(new_handles[id(tensor._handle)], tensor._key, tensor._version_counter)
         twin.__class__ = type(tensor)
         vars(twin).update(vars(tensor))
+        twin._grad, twin._accumulator = tensor._grad, None
         twin._history = node_of(tensor)
         if tensor._accumulator is not None:
             twin._accumulator = graph.AccumulateGrad(twin)

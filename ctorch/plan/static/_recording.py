@@ -52,8 +52,11 @@ class Trimmings(NamedTuple):
 
     def add(self, pools: Sequence[Sequence[Any]]) -> None:
         tensor = pools[MADE][self.place]
+        attributes, accumulator = dict(resolved(self.attributes, pools)), tensor._accumulator
+        grad = attributes.pop("_grad", tensor._grad)
         tensor.__class__ = self.kind
-        vars(tensor).update(resolved(self.attributes, pools))
+        tensor._grad, tensor._accumulator = grad, accumulator
+        vars(tensor).update(attributes)
         if self.requires_grad:
             tensor.requires_grad_()
 

@@ -14,6 +14,7 @@ from ctorch.frontend.calling.schema import Operation
 from ctorch.frontend.core import handles
 from ctorch.frontend.core.autocast import Precision, autocasting
 from ctorch.frontend.core.handles import Number
+from ctorch.frontend.core.memory_formats import in_layout_of
 from ctorch.frontend.ops.pointwise.comparison import where
 from ctorch.frontend.ops.pointwise.declaring import Operand, passed_on, pointwise, zero_gradient
 
@@ -233,4 +234,4 @@ LERP = pointwise("lerp(input, end, weight)", decomposition=_lerp, dtypes=FLOAT_D
 
 def lerp(input: Tensor, end: Tensor, weight: Operand) -> Tensor:
     """`input + weight * (end - input)`."""
-    return call(LERP, *promote("lerp", input, end, weight))
+    return in_layout_of(call(LERP, *promote("lerp", input, end, weight)), input)
