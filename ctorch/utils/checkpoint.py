@@ -8,9 +8,10 @@ from functools import partial
 from typing import Any, TypeAlias, TypeVar
 
 from ctorch.dispatch import Handle
-from ctorch.frontend.autograd.graph import Dropped, Node, Saved, next_order, nodes_since
+from ctorch.frontend.autograd.graph import Dropped, Node, Packed, Saved, next_order, nodes_since
 from ctorch.frontend.autograd.history import node_of
 from ctorch.frontend.autograd.observers import observing
+from ctorch.frontend.autograd.recording import OpNode
 from ctorch.frontend.core.modes import changed_mode, get_mode
 from ctorch.frontend.core.pytree import containers, is_record
 from ctorch.frontend.ops.random.replay import Draws
@@ -114,6 +115,8 @@ class _Region:
         with observing("saving", lambda node, results: recorded.append(node)):
             result = self._call()
         nodes = nodes_since(start, recorded + [node_of(each) for each in _tensors_in(result)])
+        if any(map(_saves_in_another_thread, set(nodes).difference(recorded))):
+            return result, []  # that thread's draws cannot be repeated, so everything is kept
         return result, [value for node in nodes for value in node.saved_values()]
 
     def _described(self, value: Saved) -> str:
@@ -145,6 +148,13 @@ class _Region:
                 + (f". It saved {self._expected}, and then {found}" if self._debug else "")
             )
         return saved
+
+
+def _saves_in_another_thread(unobserved: Node) -> bool:
+    """An op of this thread escapes the region only in an inner block, which takes what it saves."""
+    return isinstance(unobserved, OpNode) and any(
+        type(value.handle) not in (Dropped, Packed) for value in unobserved.saved_values()
+    )
 
 
 def _tensors_in(tree: Any, is_leaf: Callable[[Any], bool] | None = None) -> list[Tensor]:

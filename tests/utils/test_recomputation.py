@@ -2,6 +2,7 @@
 
 import threading
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import pytest
@@ -35,6 +36,14 @@ def test_another_threads_draws_are_neither_replayed_nor_repeated():
     y = checkpoint(region, x)
     y.sum().backward()
     assert ctorch.equal(x.grad, y) and len({*others, ctorch.rand(1).item()}) == 3
+
+
+def test_a_region_that_runs_its_ops_in_another_thread_has_the_right_gradient():
+    x = ctorch.ones(3, requires_grad=True)
+    with ThreadPoolExecutor(1) as pool:
+        y = checkpoint(lambda x: pool.submit(lambda: x * ctorch.rand(3)).result(), x)
+        y.sum().backward()
+    assert ctorch.equal(x.grad, y)
 
 
 def test_seeding_in_the_second_run_is_undone():
