@@ -70,7 +70,9 @@ def _member(path: str) -> Any:
     found: Any = ctorch
     for part in filter(None, path.split(".")):
         is_public = not part.startswith("_") or part in ("__getitem__", "__setitem__")
-        if not is_public or part not in getattr(found, "__all__", [part]):
+        # The top's `__all__` leaves out the subpackages, which a star import should not load.
+        names = dir(found) if found is ctorch else getattr(found, "__all__", [part])
+        if not is_public or part not in names:
             return None
         found = getattr(found, part, None)
     return None if path.startswith("frontend") else found
