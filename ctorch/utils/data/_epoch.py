@@ -1,110 +1,176 @@
-"""One pass of a loader, which can be saved and taken up again.
-
-A sampler may be endless, so its order is not stored. A pass stores the random state from which it
-began, and resumes by running the sampler again from there.
-"""
+"""One pass of a loader, which can be saved and taken up again."""
 
 from __future__ import annotations
 
 import copy
 import itertools
-import warnings
-import zlib
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Self
 
 from ctorch.frontend.ops.random.generator import default_generator
-from ctorch.utils.data._source import Source
-from ctorch.utils.data._streams import capture_streams, draw_seed, restore_streams
+from ctorch.utils.data._holdings import GLOBAL_GENERATORS, Snapshot
+from ctorch.utils.data._order import Journal, Order
+from ctorch.utils.data._streams import draw_seed
 from ctorch.utils.data._worker import Position
+from ctorch.utils.data.distributed import DistributedSampler
+from ctorch.utils.data.sampler import (
+    BatchSampler,
+    RandomSampler,
+    SequentialSampler,
+    SubsetRandomSampler,
+    WeightedRandomSampler,
+)
 
 if TYPE_CHECKING:
+    from ctorch.utils.data._pool import Pool
     from ctorch.utils.data.dataloader import DataLoader
 
-_INDICES_MARKED = 8
+_KNOWN_ORDERS = {
+    *(SequentialSampler, RandomSampler, SubsetRandomSampler, WeightedRandomSampler),
+    *(DistributedSampler, range),
+}
 
 
-@dataclass
+@dataclass(slots=True)
 class Progress:
-    """`origin` is the random state before the pass; `last` marks its latest batch.
+    """Where a pass stands. `origin` is what the loader's objects held when it began."""
 
-    Checkpoints hold these fields, so a new one needs a default.
-    """
-
-    origin: dict[str, Any]
+    origin: Snapshot
+    journal: Journal
     cursor: int = 0
-    last: int | None = None
     seed: int = 0
     positions: list[Position] = field(default_factory=list)
-    finished: bool = False
+    inherited: Snapshot | None = None  # the generators of which the workers got copies
+    is_newest: bool = True  # whether no other pass has begun since
+
+    def state_dict(self) -> dict[str, Any]:
+        """What `Epoch` takes to go on from here."""
+        return {
+            "origin": self.origin,
+            "journal": self.journal.state_dict(),
+            "cursor": self.cursor,
+            "seed": self.seed,
+            "positions": [vars(each) for each in self.positions],
+            "inherited": self.inherited,
+            "is_newest": self.is_newest,
+        }
 
 
-def _fingerprint(task: Any) -> int | None:
-    """A number to recognise a batch by, if its first indices are plain integers."""
-    indices = task[:_INDICES_MARKED] if isinstance(task, list) else [task]
-    return zlib.crc32(repr(indices).encode()) if {*map(type, indices)} == {int} else None
+@dataclass(slots=True)
+class IdleWorkers:
+    """Persistent workers between passes: their `pool` or, after a restore, their `states`."""
+
+    seed: int = 0
+    pool: Pool | None = None
+    states: list[Snapshot | None] = field(default_factory=list)
+
+    def state_dict(self) -> dict[str, Any]:
+        """The seed and the states from which new workers would go on as these do."""
+        return {"seed": self.seed, "states": self.pool.states() if self.pool else self.states}
 
 
 class Epoch:
     """The iterator of a `DataLoader`. After an error, it carries on with the next batch."""
 
-    def __init__(self, loader: DataLoader[Any], resumed: Progress | None) -> None:
-        self._loader = loader
-        batched = loader.batch_sampler is not None
-        self._source = Source(
-            loader.dataset, loader.collate_fn, batched, loader.batch_size, loader.drop_last
-        )
+    def __init__(self, loader: DataLoader[Any], saved: Mapping[str, Any] | None) -> None:
+        self._loader, self._source = loader, loader._source()
+        self._passes, self._idle = loader._passes, loader._idle
         # Tasks that were taken from the sampler, and whose batches have not been delivered.
         self._taken: deque[Any] = deque()
-        self._tasks: Iterator[Any]
+        self._pool: Pool | None = None
         self._batches: Iterator[Any] | None = None
-        if resumed is None:
-            self.progress = Progress({"streams": capture_streams(), **loader._order_state()})
-            self._begin()
-        else:
-            self.progress = resumed
-            self._replay()
+        self._has_ended = True  # until it has begun, which may fail
+        self.progress = self._begin() if saved is None else self._resume(saved)
+        if loader.num_workers:
+            self._batches = self._start()
+        self._has_ended = False
+        self._passes.advance(self.progress)
 
-    def _begin(self) -> None:
-        loader = self._loader
+    def _begin(self) -> Progress:
+        loader, holdings = self._loader, self._loader._holdings()
+        origin = holdings.capture()
+        self._order = self._new_order(holdings.generators)
+        progress = Progress(origin, self._order.journal)
         generator = loader.generator or default_generator
         before = generator._read()
         if not self._source.is_stream:
-            order = loader.sampler if loader.batch_sampler is None else loader.batch_sampler
-            tasks = iter(order)
-            self._tasks = itertools.chain(list(itertools.islice(tasks, 1)), tasks)  # it draws now
-        elif loader.num_workers:
-            self._tasks = itertools.repeat(None)
-        else:
-            self._tasks = self._source.stream_tasks()
+            self._taken.extend(itertools.islice(self._order, 1))  # a shuffle draws now
         if loader.num_workers:
             # If the sampler has drawn, seeding takes no draw of its own, and so the order of later
             # passes does not depend on `num_workers`.
             has_drawn = generator._read() != before
-            seed = draw_seed(copy.copy(generator) if has_drawn else generator)
-            self.progress.seed = self.progress.seed or seed
+            progress.seed = draw_seed(copy.copy(generator) if has_drawn else generator)
+            progress.positions = [Position() for _ in range(loader.num_workers)]
+            progress.inherited = holdings.capture_generators()
+            self._take_idle_workers(progress)
+        return progress
 
-    def _replay(self) -> None:
-        loader, progress = self._loader, self.progress
-        streams = capture_streams()
-        generators = [(each, each.get_state()) for each in loader._generators()]
+    def _take_idle_workers(self, progress: Progress) -> None:
+        idle = self._idle
+        states = idle.state_dict()["states"]
+        if len(states) == len(progress.positions):
+            self._pool, progress.seed = idle.pool, idle.seed
+            progress.positions = [Position(state=each) for each in states]
+        idle.seed, idle.pool, idle.states = 0, None, []
+
+    def _resume(self, saved: Mapping[str, Any]) -> Progress:
+        """Read the sampler or stream again up to the saved place, and disturb nothing else."""
+        loader, origin = self._loader, saved["origin"]
+        present = loader._holdings(GLOBAL_GENERATORS).capture()
+        if saved["is_newest"]:  # the replay itself brings these to the saved place
+            del present["state_dicts"]
         try:
-            restore_streams(progress.origin["streams"])
-            loader._load_order_state(progress.origin)
-            self._begin()
-            last = deque(itertools.islice(self._tasks, progress.cursor), maxlen=1)
+            if "attributes" in origin:  # only then does it list every generator
+                loader._holdings().drop_generators_absent_from(origin)
+            holdings = loader._holdings()
+            holdings.restore(origin)
+            self._order = self._new_order(holdings.generators)
+            self._taken.extend(self._order.replay(saved["journal"], saved["cursor"]))
+            if loader.num_workers and saved["inherited"]:
+                holdings.restore(saved["inherited"])
+                self._pool = self._new_pool(saved["seed"])
         finally:
-            restore_streams(streams)
-            for generator, state in generators:
-                generator.set_state(state)
-        if last and progress.last is not None and _fingerprint(last[0]) != progress.last:
-            warnings.warn(
-                "DataLoader: the sampler did not repeat the saved order, so this pass will differ "
-                "from the saved one. Give the sampler state_dict() and load_state_dict()",
-                stacklevel=4,
-            )
+            loader._holdings(GLOBAL_GENERATORS).restore(present)
+        positions = [Position(**each) for each in saved["positions"]]
+        if len(positions) != loader.num_workers:
+            positions = [Position() for _ in range(loader.num_workers)]
+        seed = saved["seed"]
+        if positions and not seed:  # the saved loader had no workers
+            seed = draw_seed(copy.copy(loader.generator or default_generator))
+        renewed = {"journal": self._order.journal, "seed": seed, "positions": positions}
+        return Progress(**{**saved, **renewed})
+
+    def _new_order(self, generators: Mapping[str, Any]) -> Order:
+        loader = self._loader
+        if self._source.is_stream and loader.num_workers:  # they read their own copies of it
+            return Order(itertools.repeat(None), {}, is_known=True)
+        tasks = loader.sampler if loader.batch_sampler is None else loader.batch_sampler
+        indices = tasks.sampler if type(tasks) is BatchSampler else tasks
+        return Order(tasks, GLOBAL_GENERATORS | generators, type(indices) in _KNOWN_ORDERS)
+
+    def _start(self) -> Iterator[Any]:
+        loader, source, progress = self._loader, self._source, self.progress
+        if not loader.num_workers:
+            # Not `map`, through which a dataset's StopIteration would end the loop in silence.
+            return (source.load(task) for task in _remembered(self._order, self._taken))
+        self._pool = self._pool or self._new_pool(progress.seed)
+        tasks = _remembered(self._order, self._taken)
+        return self._pool.start(tasks, progress.positions, loader.prefetch_factor or 1)
+
+    def _new_pool(self, seed: int) -> Pool:
+        from ctorch.utils.data._pool import Pool  # late: a loader without workers need not pay
+
+        loader = self._loader
+        return Pool(
+            self._source,
+            loader.num_workers,
+            seed,
+            loader.worker_init_fn,
+            loader.multiprocessing_context,
+            loader.timeout,
+        )
 
     def __iter__(self) -> Self:
         return self
@@ -113,29 +179,45 @@ class Epoch:
         return len(self._loader)
 
     def __next__(self) -> Any:
-        if self._batches is None:
-            tasks = _remembered(self._tasks, self._taken)
-            if self._loader.num_workers:
-                self._batches = _pooled(self._loader, self._source, self.progress, tasks)
-            else:
-                self._batches = _loaded(self._source, tasks)
+        if self._has_ended:
+            raise StopIteration
         try:
+            self._batches = self._batches or self._start()
             batch = next(self._batches)
         except StopIteration:
-            self.progress.finished = True
+            self._passes.finish(self.progress)
+            self._end()
             raise
         except BaseException as error:
-            self._batches = None  # with it any workers have ended; a further call starts anew
+            self._batches = None  # a further call starts anew
+            self._close_pool()
             if self._taken and isinstance(error, Exception):  # after Ctrl-C the batch is still due
                 self._count()
             raise
         self._count()
         return batch
 
+    def __del__(self) -> None:
+        if not self._has_ended:
+            self._passes.drop(self.progress)
+            self._end()
+
     def _count(self) -> None:
-        task = self._taken.popleft()
+        self._taken.popleft()
         self.progress.cursor += 1
-        self.progress.last = None if self._source.is_stream else _fingerprint(task)
+        self._passes.advance(self.progress)
+
+    def _end(self) -> None:
+        self._has_ended = True
+        if self._loader.persistent_workers and self._pool is not None:
+            self._idle.seed, self._idle.pool, self._pool = self.progress.seed, self._pool, None
+        self._batches = None
+        self._close_pool()
+
+    def _close_pool(self) -> None:
+        if self._pool is not None:
+            self._pool.close()
+        self._pool = None
 
 
 def _remembered(tasks: Iterator[Any], taken: deque[Any]) -> Iterator[Any]:
@@ -144,35 +226,3 @@ def _remembered(tasks: Iterator[Any], taken: deque[Any]) -> Iterator[Any]:
     for task in tasks:
         taken.append(task)
         yield task
-
-
-def _loaded(source: Source, tasks: Iterator[Any]) -> Iterator[Any]:
-    # Not `map`, through which a dataset's StopIteration would end the caller's loop in silence.
-    return (source.load(task) for task in tasks)
-
-
-def _pooled(
-    loader: DataLoader[Any], source: Source, progress: Progress, tasks: Iterator[Any]
-) -> Iterator[Any]:
-    """Batches from the loader's idle pool or a new one, which is kept only if it is persistent."""
-    from ctorch.utils.data._pool import Pool  # late: a loader without workers need not pay for it
-
-    pool = loader._idle_pool or Pool(
-        source,
-        loader.num_workers,
-        progress.seed,
-        loader.worker_init_fn,
-        loader.multiprocessing_context,
-        loader.timeout,
-    )
-    loader._idle_pool, reusable = None, loader.persistent_workers
-    try:
-        yield from pool.batches(tasks, progress.positions, loader.prefetch_factor or 1)
-    except (Exception, KeyboardInterrupt):
-        reusable = False
-        raise
-    finally:
-        if reusable:
-            loader._idle_pool = pool
-        else:
-            pool.close()

@@ -12,11 +12,13 @@ import time
 import weakref
 from collections import deque
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any
 
 from ctorch.utils.data._channel import receive, send
+from ctorch.utils.data._holdings import Snapshot
 from ctorch.utils.data._source import Source
-from ctorch.utils.data._worker import Position, Reply, WorkerInfo, serve
+from ctorch.utils.data._worker import Position, Reply, Report, WorkerInfo, serve
 
 _POLL_SECONDS = 0.1
 _GRACE_SECONDS = 0.5
@@ -54,14 +56,15 @@ class Pool:
                 process.start()
             self._processes.append(process)
 
-    def batches(self, tasks: Iterator[Any], positions: list[Position], ahead: int) -> Iterator[Any]:
-        """Deal `tasks` to the workers in turn, `ahead` each at a time, and yield their batches.
+    def start(self, tasks: Iterator[Any], positions: list[Position], ahead: int) -> Iterator[Any]:
+        """Deal `tasks` to the workers in turn, `ahead` each at a time, and iterate over the batches.
 
         `positions` says where each worker starts, and is kept up to date.
         """
-        self._round += 1
         for worker, position in enumerate(positions):
-            self._send(worker, position)
+            # Workers that have served an earlier pass are in that state already.
+            self._send(worker, replace(position, state=None) if self._round else position)
+        self._round += 1
         turns = sorted(
             (worker for worker, position in enumerate(positions) if not position.finished),
             key=lambda worker: positions[worker].delivered,
@@ -75,18 +78,33 @@ class Pool:
 
         for worker in turns * ahead:
             assign(worker)
+        return self._batches(waiting, positions, assign)
+
+    def states(self) -> list[Snapshot | None]:
+        """Each worker's state after the tasks that it was sent, or None if it has failed."""
+        self._round += 1
+        workers = range(len(self._processes))
+        for worker in workers:
+            self._send(worker, Report())
+        return [self._reply(worker).state for worker in workers]
+
+    def _batches(
+        self, waiting: deque[int], positions: list[Position], assign: Callable[[int], None]
+    ) -> Iterator[Any]:
         while waiting:
             worker = waiting.popleft()
             position = positions[worker]
             if position.finished:
                 continue
             reply = self._reply(worker)
-            position.delivered += 1
             if reply.error is not None:
+                position.delivered += 1
                 position.finished = self._is_stream  # run again, it would fail at the same place
                 raise reply.error
-            position.finished, position.streams = reply.finished, reply.streams or position.streams
+            position.finished = reply.finished
             if not reply.finished:
+                position.delivered += 1
+                position.state, position.digest = reply.state or position.state, reply.digest
                 assign(worker)
                 yield reply.batch
 

@@ -20,6 +20,9 @@ from ctorch.frontend.core.defaults import HOST
 from ctorch.frontend.core.pytree import containers
 from ctorch.frontend.ops.creation import empty
 from ctorch.frontend.tensor import Tensor
+from ctorch.utils.data._epoch import Epoch, Progress
+from ctorch.utils.data._passes import Passes
+from ctorch.utils.data.dataloader import DataLoader
 
 
 class Transfer:
@@ -110,11 +113,14 @@ class _Queued:
         return containers.tree_map_only(Transfer, Transfer.wait, self.batch)
 
 
-@dataclass
+@dataclass(slots=True)
 class _Lookahead:
+    """Where a pass stands. `inner` is the place of the loader's own pass, if it tells."""
+
     queue: deque[_Queued] = field(default_factory=deque)
     drained: bool = False  # the inner loader has nothing more
-    finished: bool = False  # and the caller has been told so
+    cursor: int = 0
+    inner: Progress | None = None
 
 
 class PrefetchLoader:
@@ -131,8 +137,8 @@ class PrefetchLoader:
         self.device = Device(device)
         self.depth = depth
         self._free_buffers: defaultdict[dtype, list[Tensor]] = defaultdict(list)
-        self._lookahead = _Lookahead(finished=True)  # of the latest pass
-        self._resuming = False
+        self._passes: Passes[_Lookahead] = Passes()
+        self._resumed: _Lookahead | None = None  # the saved pass that the next loop finishes
 
     @property
     def dataset(self) -> Any:
@@ -143,29 +149,39 @@ class PrefetchLoader:
         return len(self.loader)
 
     def __iter__(self) -> Iterator[Any]:
-        if not self._resuming:
-            self._lookahead = _Lookahead()
-        self._resuming = False
-        return _Pass(self, self._lookahead)
+        lookahead, self._resumed = self._resumed or _Lookahead(), None
+        return _Pass(self, lookahead)
 
     def state_dict(self) -> dict[str, Any]:
         """The loader's state, and host copies of the batches that it gave but this has not."""
-        lookahead = self._lookahead
-        return {
-            "loader": self._stateful_loader().state_dict(),
-            "undelivered": [
-                containers.tree_map(_host_copy, queued.wait()) for queued in lookahead.queue
-            ],
-            "drained": lookahead.drained,
-            "finished": lookahead.finished,
-        }
+        return self._state_at(0, 0)
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Go back to `state_dict()`. If a pass was under way, the next loop finishes it."""
         queue = deque(map(self._send, state_dict["undelivered"]))
         self._stateful_loader().load_state_dict(state_dict["loader"])
-        self._lookahead = _Lookahead(queue, state_dict["drained"], state_dict["finished"])
-        self._resuming = not self._lookahead.finished
+        self._passes = Passes(state_dict.get("completed", (0, 0)))
+        lookahead = _Lookahead(queue, state_dict["drained"], state_dict.get("cursor", 0))
+        self._resumed = None if state_dict["finished"] else lookahead
+
+    def _state_at(self, epoch: int, step: int) -> dict[str, Any]:
+        """The state for a checkpoint that has these counts."""
+        current = self._resumed or self._passes.current(epoch, step)
+        lookahead, loader = current or _Lookahead(), self._stateful_loader()
+        if isinstance(loader, DataLoader):  # having read ahead, it cannot tell a look from a loop
+            inner = loader._state_in(None if lookahead.drained else lookahead.inner)
+        else:
+            inner = loader.state_dict()
+        return {
+            "loader": inner,
+            "undelivered": [
+                containers.tree_map(_host_copy, queued.wait()) for queued in lookahead.queue
+            ],
+            "drained": lookahead.drained,
+            "finished": current is None,
+            "cursor": lookahead.cursor,
+            "completed": self._passes.completed,
+        }
 
     def _mismatches(self, state_dict: Mapping[str, Any]) -> list[str]:
         if "undelivered" not in state_dict:
@@ -210,9 +226,12 @@ class PrefetchLoader:
 
 class _Pass:
     def __init__(self, owner: PrefetchLoader, lookahead: _Lookahead) -> None:
-        self._owner = owner
-        self._lookahead = lookahead
+        self._owner, self._passes, self._lookahead = owner, owner._passes, lookahead
+        self._has_ended = False
         self._batches = iter(() if lookahead.drained else owner.loader)
+        if isinstance(self._batches, Epoch):
+            lookahead.inner = self._batches.progress
+        self._passes.advance(lookahead)
 
     def __iter__(self) -> Self:
         return self
@@ -225,9 +244,16 @@ class _Pass:
             except StopIteration:
                 lookahead.drained = True
         if not lookahead.queue:
-            lookahead.finished = True
+            if not self._has_ended:
+                self._passes.finish(lookahead)
+            self._has_ended = True
             raise StopIteration
+        lookahead.cursor += 1
+        self._passes.advance(lookahead)
         return owner._deliver(lookahead.queue.popleft())
+
+    def __del__(self) -> None:
+        self._passes.drop(self._lookahead)
 
 
 def _host_copy(leaf: Any) -> Any:

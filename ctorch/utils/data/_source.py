@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -30,10 +30,14 @@ class Source:
     def is_stream(self) -> bool:
         return isinstance(self.dataset, IterableDataset)
 
-    def stream_tasks(self) -> Iterator[Any]:
+    def stream_tasks(self) -> Iterable[Any]:
         if self.batch_size is None:
-            return iter(self.dataset)
-        return iter(BatchSampler(self.dataset, self.batch_size, self.drop_last))
+            return self.dataset
+        return BatchSampler(self.dataset, self.batch_size, self.drop_last)
+
+    def stateful(self) -> list[Any]:
+        """The dataset, if it is a stream that can save its state."""
+        return [self.dataset] if self.is_stream and hasattr(self.dataset, "load_state_dict") else []
 
     def load(self, task: Any) -> Any:
         dataset = self.dataset

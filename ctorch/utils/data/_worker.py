@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import itertools
 import os
 import pickle
 import queue
@@ -11,15 +10,17 @@ import signal
 import socket
 import threading
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from ctorch.dispatch.registry import set_num_threads
 from ctorch.frontend.core.modes import Mode, set_mode
 from ctorch.utils.data._channel import pack, receive
+from ctorch.utils.data._holdings import GLOBAL_GENERATORS, Holdings, Snapshot
+from ctorch.utils.data._order import check_repeated, digest
 from ctorch.utils.data._source import Source
-from ctorch.utils.data._streams import Streams, capture_streams, restore_streams, seed_streams
+from ctorch.utils.data._streams import seed_streams
 
 
 @dataclass(frozen=True)
@@ -36,22 +37,29 @@ class WorkerInfo:
 class Position:
     """How far the loader has got with one worker's batches. Sending it starts the worker there.
 
-    Checkpoints hold these fields, so a new one needs a default.
+    `state` is what a new worker starts from: that after the last batch or, since a stream is read
+    again up to its `digest`, that before the pass. Checkpoints hold these fields.
     """
 
     delivered: int = 0
     finished: bool = False
-    streams: Streams | None = None
+    state: Snapshot | None = None
+    digest: int | None = 0
+
+
+class Report:
+    """Asks a worker for its state, once it has done the tasks that it was sent."""
 
 
 class Reply(NamedTuple):
-    """The answer to one task. `round` counts the positions received, which marks stale replies."""
+    """The answer to one task. `round` counts the other messages, which marks stale replies."""
 
     round: int
     batch: Any = None
     error: Exception | None = None
     finished: bool = False
-    streams: Streams | None = None
+    state: Snapshot | None = None
+    digest: int = 0
 
 
 _info: WorkerInfo | None = None
@@ -80,41 +88,69 @@ def serve(
     threading.Thread(target=_send_all, args=(connection, outbox), daemon=True).start()
     threading.Thread(target=_exit_with_parent, daemon=True).start()
 
-    round = 0
-    stream: Iterator[Any] | None = None
+    reader, round = _Reader(source, info.id, initialize), 0
     with contextlib.suppress(EOFError, OSError):
         while True:
             message = receive(connection)
+            round += isinstance(message, Position | Report)
             if isinstance(message, Position):
-                round, position, started = round + 1, message, False
+                reader.position = message
                 continue
             try:
-                if not started:
-                    if initialize is not None:
-                        initialize(info.id)
-                    initialize = None
-                    stream, started = _start(source, position), True
-                outbox.put(pack(_answer(round, source, stream, message)))
+                outbox.put(pack(reader.answer(round, message)))
             except Exception as error:
                 outbox.put(pack(Reply(round, error=_portable(error, info.id))))
 
 
-def _start(source: Source, position: Position) -> Iterator[Any] | None:
-    if position.streams is not None:
-        restore_streams(position.streams)
-    if not source.is_stream:
-        return None
-    batches = (source.load(task) for task in source.stream_tasks())
-    return itertools.islice(batches, position.delivered, None)
+class _Reader:
+    """Makes a worker's batches. It takes up `position` only when it can reply with an error."""
 
+    def __init__(self, source: Source, id: int, initialize: Callable[[int], Any] | None) -> None:
+        self.position: Position | None = None
+        self._source, self._id, self._initialize = source, id, initialize
+        self._initial: Mapping[str, Any] | None = None
+        self._holdings: Holdings | None = None
+        self._stream: Iterator[Any] = iter(())
+        self._digest = 0
 
-def _answer(round: int, source: Source, stream: Iterator[Any] | None, task: Any) -> Reply:
-    if stream is None:
-        return Reply(round, source.load(task), streams=capture_streams())
-    # A stream resumes by running again from its start, so only its end reports the random streams.
-    for batch in stream:
-        return Reply(round, batch)
-    return Reply(round, finished=True, streams=capture_streams())
+    def answer(self, round: int, task: Any) -> Reply:
+        if self.position is not None:
+            self._start(self.position)
+            self.position = None
+        if isinstance(task, Report):
+            return Reply(round, state=self._find_holdings().capture())
+        if self._source.is_stream:
+            for batch in self._stream:
+                return Reply(round, batch, digest=self._digest)
+            return Reply(round, finished=True)
+        batch = self._source.load(task)
+        # The search comes after a batch, as datasets make their generators on first use.
+        self._holdings = self._holdings or self._find_holdings()
+        return Reply(round, batch, state=self._holdings.capture_generators())
+
+    def _start(self, position: Position) -> None:
+        if self._initial is None:
+            if self._initialize is not None:
+                self._initialize(self._id)
+            self._initial = self._find_holdings().initial
+        self._holdings = None
+        if position.state is not None:
+            self._find_holdings().restore(position.state)
+        if self._source.is_stream:
+            self._digest, self._stream = 0, self._read_stream()
+            for _ in range(position.delivered):
+                next(self._stream, None)
+            check_repeated(position.digest, self._digest)
+
+    def _read_stream(self) -> Iterator[Any]:
+        for task in self._source.stream_tasks():
+            self._digest = digest(task, self._digest)
+            yield self._source.load(task)
+
+    def _find_holdings(self) -> Holdings:
+        source = self._source
+        roots = {**GLOBAL_GENERATORS, "dataset": source.dataset, "collate_fn": source.collate}
+        return Holdings(roots, source.stateful(), self._initial)
 
 
 def _portable(error: Exception, worker: int) -> Exception:

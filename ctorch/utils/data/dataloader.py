@@ -4,21 +4,25 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Iterable, Mapping, Sized
-from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar, cast
+from typing import Any, Generic, Protocol, TypeVar, cast
 
 from ctorch.frontend.ops.random.generator import Generator
 from ctorch.utils.data._collate import default_collate, default_convert
-from ctorch.utils.data._epoch import Epoch, Progress
-from ctorch.utils.data._worker import Position, get_worker_info
+from ctorch.utils.data._epoch import Epoch, IdleWorkers, Progress
+from ctorch.utils.data._holdings import Holdings
+from ctorch.utils.data._passes import Passes
+from ctorch.utils.data._source import Source
+from ctorch.utils.data._upgrade import upgraded
+from ctorch.utils.data._worker import get_worker_info
 from ctorch.utils.data.dataset import IterableDataset
+from ctorch.utils.data.distributed import DistributedSampler
 from ctorch.utils.data.sampler import BatchSampler, RandomSampler, SequentialSampler
-
-if TYPE_CHECKING:
-    from ctorch.utils.data._pool import Pool
 
 __all__ = ["DataLoader", "default_collate", "default_convert", "get_worker_info"]
 
 _Item = TypeVar("_Item", covariant=True)
+
+_STATE_VERSION = 2
 
 # Other attributes are derived from these, so a change would be only half applied.
 _FIXED = ("dataset", "batch_size", "sampler", "batch_sampler", "drop_last", "persistent_workers")
@@ -106,12 +110,15 @@ class DataLoader(Generic[_Item]):
         self.pin_memory = pin_memory
         self.pin_memory_device = pin_memory_device
         self.in_order = in_order
-        self._progress: Progress | None = None  # of the latest pass
-        self._resuming = False
-        self._idle_pool: Pool | None = None
+        self._initial: Mapping[str, Any] | None = None
+        self._initial = self._holdings().initial
+        self._passes: Passes[Progress] = Passes()
+        self._idle = IdleWorkers()
+        self._resumed: dict[str, Any] | None = None  # the saved pass that the next loop finishes
+        self._newest: Progress | None = None
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name in _FIXED and "_progress" in vars(self):
+        if name in _FIXED and "_passes" in vars(self):
             raise ValueError(f"DataLoader: {name} cannot be changed; make a new loader")
         super().__setattr__(name, value)
 
@@ -120,24 +127,16 @@ class DataLoader(Generic[_Item]):
         return len(batches)
 
     def __iter__(self) -> Epoch:
-        earlier, resuming, self._resuming = self._progress, self._resuming, False
-        epoch = Epoch(self, earlier if resuming else None)
-        self._progress = progress = epoch.progress
-        if len(progress.positions) != self.num_workers:
-            progress.positions = [Position() for _ in range(self.num_workers)]
-            if self.persistent_workers and earlier is not None and not resuming:
-                progress.seed = earlier.seed or progress.seed
-                for position, old in zip(progress.positions, earlier.positions, strict=False):
-                    position.streams = old.streams
+        saved, self._resumed = self._resumed, None
+        if self._newest is not None:
+            self._newest.is_newest = False
+        epoch = Epoch(self, saved)
+        self._newest = epoch.progress
         return epoch
 
     def state_dict(self) -> dict[str, Any]:
-        """The loader's random state and, until a loop over it has ended, its place in that pass."""
-        state = {"layout": self._layout(), **self._order_state(), "pass": None}
-        if self._progress is not None:
-            positions = [vars(position) for position in self._progress.positions]
-            state["pass"] = vars(self._progress) | {"positions": positions}
-        return copy.deepcopy(state)
+        """The state of the samplers, datasets and workers and, inside a loop, the place in it."""
+        return self._state_at(0, 0)
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Go back to `state_dict()`. If a pass was under way, the next loop finishes it."""
@@ -145,18 +144,46 @@ class DataLoader(Generic[_Item]):
             raise ValueError(
                 f"load_state_dict: {'; '.join(mismatches)}. Build the loader as the saved one was"
             )
-        self._load_order_state(state_dict)
-        saved = copy.deepcopy(state_dict["pass"])
-        self._progress = None
-        if saved is not None:
-            saved["positions"] = [Position(**each) for each in saved["positions"]]
-            self._progress = Progress(**saved)
-        self._resuming = self._progress is not None and not self._progress.finished
+        state, holdings = copy.deepcopy(state_dict), self._holdings()
+        if "version" not in state:
+            paths = {id(each): path for path, each in holdings.generators.items()}
+            listed = [paths[id(each)] for each in self._generators()]
+            state = upgraded(state, listed, self.persistent_workers)
+        holdings.restore(state["holdings"])
+        self._passes, self._idle = Passes(state["completed"]), IdleWorkers(**state["idle"])
+        self._resumed = state["pass"]
+
+    def _state_at(self, epoch: int, step: int) -> dict[str, Any]:
+        """The state for a checkpoint that has these counts."""
+        return self._state_in(self._passes.current(epoch, step))
+
+    def _state_in(self, progress: Progress | None) -> dict[str, Any]:
+        state = {
+            "version": _STATE_VERSION,
+            "layout": self._layout(),
+            "holdings": self._holdings().capture(),
+            "completed": self._passes.completed,
+            "idle": self._idle.state_dict(),
+            "pass": self._resumed if progress is None else progress.state_dict(),
+        }
+        return copy.deepcopy(state)
+
+    def _source(self) -> Source:
+        batched = self.batch_sampler is not None
+        return Source(self.dataset, self.collate_fn, batched, self.batch_size, self.drop_last)
+
+    def _holdings(self, others: Mapping[str, Any] | None = None) -> Holdings:
+        """What this process's samplers, dataset and `collate_fn` hold, and any `others`."""
+        names = "generator", "dataset", "sampler", "batch_sampler", "collate_fn"
+        roots = {**{name: getattr(self, name) for name in names}, **(others or {})}
+        streams = [] if self.num_workers else self._source().stateful()
+        return Holdings(roots, self._stateful_samplers() + streams, self._initial)
 
     def _layout(self) -> dict[str, Any]:
         """The settings on which the meaning of a saved position depends."""
         is_stream = isinstance(self.dataset, IterableDataset)
         has_length = isinstance(self.dataset, Sized) and not is_stream
+        shares = [each for each in self._samplers() if isinstance(each, DistributedSampler)]
         return {
             "dataset_length": len(self.dataset) if has_length else None,
             "batch_size": self.batch_size,
@@ -165,12 +192,16 @@ class DataLoader(Generic[_Item]):
             "num_generators": len(self._generators()),
             "num_stateful_samplers": len(self._stateful_samplers()),
             "num_workers": self.num_workers if is_stream else None,
+            "num_replicas": shares[0].num_replicas if shares else None,
+            "sampler_seed": shares[0].seed if shares and shares[0].shuffle else None,
         }
 
     def _mismatches(self, state_dict: Mapping[str, Any]) -> list[str]:
         saved = state_dict.get("layout")
         if saved is None:
             return ["the saved state is not a DataLoader's"]
+        if state_dict.get("version", 1) > _STATE_VERSION:
+            return ["the saved state is from a later release of ctorch"]
         return [
             f"{name} is {saved[name]} in the saved state and {value} here"
             for name, value in self._layout().items()
@@ -190,17 +221,6 @@ class DataLoader(Generic[_Item]):
         found = [getattr(each, "generator", None) for each in (self, *self._samplers())]
         return list(dict.fromkeys(each for each in found if isinstance(each, Generator)))
 
-    def _order_state(self) -> dict[str, Any]:
-        return {
-            "generators": [each.get_state() for each in self._generators()],
-            "samplers": [copy.deepcopy(each.state_dict()) for each in self._stateful_samplers()],
-        }
-
-    def _load_order_state(self, state: Mapping[str, Any]) -> None:
-        for generator, saved in zip(self._generators(), state["generators"], strict=True):
-            generator.set_state(saved.cpu())
-        for sampler, saved in zip(self._stateful_samplers(), state["samplers"], strict=True):
-            sampler.load_state_dict(copy.deepcopy(saved))
-
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_idle_pool": None}
+        """A copy has no workers, and is in no loop."""
+        return {**vars(self), "_passes": Passes(), "_idle": IdleWorkers(), "_newest": None}

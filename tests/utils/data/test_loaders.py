@@ -206,6 +206,7 @@ LOADERS = {
     "weighted": lambda: DataLoader(
         range(3), 2, sampler=data.WeightedRandomSampler([1, 2, 3], 8, generator=seeded())
     ),
+    "private": lambda: DataLoader(range(50), 13, sampler=PrivateShuffle()),
     "stateful": lambda: DataLoader(range(50), 13, sampler=StatefulShuffle()),
     "stream": lambda: DataLoader(data.ChainDataset([range(3), range(4)]), 2),
     "prefetched": lambda: PrefetchLoader(shuffled(), "cpu"),
@@ -249,14 +250,6 @@ def test_a_pass_resumes_with_another_number_of_workers():
         resumed = shuffled(num_workers=workers)
         resumed.load_state_dict(state)
         assert values(resumed) == rest
-
-
-def test_a_sampler_that_cannot_repeat_its_order_is_reported():
-    loader, resumed = (DataLoader(range(50), 10, sampler=PrivateShuffle()) for _ in range(2))
-    next(iter(loader))
-    resumed.load_state_dict(loader.state_dict())
-    with pytest.warns(UserWarning, match="did not repeat the saved order"):
-        assert len(list(resumed)) == 4
 
 
 def test_a_state_from_another_loader_is_refused():
