@@ -46,6 +46,10 @@ def build(directory: Path) -> Flags:
     if sys.platform != "linux":
         raise RuntimeError(f"build-c: the C library is for Linux, not {sys.platform}")
     directory = directory.absolute()
+    if ":" in str(directory):
+        raise RuntimeError(
+            f"build-c: the loader would split {directory} at its colon; choose another folder"
+        )
     into_library, into_program = _python_linkage()
     stamp = repr((sources.digest(), sys.executable, sys.version, into_library))
     outputs = [_LIBRARY, sources.HEADER.name, sources.DLPACK_HEADER.name, _STAMP]
@@ -61,8 +65,12 @@ def build(directory: Path) -> Flags:
                     Path(scratch, name).replace(directory / name)
         except OSError as error:
             raise RuntimeError(f"build-c: cannot write to {directory} ({error})") from error
-    linking = [f"-L{directory}", f"-Wl,-rpath,{directory}", "-lctorch", *into_program]
+    linking = [f"-L{directory}", *_rpath(directory), "-lctorch", *into_program]
     return Flags([f"-I{directory}"], linking)
+
+
+def _rpath(folder: Path) -> list[str]:
+    return ["-Xlinker", f"-rpath={folder}"]  # -Wl would split the name at a comma
 
 
 def _compile(scratch: Path, python_flags: list[str]) -> None:
@@ -140,7 +148,7 @@ def _python_linkage() -> tuple[list[str], list[str]]:
     for name in (f"{stem}.so.1.0", f"{stem}.so", f"{stem}.a"):
         for found in filter(Path.exists, (folder / name for folder in folders)):
             if found.suffix != ".a":
-                return [str(found), f"-Wl,-rpath,{found.parent}"], []
+                return [str(found), *_rpath(found.parent)], []
             # An archive is seldom compiled to fit in a shared library, but it fits in a program.
             needed = " ".join(setting(each) or "" for each in ("LIBS", "MODLIBS", "SYSLIBS"))
             libraries = [each for each in shlex.split(needed) if each.startswith("-")]

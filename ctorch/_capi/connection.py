@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import signal
+import threading
 import typing
 from collections.abc import Callable
 from concurrent.futures import CancelledError
@@ -65,6 +66,8 @@ def _guarded(function: Callable[..., None]) -> Callable[..., int]:
     ]
 
     def guarded(*arguments: Any) -> int:
+        call = object()
+        exiting.calls_under_way[call] = threading.get_ident()
         try:
             pairs = zip(arguments, converters, strict=True)
             function(*[convert(argument, name) for argument, (name, convert) in pairs])
@@ -75,6 +78,7 @@ def _guarded(function: Callable[..., None]) -> Callable[..., int]:
             return getattr(c.lib, f"CTORCH_ERROR_{status}")
         finally:
             exiting.notice_imports()
+            del exiting.calls_under_way[call]
         return c.lib.CTORCH_OK
 
     return guarded

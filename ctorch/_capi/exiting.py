@@ -2,6 +2,7 @@
 
 At exit, C tears down compilers and model runtimes that were loaded after a handler was registered,
 and only then runs that handler. Ours is registered again after each load, so it comes before both.
+It then waits for the calls that other threads are in, since those may be compiling.
 """
 
 from __future__ import annotations
@@ -10,13 +11,19 @@ import contextlib
 import functools
 import sys
 import threading
+import time
 from typing import Any, cast
 
 from ctorch._capi.boundary import ExitingError, Function, c, exported, owned
 from ctorch.dispatch import registry
 from ctorch.dispatch.loader import installed_plugins
+from ctorch.frontend.core.defaults import HOST
 from ctorch.npu import CompiledModel, Request
 
+_LONGEST_WAIT_SECONDS = 30  # a call may be stuck in the program's own callback
+_POLL_SECONDS = 0.005
+
+calls_under_way: dict[object, int] = {}  # the thread of each
 _has_begun = threading.Event()
 _for_ever = contextlib.ExitStack()
 _never_destroyed: list[CompiledModel | Request] = []
@@ -46,8 +53,11 @@ def before_exit_only(function: Function) -> Function:
 @exported
 def prepare_for_exit() -> None:
     """Not in the header: it is the handler of `runtime.c`."""
+    if _has_begun.is_set():
+        return
     _has_begun.set()
     # A plugin laid over a device may compile kernels on first use, and the device works without.
+    registry.plugins_for(HOST.type)  # which another thread may be loading
     plugins = [each.plugin for each in installed_plugins() if each.plugin]
     _for_ever.enter_context(registry.without(*(each.name for each in plugins if not each.backend)))
     for value in list(owned.values()):
@@ -55,3 +65,8 @@ def prepare_for_exit() -> None:
             value.cancel()
         if isinstance(value, CompiledModel | Request):
             _never_destroyed.append(value)
+    ours = threading.get_ident()
+    others = {call for call, thread in calls_under_way.copy().items() if thread != ours}
+    deadline = time.monotonic() + _LONGEST_WAIT_SECONDS
+    while not others.isdisjoint(calls_under_way.copy()) and time.monotonic() < deadline:
+        time.sleep(_POLL_SECONDS)

@@ -5,6 +5,8 @@
  */
 #include <dlfcn.h>
 #include <pthread.h>
+#include <stdatomic.h>
+#include <sys/syscall.h>
 
 #pragma GCC visibility push(default)
 #include "ctorch.h"
@@ -30,6 +32,9 @@ void ctorch_set_last_error(const char *message) {
 }
 
 /* ---- Starting Python ---- */
+
+static atomic_bool has_started;
+static _Thread_local bool is_starter; /* whether this thread is inside start() */
 
 static void fail_to_start(const char *cause) {
     snprintf(obstacle, sizeof obstacle,
@@ -88,6 +93,8 @@ static void connect_functions(bool is_embedded) {
 
 /* It is never finalized, so handles and deleters work in other threads and in exit handlers. */
 static void start(void) {
+    is_starter = true;
+    has_started = true;
     if (Py_IsInitialized()) {
         PyGILState_STATE state = PyGILState_Ensure();
         connect_functions(false);
@@ -108,6 +115,7 @@ static void start(void) {
 static bool usable(void) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, start);
+    is_starter = false;
     if (!*obstacle && Py_IsInitialized()) return true;
     ctorch_set_last_error(*obstacle ? obstacle : "the program has shut its Python down");
     return false;
@@ -118,10 +126,21 @@ static bool usable(void) {
 static ctorch_status py_prepare_for_exit(void);
 
 static void prepare_for_exit(void) {
-    if (usable()) py_prepare_for_exit();
+    if (has_started && !is_starter && usable()) py_prepare_for_exit();
 }
 
 static void register_exit_handler(void) { atexit(prepare_for_exit); }
+
+extern int __cxa_thread_atexit_impl(void (*)(void *), void *, void *) __attribute__((weak));
+extern void *__dso_handle;
+
+static void on_main_exit(void *unused) { prepare_for_exit(); }
+
+/* exit() runs its thread's destructors before any handler, even one that is being added now. */
+__attribute__((constructor)) static void watch_main_thread(void) {
+    if (__cxa_thread_atexit_impl && syscall(SYS_gettid) == getpid())
+        __cxa_thread_atexit_impl(on_main_exit, NULL, &__dso_handle);
+}
 
 /* ---- DLPack ---- */
 

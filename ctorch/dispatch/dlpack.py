@@ -123,6 +123,15 @@ class Capsule:
         """Whether the producer forbids writes."""
         return self._header is not None and bool(self._header.flags & _READ_ONLY)
 
+    @property
+    def is_copied(self) -> bool:
+        """Whether the producer says that it made a copy for this capsule."""
+        return self._header is not None and bool(self._header.flags & _COPIED)
+
+    def relabel(self, location: tuple[int, int]) -> None:
+        """Relabel the memory with another DLPack device type and index that can reach it."""
+        self._tensor.device_type, self._tensor.device_id = location
+
     def mark_read_only(self) -> None:
         """Forbid the consumer to write, for a producer whose library cannot."""
         if self._header is not None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from dataclasses import dataclass
 from functools import cache
 from typing import TYPE_CHECKING
@@ -12,6 +13,8 @@ from ctorch.dispatch.contract import ENTRY_POINT_GROUP, Plugin, PluginError
 
 if TYPE_CHECKING:
     from importlib.metadata import EntryPoint
+
+DISABLED_NAMES = frozenset(os.environ.get("CTORCH_DISABLE_PLUGINS", "").replace(",", " ").split())
 
 
 class _Hooks:
@@ -37,6 +40,13 @@ class InstalledPlugin:
         found = self.entry_point.dist
         return self.entry_point.value if found is None else f"{found.name} {found.version}"
 
+    @property
+    def is_disabled(self) -> bool:
+        """Whether CTORCH_DISABLE_PLUGINS names its module or distribution."""
+        found, module = self.entry_point.dist, self.entry_point.module
+        names = [module, module.partition(".")[0], *([found.name] if found else [])]
+        return not {*map(_bare, names)}.isdisjoint(map(_bare, DISABLED_NAMES))
+
     def keep_error(self, error: Exception) -> None:
         """Keep it to show, with its frames as text: they would hold on to the caller's tensors."""
         import traceback
@@ -61,6 +71,10 @@ class InstalledPlugin:
                 f"plugin's device type, {plugin.device_type!r}"
             )
         return plugin
+
+
+def _bare(name: str) -> str:
+    return name.lower().replace("-", "_").removeprefix("ctorch_")
 
 
 @cache

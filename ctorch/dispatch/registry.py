@@ -21,7 +21,7 @@ from ctorch.dispatch.contract import (
 )
 from ctorch.dispatch.devices import device
 from ctorch.dispatch.dtypes import dtype
-from ctorch.dispatch.loader import InstalledPlugin, installed_plugins
+from ctorch.dispatch.loader import DISABLED_NAMES, InstalledPlugin, installed_plugins
 from ctorch.dispatch.meta import META, rule_kernels
 from ctorch.dispatch.op import OPS, Op
 from ctorch.dispatch.spec import Spec
@@ -44,7 +44,7 @@ __all__ = [
 _lock = threading.RLock()
 _plugins: dict[str, Plugin] = {META.name: META}
 _loaded_types: set[str] = set()
-_disabled = set(os.environ.get("CTORCH_DISABLE_PLUGINS", "").replace(",", " ").split())
+_disabled = set(DISABLED_NAMES)
 _thread_count: int | None = None
 
 # What to tell a user who asks for a device type that no installed plugin serves.
@@ -257,6 +257,9 @@ class KernelTable(dict[Key, tuple[Callable[..., Any], ...]]):
 def _load(device_type: str) -> None:
     for installed in installed_plugins():
         if installed.device_type == device_type and not (installed.plugin or installed.error):
+            if installed.is_disabled:
+                installed.error = PluginError("CTORCH_DISABLE_PLUGINS leaves it out")
+                continue
             try:
                 plugin = installed.load()
                 register(plugin)
@@ -265,8 +268,11 @@ def _load(device_type: str) -> None:
                 installed.keep_error(error)
     # With no backend, using the device raises these errors. With one, nothing else would.
     if any(plugin.backend for plugin in plugins_for(device_type)):
-        for failed in _failures(device_type):
-            message = f"running {device_type!r} without a plugin: {_describe_failure(failed)}"
+        for failed in (each for each in _failures(device_type) if not each.is_disabled):
+            message = (
+                f"running {device_type!r} without a plugin: {_describe_failure(failed)}. To leave "
+                f"it out, set CTORCH_DISABLE_PLUGINS={failed.entry_point.module}"
+            )
             warnings.warn(message, RuntimeWarning, stacklevel=2)
 
 

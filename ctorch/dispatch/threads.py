@@ -4,6 +4,10 @@ from __future__ import annotations
 
 import math
 import os
+from collections.abc import Iterator
+from pathlib import Path
+
+_CGROUPS = Path("/sys/fs/cgroup")
 
 
 def default_thread_count() -> int:
@@ -12,14 +16,33 @@ def default_thread_count() -> int:
     if requested.isdecimal() and int(requested) > 0:
         return int(requested)
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return int(min(cores or 1, _container_quota()))
+    return min([cores or 1, *_quotas()])
 
 
-def _container_quota() -> float:
-    # A container often sees all of the host's cores but is throttled to a few.
+def _quotas() -> Iterator[int]:
+    """The cores' worth of time that each control group above this process allows.
+
+    A container or service often sees all of the host's cores but is throttled to a few. loky and
+    joblib read only the topmost group, which misses systemd's and a cluster scheduler's quotas.
+    """
+    for line in _read(Path("/proc/self/cgroup")).splitlines() or ["0::/"]:
+        _, controllers, own = line.split(":", 2)
+        if not controllers:  # version 2
+            mounts, names = {_CGROUPS}, ["cpu.max"]
+        elif "cpu" in controllers.split(","):
+            mounts = {_CGROUPS / "cpu", _CGROUPS / controllers}
+            names = ["cpu.cfs_quota_us", "cpu.cfs_period_us"]
+        else:
+            continue
+        group = Path(own.lstrip("/"))
+        for folder in (mount / each for mount in mounts for each in (group, *group.parents)):
+            match " ".join(_read(folder / name) for name in names).split():
+                case [quota, period] if quota.isdecimal():  # no limit is "max" or -1
+                    yield math.ceil(int(quota) / int(period))
+
+
+def _read(path: Path) -> str:
     try:
-        with open("/sys/fs/cgroup/cpu.max") as limits:
-            quota, period = map(int, limits.read().split())
-    except (OSError, ValueError):
-        return math.inf
-    return math.ceil(quota / period)
+        return path.read_text(errors="surrogateescape")
+    except OSError:
+        return ""

@@ -22,7 +22,7 @@ from ctorch.distributed._group import (
     is_available,
     is_initialized,
 )
-from ctorch.distributed._launcher import notice_launcher as _notice_launcher
+from ctorch.distributed._group import watch_launcher as _watch_launcher
 
 __all__ = [
     "is_available",
@@ -45,4 +45,4 @@ __all__ = [
     "barrier",
 ]
 
-_notice_launcher()
+_watch_launcher()

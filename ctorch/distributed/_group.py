@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import atexit
 import importlib.util
 import os
+import sys
 import warnings
 from datetime import timedelta
 from functools import cache
 
 from ctorch.dispatch.devices import DeviceLike
 from ctorch.distributed._job import Job
+from ctorch.distributed._launcher import flush_output, notice_launcher, start_limit
 
 _DEFAULT_TIMEOUT = timedelta(minutes=30)
 _PYTORCH_BACKENDS = {"gloo", "nccl", "xccl", "ucc"}
@@ -56,7 +59,8 @@ def init_process_group(
     if not isinstance(timeout, timedelta):
         raise TypeError(f"init_process_group: timeout must be a timedelta, got {timeout!r}")
     unused = _unused_requests(backend, init_method)
-    job = _started_job()
+    with start_limit(timeout.total_seconds()):
+        job = _started_job()
     _check_place("world_size", world_size, job.size)
     _check_place("rank", rank, job.rank)
     if unused and job.rank == 0:
@@ -103,6 +107,23 @@ def joined(caller: str, given: Job | None = None) -> Job:
     if given is not None and given is not group.WORLD:
         raise ValueError(f"{caller}: the group must be None or group.WORLD, got {given!r}")
     return group.WORLD
+
+
+def watch_launcher() -> None:
+    """Under `mpiexec`, see that this rank cannot leave the others waiting for it to start."""
+    if notice_launcher() and is_available():
+        atexit.register(_start_only_to_leave, os.getpid())
+
+
+def _start_only_to_leave(pid: int) -> None:
+    mpi = sys.modules.get("mpi4py.MPI")
+    has_started = _started_job.cache_info().currsize or (mpi is not None and mpi.Is_finalized())
+    if os.getpid() == pid and not has_started:
+        flush_output()
+        with start_limit(_DEFAULT_TIMEOUT.total_seconds()):
+            job = _started_job()
+        atexit.unregister(job.leave)
+        job.leave()
 
 
 def _forget() -> None:

@@ -55,7 +55,7 @@ class Job:
         machine.Free()
         if self.size > 1:
             end_job_on_errors()
-            atexit.register(self._leave)
+            atexit.register(self.leave)
 
     @contextmanager
     def collective(self, caller: str, details: str = "") -> Iterator[Any]:
@@ -106,7 +106,7 @@ class Job:
         text = theirs.decode()
         return [text[at : at + _LINE_BYTES].rstrip() for at in range(0, len(text), _LINE_BYTES)]
 
-    def _leave(self) -> None:
+    def leave(self) -> None:
         """Answer every further collective of the others with our absence, until they end too."""
         if os.getpid() != self._pid or self.mpi.Is_finalized():
             return

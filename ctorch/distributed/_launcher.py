@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import faulthandler
 import os
 import signal
 import sys
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from functools import cache
 from types import TracebackType
 
@@ -17,16 +19,36 @@ _VARIABLES = {
     "LOCAL_RANK": ("MPI_LOCALRANKID", "OMPI_COMM_WORLD_LOCAL_RANK"),
     "LOCAL_WORLD_SIZE": ("MPI_LOCALNRANKS", "OMPI_COMM_WORLD_LOCAL_SIZE"),
 }
+_SHORTEST_START_SECONDS = 10  # ranks take unequal times to import
 _OUTPUT_SECONDS = 0.2  # for the launcher to pass on what was printed, before an abort stops it
 
 
-def notice_launcher() -> None:
-    """Set torchrun's variables, which scripts read to decide whether to form a group at all."""
+def notice_launcher() -> bool:
+    """Set torchrun's variables, which scripts read to decide whether to form a group at all.
+
+    Return whether this is one of several ranks, and not a process that a rank has started.
+    """
+    is_inherited = "RANK" in os.environ
     for name, sources in _VARIABLES.items():
         for value in filter(None, map(os.environ.get, sources)):
             os.environ.setdefault(name, value)
             if name == "WORLD_SIZE" and value != "1":
                 end_job_on_errors()
+    return not is_inherited and "RANK" in os.environ and os.environ.get("WORLD_SIZE", "1") != "1"
+
+
+@contextmanager
+def start_limit(seconds: float) -> Iterator[None]:
+    """End this rank, and with it the job, if MPI waits longer than this for the others to start."""
+    if os.environ.get("WORLD_SIZE", "1") == "1":
+        yield
+        return
+    # No Python runs during that wait, and this watchdog needs none.
+    faulthandler.dump_traceback_later(max(seconds, _SHORTEST_START_SECONDS), exit=True, file=2)
+    try:
+        yield
+    finally:
+        faulthandler.cancel_dump_traceback_later()
 
 
 @cache

@@ -32,19 +32,31 @@ def check_alike(named: Iterable[tuple[str, Tensor]]) -> None:
                 )
 
 
-def copy_from_first(tensors: Iterable[Tensor], bucket_bytes: float) -> None:
-    """Give `tensors` the values of rank 0's, unseen by any graph that has saved them."""
+def training_ranks(is_training: bool) -> list[int]:
+    """The ranks that still have batches, in a `join()` block."""
+    answers = gather_objects_as(f"{_CALLER}'s join", is_training, joined(_CALLER))
+    return [rank for rank, answer in enumerate(answers) if answer]
+
+
+def last_rank(idle_passes: int) -> int:
+    """The highest of the ranks that trained to the end of a `join()` block."""
+    counts = gather_objects_as(f"{_CALLER}'s join", idle_passes, joined(_CALLER))
+    return max(rank for rank, count in enumerate(counts) if not count)
+
+
+def copy_from(source: int, tensors: Iterable[Tensor], bucket_bytes: float) -> None:
+    """Give `tensors` the values of rank `source`, unseen by any graph that has saved them."""
     job = joined(_CALLER)
 
     def receive(flat: Tensor) -> bool:
-        broadcast_as(f"{_CALLER}'s broadcast", flat, 0, job)
-        return job.rank != 0
+        broadcast_as(f"{_CALLER}'s broadcast", flat, source, job)
+        return job.rank != source
 
     _by_bucket([_unexpanded(each.data) for each in tensors], bucket_bytes, receive)
 
 
-def average_gradients(parameters: Sequence[Tensor], bucket_bytes: float) -> None:
-    """Average each `grad` over the ranks. One that is None counts as zero, unless all are."""
+def average_gradients(parameters: Sequence[Tensor], bucket_bytes: float, count: int | None) -> None:
+    """Average each `grad` over `count` ranks, or all. None counts as zero, unless all are None."""
     job = joined(_CALLER)
     trained = [each for each in parameters if each.requires_grad]
     choice = zlib.crc32(bytes(each.requires_grad for each in parameters))
@@ -60,6 +72,8 @@ def average_gradients(parameters: Sequence[Tensor], bucket_bytes: float) -> None
 
     def average(flat: Tensor) -> bool:
         reduce_as(f"{_CALLER}'s gradients", flat, ReduceOp.AVG, job)
+        if count is not None:
+            flat.mul_(job.size / count)
         return True
 
     _by_bucket(grads, bucket_bytes, average)

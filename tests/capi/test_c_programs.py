@@ -24,7 +24,7 @@ LEARNED = "step 0: loss 9.00\nstep 1: loss 3.52\ny = 2.000 x + 1.000\n"
 @pytest.fixture(scope="session")
 def flags(tmp_path_factory):
     """What `ctorch build-c` prints where the core is a wheel, and all else is this Python's."""
-    home = tmp_path_factory.mktemp("wheel") / "with space é"
+    home = tmp_path_factory.mktemp("wheel") / "with space, é"
     offline = ["--no-deps", "--no-index", "--quiet"]
     python("-m", "pip", "wheel", *offline, "--no-build-isolation", "-w", home, ROOT)
     python("-m", "venv", "--without-pip", home / "venv")
@@ -187,3 +187,8 @@ def test_the_library_is_built_again_only_when_it_is_stale(monkeypatch, tmp_path,
     both, third = built()
     assert first == second != third
     assert cflags == f"-I{tmp_path}\n" and both == f"-I{tmp_path} {libs}"
+
+
+def test_a_program_may_exit_while_another_thread_compiles(flags, tmp_path):
+    program = compiled(Path(__file__).with_name("exit_while_compiling.c"), flags, tmp_path)
+    assert run(program, CTORCH_CACHE_DIR=str(tmp_path / "cache")).returncode == 0

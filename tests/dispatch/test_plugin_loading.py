@@ -155,3 +155,11 @@ def test_the_command_ends_quietly_when_its_reader_has_left(command):
     done = subprocess.run(arguments, stdout=writer, stderr=subprocess.PIPE, text=True, timeout=120)
     os.close(writer)
     assert (done.returncode, done.stderr) == (1, "")
+
+
+@pytest.mark.parametrize("name", ["crashing", "ctorch-crashing"])
+def test_a_disabled_plugin_is_not_imported(tmp_path, name):
+    install(tmp_path, "ctorch_crashing", "cpu", "import os; os._exit(3)")
+    script = "import ctorch; print(ctorch.ones(2).sum().item())"
+    done = python("-c", script, path=[tmp_path], CTORCH_DISABLE_PLUGINS=name)
+    assert (done.stdout, done.stderr) == ("2.0\n", "")

@@ -340,6 +340,43 @@ def an_update_that_bypasses_the_average_is_an_error():
             wrapped(branch=0)
 
 
+@case
+def ranks_that_run_out_of_batches_join():
+    for by_initial in (True, False):
+        wrapped = DDP(nn.Linear(1, 1, bias=False))
+        weight = wrapped.module.weight
+        start, optimizer = weight.item(), ctorch.optim.SGD([weight], lr=1)
+        with wrapped.join(divide_by_initial_world_size=by_initial):
+            for _ in range(size - rank):
+                optimizer.zero_grad()
+                wrapped(ctorch.ones(1)).sum().backward()
+                optimizer.step()
+        assert start - weight.item() == pytest.approx((size + 1) / 2 if by_initial else size)
+    strict = wrapped.join(throw_on_early_termination=True)
+    with pytest.raises(RuntimeError, match="exhausted inputs"), strict:
+        for _ in range(1 + rank):
+            wrapped(ctorch.ones(1)).sum().backward()
+
+
+@case
+def the_output_may_be_any_object():
+    class Slotted:
+        __slots__ = ("values",)
+
+    class Posterior:
+        def __init__(self, moments):
+            self.itself, self.inner = self, Slotted()
+            self.inner.values = {"mean": moments}
+
+    class Encoder(nn.Linear):
+        def forward(self, x):
+            return [Posterior(super().forward(x))]
+
+    wrapped = DDP(Encoder(1, 1))
+    wrapped(ctorch.full((1,), float(rank)))[0].inner.values["mean"].sum().backward()
+    assert wrapped.module.weight.grad.item() == pytest.approx((size - 1) / 2)
+
+
 def normalized():
     model = nn.Sequential(nn.BatchNorm2d(2), network()).double()
     model.register_buffer("mask", (ctorch.rand(3) > 0.5).expand(2, 3))

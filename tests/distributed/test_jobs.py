@@ -116,3 +116,9 @@ def test_a_missing_mpi4py_is_named():
         "-c", "import sys; sys.modules['mpi4py'] = None" + START, ranks=None, check=False
     )
     assert "pip install mpi4py mpich" in done.stderr
+
+
+def test_a_rank_that_exits_before_the_group_forms_is_reported():
+    early = "import os, sys, ctorch.distributed\nif os.environ['RANK'] == '1': sys.exit()"
+    done = mpiexec("-c", early + START + "dist.barrier()", check=False)
+    assert done.returncode != 0 and "rank 1 has ended" in done.stderr

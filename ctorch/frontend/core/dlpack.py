@@ -54,7 +54,7 @@ def export(
         # Consumers assume alignment, and some then crash.
         _check_may_copy("__dlpack__", copy, "its memory is not aligned")
         source = self.clone()
-    location_of(source)
+    location = location_of(source)
     backend = source._key.backend
     versioned = max_version is not None and max_version[0] >= VERSION[0]
     if not (versioned or backend.is_writable(source._handle)):
@@ -64,8 +64,10 @@ def export(
         )
     mark_shared(source)
     capsule = backend.to_dlpack(source._handle, stream, VERSION if versioned else None)
+    header = Capsule(capsule)
+    header.relabel(location)  # memory that was imported as pinned keeps that label otherwise
     if source is not self:
-        Capsule(capsule).mark_copied()
+        header.mark_copied()
     return capsule
 
 
@@ -87,14 +89,19 @@ def from_dlpack(
     wanted = None if device is None else _as_device(device)
     if wanted is None and isinstance(producer, handles.Tensor):
         wanted = producer.device
-    reachable = wanted is not None and _reaches(wanted, location)
-    if wanted is not None and not reachable:
-        _check_may_copy("from_dlpack", copy, f"{wanted} cannot reach DLPack's device {location}")
-        return from_dlpack(producer).to(wanted)
-
     where = wanted or _device_at(location)
     backend = registry.backend_for(where.type)
-    capsule = Capsule(_capsule_from(producer, backend.dlpack_stream(where)))
+    if _reaches(where, location):
+        # A copy is made here, since older producers and read-only memory may not allow one.
+        requests = {"copy": False} if copy is False else {}
+        capsule = Capsule(_capsule_from(producer, backend.dlpack_stream(where), requests))
+    elif (moved := _capsule_on(where, producer, copy)) is not None:
+        capsule = moved
+    else:
+        _check_may_copy("from_dlpack", copy, f"{where} cannot reach DLPack's device {location}")
+        return from_dlpack(producer).to(where)
+    if is_copied := capsule.is_copied:
+        _check_may_copy("from_dlpack", copy, "the producer gives nothing else")
     key = key_for(where, capsule.dtype)
     is_reversed = any(stride < 0 for stride in capsule.strides or ())
     if is_reversed:
@@ -105,7 +112,7 @@ def from_dlpack(
     tensor = handles.wrap(
         handle, key, producer._version_counter if isinstance(producer, handles.Tensor) else None
     )
-    return tensor.clone() if copy else tensor
+    return tensor.clone() if copy and not is_copied else tensor
 
 
 def can_hand_over(tensor: Tensor, destination: Key) -> bool:
@@ -114,9 +121,24 @@ def can_hand_over(tensor: Tensor, destination: Key) -> bool:
     return shares and _reaches(destination.device, location_of(tensor))
 
 
-def _capsule_from(producer: Any, stream: int | None) -> Any:
+def _capsule_on(where: device, producer: Any, copy: bool | None) -> Capsule | None:
+    """The producer's own copy or mapping of its data on `where`, if it can make one."""
+    backend = registry.backend_for(where.type)
+    if not backend.dlpack_device_types or isinstance(producer, Capsule | handles.Tensor):
+        return None
+    index = backend.current_index() if where.index is None else where.index
+    requests = {"dl_device": (backend.dlpack_device_types[0], index or 0), "copy": copy}
     try:
-        return producer.__dlpack__(stream=stream, max_version=VERSION)
+        stream = backend.dlpack_stream(where)
+        capsule = Capsule(producer.__dlpack__(stream=stream, max_version=VERSION, **requests))
+    except (TypeError, BufferError, ValueError, RuntimeError):  # as the libraries word a refusal
+        return None
+    return capsule if _reaches(where, capsule.__dlpack_device__()) else None
+
+
+def _capsule_from(producer: Any, stream: int | None, requests: dict[str, bool]) -> Any:
+    try:
+        return producer.__dlpack__(stream=stream, max_version=VERSION, **requests)
     except TypeError:  # a producer from before DLPack 1.0
         return producer.__dlpack__() if stream is None else producer.__dlpack__(stream=stream)
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Sequence
+from types import ModuleType
 from typing import Any
 
 from ctorch.dispatch import float32
@@ -18,7 +19,9 @@ from ctorch.frontend.core.modes import is_grad_enabled, no_grad
 from ctorch.frontend.core.pytree import containers
 from ctorch.frontend.tensor import Tensor
 from ctorch.frontend.tensor.host import from_data
+from ctorch.nn.modules.module import Module
 
+_OPAQUE = Module, ModuleType, type
 _before_all = itertools.count(1).__next__
 
 
@@ -37,10 +40,27 @@ class PassEnd(Node):
         self.begin, self._end = begin, end
 
     def mark(self, value: Any) -> Any:
-        """`value` with its tracked tensors marked, also within containers and dataclasses."""
-        return containers.tree_map_only(
-            Tensor, lambda leaf: _marked(leaf, self) if leaf.requires_grad else leaf, value
-        )
+        """`value` with its tracked tensors marked, also within containers and other objects.
+
+        Containers are copied. Any other object cannot be, so its attributes are replaced.
+        """
+        seen: dict[int, Any] = {}
+
+        def visit(leaf: Any) -> Any:
+            if isinstance(leaf, Tensor):
+                return _marked(leaf, self) if leaf.requires_grad else leaf
+            if id(leaf) not in seen and not isinstance(leaf, _OPAQUE):
+                seen[id(leaf)] = leaf
+                for name, held in _attributes(leaf):
+                    parts = containers.tree_leaves(held)
+                    if any(isinstance(each, Tensor) and _is_result(each) for each in parts):
+                        object.__setattr__(leaf, name, containers.tree_map(visit, held))
+                    else:
+                        for each in parts:
+                            visit(each)
+            return leaf
+
+        return containers.tree_map(visit, value)
 
     def backward(self, grad: Tensor, edges: Edges) -> Sequence[Tensor | None]:
         with no_grad():
@@ -63,6 +83,17 @@ class _Mark(Node):
             self._pass_end.begin()
         # A penalty on this gradient reaches the parameters without passing the tensor again.
         return _marked(grad, self._pass_end) if is_grad_enabled() else grad, self._pass_end.signal
+
+
+def _attributes(value: Any) -> list[tuple[str, Any]]:
+    state = object.__getstate__(value)  # its `__dict__`, or a pair of that and its slots
+    parts = state if isinstance(state, tuple) else (state,)
+    return [item for part in parts if isinstance(part, dict) for item in part.items()]
+
+
+def _is_result(tensor: Tensor) -> bool:
+    """Whether an op made `tensor`. An object that holds a parameter must go on holding it."""
+    return tensor.grad_fn is not None
 
 
 def _marked(tensor: Tensor, pass_end: PassEnd) -> Tensor:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 from ctorch.dispatch import device
 from ctorch.dispatch.devices import DeviceLike
@@ -21,6 +21,11 @@ __all__ = ["DistributedDataParallel"]
 _DEFAULT_BUCKET_MB = 25
 
 
+class _Join(NamedTuple):
+    divide_by_initial_world_size: bool
+    throw_on_early_termination: bool
+
+
 class DistributedDataParallel(Module):
     """`module`, whose gradients are averaged over the ranks at the end of each backward pass.
 
@@ -31,6 +36,8 @@ class DistributedDataParallel(Module):
     Unused parameters and changing graphs always work, so `find_unused_parameters` and
     `static_graph` are speed hints, as is `gradient_as_bucket_view`.
     """
+
+    _join: _Join | None
 
     def __init__(
         self,
@@ -71,7 +78,7 @@ class DistributedDataParallel(Module):
         ]
         _replicas.check_alike(shared)
         if init_sync:
-            _replicas.copy_from_first([tensor for _, tensor in shared], self.bucket_bytes_cap)
+            _replicas.copy_from(0, [tensor for _, tensor in shared], self.bucket_bytes_cap)
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         """Call the module. This sends nothing, so one rank may evaluate alone."""
@@ -98,6 +105,42 @@ class DistributedDataParallel(Module):
         finally:
             self.require_backward_grad_sync = earlier
 
+    @contextmanager
+    def join(
+        self,
+        divide_by_initial_world_size: bool = True,
+        enable: bool = True,
+        throw_on_early_termination: bool = False,
+    ) -> Iterator[None]:
+        """Let the ranks make different numbers of backward passes in this block.
+
+        A rank that has finished gives zero gradients until all have, and then gets the model of
+        the last. Without `divide_by_initial_world_size`, averages are over those still training.
+        With `throw_on_early_termination`, all raise as soon as one has finished instead.
+        """
+        from ctorch.distributed import _replicas
+
+        if not enable:
+            yield
+            return
+        self._join = _Join(divide_by_initial_world_size, throw_on_early_termination)
+        try:
+            yield
+            parameters = list(self.module.parameters())
+            own_grads, idle_passes = [each.grad for each in parameters], 0
+            while training := _replicas.training_ranks(is_training=False):
+                idle_passes += 1
+                for parameter in parameters:
+                    parameter.grad = None
+                try:
+                    self._share(training)
+                finally:
+                    for parameter, grad in zip(parameters, own_grads, strict=True):
+                        parameter.grad = grad
+            _replicas.copy_from(_replicas.last_rank(idle_passes), parameters, self.bucket_bytes_cap)
+        finally:
+            self._join = None
+
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_watch": None, "_pass_end": None}
 
@@ -106,15 +149,31 @@ class DistributedDataParallel(Module):
         self._start_listening()
 
     def _start_listening(self) -> None:
+        self._join = None
         self._watch = _Watch()
         self._pass_end = PassEnd(self._watch.stop, self._synchronize)
 
     def _synchronize(self) -> None:
         from ctorch.distributed import _replicas
 
-        _replicas.average_gradients(list(self.module.parameters()), self.bucket_bytes_cap)
+        self._share(self._join and _replicas.training_ranks(is_training=True))
+
+    def _share(self, training: list[int] | None) -> None:
+        """Exchange one pass's results. In a `join()` block, only the `training` ranks have any."""
+        from ctorch.distributed import _replicas, get_world_size
+
+        source, count = 0, None
+        if self._join and training and len(training) < get_world_size():
+            if self._join.throw_on_early_termination:
+                raise RuntimeError(
+                    "DistributedDataParallel: at least one rank exhausted inputs; only ranks "
+                    f"{training} have more. throw_on_early_termination stops them all"
+                )
+            source = training[-1]
+            count = None if self._join.divide_by_initial_world_size else len(training)
+        _replicas.average_gradients(list(self.module.parameters()), self.bucket_bytes_cap, count)
         if self.broadcast_buffers:
-            _replicas.copy_from_first(self.module.buffers(), self.bucket_bytes_cap)
+            _replicas.copy_from(source, self.module.buffers(), self.bucket_bytes_cap)
 
     def _moved(self, value: Any) -> Any:
         return value.to(self.device) if isinstance(value, Tensor) else value
@@ -143,8 +202,8 @@ class _Watch:
         if earlier is not None and earlier != [each._version for each in self._parameters]:
             raise RuntimeError(
                 "DistributedDataParallel: the parameters were updated from gradients that were not "
-                "averaged. Compute the loss from tensors that forward returns (alone, or in lists, "
-                "tuples, dicts or dataclasses), and call backward() without `inputs`. For local "
+                "averaged. Compute the loss from tensors that forward returns (alone, or held by "
+                "containers or other objects), and call backward() without `inputs`. For local "
                 "gradients, call the model under no_sync()"
             )
 

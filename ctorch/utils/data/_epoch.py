@@ -148,7 +148,7 @@ class Epoch:
             return Order(itertools.repeat(None), {}, is_known=True)
         tasks = loader.sampler if loader.batch_sampler is None else loader.batch_sampler
         indices = tasks.sampler if type(tasks) is BatchSampler else tasks
-        return Order(tasks, GLOBAL_GENERATORS | generators, type(indices) in _KNOWN_ORDERS)
+        return Order(tasks, {**GLOBAL_GENERATORS, **generators}, type(indices) in _KNOWN_ORDERS)
 
     def _start(self) -> Iterator[Any]:
         loader, source, progress = self._loader, self._source, self.progress

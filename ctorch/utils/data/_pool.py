@@ -57,7 +57,7 @@ class Pool:
             self._processes.append(process)
 
     def start(self, tasks: Iterator[Any], positions: list[Position], ahead: int) -> Iterator[Any]:
-        """Deal `tasks` to the workers in turn, `ahead` each at a time, and iterate over the batches.
+        """Deal `tasks` to the workers in turn, `ahead` each at a time, and give their batches.
 
         `positions` says where each worker starts, and is kept up to date.
         """

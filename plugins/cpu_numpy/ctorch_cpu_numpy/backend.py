@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from ctorch.dispatch import Allocation, Backend, HostArray, Shape, Spec, device
+from ctorch.dispatch import Allocation, Backend, HostArray, Shape, Spec, device, host_memory
 from ctorch.dispatch.dlpack import Capsule
 from ctorch_cpu_numpy import memory
 from ctorch_cpu_numpy.dlpack import export_array, import_array
@@ -15,7 +15,9 @@ class NumpyBackend(Backend):
     has_strided_views = True
 
     def from_host(self, array: HostArray, device: device) -> HostArray:
-        return array.copy(order="C")
+        copy = host_memory.empty(array.shape, array.dtype)
+        copy[...] = array
+        return copy
 
     # Each side gets an array object of its own, so that setting `shape` on one spares the other.
     def to_host(self, handle: HostArray) -> HostArray:

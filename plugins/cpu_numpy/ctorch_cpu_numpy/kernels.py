@@ -6,19 +6,31 @@ from collections.abc import Callable
 from contextvars import Context, copy_context
 from dataclasses import replace
 from math import prod
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 
-from ctorch.dispatch import HostArray, Kernel, Shape, array_kernels, float32, int64
+from ctorch.dispatch import (
+    HostArray,
+    Kernel,
+    Shape,
+    array_kernels,
+    float32,
+    host_memory,
+    int64,
+)
 from ctorch_cpu_numpy import linalg
 
 _SHORT = 256  # elements
+_ndarray = np.ndarray
 
 
 def kernels() -> list[Kernel]:
     computing = []
-    for kernel in array_kernels.compute_kernels(np) + linalg.kernels():
+    library = ModuleType("numpy")
+    vars(library).update(vars(np), empty=host_memory.empty)
+    for kernel in array_kernels.compute_kernels(library) + linalg.kernels():
         function = _quietly(kernel.function)
         if kernel.op == "sum" and float32 in kernel.dtypes:
             function = _with_short_sums(function)
@@ -26,7 +38,7 @@ def kernels() -> list[Kernel]:
     return [
         *array_kernels.view_kernels(np),
         *computing,
-        Kernel("random_bits", _random_bits, (int64,)),
+        Kernel("random_bits", _quietly(_random_bits), (int64,)),
     ]
 
 
@@ -38,19 +50,33 @@ def _quiet_context() -> Context:
 # NumPy keeps its error settings in a context variable. Entering a copy of a prepared context is
 # twenty times cheaper than `with errstate`, and leaves the user's settings alone.
 _new_quiet_context = Context().run(_quiet_context).copy
+_new_aligning_context = host_memory.aligning_context().run(_quiet_context).copy
 
 
 def _quietly(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Silence floating-point warnings, and keep rank-0 results arrays."""
+    """Silence floating-point warnings, align results, and keep rank-0 results arrays."""
 
     def unary_ufunc(input: Any, out: Any = ...) -> HostArray:
-        return _new_quiet_context().run(function, input, out=out)
+        # Aligning would add a tenth to a small op.
+        context = _new_aligning_context if input.size > _SHORT else _new_quiet_context
+        try:
+            return context().run(function, input, out=out)
+        except MemoryError as error:
+            raise host_memory.out_of_memory(error) from None
 
     def binary_ufunc(input: Any, other: Any, out: Any = ...) -> HostArray:
-        return _new_quiet_context().run(function, input, other, out=out)
+        size = (input if type(input) is _ndarray else other).size
+        context = _new_aligning_context if size > _SHORT else _new_quiet_context
+        try:
+            return context().run(function, input, other, out=out)
+        except MemoryError as error:
+            raise host_memory.out_of_memory(error) from None
 
     def kernel(*arguments: Any, **options: Any) -> Any:
-        result = _new_quiet_context().run(function, *arguments, **options)
+        try:
+            result = _new_aligning_context().run(function, *arguments, **options)
+        except MemoryError as error:
+            raise host_memory.out_of_memory(error) from None
         is_scalar = type(result) is not np.ndarray and isinstance(result, np.generic)
         return np.asarray(result) if is_scalar else result
 

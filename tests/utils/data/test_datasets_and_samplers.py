@@ -191,6 +191,15 @@ def test_a_wrong_idx_file_is_named_as_such(tmp_path, images, labels, cause):
         load_idx(tmp_path, images, labels)
 
 
+@pytest.mark.parametrize("start", [b"not an IDX file", IMAGES])
+def test_a_huge_wrong_idx_file_is_refused_unread(tmp_path, start):
+    with (tmp_path / "huge").open("wb") as file:
+        file.write(start)
+        file.truncate(1 << 40)  # sparse
+    with pytest.raises(ValueError, match=r"not an IDX file|too long"):
+        data.load_mnist(tmp_path / "huge", tmp_path / "huge")
+
+
 @needs_system("dataset-fashion-mnist", FASHION_MNIST)
 def test_load_fashion_mnist():
     files = FASHION_MNIST / "t10k-images-idx3-ubyte.gz", FASHION_MNIST / "t10k-labels-idx1-ubyte.gz"

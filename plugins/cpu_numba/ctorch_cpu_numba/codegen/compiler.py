@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 
 import llvmlite
 
+from ctorch.dispatch import OutOfMemoryError
 from ctorch.dispatch.kernel_cache import KernelCache
 
 # The source is hashed on import, so that a later edit is not mistaken for the running code.
@@ -24,7 +25,7 @@ SOURCE_DIGEST = hashlib.sha256(
 
 # Compiled code calls these functions of the interpreter, which LLVM cannot always find by name.
 INTERPRETER_FUNCTIONS = (
-    "PyErr_NoMemory",
+    "PyErr_SetObject",
     "PyEval_RestoreThread",
     "PyEval_SaveThread",
     "PyFloat_AsDouble",
@@ -37,6 +38,11 @@ INTERPRETER_FUNCTIONS = (
     "Py_DecRef",
     "Py_IncRef",
 )
+# It also refers to these objects, by the addresses of symbols with their names.
+OBJECTS = {
+    "out_of_memory_type": OutOfMemoryError,
+    "out_of_memory_text": "CPU out of memory for a kernel's scratch space. Use a smaller batch",
+}
 
 _disk_cache = KernelCache("cpu_numba", "CPU kernels")
 _addresses: dict[str, int] = {}
@@ -124,6 +130,8 @@ def _engine() -> Any:
     llvm = _llvm()
     for name in INTERPRETER_FUNCTIONS:
         llvm.add_symbol(name, ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value)
+    for name, value in OBJECTS.items():
+        llvm.add_symbol(name, id(value))
     engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _machine(host()))
     # The engine is never freed, since workers may still run its code while the interpreter exits.
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(engine))

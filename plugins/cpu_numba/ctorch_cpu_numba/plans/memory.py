@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ctorch import plan
+from ctorch.dispatch import host_memory
 from ctorch.dispatch.registry import key_for
 from ctorch.plan import Plan, Value, passes
 
@@ -54,7 +55,7 @@ class Workspaces:
         except IndexError:
             pass
         release_freed_pages()  # those of the capture, which would add to the peak
-        memory = np.empty((nbytes + LINE_BYTES) // 8 + 1, np.int64)
+        memory = host_memory.empty((nbytes + LINE_BYTES) // 8 + 1, np.int64)
         return memory[-memory.ctypes.data % LINE_BYTES // 8 :]
 
 
@@ -84,9 +85,7 @@ class MemoryMap:
         foreign = recording.foreign
         outputs = [roots[each][0] for each in lowered.outputs]
         made = [each for each in outputs if each not in foreign]
-        self._output_layouts = [
-            (each.shape, each.dtype.numpy, None, 0, byte_strides(each)) for each in made
-        ]
+        self._output_layouts = [(each.shape, each.dtype.numpy, byte_strides(each)) for each in made]
         self._unfilled = [None] * len(foreign)
         slots = dict(enumerate([*lowered.inputs, *made, *foreign], WORKSPACE + 1))
         places = {recording.buffer_of(value): (slot, 0) for slot, value in slots.items()}
@@ -127,7 +126,7 @@ class MemoryMap:
         }
 
     def slots(self, workspace: Array, inputs: Any) -> Slots:
-        outputs = [np.ndarray(*layout) for layout in self._output_layouts]
+        outputs = [host_memory.empty(*layout) for layout in self._output_layouts]
         return [None, workspace, *inputs, *outputs, *self._unfilled]
 
 

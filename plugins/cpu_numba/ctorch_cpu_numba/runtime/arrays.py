@@ -8,12 +8,14 @@ from typing import Any
 
 import numpy as np
 
+from ctorch.dispatch import host_memory
+
 from . import recorder
 
 
 def empty(shape: Any, dtype: Any, strides: tuple[int, ...] | None = None) -> np.ndarray:
     """Allocate a dense, uninitialised array, in C order unless `strides` (in bytes) are given."""
-    array = np.ndarray(shape, dtype, None, 0, strides)
+    array = host_memory.empty(shape, dtype, strides)
     if recorder.listener and recorder.is_on():
         recorder.listener.allocated(array)
     return array

@@ -93,7 +93,9 @@ def _emit(symbol: str) -> str:
             if shared:
                 call("PyEval_RestoreThread", VOID, thread.raw)
         with when(done.value.equals(0)):
-            return_value(call("PyErr_NoMemory", INT64))
+            error = [ir.GlobalVariable(module, INT64, name) for name in compiler.OBJECTS]
+            call("PyErr_SetObject", VOID, *(builder().ptrtoint(each, INT64) for each in error))
+            return_value(done.value)  # NULL
         call("Py_IncRef", VOID, job[Job.NONE].raw)
         return_value(job[Job.NONE])
     return str(module)

@@ -2,8 +2,13 @@
 
 import ctypes
 import os
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache, partial
 from importlib.metadata import version
+from typing import Any
 
 import numpy as np
 
@@ -44,9 +49,34 @@ def entry() -> tuple[int, int]:
 
 
 def _emit(name: str, symbol: str) -> str:
-    from . import scheduler
+    with _interrupts_deferred():  # Numba stays broken after an import that was cut short
+        from numba.core import config
 
-    return scheduler.emit(name, symbol)
+        # NUMBA_DISABLE_JIT is for debugging the program's own functions.
+        disabled, vars(config)["DISABLE_JIT"] = vars(config)["DISABLE_JIT"], 0
+        try:
+            from . import scheduler
+
+            return scheduler.emit(name, symbol)
+        finally:
+            vars(config)["DISABLE_JIT"] = disabled
+
+
+@contextmanager
+def _interrupts_deferred() -> Iterator[None]:
+    """Hold back Ctrl-C until the block ends. Only the main thread hears it."""
+    handler = signal.getsignal(signal.SIGINT)
+    if not callable(handler) or threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    held: list[tuple[Any, ...]] = []
+    signal.signal(signal.SIGINT, lambda *arguments: held.append(arguments))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, handler)
+        if held:
+            handler(*held[0])
 
 
 def _forget_workers() -> None:

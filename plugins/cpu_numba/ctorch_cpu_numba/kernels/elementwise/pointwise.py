@@ -7,6 +7,8 @@ import numpy as np
 from numpy import ndarray
 from numpy.lib.stride_tricks import as_strided
 
+from ctorch.dispatch import host_memory
+
 from ...codegen.tasks import planner
 from ...codegen.values import Value
 from ...runtime import recorder
@@ -198,6 +200,8 @@ def plan_loop(
         arrays = [np.broadcast_to(array, out[1]) for array in arrays]
     except ValueError:
         return None
+    except MemoryError as error:
+        raise host_memory.out_of_memory(error) from None
     dtype, shape, strides = out
     if overlaps_itself(shape, strides, dtype.itemsize):
         return None

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
+from ctorch.dispatch import host_memory
 
 from ...codegen.tasks import planner
 from ...codegen.values import maximum, minimum
@@ -22,7 +22,7 @@ def reduction(rule: Reduction, averages: bool = False) -> Callable[..., Any]:
         if plan is None:
             return NotImplemented
         run, shape = plan
-        out = np.empty(shape, input.dtype)
+        out = host_memory.empty(shape, input.dtype)
         run(input, out)
         return out
 

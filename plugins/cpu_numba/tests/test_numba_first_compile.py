@@ -1,0 +1,31 @@
+"""The first compile of a process, which imports Numba."""
+
+from support import python
+
+INTERRUPTED = """
+import signal, sys, ctorch
+
+def interrupt(event, arguments):
+    if event == "import" and "numba.core.types.misc" in sys.modules and not pressed:
+        pressed.append(True)
+        signal.raise_signal(signal.SIGINT)
+
+pressed = []
+signal.signal(signal.SIGINT, signal.default_int_handler)
+sys.addaudithook(interrupt)
+x = ctorch.ones(1024, 1024)
+for _ in range(2):
+    try:
+        print((x + x)[0, 0].item())
+    except KeyboardInterrupt:
+        print("interrupted")
+"""
+
+
+def test_it_survives_ctrl_c_and_numba_disable_jit(tmp_path):
+    variables = {
+        "NUMBA_DISABLE_JIT": "1",
+        "CTORCH_CACHE_DIR": str(tmp_path),
+        "OMP_NUM_THREADS": "2",
+    }
+    assert python("-c", INTERRUPTED, **variables).stdout == "interrupted\n2.0\n"
