@@ -105,7 +105,7 @@ class Call:
 
     def _captured(self, function: Callable[..., Any], args: Any, kwargs: Any) -> Plan:
         with _evaluating(self._model):
-            return capture_verbatim(function, args, kwargs)
+            return capture_verbatim(function, args, kwargs, is_probe=True)
 
     def per_input(self, dynamic_shapes: Any) -> list[Any]:
         """The entry of `dynamic_shapes` for each input. It is nested as the arguments are."""

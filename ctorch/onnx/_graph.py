@@ -156,9 +156,11 @@ class Graph:
         return self.op("Slice", input, *(self.constant([x]) for x in (start, stop, dim, step)))
 
     def flip(self, input: str, shape: Shape, dims: Shape) -> str:
-        # Intel's NPU compiler ends the process on a Slice that steps backwards.
+        # Intel's NPU compiler ends the process on a Slice that steps backwards, and ONNX Runtime
+        # turns a Gather at a Range that counts down into an empty Slice.
         for dim in dims:
-            input = self.op("Gather", input, self.arange(-1, shape[dim] - 1, -1), axis=dim)
+            positions = self.op("Sub", self.constant(shape[dim] - 1), self.arange(shape[dim]))
+            input = self.op("Gather", input, positions, axis=dim)
         return input
 
     def from_the_front(self, index: Value, size: int) -> str:

@@ -38,9 +38,16 @@ def capture(
 
 
 def capture_verbatim(
-    function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any] | None
+    function: Callable[..., Any],
+    args: Sequence[Any],
+    kwargs: dict[str, Any] | None,
+    *,
+    is_probe: bool = False,
 ) -> Plan:
-    """`capture` before the passes, which act on particular sizes. Constants may have updates."""
+    """`capture` before the passes, which act on particular sizes. Constants may have updates.
+
+    A probe's arguments have no contents and may be huge, so nothing is computed from them.
+    """
     leaves = leaves_of((tuple(args), kwargs or {}))
     given = [each for each in leaves if isinstance(each, Tensor)]
     if len({id(each._handle) for each in given}) < len(given):
@@ -61,13 +68,15 @@ def capture_verbatim(
     finally:
         tracer.rewind_versions()
         snapshot.restore()
-        compute_escaped(tracer, inputs)
+        compute_escaped(tracer, inputs, is_probe)
     plan = tracer.plan(outputs)
     constants = {each.first: each.handle for each in tracer.inputs[len(inputs) :]}
     return replace(plan, inputs=inputs, constants={**plan.constants, **constants})
 
 
-def compute_escaped(tracer: Tracer, examples: Collection[Value] = ()) -> None:
+def compute_escaped(
+    tracer: Tracer, examples: Collection[Value] = (), is_probe: bool = False
+) -> None:
     """Fill the placeholders that are still held, and write to nothing else.
 
     `examples` are inputs whose contents may be arbitrary, so that ops on them may fail.
@@ -80,8 +89,9 @@ def compute_escaped(tracer: Tracer, examples: Collection[Value] = ()) -> None:
         if not doubtful.isdisjoint(node.operands):
             doubtful.update(values_in(node.results))
     _fill(tracer, [each for each in escaped if each.value not in doubtful])
-    with suppress(IndexError, RuntimeError):
-        _fill(tracer, [each for each in escaped if each.value in doubtful])
+    if not is_probe:
+        with suppress(IndexError, RuntimeError):
+            _fill(tracer, [each for each in escaped if each.value in doubtful])
 
 
 def _fill(tracer: Tracer, storages: Sequence[TracedStorage]) -> None:

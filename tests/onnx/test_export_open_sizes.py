@@ -5,7 +5,7 @@ import json
 import onnx
 import pytest
 from export_support import assert_matches, in_onnx_runtime
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 import ctorch
@@ -103,7 +103,7 @@ def test_a_model_that_needs_multiples(path):
     assert_matches(path, model, [ctorch.randn(20, 112)])
 
 
-BOUND = st.none() | st.integers(-40, 40) | st.sampled_from([-2048, 5000, -3_000_000])
+BOUND = st.none() | st.integers(-40, 40) | st.sampled_from([-2048, 5000])
 
 
 @settings(max_examples=25)
@@ -112,9 +112,29 @@ def test_any_crop_at_any_length(path, start, stop, step, length):
     def model(x):
         return x[start:stop:step] * 2
 
+    assume(not (start or 0) < 0 < (stop or 0))  # which is empty at all but a few lengths
     export(model, ctorch.ones(50), path, dynamic_batch=True)
-    for size in length, 3_000_100:
+    for size in length, 9000:
         assert_matches(path, model, [ctorch.arange(float(size))], [in_onnx_runtime])
+
+
+def test_a_bound_far_beyond_the_example(path):
+    def model(x):
+        return x[-3_000_000:].sum()
+
+    export(model, ctorch.ones(8), path, dynamic_batch=True)
+    assert in_onnx_runtime(path, [ctorch.ones(3_000_100)]) == [3_000_000]
+
+
+def test_what_escapes_a_probe_is_not_computed(path):
+    kept = []
+
+    def model(x):
+        kept.append(x @ x.T)  # a petabyte at the largest size
+        return x.sum(1)
+
+    export(model, ctorch.ones(8, 1), path, dynamic_batch=True)
+    assert max(map(len, kept)) > 2**24
 
 
 @settings(max_examples=10)

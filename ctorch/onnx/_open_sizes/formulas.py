@@ -43,6 +43,14 @@ class Formula(NamedTuple):
         values = other.values if isinstance(other, Formula) else other
         return Formula(_OPERATIONS[op_type](self.values, values), op_type, (self, other))
 
+    def at(self, known: Callable[[Formula], Formula]) -> Formula:
+        """This formula at other probes, where `known` gives each of its known sizes."""
+        if self.op_type is None:
+            return known(self)
+        first, second = (x.at(known) if isinstance(x, Formula) else x for x in self.operands)
+        assert isinstance(first, Formula)
+        return first.combined(self.op_type, second)
+
 
 def explain(wanted: HostArray, axes: Sequence[Formula], known: Sequence[Formula]) -> Formula | None:
     """The simplest formula with the values `wanted`. Earlier `known` sizes are preferred."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import product
 from typing import NamedTuple, TypeAlias
@@ -148,18 +148,28 @@ class _Rewriter:
         )
         lengths = shapes[:, dims[0]]
         wanted = list(map(range, starts, stops, steps))
-        # None keeps the bound as it is.
-        firsts = [starts.max(), (starts - lengths).min(), None]
-        lasts = [_TO_THE_END, stops.max(), (stops - lengths).min(), None]
-        for first, last in product(firsts, lasts):
-            parts = (
-                slice(a if first is None else first, b if last is None else last, steps[0])
-                for a, b in zip(starts, stops, strict=True)
-            )
-            if [range(n)[part] for n, part in zip(lengths, parts, strict=True)] == wanted:
-                start = start if first is None else self._graph.constant([first])
-                stop = stop if last is None else self._graph.constant([last])
-                break
+
+        def picks_the_same(first: Formula | int, last: Formula | int) -> bool:
+            bounds = [
+                np.broadcast_to(getattr(x, "values", x), lengths.shape) for x in (first, last)
+            ]
+            parts = zip(lengths, map(slice, *bounds, steps), strict=True)
+            return [range(length)[part] for length, part in parts] == wanted
+
+        def pairs() -> Iterator[tuple[Formula | int, Formula | int]]:
+            # The bounds of an empty part have been moved.
+            kept = stops > starts if any(wanted) else lengths >= 0
+            firsts = [starts[kept].max(), (starts - lengths)[kept].min()]
+            lasts = [_TO_THE_END, stops[kept].max(), (stops - lengths)[kept].min()]
+            yield from product(firsts, lasts)
+            # Below the example's length, the bounds that the model wrote may have been clamped.
+            for among in lengths >= 0, lengths >= lengths[0]:
+                firsts += filter(None, [self._formula(starts, among)])
+                lasts += filter(None, [self._formula(stops, among)])
+                yield from product(firsts, lasts)
+
+        if found := next((pair for pair in pairs() if picks_the_same(*pair)), None):
+            start, stop = (self._graph.unsqueeze(self._computed(each), 0) for each in found)
         return node._replace(inputs=(data, start, stop, dim, step))
 
     def _with_inferred_size(self, node: Node) -> Node:
@@ -192,15 +202,31 @@ class _Rewriter:
         if np.array_equal(whole, values):
             if not np.ptp(whole):
                 return int(whole[0])
-            if _key(whole) in self._formulas:
-                return self._formulas[_key(whole)]
-            keys = [*self._of_inputs, *reversed(self._of_results)]
-            known = [Formula(np.frombuffer(key, np.int64)) for key in keys]
-            if formula := explain(whole, known[: len(self._of_inputs)], known):
-                return self._formulas.setdefault(_key(whole), formula)
+            if formula := self._formula(whole, np.full(len(whole), True)):
+                return formula
         raise Mismatch(
             f"op {self._graph.source} gets a constant that is no sum, product or quotient of sizes"
         )
+
+    def _formula(self, values: HostArray, among: HostArray) -> Formula | None:
+        """A formula that has `values` at the probes that the mask `among` chooses."""
+        asked = _key(values) + among.tobytes()
+        if asked not in self._formulas:
+            inputs, results = (
+                [np.frombuffer(key, np.int64) for key in keys]
+                for keys in (self._of_inputs, reversed(self._of_results))
+            )
+            axes, derived = (
+                [Formula(each[among]) for each in sizes if np.ptp(each[among])]
+                for sizes in (inputs, results)
+            )
+            whole = {_key(each[among]): Formula(each) for each in reversed(inputs + results)}
+            varies = axes and np.ptp(values[among])
+            found = explain(values[among], axes, axes + derived) if varies else None
+            if found is None:
+                return None
+            self._formulas[asked] = found.at(lambda size: whole[_key(size.values)])
+        return self._formulas[asked]
 
     def _computed(self, formula: Formula | int) -> str:
         if not isinstance(formula, Formula):
