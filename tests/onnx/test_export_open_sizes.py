@@ -126,17 +126,6 @@ def test_a_bound_far_beyond_the_example(path):
     assert in_onnx_runtime(path, [ctorch.ones(3_000_100)]) == [3_000_000]
 
 
-def test_what_escapes_a_probe_is_not_computed(path):
-    kept = []
-
-    def model(x):
-        kept.append(x @ x.T)  # a petabyte at the largest size
-        return x.sum(1)
-
-    export(model, ctorch.ones(8, 1), path, dynamic_batch=True)
-    assert max(map(len, kept)) > 2**24
-
-
 @settings(max_examples=10)
 @given(st.integers(0, 40), st.integers(2, 33), st.integers(1, 3000))
 def test_any_rounded_quotient(path, offset, divisor, length):

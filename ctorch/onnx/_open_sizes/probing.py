@@ -122,14 +122,22 @@ class Probes:
 
     def _climb(self, at: int) -> None:
         """Try ever larger sizes, up to the largest that the model accepts."""
-        step, good = self._steps[at], self._example[at]
+        good = self._example[at]
         for distance in _DISTANCES:
-            size = self._example[at] + step * (distance >> (step.bit_length() - 1) or 1)
+            size = self._beyond_example(at, distance)
             if not self._accepts(self._moved(at, size)):
                 if self._is_refused(self._moved(at, size)):
                     self._edge(at, good, size)
+                elif self._moved(at, size) in self._failures:  # placeholders take address space
+                    while distance > 1 and size > good and not self._accepts(self._moved(at, size)):
+                        distance //= 2
+                        size = self._beyond_example(at, distance)
                 return
             good = size
+
+    def _beyond_example(self, at: int, distance: int) -> int:
+        step = self._steps[at]
+        return self._example[at] + step * (distance >> (step.bit_length() - 1) or 1)
 
     def _is_refused(self, sizes: Sizes) -> bool:
         failure = self._failures.get(sizes)
