@@ -88,7 +88,8 @@ def _availability(device_type: str) -> str:
             return f"{found}; for compiled inference only, which here can run on: {targets}"
         count = registry.backend_for(device_type).device_count()
     except DeviceUnavailableError as error:
-        return "unavailable" if error.__cause__ else f"unavailable, {error}"
+        is_listed = error.__cause__ and any(x.error is error.__cause__ for x in installed_plugins())
+        return "unavailable" if is_listed else f"unavailable, {error}"
     except Exception as error:
         return f"unavailable, {type(error).__name__}: {error}"
     return f"{count} available" if count else "unavailable, its plugin found no device"

@@ -14,26 +14,29 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 from ctorch.dispatch.contract import HostArray
 from ctorch.dispatch.dtypes import dtype as DType
-from ctorch.dispatch.spec import Shape
 
 Performance: TypeAlias = Literal["latency", "throughput"]
+OpenShape: TypeAlias = tuple[int | None, ...]
 
 
 class Port(NamedTuple):
     """An input or output of a model. A size that is not fixed is None; so is an unknown `shape`."""
 
     name: str
-    shape: tuple[int | None, ...] | None
+    shape: OpenShape | None
     dtype: DType
 
 
 @dataclass(frozen=True)
 class CompileOptions:
-    """How to compile. `input_shapes` are all fixed, and `properties` are the runtime's own."""
+    """How to compile. `properties` are the runtime's own.
+
+    `input_shapes` leave a size open, as None, only for a device that `runs_open_sizes`.
+    """
 
     device: str
     performance: Performance
-    input_shapes: Sequence[Shape]
+    input_shapes: Sequence[OpenShape]
     cache_dir: Path | None
     properties: Mapping[str, Any]
 
@@ -51,7 +54,7 @@ class Runner(ABC):
 
     @abstractmethod
     def start(self) -> None:
-        """Begin a run, and return at once."""
+        """Begin a run, and return at once. Raises if it refuses the inputs."""
 
     @abstractmethod
     def wait(self, timeout: float | None) -> bool:
@@ -69,14 +72,24 @@ class Runner(ABC):
     def reset_state(self) -> None:
         """Forget what the model carries from one run to the next."""
 
+    def take_state(self, other: Runner) -> None:
+        """Continue from the state of an idle runner of the same model, for other input shapes."""
+        raise NotImplementedError("this device cannot move a model's state between buckets")
+
 
 class Executable(ABC):
-    """A model compiled for one device."""
+    """A model compiled for one device.
+
+    The last of `outputs` are the new values of the inputs at the positions `written_inputs`.
+    With `has_state`, a runner carries values from one run to the next.
+    """
 
     inputs: Sequence[Port]
     outputs: Sequence[Port]
     optimal_request_count: int
     loaded_from_cache: bool
+    written_inputs: Sequence[int] = ()
+    has_state: bool = False
 
     @abstractmethod
     def create_runner(self) -> Runner:
@@ -91,6 +104,10 @@ class ModelSource(ABC):
     @abstractmethod
     def compile(self, options: CompileOptions) -> Executable:
         """Compile for the very device named. The result no longer needs the model's files."""
+
+    def outputs_for(self, input_shapes: Sequence[OpenShape]) -> Sequence[Port]:
+        """The outputs for inputs of these shapes, without compiling. Only buckets need this."""
+        raise NotImplementedError("this device has no buckets; compile a model for each shape")
 
 
 class ModelCompiler(ABC):
@@ -110,6 +127,10 @@ class ModelCompiler(ABC):
     @abstractmethod
     def resolve(self, device: str) -> str:
         """The target that `device` names, or a `DeviceUnavailableError` that lists them."""
+
+    def runs_open_sizes(self, target: str) -> bool:
+        """Whether one model that is compiled for `target` can take inputs of many shapes."""
+        return False
 
     @abstractmethod
     def read(self, path: Path) -> ModelSource:

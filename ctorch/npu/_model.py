@@ -4,27 +4,31 @@ from __future__ import annotations
 
 import errno
 import os
+import warnings
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Coroutine, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from pathlib import Path
 from typing import Any, get_args
 
-from ctorch import Tensor
-from ctorch.dispatch import HostArray
 from ctorch.dispatch.devices import device as Device
 from ctorch.dispatch.inference import CompileOptions, Performance, Port
+from ctorch.npu._background import awaiting, snapshot
+from ctorch.npu._buckets import Buckets, Padding, listed_buckets
 from ctorch.npu._devices import model_compiler
 from ctorch.npu._pool import Pool
-from ctorch.npu._ports import InputShapes, by_position, fixed_shapes, host_array
-from ctorch.npu._request import Request, Watch
+from ctorch.npu._ports import InputShapes, chosen_shapes, own_outputs, shown
+from ctorch.npu._request import Request
+from ctorch.npu._signature import ModuleSignature, Signature
 
 
 class CompiledModel:
-    """An ONNX or OpenVINO IR file, compiled for one device and fixed input shapes.
+    """An ONNX or OpenVINO IR file, compiled for one device.
 
-    `input_shapes` is a list, or a dict by name or index; it is needed where the file leaves sizes
-    open. `cache_dir` keeps the compiled form for the next process. `properties` are OpenVINO's.
+    `input_shapes`, a list or a dict by name or index, fixes sizes that the file leaves open. An NPU
+    needs that, or else `buckets`: a list of such shapes, of which each call uses the smallest that
+    fits. `padding` gives the value that an input may be filled up with to fit; others must match.
+    `cache_dir` keeps the compiled form for the next process. `properties` are OpenVINO's.
     No other device ever stands in for `device`. Any number of threads may share the model.
     """
 
@@ -35,6 +39,8 @@ class CompiledModel:
         performance: Performance = "latency",
         input_shapes: InputShapes | None = None,
         *,
+        buckets: Sequence[InputShapes] | None = None,
+        padding: Padding | None = None,
         cache_dir: str | os.PathLike[str] | None = None,
         properties: Mapping[str, Any] | None = None,
     ) -> None:
@@ -42,19 +48,33 @@ class CompiledModel:
             raise ValueError(
                 f"CompiledModel: performance is 'latency' or 'throughput', got {performance!r}"
             )
+        if padding is not None and buckets is None:
+            raise ValueError("CompiledModel: padding fills an input up to a bucket; pass buckets")
         compiler, file = model_compiler(), Path(path)
         if not file.is_file():
             raise FileNotFoundError(errno.ENOENT, "CompiledModel: no such model file", str(file))
         target = compiler.resolve(str(device))
         source = compiler.read(file)
-        shapes = fixed_shapes(source.inputs, input_shapes)
+        runs_open_sizes = compiler.runs_open_sizes(target)
+        may_be_open = runs_open_sizes or buckets is not None
+        shapes = chosen_shapes("input_shapes", source.inputs, input_shapes, may_be_open=may_be_open)
         cache = None if cache_dir is None else Path(cache_dir).expanduser()
         if cache is not None:
             cache.mkdir(parents=True, exist_ok=True)
         self._options = CompileOptions(target, performance, shapes, cache, properties or {})
-        self._executable = source.compile(self._options)
+        if buckets is None:
+            self._executable = source.compile(self._options)
+        else:
+            ports = [
+                x._replace(shape=shape) for x, shape in zip(source.inputs, shapes, strict=True)
+            ]
+            listed = listed_buckets(ports, buckets)
+            self._executable = Buckets(
+                source, self._options, listed, padding, may_share=runs_open_sizes
+            )
         self._pool = Pool(self._executable)
-        self._arrange: Callable[[list[Tensor]], Any] = _one_or_tuple
+        self._signature = Signature()
+        self._was_called = False
 
     @property
     def device(self) -> str:
@@ -63,13 +83,13 @@ class CompiledModel:
 
     @property
     def inputs(self) -> Sequence[Port]:
-        """The name, shape and dtype of each input."""
+        """The name, shape and dtype of each input. A size that may vary is None."""
         return self._executable.inputs
 
     @property
     def outputs(self) -> Sequence[Port]:
-        """The name, shape and dtype of each output. A size that depends on the data is None."""
-        return self._executable.outputs
+        """The name, shape and dtype of each output. A size that may vary is None."""
+        return own_outputs(self._executable)
 
     @property
     def optimal_request_count(self) -> int:
@@ -83,38 +103,25 @@ class CompiledModel:
 
     def create_request(self) -> Request:
         """A request of your own, to control memory, timing or a stateful model's state."""
-        return Request(self._executable)
+        return Request(self._executable, self._signature)
 
     def __call__(self, /, *inputs: Any, **named: Any) -> Any:
-        """Run on inputs given by position, by name or as one dict.
+        """Run on inputs given by position, by name or as one dict, or as the module took them.
 
-        The result is a CPU tensor, or a tuple of them. Every call starts from the initial state.
+        The result is a CPU tensor, or several. Every call starts from the initial state.
         """
-        values = by_position("CompiledModel", self.inputs, inputs, named)
-        return self._arrange(self._pool.run(self._arrays("CompiledModel", values)))
+        return self._signature.arrange(self._pool.run(self._values("CompiledModel", inputs, named)))
 
     def submit(self, /, *inputs: Any, **named: Any) -> Future[Any]:
         """Call the model in the background, on a copy of the inputs.
 
         This blocks while the pool is full. A call that has not yet begun can be cancelled.
         """
-        values = by_position("submit", self.inputs, inputs, named)
-        copies = [array.copy() for array in self._arrays("submit", values)]
-        return self._pool.submit(lambda: self._arrange(self._pool.run(copies, copy=False)))
+        return self._pool.submit(self._job("submit", inputs, named))
 
-    async def infer_async(self, /, *inputs: Any, **named: Any) -> Any:
-        """Call the model without blocking the event loop.
-
-        The inputs are read when their turn comes, so leave them unchanged until this returns.
-        """
-        import asyncio  # late: it is slow to import, and whoever awaits this has done so
-
-        values = by_position("infer_async", self.inputs, inputs, named)
-        arrays = self._arrays("infer_async", values)
-        watch = Watch(zip(self.inputs, values, strict=True))
-        outputs = await asyncio.wrap_future(self._pool.enqueue(lambda: self._pool.run(arrays)))
-        watch.check()
-        return self._arrange(outputs)
+    def infer_async(self, /, *inputs: Any, **named: Any) -> Coroutine[Any, Any, Any]:
+        """Call the model without blocking the event loop. The inputs are copied at once."""
+        return awaiting(lambda: self._job("infer_async", inputs, named), self._pool.enqueue)
 
     def map(self, inputs: Iterable[Any]) -> Iterator[Any]:
         """The result for each item, in order, reading only a few items ahead.
@@ -143,16 +150,28 @@ class CompiledModel:
             failed.set_exception(error)
             yield failed
 
-    def _arrays(self, caller: str, values: Sequence[Any]) -> list[HostArray]:
-        return [host_array(caller, *pair) for pair in zip(self.inputs, values, strict=True)]
+    def _values(self, caller: str, inputs: Sequence[Any], named: Mapping[str, Any]) -> list[Any]:
+        values = self._signature.flatten(caller, self.inputs, inputs, named)
+        if self._executable.has_state and isinstance(self._signature, ModuleSignature):
+            if self._was_called:
+                warnings.warn(
+                    f"{caller}: the module writes to its own tensors, but this call starts from "
+                    "their initial values again; call one create_request() to keep the state",
+                    stacklevel=3,
+                )
+            self._was_called = True
+        return values
+
+    def _job(
+        self, caller: str, inputs: Sequence[Any], named: Mapping[str, Any]
+    ) -> Callable[[], Any]:
+        """A call that can run later, on copies of the inputs."""
+        copies = snapshot(caller, self._executable, self._values(caller, inputs, named))
+        return lambda: self._signature.arrange(self._pool.run(copies, copy=False))
 
     def __repr__(self) -> str:
         inputs, outputs = (
-            ", ".join(f"{port.name}: {port.dtype.name}{list(port.shape or ())}" for port in ports)
+            ", ".join(f"{port.name}: {port.dtype.name}{shown(port.shape or ())}" for port in ports)
             for ports in (self.inputs, self.outputs)
         )
         return f"<CompiledModel on {self.device} ({inputs}) -> ({outputs})>"
-
-
-def _one_or_tuple(outputs: list[Tensor]) -> Tensor | tuple[Tensor, ...]:
-    return outputs[0] if len(outputs) == 1 else tuple(outputs)

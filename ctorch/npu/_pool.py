@@ -9,9 +9,9 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 from ctorch import Tensor
-from ctorch.dispatch import HostArray
 from ctorch.dispatch.inference import Executable
 from ctorch.npu._request import Request
+from ctorch.npu._signature import Signature
 
 _thread = threading.local()
 
@@ -29,20 +29,16 @@ class Pool:
         self._room = threading.Semaphore(self.capacity)
         self._workers = ThreadPoolExecutor(workers, "ctorch-npu", _mark_as_worker)
 
-    def run(self, arrays: Sequence[HostArray], *, copy: bool = True) -> list[Tensor]:
+    def run(self, values: Sequence[Any], *, copy: bool = True) -> list[Tensor]:
         """One inference, on the calling thread, from the model's initial state."""
         try:
             request = self._idle.pop()
         except IndexError:
-            request = Request(self._executable)
+            request = Request(self._executable, Signature())
         try:
-            for index, array in enumerate(arrays):
-                request.set_input(index, array, copy=copy)
             request.reset_state()
-            request.infer()
-            return [request.output(index) for index in range(len(self._executable.outputs))]
+            return request._call(values, copy=copy)
         finally:
-            request.cancel()  # it is still running only after an interrupt
             if len(self._idle) < self.capacity:
                 self._idle.append(request)
 

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 
 import ctorch
 from ctorch import Tensor
-from ctorch.dispatch import HostArray, Shape
-from ctorch.dispatch.inference import Port
+from ctorch.dispatch import HostArray
+from ctorch.dispatch.inference import Executable, OpenShape, Port
 from ctorch.frontend.core.defaults import HOST
 from ctorch.frontend.tensor.host import values_of
 
@@ -35,6 +35,11 @@ def index_of(caller: str, ports: Sequence[Port], key: PortKey) -> int:
 
 def _listed(ports: Sequence[Port]) -> str:
     return ", ".join(f"{index} {port.name!r}" for index, port in enumerate(ports)) or "none"
+
+
+def own_outputs(executable: Executable) -> tuple[Port, ...]:
+    """The outputs that a caller sees: all but the new values of the inputs that are written to."""
+    return tuple(executable.outputs[: len(executable.outputs) - len(executable.written_inputs)])
 
 
 def by_position(
@@ -78,59 +83,73 @@ def host_array(caller: str, port: Port, value: Any, *, in_place: bool = False) -
         raise TypeError(
             f"{caller}: {port.name!r} is {port.dtype.name}, got {array.dtype}; convert it first"
         )
-    if array.shape != port.shape:
+    if array.shape != port.shape and not fits(array.shape, port.shape):
         raise ValueError(
-            f"{caller}: {port.name!r} has shape {_shown(port)}, got {list(array.shape)}. Shapes "
-            "are fixed on compiling: pad the data, or compile again for this shape"
+            f"{caller}: {port.name!r} has shape {shown(port.shape)}, got {list(array.shape)}; "
+            "compile for this shape, with buckets, or with the size left open"
         )
     return array
+
+
+def fits(shape: OpenShape, pattern: OpenShape | None) -> bool:
+    """Whether `shape` has every size that `pattern` fixes."""
+    if pattern is None:
+        return True
+    pairs = zip(shape, pattern, strict=True)
+    return len(shape) == len(pattern) and all(fixed in (None, size) for size, fixed in pairs)
+
+
+def is_fixed(shape: OpenShape | None) -> bool:
+    return shape is not None and None not in shape
 
 
 def shared_array(caller: str, port: Port, value: Any) -> HostArray:
     """The very memory of `value`, if a device can use it as it lies."""
     array = host_array(caller, port, value, in_place=True)
-    for fits, flaw in (
+    for is_fine, flaw in (
         (array.flags.c_contiguous, "not contiguous"),
         (array.flags.aligned, "not aligned"),
         (array.flags.writeable, "read-only"),
     ):
-        if not fits:
+        if not is_fine:
             raise BufferError(f"{caller}: the memory for {port.name!r} is {flaw}; share a copy")
     return array.view()  # an array object of our own, which the caller cannot reshape
 
 
-def fixed_shapes(ports: Sequence[Port], given: InputShapes | None) -> list[Shape]:
-    """The shape of every input: the one given, or else the model's own, which must be fixed."""
+def chosen_shapes(
+    option: str, ports: Sequence[Port], given: InputShapes | None, *, may_be_open: bool
+) -> list[Any]:
+    """The shape of every input: the one `given` as the argument `option`, or else the port's."""
     shapes: list[Any] = [port.shape for port in ports]
-    pairs = given.items() if isinstance(given, Mapping) else enumerate(given or ())
-    for key, shape in pairs:
+    listed = given if isinstance(given, Iterable) else () if given is None else [given]
+    for key, shape in given.items() if isinstance(given, Mapping) else enumerate(listed):
         try:
             sizes = tuple(map(operator.index, shape))
         except TypeError:
             raise TypeError(
-                "input_shapes: expected a shape for each input, such as {'image': [1, 3, 224, "
+                f"{option}: expected a shape for each input, such as {{'image': [1, 3, 224, "
                 f"224]}} or [[1, 3, 224, 224]], got {given!r}"
             ) from None
-        index = index_of("input_shapes", ports, key)
+        index = index_of(option, ports, key)
         declared = ports[index].shape
         if min(sizes, default=0) < 0 or (declared is not None and len(declared) != len(sizes)):
             raise ValueError(
-                f"input_shapes: {list(sizes)} is no fixed shape for {ports[index].name!r}, "
-                f"which is {_shown(ports[index])}"
+                f"{option}: {list(sizes)} is no fixed shape for {ports[index].name!r}, "
+                f"which is {shown(ports[index].shape)}"
             )
         shapes[index] = sizes
     still_open = [
-        f"{port.name!r} is {_shown(port)}"
+        f"{port.name!r} is {shown(port.shape)}"
         for port, shape in zip(ports, shapes, strict=True)
-        if shape is None or None in shape
+        if shape is None or (None in shape and not may_be_open)
     ]
     if still_open:
         raise ValueError(
-            f"CompiledModel: input shapes must be fixed, but {', '.join(still_open)}; "
-            "pass input_shapes={name: shape}"
+            f"{option}: these shapes must be fixed, but {', '.join(still_open)}; pass "
+            "input_shapes={name: shape}, or buckets=[{name: shape}, ...]"
         )
     return shapes
 
 
-def _shown(port: Port) -> str:
-    return "of any rank" if port.shape is None else str(list(port.shape)).replace("None", "?")
+def shown(shape: OpenShape | None) -> str:
+    return "of any rank" if shape is None else str(list(shape)).replace("None", "?")

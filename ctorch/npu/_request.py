@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterable
+from collections.abc import Callable, Coroutine, Iterable, Sequence
 from concurrent.futures import CancelledError
+from copy import copy as duplicate
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -15,12 +16,14 @@ from ctorch import Tensor
 from ctorch.dispatch import HostArray
 from ctorch.dispatch.inference import Executable, Port
 from ctorch.frontend.calling.mutation import check_write
-from ctorch.npu._ports import PortKey, host_array, index_of, shared_array
+from ctorch.npu._background import awaiting, snapshot
+from ctorch.npu._ports import PortKey, host_array, index_of, is_fixed, own_outputs, shared_array
+from ctorch.npu._signature import Signature
 
 Destination = TypeVar("Destination")
 
 
-class Watch:
+class _Watch:
     """Notices writes to the tensors among some inputs. Those of other libraries go unseen."""
 
     def __init__(self, inputs: Iterable[tuple[Port, Any]]) -> None:
@@ -39,10 +42,10 @@ class Watch:
 
 @dataclass
 class _Run:
-    watch: Watch
+    watch: _Watch
     is_over: bool = False
     is_cancelled: bool = False
-    failure: str | None = None
+    failure: Exception | None = None
 
 
 @dataclass
@@ -56,17 +59,39 @@ class _Loan:
 class Request:
     """Runs a compiled model, one inference at a time. `CompiledModel.create_request` makes one.
 
-    Inputs stay set from run to run. After any error the request can be used again.
+    Inputs stay set from run to run, and so does the model's state. After any error the request can
+    be used again, although a run that broke off makes `reset_state` necessary.
     """
 
-    def __init__(self, executable: Executable) -> None:
-        self._inputs, self._outputs = executable.inputs, executable.outputs
+    def __init__(self, executable: Executable, signature: Signature) -> None:
+        self._executable, self._signature = executable, signature
+        self._inputs, self._outputs = executable.inputs, own_outputs(executable)
         self._runner = executable.create_runner()
         self._lock = threading.RLock()
         self._copies: dict[int, HostArray] = {}
         self._lent_inputs: dict[int, _Loan] = {}
         self._lent_outputs: dict[int, _Loan] = {}
         self._run: _Run | None = None
+        self._is_state_void = False
+        self._calling = threading.Lock()
+
+    def __call__(self, /, *inputs: Any, **named: Any) -> Any:
+        """Run as the model is called, but from the state that the last run left."""
+        values = self._signature.flatten("Request", self._inputs, inputs, named)
+        return self._signature.arrange(self._call(values))
+
+    def infer_async(self, /, *inputs: Any, **named: Any) -> Coroutine[Any, Any, Any]:
+        """Call the request without blocking the event loop. The inputs are copied at once.
+
+        A task that is cancelled lets its run end first, so that the request is free afterwards.
+        """
+
+        def job() -> Callable[[], Any]:
+            values = self._signature.flatten("infer_async", self._inputs, inputs, named)
+            copies = snapshot("infer_async", self._executable, values)
+            return lambda: self._signature.arrange(self._call(copies, copy=False))
+
+        return awaiting(job)
 
     def set_input(self, port: PortKey, value: Any, *, copy: bool = True) -> None:
         """Set an input, by index or name, to a tensor or any other DLPack producer.
@@ -74,6 +99,13 @@ class Request:
         With `copy=False`, every run reads the very memory of `value`, which is kept alive.
         """
         index = index_of("set_input", self._inputs, port)
+        if index in self._executable.written_inputs:
+            _check_destination("set_input", value)
+            if copy:
+                raise ValueError(
+                    f"set_input: the model writes to {self._inputs[index].name!r}, and a copy "
+                    "would lose that; pass copy=False"
+                )
         array = (host_array if copy else shared_array)("set_input", self._inputs[index], value)
         with self._lock:
             self._check_idle("set_input")
@@ -82,7 +114,7 @@ class Request:
                 self._runner.bind_input(index, array)
                 self._lent_inputs[index] = _Loan(value, array)
                 self._copies.pop(index, None)
-            elif index in self._copies:
+            elif index in self._copies and self._copies[index].shape == array.shape:
                 np.copyto(self._copies[index], array)
             else:
                 own = array.copy()
@@ -97,9 +129,10 @@ class Request:
         """
         index = index_of("set_output", self._outputs, port)
         described: Any = self._outputs[index]
-        if described.shape is None or None in described.shape:
+        if not is_fixed(described.shape):
             raise ValueError(
-                f"set_output: the shape of {described.name!r} depends on the data; use output()"
+                f"set_output: the shape of {described.name!r} depends on the data or the inputs; "
+                "use output()"
             )
         if destination is None:
             array = np.empty(described.shape, described.dtype.numpy)
@@ -125,8 +158,14 @@ class Request:
                     if index not in self._copies and index not in self._lent_inputs
                 ]
                 raise RuntimeError(f"input {', '.join(unset)} is not set; call set_input() first")
+            if self._is_state_void:
+                raise RuntimeError(
+                    "the last run failed or was cancelled, and may have spoilt the model's state; "
+                    "call reset_state()"
+                )
+            self._check_written_apart({index: x.array for index, x in self._lent_inputs.items()})
             lent = self._lent_inputs.items()
-            watch = Watch((self._inputs[index], loan.owner) for index, loan in lent)
+            watch = _Watch((self._inputs[index], loan.owner) for index, loan in lent)
             for loan in self._lent_outputs.values():
                 _note_write(loan.owner)
             earlier, self._run = self._run, _Run(watch)
@@ -156,7 +195,7 @@ class Request:
         if run.is_cancelled:
             raise CancelledError("the inference was cancelled")
         if run.failure is not None:
-            raise RuntimeError(run.failure)
+            raise duplicate(run.failure)  # since each raise would add to one traceback
         return True
 
     def ready(self) -> bool:
@@ -209,6 +248,58 @@ class Request:
         with self._lock:
             self._check_idle("reset_state")
             self._runner.reset_state()
+            self._is_state_void = False
+
+    def _call(self, values: Sequence[Any], *, copy: bool = True) -> list[Tensor]:
+        """Set every input, run, and give every output."""
+        if not self._calling.acquire(blocking=False):
+            raise RuntimeError(
+                "the request is busy; make one for each caller with create_request()"
+            )
+        try:
+            written = self._written_arrays(values)
+            for index, value in enumerate(values):
+                if index in written:  # by way of a copy, so that any layout will do
+                    self.set_input(index, written[index].copy(), copy=False)
+                else:
+                    self.set_input(index, value, copy=copy)
+            self.start_async()
+            try:
+                self.wait()
+            finally:
+                self.cancel()  # it is still running only after an interrupt
+            for index, array in written.items():
+                np.copyto(array, self._lent_inputs[index].array)
+                _note_write(values[index])
+            return [self.output(index) for index in range(len(self._outputs))]
+        finally:
+            self._calling.release()
+
+    def _written_arrays(self, values: Sequence[Any]) -> dict[int, HostArray]:
+        """The very memory of each value that the model writes to."""
+        written = self._executable.written_inputs
+        if not written:
+            return {}
+        arrays = {
+            index: host_array("CompiledModel", port, value, in_place=index in written)
+            for index, (port, value) in enumerate(zip(self._inputs, values, strict=True))
+        }
+        for index in written:
+            _check_destination("CompiledModel", values[index])
+            if not arrays[index].flags.writeable:
+                raise BufferError(
+                    f"the model writes to {self._inputs[index].name!r}, which is read-only"
+                )
+        self._check_written_apart(arrays)
+        return {index: arrays[index] for index in written}
+
+    def _check_written_apart(self, arrays: dict[int, HostArray]) -> None:
+        for index in self._executable.written_inputs:
+            if any(np.shares_memory(arrays[index], x) for i, x in arrays.items() if i != index):
+                raise BufferError(
+                    f"the model writes to {self._inputs[index].name!r}, which overlaps another "
+                    "input; use separate memory"
+                )
 
     def _result(self, caller: str, index: int) -> HostArray:
         self._check_idle(caller)
@@ -233,12 +324,24 @@ class Request:
             if not self._runner.wait(timeout):
                 return run.is_over
             run.watch.check()
-        except RuntimeError as error:
-            failure = str(error)
+        except Exception as error:
+            failure = duplicate(error)  # without the traceback, which would hold this request
         with self._lock:
             if not run.is_over:
+                if failure is None and not run.is_cancelled:
+                    self._write_back()
+                else:
+                    self._is_state_void = self._executable.has_state
                 run.failure, run.is_over = failure, True
         return True
+
+    def _write_back(self) -> None:
+        """Give each input that the model writes to its new value."""
+        written = self._executable.written_inputs
+        values = [self._runner.output(len(self._outputs) + i).copy() for i in range(len(written))]
+        for index, value in zip(written, values, strict=True):
+            np.copyto(self._lent_inputs[index].array, value)
+            _note_write(self._lent_inputs[index].owner)
 
 
 def _check_apart(caller: str, array: HostArray, loans: Iterable[_Loan]) -> None:

@@ -2,14 +2,28 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from ctorch.dispatch import DeviceUnavailableError, registry
-from ctorch.dispatch.inference import CompileOptions, Executable, ModelCompiler, ModelSource
+from ctorch.dispatch.inference import (
+    CompileOptions,
+    Executable,
+    ModelCompiler,
+    ModelSource,
+    OpenShape,
+    Port,
+)
+from ctorch_npu_openvino.cache import verified_cache
+from ctorch_npu_openvino.guards import Guards
 from ctorch_npu_openvino.library import core, gate, openvino, reason
+from ctorch_npu_openvino.metadata import Bounds, make_variables, written_inputs
 from ctorch_npu_openvino.ports import describe
 from ctorch_npu_openvino.runner import OpenVinoRunner
+
+_PRECISION = "INFERENCE_PRECISION_HINT"
 
 
 class OpenVinoCompiler(ModelCompiler):
@@ -38,6 +52,9 @@ class OpenVinoCompiler(ModelCompiler):
             "device='CPU'"
         )
 
+    def runs_open_sizes(self, target: str) -> bool:
+        return _family(target) in ("CPU", "GPU")
+
     def read(self, path: Path) -> OpenVinoSource:
         try:
             with gate:
@@ -53,42 +70,69 @@ class OpenVinoCompiler(ModelCompiler):
 
 class OpenVinoSource(ModelSource):
     def __init__(self, model: Any) -> None:
-        self._model = model
+        make_variables(model)
+        self._model, self._bounds, self._writes = model, Bounds(model), written_inputs(model)
         self.inputs = describe(model.inputs)
 
+    def outputs_for(self, input_shapes: Sequence[OpenShape]) -> Sequence[Port]:
+        return describe(self._reshaped(input_shapes).outputs)
+
     def compile(self, options: CompileOptions) -> OpenVinoExecutable:
-        shapes = options.input_shapes
+        model = self._reshaped(options.input_shapes)
+        inputs, outputs = describe(model.inputs), describe(model.outputs)
+        guards = Guards(model, allows_float32=_PRECISION in options.properties)
+        properties = _properties(options)
+        cache_dir = properties.pop("CACHE_DIR", options.cache_dir)
+        settings = options.device, options.performance
         try:
-            with gate:
-                self._model.reshape(
-                    {i: openvino().PartialShape(list(shape)) for i, shape in enumerate(shapes)}
-                )
-        except RuntimeError as error:
-            raise ValueError(
-                f"the model does not work on inputs of shapes {[*map(list, shapes)]}: "
-                f"{reason(error)}"
-            ) from None
-        try:
-            with gate:
-                compiled = core().compile_model(self._model, options.device, _properties(options))
+            with verified_cache(cache_dir, model, settings) as caching, gate:
+                compiled = core().compile_model(model, options.device, properties | caching)
         except RuntimeError as error:
             raise RuntimeError(
                 f"OpenVINO cannot compile the model for {options.device}: {reason(error)}"
             ) from None
-        return OpenVinoExecutable(self._model, compiled)
+        return OpenVinoExecutable(
+            compiled,
+            inputs,
+            outputs,
+            self._writes,
+            bool(model.get_variables()),
+            guards,
+            self._bounds,
+        )
+
+    def _reshaped(self, shapes: Sequence[OpenShape]) -> Any:
+        """A copy of the model, which shares its weights, for inputs of these shapes."""
+        self._bounds.check(shapes)
+        sizes = [[-1 if size is None else size for size in shape] for shape in shapes]
+        with gate:
+            model = self._model.clone()
+            try:
+                model.reshape(dict(enumerate(map(openvino().PartialShape, sizes))))
+            except RuntimeError as error:
+                raise ValueError(
+                    f"the model does not work on inputs of shapes {sizes}: {reason(error)}"
+                ) from None
+        return model
 
 
+@dataclass(eq=False)
 class OpenVinoExecutable(Executable):
-    def __init__(self, model: Any, compiled: Any) -> None:
-        self._compiled = compiled
-        self.inputs = describe(model.inputs)
-        self.outputs = describe(model.outputs)
-        self.optimal_request_count = compiled.get_property("OPTIMAL_NUMBER_OF_INFER_REQUESTS")
-        self.loaded_from_cache = compiled.get_property("LOADED_FROM_CACHE")
+    _compiled: Any
+    inputs: Sequence[Port]
+    outputs: Sequence[Port]
+    written_inputs: Sequence[int] = field()
+    has_state: bool = field()
+    _guards: Guards
+    _bounds: Bounds
+
+    def __post_init__(self) -> None:
+        self.optimal_request_count = self._compiled.get_property("OPTIMAL_NUMBER_OF_INFER_REQUESTS")
+        self.loaded_from_cache = self._compiled.get_property("LOADED_FROM_CACHE")
 
     def create_runner(self) -> OpenVinoRunner:
         with gate:
-            return OpenVinoRunner(self._compiled, self.outputs)
+            return OpenVinoRunner(self._compiled, self._guards, self._bounds)
 
 
 def _family(target: str) -> str:
@@ -97,11 +141,10 @@ def _family(target: str) -> str:
 
 def _properties(options: CompileOptions) -> dict[str, Any]:
     chosen: dict[str, Any] = {"PERFORMANCE_HINT": options.performance.upper()}
-    if options.cache_dir is not None:
-        chosen["CACHE_DIR"] = str(options.cache_dir)
     if _family(options.device) == "CPU":
         chosen["INFERENCE_NUM_THREADS"] = registry.get_num_threads()
-        if "INFERENCE_PRECISION_HINT" not in options.properties:
-            # Left alone, OpenVINO computes in bfloat16 wherever the processor can.
-            chosen |= {"INFERENCE_PRECISION_HINT": "f32", "EXECUTION_MODE_HINT": "ACCURACY"}
+        if options.properties.get(_PRECISION, "f32") == "f32":
+            # Left alone, OpenVINO computes in bfloat16 wherever the processor can, and rounds the
+            # activations of quantized layers to 8 bits.
+            chosen |= {_PRECISION: "f32", "EXECUTION_MODE_HINT": "ACCURACY"}
     return chosen | dict(options.properties)

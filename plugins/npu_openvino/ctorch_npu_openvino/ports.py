@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from ctorch.dispatch import dtype
+from ctorch.dispatch import HostArray, bfloat16, dtype
 from ctorch.dispatch.dtypes import dtype_named
 from ctorch.dispatch.inference import Port
 
@@ -24,6 +24,13 @@ _DTYPE_NAMES = {
 
 def describe(ports: list[Any]) -> tuple[Port, ...]:
     return tuple(Port(_name(port), _shape(port), _dtype(port)) for port in ports)
+
+
+def contents(tensor: Any) -> HostArray:
+    """The very memory of an OpenVINO tensor or constant."""
+    # OpenVINO labels bfloat16 as float16.
+    is_bfloat16 = tensor.get_element_type().get_type_name() == "bf16"
+    return tensor.data.view(bfloat16.numpy) if is_bfloat16 else tensor.data
 
 
 def _name(port: Any) -> str:

@@ -6,23 +6,25 @@ import atexit
 import contextlib
 import math
 import weakref
-from collections.abc import Sequence
 from typing import Any
 
 from ctorch.dispatch import HostArray
-from ctorch.dispatch.inference import Port, Runner
+from ctorch.dispatch.inference import Runner
+from ctorch_npu_openvino.guards import Guards
 from ctorch_npu_openvino.library import gate, openvino, reason
+from ctorch_npu_openvino.metadata import Bounds
+from ctorch_npu_openvino.ports import contents
 
 _LONGEST_WAIT_MS = 2**31 - 1
 _runners: weakref.WeakSet[OpenVinoRunner] = weakref.WeakSet()
 
 
 class OpenVinoRunner(Runner):
-    def __init__(self, compiled: Any, outputs: Sequence[Port]) -> None:
+    def __init__(self, compiled: Any, guards: Guards, bounds: Bounds) -> None:
         self._request = compiled.create_infer_request()
         self._input_types = [port.element_type for port in compiled.inputs]
         self._output_types = [port.element_type for port in compiled.outputs]
-        self._outputs = outputs
+        self._guards, self._bounds = guards, bounds
         self._has_state = bool(self._request.query_state())
         # A request does not keep the arrays that it is given alive, even while it runs.
         self._bound: dict[tuple[str, int], HostArray] = {}
@@ -38,29 +40,42 @@ class OpenVinoRunner(Runner):
         self._bound["output", index] = array
 
     def start(self) -> None:
+        inputs = self._inputs()
+        self._bounds.check([each.shape for each in inputs])
+        self._guards.check_inputs(inputs)
         with gate:
             self._request.start_async()
 
     def wait(self, timeout: float | None) -> bool:
         with gate:
             try:
-                if timeout is not None:
-                    return self._request.wait_for(math.ceil(min(timeout * 1e3, _LONGEST_WAIT_MS)))
-                self._request.wait()
+                if timeout is None:
+                    self._request.wait()
+                elif not self._request.wait_for(math.ceil(min(timeout * 1e3, _LONGEST_WAIT_MS))):
+                    return False
             except RuntimeError as error:
                 raise RuntimeError(f"inference failed: {reason(error)}") from None
+        self._guards.check_run(self._inputs(), self.output)
         return True
 
     def cancel(self) -> None:
         self._request.cancel()
 
     def output(self, index: int) -> HostArray:
-        # The view puts right bfloat16, which OpenVINO labels float16.
-        return self._request.get_output_tensor(index).data.view(self._outputs[index].dtype.numpy)
+        return contents(self._request.get_output_tensor(index))
 
     def reset_state(self) -> None:
         if self._has_state:
             self._request.reset_state()
+
+    def take_state(self, other: Runner) -> None:
+        assert isinstance(other, OpenVinoRunner)
+        values = {each.name: each.state for each in other._request.query_state()}
+        for variable in self._request.query_state():
+            variable.state = values[variable.name]
+
+    def _inputs(self) -> list[HostArray]:
+        return [self._bound["input", index] for index in range(len(self._input_types))]
 
 
 def _sharing(array: HostArray, element_type: Any) -> Any:

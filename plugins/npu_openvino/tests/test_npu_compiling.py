@@ -49,8 +49,11 @@ def test_open_shapes_are_fixed_and_ports_described(path, shapes):
 @pytest.mark.parametrize(
     ("options", "error", "message"),
     [
-        ({}, ValueError, r"'a' is \[\?, 3\], 'b' is \[\?, 3\]; pass input_shapes"),
-        ({"input_shapes": {"a": [1, 3]}}, ValueError, r"but 'b' is \[\?, 3\]"),
+        ({"buckets": [{"a": [1, 3]}]}, ValueError, r"fixed, but 'b' is \[\?, 3\]"),
+        ({"buckets": {"a": [1, 3]}}, TypeError, "a list with the input shapes of each bucket"),
+        ({"buckets": [16, 64]}, TypeError, "a shape for each input"),
+        ({"buckets": [[[1, 3]] * 2], "padding": 0}, TypeError, "a value for each input"),
+        ({"padding": {"a": 0}}, ValueError, "pass buckets"),
         ({"input_shapes": {"c": [1, 3]}}, KeyError, "no port is named 'c'"),
         ({"input_shapes": [[-1, 3]] * 2}, ValueError, "no fixed shape for 'a'"),
         ({"input_shapes": [[3]] * 2}, ValueError, "no fixed shape for 'a'"),
@@ -102,10 +105,10 @@ def test_the_cache_keeps_float32_and_is_never_stale(tmp_path):
         return model.loaded_from_cache
 
     assert [hit(WEIGHT), hit(WEIGHT)] == [False, True]
-    for blob in cache.iterdir():
-        blob.chmod(0o600)
-        os.truncate(blob, blob.stat().st_size // 2)
-    assert not hit(WEIGHT)
+    for damage in (lambda x: x[: len(x) // 2], lambda x: x[:99_999] + bytes(8) + x[100_007:]):
+        (entry,) = cache.iterdir()
+        entry.write_bytes(damage(entry.read_bytes()))
+        assert [hit(WEIGHT), hit(WEIGHT)] == [False, True]
     projecting(path, -WEIGHT)
     assert not hit(-WEIGHT)
     assert not CompiledModel(path, "CPU").loaded_from_cache
@@ -181,6 +184,17 @@ def test_the_listing_says_that_it_only_compiles():
     (line,) = (each for each in listing.splitlines() if each.startswith("npu:"))
     assert ("unavailable" not in line) == ctorch.npu.is_available()
     assert "compiled inference only" in line and "CPU" in line
+
+
+def test_the_listing_says_why_openvino_is_unavailable():
+    listing = run_script(
+        """
+        import sys, runpy
+        sys.modules["openvino"] = None
+        runpy.run_module("ctorch", run_name="__main__")
+        """
+    )
+    assert "npu: unavailable, OpenVINO cannot be imported" in listing
 
 
 @pytest.mark.download

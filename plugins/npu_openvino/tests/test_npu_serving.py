@@ -134,17 +134,19 @@ def test_map_gives_the_earlier_results_before_an_error(double, last):
     assert results == [0, 2, 4]
 
 
-def test_awaiting_leaves_the_loop_free_and_sees_a_changed_input(double):
+@pytest.mark.parametrize("frame", [filled(0), ctorch.zeros(4)], ids=["numpy", "ctorch"])
+def test_awaiting_leaves_the_loop_free_and_answers_for_the_frame_given(double, frame):
     async def main():
-        changed = ctorch.ones(4)
+        tasks = []
         with stalled(double):
-            tasks = [asyncio.create_task(double.infer_async(filled(n))) for n in range(100)]
-            spoilt = asyncio.create_task(double.infer_async(x=changed))
+            for number in range(100):
+                frame[:] = number
+                tasks.append(asyncio.create_task(double.infer_async(frame)))
             with pytest.raises(TimeoutError):
                 await asyncio.wait_for(double.infer_async(filled(0)), 0.01)
-            changed += 1
-        with pytest.raises(RuntimeError, match="'x' was written to"):
-            await spoilt
+        refused = double.infer_async(filled(0, 5))
+        with pytest.raises(ValueError, match="has shape"):
+            await refused
         return [each[0].item() for each in await asyncio.gather(*tasks)]
 
     assert asyncio.run(main()) == list(range(0, 200, 2))

@@ -1,0 +1,150 @@
+"""Serve SmolLM2-135M to concurrent clients through ctorch.npu and through OpenVINO's own API.
+
+Both read one exported file, each in a process of its own, and take turns at the same prompts.
+"""
+
+from __future__ import annotations
+
+import argparse
+import asyncio
+import json
+import multiprocessing
+import statistics
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "examples"))
+
+CONTEXT = 512
+Generate = Callable[[list[list[int]], int], list[list[int]]]
+_generate: Generate  # that of this process
+
+
+def export(path: Path, bits: int | None) -> list[list[int]]:
+    """Write the model, and return the prompts."""
+    import llama
+    import serve_llama
+
+    import ctorch
+
+    model, tokenizer = llama.pretrained(context=CONTEXT)
+    if bits:
+        ctorch.quantize(model, bits)
+    serve_llama.export(model, path)
+    return [tokenizer.chat(question) for question in serve_llama.QUESTIONS]
+
+
+def raw(path: Path, device: str) -> Generate:
+    """OpenVINO alone: open sizes, the cache as its state, and a thread for each client."""
+    sys.modules["openvino.tools.ovc"] = None  # type: ignore[assignment]  # it sends telemetry
+    import openvino as ov
+
+    core = ov.Core()
+    model = core.read_model(path)
+    state = json.loads(model.get_rt_info(["framework", "ctorch.state"]).astype(str))
+    values = {name: x for node in model.get_ops() for x in node.outputs() for name in x.names}
+    for output, name in state.items():
+        initial, targets = values[name], values[name].get_target_inputs()
+        current = ov.opset6.read_value(initial, name, initial.element_type, initial.shape)
+        for target in targets:
+            target.replace_source_output(current.output(0))
+        result = model.output(output).node
+        model.add_sinks([ov.opset6.assign(result.input_value(0).node, name)])
+        model.remove_result(result)
+    model = ov.Model(model.get_results(), model.get_sinks(), model.get_parameters())
+    precision = {"INFERENCE_PRECISION_HINT": "f32", "EXECUTION_MODE_HINT": "ACCURACY"}
+    options = {"PERFORMANCE_HINT": "THROUGHPUT", **(precision if device == "CPU" else {})}
+    compiled = core.compile_model(model, device, options)
+    requests = [compiled.create_infer_request() for _ in range(4)]
+
+    def answer(request: Any, prompt: list[int], limit: int) -> list[int]:
+        request.reset_state()
+        tokens, start = list(prompt), 0
+        for _ in range(limit):
+            inputs = tokens[start:], range(start, len(tokens)), [len(tokens) - start - 1]
+            scores = request.infer([np.array(each, np.int64) for each in inputs])[0]
+            start = len(tokens)
+            tokens.append(int(scores.argmax()))
+        return tokens[len(prompt) :]
+
+    def generate(prompts: list[list[int]], limit: int) -> list[list[int]]:
+        with ThreadPoolExecutor(len(prompts)) as clients:
+            return list(clients.map(answer, requests, prompts, [limit] * len(prompts)))
+
+    return generate
+
+
+def ours(path: Path, device: str) -> Generate:
+    import serve_llama
+
+    server = serve_llama.Server(path, CONTEXT, device)
+
+    async def answer(prompt: list[int], limit: int) -> list[int]:
+        return [token async for token in server.generate(prompt, limit)]
+
+    async def gathered(prompts: list[list[int]], limit: int) -> list[list[int]]:
+        return await asyncio.gather(*(answer(prompt, limit) for prompt in prompts))
+
+    loop = asyncio.new_event_loop()
+    return lambda prompts, limit: loop.run_until_complete(gathered(prompts, limit))
+
+
+def load(build: Callable[[Path, str], Generate], path: Path, device: str) -> None:
+    global _generate
+    _generate = build(path, device)
+
+
+def timed(prompts: list[list[int]], limit: int) -> tuple[list[list[int]], float]:
+    """The answers, and the tokens generated in a second."""
+    start = time.perf_counter()
+    answers = _generate(prompts, limit)
+    return answers, len(prompts) * limit / (time.perf_counter() - start)
+
+
+def peak_megabytes() -> float:
+    """The most memory that this process has had resident, on Linux."""
+    fields = Path("/proc/self/status").read_text().split()
+    return int(fields[fields.index("VmHWM:") + 1]) * 1024 / 1e6
+
+
+def process() -> ProcessPoolExecutor:
+    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--device", default="CPU")
+    parser.add_argument("--bits", type=int, choices=[8, 4])
+    parser.add_argument("--tokens", type=int, default=48)
+    parser.add_argument("--rounds", type=int, default=5)
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder, process() as first, process() as second:
+        path = Path(folder, "model.onnx")
+        with process() as exporter:
+            prompts = exporter.submit(export, path, options.bits).result()
+        sides = {"OpenVINO": first, "ctorch": second}
+        for side, build in zip(sides.values(), (raw, ours), strict=True):
+            side.submit(load, build, path, options.device).result()
+            side.submit(timed, prompts, 2).result()
+        rounds = [
+            [side.submit(timed, prompts, options.tokens).result() for side in sides.values()]
+            for _ in range(options.rounds)
+        ]
+        peaks = [side.submit(peak_megabytes).result() for side in sides.values()]
+    print(f"{'':9} tokens/s  peak MB")
+    for name, results, peak in zip(sides, zip(*rounds, strict=True), peaks, strict=True):
+        print(f"{name:9} {statistics.median(rate for _, rate in results):8.1f} {peak:8.0f}")
+    speed = statistics.median(our[1] / their[1] for their, our in rounds)
+    print(f"{'ratio':9} {speed:8.2f} {peaks[1] / peaks[0]:8.2f}")
+    print("same tokens:", all(our[0] == their[0] for their, our in rounds))
+
+
+if __name__ == "__main__":
+    main()

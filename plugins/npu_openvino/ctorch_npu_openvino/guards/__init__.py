@@ -1,0 +1,74 @@
+"""Refusing the runs for which OpenVINO would give a wrong answer and no error.
+
+A guard names a few values of the graph, and checks them on the host. Those that are not inputs
+become extra outputs. No arithmetic is added to the graph, so the checks hold on every device.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from ctorch.dispatch import HostArray
+from ctorch_npu_openvino.guards.floats import float64_guards, nan_guards
+from ctorch_npu_openvino.guards.flow import Flow, Value, kind
+from ctorch_npu_openvino.guards.integers import integer_guards
+from ctorch_npu_openvino.library import openvino
+from ctorch_npu_openvino.ports import contents
+
+
+class _Place(NamedTuple):
+    """Where a run has the contents of a value: at an input's or an output's index."""
+
+    is_output: bool
+    position: int
+
+
+class Guards:
+    """The checks for the runs of `model`, to which this adds the outputs that they need.
+
+    With `allows_float32`, the caller has agreed that float64 is computed in a narrower type.
+    """
+
+    def __init__(self, model: Any, *, allows_float32: bool) -> None:
+        flow = Flow(model)
+        self._places = {
+            parameter.output(0): _Place(False, position)
+            for position, parameter in enumerate(model.get_parameters())
+        }
+        self._before: list[tuple[Callable[..., None], list[Any]]] = []
+        self._after: list[tuple[Callable[..., None], list[Any]]] = []
+        guards = [*integer_guards(flow), *nan_guards(flow)]
+        if not allows_float32:
+            guards += float64_guards(flow)
+        for check, values in guards:
+            operands = [self._locate(model, value) for value in values]
+            places = [each for each in operands if isinstance(each, _Place)]
+            if not places:
+                check(*operands)
+            else:
+                stage = self._after if any(each.is_output for each in places) else self._before
+                stage.append((check, operands))
+        self._places.clear()  # which would keep the whole graph alive
+
+    def _locate(self, model: Any, value: Value) -> _Place | HostArray:
+        if kind(value.node) == "Constant":
+            return contents(value.node)
+        if value not in self._places:
+            self._places[value] = _Place(True, len(model.get_results()))
+            model.add_results([openvino().op.Result(value)])
+        return self._places[value]
+
+    def check_inputs(self, inputs: Sequence[HostArray]) -> None:
+        """Raise if the inputs alone show that a run would go wrong."""
+        for check, operands in self._before:
+            check(*(inputs[x.position] if isinstance(x, _Place) else x for x in operands))
+
+    def check_run(self, inputs: Sequence[HostArray], output: Callable[[int], HostArray]) -> None:
+        """Raise if the run that has just ended went wrong."""
+
+        def read(place: _Place) -> HostArray:
+            return output(place.position) if place.is_output else inputs[place.position]
+
+        for check, operands in self._after:
+            check(*(read(x) if isinstance(x, _Place) else x for x in operands))

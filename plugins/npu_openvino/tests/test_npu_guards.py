@@ -1,0 +1,191 @@
+"""A served model gives eager's answer or an error, where OpenVINO alone would give neither."""
+
+import math
+
+import npu_support as models
+import numpy as np
+import onnx
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import ctorch
+from ctorch import nn
+from ctorch.nn import functional as F
+
+NAN, INF = math.nan, math.inf
+REFUSALS = (OverflowError, ValueError, IndexError, ZeroDivisionError)
+
+
+def serve(function, *example, **options):
+    return ctorch.npu.compile(function, example, "CPU", **options)
+
+
+INTEGER_FUNCTIONS = {
+    "add": lambda a, b: a + b - 1,
+    "multiply": lambda a, b: a * b,
+    "divide": lambda a, b: a // b,
+    "remainder": lambda a, b: (a * 31) % b,
+    "power": lambda a, b: a**2,
+    "sum": lambda a, b: (a + b).sum(),
+    "max": lambda a, b: a.amax() + b,
+    "cumsum": lambda a, b: a.cumsum(0),
+    "compare": lambda a, b: ctorch.where(a > b, a, b),
+    "cast": lambda a, b: (a.float() * 4).long(),
+}
+NEAR_A_LIMIT = st.builds(
+    lambda sign, power, offset: sign * 2**power + offset,
+    st.sampled_from([-1, 1]),
+    st.sampled_from([0, 4, 12, 16, 23, 24, 25, 30, 31, 32, 40]),
+    st.integers(-2, 2),
+)
+
+
+@pytest.mark.parametrize("name", INTEGER_FUNCTIONS)
+def test_integers_are_right_or_refused(name):
+    function, small = INTEGER_FUNCTIONS[name], (ctorch.tensor([900, -7]), ctorch.tensor([3, 11]))
+    served = serve(function, *small)
+
+    @settings(max_examples=60, deadline=None)
+    @given(st.lists(NEAR_A_LIMIT, min_size=4, max_size=4))
+    def check(numbers):
+        a, b = ctorch.tensor(numbers).chunk(2)
+        try:
+            result = served(a, b)
+        except REFUSALS:
+            return
+        assert result.equal(function(a, b))
+
+    check()
+    assert served(*small).equal(function(*small))
+
+
+def test_wide_integers_are_named_unless_they_are_safe():
+    late = ctorch.tensor([1_700_000_000_123])
+    with pytest.raises(OverflowError, match=r"input 'x' has a value beyond 2\*\*31"):
+        serve(lambda x: x + 1, late)(late)
+    with pytest.raises(OverflowError, match=r"weight .* beyond 2\*\*31"):
+        serve(lambda x: x + 2**40, late)
+    assert serve(lambda x: x.float() * 2, late)(late).equal(late.float() * 2)
+
+
+def test_float64_is_refused_unless_it_loses_nothing_or_the_caller_agrees():
+    x = ctorch.tensor([1e9 + 1], dtype=ctorch.float64)
+    with pytest.raises(TypeError, match=r"takes float64.*\.float\(\)"):
+        serve(lambda x: x - 1e9, x)
+    with pytest.raises(ValueError, match="needs the digits of float64"):
+        serve(lambda x: x[None], x)(x)
+    assert serve(lambda x: (x.float() * 2).double(), x)(x).equal((x.float() * 2).double())
+    ones = ctorch.ones(2)
+    with pytest.raises(ValueError, match="needs the digits of float64"):
+        serve(lambda y: y * (x - 1e9).float(), ones)
+    assert serve(lambda y: y + ctorch.linspace(0, 1, 2), ones)(ones).tolist() == [1, 2]
+    agreed = serve(lambda x: x * 2, x, properties={"INFERENCE_PRECISION_HINT": "f32"})
+    assert agreed(x).item() == 2e9
+
+
+def mlp():
+    ctorch.manual_seed(0)
+    return nn.Sequential(nn.Linear(4, 8), nn.ReLU(), nn.Linear(8, 8), nn.ReLU(), nn.Linear(8, 2))
+
+
+FLOAT_FUNCTIONS = {
+    "layers": mlp(),
+    "clamp": lambda x: x.clamp(0, 1),
+    "max": lambda x: x.amax(-1),
+    "pool": lambda x: F.max_pool1d(x[None], 2),
+    "exp": lambda x: x.exp(),
+    "compare": lambda x: (x > 0).float(),
+    "log": lambda x: x.log().relu(),
+    "root": lambda x: x.sqrt().clamp(max=5),
+    "quotient": lambda x: (x / x.sum()).relu(),
+    "cancelling": lambda x: (x - x.mean()).relu(),
+    "selected": lambda x: ctorch.where(x[:, :1] < 0, 1, x).relu(),
+}
+
+
+@pytest.mark.parametrize("name", FLOAT_FUNCTIONS)
+def test_nan_is_passed_on_or_refused(name):
+    function, fine = FLOAT_FUNCTIONS[name], ctorch.tensor([[1.0, 2, 3, 4]])
+    served = serve(function, fine)
+    for row in ([1, NAN, 2, 3], [INF, 1, -INF, 3], [INF, 1, 2, 3], [-1, 1, 2, 3], [0, 0, 0, 0]):
+        x = ctorch.tensor([row], dtype=ctorch.float32)
+        try:
+            result = served(x)
+        except ValueError as error:
+            assert "NaN" in str(error)
+        else:
+            assert ctorch.allclose(result, function(x), atol=1e-5, equal_nan=True), row
+    assert ctorch.allclose(served(fine), function(fine), atol=1e-5)
+
+
+def test_a_model_may_remove_nan_itself_and_mask_with_infinity():
+    model, x = mlp(), ctorch.tensor([[1, NAN, -2, -INF]])
+    for function, given_x in (
+        (lambda x: model(x.nan_to_num(0, 0, 0)), x),
+        (lambda x: model(ctorch.where(x.isfinite(), x.abs().log(), 0)), x),
+        (lambda x: model(x.softmax(-1)), x.nan_to_num(0, neginf=-INF)),
+    ):
+        assert ctorch.allclose(serve(function, x)(given_x), function(given_x), atol=1e-5)
+
+
+def test_a_nan_in_a_weight_is_refused_on_compiling():
+    model = mlp()
+    model[0].weight.detach()[1, 1] = NAN
+    with pytest.raises(ValueError, match=r"weight '0\.weight' holds NaN.*Relu"):
+        serve(model, ctorch.ones(1, 4))
+
+
+def test_a_nan_cannot_wait_in_the_state_for_a_later_run():
+    last = ctorch.zeros(2)
+
+    def delayed(x):
+        result = last.relu()
+        last.copy_(x)
+        return result
+
+    with pytest.raises(ValueError, match="input 'x' holds NaN"):
+        serve(delayed, last.clone()).create_request()(ctorch.tensor([NAN, 1]))
+
+
+def test_normalisations_need_no_guard():
+    model = nn.Sequential(nn.RMSNorm(4), nn.LayerNorm(4), mlp())
+    assert len(serve(model, ctorch.ones(1, 4))._executable._compiled.outputs) == 1
+
+
+TABLE = ctorch.arange(12.0).view(4, 3)
+LOOKUPS = {
+    "embedding": lambda i: F.embedding(i, TABLE),
+    "computed": lambda i: F.embedding(i * 2, TABLE),
+    "subscript": lambda i: TABLE[i],
+    "pairs": lambda i: TABLE[i, i],
+    "gather": lambda i: TABLE.gather(1, i.expand(4, 1)),
+    "index_select": lambda i: TABLE.index_select(1, i),
+    "index_add": lambda i: TABLE.index_add(0, i, TABLE[:1]),
+    "one_hot": lambda i: F.one_hot(i, 4),
+    "quantized": ctorch.quantize(nn.Embedding.from_pretrained(TABLE.clone()), 4),
+}
+
+
+@pytest.mark.parametrize("name", LOOKUPS)
+def test_an_index_is_refused_where_eager_refuses_it(name):
+    function = LOOKUPS[name]
+    served = serve(function, ctorch.tensor([0]))
+    for index in ctorch.tensor([*range(-5, 6), 2**32 + 1])[:, None]:
+        try:
+            expected = function(index)
+        except (IndexError, RuntimeError):
+            with pytest.raises((IndexError, RuntimeError, OverflowError)):
+                served(index)
+        else:
+            assert ctorch.allclose(served(index), expected)
+
+
+def test_the_indices_of_a_foreign_file_are_checked_against_an_open_size(tmp_path):
+    inputs = [models.port("x", ("n",)), models.port("i", ("m",), onnx.TensorProto.INT64)]
+    nodes = [models.node("Gather", ["x", "i"], ["y"])]
+    path = models.write(tmp_path / "m.onnx", nodes, inputs, [models.port("y", ("m",))])
+    served = ctorch.npu.CompiledModel(path, "CPU")
+    assert served(ctorch.arange(5.0), np.array([4, -5])).tolist() == [4, 0]
+    with pytest.raises(IndexError, match="index 4 is out of range for size 4"):
+        served(ctorch.arange(4.0), np.array([0, 4]))
