@@ -14,7 +14,7 @@ from typing import IO, Any, Literal, TypeAlias
 from ctorch.io._atomic import replacing
 from ctorch.io._limits import UnreadableError
 from ctorch.io._native import container, decoding, encoding, shards
-from ctorch.io._pytorch import archive, legacy, pickling
+from ctorch.io._pytorch import archive, legacy, pickling, tar
 from ctorch.io._reading import MapLocation, Reading
 
 FileLike: TypeAlias = str | os.PathLike[str] | IO[bytes]
@@ -25,7 +25,6 @@ _TELLING_BYTES = 32  # enough to tell the formats apart
 _MISTAKES = {
     b"version https://git-lfs": "is only a pointer to the real file; run `git lfs pull`",
     b"\x1f\x8b\x08": "is compressed with gzip; pass gzip.open(path)",
-    b"././@PaxHeader": "has the tar format of PyTorch's first months; load and save it in PyTorch",
 }
 
 
@@ -135,6 +134,8 @@ def _read(file: IO[bytes], start: Callable[[int], Reading], *, exact: bool, is_s
             return archive.read(file, reading)
         if legacy.MAGIC in head:
             return legacy.read(file, reading)
+        if head.startswith(tar.MAGIC):
+            return tar.read(file, reading)
     unknown = (
         "is truncated or damaged, or not a ctorch, safetensors or PyTorch file: it starts with "
         f"{head[:_LEAST_BYTES]!r}"

@@ -13,6 +13,7 @@ from ctorch.dispatch import HostArray, Shape, Spec, uint8
 from ctorch.dispatch.spec import inverse_permutation, is_dense, memory_order
 from ctorch.frontend.autograd.history import as_base
 from ctorch.frontend.autograd.tracking import detach
+from ctorch.frontend.core.defaults import HOST
 from ctorch.frontend.core.handles import spec_of
 from ctorch.frontend.core.storage import alias, byte_range
 from ctorch.frontend.tensor import Tensor
@@ -68,6 +69,20 @@ def overlaps(tensors: Iterable[Tensor]) -> Iterator[Overlap]:
         members = [Member(each.tensor, each.offset - start) for each in run]
         if (whole := _whole(members)) is not None:
             yield Overlap(whole, members)
+
+
+def host_copies(tensors: Iterable[Tensor]) -> dict[Hashable, Tensor]:
+    """By `memory_of`, detached copies on the host that share memory wherever `tensors` do."""
+    distinct = {memory_of(each): each for each in tensors}
+    copies = {}
+    for whole, members in overlaps(distinct.values()):
+        block = plain(whole).to(HOST, copy=True)
+        for tensor, offset in members:
+            view = alias("clone_state", block, spec_of(tensor), offset // tensor.dtype.itemsize)
+            view._version_counter = block._version_counter
+            copies[memory_of(tensor)] = view
+    rest = {memory: each for memory, each in distinct.items() if memory not in copies}
+    return copies | {memory: each.detach().to(HOST, copy=True) for memory, each in rest.items()}
 
 
 def _runs(members: list[Member]) -> list[list[Member]]:

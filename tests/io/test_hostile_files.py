@@ -16,6 +16,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from test_pytorch_files import early_tar
 
 import ctorch
 from ctorch import nn
@@ -130,6 +131,7 @@ TENSOR_PICKLES = {
     "assignment": EXPANDED + spelled(0, 0) + b"s",
     "slots": EXPANDED + spelled((None, {"_handle": 1})) + b"b",
     "special method": EXPANDED + spelled({"__setstate__": 1}) + b"b",
+    "doubling parameter": call("torch._utils._rebuild_parameter", DOUBLING + b"NN"),
     "doubling device": call("torch.device", DOUBLING),
     "doubling shape": call("torch.Size", DOUBLING),
     "doubling key of a storage": STORAGE.replace(spelled("0"), DOUBLING),
@@ -231,7 +233,7 @@ def variant(name, content, rng):
     """A mutation that gets past the checksums, which would hide the readers behind them."""
     if name == "ctorch":
         return signed(mutated(content, rng))
-    if name == "legacy" or rng.random() < 0.2:
+    if name in ("legacy", "tar") or rng.random() < 0.2:
         return mutated(content, rng)
     with zipfile.ZipFile(io.BytesIO(content)) as archive:
         members = {each: archive.read(each) for each in archive.namelist()}
@@ -239,9 +241,9 @@ def variant(name, content, rng):
     return zipped(members, zipfile.ZIP_STORED)
 
 
-@pytest.mark.parametrize("name", formats())
+@pytest.mark.parametrize("name", [*formats(), "tar"])
 def test_a_mutated_file_loads_or_gets_a_refusal(name):
-    content, rng, loaded = sample(name), random.Random(0), 0
+    content, rng, loaded = early_tar() if name == "tar" else sample(name), random.Random(0), 0
     for _ in range(500):
         try:
             value = ctorch.load(io.BytesIO(variant(name, content, rng)))

@@ -3,6 +3,8 @@
 import io
 import json
 import pickle
+import struct
+import tarfile
 import zipfile
 from collections import Counter, OrderedDict
 from functools import partial
@@ -98,6 +100,39 @@ def test_reads_the_format_from_before_1_6(protocol):
     assert back["views"][2].tolist() == [[0, 0], [0, 0]]
 
 
+def early_tar():
+    """What PyTorch wrote in 2016 for a parameter and its last row. No release writes it now."""
+    dumped = partial(pickle.dumps, protocol=2)
+    weight = b"ctorch.nn.parameter\nParameter\n)\x81(X\x01\0\0\x007QNN\x88\x89tb"
+    members = {
+        "storages": [
+            dumped(1) + dumped((1, "cpu", torch.FloatStorage)),
+            struct.pack("<q4f", 4, 0, 1, 2, 3) + dumped([(2, 1, 2, 2)]),
+        ],
+        "tensors": [
+            dumped(2) + dumped((7, 1, None)) + struct.pack("<6q", 2, 2, 2, 2, 1, 0),
+            dumped((8, 2, None)) + struct.pack("<4q", 1, 2, 1, 0),
+        ],
+        "pickle": [b"\x80\x02(", weight, b"X\x01\0\0\x008Qt."],
+    }
+    file = io.BytesIO()
+    with tarfile.open(fileobj=file, mode="w", format=tarfile.PAX_FORMAT) as archive:
+        for name, parts in members.items():
+            info = tarfile.TarInfo(name)
+            info.size, info.mtime = sum(map(len, parts)), 0.5
+            archive.addfile(info, io.BytesIO(b"".join(parts)))
+    return file.getvalue()
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_reads_the_earliest_format_as_pytorch_does(tmp_path):
+    (path := tmp_path / "early").write_bytes(early_tar())
+    weight, row = back = ctorch.load(path)
+    assert described(back) == described(torch.load(path, weights_only=False))
+    row.zero_()
+    assert weight.tolist() == [[0, 1], [0, 0]]
+
+
 def test_reads_strings_from_python_2():
     content = written(["é"], before_zip).getvalue().replace(b"X\x02\0\0\0\xc3\xa9", b"U\x01\xe9")
     assert ctorch.load(io.BytesIO(content), encoding="latin1") == ["é"]
@@ -172,9 +207,10 @@ def test_a_whole_model_from_pytorch_trains(save):
     model.lists.held = torch.nn.ParameterList([torch.ones(1)])
     model.lists.named = torch.nn.ParameterDict({"a": torch.ones(1)})
     value = {"model": model, "loss": torch.nn.CrossEntropyLoss(torch.tensor([1.0, 2.0]))}
+    torch.nn.ModuleDict(value).double()
     back = ctorch.load(written(value, save), weights_only=False)
     for T, each in ((torch, value), (ctorch, back)):
-        each["loss"](each["model"](T.eye(2)), T.tensor([0, 1])).backward()
+        each["loss"](each["model"](T.eye(2).double()), T.tensor([0, 1])).backward()
     assert back["model"][2].bias.grad.tolist() == pytest.approx(model[2].bias.grad.tolist())
     assert back["model"][2].weight is back["model"][0].weight
     lists = back["model"].lists

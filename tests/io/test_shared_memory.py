@@ -112,6 +112,13 @@ def test_views_stay_tied_on_a_device_without_strided_views():
         assert turned.tolist() == [[7, 7]] * 3
 
 
+def test_clone_state_keeps_views_and_leaves_the_originals():
+    x = ctorch.arange(6.0).view(2, 3)
+    turned, row = ctorch.io.clone_state([x.T, x[1]])
+    row.zero_()
+    assert turned.tolist() == [[0, 0], [1, 0], [2, 0]] and x[1].all()
+
+
 def test_a_storage_stays_that_of_its_tensor():
     x = ctorch.arange(3, dtype=ctorch.int16)
     storage, back = through("ctorch", [x.untyped_storage(), x])

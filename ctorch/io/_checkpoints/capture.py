@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import hashlib
 import operator
-from collections.abc import Hashable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,7 +15,7 @@ from ctorch.frontend.core.pytree import containers
 from ctorch.frontend.ops.random.generator import Generator, default_generators
 from ctorch.frontend.tensor import Tensor
 from ctorch.io._files import FileLike, load, save
-from ctorch.io._sharing import memory_of
+from ctorch.io._sharing import host_copies, memory_of
 from ctorch.io._streaming import pieces
 from ctorch.nn.modules.module import Module
 from ctorch.optim._scheduler import LRScheduler
@@ -47,19 +47,16 @@ class Checkpoint:
 
 
 def clone_state(state: Any) -> Any:
-    """Detached host copies of a module's state, or of any pytree. Ties are kept."""
-    # With each copy its source, so that no later tensor can take over the address.
-    copies: dict[Hashable, tuple[Tensor, Tensor]] = {}
-
-    def clone(leaf: Any) -> Any:
-        if not isinstance(leaf, Tensor):
-            return copy.deepcopy(leaf)
-        memory = memory_of(leaf)
-        if memory not in copies:
-            copies[memory] = leaf.detach().to(HOST, copy=True), leaf
-        return copies[memory][0]
-
-    return containers.tree_map(clone, state.state_dict() if isinstance(state, Module) else state)
+    """Detached host copies of a module's state, or of any pytree. Ties and views are kept."""
+    leaves, tree = containers.tree_flatten(
+        state.state_dict() if isinstance(state, Module) else state
+    )
+    copies = host_copies(each for each in leaves if isinstance(each, Tensor))
+    cloned = [
+        copies[memory_of(each)] if isinstance(each, Tensor) else copy.deepcopy(each)
+        for each in leaves
+    ]
+    return tree.unflatten(cloned)
 
 
 def capture_checkpoint(
@@ -132,6 +129,8 @@ def load_checkpoint(path: FileLike, *, weights_only: bool = True) -> Checkpoint:
             f"load_checkpoint: {path} holds {unknown}, which this release cannot restore; upgrade "
             "ctorch"
         )
+    if missing := sorted(Checkpoint.__dataclass_fields__.keys() - {*fields, "frozen"}):
+        raise RuntimeError(f"load_checkpoint: {path} is damaged: it lacks {missing}")
     return Checkpoint(**fields)
 
 

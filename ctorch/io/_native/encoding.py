@@ -49,9 +49,9 @@ class Encoded(NamedTuple):
 
 def encode(value: Any, protocol: int) -> Encoded:
     """The entries that hold `value`'s tensors, and the structure that puts it together again."""
-    encoder = _Encoder(value, protocol, pickled=set())
-    if encoder.repeated:  # pickle stores these once and keeps them one, even in a cycle
-        encoder = _Encoder(value, protocol, pickled=encoder.repeated)
+    pickled: set[int] = set()
+    while (encoder := _Encoder(value, protocol, pickled)).repeated:
+        pickled |= encoder.repeated  # pickle stores these once and keeps them one, even in a cycle
     warn_of_internals(encoder.internals)
     is_state_dict = isinstance(value, dict) and all(isinstance(v, Tensor) for v in value.values())
     structure = encoder.structure | encoder.tensor_records(keeps_keys=is_state_dict)

@@ -95,8 +95,8 @@ class Unpickler(pickle._Unpickler):
         if not (isinstance(target, kinds) or self.gate.is_vouched(type(target))):
             _refuse("change", target)
 
-    def _check_state(self, operands: list[Any]) -> None:
-        target, (state,) = self.stack[-2], operands
+    def check_state(self, target: Any, state: Any) -> None:
+        """Refuse a `state` that an untrusted file may not give to `target`."""
         self._check_target(target, Tensor | OrderedDict)
         self.reading.limits.values.spend(_copying_cost((state,)))
         if not self.gate.is_vouched(type(target)):
@@ -233,7 +233,7 @@ _COMPOSING: dict[bytes, tuple[int, Any]] = {
     pickle.SETITEM: _adding(dict, 2),
     pickle.SETITEMS: _adding(dict, _MARKED),
     pickle.ADDITEMS: _adding(set, _MARKED),
-    pickle.BUILD: (1, Unpickler._check_state),
+    pickle.BUILD: (1, lambda self, _: self.check_state(*self.stack[-2:])),
     pickle.REDUCE: (2, Unpickler._check_call),
     pickle.NEWOBJ: (2, Unpickler._check_call),
     pickle.NEWOBJ_EX: (3, Unpickler._check_call),

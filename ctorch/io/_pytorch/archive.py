@@ -33,7 +33,10 @@ def read(file: IO[bytes], reading: Reading) -> Any:
                 "of its own, or all of them in one list"
             )
         reading.limits.tensors.spend(sum(info.file_size for info in listed))
-        value = _Unpickler(_Members(archive, reading.size), reading).load()
+        members = _Members(archive, reading.size)
+        reading.limits.values.spend(members.infos["data.pkl"].file_size)
+        pickled = io.BytesIO(members.read("data.pkl").tobytes())
+        value = PyTorchUnpickler(pickled, reading, lambda key: members.read(f"data/{key}")).load()
     file.seek(origin + reading.size)
     return value
 
@@ -64,16 +67,6 @@ class _Members:
         info.CRC = info.CRC or None  # type: ignore[assignment]  # PyTorch may be told to write none
         with self._archive.open(info) as stream:
             return read_array(stream, info.file_size)
-
-
-class _Unpickler(PyTorchUnpickler):
-    def __init__(self, members: _Members, reading: Reading) -> None:
-        reading.limits.values.spend(members.infos["data.pkl"].file_size)
-        super().__init__(io.BytesIO(members.read("data.pkl").tobytes()), reading)
-        self._members = members
-
-    def content_of(self, key: str) -> HostArray:
-        return self._members.read(f"data/{key}")
 
 
 def write(file: IO[bytes], pickled: bytes, storages: Mapping[str, Values]) -> None:

@@ -24,13 +24,13 @@ _COUNT_BYTES = 8
 
 def read(file: IO[bytes], reading: Reading) -> Any:
     end = file.tell() + reading.size
-    survey = _Survey(file, reading)
+    survey = Survey(file, reading)
     _, _, machine = (survey.load() for _ in range(3))
     if not machine["little_endian"]:
         raise UnreadableError("is big-endian; save it again on a little-endian machine")
     start = file.tell()
     survey.load()
-    places = {}
+    places: dict[str, tuple[int, int]] = {}
     for key in survey.load():
         if _key(key) in places:
             raise UnreadableError("is damaged: it lists a storage twice")
@@ -42,9 +42,17 @@ def read(file: IO[bytes], reading: Reading) -> Any:
         if count != expected:
             raise UnreadableError(f"is damaged: a storage of {expected} elements has {count}")
         file.seek(sum(places[key]))
+
+    def content_of(key: str) -> HostArray:
+        resumption, (place, nbytes) = file.tell(), places[key]
+        file.seek(place)
+        content = read_array(file, nbytes)
+        file.seek(resumption)
+        return content
+
     stop = file.tell()
     file.seek(start)
-    value = _Unpickler(file, reading, places).load()
+    value = PyTorchUnpickler(file, reading, content_of).load()
     file.seek(stop)
     return value
 
@@ -64,7 +72,7 @@ class _Anything:
     __call__ = __setstate__ = __setitem__ = append = extend = add = __init__
 
 
-class _Survey(Unpickler):
+class Survey(Unpickler):
     """Runs no code, and notes the dtypes, without which the storages' places are unknown."""
 
     def __init__(self, file: IO[bytes], reading: Reading) -> None:
@@ -86,19 +94,3 @@ class _Survey(Unpickler):
         _, element, key, _, count = pid[:5]
         self.storages.setdefault(_key(key), (element, counts([count])[0]))
         return _Anything()
-
-
-class _Unpickler(PyTorchUnpickler):
-    def __init__(
-        self, file: IO[bytes], reading: Reading, places: dict[str, tuple[int, int]]
-    ) -> None:
-        super().__init__(file, reading)
-        self._file = file
-        self._places = places
-
-    def content_of(self, key: str) -> HostArray:
-        resumption, (start, nbytes) = self._file.tell(), self._places[key]
-        self._file.seek(start)
-        content = read_array(self._file, nbytes)
-        self._file.seek(resumption)
-        return content

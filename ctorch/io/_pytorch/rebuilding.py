@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import pickle
-from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import IO, Any, NamedTuple, NoReturn
 
 from ctorch.dispatch import HostArray, Spec, device, dtype, uint8
@@ -47,10 +47,16 @@ class _Storage(NamedTuple):
     values: Tensor  # what the pickle is handed, which the saved value may hold too
 
 
-class PyTorchUnpickler(Unpickler, ABC):
-    """Rebuilds with ctorch's classes what PyTorch pickled. A subclass finds the storages' bytes."""
+class PyTorchUnpickler(Unpickler):
+    """Rebuilds with ctorch's classes what PyTorch pickled.
 
-    def __init__(self, file: IO[bytes], reading: Reading) -> None:
+    `content_of` gives the bytes of a storage by its key, and is asked once for each.
+    """
+
+    def __init__(
+        self, file: IO[bytes], reading: Reading, content_of: Callable[[str], HostArray]
+    ) -> None:
+        self._content_of = content_of
         self._rebuilders: dict[str, Any] = {
             "torch._utils._rebuild_tensor": self._tensor,
             "torch._utils._rebuild_tensor_v2": self._tensor,
@@ -63,18 +69,14 @@ class PyTorchUnpickler(Unpickler, ABC):
             "torch.device": device,
             "torch.nn.parameter.Parameter": Parameter,
             "torch.torch_version.TorchVersion": str,
-            "torch._utils._rebuild_parameter": self._parameter,
-            "torch._utils._rebuild_parameter_with_state": self._parameter,
+            "torch._utils._rebuild_parameter": _parameter,
+            "torch._utils._rebuild_parameter_with_state": _parameter,
             "torch._tensor._rebuild_from_type_v2": self._tensor_with_attributes,
             "torch.nn.backends.thnn._get_thnn_function_backend": lambda: None,  # until 1.2
         }
         super().__init__(file, Gate(known, reading.weights_only), reading)
         self._blocks: dict[str, Block] = {}
         self._storages: dict[int, _Storage] = {}
-
-    @abstractmethod
-    def content_of(self, key: str) -> HostArray:
-        """The bytes of the storage called `key`. They are asked for once."""
 
     def load(self) -> Any:
         try:
@@ -104,12 +106,21 @@ class PyTorchUnpickler(Unpickler, ABC):
             )
         return found
 
+    def check_state(self, target: Any, state: Any) -> None:
+        if not _is_old_variable(target, state):
+            super().check_state(target, state)
+
     def build(self) -> None:
-        module, state = self.stack[-2:]
-        if isinstance(module, Module) and layers.is_pytorchs(state):
-            self.stack[-1] = layers.adapted(module, state)
+        target, state = self.stack[-2:]
+        if _is_old_variable(target, state):
+            values, _, _, requires_grad, _ = self.stack.pop()
+            target.requires_grad = False
+            target.data = rebuild_tensor(Tensor, values, False)
+            target.requires_grad = bool(requires_grad) and target.dtype.is_differentiable
+        elif isinstance(target, Module) and layers.is_pytorchs(state):
+            self.stack[-1] = layers.adapted(target, state)
             super().build()
-            layers.add_hooks(module, state)
+            layers.add_hooks(target, state)
         else:
             super().build()
 
@@ -121,7 +132,7 @@ class PyTorchUnpickler(Unpickler, ABC):
         _, element, key, location, count, *rest = pid[:6]
         self.reading.limits.values.spend(16 * VALUE_BYTES + len(location))
         if key not in self._blocks:
-            content = self.content_of(key).view(element.numpy)
+            content = self._content_of(key).view(element.numpy)
             self._blocks[key] = Block(content, location, self.reading)
         # Before 0.4, a storage could be a part of another.
         offset, count = counts(rest[0][1:] if rest and type(rest[0]) is tuple else (0, count))
@@ -167,9 +178,6 @@ class PyTorchUnpickler(Unpickler, ABC):
                 values = -values
         return rebuild_tensor(Tensor, values, requires_grad)
 
-    def _parameter(self, values: Any, requires_grad: Any, hooks: Any, state: Any = None) -> Tensor:
-        return self._with_attributes(Parameter(values, bool(requires_grad)), state)
-
     def _tensor_with_attributes(self, rebuild: Any, kind: Any, arguments: Any, state: Any) -> Any:
         is_rebuilder = any(rebuild is each for each in self._rebuilders.values())
         if not (is_rebuilder and isinstance(arguments, tuple)):
@@ -177,13 +185,23 @@ class PyTorchUnpickler(Unpickler, ABC):
         values = rebuild(*arguments)
         if kind is Tensor and isinstance(state, dict) and "_is_buffer" in state:
             kind, state = Buffer, {name: state[name] for name in state if name != "_is_buffer"}
-        return self._with_attributes(rebuild_tensor(kind, values, values.requires_grad), state)
+        return _with_attributes(rebuild_tensor(kind, values, values.requires_grad), state)
 
-    def _with_attributes(self, tensor: Tensor, state: Any) -> Tensor:
-        if state is not None:
-            check_attributes(tensor, state)
-            vars(tensor).update(state)
-        return tensor
+
+def _is_old_variable(target: object, state: object) -> bool:
+    """Whether `state` is (data, grad, hooks, requires_grad, volatile), as it was before 0.4."""
+    return type(target) is Parameter and type(state) is tuple and len(state) == 5
+
+
+def _parameter(values: Any, requires_grad: Any, hooks: Any, state: Any = None) -> Tensor:
+    return _with_attributes(rebuild_tensor(Parameter, values, requires_grad), state)
+
+
+def _with_attributes(tensor: Tensor, state: Any) -> Tensor:
+    if state is not None:
+        check_attributes(tensor, state)
+        vars(tensor).update(state)
+    return tensor
 
 
 def _tensor_without_values(element: Any, shape: Any, strides: Any, requires_grad: Any) -> Tensor:
