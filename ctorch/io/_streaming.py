@@ -9,6 +9,7 @@ from typing import IO, TypeAlias
 
 from ctorch.dispatch import HostArray, uint8
 from ctorch.frontend.core.defaults import HOST
+from ctorch.frontend.core.modes import uncaptured
 from ctorch.frontend.ops.creation import empty
 from ctorch.frontend.tensor import Tensor
 from ctorch.frontend.tensor.host import values_of
@@ -48,7 +49,8 @@ def write_all(file: IO[bytes], content: bytes | bytearray) -> None:
 
 def read_array(file: IO[bytes], nbytes: int) -> HostArray:
     """The next `nbytes` of `file`, in memory that is aligned like any host tensor's."""
-    content = values_of(empty(nbytes, dtype=uint8, device=HOST))
+    with uncaptured():
+        content = values_of(empty(nbytes, dtype=uint8, device=HOST))
     rest = content.data
     while rest:
         piece = file.read(min(len(rest), PIECE_BYTES))
