@@ -119,10 +119,13 @@ def test_clone_state_keeps_views_and_leaves_the_originals():
     assert turned.tolist() == [[0, 0], [1, 0], [2, 0]] and x[1].all()
 
 
+@pytest.mark.filterwarnings("ignore:.*TypedStorage is deprecated")
 def test_a_storage_stays_that_of_its_tensor():
     x = ctorch.arange(3, dtype=ctorch.int16)
     storage, back = through("ctorch", [x.untyped_storage(), x])
     assert storage is back.untyped_storage() and back.tolist() == [0, 1, 2]
+    storage, back = through("to pytorch", [x.untyped_storage(), x])
+    assert storage.untyped().data_ptr() == back.data_ptr() and back.tolist() == [0, 1, 2]
 
 
 @every_route

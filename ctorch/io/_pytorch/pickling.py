@@ -7,13 +7,14 @@ import pickle
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from ctorch.dispatch import Spec, device, dtype
 from ctorch.frontend.core.handles import spec_of
 from ctorch.frontend.core.size import Size
 from ctorch.frontend.tensor import Tensor
 from ctorch.frontend.tensor.copying import user_attributes
+from ctorch.frontend.tensor.storages import UntypedStorage
 from ctorch.io._dtypes import SPELLINGS
 from ctorch.io._pickling.names import is_ours, public_names, warn_of_internals
 from ctorch.io._sharing import Member, Overlap, dense_order, memory_of, overlaps, plain
@@ -38,10 +39,10 @@ class _Reference(NamedTuple):
 
 
 class _Hole(NamedTuple):
-    """The rebuilding function of `tensor`, or its arguments. Both wait until all ties are known."""
+    """A part of `tensor` that can be written only once all ties are known."""
 
     tensor: Tensor
-    part: int
+    part: Literal["function", "arguments", "storage"]
 
 
 _NO_HOOKS = _Call(OrderedDict, ())
@@ -66,7 +67,8 @@ def encode(value: Any, protocol: int) -> tuple[bytes, dict[str, Tensor]]:
     done = 0
     for position, (tensor, part) in pickler.holes:
         filled.write(outline[done:position])
-        filled.save(storages.rebuilding(tensor)[part])
+        call = storages.rebuilding(tensor)
+        filled.save(call.arguments[0] if part == "storage" else getattr(call, part))
         done = position
     filled.write(outline[done:])
     return filled.stream.getvalue(), storages.contents
@@ -154,6 +156,8 @@ class _Pickler(pickle._Pickler):
         kind = type(value)
         if isinstance(value, Tensor):
             return _tensor_call(value)
+        if kind is UntypedStorage and not value._bytes.is_meta:
+            return _Hole(value._bytes, "storage")
         if kind is dtype:
             return _Global("torch", value.name)
         if kind is Size:
@@ -178,7 +182,7 @@ class _Pickler(pickle._Pickler):
 
 def _tensor_call(tensor: Tensor) -> _Call:
     kind, attributes = type(tensor), user_attributes(tensor)
-    values = _Call(_Hole(tensor, 0), _Hole(tensor, 1))
+    values = _Call(_Hole(tensor, "function"), _Hole(tensor, "arguments"))
     if kind is Parameter:
         arguments = values, tensor.requires_grad, _NO_HOOKS
         if not attributes:
