@@ -16,6 +16,7 @@ from ctorch.frontend.autograd.graph import AccumulateGrad, Edges, Hooks, Node, O
 from ctorch.frontend.autograd.observers import get_observers
 from ctorch.frontend.autograd.partial import PartialGradient, added, dense
 from ctorch.frontend.core import handles
+from ctorch.frontend.core.deferral import compiling, unfinished
 from ctorch.frontend.core.modes import USUAL_OVERRIDES, call_with, get_mode, set_mode
 
 if TYPE_CHECKING:
@@ -56,6 +57,13 @@ class BackwardPass:
         self._shared: dict[int, handles.VersionCounter] = {}
 
     def run(self, roots: Sequence[Node], seeds: Sequence[Tensor]) -> None:
+        compiled = compiling.get() or unfinished.get()
+        if compiled is None or self._create_graph or self._targets is not None or self._detector:
+            self._run(roots, seeds)
+        else:
+            compiled.backward(partial(self._run, roots, seeds), roots, seeds, self._retain_graph)
+
+    def _run(self, roots: Sequence[Node], seeds: Sequence[Tensor]) -> None:
         mode = get_mode()
         set_mode(mode.below_autocast(self._create_graph))
         token = current_pass.set(self)

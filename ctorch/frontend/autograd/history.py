@@ -57,7 +57,7 @@ class View:
         for step in reversed(stale):
             if node is not None:
                 source = base._handle if step.parent is None else step.parent.handle
-                node = _ViewNode(node, step, source.shape)
+                node = ViewNode(node, step, source.shape)
             if step.built is not None:
                 step.built.hand_retainer_to(node)
             step.base_node, step.built = base_node, node
@@ -85,7 +85,7 @@ class View:
         return self.refusal
 
 
-class _ViewNode(Node):
+class ViewNode(Node):
     __slots__ = ("op", "source_shape", "attributes")
     takes_partial_gradients = True
 

@@ -6,7 +6,7 @@ anything is `live`, each op of each thread takes the general route and asks here
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, Protocol
@@ -68,6 +68,10 @@ class CompiledCall:
     def note_constant(self, tensor: Tensor) -> None:
         """`tensor` was just made from Python or NumPy data."""
 
+    def backward(self, walk: Callable[[], None], roots: Any, seeds: Any, retains: bool) -> None:
+        """Do what `walk` does: add gradients to all the leaves behind the nodes `roots`."""
+        walk()
+
     def flush(self, cause: str) -> None:
         """Run the pending ops. `cause` completes the sentence "The graph breaks because ..."."""
 
@@ -85,6 +89,8 @@ class Watcher(Protocol):
 
 
 compiling: ContextVar[CompiledCall | None] = ContextVar("ctorch_compiling", default=None)
+# The latest call, if it has left a graph whose backward pass it would like to defer as well.
+unfinished: ContextVar[CompiledCall | None] = ContextVar("ctorch_unfinished", default=None)
 # The watchers of all threads. A plain list, because every op tests whether it is empty.
 live: list[Watcher] = []
 

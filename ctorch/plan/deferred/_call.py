@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
@@ -13,8 +13,10 @@ import numpy as np
 
 from ctorch.dispatch import Handle
 from ctorch.dispatch.registry import Key
+from ctorch.frontend.autograd.graph import AccumulateGrad
 from ctorch.frontend.calling.calls import call
 from ctorch.frontend.calling.schema import Operation
+from ctorch.frontend.core import stand_ins
 from ctorch.frontend.core.deferral import CompiledCall, compiling, live
 from ctorch.frontend.core.handles import wrap
 from ctorch.frontend.core.modes import Mode, capturing, get_mode, set_mode, uncaptured
@@ -27,6 +29,7 @@ from ctorch.plan._errors import CaptureError, Line, refusal, users_line
 from ctorch.plan._ir import Value
 from ctorch.plan._program import run_program
 from ctorch.plan.deferred._backends import Lost, WaitingBackend
+from ctorch.plan.deferred._backward import Graph
 from ctorch.plan.deferred._history import History
 from ctorch.plan.deferred._running import interpret
 from ctorch.plan.deferred._segment import CannotWait, Segment
@@ -69,19 +72,21 @@ class RecordedCall(CompiledCall):
     mask may keep changing while those before it do not. With no `history`, nothing is deferred.
     """
 
+    segment: Segment | None = None
+    departure = ""  # how it first differed from the earlier calls
+    used_a_plan = ran_backward = False
+    _stretch = -1
+    _planned = _interpreted = 0  # the ops of this stretch
+    _copied = _copied_parameters = 0  # in bytes
+    _error: BaseException | None = None  # what is yet to reach the function's thread
+    _refusal: CaptureError | None = None
+
     def __init__(self, function: DeferringFunction, history: History | None) -> None:
         self.events: list[Ran | Break] = []
         self.is_strict = function._settings.fullgraph
-        self.segment: Segment | None = None
-        self.departure = ""  # the first op that no earlier call had in its place
         self._function, self._tapes, self._history = function, function._tapes, history
-        self._stretch = -1
-        self._planned = self._interpreted = 0  # the ops of this stretch
-        self._copied = self._copied_parameters = 0
-        self._leaves: list[Any] = []
+        self._leaves: list[AccumulateGrad] = []  # those that backward passes have reached
         self._constants: dict[int, Handle] = {}
-        self._error: BaseException | None = None  # what is yet to reach the function's thread
-        self._refusal: CaptureError | None = None
         self._thread = threading.get_ident()
 
     def __enter__(self) -> Self:
@@ -128,6 +133,26 @@ class RecordedCall(CompiledCall):
         elif cause is not None:
             self.flush(cause)
         return NotImplemented
+
+    def backward(self, walk: Callable[[], None], roots: Any, seeds: Any, retains: bool) -> None:
+        self.ran_backward = True
+        if not self.is_deferring or get_mode().interceptor is not None:
+            return walk()
+        self.backward_through(Graph(roots), walk, seeds, retains)
+
+    def backward_through(
+        self, graph: Graph, walk: Callable[[], None], seeds: Sequence[Tensor], retains: bool
+    ) -> None:
+        """Record a backward pass, at one stroke if an earlier call had the same here."""
+        self._leaves += graph.leaves
+        segment = self.segment
+        with _lock:
+            is_alone = len(live) == 1 and not stand_ins.live
+            if segment and is_alone and graph.repeat(segment, seeds, retains):
+                return
+        walk()
+        with _lock:
+            graph.remember()
 
     def note_read(self, tensor: Tensor) -> None:
         if id(tensor._handle) in self._constants and not tensor._version_counter[0]:
@@ -234,7 +259,6 @@ class RecordedCall(CompiledCall):
                 segment.running.acquire()
                 held = segment.held()
                 kept = tuple([each.value for each in held if each.base is None])
-                self._leaves += segment.leaves
                 if not segment.size:
                     prune(segment.step)
                     tape = None
@@ -281,6 +305,7 @@ class RecordedCall(CompiledCall):
                 interpret(tape, segment.handles, segment.numbers, results)
         if compiled is not None:
             self._planned += segment.size
+            self.used_a_plan = True
             self._function._holds_memory = True
             outputs = run_program(compiled.program, _inputs(compiled, segment))
             results.update(zip(tape.kept, outputs, strict=True))

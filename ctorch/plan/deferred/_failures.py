@@ -8,9 +8,9 @@ the host, since other devices report these errors late in eager code too.
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from math import prod
-from typing import TYPE_CHECKING, Any, TypeAlias, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, cast
 
 import numpy as np
 
@@ -54,29 +54,35 @@ _MOST_NODES = 32  # how many ops behind an index are followed
 _FEW_ELEMENTS = 64
 
 
-def may_raise(node: Node) -> bool:
-    """Whether some values of its operands would make `node` raise."""
-    if node.name in _DIVISIONS:
+class Hazard(NamedTuple):
+    """The integer operands that can make an op raise. With none, nothing shows that it will not."""
+
+    ranges: Sequence[tuple[Value, int, int]] = ()  # each with its lowest value and its limit
+    ignored: int | None = None  # a value that is allowed besides
+    divisor: Value | None = None
+
+    def is_averted(self, segment: Segment) -> bool:
+        """Whether the op is sure not to raise, as the next of `segment`."""
+        if self.divisor is not None:
+            bounds = _Analysis(segment).bounds(self.divisor)
+            return bounds is not None and (bounds[0] > 0 or bounds[1] < 0)
+        for positions, lowest, limit in self.ranges:
+            bounds = _Analysis(segment).bounds(positions, self.ignored)
+            if bounds is None or bounds[0] < lowest or bounds[1] >= limit:
+                return False
+        return bool(self.ranges)
+
+
+def hazard_of(node: Node) -> Hazard | None:
+    """How the values of its operands could make `node` raise; None if they cannot."""
+    if not node.operands or node.operands[0].device is not HOST:
+        return None
+    if node.name in _DIVISIONS and node.result.dtype.kind == INTEGRAL:
         divisor = node.arguments[1]
-        is_fallible = node.result.dtype.kind == INTEGRAL and (type(divisor) is Value or not divisor)
-    else:
-        is_fallible = node.name in _CHECK_REALS or node.name in _LOOK_UPS
-    return is_fallible and node.operands[0].device is HOST
-
-
-def is_safe(node: Node, segment: Segment) -> bool:
-    """Whether a node that `may_raise` is sure not to, as the next op of `segment`."""
-    if node.name in _DIVISIONS:
-        bounds = _Analysis(segment).bounds(node.arguments[1])
-        return bounds is not None and (bounds[0] > 0 or bounds[1] < 0)
-    if node.name not in _LOOK_UPS:
-        return False
-    ignored = node["ignore_index"] if node.name == "cross_entropy" else None
-    for positions, lowest, size in _ranges(node):
-        bounds = _Analysis(segment).bounds(positions, ignored)
-        if bounds is None or bounds[0] < lowest or bounds[1] >= size:
-            return False
-    return True
+        return Hazard(divisor=divisor) if type(divisor) is Value else None if divisor else Hazard()
+    if node.name in _LOOK_UPS and (ranges := list(_ranges(node))):
+        return Hazard(ranges, node["ignore_index"] if node.name == "cross_entropy" else None)
+    return Hazard() if node.name in _CHECK_REALS else None
 
 
 def _ranges(node: Node) -> Iterator[tuple[Value, int, int]]:
@@ -101,17 +107,18 @@ class _Analysis:
         """The bounds of an operand. They need not cover the elements that equal `ignored`."""
         if type(operand) is not Value:
             return operand, operand
-        if operand.dtype is bool_ or 0 in operand.shape:
-            return 0, int(operand.dtype is bool_)
+        shape, element, _ = operand.spec
+        if element is bool_ or 0 in shape:
+            return 0, int(element is bool_)
         self._budget -= 1
-        if operand.dtype.kind != INTEGRAL or self._budget < 0:
+        if element.kind != INTEGRAL or self._budget < 0:
             return None
-        if (array := self._segment.values_of(operand)) is not None:
+        if (array := self._segment.contents_of(operand)) is not None:
             return _measured(array, ignored)
         if (node := self._segment.producer_of(operand)) is None:
             return None
         bounds = self._of_result(node, ignored)
-        limits = np.iinfo(operand.dtype.numpy)
+        limits = np.iinfo(element.numpy)
         return bounds if bounds and limits.min <= bounds[0] and bounds[1] <= limits.max else None
 
     def _of_result(self, node: Node, ignored: int | None) -> Bounds:

@@ -3,23 +3,29 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from typing import Any
+from weakref import ref
 
 import numpy as np
 
-from ctorch.frontend.core.deferral import CompiledCall, compiling
+from ctorch.frontend.autograd.graph import next_order
+from ctorch.frontend.core.deferral import CompiledCall, compiling, unfinished
 from ctorch.frontend.core.modes import get_mode
 from ctorch.frontend.tensor import Tensor
 from ctorch.plan._compiler import Compiler
 from ctorch.plan._function import IS_PORTABLE, CompiledFunction, is_intercepted
+from ctorch.plan.deferred._backward import Graph
 from ctorch.plan.deferred._call import Break, Ran, RecordedCall, is_running
-from ctorch.plan.deferred._history import Histories
+from ctorch.plan.deferred._history import Histories, History
 from ctorch.plan.deferred._running import compile_tape
 from ctorch.plan.deferred._tape import CompiledTape, Tape, Tapes
 
 _CALLS_BEFORE_WARNING = 10
 _DEEPEST_ARGUMENT = 4
+# A plan holds all that was saved until it ends, where eager code frees as it goes. On the host,
+# such a large backward pass has little to gain for that.
+_MOST_SAVED_HOST_BYTES = 16 << 20
 _UNRECORDED = CompiledCall()
 
 
@@ -52,13 +58,15 @@ class DeferringFunction(CompiledFunction):
                 return self._function(*args, **kwargs)
             finally:
                 compiling.reset(token)
-        call = RecordedCall(self, history)
+        call, start = RecordedCall(self, history), next_order()
         try:
             with call:
                 result = self._function(*args, **kwargs)
         finally:
             self._events = call.events if history else self._events
-        if any(type(each) is Ran and each.was_planned for each in call.events):
+        if history and not call.ran_backward and (end := next_order()) < start - 1:
+            unfinished.set(_LaterBackward(self, history, range(end, start)))
+        if call.used_a_plan:
             self._was_recorded, self._calls_without_plan = True, 0
         else:
             self._departure = call.departure or self._departure
@@ -123,6 +131,26 @@ class DeferringFunction(CompiledFunction):
         if event.was_planned:
             return text
         return f"{text}\n  (these {event.size} ops ran one by one; a plan is for ops that repeat)"
+
+
+class _LaterBackward(CompiledCall):
+    """Defers the next backward pass if it goes through the nodes whose `order` is in `orders`."""
+
+    def __init__(self, function: DeferringFunction, history: History, orders: range) -> None:
+        self._function, self._history, self._orders = ref(function), ref(history), orders
+
+    def backward(self, walk: Callable[[], None], roots: Any, seeds: Any, retains: bool) -> None:
+        unfinished.set(None)
+        function, history = self._function(), self._history()
+        if not (function and history) or is_intercepted(get_mode()) or is_running.get():
+            return walk()
+        graph = Graph(roots)
+        is_ours = graph.is_plain and any(node.order in self._orders for node in graph.nodes)
+        if not is_ours or graph.saved_host_bytes() > _MOST_SAVED_HOST_BYTES:
+            return walk()
+        with RecordedCall(function, history.of_backward) as call:
+            call.backward_through(graph, walk, seeds, retains)
+        function._backward_events = call.events
 
 
 def _shapes_in(values: Iterable[Any], depth: int) -> Hashable:

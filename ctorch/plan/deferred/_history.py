@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections import OrderedDict, defaultdict
 from collections.abc import Hashable
 from dataclasses import dataclass
+from functools import cached_property
 
 from ctorch.plan.deferred._tape import MOST_TAPES, Tape
 
@@ -29,6 +30,11 @@ class History:
     def __init__(self, histories: Histories) -> None:
         self._histories = histories
         self._luck: defaultdict[int, _Luck] = defaultdict(_Luck)
+
+    @cached_property
+    def of_backward(self) -> History:
+        """That of the backward passes which follow these calls."""
+        return History(self._histories)
 
     def should_record(self, stretch: int) -> bool:
         luck = self._luck[min(stretch, _LAST_STRETCH)]

@@ -7,14 +7,13 @@ from dataclasses import replace
 from typing import Any, cast
 
 from ctorch.dispatch import Handle, Spec
-from ctorch.dispatch.registry import Key
 from ctorch.frontend.calling.calls import call
 from ctorch.frontend.calling.schema import Operation
 from ctorch.frontend.core.handles import wrap
 from ctorch.frontend.tensor import Tensor
 from ctorch.plan import passes
 from ctorch.plan._compiler import Compiler
-from ctorch.plan._eager import dispatch_key, laid_out
+from ctorch.plan._eager import dispatch_key, key_of, laid_out
 from ctorch.plan._ir import Node, Value, map_values, twin, values_in
 from ctorch.plan._translator import Alias, Storage, Translator, needed_inputs
 from ctorch.plan.deferred._tape import CompiledTape, Step, Tape
@@ -33,8 +32,7 @@ def interpret(
     inputs.reverse()
     for step in steps:
         if step.node is None:
-            value, key = _sole_result(step)
-            tensors[value] = wrap(inputs.pop(), key)
+            tensors[step.input] = wrap(inputs.pop(), key_of(step.input))
         else:
             arguments = map_values(tensors.__getitem__, _arguments(step, remaining))
             tensors.update(_run(step, arguments))
@@ -62,10 +60,6 @@ def _values_of(step: Step) -> dict[Value, None]:
     return dict.fromkeys([*operands, *(each[0] for each in step.results if each)])
 
 
-def _sole_result(step: Step) -> tuple[Value, Key]:
-    return cast(tuple[Value, Key], step.results[0])
-
-
 def _arguments(step: Step, numbers: Iterator[Any]) -> list[Any]:
     """The arguments of the step's node, with the next of `numbers` in place of its own."""
     arguments = list(cast(Node, step.node).arguments)
@@ -88,9 +82,8 @@ def compile_tape(tape: Tape, compiler: Compiler) -> CompiledTape:
 
     for step in steps:
         if step.node is None:
-            value = _sole_result(step)[0]
-            inputs.append(_storage(twin(value)))
-            aliases[value] = Alias(inputs[-1])
+            inputs.append(_storage(twin(step.input)))
+            aliases[step.input] = Alias(inputs[-1])
         elif step.root is not None:
             aliases[step.node.result] = Alias(aliases[step.root].storage, step.views)
         else:

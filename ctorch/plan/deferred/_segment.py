@@ -4,26 +4,27 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Sequence
+from operator import attrgetter
 from typing import Any, cast
 from weakref import ref
 
-from ctorch.dispatch import Handle, HostArray, Spec, float32, float64, int32, int64
+from ctorch.dispatch import Handle, HostArray, Op, Spec, float32, float64, int32, int64
 from ctorch.dispatch.op import VIEWS
 from ctorch.dispatch.registry import Key
 from ctorch.frontend.calling.calls import infer
 from ctorch.frontend.calling.schema import Operation, ViewOperation
-from ctorch.frontend.core import storage
 from ctorch.frontend.core.deferral import Pending, live
+from ctorch.frontend.core.storage import lent
 from ctorch.frontend.core.wrappers import WrapperKey
 from ctorch.frontend.ops.conversion import TRANSFER
 from ctorch.frontend.ops.creation import FULL
 from ctorch.frontend.tensor import Tensor
 from ctorch.plan._eager import key_of, viewed
-from ctorch.plan._ir import Node, Value, values_in
+from ctorch.plan._ir import Node, Steps, Value, values_in
 from ctorch.plan._memory import Memory, Span, backend_of, known, learn, span_of, written_overlaps
 from ctorch.plan._translator import targets_of
-from ctorch.plan.deferred import _failures
 from ctorch.plan.deferred._backends import Lost
+from ctorch.plan.deferred._failures import hazard_of
 from ctorch.plan.deferred._tape import Step
 
 _new = object.__new__
@@ -31,6 +32,8 @@ _NUMBER = "a number"  # in a token, for one whose value is kept apart
 # A kernel rounds a number to these dtypes, so a rank-0 tensor can take the number's place.
 _HOLD_NUMBERS = (float32, float64, int32, int64)
 _MOST_ATTRIBUTE_CHANGES = 2
+_NONE: set[int] = set()
+_owner_of = attrgetter("owner")
 
 
 class CannotWait(Exception):
@@ -44,6 +47,11 @@ class Segment:
     of new steps. The caller holds the lock of all recordings for whatever changes a segment.
     """
 
+    __slots__ = (
+        *("step", "size", "handles", "numbers", "inputs", "written", "pendings", "departure"),
+        *("is_closed", "is_done", "running", "_memories", "_owners", "_copy_of", "_watch"),
+    )
+
     def __init__(
         self, start: Step, copy_of: Callable[[Tensor], Tensor], watch: Callable[[Key], None]
     ) -> None:
@@ -51,35 +59,32 @@ class Segment:
         self.size = 0  # the number of ops
         self.handles: list[Handle] = []  # of the inputs
         self.numbers: list[Any] = []
-        self.leaves: list[Any] = []  # the accumulators of the inputs that have one
+        self.inputs: dict[int, Value] = {}  # by the handle's id
+        self.written: set[Value] = set()  # the owners of the memory that ops write to
+        self.pendings: list[ref[Pending]] = []
         self.departure: Step | None = None  # the first step that was new to the tree
         self.is_closed = self.is_done = False
         self.running = threading.RLock()
-        self._copy_of, self._watch = copy_of, watch
-        self._inputs: dict[int, Value] = {}  # by the handle's id
         self._memories: list[Memory] = []
-        self._owners: set[int] = set()
-        self._written: set[Value] = set()
-        self._pendings: list[ref[Pending]] = []
+        self._owners: tuple[int, set[int]] = 0, _NONE  # of so many of those
+        self._copy_of, self._watch = copy_of, watch
 
-    # Recording. `add` runs for every op of every call, so it is written for speed.
+    # Recording. This runs for every op of every call, so it is written for speed.
 
     def add(self, op: Operation, arguments: tuple[Any, ...]) -> Any:
         """Record `op` and return its pending results, or raise `CannotWait`."""
         parts: list[Any] = [op, *arguments]
         numbers: tuple[int, ...] = ()
-        if op.mutated:
-            self._prepare_targets(targets_of(op, arguments))
         for position in op.positions:
             operand = arguments[position]
             if isinstance(operand, Tensor):
                 handle = operand._handle
-                if type(handle) is Pending and handle.segment is self:
+                if type(handle) is Pending and handle.segment is self and not op.mutated:
                     parts[position + 1] = handle.value
                 else:
-                    parts[position + 1] = self._inputs.get(id(handle)) or self._input(operand, op)
+                    (parts[position + 1],) = self.values_of((operand,), op, position in op.mutated)
             elif type(operand) is list and position in op.lists:
-                parts[position + 1] = tuple([self._value_of(each, op) for each in operand])
+                parts[position + 1] = tuple(self.values_of(operand, op, position in op.mutated))
             elif operand is not None:
                 arguments, parts[position + 1] = _number_token(op, arguments, position)
                 if parts[position + 1] is _NUMBER:
@@ -88,98 +93,110 @@ class Segment:
             parts[2] = _NUMBER if arguments[1] else repr(arguments[1])  # -0.0 equals 0.0
             numbers = (1,) if arguments[1] else ()
         token = tuple(parts)
-        step = self.step.children.get(token) or self._new_step(token, arguments, numbers)
-        if step.may_raise and not _failures.is_safe(cast(Node, step.node), self):
+        known_step = self.step.children.get(token)
+        step = known_step or self._new_step(token, arguments, numbers)
+        if step.hazard is not None and not step.hazard.is_averted(self):
             raise CannotWait(f"{op.name} may raise an error for the values that it gets")
-        self.step.children[token] = self.step = step
+        if known_step is None:
+            self.step.children[token] = step
+        self.step = step
         self.size += 1
         for position in numbers:
             self.numbers.append(arguments[position])
-        if step.written:
-            self._written.update(step.written)
+        if op.mutated:
+            self.written.update(step.written)
             for target in targets_of(op, arguments):
                 target._version_counter[0] += 1
+        if len(step.results) != 1:
+            return (
+                tuple([each and self.pending_tensor(step, each) for each in step.results]) or None
+            )
+        if not step.views:
+            return self.pending_tensor(step, step.results[0])
+        source = arguments[0]._handle
+        if type(source) is Pending and source.base is not None:
+            source = source.base
+        return self.pending_tensor(step, step.results[0], source)
 
-        tensors: list[Tensor | None] = []
-        for result in step.results:
-            if result is None:
-                tensors.append(None)
-                continue
-            tensor = _new(Tensor)
-            tensor._handle = pending = _new(Pending)
-            pending.value, tensor._key = result
-            tensor._history = None
-            tensor._version_counter = [0]
-            pending.shape = result[0].spec.shape
-            pending.holders = [ref(tensor)]
-            pending.outcome = pending.base = None
-            pending.segment = self
-            pending.step = step
-            if step.views:
-                source = arguments[0]._handle
-                is_view = type(source) is Pending and source.base is not None
-                pending.base = source.base if is_view else source
-            self._pendings.append(ref(pending))
-            tensors.append(tensor)
-        return tensors[0] if len(tensors) == 1 else tuple(tensors) or None
+    def pending_tensor(self, step: Step, result: Any, base: Handle | None = None) -> Tensor:
+        """A tensor for one of the `results` of `step`. A view has a `base`."""
+        tensor = _new(Tensor)
+        tensor._handle = pending = _new(Pending)
+        value, tensor._key = result
+        tensor._history = None
+        tensor._version_counter = [0]
+        pending.shape = value.spec[0]
+        pending.holders = [ref(tensor)]
+        pending.outcome = None
+        pending.segment = self
+        pending.step = step
+        pending.value = value
+        pending.base = base
+        self.pendings.append(ref(pending))
+        return tensor
 
-    def _value_of(self, tensor: Tensor, op: Operation) -> Value:
-        handle = tensor._handle
-        if type(handle) is Pending and handle.segment is self:
-            return handle.value
-        return self._inputs.get(id(handle)) or self._input(tensor, op)
-
-    def _input(self, tensor: Tensor, op: Operation) -> Value:
-        """Make an input of a tensor that this segment meets for the first time."""
-        if len(live) > 1 or type(tensor._handle) is Pending:
-            self._settle_others(tensor, writes=False)
-        handle = tensor._handle
-        memory = known.get(id(handle)) or self._memory_of(tensor)
-        if memory.is_foreign or memory.owner in storage.lent:
-            if isinstance(op, ViewOperation):
-                raise CannotWait(None)
-            tensor = self._copy_of(tensor)  # NumPy could change it before the op runs
-            handle, memory = tensor._handle, self._memory_of(tensor)
-        step = self.step.children.get(memory.layout)
-        if step is None:
-            key, shape, strides = memory.layout
-            step = self.step.children[memory.layout] = self._branch(memory.layout)
-            step.results = [(Value(Spec(shape, key.dtype, strides), key.device), key)]
-            self._watch(key)
-        self.step = step
-        self.handles.append(handle)
-        self._memories.append(memory)
-        self._owners.add(memory.owner)
-        if tensor._accumulator is not None:
-            self.leaves.append(tensor._accumulator)
-        value = self._inputs[id(handle)] = step.results[0][0]  # type: ignore[index]
-        return value
-
-    def _memory_of(self, tensor: Tensor) -> Memory:
-        if type(tensor._key) is WrapperKey:
-            raise CannotWait(None)
-        return known.get(id(tensor._handle)) or learn(tensor._handle, tensor._key)
-
-    def _prepare_targets(self, targets: list[Tensor]) -> None:
-        for tensor in targets:
+    def values_of(self, tensors: Sequence[Tensor], op: Op | None, writes: bool) -> list[Value]:
+        """What stands for each operand. Those that the segment has not met become its inputs."""
+        if len(live) > 1:
+            for tensor in tensors:
+                self._settle_others(tensor, writes)
+        values, inputs = [], self.inputs
+        for tensor in tensors:
             handle = tensor._handle
             if type(handle) is Pending and handle.segment is self:
-                if len(live) > 1 and handle.base is not None and type(handle.base) is not Pending:
-                    self._settle_others_on(handle.base, tensor._key, writes=True)
+                values.append(handle.value)
                 continue
-            if len(live) > 1 or type(handle) is Pending:
-                self._settle_others(tensor, writes=True)
-            memory = known.get(id(tensor._handle)) or self._memory_of(tensor)
-            if memory.is_foreign or memory.owner in storage.lent:
-                raise CannotWait("it writes to memory that NumPy or DLPack shares")
+            identity = id(handle)
+            if identity in inputs:
+                values.append(inputs[identity])
+                continue
+            memory = known.get(identity)
+            if memory is None or memory.is_foreign or (lent and memory.owner in lent):
+                handle, memory = self._usable(tensor, op, writes)
+                identity = id(handle)
+                if identity in inputs:
+                    values.append(inputs[identity])
+                    continue
+            self.step = step = self.step.children.get(memory.layout) or self._new_input(memory)
+            self.handles.append(handle)
+            self._memories.append(memory)
+            inputs[identity] = step.input
+            values.append(step.input)
+        return values
+
+    def _usable(self, tensor: Tensor, op: Op | None, writes: bool) -> tuple[Handle, Memory]:
+        """The handle that can serve as an input for `tensor`, which may be that of a copy."""
+        if type(tensor._handle) is Pending:
+            self._settle_others(tensor, writes)
+        if type(tensor._key) is WrapperKey:
+            raise CannotWait(None)
+        memory = known.get(id(tensor._handle)) or learn(tensor._handle, tensor._key)
+        if not (memory.is_foreign or memory.owner in lent):
+            return tensor._handle, memory
+        if writes:
+            raise CannotWait("it writes to memory that NumPy or DLPack shares")
+        if isinstance(op, ViewOperation):
+            raise CannotWait(None)
+        copy = self._copy_of(tensor)  # NumPy could change the original before the op runs
+        return copy._handle, learn(copy._handle, copy._key)
 
     def _settle_others(self, tensor: Tensor, writes: bool) -> None:
-        self._settle_others_on(tensor._handle, tensor._key, writes)
-
-    def _settle_others_on(self, handle: Handle, key: Key, writes: bool) -> None:
+        handle = tensor._handle
+        if type(handle) is Pending and handle.segment is self:
+            handle = handle.base
+            if handle is None or type(handle) is Pending:
+                return
         for watcher in live.copy():
             if getattr(watcher, "segment", None) is not self:
-                watcher.settle(handle, key, writes)
+                watcher.settle(handle, tensor._key, writes)
+
+    def _new_input(self, memory: Memory) -> Step:
+        key, shape, strides = memory.layout
+        step = self.step.children[memory.layout] = self._branch(memory.layout)
+        step.input = Value(Spec(shape, key.dtype, strides), key.device)
+        step.results = [(step.input, key)]
+        self._watch(key)
+        return step
 
     def _branch(self, token: Any) -> Step:
         step = Step(self.step, token)
@@ -204,7 +221,7 @@ class Segment:
         step = self._branch(token)
         step.node = Node(op, tuple(operands), values)
         step.results = [None if each is None else (each, key_of(each)) for each in values]
-        step.numbers, step.may_raise = numbers, _failures.may_raise(step.node)
+        step.numbers, step.hazard = numbers, hazard_of(step.node)
         if op.name in VIEWS:
             source = arguments[0]._handle
             earlier = source.step.views if type(source) is Pending else ()
@@ -219,7 +236,7 @@ class Segment:
         handle = tensor._handle
         if type(handle) is Pending:
             return cast(Value, handle.step.root or handle.value)
-        return self._inputs[id(handle)]
+        return self.inputs[id(handle)]
 
     # What is known before it runs
 
@@ -230,12 +247,18 @@ class Segment:
         if type(handle) is Pending:
             return handle.segment is self
         owner = (known.get(id(handle)) or learn(handle, key)).owner
-        if owner not in self._owners:
+        if owner not in self._all_owners():
             return False
-        inputs = zip(self._memories.copy(), self._inputs.copy().values(), strict=False)
+        inputs = zip(self._memories.copy(), self.inputs.copy().values(), strict=False)
         return writes or any(
-            memory.owner == owner and value in self._written for memory, value in inputs
+            memory.owner == owner and value in self.written for memory, value in inputs
         )
+
+    def _all_owners(self) -> set[int]:
+        count = len(self._memories)
+        if self._owners[0] != count:
+            self._owners = count, set(map(_owner_of, self._memories[:count]))
+        return self._owners[1]
 
     def departure_in_words(self) -> str:
         """How this segment differs from the earlier ones."""
@@ -243,37 +266,37 @@ class Segment:
         if step is None or step.parent is None or len(step.parent.children) < 2:
             return ""
         if step.node is None:
-            return f"the tensors that it uses keep changing, lately to {step.results[0][0]}"  # type: ignore[index]
+            return f"the tensors that it uses keep changing, lately to {step.input}"
         return f"its ops keep changing, lately at {step.node.name}{step.node.arguments}"
 
     def writes_overlapping_inputs(self) -> bool:
         """Whether a write to one input could show in another, which no plan allows for."""
-        if len(self._owners) == len(self.handles) or not self._written:
+        if not self.written or len(self._all_owners()) == len(self.handles):
             return False
-        are_written = [value in self._written for value in self._inputs.values()]
+        are_written = [value in self.written for value in self.inputs.values()]
         spans = list(map(span_of, self.handles, self._memories))
         if None in spans:
             return any(are_written)
         return written_overlaps(zip(cast(list[Span], spans), are_written, strict=True))
 
-    def values_of(self, value: Value) -> HostArray | None:
-        """The contents of `value`, if it is an input or a view of one, and is not written."""
-        if value in self._inputs.values():
-            root, views = value, ()
-        else:
+    def contents_of(self, value: Value) -> HostArray | None:
+        """The elements of `value`, if it is an input or a view of one, and is not written."""
+        inputs, root, views = list(self.inputs.values()), value, cast(Steps, ())
+        if value not in inputs:
             step = self._step_of(value)[0]
-            root, views = step.root, step.views  # type: ignore[assignment]
-        if root not in self._inputs.values() or root in self._written:
+            if step.root not in inputs:
+                return None
+            root, views = step.root, step.views
+        if root in self.written or self.writes_overlapping_inputs():
             return None
-        handle, key = self.handles[list(self._inputs.values()).index(root)], key_of(root)
-        if self.writes_overlapping_inputs():
-            return None
-        return backend_of(key).to_host(viewed(handle, key, views))
+        position = inputs.index(root)
+        handle, key = self.handles[position], self._memories[position].layout[0]
+        return backend_of(key).to_host(viewed(handle, key, views) if views else handle)
 
     def producer_of(self, value: Value) -> Node | None:
         """The op that gave `value` its present contents, with this call's numbers, if one did."""
         step, first_number = self._step_of(value)
-        if step.node is None or (step.root or value) in self._written:
+        if step.node is None or (step.root or value) in self.written:
             return None
         arguments = list(step.node.arguments)
         for at, position in enumerate(step.numbers, first_number):
@@ -292,24 +315,21 @@ class Segment:
 
     def held(self) -> list[Pending]:
         """The results that a tensor, a view or a gradient's node still refers to."""
-        return [pending for each in self._pendings if (pending := each()) is not None]
+        return [pending for each in self.pendings if (pending := each()) is not None]
 
     def deliver(
         self, held: Sequence[Pending], results: dict[Value, Handle], error: BaseException | None
     ) -> None:
         """Hand out `results`. The tensors that have none, after an `error`, become unusable."""
-        lost = error and Lost(error)
         for pending in held:
-            step, base = pending.step, pending.base
-            key = key_of(pending.value)
+            step, base, value = pending.step, pending.base, pending.value
+            key = step.results[0][1] if len(step.results) == 1 else key_of(value)
             if base is None or type(base) is Pending:
-                handle = results.get(step.root or pending.value)
-            else:
-                handle = base
-            if handle is not None:
-                pending.resolve(viewed(handle, key, step.views) if step.views else handle, key)
-            elif lost:
-                pending.resolve(*lost.stand_in(pending.value, key))
+                base = results.get(step.root or value)
+            if base is not None:
+                pending.resolve(viewed(base, key, step.views) if step.views else base, key)
+            elif error is not None:
+                pending.resolve(*Lost(error).stand_in(value, key))
         self.is_done = True
         self.handles = []
 

@@ -9,33 +9,37 @@ from typing import Any
 from ctorch.dispatch.registry import Key
 from ctorch.plan._ir import Node, Steps, Value
 from ctorch.plan._program import Program
+from ctorch.plan.deferred._failures import Hazard
 
 MOST_TAPES = 64
 
 
 class Step:
-    """An op, or with no `node` the first use of an input, after the steps that lead to it.
+    """An op, or with no `node` the first use of an `input`, after the steps that lead to it.
 
     In `node` a value stands for a tensor, whose contents later steps may overwrite. `results` has
     each result's value and key. A view's result is `views` of `root`.
     """
 
     __slots__ = (
-        *("parent", "token", "children", "tapes"),
-        *("node", "results", "root", "views", "written", "numbers", "may_raise"),
+        *("parent", "token", "children", "tapes", "passes", "input"),
+        *("node", "results", "root", "views", "written", "numbers", "hazard"),
     )
+
+    input: Value
 
     def __init__(self, parent: Step | None, token: Hashable) -> None:
         self.parent, self.token = parent, token
         self.children: dict[Hashable, Step] = {}
         self.tapes: dict[Hashable, Tape] = {}  # those that end here
+        self.passes: dict[Hashable, Any] = {}  # the backward passes that start here
         self.node: Node | None = None
         self.results: Sequence[tuple[Value, Key] | None] = ()
         self.root: Value | None = None
         self.views: Steps = ()
         self.written: tuple[Value, ...] = ()  # the owners of the memory that it writes to
         self.numbers: tuple[int, ...] = ()  # the arguments that may differ from call to call
-        self.may_raise = False
+        self.hazard: Hazard | None = None
 
     def path(self) -> list[Step]:
         """The steps from the first to this one."""
