@@ -210,8 +210,9 @@ class Segment:
             raise CannotWait(None)
         if op.mutated and op.attributes:
             # An optimizer whose momentum follows a schedule would spoil the whole step's tape.
-            alike = [each for each in self.step.children.values() if each.node]
-            if sum(each.node.op is op for each in alike) >= _MOST_ATTRIBUTE_CHANGES:  # type: ignore[union-attr]
+            start = token[: 1 + len(op.operands)]
+            siblings: Any = self.step.children
+            if sum(each[: len(start)] == start for each in siblings) >= _MOST_ATTRIBUTE_CHANGES:
                 raise CannotWait(f"the settings of {op.name} keep changing")
         operands = [
             part if type(part) is Value else list(part) if type(given) is list else given

@@ -8,7 +8,9 @@ from typing import TYPE_CHECKING
 from ctorch.dispatch import FLOAT_DTYPES, HALF_DTYPES, Shape, Spec, float32
 from ctorch.dispatch.dtypes import accumulation_dtype
 from ctorch.frontend.calling.calls import call
+from ctorch.frontend.calling.mutation import check_write
 from ctorch.frontend.calling.schema import Operation
+from ctorch.frontend.core import handles
 from ctorch.frontend.core.memory_formats import in_layout_of
 from ctorch.frontend.core.modes import is_grad_enabled, no_grad
 from ctorch.frontend.ops.linalg.products import check_same_dtype
@@ -130,6 +132,27 @@ BATCH_NORM_INFERENCE = Operation(
 )
 
 
+def _update(
+    running_mean: Tensor,
+    running_var: Tensor,
+    mean: Tensor,
+    variance: Tensor,
+    momentum: float | Tensor,
+    count: int,
+) -> None:
+    running_mean.add_((mean - running_mean) * momentum)
+    running_var.add_((variance * (count / (count - 1)) - running_var) * momentum)
+
+
+# `mean` and `variance` are those of `count` values per channel.
+BATCH_NORM_UPDATE_ = Operation(
+    "batch_norm_update_(running_mean!, running_var!, mean, variance; momentum, count)",
+    lambda *arguments: None,
+    dtypes=FLOAT_DTYPES,
+    decomposition=_update,
+)
+
+
 def batch_norm(
     input: Tensor,
     running_mean: Tensor | None,
@@ -166,7 +189,12 @@ def batch_norm(
                 f"batch_norm: an input of shape {list(shape)} has {shape[1]} channels, but the "
                 f"running statistics have shape {list(running_mean.shape)}"
             )
+        statistics = running_mean, running_var, mean, variance
         with no_grad():
-            running_mean.add_((mean - running_mean) * momentum)
-            running_var.add_((variance * (count / (count - 1)) - running_var) * momentum)
+            if isinstance(momentum, handles.Tensor):
+                _update(*statistics, momentum, count)
+            else:
+                for each in (running_mean, running_var):
+                    check_write("batch_norm", each, False)
+                call(BATCH_NORM_UPDATE_, *statistics, float(momentum), count)
     return in_layout_of(output, input)
