@@ -7,7 +7,7 @@ PACKAGES := . plugins/cpu_numpy plugins/cpu_numba
 TESTED_PACKAGES := $(PACKAGES) plugins/cuda_cupy plugins/npu_openvino
 TEST_REQUIREMENTS := requirements-test.txt $(wildcard plugins/*/requirements-test.txt)
 
-.PHONY: demo test test-avx2 lint
+.PHONY: demo test test-avx2 test-newest lint
 
 demo: $(VENV)/.installed
 	$(BIN)/python examples/digits.py $(ARGS)
@@ -22,6 +22,18 @@ test-avx2: $(VENV)/.test-tools
 	CTORCH_MAX_CPU_ISA=AVX2 ONEDNN_MAX_CPU_ISA=AVX2 OV_CPU_MAX_ISA=AVX2 \
 	NPY_ENABLE_CPU_FEATURES=X86_V3 OPENBLAS_CORETYPE=Haswell ATEN_CPU_CAPABILITY=avx2 \
 	$(PYTEST) plugins/cpu_numba tests/onnx -k "not (AVX512 or NEON or other_processors)"
+
+# Runs the core on the newest Python that conda-forge has. PyTorch and Numba seldom support that
+# yet, so these are the tests that need neither and that lean most on the interpreter.
+NEWEST := $(VENV)/newest
+NEWEST_TESTS := $(addprefix tests/,plan/test_capture.py plan/test_deferred_*.py \
+	plan/test_static_functions.py plan/test_random_programs.py io/test_frozen_weights.py \
+	frontend/autograd/test_autograd_engine.py frontend/tensor/test_tied_copies.py)
+test-newest:
+	micromamba create --quiet --yes --prefix $(NEWEST) --override-channels -c conda-forge python pip
+	$(NEWEST)/bin/python -m pip install --quiet --root-user-action ignore \
+		-e . -e plugins/cpu_numpy hypothesis pytest pytest-xdist
+	$(NEWEST)/bin/python -m pytest -n auto -q -k "not tuned" $(NEWEST_TESTS)
 
 lint: $(VENV)/.test-tools
 	$(BIN)/ruff check
