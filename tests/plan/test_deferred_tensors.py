@@ -10,6 +10,7 @@ from support import collector_off
 
 import ctorch
 from ctorch import nn
+from ctorch.frontend.autograd import engine
 from ctorch.testing import assert_close
 
 both = pytest.mark.parametrize("wrap", [deferred, static], ids=["default", "static"])
@@ -183,6 +184,44 @@ def test_a_leaf_made_inside_gets_its_gradient(wrap, backward_inside, leaf_of):
     assert is_planned(attack)
 
 
+def test_a_backward_pass_is_walked_again_only_if_its_graph_differs(monkeypatch):
+    walks, walk = [], engine.BackwardPass._walk
+    monkeypatch.setattr(engine.BackwardPass, "_walk", lambda *call: walks.append(0) or walk(*call))
+
+    def script(wrap):
+        a, b = (ctorch.randn(2, 2, requires_grad=True) for _ in range(2))
+        batch, seen = np.ones((2, 2), np.float32), []
+
+        @wrap
+        def step(scale, cut, overwrites):
+            hidden = (a.T @ ctorch.from_numpy(batch) * scale).exp()
+            loss = (hidden * (b.detach() if cut else b))[1].sum()
+            batch[0] += 1
+            if overwrites:
+                hidden.detach().zero_()
+            loss.backward()
+
+        for scale, cut, cleared in [(0.1, 0, 1), (0.2, 0, 1), (0.2, 1, 1), (0.2, 0, 0)] * 4:
+            if cleared:
+                a.grad = b.grad = None
+            step(scale, cut, False)
+            seen += [0 if x.grad is None else x.grad.clone() for x in (a, b)]
+        with pytest.raises(RuntimeError, match="inplace"):
+            step(0.1, 0, True)
+        return seen
+
+    assert_like_eager(script, deferred(dynamic=True))
+    assert len(walks) < 17 + 10
+
+
+def test_a_modules_later_backward_pass_gets_a_plan():
+    model = deferred(nn.Sequential(nn.Linear(2, 3), nn.BatchNorm1d(3)))
+    for _ in range(3):
+        model.zero_grad()
+        model(ctorch.randn(4, 2)).square().sum().backward()
+    assert is_planned(model) and "backward plan of" in ctorch.describe(model)
+
+
 class Scaling(ctorch.autograd.Function):
     @staticmethod
     def forward(context, x):
@@ -259,7 +298,7 @@ def test_tensors_move_between_devices(toy):
     assert [function(ctorch.full((1,), float(n))).item() for n in range(3)] == [1, 3, 5]
 
 
-def test_a_profile_names_the_nodes_of_plans_and_the_ops_inside_a_call():
+def test_a_profile_names_the_tuned_plugins_nodes_and_the_ops_inside_a_call():
     x, fused = ctorch.ones(200, 200), ctorch.compile(lambda x: (x + 1).relu())
     with ctorch.profile(quiet=True) as profile:
         for _ in range(3):

@@ -66,7 +66,9 @@ class Graph:
         self._edges: list[int | None] = [places[root] for root in roots]
         self._start: _Start | None = None
         for node in nodes:
-            if node.hooks is not None or not (isinstance(node, OpNode) or type(node) in _OTHER_KINDS):
+            if node.hooks is not None or not (
+                isinstance(node, OpNode) or type(node) in _OTHER_KINDS
+            ):
                 self.is_plain = False
             if type(node) is AccumulateGrad:
                 self.leaves.append(node)
@@ -74,7 +76,7 @@ class Graph:
                 if edge is not None and edge not in places:
                     places[edge] = len(nodes)
                     nodes.append(edge)
-                self._edges.append(edge and places[edge])
+                self._edges.append(None if edge is None else places[edge])
 
     def saved_host_bytes(self) -> int:
         """How much the graph holds for its gradients, at most, in the host's memory."""
@@ -199,7 +201,8 @@ class Graph:
 
 def _gradient_of(pending: Pending) -> _Gradient:
     result = next(each for each in pending.step.results if each and each[0] is pending.value)
-    return _Gradient(pending.step, result, pending.base and _gradient_of(pending.base))
+    base = None if pending.base is None else _gradient_of(pending.base)
+    return _Gradient(pending.step, result, base)
 
 
 def _value_of(saved: Saved, segment: Segment, retains: bool) -> Value:
