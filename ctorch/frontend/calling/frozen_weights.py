@@ -20,9 +20,17 @@ Copies: TypeAlias = "list[tuple[Tensor, Tensor]]"
 
 
 def frozen_copies(given: Sequence[Any], cast: Sequence[Any]) -> Copies:
-    """Each frozen parameter, or view of one, among the `given` operands, with its copy."""
-    pairs = zip(given, cast, strict=True)
-    return [(each, copy) for each, copy in pairs if copy is not each and _is_frozen(each)]
+    """Each frozen parameter, or view of one, among the `given` operands, with its copy.
+
+    A trained one counts too if the input needs no gradient, which is what would read the copy.
+    """
+    return [
+        (each, copy)
+        for each, copy in zip(given, cast, strict=True)
+        if copy is not each
+        and _is_parameter(each)
+        and not (each.requires_grad and given[0].requires_grad)
+    ]
 
 
 def dropping(copies: Copies, result: Any) -> Any:
@@ -38,10 +46,10 @@ def dropping(copies: Copies, result: Any) -> Any:
     return result
 
 
-def _is_frozen(operand: Any) -> bool:
+def _is_parameter(operand: Any) -> bool:
     history = getattr(operand, "_history", None)
     base = history.base if type(history) is View else operand
-    return hasattr(base, "_is_param") and not operand.requires_grad
+    return hasattr(base, "_is_param")
 
 
 def _cast(weight: Tensor, element: dtype) -> Handle:

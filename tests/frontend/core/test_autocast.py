@@ -84,6 +84,13 @@ def test_no_copy_of_a_frozen_weight_waits_for_the_gradient(layer):
         output.backward()
 
 
+def test_a_first_layer_trains_as_it_would_with_its_copy():
+    layer, x = nn.Linear(8, 8), ctorch.randn(2, 8)
+    with ctorch.autocast("cpu"):
+        dropped, kept = layer(x).square().sum(), layer(x.clone().requires_grad_()).square().sum()
+    assert ctorch.equal(*(ctorch.grad(each, layer.weight)[0] for each in (dropped, kept)))
+
+
 @pytest.mark.parametrize("name", ["RNNCell", "GRUCell", "LSTMCell"])
 def test_cells_return_pytorchs_dtype(name):
     found = []
