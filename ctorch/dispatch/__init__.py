@@ -18,12 +18,15 @@ from ctorch.dispatch.contract import (
 from ctorch.dispatch.devices import device
 from ctorch.dispatch.dtypes import (
     ALL_DTYPES,
+    COMPLEX_DTYPES,
     FLOAT_DTYPES,
     HALF_DTYPES,
     INTEGER_DTYPES,
     NUMERIC_DTYPES,
     bfloat16,
     bool_,
+    complex64,
+    complex128,
     dtype,
     dtype_from_numpy,
     float16,
@@ -41,6 +44,7 @@ from ctorch.dispatch.spec import Shape, Spec, span
 __all__ = [
     "ALL_DTYPES",
     "API_VERSION",
+    "COMPLEX_DTYPES",
     "FLOAT_DTYPES",
     "HALF_DTYPES",
     "INTEGER_DTYPES",
@@ -61,6 +65,8 @@ __all__ = [
     "Spec",
     "bfloat16",
     "bool_",
+    "complex64",
+    "complex128",
     "device",
     "dtype",
     "dtype_from_numpy",

@@ -9,7 +9,7 @@ from __future__ import annotations
 import ctypes
 from typing import Any
 
-from ctorch.dispatch.dtypes import ALL_DTYPES, BOOLEAN, FLOATING, bfloat16
+from ctorch.dispatch.dtypes import BOOLEAN, COMPLEX, FLOATING, KNOWN_DTYPES
 from ctorch.dispatch.dtypes import dtype as DType
 from ctorch.dispatch.spec import Shape
 
@@ -53,13 +53,23 @@ class _Versioned(ctypes.Structure):
     )
 
 
+_CODES_BY_KIND = {FLOATING: 2, COMPLEX: 5, BOOLEAN: 6}
+_CODES_BY_NAME = {
+    "bfloat16": 4,
+    "float8_e4m3fn": 10,
+    "float8_e4m3fnuz": 11,
+    "float8_e5m2": 12,
+    "float8_e5m2fnuz": 13,
+    "float8_e8m0fnu": 14,
+}
+
+
 def _type_code(element: DType) -> int:
-    if element.kind == FLOATING:
-        return 4 if element is bfloat16 else 2
-    return 6 if element.kind == BOOLEAN else 0 if element.is_signed else 1
+    usual = _CODES_BY_KIND.get(element.kind, 0 if element.is_signed else 1)
+    return _CODES_BY_NAME.get(element.name, usual)
 
 
-_DTYPES = {(_type_code(each), 8 * each.itemsize, 1): each for each in ALL_DTYPES}
+_DTYPES = {(_type_code(each), 8 * each.itemsize, 1): each for each in KNOWN_DTYPES}
 
 
 def is_capsule(candidate: object) -> bool:
@@ -102,7 +112,7 @@ class Capsule:
         if found not in _DTYPES:
             raise BufferError(
                 f"from_dlpack: ctorch has no dtype for DLPack's (code, bits, lanes) = {found}; "
-                f"convert the array to one of {', '.join(each.name for each in ALL_DTYPES)}"
+                f"convert the array to one of {', '.join(each.name for each in KNOWN_DTYPES)}"
             )
         return _DTYPES[found]
 

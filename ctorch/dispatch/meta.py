@@ -6,7 +6,7 @@ from typing import Any
 
 from ctorch.dispatch.contract import API_VERSION, Allocation, Backend, HostArray, Kernel, Plugin
 from ctorch.dispatch.devices import device
-from ctorch.dispatch.dtypes import dtype_from_numpy
+from ctorch.dispatch.dtypes import KNOWN_DTYPES, dtype_from_numpy
 from ctorch.dispatch.op import OPS, VIEWS, Op
 from ctorch.dispatch.spec import Shape, Spec
 
@@ -19,6 +19,7 @@ class _Alias(Spec):
 
 
 class MetaBackend(Backend):
+    dtypes = KNOWN_DTYPES
     holds_values = False
     has_strided_views = True
 

@@ -70,6 +70,7 @@ def test_the_dtype_tuples_are_frozen():
     assert names(dispatch.INTEGER_DTYPES) == "uint8 int8 int16 int32 int64"
     assert dispatch.NUMERIC_DTYPES == dispatch.INTEGER_DTYPES + dispatch.FLOAT_DTYPES
     assert (ctorch.bool, *dispatch.NUMERIC_DTYPES) == dispatch.ALL_DTYPES
+    assert names(dispatch.COMPLEX_DTYPES) == "complex64 complex128"
 
 
 def test_a_conversion_to_a_newer_dtype_never_reaches_an_older_kernel(monkeypatch):

@@ -4,7 +4,14 @@ from __future__ import annotations
 
 from typing import Any
 
-from ctorch.dispatch.array_kernels import indexing, linalg, memory, pointwise, reductions
+from ctorch.dispatch.array_kernels import (
+    complex_numbers,
+    indexing,
+    linalg,
+    memory,
+    pointwise,
+    reductions,
+)
 from ctorch.dispatch.contract import Kernel
 
 __all__ = ["compute_kernels", "view_kernels"]
@@ -20,5 +27,5 @@ def compute_kernels(xp: Any) -> list[Kernel]:
 
     They behave as `xp` does: with NumPy they may warn, and return a scalar for a rank-0 result.
     """
-    families = (memory, pointwise, reductions, indexing, linalg)
+    families = (memory, pointwise, reductions, indexing, linalg, complex_numbers)
     return [kernel for family in families for kernel in family.kernels(xp)]

@@ -7,7 +7,7 @@ from typing import Any
 
 from ctorch.dispatch.array_kernels.support import Array, c_order
 from ctorch.dispatch.contract import Kernel
-from ctorch.dispatch.dtypes import bool_
+from ctorch.dispatch.dtypes import KNOWN_DTYPES, bool_
 
 # Below this many values, working out flat offsets costs more than it saves.
 _FEWEST_FLAT_ADDS = 4096
@@ -57,9 +57,9 @@ def kernels(xp: Any) -> list[Kernel]:
         return xp.flatnonzero(input).astype("int64", copy=False)
 
     return [
-        Kernel("index", index),
-        Kernel("index_put_", index_put_),
-        Kernel("index_select", index_select),
-        Kernel("gather", gather),
+        Kernel("index", index, KNOWN_DTYPES),
+        Kernel("index_put_", index_put_, KNOWN_DTYPES),
+        Kernel("index_select", index_select, KNOWN_DTYPES),
+        Kernel("gather", gather, KNOWN_DTYPES),
         Kernel("nonzero", nonzero, (bool_,)),
     ]

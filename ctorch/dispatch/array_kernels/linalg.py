@@ -6,7 +6,7 @@ from typing import Any
 
 from ctorch.dispatch.array_kernels.support import Array, c_order, widened
 from ctorch.dispatch.contract import Kernel
-from ctorch.dispatch.dtypes import NUMERIC_DTYPES, float32, float64
+from ctorch.dispatch.dtypes import COMPLEX_DTYPES, NUMERIC_DTYPES, float32, float64
 
 
 class LinAlgError(RuntimeError):
@@ -29,7 +29,7 @@ def kernels(xp: Any) -> list[Kernel]:
         return tuple(map(c_order, xp.linalg.svd(input, full_matrices)))
 
     return [
-        *widened("matmul", matmul, NUMERIC_DTYPES),
+        *widened("matmul", matmul, NUMERIC_DTYPES + COMPLEX_DTYPES),
         Kernel("inverse", inverse, (float32, float64)),
         Kernel("svd", svd, (float32, float64)),
     ]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from typing import Any
 
 import numpy as np
@@ -9,10 +10,23 @@ import numpy as np
 from ctorch.dispatch.array_kernels.support import Array
 from ctorch.dispatch.contract import Kernel
 from ctorch.dispatch.devices import device
-from ctorch.dispatch.dtypes import NUMERIC_DTYPES, dtype
+from ctorch.dispatch.dtypes import (
+    ALL_DTYPES,
+    FLOAT8_DTYPES,
+    KNOWN_DTYPES,
+    NUMERIC_DTYPES,
+    bool_,
+    dtype,
+    dtype_from_numpy,
+    float8_e4m3fn,
+    float8_e8m0fnu,
+)
 from ctorch.dispatch.spec import Shape, inverse_permutation, memory_order
 
 _ALL = slice(None)
+_NEWER_DTYPES = [each for each in KNOWN_DTYPES if each not in ALL_DTYPES]
+_LARGEST_E4M3 = 448  # that dtype has no infinity, and saturates
+_SMALLEST_E8M0 = 2.0**-127  # that dtype has neither a sign nor a zero
 
 
 def view_kernels(xp: Any) -> list[Kernel]:
@@ -34,14 +48,15 @@ def view_kernels(xp: Any) -> list[Kernel]:
         # Unlike `broadcast_to`, both of these leave each single element writable.
         if xp is np and input.flags.c_contiguous:  # ten times quicker
             return np.ndarray(shape, input.dtype, input, 0, strides)
-        return xp.lib.stride_tricks.as_strided(input, shape, tuple(strides))
+        carrier = input.view("uint8") if input.itemsize == 1 else input  # it refuses float8_e5m2
+        return xp.lib.stride_tricks.as_strided(carrier, shape, tuple(strides)).view(input.dtype)
 
     return [
-        Kernel("permute", xp.ndarray.transpose),
-        Kernel("slice", slice_),
-        Kernel("select", select),
-        Kernel("expand", expand),
-        Kernel("view", xp.ndarray.reshape),
+        Kernel("permute", xp.ndarray.transpose, KNOWN_DTYPES),
+        Kernel("slice", slice_, KNOWN_DTYPES),
+        Kernel("select", select, KNOWN_DTYPES),
+        Kernel("expand", expand, KNOWN_DTYPES),
+        Kernel("view", xp.ndarray.reshape, KNOWN_DTYPES),
     ]
 
 
@@ -60,6 +75,31 @@ def kernels(xp: Any) -> list[Kernel]:
     def copy_(target: Array, source: Array) -> None:
         xp.copyto(target, source, casting="unsafe")
 
+    def castable(input: Array, target: dtype) -> Array:
+        """`input` in a form that `astype` converts as PyTorch does, if either dtype is newer."""
+        source = dtype_from_numpy(input.dtype)
+        if source is target:
+            return input
+        if source.is_complex and not target.is_complex and target is not bool_:
+            warnings.warn(
+                "Casting complex values to real discards the imaginary part; take .real or abs()",
+                stacklevel=2,
+            )
+            input = input.real
+        if source in FLOAT8_DTYPES or target in FLOAT8_DTYPES:
+            input = input.astype("float32")
+        if target is float8_e4m3fn:
+            input = input.clip(-_LARGEST_E4M3, _LARGEST_E4M3)
+        elif target is float8_e8m0fnu:
+            input = xp.maximum(abs(input), _SMALLEST_E8M0)
+        return xp.asarray(input)
+
+    def newer_cast(input: Array, dtype: dtype) -> Array:
+        return copied(castable(input, dtype), dtype.numpy)
+
+    def newer_copy_(target: Array, source: Array) -> None:
+        copy_(target, castable(source, dtype_from_numpy(target.dtype)))
+
     def copied(input: Array, dtype: Any) -> Array:
         if 0 not in input.strides:
             return input.astype(dtype)
@@ -73,13 +113,15 @@ def kernels(xp: Any) -> list[Kernel]:
         return xp.concatenate(tensors, dim, out=xp.empty(shape, tensors[0].dtype))
 
     return [
-        Kernel("empty", empty),
-        Kernel("full", full),
+        Kernel("empty", empty, KNOWN_DTYPES),
+        Kernel("full", full, KNOWN_DTYPES),
         Kernel("arange", arange, NUMERIC_DTYPES),
         Kernel("copy_", copy_),
         Kernel("cast", lambda input, dtype: copied(input, dtype.numpy)),
-        Kernel("clone", lambda input: copied(input, input.dtype)),
-        Kernel("contiguous", lambda input: input.copy(order="C")),
-        Kernel("cat", cat),
-        Kernel("flip", lambda input, dims: xp.flip(input, dims).copy(order="C")),
+        Kernel("copy_", newer_copy_, _NEWER_DTYPES),
+        Kernel("cast", newer_cast, _NEWER_DTYPES),
+        Kernel("clone", lambda input: copied(input, input.dtype), KNOWN_DTYPES),
+        Kernel("contiguous", lambda input: input.copy(order="C"), KNOWN_DTYPES),
+        Kernel("cat", cat, KNOWN_DTYPES),
+        Kernel("flip", lambda input, dims: xp.flip(input, dims).copy(order="C"), KNOWN_DTYPES),
     ]

@@ -8,27 +8,31 @@ from ctorch.dispatch.array_kernels.support import Array, widened
 from ctorch.dispatch.contract import Kernel
 from ctorch.dispatch.dtypes import (
     ALL_DTYPES,
+    COMPLEX_DTYPES,
     FLOAT_DTYPES,
+    INEXACT_DTYPES,
     INTEGER_DTYPES,
+    KNOWN_DTYPES,
     NUMERIC_DTYPES,
     bool_,
 )
 
 _NAMESAKES = (
-    *("sqrt", "exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "floor", "ceil", "trunc"),
-    *("sin", "cos", "tan", "sinh", "cosh", "tanh", "hypot"),
+    *("sqrt", "exp", "exp2", "expm1", "log", "log2", "log10"),
+    *("sin", "cos", "tan", "sinh", "cosh", "tanh"),
 )
-_INVERTED = ("sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh")
+_REAL_NAMESAKES = ("log1p", "floor", "ceil", "trunc", "hypot")
+_INVERTED = ("sin", "cos", "tan", "sinh", "cosh", "tanh")
 # Op name: the ufunc's name and the dtypes it serves.
 _ARITHMETIC = {
-    "add": ("add", ALL_DTYPES),
-    "sub": ("subtract", NUMERIC_DTYPES),
-    "mul": ("multiply", ALL_DTYPES),
-    "div": ("true_divide", FLOAT_DTYPES),
+    "add": ("add", ALL_DTYPES + COMPLEX_DTYPES),
+    "sub": ("subtract", NUMERIC_DTYPES + COMPLEX_DTYPES),
+    "mul": ("multiply", ALL_DTYPES + COMPLEX_DTYPES),
+    "div": ("true_divide", INEXACT_DTYPES),
     "maximum": ("maximum", ALL_DTYPES),
     "minimum": ("minimum", ALL_DTYPES),
-    "neg": ("negative", NUMERIC_DTYPES),
-    "abs": ("absolute", NUMERIC_DTYPES),
+    "neg": ("negative", NUMERIC_DTYPES + COMPLEX_DTYPES),
+    "abs": ("absolute", NUMERIC_DTYPES + COMPLEX_DTYPES),
     "bitwise_and": ("bitwise_and", (bool_, *INTEGER_DTYPES)),
     "bitwise_or": ("bitwise_or", (bool_, *INTEGER_DTYPES)),
     "bitwise_xor": ("bitwise_xor", (bool_, *INTEGER_DTYPES)),
@@ -36,14 +40,16 @@ _ARITHMETIC = {
     "bitwise_left_shift": ("left_shift", INTEGER_DTYPES),
     "bitwise_right_shift": ("right_shift", INTEGER_DTYPES),
     "round": ("rint", FLOAT_DTYPES),
-    **{name: (name, FLOAT_DTYPES) for name in _NAMESAKES},
-    **{f"a{name}": (f"arc{name}", FLOAT_DTYPES) for name in _INVERTED},
+    "atan2": ("arctan2", FLOAT_DTYPES),
+    **{name: (name, FLOAT_DTYPES) for name in _REAL_NAMESAKES},
+    **{name: (name, INEXACT_DTYPES) for name in _NAMESAKES},
+    **{f"a{name}": (f"arc{name}", INEXACT_DTYPES) for name in _INVERTED},
 }
 _COMPARISONS = {
-    "eq": "equal",
-    "ne": "not_equal",
-    "lt": "less",
-    "le": "less_equal",
+    "eq": ("equal", KNOWN_DTYPES),
+    "ne": ("not_equal", KNOWN_DTYPES),
+    "lt": ("less", ALL_DTYPES),
+    "le": ("less_equal", ALL_DTYPES),
 }
 
 
@@ -51,7 +57,7 @@ def kernels(xp: Any) -> list[Kernel]:
     def power(input: Array, exponent: Array) -> Array:
         if type(exponent) in (int, float) and exponent in (2, 3):  # many times faster than `power`
             return input * input if exponent == 2 else input * input * input
-        if xp.result_type(input, exponent).kind == "f":
+        if xp.result_type(input, exponent).kind in "fc":
             return xp.power(input, exponent)
         # NumPy refuses negative integer powers. They truncate to 0, unless the base is 1 or -1.
         negative = exponent < 0
@@ -81,17 +87,17 @@ def kernels(xp: Any) -> list[Kernel]:
     def relu_backward(grad: Array, result: Array) -> Array:
         return xp.where(result <= 0, xp.zeros((), grad.dtype), grad)
 
-    found = [Kernel(op, getattr(xp, ufunc)) for op, ufunc in _COMPARISONS.items()]
+    found = [Kernel(op, getattr(xp, ufunc), dtypes) for op, (ufunc, dtypes) in _COMPARISONS.items()]
     for op, (ufunc, dtypes) in _ARITHMETIC.items():
         found += widened(op, getattr(xp, ufunc), dtypes, accepts_out=True)
     return [
         *found,
-        *widened("pow", power, NUMERIC_DTYPES),
+        *widened("pow", power, NUMERIC_DTYPES + COMPLEX_DTYPES),
         *widened("floor_divide", dividing(xp.floor_divide), NUMERIC_DTYPES),
         *widened("fmod", dividing(xp.fmod), NUMERIC_DTYPES),
         *widened("remainder", dividing(xp.remainder), NUMERIC_DTYPES),
         *widened("clamp", clamp, ALL_DTYPES),
         *widened("relu", relu, NUMERIC_DTYPES, accepts_out=True),
         Kernel("relu_backward", relu_backward, FLOAT_DTYPES),
-        Kernel("where", where),
+        Kernel("where", where, KNOWN_DTYPES),
     ]

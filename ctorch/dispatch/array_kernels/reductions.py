@@ -9,7 +9,7 @@ from ctorch.dispatch.array_kernels.support import Array, c_order, widened
 from ctorch.dispatch.contract import Kernel
 from ctorch.dispatch.dtypes import (
     ALL_DTYPES,
-    FLOAT_DTYPES,
+    INEXACT_DTYPES,
     INTEGER_DTYPES,
     bool_,
     float32,
@@ -22,12 +22,13 @@ from ctorch.dispatch.spec import Shape
 _LONGEST_PLAIN_SUM = 1024
 # Selecting the top entries pays once they are at most this small a part: 1 in 8.
 _LEAST_SAVING = 8
+_WIDEST = {"f": "float64", "c": "complex128"}
 
 
 def kernels(xp: Any) -> list[Kernel]:
     def sum_(input: Array, dims: Shape, keepdim: bool) -> Array:
-        if input.size > _LONGEST_PLAIN_SUM and input.dtype.kind == "f":
-            return input.sum(dims, "float64", None, keepdim).astype(input.dtype, order="C")
+        if input.size > _LONGEST_PLAIN_SUM and (wide := _WIDEST.get(input.dtype.kind)):
+            return input.sum(dims, wide, None, keepdim).astype(input.dtype, order="C")
         return c_order(input.sum(dims, None, None, keepdim))
 
     def amax(input: Array, dims: Shape, keepdim: bool) -> Array:
@@ -55,7 +56,7 @@ def kernels(xp: Any) -> list[Kernel]:
 
     def accumulating(method: str) -> Callable[[Array, int], Array]:
         def kernel(input: Array, dim: int) -> Array:
-            wide = "float64" if input.dtype.kind == "f" else None
+            wide = _WIDEST.get(input.dtype.kind)
             return getattr(input, method)(dim, wide).astype(input.dtype, order="C", copy=False)
 
         return kernel
@@ -64,13 +65,13 @@ def kernels(xp: Any) -> list[Kernel]:
         *(
             each
             for op in ("cumsum", "cumprod", "prod")
-            for each in widened(op, accumulating(op), (int64, *FLOAT_DTYPES))
+            for each in widened(op, accumulating(op), (int64, *INEXACT_DTYPES))
         ),
         Kernel(
             "any", lambda input, dims, keepdim: c_order(input.any(dims, keepdims=keepdim)), (bool_,)
         ),
         Kernel("top_indices", top_indices, (*INTEGER_DTYPES, float32, float64)),
-        *widened("sum", sum_, (int64, *FLOAT_DTYPES)),
+        *widened("sum", sum_, (int64, *INEXACT_DTYPES)),
         *widened("amax", amax, ALL_DTYPES),
         *widened("amin", amin, ALL_DTYPES),
         *widened("argmax", argmax, ALL_DTYPES),

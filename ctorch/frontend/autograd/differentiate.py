@@ -145,6 +145,11 @@ def _seed(caller: str, output: Tensor, seed: Tensor | None) -> Tensor:
                 f"{caller}: grad can be implicitly created only for scalar outputs, and this one "
                 f"has shape {list(shape)}. Reduce it, or pass a gradient of that shape"
             )
+        if output._key.dtype.is_complex:
+            raise RuntimeError(
+                f"{caller}: grad can be implicitly created only for real scalar outputs, and this "
+                f"one is {output.dtype.name}. Take its abs() or real part, or pass a gradient"
+            )
         return output._full_like(shape, 1.0)
     if not isinstance(seed, handles.Tensor):
         raise TypeError(f"{caller}: a seed must be a tensor or None, got {type_name(seed)}")
@@ -152,5 +157,10 @@ def _seed(caller: str, output: Tensor, seed: Tensor | None) -> Tensor:
         raise RuntimeError(
             f"{caller}: the seed has shape {list(seed.shape)} on {seed.device}, but the output "
             f"has shape {list(shape)} on {output.device}"
+        )
+    if seed.dtype.is_complex != output.dtype.is_complex:
+        raise RuntimeError(
+            f"{caller}: the seed is {seed.dtype.name} and the output {output.dtype.name}; both "
+            "must be complex, or neither"
         )
     return seed

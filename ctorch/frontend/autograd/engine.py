@@ -190,6 +190,7 @@ class BackwardPass:
             if grad._handle.shape != node.shape:
                 grad = grad.sum_to_size(node.shape)
             if grad._key is not node.key:
+                grad = grad if node.key.dtype.is_complex else grad.real
                 grad = grad.to(node.key.device, node.key.dtype)
         earlier = self._pending.get(node)
         if earlier is None:

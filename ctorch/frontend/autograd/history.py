@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from ctorch.dispatch import Handle, Shape
+from ctorch.dispatch.registry import key_for
 from ctorch.frontend.autograd.graph import Edges, Node
 from ctorch.frontend.autograd.partial import AnyGradient, through_view
 from ctorch.frontend.autograd.rules import node_name
@@ -90,7 +91,9 @@ class ViewNode(Node):
     takes_partial_gradients = True
 
     def __init__(self, source: Node, view: View, source_shape: Shape) -> None:
-        super().__init__((source,), view.handle.shape, source.key)
+        key, retype = source.key, view.op.retype
+        key = key if retype is None else key_for(key.device, retype(key.dtype))
+        super().__init__((source,), view.handle.shape, key)
         self.op, self.source_shape, self.attributes = view.op, source_shape, view.attributes
 
     def backward(self, grad: AnyGradient, edges: Edges) -> Sequence[AnyGradient | None]:

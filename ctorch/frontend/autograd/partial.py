@@ -102,7 +102,7 @@ def through_view(
     grad: AnyGradient, op: ViewOperation, shape: Shape, attributes: tuple[Any, ...]
 ) -> AnyGradient:
     """The gradient of a tensor of `shape`, from that of its view `op(tensor, *attributes)`."""
-    if op.locate is not None:
+    if op.locate is not None and op.retype is None:
         if isinstance(grad, PartialGradient):
             if grad._total is None or grad._held < prod(shape):
                 return PartialGradient(shape, grad._like, _InView(op, attributes, grad), grad._held)

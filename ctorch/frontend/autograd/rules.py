@@ -5,9 +5,11 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import wraps
 from typing import Any, TypeAlias
 
 from ctorch.dispatch import Op
+from ctorch.frontend.core import handles
 
 Rule: TypeAlias = Callable[..., Any]
 Rules: TypeAlias = tuple[Rule | None, ...] | Rule
@@ -74,6 +76,28 @@ class Gradient(dict[int, Recipe]):
         holds_values = any(kind in (OPERAND, RESULT) for kind, _ in reads)
         self[mask] = recipe = Recipe(self._node_name, reads, steps, joint, holds_values)
         return recipe
+
+
+def holomorphic(rule: Rule) -> Rule:
+    """Extend the rule of a real op to complex operands, for which the op has a complex derivative.
+
+    As in PyTorch, the gradient then has the conjugate of that derivative, so that descending it
+    lowers a real loss. That is what `rule` gives for the conjugates of the tensors that it reads.
+    """
+
+    @wraps(rule)  # for its parameters' names, which say what to save
+    def extended(grad: Any, *saved: Any) -> Any:
+        if grad._key.dtype.is_complex:
+            return rule(grad, *map(conjugate, saved))
+        return rule(grad, *saved)
+
+    return extended
+
+
+def conjugate(value: Any) -> Any:
+    """The conjugate of a saved value. Only tensors are ever complex."""
+    is_complex = isinstance(value, handles.Tensor) and value._key.dtype.is_complex
+    return value.conj() if is_complex else value
 
 
 def node_name(op: Op) -> str:

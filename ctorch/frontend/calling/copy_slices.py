@@ -63,17 +63,26 @@ class CopySlices(Node):
         levels = [grad]
         for op, attributes in self.steps:
             source, reshapes = levels[-1], op.name == "view"
-            levels.append(
-                source.reshape(*attributes) if reshapes else view(op, source, *attributes)
-            )
+            if op.retype is not None and op.decomposition is not None:
+                levels.append(op.decomposition(source))
+            elif reshapes:
+                levels.append(source.reshape(*attributes))
+            else:
+                levels.append(view(op, source, *attributes))
         return levels
 
     def _through_copies(self, grad: Tensor) -> tuple[Tensor, Tensor]:
         """The same gradients, where `grad` has no view that could be written through."""
         *sources, region = self._levels(grad)
-        rest, is_inside = region.clone(), region._full_like(region.shape, 1.0)
+        rest = region.clone()
+        is_inside = region.new_full(region.shape, 1 + 1j if region.is_complex() else 1)
         written = self.take(rest)
         for (op, attributes), source in zip(self.steps[::-1], sources[::-1], strict=True):
             rest = op.backward(rest, source.shape, *attributes)
             is_inside = op.backward(is_inside, source.shape, *attributes)
-        return rest.where(is_inside != 0, grad), written
+        if not grad.is_complex():
+            return rest.where(is_inside != 0, grad), written
+        merged = grad.clone()  # a write may reach only one part of an element
+        merged.real = rest.real.where(is_inside.real != 0, grad.real)
+        merged.imag = rest.imag.where(is_inside.imag != 0, grad.imag)
+        return merged, written

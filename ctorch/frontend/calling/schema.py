@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from ctorch.dispatch import ALL_DTYPES, Op, dtype
+from ctorch.dispatch import Op, dtype
+from ctorch.dispatch.dtypes import KNOWN_DTYPES
 from ctorch.dispatch.registry import KernelTable, Key, change_listeners
 from ctorch.frontend.autograd.rules import Gradient, Rules
 from ctorch.frontend.core.autocast import FULL_ON_ACCELERATORS, Precision
@@ -26,7 +27,8 @@ class Operation(Op):
     """An op with its gradient. See `Op` for the signature, and `Gradient` for the rules.
 
     With `gradient=None`, autograd records the decomposition's ops instead of running a kernel;
-    `gradient=()` says that there is nothing to differentiate.
+    `gradient=()` says that there is nothing to differentiate. The default `dtypes` suit an op that
+    only moves elements. One that computes lists its own, and see `holomorphic` for complex ones.
 
     `promotion` maps the operands' common dtype to the one the op computes in, such as integers to
     float. A `pointwise` op broadcasts, and takes Python numbers for all operands but one. With
@@ -42,7 +44,7 @@ class Operation(Op):
         signature: str,
         rule: Callable[..., Any],
         *,
-        dtypes: Sequence[dtype] = ALL_DTYPES,
+        dtypes: Sequence[dtype] = KNOWN_DTYPES,
         gradient: Rules | None = None,
         decomposition: Callable[..., Any] | None = None,
         promotion: Callable[[dtype], dtype] | None = None,
@@ -79,7 +81,8 @@ class ViewOperation(Operation):
 
     `backward(grad, source_shape, *attributes)` is its gradient. `locate(gradient, *attributes)`
     is the same view of a gradient, to write through, or None if that gradient's strides have no
-    such view. An op whose results must not be written to has no `locate`.
+    such view. An op whose results must not be written to has no `locate`. With
+    `retype`, the result has another dtype, which that function gives for the input's.
     """
 
     def __init__(
@@ -90,7 +93,9 @@ class ViewOperation(Operation):
         backward: Callable[..., Tensor],
         locate: Callable[..., Tensor | None] | None,
         decomposition: Callable[..., Tensor] | None = None,
+        retype: Callable[[dtype], dtype] | None = None,
     ) -> None:
         super().__init__(signature, rule, gradient=(), decomposition=decomposition)
         self.backward = backward
         self.locate = locate
+        self.retype = retype

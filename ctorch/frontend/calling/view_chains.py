@@ -108,4 +108,6 @@ def shorten(view: View) -> None:
 
 def _stays_in_source(step: View, has_strided_views: bool) -> bool:
     """Whether the step's elements are some of its source's, and not copies of them."""
+    if step.op.retype is not None:
+        return False
     return has_strided_views if step.op.name == "restride" else step.op.name != "whole_storage"

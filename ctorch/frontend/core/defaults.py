@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ctorch.dispatch import bool_, device, dtype, float32, registry
+from ctorch.dispatch import FLOAT_DTYPES, bool_, device, dtype, float32, registry
 from ctorch.dispatch.devices import DeviceLike, entered
 
 _as_device = device
@@ -29,7 +29,7 @@ def get_default_dtype() -> dtype:
 def set_default_dtype(d: dtype, /) -> None:
     """Choose the dtype that Python floats become, for the whole process."""
     global _default_dtype
-    if not isinstance(d, dtype) or not d.is_floating_point:
+    if d not in FLOAT_DTYPES:
         raise TypeError(f"set_default_dtype: expected a floating-point dtype, got {d!r}")
     _default_dtype = d
 

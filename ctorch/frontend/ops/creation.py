@@ -7,14 +7,20 @@ from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
 from ctorch.dispatch import NUMERIC_DTYPES, Shape, Spec, device, dtype, float64, int64
 from ctorch.dispatch.devices import DeviceLike
-from ctorch.dispatch.dtypes import INTEGRAL
+from ctorch.dispatch.dtypes import FLOATING, INTEGRAL
 from ctorch.dispatch.registry import backend_for
 from ctorch.dispatch.spec import inverse_permutation
 from ctorch.frontend.autograd.history import as_base
 from ctorch.frontend.calling.calls import call
 from ctorch.frontend.calling.limits import iinfo
 from ctorch.frontend.calling.mutation import write
-from ctorch.frontend.calling.promotion import as_dtype, as_number, dtype_of_number, number_as
+from ctorch.frontend.calling.promotion import (
+    as_dtype,
+    as_number,
+    as_scalar,
+    dtype_of_number,
+    number_as,
+)
 from ctorch.frontend.calling.schema import Operation
 from ctorch.frontend.core import handles
 from ctorch.frontend.core.defaults import HOST, default_device, get_default_dtype
@@ -96,13 +102,15 @@ FULL = Operation(
 )
 
 
-def fill_value(caller: str, value: Any, element: dtype) -> Number:
+def fill_value(caller: str, value: Any, element: dtype) -> Any:
     """`value` as a number of `element`'s kind, if it is within that dtype's range."""
-    number = as_number(caller, value)
+    number = as_scalar(caller, value)
+    if type(number) is complex and number.imag and element.kind in (INTEGRAL, FLOATING):
+        raise RuntimeError(f"{caller}: {number} cannot be {element.name}; use a complex dtype")
     if element.kind == INTEGRAL:
         limits = iinfo(element)
         lowest = limits.min if element.is_signed else -limits.max  # as in PyTorch, -1 is 255
-        if not lowest <= number <= limits.max:
+        if not lowest <= number.real <= limits.max:
             raise RuntimeError(f"{caller}: {number} cannot be {element.name} without overflow")
     return number_as(element, number)
 
@@ -143,9 +151,9 @@ def ones(
     return _filled("ones", shape_from("ones", sizes, size), 1, options)
 
 
-def full(size: SizeArgument, fill_value: Number, **options: Unpack[Options]) -> Tensor:
+def full(size: SizeArgument, fill_value: complex, **options: Unpack[Options]) -> Tensor:
     """A tensor of one value, which also decides the default dtype."""
-    options["dtype"] = options.get("dtype") or dtype_of_number(as_number("full", fill_value))
+    options["dtype"] = options.get("dtype") or dtype_of_number(as_scalar("full", fill_value))
     return _filled("full", as_ints("full", (size,)), fill_value, options)
 
 
@@ -193,13 +201,13 @@ def ones_like(
 
 def full_like(
     input: Tensor,
-    fill_value: Number,
+    fill_value: complex,
     *,
     memory_format: memory_format = preserve_format,
     **options: Unpack[Options],
 ) -> Tensor:
     """`full`, with the shape, layout, dtype and device of `input`."""
-    return _like("full_like", input, as_number("full_like", fill_value), memory_format, options)
+    return _like("full_like", input, as_scalar("full_like", fill_value), memory_format, options)
 
 
 def new_empty(
@@ -226,13 +234,13 @@ def new_ones(
 
 
 def new_full(
-    self: Tensor, size: SizeArgument, fill_value: Number, **options: Unpack[Options]
+    self: Tensor, size: SizeArgument, fill_value: complex, **options: Unpack[Options]
 ) -> Tensor:
     """`full`, with this tensor's dtype and device."""
     return _filled("new_full", as_ints("new_full", (size,)), fill_value, options, self)
 
 
-def fill_(self: Tensor, value: Tensor | Number) -> Tensor:
+def fill_(self: Tensor, value: Tensor | complex) -> Tensor:
     """Set every element to `value`, a number or a rank-0 tensor."""
     if not isinstance(value, handles.Tensor):
         return write("fill_", self, full_beside(self, (), fill_value("fill_", value, self.dtype)))
@@ -298,36 +306,40 @@ def inclusive_range(
 
 
 def _evenly_spaced(
-    caller: str, start: Number | Tensor, end: Number | Tensor, steps: int, where: device
-) -> Tensor:
-    first, last = (float(as_number(caller, each)) for each in (start, end))
+    caller: str, start: Any, end: Any, steps: int, options: Options
+) -> tuple[Tensor, dtype, device]:
+    """The numbers in double precision, then the dtype and the device that they are wanted in."""
+    first, last = (as_scalar(caller, each) * 1.0 for each in (start, end))
+    natural = dtype_of_number(first + last)
+    element, where = placement(caller, options, natural)
+    if natural.is_complex and not element.is_complex:
+        raise RuntimeError(f"{caller}: complex ends need a complex dtype, got {element.name}")
     (count,) = as_ints(caller, [[steps]])
     if count < 0:
         raise RuntimeError(f"{caller}: the number of steps cannot be negative, got {count}")
     counts, step = _counts(count, where), (last - first) / max(count - 1, 1)
     # Each half is measured from its own end, so that both ends are exact.
-    return (first + counts * step).where(
+    values = (first + counts * step).where(
         counts < max(count // 2, 1), last - (count - 1 - counts) * step
     )
+    return values, element, where
 
 
 def linspace(
-    start: Number | Tensor, end: Number | Tensor, steps: int, **options: Unpack[Options]
+    start: complex | Tensor, end: complex | Tensor, steps: int, **options: Unpack[Options]
 ) -> Tensor:
     """`steps` evenly spaced numbers from `start` to `end`, both included."""
-    element, where = placement("linspace", options)
-    values = _evenly_spaced("linspace", start, end, steps, where)
+    values, element, where = _evenly_spaced("linspace", start, end, steps, options)
     return finished(values.to(where, element), options)
 
 
 def logspace(
-    start: Number | Tensor,
-    end: Number | Tensor,
+    start: complex | Tensor,
+    end: complex | Tensor,
     steps: int,
     base: float = 10.0,
     **options: Unpack[Options],
 ) -> Tensor:
     """`base` to the power of `linspace(start, end, steps)`."""
-    element, where = placement("logspace", options)
-    values = base ** _evenly_spaced("logspace", start, end, steps, where)
-    return finished(values.to(where, element), options)
+    exponents, element, where = _evenly_spaced("logspace", start, end, steps, options)
+    return finished((base**exponents).to(where, element), options)

@@ -24,6 +24,7 @@ from ctorch.frontend.ops.random import distributions, sampling
 from ctorch.frontend.ops.shape import views
 from ctorch.frontend.tensor import copying, host, overriding, printing, subclasses, typed_tensors
 from ctorch.frontend.tensor.exporting import showing_options
+from ctorch.frontend.tensor.methods.complex_numbers import ComplexMethods
 from ctorch.frontend.tensor.methods.pointwise import PointwiseMethods
 from ctorch.frontend.tensor.methods.reductions import ReductionMethods
 from ctorch.frontend.tensor.methods.shapes import ShapeMethods
@@ -31,7 +32,7 @@ from ctorch.frontend.tensor.methods.shapes import ShapeMethods
 Subclass = TypeVar("Subclass", bound="Tensor")
 
 
-class Tensor(PointwiseMethods, ShapeMethods, ReductionMethods):
+class Tensor(PointwiseMethods, ComplexMethods, ShapeMethods, ReductionMethods):
     """An array of one dtype on one device, which can record its history for gradients.
 
     Make one with `ctorch.tensor`, `ctorch.zeros` and their kin. `Tensor(data)` and
@@ -190,7 +191,7 @@ class Tensor(PointwiseMethods, ShapeMethods, ReductionMethods):
         return self.dtype.is_floating_point
 
     def is_complex(self) -> builtins.bool:
-        """Whether the elements are complex numbers, which no dtype here is."""
+        """Whether the elements are complex numbers."""
         return self.dtype.is_complex
 
     def get_device(self) -> builtins.int:
@@ -375,7 +376,7 @@ def is_floating_point(input: Tensor) -> bool:
 
 
 def is_complex(input: Tensor) -> bool:
-    """Whether the elements are complex numbers, which no dtype here is."""
+    """Whether the elements are complex numbers."""
     return input.is_complex()
 
 

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import reduce
 from math import prod
 from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 
-from ctorch.dispatch import HostArray, device, dtype, dtype_from_numpy
+from ctorch.dispatch import HostArray, device, dtype, dtype_from_numpy, float32
 from ctorch.dispatch.devices import DeviceLike
-from ctorch.dispatch.dtypes import ALL_DTYPES, promote_types
+from ctorch.dispatch.dtypes import FLOAT8_DTYPES, promote_types
 from ctorch.dispatch.registry import key_for
 from ctorch.frontend.calling.promotion import dtype_of_number
 from ctorch.frontend.core import handles
@@ -34,9 +35,13 @@ def from_data(data: Any, element: dtype | None = None, where: device | None = No
     with np.errstate(all="ignore"):
         if isinstance(data, np.ndarray | np.generic):
             element = element or dtype_from_numpy(data.dtype)
+            if element in FLOAT8_DTYPES and data.dtype != element.numpy:
+                return from_data(data).to(where, element)  # NumPy would not saturate
             array = np.asarray(data, element.numpy)
         else:
             element = element or _inferred_dtype(data)
+            if element in FLOAT8_DTYPES:
+                return from_data(data, float32).to(where, element)
             array = _array_of(data, element)
     key = key_for(where or HOST, element)
     tensor = handles.wrap(key.backend.from_host(array, key.device), key)
@@ -67,18 +72,16 @@ def _inferred_dtype(data: Any) -> dtype:
         return data.dtype
     if isinstance(data, np.ndarray | np.generic):
         return dtype_from_numpy(data.dtype)
-    if isinstance(data, bool | int | float):
+    if isinstance(data, int | float | complex):
         return dtype_of_number(data if type(data) is bool else data + 0)
     if isinstance(data, str | bytes) or not isinstance(data, Sequence):
         kind = TypeError if isinstance(data, str | bytes) else RuntimeError
         raise kind(f"tensor: expected numbers or sequences of them, got {type(data).__name__}")
     # Numbers of one type need only one look, which matters for long lists.
     samples = {type(item): item for item in data}
-    plain = all(issubclass(kind, int | float | np.generic) for kind in samples)
-    found = ALL_DTYPES[0] if samples else dtype_of_number(0.0)
-    for item in samples.values() if plain else data:
-        found = promote_types(found, _inferred_dtype(item))
-    return found
+    plain = all(issubclass(kind, int | float | complex | np.generic) for kind in samples)
+    found = [_inferred_dtype(item) for item in (samples.values() if plain else data)]
+    return reduce(promote_types, found) if found else dtype_of_number(0.0)
 
 
 def _unwrapped(item: Any) -> Any:
@@ -87,7 +90,7 @@ def _unwrapped(item: Any) -> Any:
         return item.item()
     if item is None or isinstance(item, str | bytes):  # NumPy would read these as numbers
         raise TypeError(f"tensor: expected numbers, got {type(item).__name__}")
-    if not isinstance(item, list | tuple) or {*map(type, item)} <= {bool, int, float}:
+    if not isinstance(item, list | tuple) or {*map(type, item)} <= {bool, int, float, complex}:
         return item
     return [_unwrapped(each) for each in item]
 
@@ -213,17 +216,22 @@ def truth(self: Tensor) -> bool:
 
 
 def as_python(kind: type) -> Callable[[Tensor], Any]:
-    """The method behind `float(tensor)` or `int(tensor)`."""
+    """The method behind `float(tensor)`, `int(tensor)` or `complex(tensor)`."""
 
     def convert(self: Tensor) -> Any:
         if self.numel() != 1:
             raise ValueError(f"{kind.__name__}: needs one element, got shape {list(self.shape)}")
-        return kind(item(self))
+        value = item(self)
+        if type(value) is complex and kind is not complex:
+            if value.imag:
+                raise RuntimeError(f"{kind.__name__}: {value} is not real; take .real or abs()")
+            value = value.real
+        return kind(value)
 
     return convert
 
 
 def as_index(self: Tensor) -> int:
-    if self.dtype.is_floating_point or self.numel() != 1:
+    if self.dtype.is_differentiable or self.numel() != 1:
         raise TypeError("only an integer tensor of one element can be converted to an index")
     return int(item(self))

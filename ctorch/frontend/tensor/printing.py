@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from ctorch.dispatch import bool_, int64
+from ctorch.dispatch.dtypes import COMPLEX, FLOATING
 from ctorch.frontend.core import handles
 from ctorch.frontend.core.defaults import HOST, get_default_dtype
 from ctorch.frontend.core.wrappers import handler_of
@@ -68,7 +69,11 @@ def to_text(tensor: Tensor) -> str:
     if not has_values or (not tensor.numel() and tensor.ndim != 1):
         notes.append(f"size={tuple(tensor.shape)}")
     shows_values = has_values and tensor.numel()
-    if tensor.dtype not in (get_default_dtype(), *((int64, bool_) if shows_values else ())):
+    default = get_default_dtype()
+    if tensor.dtype not in (
+        default,
+        *((int64, bool_, default.to_complex()) if shows_values else ()),
+    ):
         notes.append(f"dtype={tensor.dtype}")
     if tensor.grad_fn is not None:
         notes.append(f"grad_fn=<{tensor.grad_fn.name()}>")
@@ -113,13 +118,11 @@ def describe(tensor_or_plan: Any) -> str:
 def _values_text(tensor: Tensor, margin: int) -> str:
     shown = _shown(values_of(tensor), tensor.numel() > _options.threshold)
     numbers = _flattened(shown)
-    spell, width = (
-        _float_style(numbers) if tensor.dtype.is_floating_point else _plain_style(numbers)
-    )
+    spell, width = _STYLES.get(tensor.dtype.kind, _plain_style)(numbers)
 
     def block(items: Any, indent: int) -> str:
         if not isinstance(items, list):
-            return spell(items).rjust(width)
+            return spell(items) if tensor.is_complex() else spell(items).rjust(width)
         if not any(isinstance(item, list) for item in items):
             words = [" ..." if item is ... else block(item, 0) for item in items]
             per_line = max(1, (_options.linewidth - indent) // (width + 2))
@@ -167,3 +170,22 @@ def _float_style(numbers: list[float]) -> tuple[Callable[[float], str], int]:
         return f"{number:.{_options.precision}{'e' if scientific else 'f'}}"
 
     return spell, max((len(spell(number)) for number in telling), default=1)
+
+
+def _complex_style(numbers: list[complex]) -> tuple[Callable[[complex], str], int]:
+    """Each part has a notation of its own, and only the real one is padded."""
+    spell_real, real_width = _float_style([number.real for number in numbers])
+    spell_imag, imag_width = _float_style([number.imag for number in numbers])
+
+    def spell(number: complex) -> str:
+        imag = spell_imag(number.imag)
+        sign = "" if imag.startswith("-") else "+"
+        return f"{spell_real(number.real).rjust(real_width)}{sign}{imag}j"
+
+    return spell, real_width + imag_width + 1
+
+
+_STYLES: dict[int, Callable[[list[Any]], tuple[Callable[[Any], str], int]]] = {
+    FLOATING: _float_style,
+    COMPLEX: _complex_style,
+}

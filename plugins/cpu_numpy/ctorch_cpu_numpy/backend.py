@@ -6,11 +6,13 @@ from typing import Any
 
 from ctorch.dispatch import Allocation, Backend, HostArray, Shape, Spec, device, host_memory
 from ctorch.dispatch.dlpack import Capsule
+from ctorch.dispatch.dtypes import KNOWN_DTYPES
 from ctorch_cpu_numpy import memory
 from ctorch_cpu_numpy.dlpack import export_array, import_array
 
 
 class NumpyBackend(Backend):
+    dtypes = KNOWN_DTYPES
     dlpack_device_types = (1, 3)  # host memory, and host memory pinned by CUDA
     has_strided_views = True
 

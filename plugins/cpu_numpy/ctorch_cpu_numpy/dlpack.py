@@ -1,4 +1,4 @@
-"""DLPack through NumPy, which owns every capsule. It lacks bfloat16, so that travels as int16."""
+"""DLPack through NumPy, which owns every capsule. The floats it lacks travel as integers."""
 
 from __future__ import annotations
 
@@ -6,23 +6,26 @@ from typing import Any
 
 import numpy as np
 
-from ctorch.dispatch import HostArray, bfloat16, dtype_from_numpy, int16
+from ctorch.dispatch import HostArray, bfloat16, dtype_from_numpy, int8, int16
 from ctorch.dispatch.dlpack import Capsule
+from ctorch.dispatch.dtypes import FLOAT8_DTYPES
 from ctorch_cpu_numpy.memory import borrowed
+
+_CARRIERS = {bfloat16: int16, **dict.fromkeys(FLOAT8_DTYPES, int8)}
 
 
 def export_array(array: HostArray, max_version: tuple[int, int] | None) -> Any:
-    if dtype_from_numpy(array.dtype) is not bfloat16:
+    element = dtype_from_numpy(array.dtype)
+    if element not in _CARRIERS:
         return array.__dlpack__(max_version=max_version)
-    capsule = array.view(np.int16).__dlpack__(max_version=max_version)
-    Capsule(capsule).dtype = bfloat16
+    capsule = array.view(_CARRIERS[element].numpy).__dlpack__(max_version=max_version)
+    Capsule(capsule).dtype = element
     return capsule
 
 
 def import_array(capsule: Capsule) -> HostArray:
     element, is_legacy = capsule.dtype, capsule.is_legacy
-    if element is bfloat16:
-        capsule.dtype = int16
+    capsule.dtype = _CARRIERS.get(element, element)
     try:
         array = np.from_dlpack(capsule)
     except Exception:

@@ -25,10 +25,13 @@ def address(array: HostArray) -> int:
 
 def borrowed(array: HostArray, *, writable: bool) -> HostArray:
     """The same elements as a block of their own, whatever larger array they are a part of."""
-    if array.dtype.kind != "V" and array.flags.writeable == writable:  # several times quicker
+    if array.dtype.isbuiltin == 1 and array.flags.writeable == writable:  # several times quicker
         return np.asarray(array.data)
-    lender = _Lender(array, data=(address(array), not writable))
-    return np.asarray(lender).view(array.dtype)  # the interface cannot name bfloat16
+    as_bytes = f"|V{array.itemsize}"  # the interface cannot name bfloat16 or the float8 types
+    lender = _Lender(
+        array, data=(address(array), not writable), typestr=as_bytes, descr=[("", as_bytes)]
+    )
+    return np.asarray(lender).view(array.dtype)
 
 
 def allocation(array: HostArray) -> Allocation:

@@ -96,7 +96,7 @@ def test_a_capsule_is_consumed_once(version):
 
 
 def test_a_failed_import_releases_the_descriptor():
-    array = np.ones(2, np.complex64)
+    array = torch.ones(2, dtype=torch.int32).view(torch.complex32)
     alive = weakref.ref(array)
     with pytest.raises(BufferError, match="no dtype"):
         ctorch.from_dlpack(array)

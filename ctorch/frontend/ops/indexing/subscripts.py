@@ -158,7 +158,7 @@ def _canonical(input: Tensor, item: Any) -> Any:
                 "index: expected integers, slices, ..., None, or integer or boolean tensors, "
                 f"got {type_name(item)}"
             ) from None
-    if item.dtype.is_floating_point:
+    if item.dtype.is_differentiable:
         raise IndexError(f"index: an index tensor cannot be {item.dtype.name}; convert with long()")
     if item.dtype is uint8:
         item = item.to(bool_)

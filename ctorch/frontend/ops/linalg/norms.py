@@ -5,7 +5,8 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING, Any
 
-from ctorch.dispatch import FLOAT_DTYPES, Shape, dtype
+from ctorch.dispatch import Shape, dtype
+from ctorch.dispatch.dtypes import INEXACT_DTYPES
 from ctorch.frontend.autograd.history import as_base
 from ctorch.frontend.calling.calls import call
 from ctorch.frontend.calling.schema import Operation
@@ -14,11 +15,12 @@ from ctorch.frontend.core.modes import changed_mode
 from ctorch.frontend.core.size import Dims, as_ints, wrap_dim
 from ctorch.frontend.ops.linalg.factorizations import svdvals
 from ctorch.frontend.ops.pointwise.comparison import where
+from ctorch.frontend.ops.pointwise.complex_parts import squared_magnitude
 from ctorch.frontend.ops.pointwise.declaring import zero_gradient
 from ctorch.frontend.ops.reduction.reductions import (
+    real_reduction_rule,
     reduced_shape,
     reduction_arguments,
-    reduction_rule,
     unreduced,
 )
 from ctorch.frontend.ops.reduction.statistics import root_of
@@ -29,9 +31,9 @@ if TYPE_CHECKING:
 
 def _vector_norm(input: Tensor, order: float, dims: Shape, keepdim: bool) -> Tensor:
     if order == 2:
-        return (input * input).sum(dims, keepdim).sqrt()
+        return squared_magnitude(input).sum(dims, keepdim).sqrt()
     if order == 0:
-        return (input != 0).sum(dims, keepdim).to(input.dtype)
+        return (input != 0).sum(dims, keepdim).to(input.dtype.to_real())
     sizes = input.abs()
     if math.isinf(order):
         return sizes.amax(dims, keepdim) if order > 0 else sizes.amin(dims, keepdim)
@@ -46,20 +48,20 @@ def _vector_norm_gradient(
         return zero_gradient(input)
     grad, length = (unreduced(each, input.shape, dims, keepdim) for each in (grad, result))
     if order == 1:
-        return grad * input.sign()
+        return grad * input.sgn()
     if math.isinf(order):
         chosen = (input.abs() == length) | input.isnan()
-        return grad / chosen.sum(dims, True) * chosen * input.sign()
+        return grad / chosen.sum(dims, True) * chosen * input.sgn()
     direction = input / where(length == 0, math.inf, length)
     if order == 2:
         return grad * direction
-    return grad * direction.sign() * where(direction == 0, 1.0, direction.abs()) ** (order - 1)
+    return grad * direction.sgn() * where(direction == 0, 1.0, direction.abs()) ** (order - 1)
 
 
 VECTOR_NORM = Operation(
     "vector_norm(input; order, dims, keepdim)",
-    lambda input, order, dims, keepdim: reduction_rule(input, dims, keepdim),
-    dtypes=FLOAT_DTYPES,
+    lambda input, order, dims, keepdim: real_reduction_rule(input, dims, keepdim),
+    dtypes=INEXACT_DTYPES,
     gradient=(_vector_norm_gradient,),
     decomposition=_vector_norm,
     computes_in_float32=True,
@@ -67,7 +69,9 @@ VECTOR_NORM = Operation(
 
 
 def _as_floats(caller: str, input: Tensor, element: dtype | None) -> Tensor:
-    if not (input.dtype.is_floating_point and (element or input.dtype).is_floating_point):
+    if element is not None and element.is_complex != input.dtype.is_complex:
+        raise RuntimeError(f"{caller}: dtype {element.name} does not suit {input.dtype.name}")
+    if not (input.dtype.is_differentiable and (element or input.dtype).is_differentiable):
         raise RuntimeError(f"{caller}: needs floats, got {input.dtype.name}; convert with float()")
     return input if element is None else input.to(element)
 
@@ -188,10 +192,11 @@ def cdist(
         min(x1.ndim, x2.ndim) < 2
         or x1.shape[-1] != x2.shape[-1]
         or x1.dtype is not x2.dtype
+        or x1.is_complex()
         or p < 0
     ):
         raise RuntimeError(
-            f"cdist: needs matrices of one dtype with equally long rows, and p >= 0; got "
+            f"cdist: needs real matrices of one dtype with equally long rows, and p >= 0; got "
             f"{x1.dtype.name} {list(x1.shape)}, {x2.dtype.name} {list(x2.shape)} and {p}"
         )
     x1 = _as_floats("cdist", x1, None)

@@ -5,12 +5,13 @@ from __future__ import annotations
 from math import prod
 from typing import TYPE_CHECKING, Any
 
-from ctorch.dispatch import FLOAT_DTYPES, NUMERIC_DTYPES, Spec, bool_
+from ctorch.dispatch import COMPLEX_DTYPES, NUMERIC_DTYPES, Spec, bool_
+from ctorch.dispatch.dtypes import INEXACT_DTYPES
 from ctorch.dispatch.spec import broadcast_shapes
 from ctorch.frontend.autograd.history import as_base
 from ctorch.frontend.calling.calls import call
 from ctorch.frontend.calling.mutation import check_fits
-from ctorch.frontend.calling.promotion import OperandTypeError, as_number, number_as
+from ctorch.frontend.calling.promotion import OperandTypeError, as_scalar, number_as
 from ctorch.frontend.calling.schema import Operation
 from ctorch.frontend.core import handles
 from ctorch.frontend.core.autocast import Precision, autocast_operand, autocasting
@@ -41,10 +42,10 @@ def _matmul_rule(input: Spec, other: Spec) -> Spec:
 MATMUL = Operation(
     "matmul(input, other)",
     _matmul_rule,
-    dtypes=NUMERIC_DTYPES,
+    dtypes=NUMERIC_DTYPES + COMPLEX_DTYPES,
     gradient=(
-        lambda grad, other: call(MATMUL, grad, other.mT),
-        lambda grad, input: call(MATMUL, input.mT, grad),
+        lambda grad, other: call(MATMUL, grad, other.mT.conj()),
+        lambda grad, input: call(MATMUL, input.mT.conj(), grad),
     ),
     computes_in_float32=True,
     autocast=Precision.LOWER,
@@ -93,6 +94,11 @@ def dot(input: Tensor, tensor: Tensor) -> Tensor:
     return _product_of_ranks("dot", input, tensor, (1, 1))
 
 
+def vdot(input: Tensor, other: Tensor) -> Tensor:
+    """The inner product of two vectors, of which the first is conjugated."""
+    return _product_of_ranks("vdot", input.conj(), other, (1, 1))
+
+
 @autocasting(Precision.WIDEST, Precision.LOWER)
 def mv(input: Tensor, vec: Tensor) -> Tensor:
     """The product of a matrix and a vector."""
@@ -127,7 +133,7 @@ def _plus_product(
         check_fits(input.shape, product.shape)
     except RuntimeError as error:
         raise RuntimeError(f"{caller}: {error}") from None
-    beta, alpha = (number_as(input.dtype, as_number(caller, each)) for each in (beta, alpha))
+    beta, alpha = (number_as(input.dtype, as_scalar(caller, each)) for each in (beta, alpha))
     if beta == 0:  # not even NaN comes through, so the input may be unset memory
         input = input.masked_fill(input.new_ones((), dtype=bool_), 0)
     return (product if alpha == 1 else product * alpha).add(input, alpha=beta)
@@ -185,8 +191,8 @@ def _linear_backward_by_matmul(
     count = prod(input.shape[:-1])
     rows = grad.reshape(count, weight.shape[0])
     return (
-        matmul(grad, weight) if needs[0] else None,
-        matmul(rows.t(), input.reshape(count, weight.shape[1])) if needs[1] else None,
+        matmul(grad, weight.conj()) if needs[0] else None,
+        matmul(rows.t(), input.conj().reshape(count, weight.shape[1])) if needs[1] else None,
         rows.sum(0) if needs[2] else None,
     )
 
@@ -194,7 +200,7 @@ def _linear_backward_by_matmul(
 LINEAR = Operation(
     "linear(input, weight, bias?)",
     _linear_rule,
-    dtypes=NUMERIC_DTYPES,
+    dtypes=NUMERIC_DTYPES + COMPLEX_DTYPES,
     gradient=lambda grad, input, weight, needs: call(LINEAR_BACKWARD, grad, input, weight, needs),
     decomposition=_linear_by_matmul,
     autocast=Precision.LOWER,
@@ -203,7 +209,7 @@ LINEAR = Operation(
 LINEAR_BACKWARD = Operation(
     "linear_backward(grad, input, weight; needs) -> (grad_input, grad_weight, grad_bias)",
     _linear_backward_rule,
-    dtypes=FLOAT_DTYPES,
+    dtypes=INEXACT_DTYPES,
     decomposition=_linear_backward_by_matmul,
     computes_in_float32=True,
 )

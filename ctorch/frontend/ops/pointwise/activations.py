@@ -6,9 +6,15 @@ import math
 from typing import TYPE_CHECKING
 
 from ctorch.dispatch import FLOAT_DTYPES, NUMERIC_DTYPES
+from ctorch.dispatch.dtypes import INEXACT_DTYPES
 from ctorch.frontend.calling.fastpaths import binary, unary
+from ctorch.frontend.calling.promotion import to_float
 from ctorch.frontend.ops.pointwise.comparison import where
-from ctorch.frontend.ops.pointwise.declaring import activation, float_function, pointwise
+from ctorch.frontend.ops.pointwise.declaring import (
+    activation,
+    complex_function,
+    pointwise,
+)
 
 if TYPE_CHECKING:
     from ctorch.frontend.tensor import Tensor
@@ -79,14 +85,16 @@ ELU = activation(
     _elu_backward,
 )
 
-SIGMOID = float_function(
-    "sigmoid",
-    lambda grad, result: binary(SIGMOID_BACKWARD, grad, result),
-    lambda input: 1 / (1 + (-input).exp()),
+SIGMOID = pointwise(
+    "sigmoid(input)",
+    gradient=(lambda grad, result: binary(SIGMOID_BACKWARD, grad, result.conj()),),
+    decomposition=lambda input: 1 / (1 + (-input).exp()),
+    dtypes=INEXACT_DTYPES,
+    promotion=to_float,
 )
 SIGMOID_BACKWARD = pointwise(
     "sigmoid_backward(grad, output)",
-    dtypes=FLOAT_DTYPES,
+    dtypes=INEXACT_DTYPES,
     decomposition=lambda grad, output: grad * (1 - output) * output,
 )
 
@@ -96,10 +104,10 @@ def sigmoid(input: Tensor) -> Tensor:
     return unary(SIGMOID, input)
 
 
-TANH = float_function("tanh", lambda grad, result: binary(TANH_BACKWARD, grad, result))
+TANH = complex_function("tanh", lambda grad, result: binary(TANH_BACKWARD, grad, result))
 TANH_BACKWARD = pointwise(
     "tanh_backward(grad, output)",
-    dtypes=FLOAT_DTYPES,
+    dtypes=INEXACT_DTYPES,
     decomposition=lambda grad, output: grad * (1 - output * output),
 )
 

@@ -6,60 +6,77 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ctorch.dispatch import FLOAT_DTYPES, NUMERIC_DTYPES
+from ctorch.dispatch import ALL_DTYPES, COMPLEX_DTYPES, NUMERIC_DTYPES, dtype
+from ctorch.dispatch.dtypes import INEXACT_DTYPES
+from ctorch.frontend.autograd.rules import conjugate, holomorphic
 from ctorch.frontend.calling.calls import call
 from ctorch.frontend.calling.fastpaths import binary, unary
-from ctorch.frontend.calling.promotion import as_number, common_dtype, number_as, promote, to_float
+from ctorch.frontend.calling.promotion import as_scalar, common_dtype, number_as, promote, to_float
 from ctorch.frontend.calling.schema import Operation
 from ctorch.frontend.core import handles
 from ctorch.frontend.core.autocast import Precision, autocasting
-from ctorch.frontend.core.handles import Number
 from ctorch.frontend.core.memory_formats import in_layout_of
 from ctorch.frontend.ops.pointwise.comparison import where
-from ctorch.frontend.ops.pointwise.declaring import Operand, passed_on, pointwise, zero_gradient
+from ctorch.frontend.ops.pointwise.complex_parts import imaginary_part, real_part, sgn
+from ctorch.frontend.ops.pointwise.declaring import (
+    ComplexOperand,
+    Operand,
+    passed_on,
+    pointwise,
+    zero_gradient,
+)
 
 if TYPE_CHECKING:
     from ctorch.frontend.tensor import Tensor
 
-ADD = pointwise("add(input, other)", gradient=(passed_on, passed_on))
-SUB = pointwise(
-    "sub(input, other)", gradient=(passed_on, lambda grad: -grad), dtypes=NUMERIC_DTYPES
+_NUMBERS = NUMERIC_DTYPES + COMPLEX_DTYPES
+
+ADD = pointwise(
+    "add(input, other)", gradient=(passed_on, passed_on), dtypes=ALL_DTYPES + COMPLEX_DTYPES
 )
+SUB = pointwise("sub(input, other)", gradient=(passed_on, lambda grad: -grad), dtypes=_NUMBERS)
 MUL = pointwise(
     "mul(input, other)",
-    gradient=(lambda grad, other: grad * other, lambda grad, input: grad * input),
+    gradient=(
+        lambda grad, other: grad * conjugate(other),
+        lambda grad, input: grad * conjugate(input),
+    ),
+    dtypes=ALL_DTYPES + COMPLEX_DTYPES,
     scales=True,
 )
 DIV = pointwise(
     "div(input, other)",
     gradient=(
-        lambda grad, other: grad / other,
-        lambda grad, input, other: -grad * (input / other / other),
+        lambda grad, other: grad / conjugate(other),
+        lambda grad, input, other: -grad * conjugate(input / other / other),
     ),
-    dtypes=FLOAT_DTYPES,
+    dtypes=INEXACT_DTYPES,
     promotion=to_float,
     scales=True,
 )
 
 
-def add(input: Operand, other: Operand, *, alpha: Number = 1) -> Tensor:
+def add(input: ComplexOperand, other: ComplexOperand, *, alpha: complex = 1) -> Tensor:
     """`input + alpha * other`."""
     return binary(ADD, input, other if alpha == 1 else _scaled("add", input, other, alpha))
 
 
-def sub(input: Operand, other: Operand, *, alpha: Number = 1) -> Tensor:
+def sub(input: ComplexOperand, other: ComplexOperand, *, alpha: complex = 1) -> Tensor:
     """`input - alpha * other`."""
     return binary(SUB, input, other if alpha == 1 else _scaled("sub", input, other, alpha))
 
 
-def _scaled(caller: str, input: Operand, other: Operand, alpha: Number) -> Operand:
+def _scaled(caller: str, input: ComplexOperand, other: ComplexOperand, alpha: complex) -> Any:
     is_fraction = isinstance(alpha, float | np.floating)
-    if is_fraction and not common_dtype(input, other).is_floating_point:
+    common = common_dtype(input, other)
+    if isinstance(alpha, complex | np.complexfloating) and not common.is_complex:
+        raise RuntimeError(f"{caller}: alpha must be real for {common.name} tensors, got {alpha}")
+    if is_fraction and not common.is_differentiable:
         raise RuntimeError(f"{caller}: alpha must be an integer for integer tensors, got {alpha}")
     return promote(caller, input, other)[1] * alpha
 
 
-def mul(input: Operand, other: Operand) -> Tensor:
+def mul(input: ComplexOperand, other: ComplexOperand) -> Tensor:
     """`input * other`."""
     return binary(MUL, input, other)
 
@@ -79,7 +96,7 @@ def div(input: Operand, other: Operand, *, rounding_mode: str | None = None) -> 
     return floor_divide(input - fmod(input, other), other)
 
 
-def true_divide(input: Operand, other: Operand) -> Tensor:
+def true_divide(input: ComplexOperand, other: ComplexOperand) -> Tensor:
     """`input / other`, as floats."""
     return binary(DIV, input, other)
 
@@ -143,17 +160,20 @@ def _base_gradient(grad: Tensor, input: Tensor, exponent: Any) -> Tensor:
 
 def _exponent_gradient(grad: Tensor, input: Any, exponent: Tensor, result: Tensor) -> Tensor:
     base = input if isinstance(input, handles.Tensor) else result._full_like((), input)
-    return grad * where((base == 0) & (exponent >= 0), 0.0, result * base.log())
+    is_flat = (base == 0) & (real_part(exponent) >= 0) & exponent.isreal()
+    return grad * where(is_flat, 0.0, conjugate(result * base.log()))
 
 
 POW = pointwise(
-    "pow(input, exponent)", gradient=(_base_gradient, _exponent_gradient), dtypes=NUMERIC_DTYPES
+    "pow(input, exponent)",
+    gradient=(holomorphic(_base_gradient), _exponent_gradient),
+    dtypes=_NUMBERS,
 )
 
 
-def pow(input: Operand, exponent: Operand) -> Tensor:
+def pow(input: ComplexOperand, exponent: ComplexOperand) -> Tensor:
     """`input ** exponent`."""
-    if type(exponent) is int and exponent < 0 and not common_dtype(input).is_floating_point:
+    if type(exponent) is int and exponent < 0 and not common_dtype(input).is_differentiable:
         raise RuntimeError("pow: integers cannot be raised to a negative power; use float() first")
     return binary(POW, input, exponent)
 
@@ -166,7 +186,7 @@ def square(input: Tensor) -> Tensor:
 NEG = pointwise(
     "neg(input)",
     gradient=(lambda grad: -grad,),
-    dtypes=NUMERIC_DTYPES,
+    dtypes=_NUMBERS,
     decomposition=lambda input: input * -1,
 )
 
@@ -176,16 +196,23 @@ def neg(input: Tensor) -> Tensor:
     return unary(NEG, input)
 
 
+def _abs(input: Tensor) -> Tensor:
+    if input.is_complex():
+        return real_part(input).hypot(imaginary_part(input))
+    return where(input <= 0, 0 - input, input)
+
+
 ABS = pointwise(
     "abs(input)",
-    gradient=(lambda grad, input: grad * input.sign(),),
-    dtypes=NUMERIC_DTYPES,
-    decomposition=lambda input: where(input <= 0, 0 - input, input),
+    gradient=(lambda grad, input: grad * sgn(input),),
+    dtypes=_NUMBERS,
+    decomposition=_abs,
+    result=dtype.to_real,
 )
 
 
 def abs(input: Tensor) -> Tensor:
-    """The absolute value of each element."""
+    """The absolute value of each element, which is real for complex ones too."""
     return unary(ABS, input)
 
 
@@ -197,26 +224,29 @@ def odd_extension(size: Tensor, input: Tensor) -> Tensor:
 ADDCMUL = pointwise(
     "addcmul(input, tensor1, tensor2, value)",
     decomposition=lambda input, tensor1, tensor2, value: input + tensor1 * value * tensor2,
-    dtypes=NUMERIC_DTYPES,
+    dtypes=_NUMBERS,
 )
 ADDCDIV = pointwise(
     "addcdiv(input, tensor1, tensor2, value)",
     decomposition=lambda input, tensor1, tensor2, value: input + tensor1 * value / tensor2,
-    dtypes=FLOAT_DTYPES,
+    dtypes=INEXACT_DTYPES,
 )
 
 
-def _add_combined(op: Operation, tensors: tuple[Tensor, ...], value: Number) -> Tensor:
+def _add_combined(op: Operation, tensors: tuple[Tensor, ...], value: complex) -> Tensor:
     operands = promote(op.name, *tensors)
-    return call(op, *operands, number_as(operands[0].dtype, as_number(op.name, value)))
+    factor = number_as(operands[0].dtype, as_scalar(op.name, value))
+    return call(
+        op, *operands, operands[0].new_full((), factor) if type(factor) is complex else factor
+    )
 
 
-def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Number = 1) -> Tensor:
+def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: complex = 1) -> Tensor:
     """`input + value * tensor1 * tensor2`."""
     return _add_combined(ADDCMUL, (input, tensor1, tensor2), value)
 
 
-def addcdiv(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Number = 1) -> Tensor:
+def addcdiv(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: complex = 1) -> Tensor:
     """`input + value * tensor1 / tensor2`."""
     return _add_combined(ADDCDIV, (input, tensor1, tensor2), value)
 
@@ -229,9 +259,9 @@ def _lerp(input: Tensor, end: Tensor, weight: Operand) -> Tensor:
     return input + weight * span if -0.5 < weight < 0.5 else end - (1 - weight) * span
 
 
-LERP = pointwise("lerp(input, end, weight)", decomposition=_lerp, dtypes=FLOAT_DTYPES)
+LERP = pointwise("lerp(input, end, weight)", decomposition=_lerp, dtypes=INEXACT_DTYPES)
 
 
-def lerp(input: Tensor, end: Tensor, weight: Operand) -> Tensor:
+def lerp(input: Tensor, end: Tensor, weight: ComplexOperand) -> Tensor:
     """`input + weight * (end - input)`."""
     return in_layout_of(call(LERP, *promote("lerp", input, end, weight)), input)

@@ -6,6 +6,7 @@ import math
 from typing import TYPE_CHECKING, Any, overload
 
 from ctorch.dispatch import bool_, uint8
+from ctorch.dispatch.dtypes import KNOWN_DTYPES
 from ctorch.frontend.calling.calls import call
 from ctorch.frontend.calling.fastpaths import binary
 from ctorch.frontend.calling.mutation import check_fits
@@ -15,25 +16,31 @@ from ctorch.frontend.core.defaults import HOST
 from ctorch.frontend.core.foreign import refuse_foreign_tensors
 from ctorch.frontend.core.memory_formats import in_layout_of
 from ctorch.frontend.ops.creation import fill_value
-from ctorch.frontend.ops.pointwise.declaring import Operand, pointwise
+from ctorch.frontend.ops.pointwise.declaring import ComplexOperand, Operand, pointwise
 
 if TYPE_CHECKING:
     from ctorch.frontend.tensor import Tensor
 
-EQ = pointwise("eq(input, other)", gradient=(), result=bool_)
+EQ = pointwise("eq(input, other)", gradient=(), dtypes=KNOWN_DTYPES, result=bool_)
 LT = pointwise("lt(input, other)", gradient=(), result=bool_)
-NE = pointwise("ne(input, other)", gradient=(), result=bool_, decomposition=lambda a, b: ~eq(a, b))
+NE = pointwise(
+    "ne(input, other)",
+    gradient=(),
+    dtypes=KNOWN_DTYPES,
+    result=bool_,
+    decomposition=lambda a, b: ~eq(a, b),
+)
 LE = pointwise(
     "le(input, other)", gradient=(), result=bool_, decomposition=lambda a, b: lt(a, b) | eq(a, b)
 )
 
 
-def eq(input: Operand, other: Operand) -> Tensor:
+def eq(input: ComplexOperand, other: ComplexOperand) -> Tensor:
     """Whether `input == other`, element by element."""
     return binary(EQ, input, other)
 
 
-def ne(input: Operand, other: Operand) -> Tensor:
+def ne(input: ComplexOperand, other: ComplexOperand) -> Tensor:
     """Whether `input != other`, element by element."""
     return binary(NE, input, other)
 
@@ -63,23 +70,34 @@ def isnan(input: Tensor) -> Tensor:
     return ne(input, input)
 
 
+def _check_real(caller: str, input: Tensor) -> None:
+    if input.is_complex():
+        raise RuntimeError(f"{caller}: complex numbers have no sign; use isinf(), or take .real")
+
+
 def isposinf(input: Tensor) -> Tensor:
     """Whether each element is positive infinity."""
+    _check_real("isposinf", input)
     return eq(input, math.inf)
 
 
 def isneginf(input: Tensor) -> Tensor:
     """Whether each element is negative infinity."""
+    _check_real("isneginf", input)
     return eq(input, -math.inf)
 
 
 def isinf(input: Tensor) -> Tensor:
-    """Whether each element is infinite."""
+    """Whether each element is infinite. A complex one is if either part is."""
+    if input.is_complex():
+        return isinf(input.real) | isinf(input.imag)
     return isposinf(input.detach().abs() if input.dtype.is_floating_point else input)
 
 
 def isfinite(input: Tensor) -> Tensor:
     """Whether each element is neither infinite nor NaN."""
+    if input.is_complex():
+        return isfinite(input.real) & isfinite(input.imag)
     return lt(input.detach().abs() if input.dtype.is_floating_point else input, math.inf)
 
 
@@ -122,6 +140,7 @@ WHERE = pointwise(
         lambda grad, condition: where(condition, grad, 0.0),
         lambda grad, condition: where(condition, 0.0, grad),
     ),
+    dtypes=KNOWN_DTYPES,
 )
 
 

@@ -8,8 +8,9 @@ from functools import wraps
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from ctorch.dispatch import ALL_DTYPES, FLOAT_DTYPES, Spec, dtype
+from ctorch.dispatch.dtypes import INEXACT_DTYPES
 from ctorch.dispatch.spec import broadcast_shapes, memory_order
-from ctorch.frontend.autograd.rules import Rule, Rules
+from ctorch.frontend.autograd.rules import Rule, Rules, holomorphic
 from ctorch.frontend.calling.calls import call
 from ctorch.frontend.calling.fastpaths import binary
 from ctorch.frontend.calling.promotion import to_float
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from ctorch.frontend.tensor import Tensor
 
 Operand: TypeAlias = "Tensor | Number"
+ComplexOperand: TypeAlias = "Tensor | complex"
 
 
 def broadcast_rule(*arguments: Any, dtype: dtype | None = None) -> Spec:
@@ -39,19 +41,25 @@ def pointwise(
     decomposition: Callable[..., Any] | None = None,
     dtypes: Sequence[dtype] = ALL_DTYPES,
     promotion: Callable[[dtype], dtype] | None = None,
-    result: dtype | None = None,
+    result: dtype | Callable[[dtype], dtype] | None = None,
     scales: bool = False,
 ) -> Operation:
-    """A pointwise op whose result has its operands' dtype, or `result`."""
+    """A pointwise op whose result has its operands' dtype, or `result`, which may map that."""
+
+    def rule(*arguments: Any) -> Spec:
+        spec = broadcast_rule(*arguments)
+        element = result(spec.dtype) if callable(result) else result
+        return spec if element is None else spec._replace(dtype=element)
+
     return PointwiseOperation(
         signature,
-        lambda *arguments: broadcast_rule(*arguments, dtype=result),
+        rule,
         dtypes=dtypes,
         gradient=gradient,
         decomposition=decomposition,
         promotion=promotion,
         pointwise=True,
-        computes_in_float32=decomposition is not None and result is None,
+        computes_in_float32=decomposition is not None and not isinstance(result, dtype),
         scales=scales,
     )
 
@@ -65,6 +73,29 @@ def float_function(
         gradient=(gradient,),
         decomposition=decomposition,
         dtypes=FLOAT_DTYPES,
+        promotion=to_float,
+    )
+
+
+def complex_function(
+    name: str, gradient: Rule, decomposition: Callable[[Tensor], Tensor] | None = None
+) -> Operation:
+    """A `float_function` that extends to complex numbers, with the same rule for its derivative.
+
+    The decomposition need hold only for real ones: a device with complex numbers brings a kernel.
+    """
+
+    def checked(input: Tensor) -> Tensor:
+        if input.is_complex():
+            raise NotImplementedError(f"{name}: no kernel takes {input._key}; use another device")
+        assert decomposition is not None
+        return decomposition(input)
+
+    return pointwise(
+        f"{name}(input)",
+        gradient=(holomorphic(gradient),),
+        decomposition=decomposition and checked,
+        dtypes=INEXACT_DTYPES,
         promotion=to_float,
     )
 

@@ -5,21 +5,31 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING
 
-from ctorch.dispatch import FLOAT_DTYPES
+from ctorch.dispatch.dtypes import INEXACT_DTYPES
+from ctorch.frontend.autograd.rules import holomorphic
 from ctorch.frontend.calling.fastpaths import binary, unary
 from ctorch.frontend.calling.promotion import promote, to_float
 from ctorch.frontend.ops.pointwise.comparison import maximum, where
-from ctorch.frontend.ops.pointwise.declaring import Operand, float_function, pointwise
+from ctorch.frontend.ops.pointwise.complex_parts import real_part
+from ctorch.frontend.ops.pointwise.declaring import (
+    Operand,
+    complex_function,
+    pointwise,
+)
 
 if TYPE_CHECKING:
     from ctorch.frontend.tensor import Tensor
 
-EXP = float_function("exp", lambda grad, result: grad * result)
-LOG = float_function("log", lambda grad, input: grad / input)
-LOG1P = float_function("log1p", lambda grad, input: grad / (input + 1))
-SQRT = float_function("sqrt", lambda grad, result: grad / (2 * result))
-RSQRT = float_function(
-    "rsqrt", lambda grad, result: -0.5 * grad * result**3, lambda input: 1 / sqrt(input)
+EXP = complex_function("exp", lambda grad, result: grad * result)
+LOG = complex_function("log", lambda grad, input: grad / input)
+LOG1P = complex_function("log1p", lambda grad, input: grad / (input + 1))
+SQRT = complex_function("sqrt", lambda grad, result: grad / (2 * result))
+RSQRT = pointwise(
+    "rsqrt(input)",
+    gradient=(holomorphic(lambda grad, result: -0.5 * grad * result**3),),
+    decomposition=lambda input: 1 / sqrt(input),
+    dtypes=INEXACT_DTYPES,
+    promotion=to_float,
 )
 
 
@@ -28,12 +38,12 @@ def _expm1(input: Tensor) -> Tensor:
     return where(input < 1, 2 * half / (1 - half), exp(input) - 1)
 
 
-EXPM1 = float_function("expm1", lambda grad, input: grad * exp(input), _expm1)
-EXP2 = float_function("exp2", lambda grad, result: grad * result * math.log(2), lambda x: 2**x)
-LOG2 = float_function(
+EXPM1 = complex_function("expm1", lambda grad, input: grad * exp(input), _expm1)
+EXP2 = complex_function("exp2", lambda grad, result: grad * result * math.log(2), lambda x: 2**x)
+LOG2 = complex_function(
     "log2", lambda grad, input: grad / (input * math.log(2)), lambda x: log(x) / math.log(2)
 )
-LOG10 = float_function(
+LOG10 = complex_function(
     "log10", lambda grad, input: grad / (input * math.log(10)), lambda x: log(x) / math.log(10)
 )
 
@@ -85,17 +95,20 @@ def log10(input: Tensor) -> Tensor:
 
 def _logaddexp(input: Tensor, other: Tensor) -> Tensor:
     gap = where(input == other, 0.0, input - other)  # equal infinities have no difference
+    if input.is_complex():
+        leads = real_part(gap) >= 0
+        return where(leads, input, other) + log1p(exp(where(leads, -gap, gap)))
     return maximum(input, other) + log1p(exp(-gap.abs()))
 
 
 LOGADDEXP = pointwise(
     "logaddexp(input, other)",
     gradient=(
-        lambda grad, input, other: grad * (input - other).sigmoid(),
-        lambda grad, input, other: grad * (other - input).sigmoid(),
+        lambda grad, input, other: grad * (input - other).sigmoid().conj(),
+        lambda grad, input, other: grad * (other - input).sigmoid().conj(),
     ),
     decomposition=_logaddexp,
-    dtypes=FLOAT_DTYPES,
+    dtypes=INEXACT_DTYPES,
 )
 
 

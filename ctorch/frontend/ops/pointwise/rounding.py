@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from ctorch.dispatch import FLOAT_DTYPES, NUMERIC_DTYPES, bool_
-from ctorch.dispatch.dtypes import accumulation_dtype
+from ctorch.dispatch.dtypes import INTEGRAL, accumulation_dtype
 from ctorch.frontend.calling.calls import call
 from ctorch.frontend.calling.fastpaths import unary
 from ctorch.frontend.calling.limits import finfo
@@ -14,6 +14,7 @@ from ctorch.frontend.calling.promotion import promote
 from ctorch.frontend.calling.schema import Operation
 from ctorch.frontend.core import handles
 from ctorch.frontend.ops.creation import fill_value
+from ctorch.frontend.ops.pointwise import complex_parts
 from ctorch.frontend.ops.pointwise.comparison import maximum, minimum, where
 from ctorch.frontend.ops.pointwise.declaring import Operand, pointwise, zero_gradient
 
@@ -43,7 +44,7 @@ ROUND = _step_function("round", _half_to_even)
 
 
 def _rounded(op: Operation, input: Tensor) -> Tensor:
-    is_whole = isinstance(input, handles.Tensor) and input.dtype not in (bool_, *FLOAT_DTYPES)
+    is_whole = isinstance(input, handles.Tensor) and input.dtype.kind == INTEGRAL
     return input.clone() if is_whole else unary(op, input)
 
 
@@ -154,6 +155,9 @@ def nan_to_num(
     input: Tensor, nan: float | None = 0.0, posinf: float | None = None, neginf: float | None = None
 ) -> Tensor:
     """`input` with numbers for NaN and the infinities: by default 0 and the dtype's extremes."""
+    if input.is_complex():
+        parts = (nan_to_num(part, nan, posinf, neginf) for part in (input.real, input.imag))
+        return complex_parts.complex(*parts)
     if not input.dtype.is_floating_point:
         return input.clone()
     limits = finfo(input.dtype)

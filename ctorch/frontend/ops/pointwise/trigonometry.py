@@ -10,14 +10,18 @@ from ctorch.frontend.calling.fastpaths import binary, unary
 from ctorch.frontend.calling.promotion import to_float
 from ctorch.frontend.ops.pointwise.arithmetic import odd_extension
 from ctorch.frontend.ops.pointwise.comparison import maximum, minimum, where
-from ctorch.frontend.ops.pointwise.declaring import Operand, float_function, pointwise
+from ctorch.frontend.ops.pointwise.declaring import (
+    Operand,
+    complex_function,
+    pointwise,
+)
 
 if TYPE_CHECKING:
     from ctorch.frontend.tensor import Tensor
 
-SIN = float_function("sin", lambda grad, input: grad * cos(input))
-COS = float_function("cos", lambda grad, input: grad * -sin(input))
-TAN = float_function(
+SIN = complex_function("sin", lambda grad, input: grad * cos(input))
+COS = complex_function("cos", lambda grad, input: grad * -sin(input))
+TAN = complex_function(
     "tan", lambda grad, result: grad * (1 + result * result), lambda x: sin(x) / cos(x)
 )
 
@@ -55,13 +59,15 @@ ATAN2 = pointwise(
     dtypes=FLOAT_DTYPES,
     promotion=to_float,
 )
-ASIN = float_function(
+ASIN = complex_function(
     "asin", lambda grad, input: grad / _other_leg(input), lambda x: atan2(x, _other_leg(x))
 )
-ACOS = float_function(
+ACOS = complex_function(
     "acos", lambda grad, input: -grad / _other_leg(input), lambda x: atan2(_other_leg(x), x)
 )
-ATAN = float_function("atan", lambda grad, input: grad / (1 + input * input), lambda x: atan2(x, 1))
+ATAN = complex_function(
+    "atan", lambda grad, input: grad / (1 + input * input), lambda x: atan2(x, 1)
+)
 
 
 def atan2(input: Operand, other: Operand) -> Tensor:
@@ -147,16 +153,22 @@ def _acosh(input: Tensor) -> Tensor:
     return _inverse_hyperbolic(input, input - 1 + (input - 1).sqrt() * (input + 1).sqrt())
 
 
+def _acosh_slope(input: Tensor) -> Tensor:
+    if input.is_complex():  # one root of the product would have the wrong sign in the left half
+        return (input - 1).rsqrt() * (input + 1).rsqrt()
+    return (input * input - 1).rsqrt()
+
+
 def _atanh(input: Tensor) -> Tensor:
     size = input.abs()
     return odd_extension((2 * size / (1 - size)).log1p() / 2, input)
 
 
-SINH = float_function("sinh", lambda grad, input: grad * cosh(input), _sinh)
-COSH = float_function("cosh", lambda grad, input: grad * sinh(input), _cosh)
-ASINH = float_function("asinh", lambda grad, input: grad * (input * input + 1).rsqrt(), _asinh)
-ACOSH = float_function("acosh", lambda grad, input: grad * (input * input - 1).rsqrt(), _acosh)
-ATANH = float_function("atanh", lambda grad, input: grad / (1 - input * input), _atanh)
+SINH = complex_function("sinh", lambda grad, input: grad * cosh(input), _sinh)
+COSH = complex_function("cosh", lambda grad, input: grad * sinh(input), _cosh)
+ASINH = complex_function("asinh", lambda grad, input: grad * (input * input + 1).rsqrt(), _asinh)
+ACOSH = complex_function("acosh", lambda grad, input: grad * _acosh_slope(input), _acosh)
+ATANH = complex_function("atanh", lambda grad, input: grad / (1 - input * input), _atanh)
 
 
 def sinh(input: Tensor) -> Tensor:

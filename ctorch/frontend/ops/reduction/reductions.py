@@ -7,7 +7,8 @@ from collections.abc import Callable
 from math import prod
 from typing import TYPE_CHECKING, Any
 
-from ctorch.dispatch import FLOAT_DTYPES, Shape, Spec, bool_, dtype, int64, uint8
+from ctorch.dispatch import ALL_DTYPES, Shape, Spec, bool_, dtype, int64, uint8
+from ctorch.dispatch.dtypes import INEXACT_DTYPES
 from ctorch.frontend.autograd.history import as_base
 from ctorch.frontend.calling.calls import call
 from ctorch.frontend.calling.fastpaths import unary
@@ -29,6 +30,11 @@ def reduced_shape(shape: Shape, dims: Shape, keepdim: bool) -> Shape:
 
 def reduction_rule(input: Spec, dims: Shape, keepdim: bool) -> Spec:
     return Spec.dense(reduced_shape(input.shape, dims, keepdim), input.dtype)
+
+
+def real_reduction_rule(input: Spec, dims: Shape, keepdim: bool) -> Spec:
+    """The rule of a reduction whose result is real for complex elements too."""
+    return Spec.dense(reduced_shape(input.shape, dims, keepdim), input.dtype.to_real())
 
 
 def reduction_arguments(
@@ -58,7 +64,7 @@ def _sum_gradient(grad: Tensor, input_shape: Shape, dims: Shape, keepdim: bool) 
 SUM = Operation(
     "sum(input; dims, keepdim)",
     reduction_rule,
-    dtypes=(int64, *FLOAT_DTYPES),
+    dtypes=(int64, *INEXACT_DTYPES),
     gradient=(_sum_gradient,),
     promotion=to_long,
 )
@@ -113,7 +119,7 @@ def _mean_gradient(grad: Tensor, input_shape: Shape, dims: Shape, keepdim: bool)
 MEAN = Operation(
     "mean(input; dims, keepdim)",
     reduction_rule,
-    dtypes=FLOAT_DTYPES,
+    dtypes=INEXACT_DTYPES,
     gradient=(_mean_gradient,),
     decomposition=lambda x, dims, keepdim: unary(SUM, x, dims, keepdim) / count_over(x.shape, dims),
     computes_in_float32=True,
@@ -131,7 +137,7 @@ def mean(
     """The mean over `dim`, by default of everything."""
     dims, keepdim = reduction_arguments("mean", input, dim, keepdim, aliases)
     input = input if dtype is None else input.to(dtype)
-    if not input.dtype.is_floating_point:
+    if not input.dtype.is_differentiable:
         raise RuntimeError(f"mean: needs floats, got {input.dtype.name}; convert with float()")
     return unary(MEAN, input, dims, keepdim)
 
@@ -152,13 +158,16 @@ def _extreme_gradient(
 
 def reversed_order(input: Tensor) -> Tensor:
     """Values that sort the other way. Unlike `-`, this holds at the ends of an integer range."""
-    return -input if input.dtype.is_floating_point else ~input
+    return -input if input.dtype.is_differentiable else ~input
 
 
-AMAX = Operation("amax(input; dims, keepdim)", _extreme_rule, gradient=(_extreme_gradient,))
+AMAX = Operation(
+    "amax(input; dims, keepdim)", _extreme_rule, dtypes=ALL_DTYPES, gradient=(_extreme_gradient,)
+)
 AMIN = Operation(
     "amin(input; dims, keepdim)",
     _extreme_rule,
+    dtypes=ALL_DTYPES,
     gradient=(_extreme_gradient,),
     decomposition=lambda x, *where: reversed_order(call(AMAX, reversed_order(x), *where)),
 )
@@ -198,6 +207,7 @@ def _first_maximum(input: Tensor, dim: int, keepdim: bool) -> Tensor:
 ARGMAX = Operation(
     "argmax(input; dim, keepdim)",
     lambda input, dim, keepdim: _extreme_rule(input, (dim,), keepdim)._replace(dtype=int64),
+    dtypes=ALL_DTYPES,
     gradient=(),
     decomposition=_first_maximum,
 )

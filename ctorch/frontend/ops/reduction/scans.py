@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from ctorch.dispatch import FLOAT_DTYPES, Spec, bool_, dtype, int64
+from ctorch.dispatch import Spec, bool_, dtype, int64
+from ctorch.dispatch.dtypes import INEXACT_DTYPES
 from ctorch.frontend.autograd.history import as_base
+from ctorch.frontend.autograd.rules import holomorphic
 from ctorch.frontend.calling.promotion import to_long
 from ctorch.frontend.calling.schema import Operation
 from ctorch.frontend.core.autocast import Precision, autocasting
@@ -65,7 +67,7 @@ def _running(name: str, gradient: Any, combine: Callable[[Tensor, Tensor], Tenso
     return Operation(
         f"{name}(input; dim)",
         lambda input, dim: Spec.dense(input.shape, input.dtype),
-        dtypes=(int64, *FLOAT_DTYPES),
+        dtypes=(int64, *INEXACT_DTYPES),
         gradient=(gradient,),
         decomposition=lambda input, dim: _scan(combine, input, dim),
         promotion=to_long,
@@ -76,7 +78,7 @@ def _running(name: str, gradient: Any, combine: Callable[[Tensor, Tensor], Tenso
 CUMSUM = _running(
     "cumsum", lambda grad, dim: cumsum(grad.flip(dim), dim).flip(dim), lambda a, b: a + b
 )
-CUMPROD = _running("cumprod", _cumprod_gradient, lambda a, b: a * b)
+CUMPROD = _running("cumprod", holomorphic(_cumprod_gradient), lambda a, b: a * b)
 
 
 def _run_along(
@@ -172,8 +174,8 @@ def _prod_gradient(grad: Tensor, input: Tensor, dim: int) -> Tensor:
 PROD = Operation(
     "prod(input; dim)",
     lambda input, dim: reduction_rule(input, (dim,), False),
-    dtypes=(int64, *FLOAT_DTYPES),
-    gradient=(_prod_gradient,),
+    dtypes=(int64, *INEXACT_DTYPES),
+    gradient=(holomorphic(_prod_gradient),),
     decomposition=_last_of_running_product,
     promotion=to_long,
     computes_in_float32=True,

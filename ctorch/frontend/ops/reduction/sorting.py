@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, overload
 
-from ctorch.dispatch import Spec, int64
+from ctorch.dispatch import ALL_DTYPES, Spec, int64
 from ctorch.frontend.autograd.history import as_base
 from ctorch.frontend.calling.calls import call
 from ctorch.frontend.calling.schema import Operation
@@ -36,7 +36,10 @@ class Extremes(NamedTuple):
 
 # Ascending and stable, with NaN last.
 ARGSORT = Operation(
-    "argsort(input; dim)", lambda input, dim: Spec.dense(input.shape, int64), gradient=()
+    "argsort(input; dim)",
+    lambda input, dim: Spec.dense(input.shape, int64),
+    dtypes=ALL_DTYPES,
+    gradient=(),
 )
 
 
@@ -67,6 +70,7 @@ def sort(
 TOP_INDICES = Operation(
     "top_indices(input; k, dim, largest)",
     lambda input, k, dim, largest: Spec.dense(replaced(input.shape, dim, k), int64),
+    dtypes=ALL_DTYPES,
     gradient=(),
     decomposition=lambda x, k, dim, largest: argsort(x, dim, largest).narrow(dim, 0, k).clone(),
 )

@@ -6,8 +6,8 @@ import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from ctorch.dispatch import FLOAT_DTYPES, Shape, dtype
-from ctorch.dispatch.dtypes import accumulation_dtype
+from ctorch.dispatch import Shape, dtype
+from ctorch.dispatch.dtypes import INEXACT_DTYPES, accumulation_dtype
 from ctorch.frontend.autograd.history import as_base
 from ctorch.frontend.calling.calls import call
 from ctorch.frontend.calling.promotion import to_float
@@ -17,12 +17,13 @@ from ctorch.frontend.core.autocast import Precision, autocasting
 from ctorch.frontend.core.size import Dims, taking_axis
 from ctorch.frontend.ops.indexing.indexed import require
 from ctorch.frontend.ops.pointwise.comparison import where
+from ctorch.frontend.ops.pointwise.complex_parts import real_part, squared_magnitude
 from ctorch.frontend.ops.reduction.reductions import (
     count_over,
     mean,
+    real_reduction_rule,
     reduced_shape,
     reduction_arguments,
-    reduction_rule,
     sum,
     unreduced,
 )
@@ -37,7 +38,7 @@ def _freedom(input: Tensor, dims: Shape, correction: float) -> float:
 
 def _variance(input: Tensor, dims: Shape, keepdim: bool, correction: float) -> Tensor:
     centred = input - mean(input, dims, True)
-    return sum(centred * centred, dims, keepdim) / _freedom(input, dims, correction)
+    return sum(squared_magnitude(centred), dims, keepdim) / _freedom(input, dims, correction)
 
 
 def _variance_gradient(
@@ -49,8 +50,8 @@ def _variance_gradient(
 
 VAR = Operation(
     "var(input; dims, keepdim, correction)",
-    lambda input, dims, keepdim, correction: reduction_rule(input, dims, keepdim),
-    dtypes=FLOAT_DTYPES,
+    lambda input, dims, keepdim, correction: real_reduction_rule(input, dims, keepdim),
+    dtypes=INEXACT_DTYPES,
     gradient=(_variance_gradient,),
     decomposition=_variance,
     computes_in_float32=True,
@@ -77,7 +78,7 @@ def _spread_attributes(
         correction = unbiased is None or unbiased
     elif unbiased is not None:
         raise TypeError(f"{caller}: give either unbiased or correction")
-    if not input.dtype.is_floating_point:
+    if not input.dtype.is_differentiable:
         raise RuntimeError(f"{caller}: needs floats, got {input.dtype.name}; convert with float()")
     return *reduction_arguments(caller, input, dim, keepdim, rest), float(correction)
 
@@ -85,7 +86,7 @@ def _spread_attributes(
 def _deviation(input: Tensor, attributes: tuple[Shape, bool, float]) -> Tensor:
     # The variance may overflow a half type where its root does not.
     wide = input.to(accumulation_dtype(input.dtype))
-    return root_of(call(VAR, wide, *attributes)).to(input.dtype)
+    return root_of(call(VAR, wide, *attributes)).to(input.dtype.to_real())
 
 
 def var(
@@ -145,7 +146,7 @@ def logsumexp(input: Tensor, dim: Dims = None, keepdim: bool = False, **aliases:
     wide = input.to(accumulation_dtype(element))
     if not wide.numel():
         return sum(wide, dims, keepdim).log().to(element)
-    largest = wide.detach().amax(dims, True)
+    largest = real_part(wide.detach()).amax(dims, True)
     shift = where(largest.abs() == math.inf, 0.0, largest)
     total = sum((wide - shift).exp(), dims, keepdim)
     return (total.log() + shift.view(reduced_shape(input.shape, dims, keepdim))).to(element)
@@ -169,7 +170,7 @@ def nanmean(
     input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: dtype | None = None
 ) -> Tensor:
     """`mean`, leaving out NaN."""
-    if not input.dtype.is_floating_point:
+    if not input.dtype.is_differentiable:
         raise NotImplementedError(f"nanmean: needs floats, got {input.dtype.name}; use float()")
     element = dtype or input.dtype
     total = nansum(input, dim, keepdim, dtype=accumulation_dtype(element))

@@ -1,0 +1,142 @@
+"""Complex tensors seen as pairs of real numbers, and the other way round."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from ctorch.dispatch import OPS, Spec, dtype
+from ctorch.frontend.autograd.history import View
+from ctorch.frontend.calling.schema import ViewOperation
+from ctorch.frontend.core import handles, storage
+from ctorch.frontend.core.modes import capturing
+from ctorch.frontend.core.stand_ins import standing_in
+from ctorch.frontend.core.wrappers import handler_of
+from ctorch.frontend.ops.pointwise import complex_parts
+from ctorch.frontend.ops.pointwise.complex_parts import imaginary_part, real_part
+from ctorch.frontend.ops.shape.joining import stack
+
+if TYPE_CHECKING:
+    from ctorch.frontend.tensor import Tensor
+
+
+def paired(input: Tensor) -> Tensor:
+    """`view_as_real`, as a copy."""
+    return stack([real_part(input), imaginary_part(input)], -1)
+
+
+def unpaired(input: Tensor) -> Tensor:
+    """`view_as_complex`, as a copy."""
+    return complex_parts.complex(input[..., 0], input[..., 1])
+
+
+def _can_alias(input: Tensor) -> bool:
+    """Whether `input` can be seen as another dtype. The views of a plan keep theirs."""
+    return not (handler_of(input) or capturing.get()) and input._key.backend.has_strided_views
+
+
+def _has_whole_pairs(input: Tensor) -> bool:
+    *outer, inner = input.stride()
+    steps = [step for step, size in zip(outer, input.shape, strict=False) if size > 1]
+    offset = storage.storage_offset(input)
+    return not input.numel() or (inner == 1 and not any(each % 2 for each in (*steps, offset)))
+
+
+def _retyped(op: ViewOperation, input: Tensor) -> Tensor:
+    """Take the view `op` of `input`, which `_can_alias`."""
+    spec = op.rule(handles.spec_of(input))
+    offset = storage.allocation_of(op.name, input).offset // spec.dtype.itemsize
+    result = storage.alias(op.name, input, spec, offset)
+    # A view that changes nothing gives the step its place in the chain.
+    step = input.permute(tuple(range(input.ndim)))._history
+    assert isinstance(step, View)
+    step.op, step.attributes, step.handle = op, (), result._handle
+    result._history, result._version_counter = step, input._version_counter
+    return result
+
+
+def _as_real_rule(input: Spec) -> Spec:
+    strides = (*(2 * step for step in input.strides), 1)
+    return Spec((*input.shape, 2), input.dtype.to_real(), strides)
+
+
+def _as_complex_rule(input: Spec) -> Spec:
+    strides = tuple([step // 2 for step in input.strides[:-1]])
+    return Spec(input.shape[:-1], input.dtype.to_complex(), strides)
+
+
+VIEW_AS_REAL: ViewOperation = ViewOperation(
+    "view_as_real(input)",
+    _as_real_rule,
+    backward=lambda grad, source_shape: unpaired(grad),
+    locate=lambda gradient: _retyped(VIEW_AS_REAL, gradient) if _can_alias(gradient) else None,
+    decomposition=paired,
+    retype=dtype.to_real,
+)
+VIEW_AS_COMPLEX: ViewOperation = ViewOperation(
+    "view_as_complex(input)",
+    _as_complex_rule,
+    backward=lambda grad, source_shape: paired(grad),
+    locate=lambda gradient: (
+        _retyped(VIEW_AS_COMPLEX, gradient)
+        if _can_alias(gradient) and _has_whole_pairs(gradient)
+        else None
+    ),
+    decomposition=unpaired,
+    retype=dtype.to_complex,
+)
+# They rest on `Backend.alias`, so there is nothing for a plugin's kernels to add.
+del OPS[VIEW_AS_REAL.name], OPS[VIEW_AS_COMPLEX.name]
+
+
+def _stand_in(input: Tensor, copy: Callable[[Tensor], Tensor]) -> Tensor:
+    return copy(input) if handler_of(input) else standing_in(copy(input), input, copy)
+
+
+def _check_complex(caller: str, input: Tensor) -> None:
+    if not input.is_complex():
+        raise RuntimeError(f"{caller}: needs a complex tensor, got {input.dtype.name}")
+
+
+def view_as_real(input: Tensor) -> Tensor:
+    """A view of a complex tensor with one more dimension, for the real and imaginary parts."""
+    _check_complex("view_as_real", input)
+    return _retyped(VIEW_AS_REAL, input) if _can_alias(input) else _stand_in(input, paired)
+
+
+def view_as_complex(input: Tensor) -> Tensor:
+    """A view in which the last dimension, of size 2, gives the parts of complex numbers."""
+    if input.dtype not in complex_parts.COMPLEX.dtypes or input.shape[-1:] != (2,):
+        raise RuntimeError(
+            "view_as_complex: needs float32 or float64 with a last dimension of size 2, got "
+            f"{input.dtype.name} {list(input.shape)}"
+        )
+    if not _can_alias(input):
+        return _stand_in(input, unpaired)
+    if not _has_whole_pairs(input):
+        raise RuntimeError(
+            "view_as_complex: the last dimension must have stride 1, and the other strides and the "
+            f"storage offset must be even; got {list(input.stride())} and "
+            f"{input.storage_offset()}. View a clone() or use complex(real, imag)"
+        )
+    return _retyped(VIEW_AS_COMPLEX, input)
+
+
+def real(input: Tensor) -> Tensor:
+    """A view of the real parts, or `input` itself if it is real."""
+    if not input.is_complex():
+        return input
+    return view_as_real(input).select(-1, 0) if _can_alias(input) else _stand_in(input, real_part)
+
+
+def imag(input: Tensor) -> Tensor:
+    """A view of the imaginary parts of a complex tensor."""
+    _check_complex("imag", input)
+    if _can_alias(input):
+        return view_as_real(input).select(-1, 1)
+    return _stand_in(input, imaginary_part)
+
+
+def adjoint(input: Tensor) -> Tensor:
+    """The conjugate, with the last two dimensions swapped."""
+    return complex_parts.conj(input.mT if input.ndim else input)

@@ -1,0 +1,187 @@
+"""The short-time Fourier transform: the spectra of overlapping frames of a signal."""
+
+from __future__ import annotations
+
+import warnings
+from typing import TYPE_CHECKING
+
+from ctorch.frontend.autograd.history import as_base
+from ctorch.frontend.ops.creation import arange
+from ctorch.frontend.ops.indexing.indexed import require
+from ctorch.frontend.ops.shape.joining import cat
+from ctorch.frontend.ops.shape.pairs import paired
+from ctorch.frontend.ops.spectral import fourier
+
+if TYPE_CHECKING:
+    from ctorch.frontend.tensor import Tensor
+
+# PyTorch's bound, below which the squared windows count as leaving a gap.
+_LEAST_ENVELOPE = 1e-11
+
+
+def _with_zeros(input: Tensor, before: int, after: int) -> Tensor:
+    if not (before or after):
+        return input
+    first, last = (input.new_zeros(*input.shape[:-1], count) for count in (before, after))
+    return cat([first, input, last], -1)
+
+
+def _extended(input: Tensor, margin: int, mode: str) -> Tensor:
+    """The signal with `margin` more samples at each end."""
+    if mode == "constant":
+        return _with_zeros(input, margin, margin)
+    length = input.shape[-1]
+    positions = arange(-margin, length + margin, device=input.device)
+    if mode == "replicate":
+        return input.index_select(-1, positions.clamp(0, length - 1))
+    if mode not in ("reflect", "circular"):
+        raise NotImplementedError(
+            f"stft: pad_mode must be 'reflect', 'constant', 'replicate' or 'circular', got {mode!r}"
+        )
+    if margin > (length - 1 if mode == "reflect" else length):
+        raise RuntimeError(
+            f"stft: a signal of {length} samples is too short to {mode} by {margin}; use a smaller "
+            "n_fft, or pad_mode='constant'"
+        )
+    if mode == "circular":
+        return input.index_select(-1, positions % length)
+    return input.index_select(-1, length - 1 - (length - 1 - positions.abs()).abs())
+
+
+def _framing(
+    caller: str,
+    input: Tensor,
+    n_fft: int,
+    hop_length: int | None,
+    win_length: int | None,
+    window: Tensor | None,
+) -> tuple[int, int, Tensor]:
+    """The hop, the window's own length, and the window in the middle of `n_fft` samples."""
+    hop = n_fft // 4 if hop_length is None else hop_length
+    width = n_fft if win_length is None else win_length
+    if hop < 1 or not 0 < width <= n_fft:
+        raise RuntimeError(
+            f"{caller}: needs hop_length > 0 and 0 < win_length <= n_fft, got {hop}, {width} and "
+            f"{n_fft}"
+        )
+    if window is None:
+        warnings.warn(
+            f"{caller}: no window was given, and a rectangular one leaks between frequencies; pass "
+            "hann_window(n_fft), or ones(n_fft) to keep it",
+            stacklevel=4,
+        )
+        window = input.new_ones(width, dtype=input.dtype.to_real())
+    if window.shape != (width,):
+        raise RuntimeError(
+            f"{caller}: the window has shape {list(window.shape)}, and win_length is {width}"
+        )
+    before = (n_fft - width) // 2
+    return hop, width, _with_zeros(window, before, n_fft - width - before)
+
+
+def stft(
+    input: Tensor,
+    n_fft: int,
+    hop_length: int | None = None,
+    win_length: int | None = None,
+    window: Tensor | None = None,
+    center: bool = True,
+    pad_mode: str = "reflect",
+    normalized: bool = False,
+    onesided: bool | None = None,
+    return_complex: bool | None = None,
+    align_to_window: bool | None = None,
+) -> Tensor:
+    """The spectra, [batch?, bins, frames], of the frames of a signal, [batch?, samples].
+
+    Frames of `n_fft` samples start every `hop_length`, by default a quarter of that, and are
+    multiplied by `window`. With `center`, frame t is centred on sample `t * hop_length`, and
+    `pad_mode` extends the signal; otherwise it starts there, or its window does if
+    `align_to_window`. Real signals keep only the bins up to the middle unless `onesided` is False.
+    `normalized` divides by the root of `n_fft`. Without `return_complex`, the result has a last
+    dimension for the real and imaginary parts.
+    """
+    if input.ndim not in (1, 2) or not input.dtype.is_differentiable:
+        raise RuntimeError(
+            f"stft: needs one signal or a batch of them, in floats; got {input.dtype.name} "
+            f"{list(input.shape)}"
+        )
+    if center and align_to_window is not None:
+        raise RuntimeError("stft: align_to_window applies only with center=False")
+    hop, width, taper = _framing("stft", input, n_fft, hop_length, win_length, window)
+    is_complex = input.is_complex() or taper.is_complex()
+    if return_complex is None and not is_complex:
+        raise RuntimeError("stft: a real signal needs return_complex; pass True")
+    if onesided and is_complex:
+        raise RuntimeError("stft: the spectrum of a complex signal or window cannot be onesided")
+    if center:
+        input = _extended(input, n_fft // 2, pad_mode)
+    elif align_to_window:
+        input = _with_zeros(input, (n_fft - width) // 2, (n_fft - width + 1) // 2)
+    if n_fft > input.shape[-1]:
+        raise RuntimeError(f"stft: n_fft is {n_fft}, but there are only {input.shape[-1]} samples")
+    frames = input.unfold(-1, n_fft, hop) * taper
+    transform = fourier.transform if is_complex or onesided is False else fourier.from_real
+    spectra = transform("stft", frames, None, -1, "ortho" if normalized else None, inverse=False)
+    return as_base(paired(spectra).transpose(-2, -3) if return_complex is False else spectra.mT)
+
+
+def _overlap_added(frames: Tensor, hop: int) -> Tensor:
+    """The sum of `frames`, [..., count, width], each placed `hop` samples after the one before."""
+    *batch, count, width = frames.shape
+    pieces = frames.split(hop, -1)
+    total = frames.new_zeros(*batch, count + len(pieces) - 1, hop)
+    for lag, piece in enumerate(pieces):
+        total[..., lag : lag + count, : piece.shape[-1]].add_(piece)
+    return total.flatten(-2)[..., : width + hop * (count - 1)]
+
+
+def istft(
+    input: Tensor,
+    n_fft: int,
+    hop_length: int | None = None,
+    win_length: int | None = None,
+    window: Tensor | None = None,
+    center: bool = True,
+    normalized: bool = False,
+    onesided: bool | None = None,
+    length: int | None = None,
+    return_complex: bool = False,
+) -> Tensor:
+    """The signal whose `stft`, with the same arguments, is nearest to `input`.
+
+    It is cut, or padded with zeros, to `length` if that is given. A complex signal needs
+    `return_complex`, and all the bins.
+    """
+    if input.ndim not in (2, 3) or not input.is_complex() or not input.numel():
+        raise RuntimeError(
+            f"istft: needs complex spectra of shape [batch?, bins, frames], got {input.dtype.name} "
+            f"{list(input.shape)}. For pairs of real numbers, use view_as_complex()"
+        )
+    hop, width, taper = _framing("istft", input, n_fft, hop_length, win_length, window)
+    bins, count = input.shape[-2:]
+    is_half = bins != n_fft if onesided is None else onesided
+    expected = n_fft // 2 + 1 if is_half else n_fft
+    if bins != expected:
+        raise RuntimeError(
+            f"istft: an n_fft of {n_fft} gives {expected} bins, and there are {bins}"
+        )
+    if hop > width:
+        raise RuntimeError(f"istft: a hop of {hop} leaves gaps between windows of {width} samples")
+    if is_half if return_complex else taper.is_complex():
+        raise RuntimeError("istft: a complex signal needs return_complex=True and onesided=False")
+    inverse = fourier.transform if return_complex else fourier.to_real
+    frames = inverse("istft", input.mT, n_fft, -1, "ortho" if normalized else None, inverse=True)
+    start = n_fft // 2 if center else 0
+    kept = slice(start, (-start or None) if length is None else start + length)
+    signal = _overlap_added(frames * taper, hop)[..., kept]
+    envelope = _overlap_added(taper.square().expand(count, n_fft), hop)[kept]
+    require(
+        (envelope.detach().abs() > _LEAST_ENVELOPE).all(),
+        "istft: the overlapping windows are zero at some sample, so it cannot be recovered; use a "
+        "smaller hop_length, center=True, or a window that does not reach zero",
+    )
+    missing = 0 if length is None else length - signal.shape[-1]
+    if missing:
+        warnings.warn(f"istft: the last {missing} samples are in no frame, and zero", stacklevel=3)
+    return _with_zeros(signal / envelope, 0, missing)

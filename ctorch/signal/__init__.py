@@ -1,0 +1,5 @@
+"""Signal processing."""
+
+from ctorch.signal import windows
+
+__all__ = ["windows"]
