@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import ctypes
 import functools
 import random
 from collections import deque
@@ -25,6 +26,8 @@ _READING_METHODS = "__iter__", "__next__", "__getitem__", "__getitems__", "__cal
 # Longer containers hold samples, and the search must stay cheap beside a short pass.
 _LONGEST_CONTAINER = 256
 _MOST_OBJECTS = 1024
+_TWISTER_BYTES = 625 * 4  # MT19937's words and its position among them
+_LONGEST_ORDER = 1 << 21  # a longer sequence is taken for data, such as tokens, and not copied
 
 
 class Holdings:
@@ -93,7 +96,7 @@ class Holdings:
         """The iterables' integers, such as an epoch, and sequences that may be shuffled."""
         for path, owner in self._objects.items():
             if hasattr(type(owner), "__iter__"):
-                for name, value in getattr(owner, "__dict__", {}).items():
+                for name, value in _attributes_of(owner):
                     if type(value) is int or _is_order(value):
                         yield f"{path}.{name}", value
 
@@ -106,11 +109,26 @@ def read_state(generator: Any) -> State:
     if isinstance(generator, Generator):
         return ["ctorch", *generator._read()]
     if generator is random or isinstance(generator, random.Random):
-        version, words, spare = generator.getstate()
-        return ["python", version, list(words), spare]
+        return ["python", *generator.getstate()]
     if isinstance(generator, np.random.Generator):
         return ["numpy", plain(generator.bit_generator.state)]
+    bits = np.random.get_bit_generator()  # type: ignore[attr-defined]  # its stubs omit it
+    if generator is np.random and type(bits) is np.random.MT19937:
+        # A stream's every batch asks for this state, which is slow to get and seldom has changed.
+        state = _global_numpy_state(ctypes.string_at(bits.ctypes.state_address, _TWISTER_BYTES))
+        if not state[1]["has_gauss"]:  # a spare normal is used up without any change to the words
+            return state
+        _global_numpy_state.cache_clear()
+    return _legacy_state(generator)
+
+
+def _legacy_state(generator: Any) -> State:
     return ["numpy legacy", plain(generator.get_state(legacy=False))]
+
+
+@functools.lru_cache(1)
+def _global_numpy_state(words: bytes) -> State:
+    return _legacy_state(np.random)
 
 
 def write_state(generator: Any, state: State) -> None:
@@ -123,6 +141,7 @@ def write_state(generator: Any, state: State) -> None:
         case ["numpy", fields]:
             generator.bit_generator.state = fields
         case [_, fields]:
+            _global_numpy_state.cache_clear()
             generator.set_state(fields)
 
 
@@ -150,9 +169,11 @@ def _is_generator(value: Any) -> bool:
 def _is_order(value: Any) -> bool:
     """Whether `value` is a list or vector of indices or of file names."""
     if type(value) is np.ndarray:
-        return value.ndim == 1 and value.dtype.kind == "i" and value.flags.owndata
-    may_be = type(value) is list and value and type(value[0]) in (int, str)
-    return bool(may_be) and {*map(type, value)} <= {int, str}
+        is_vector = value.ndim == 1 and value.dtype.kind == "i" and value.flags.owndata
+        return is_vector and len(value) <= _LONGEST_ORDER
+    if type(value) is not list or not 0 < len(value) <= _LONGEST_ORDER:
+        return False
+    return type(value[0]) in (int, str) and {*map(type, value)} <= {int, str}
 
 
 def _has_changed(old: Any, new: Any) -> bool:
@@ -176,6 +197,10 @@ def _reachable(roots: Mapping[str, Any]) -> dict[str, Any]:
     return dict(found.values())
 
 
+def _attributes_of(value: Any) -> list[tuple[str, Any]]:
+    return list(getattr(value, "__dict__", {}).items())  # at once, as a thread may be adding one
+
+
 def _may_hold(value: Any) -> bool:
     if isinstance(value, list | tuple | dict):
         return 0 < len(value) <= _LONGEST_CONTAINER
@@ -186,7 +211,7 @@ def _may_hold(value: Any) -> bool:
 def _members(value: Any) -> Iterator[tuple[str, Any]]:
     if isinstance(value, dict):
         if _may_hold(value):
-            yield from ((f"[{key}]", each) for key, each in value.items() if type(key) is str)
+            yield from ((f"[{key}]", each) for key, each in [*value.items()] if type(key) is str)
     elif isinstance(value, list | tuple):
         if _may_hold(value):
             yield from ((f"[{index}]", each) for index, each in enumerate(value))
@@ -197,7 +222,7 @@ def _members(value: Any) -> Iterator[tuple[str, Any]]:
     elif isinstance(value, functools.partial):
         yield from _members((value.func, value.args, value.keywords))
     else:
-        yield from ((f".{name}", each) for name, each in getattr(value, "__dict__", {}).items())
+        yield from ((f".{name}", each) for name, each in _attributes_of(value))
         for name in _READING_METHODS:
             if isinstance(method := getattr(type(value), name, None), FunctionType):
                 yield from _generators_named_by(method)

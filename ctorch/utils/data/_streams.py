@@ -16,6 +16,7 @@ from ctorch.frontend.ops.random.generator import (
 )
 from ctorch.frontend.ops.random.sampling import RANDOM_BITS
 from ctorch.frontend.tensor.host import from_numpy
+from ctorch.utils.data._holdings import write_state
 
 Streams: TypeAlias = dict[str, Any]
 
@@ -47,4 +48,4 @@ def restore_streams(streams: Streams) -> None:
     default_generator.set_state(streams["ctorch"].cpu())
     version, words, spare = streams["python"]
     random.setstate((version, tuple(words.tolist()), spare))
-    np.random.set_state(streams["numpy"])
+    write_state(np.random, ["numpy legacy", streams["numpy"]])

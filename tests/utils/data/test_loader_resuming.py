@@ -3,7 +3,9 @@
 import io
 import itertools
 import random
+from pathlib import Path
 
+import loaders_v1
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -21,7 +23,7 @@ SHARED = np.random.default_rng()
 
 
 def global_draw():
-    return ctorch.rand(()).item() + random.random() + np.random.rand()
+    return ctorch.rand(()).item() + random.random() + np.random.randn()
 
 
 class Private:
@@ -255,3 +257,12 @@ def test_another_rank_resumes_its_own_share_but_another_split_is_refused():
     assert list(second) == list(share(2, 1))[1:]
     with pytest.raises(ValueError, match="num_replicas is 2"):
         share(3, 0).load_state_dict(first.state_dict())
+
+
+@pytest.mark.parametrize("name", loaders_v1.LOADERS)
+def test_a_state_of_version_1_resumes(name):
+    saved = ctorch.load(Path(__file__).with_name("loaders_v1.safetensors"))[name]
+    loader = loaders_v1.LOADERS[name]()
+    loader.load_state_dict(saved["state"])
+    ctorch.set_rng_state(saved["rng"])
+    assert [*loader, *loader] == saved["batches"]
