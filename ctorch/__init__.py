@@ -72,6 +72,7 @@ from ctorch.frontend.ops.pointwise import arithmetic as _arithmetic
 from ctorch.frontend.ops.pointwise import comparison as _comparison
 from ctorch.frontend.ops.pointwise import elementary as _elementary
 from ctorch.frontend.ops.pointwise import error_function as _error_function
+from ctorch.frontend.ops.pointwise import gamma as _gamma
 from ctorch.frontend.ops.pointwise import logic as _logic
 from ctorch.frontend.ops.pointwise import rounding as _rounding
 from ctorch.frontend.ops.pointwise import trigonometry as _trigonometry
@@ -258,6 +259,13 @@ erf = _export.op(_error_function.erf)
 erfc = _export.op(_error_function.erfc)
 erfinv = _export.op(_error_function.erfinv)
 
+digamma = _export.op(_gamma.digamma)
+igamma = _export.op(_gamma.igamma)
+igammac = _export.op(_gamma.igammac)
+lgamma = _export.op(_gamma.lgamma)
+mvlgamma = _export.op(_gamma.mvlgamma)
+polygamma = _export.op(_gamma.polygamma)
+
 bitwise_and = _export.op(_logic.bitwise_and)
 bitwise_left_shift = _export.op(_logic.bitwise_left_shift)
 bitwise_not = _export.op(_logic.bitwise_not)
@@ -295,11 +303,13 @@ rad2deg = _export.op(_trigonometry.rad2deg)
 sin = _export.op(_trigonometry.sin)
 sinh = _export.op(_trigonometry.sinh)
 tan = _export.op(_trigonometry.tan)
+sinc = _export.op(_trigonometry.sinc)
 
 bernoulli = _export.op(_distributions.bernoulli)
 multinomial = _export.op(_distributions.multinomial)
 normal = _export.op(_distributions.normal)
 poisson = _export.op(_distributions.poisson)
+binomial = _export.op(_distributions.binomial)
 
 rand = _export.op(_sampling.rand)
 rand_like = _export.op(_sampling.rand_like)
@@ -441,6 +451,7 @@ if _typing.TYPE_CHECKING:
         plan,
         random,
         serialization,
+        special,
         testing,
         utils,
     )
@@ -485,8 +496,8 @@ __all__ = [
     "ShortTensor",
     "Size",
     "Tensor",
-    "UntypedStorage",
     "Transfer",
+    "UntypedStorage",
     "abs",
     "absolute",
     "acos",
@@ -526,6 +537,7 @@ __all__ = [
     "bernoulli",
     "bfloat16",
     "bincount",
+    "binomial",
     "bitwise_and",
     "bitwise_left_shift",
     "bitwise_not",
@@ -575,6 +587,7 @@ __all__ = [
     "diag_embed",
     "diagonal",
     "diff",
+    "digamma",
     "dist",
     "div",
     "divide",
@@ -628,6 +641,8 @@ __all__ = [
     "half",
     "hstack",
     "hypot",
+    "igamma",
+    "igammac",
     "iinfo",
     "index_add",
     "index_copy",
@@ -662,6 +677,7 @@ __all__ = [
     "lerp",
     "less",
     "less_equal",
+    "lgamma",
     "linspace",
     "load",
     "log",
@@ -702,6 +718,7 @@ __all__ = [
     "multinomial",
     "multiply",
     "mv",
+    "mvlgamma",
     "nan",
     "nan_to_num",
     "nanmean",
@@ -723,6 +740,7 @@ __all__ = [
     "permute",
     "pi",
     "poisson",
+    "polygamma",
     "pow",
     "preserve_format",
     "prod",
@@ -768,6 +786,7 @@ __all__ = [
     "sigmoid",
     "sign",
     "sin",
+    "sinc",
     "sinh",
     "slogdet",
     "softmax",

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from ctorch.dispatch.dtypes import INEXACT_DTYPES
@@ -117,13 +118,37 @@ def logaddexp(input: Tensor, other: Tensor) -> Tensor:
     return binary(LOGADDEXP, input, other)
 
 
-def xlogy(input: Operand, other: Operand) -> Tensor:
-    """`input * log(other)`, but 0 wherever `input` is 0 and `other` is not NaN."""
-    factor, argument = promote("xlogy", input, other, promotion=to_float)
+def _times_logarithm(
+    caller: str, input: Operand, other: Operand, logarithm: Callable[[Tensor], Tensor], root: float
+) -> Tensor:
+    """`input * logarithm(other)`, where zero times an undefined logarithm is zero."""
+    factor, argument = promote(caller, input, other, promotion=to_float)
     if isinstance(argument, float):
         argument = factor._full_like((), argument)
-    undefined = (factor == 0) & ((argument <= 0) | argument.isinf())
-    return factor * log(where(undefined, 1.0, argument))
+    undefined = (factor == 0) & ((argument <= root - 1) | argument.isinf())
+    return factor * logarithm(where(undefined, root, argument))
+
+
+def xlogy(input: Operand, other: Operand) -> Tensor:
+    """`input * log(other)`, but 0 wherever `input` is 0 and `other` is not NaN."""
+    return _times_logarithm("xlogy", input, other, log, 1.0)
+
+
+def xlog1py(input: Operand, other: Operand) -> Tensor:
+    """`input * log1p(other)`, but 0 wherever `input` is 0 and `other` is not NaN."""
+    return _times_logarithm("xlog1py", input, other, log1p, 0.0)
+
+
+ENTR = float_function(
+    "entr",
+    lambda grad, input: -grad * (log(input) + 1),
+    lambda input: where(input < 0, -math.inf, where(input == 0, 0.0, -input * log(input))),
+)
+
+
+def entr(input: Tensor) -> Tensor:
+    """`-input * log(input)`, which is 0 at zero and minus infinity below it."""
+    return unary(ENTR, input)
 
 
 def logit(input: Tensor, eps: float | None = None) -> Tensor:

@@ -43,10 +43,10 @@ def _approximate(
     function: Callable[[float], float], input: Tensor, low: float, high: float, degree: int
 ) -> Tensor:
     position = input * (2 / (high - low)) - (high + low) / (high - low)
-    return _polynomial(position, _fit(function, low, high, degree))
+    return polynomial(position, _fit(function, low, high, degree))
 
 
-def _polynomial(input: Tensor, coefficients: list[float]) -> Tensor:
+def polynomial(input: Tensor, coefficients: list[float]) -> Tensor:
     """The coefficient of the highest power comes first."""
     first, second, *rest = coefficients
     total = input * first + second
@@ -74,7 +74,7 @@ def _erf(input: Tensor) -> Tensor:
         for k in reversed(range(_ERF_TERMS[input.dtype]))
     ]
     far = odd_extension(-(-_decay(input.abs())).expm1(), input)
-    return where(square < 0.25, input * _polynomial(square, series), far)
+    return where(square < 0.25, input * polynomial(square, series), far)
 
 
 def _leading_bits(size: Tensor) -> Tensor:
@@ -88,12 +88,21 @@ def _tail_factor(nearness: float) -> float:
     return math.erfc(x) * math.exp(leading**2) * math.exp((x - leading) * (x + leading)) / nearness
 
 
+def _scaled_tail(size: Tensor) -> Tensor:
+    """`exp(size ** 2) * erfc(size)`, up to where erfc underflows."""
+    end, degree = _ERFC_FITS[size.dtype]
+    nearness = 2 / (2 + size)
+    return _approximate(_tail_factor, nearness, 2 / (2 + end), 1.0, degree) * nearness
+
+
 def _erfc(input: Tensor) -> Tensor:
-    end, degree = _ERFC_FITS[input.dtype]
-    size = input.abs().clamp(max=2 * end)
-    nearness, leading = 2 / (2 + size), _leading_bits(size)
-    factor = _approximate(_tail_factor, nearness, 2 / (2 + end), 1.0, degree) * nearness
-    tail = factor * ((leading - size) * (leading + size)).exp() * (-leading * leading).exp()
+    size = input.abs().clamp(max=2 * _ERFC_FITS[input.dtype][0])
+    leading = _leading_bits(size)
+    tail = (
+        _scaled_tail(size)
+        * ((leading - size) * (leading + size)).exp()
+        * (-leading * leading).exp()
+    )
     return where(input < 0, 2 - tail, where(input == 0, 1.0, tail))
 
 
@@ -107,6 +116,30 @@ def _erfinv(input: Tensor) -> Tensor:
     return odd_extension(where(wanted == math.inf, math.inf, root), input)
 
 
+def _erfcx(input: Tensor) -> Tensor:
+    size = input.abs()
+    series = [float((-1) ** k * math.prod(range(1, 2 * k, 2))) for k in reversed(range(8))]
+    far = polynomial(0.5 / (size * size), series) * (_SLOPE_AT_ZERO / 2) / size
+    tail = where(size < _ERFC_FITS[input.dtype][0], _scaled_tail(size), far)
+    return where(input < 0, 2 * (input * input).exp() - tail, tail)
+
+
+def _log_ndtr(input: Tensor) -> Tensor:
+    x = input * -math.sqrt(0.5)
+    return where(input < -1, (erfcx(x) / 2).log() - x * x, (erfc(-x) / -2).log1p())
+
+
+def _ndtri(input: Tensor) -> Tensor:
+    """In the tails, Newton's method on log(erfc), from the root of its leading terms."""
+    wanted = -(2 * input.minimum(1 - input)).log()
+    root = (wanted - (math.pi * wanted).log() / 2).sqrt()
+    for _ in range(4):
+        scaled = erfcx(root)
+        root = root - (root * root - scaled.log() - wanted) * scaled / _SLOPE_AT_ZERO
+    tail = odd_extension(where(wanted == math.inf, math.inf, root), input - 0.5)
+    return math.sqrt(2) * where(wanted < 1, erfinv(2 * input - 1), tail)
+
+
 def _bell(input: Tensor) -> Tensor:
     return _SLOPE_AT_ZERO * (-input * input).exp()
 
@@ -114,6 +147,17 @@ def _bell(input: Tensor) -> Tensor:
 ERF = float_function("erf", lambda grad, input: grad * _bell(input), _erf)
 ERFC = float_function("erfc", lambda grad, input: -grad * _bell(input), _erfc)
 ERFINV = float_function("erfinv", lambda grad, result: grad / _bell(result), _erfinv)
+ERFCX = float_function(
+    "erfcx", lambda grad, input, result: grad * (2 * input * result - _SLOPE_AT_ZERO), _erfcx
+)
+LOG_NDTR = float_function(
+    "log_ndtr",
+    lambda grad, input: grad * math.sqrt(2 / math.pi) / erfcx(input * -math.sqrt(0.5)),
+    _log_ndtr,
+)
+NDTRI = float_function(
+    "ndtri", lambda grad, result: grad * math.sqrt(math.tau) * (result * result / 2).exp(), _ndtri
+)
 
 
 def erf(input: Tensor) -> Tensor:
@@ -129,3 +173,23 @@ def erfc(input: Tensor) -> Tensor:
 def erfinv(input: Tensor) -> Tensor:
     """The inverse of `erf`."""
     return unary(ERFINV, input)
+
+
+def erfcx(input: Tensor) -> Tensor:
+    """`exp(input ** 2) * erfc(input)`, which does not underflow."""
+    return unary(ERFCX, input)
+
+
+def ndtr(input: Tensor) -> Tensor:
+    """The probability that a standard normal variable lies below each element."""
+    return erfc(input * -math.sqrt(0.5)) / 2
+
+
+def log_ndtr(input: Tensor) -> Tensor:
+    """The logarithm of `ndtr`, accurate in both tails."""
+    return unary(LOG_NDTR, input)
+
+
+def ndtri(input: Tensor) -> Tensor:
+    """The inverse of `ndtr`."""
+    return unary(NDTRI, input)

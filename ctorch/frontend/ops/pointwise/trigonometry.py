@@ -194,3 +194,13 @@ def acosh(input: Tensor) -> Tensor:
 def atanh(input: Tensor) -> Tensor:
     """The inverse hyperbolic tangent of each element."""
     return unary(ATANH, input)
+
+
+def sinc(input: Tensor) -> Tensor:
+    """`sin(pi * input) / (pi * input)`, which is 1 at zero."""
+    angle = math.pi * input
+    # Near zero the quotient's gradient cancels, so its Taylor series takes over.
+    is_small = angle.abs() < 0.1
+    square, safe = where(is_small, angle, 0.0).square(), where(is_small, 1.0, angle)
+    series = 1 - square / 6 * (1 - square / 20 * (1 - square / 42 * (1 - square / 72)))
+    return where(is_small, series, sin(safe) / safe)

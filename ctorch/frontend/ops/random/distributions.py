@@ -6,21 +6,27 @@ Each takes a fixed number of draws, so none reads a value to decide when to stop
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Unpack
 
 from ctorch.dispatch import Shape, dtype, float32, float64
+from ctorch.dispatch.dtypes import accumulation_dtype
 from ctorch.dispatch.spec import broadcast_shapes
+from ctorch.frontend.calling.limits import finfo
 from ctorch.frontend.calling.mutation import write
 from ctorch.frontend.calling.promotion import common_dtype
 from ctorch.frontend.core import handles
+from ctorch.frontend.core.modes import is_grad_enabled
 from ctorch.frontend.core.size import SizeArgument
 from ctorch.frontend.ops.creation import Options, finished, placement
 from ctorch.frontend.ops.indexing.indexed import require
 from ctorch.frontend.ops.indexing.searching import searchsorted
 from ctorch.frontend.ops.pointwise.comparison import where
 from ctorch.frontend.ops.pointwise.declaring import Operand
+from ctorch.frontend.ops.pointwise.gamma import quantile_slope
 from ctorch.frontend.ops.random.generator import Generator
 from ctorch.frontend.ops.random.sampling import rand, randn
+from ctorch.frontend.ops.shape.reshaping import broadcast_tensors
 
 if TYPE_CHECKING:
     from ctorch.frontend.tensor import Tensor
@@ -173,22 +179,17 @@ _TERMS = 48  # beyond these, a small rate's tail is below 2**-53
 _ATTEMPTS = 24  # each is accepted at least 3 times in 4
 
 
-def _poisson_by_inversion(rate: Tensor, uniform: Tensor) -> Tensor:
-    term = total = (-rate).exp()
-    count = rate.new_zeros(rate.shape)
+def _count_by_inversion(
+    first: Tensor, ratio: Callable[[int], Tensor], generator: Generator | None
+) -> Tensor:
+    """A count that is 0 with probability `first`, and k `ratio(k)` times as often as k - 1."""
+    uniform, count = _uniform(first, generator), first.new_zeros(first.shape)
+    term = total = first
     for k in range(1, _TERMS):
         count = count + (uniform >= total)
-        term = term * rate / k
+        term = term * ratio(k)
         total = total + term
     return count
-
-
-def _log_factorial(k: Tensor) -> Tensor:
-    """Stirling's series, three steps further up so that it also holds at zero."""
-    x = k + 4
-    series = (1 / 12 - (1 / 360 - 1 / 1260 / (x * x)) / (x * x)) / x
-    shifted = (x - 0.5) * x.log() - x + math.log(math.tau) / 2 + series
-    return shifted - ((k + 1) * (k + 2) * (k + 3)).log()
 
 
 def _poisson_by_rejection(rate: Tensor, generator: Generator | None) -> Tensor:
@@ -201,7 +202,7 @@ def _poisson_by_rejection(rate: Tensor, generator: Generator | None) -> Tensor:
         margin = 0.5 - u.abs()
         k = ((2 * a / margin + b) * u + rate + 0.43).floor()
         envelope = (v * scale / (a / (margin * margin) + b)).log()
-        accepted = (k >= 0) & (envelope <= k * log_rate - rate - _log_factorial(k))
+        accepted = (k >= 0) & (envelope <= k * log_rate - rate - (k + 1).lgamma())
         result = where(accepted, k, result)
     return result
 
@@ -211,6 +212,72 @@ def poisson(input: Tensor, generator: Generator | None = None) -> Tensor:
     _check_floats("poisson", input)
     rate = input.detach().to(_widest_float(input)).contiguous()
     require((rate >= 0).all(), "poisson: a rate cannot be negative or NaN")
-    small = _poisson_by_inversion(rate, _uniform(rate, generator))
+    small = _count_by_inversion((-rate).exp(), lambda k: rate / k, generator)
     large = _poisson_by_rejection(rate.clamp(min=_SMALL_RATE), generator)
     return where(rate < _SMALL_RATE, small, large).to(input.dtype)
+
+
+def _binomial_by_rejection(count: Tensor, p: Tensor, generator: Generator | None) -> Tensor:
+    """Hörmann's transformed rejection (BTRS, 1993), for `p` up to one half and means from 10."""
+    spread = (count * p * (1 - p)).sqrt()
+    b = 1.15 + 2.53 * spread
+    a, scale = 0.0248 * b + 0.01 * p - 0.0873, (2.83 + 5.1 / b) * spread
+
+    def log_mass(k: Tensor) -> Tensor:
+        return k * p.logit() - (k + 1).lgamma() - (count - k + 1).lgamma()
+
+    result = ((count + 1) * p).floor()
+    at_mode = log_mass(result)
+    for _ in range(_ATTEMPTS):
+        u, v = _uniform(p, generator) - 0.5, _uniform(p, generator)
+        margin = 0.5 - u.abs()
+        k = ((2 * a / margin + b) * u + count * p + 0.5).floor()
+        envelope = (v * scale / (a / (margin * margin) + b)).log()
+        result = where((k >= 0) & (k <= count) & (envelope <= log_mass(k) - at_mode), k, result)
+    return result
+
+
+def binomial(count: Tensor, prob: Tensor, generator: Generator | None = None) -> Tensor:
+    """The numbers of successes in `count` trials, each of which succeeds with `prob`."""
+    _check_floats("binomial", count)
+    wide = _widest_float(count)
+    trials, p = broadcast_tensors(count.detach().to(wide), prob.detach().to(wide))
+    require(
+        ((trials >= 0) & (p >= 0) & (p <= 1)).all(),
+        "binomial: a count cannot be negative, and a probability must be between 0 and 1",
+    )
+    rare = p.minimum(1 - p)
+    none = (trials * (-rare).log1p()).exp()
+    odds = rare / (1 - rare)
+    few = _count_by_inversion(none, lambda k: (trials + 1 - k) * odds / k, generator)
+    many = _binomial_by_rejection(trials, rare, generator)
+    events = where(trials * rare < _SMALL_RATE, few.minimum(trials), many)
+    return where(p > 0.5, trials - events, events).to(count.dtype)
+
+
+_GAMMA_ATTEMPTS = 8  # each is accepted at least 19 times in 20
+
+
+def log_gamma_draw(shape: Tensor, generator: Generator | None = None) -> Tensor:
+    """The logarithms of gamma variables of rate 1, with the gradient of their quantiles.
+
+    The method is Marsaglia and Tsang's (2000). The logarithm does not underflow for a tiny `shape`.
+    """
+    _check_floats("standard_gamma", shape)
+    a = shape.detach().to(accumulation_dtype(shape.dtype))
+    centre = a + 2 / 3  # draws for a + 1, which a power of a uniform number then brings down
+    step, log_cube = (9 * centre).rsqrt(), a.new_zeros(a.shape)
+    for _ in range(_GAMMA_ATTEMPTS):
+        z = randn(a.shape, generator=generator, dtype=a.dtype, device=a.device)
+        proposal = 3 * (step * z).log1p()
+        bound = z * z / 2 + centre * (proposal - proposal.expm1())
+        log_cube = where(_uniform(a, generator, a.dtype).log() < bound, proposal, log_cube)
+    log_uniform = (-_uniform(a, generator, a.dtype)).log1p()
+    drawn = centre.log() + log_cube + log_uniform / a
+    if not (shape.requires_grad and is_grad_enabled()):
+        return drawn
+    # Below this the value underflows, and its slope is that of the series' first term.
+    lowest = math.log(finfo(a.dtype).tiny) / 2
+    value = drawn.clamp(min=lowest).exp()
+    slope = where(drawn > lowest, quantile_slope(a, value) / value, ((a + 1).digamma() - drawn) / a)
+    return drawn + (shape - a) * slope

@@ -13,6 +13,7 @@ from ctorch.frontend.ops.pointwise import (
     comparison,
     elementary,
     error_function,
+    gamma,
     logic,
     rounding,
     trigonometry,
@@ -74,6 +75,7 @@ class PointwiseMethods:
     hypot, hypot_ = trigonometry.hypot, in_place(trigonometry.hypot)
     rad2deg, rad2deg_ = trigonometry.rad2deg, in_place(trigonometry.rad2deg)
     sin, sin_ = trigonometry.sin, in_place(trigonometry.sin, trigonometry.SIN)
+    sinc, sinc_ = trigonometry.sinc, in_place(trigonometry.sinc)
     sinh, sinh_ = trigonometry.sinh, in_place(trigonometry.sinh)
     tan, tan_ = trigonometry.tan, in_place(trigonometry.tan)
     arccos, arccos_ = acos, acos_
@@ -84,6 +86,13 @@ class PointwiseMethods:
     erf, erf_ = error_function.erf, in_place(error_function.erf)
     erfc, erfc_ = error_function.erfc, in_place(error_function.erfc)
     erfinv, erfinv_ = error_function.erfinv, in_place(error_function.erfinv)
+
+    digamma, digamma_ = gamma.digamma, in_place(gamma.digamma)
+    igamma, igamma_ = gamma.igamma, in_place(gamma.igamma)
+    igammac, igammac_ = gamma.igammac, in_place(gamma.igammac)
+    lgamma, lgamma_ = gamma.lgamma, in_place(gamma.lgamma)
+    mvlgamma, mvlgamma_ = gamma.mvlgamma, in_place(gamma.mvlgamma)
+    polygamma, polygamma_ = gamma.polygamma_method, in_place(gamma.polygamma_method)
     relu, relu_ = activations.relu, in_place(activations.relu, activations.RELU)
     sigmoid, sigmoid_ = activations.sigmoid, in_place(activations.sigmoid, activations.SIGMOID)
     tanh, tanh_ = activations.tanh, in_place(activations.tanh, activations.TANH)

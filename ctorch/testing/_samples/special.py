@@ -1,0 +1,30 @@
+"""The gamma and normal families of special functions."""
+
+from __future__ import annotations
+
+from ctorch.dispatch import float32, float64, int32
+from ctorch.testing._notation import INF, NAN, calling, constant, of, refusing
+from ctorch.testing._sample import Input
+
+_WIDE = (float32, float64)
+_EDGES = Input(values=[0.0, 1.0, 2.0, -1.0, 0.5, -2.25, 9.0, 1e10, INF, NAN], differentiable=False)
+_POSITIVE = of(2, 3, low=1, high=12)
+
+SAMPLES = [
+    *(calling(name, _POSITIVE, dtypes=(int32, *_WIDE)) for name in ("lgamma", "digamma", "sinc")),
+    *(
+        calling(f"special.{name}", values, dtypes=_WIDE)
+        for name in ("gammaln", "psi", "erfcx", "ndtr", "log_ndtr", "entr")
+        for values in (of(2, 3, low=0.1), _EDGES)
+    ),
+    calling("special.log_ndtr", of(5, low=-20, high=0), dtypes=_WIDE),
+    calling("special.ndtri", of(2, 3, low=0.01, high=0.99), dtypes=_WIDE),
+    calling("special.ndtri", _EDGES, dtypes=_WIDE),
+    calling("special.xlog1py", of(2, 1), of(3, low=-0.5)),
+    calling("mvlgamma", of(2, 3, low=1.5), 3, dtypes=_WIDE),
+    calling("Tensor.polygamma", _POSITIVE, 2, dtypes=_WIDE),
+    calling("special.zeta", constant(3, low=1.5), _POSITIVE, dtypes=_WIDE),
+    calling("igamma", constant(3, low=0.2, high=12), _POSITIVE, dtypes=_WIDE),
+    calling("igammac", constant(3, low=0.2, high=12), _POSITIVE, dtypes=_WIDE),
+    refusing("mvlgamma", of(2), 0),
+]
