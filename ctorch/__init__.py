@@ -439,6 +439,7 @@ if _typing.TYPE_CHECKING:
         cuda,
         dispatch,
         distributed,
+        distributions,
         extension,
         func,
         io,

@@ -129,3 +129,8 @@ def test_resnet18_matches_pytorch(published):
     model = example_on(ctorch, "resnet18")["pretrained" if published else "ResNet18"]()
     images = ctorch.randn(1, 3, 96, 96)
     assert_same_logits(model, "resnet18", lambda names: names["ResNet18"](), images)
+
+
+def test_the_variational_autoencoder_learns():
+    printed = python(EXAMPLES / "variational_autoencoder.py").stdout
+    assert float(re.findall(r"([\d.]+) nats", printed)[-1]) < 12  # independent pixels give 35

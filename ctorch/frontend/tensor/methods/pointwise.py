@@ -18,6 +18,7 @@ from ctorch.frontend.ops.pointwise import (
     rounding,
     trigonometry,
 )
+from ctorch.frontend.tensor.exporting import checked
 from ctorch.frontend.tensor.operators import Operator, forward, of_op, reflected
 
 if TYPE_CHECKING:
@@ -121,10 +122,10 @@ class PointwiseMethods:
         in_place(logic.bitwise_right_shift),
     )
     bitwise_xor, bitwise_xor_ = logic.bitwise_xor, in_place(logic.bitwise_xor)
-    logical_and, logical_and_ = logic.logical_and, in_place(logic.logical_and)
+    logical_and, logical_and_ = checked(logic.logical_and), checked(in_place(logic.logical_and))
     logical_not, logical_not_ = logic.logical_not, in_place(logic.logical_not)
-    logical_or, logical_or_ = logic.logical_or, in_place(logic.logical_or)
-    logical_xor, logical_xor_ = logic.logical_xor, in_place(logic.logical_xor)
+    logical_or, logical_or_ = checked(logic.logical_or), checked(in_place(logic.logical_or))
+    logical_xor, logical_xor_ = checked(logic.logical_xor), checked(in_place(logic.logical_xor))
 
     eq, eq_ = comparison.eq, in_place(comparison.eq)
     ge, ge_ = comparison.ge, in_place(comparison.ge)
@@ -138,9 +139,9 @@ class PointwiseMethods:
     less, less_ = lt, lt_
     less_equal, less_equal_ = le, le_
     not_equal, not_equal_ = ne, ne_
-    allclose = comparison.allclose
+    allclose = checked(comparison.allclose)
     equal = comparison.equal
-    isclose = comparison.isclose
+    isclose = checked(comparison.isclose)
     isfinite = comparison.isfinite
     isinf = comparison.isinf
     isnan = comparison.isnan
@@ -148,7 +149,7 @@ class PointwiseMethods:
     isposinf = comparison.isposinf
     maximum = comparison.maximum
     minimum = comparison.minimum
-    where = comparison.where_method
+    where = checked(comparison.where_method)
 
     # Operators. mypy needs their types spelled out, since the ops that use them come first.
 
