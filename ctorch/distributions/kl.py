@@ -43,6 +43,7 @@ from ctorch.distributions.transformed_distribution import TransformedDistributio
 from ctorch.distributions.uniform import Uniform
 from ctorch.distributions.utils import _log_beta, _sum_rightmost, _whiten
 from ctorch.distributions.weibull import Weibull
+from ctorch.distributions.wishart import Wishart
 from ctorch.nn import functional as F
 
 Rule = TypeVar("Rule", bound=Callable[[Any, Any], Tensor])
@@ -294,6 +295,11 @@ def _between_normal_vectors(p: Any, q: Any) -> Tensor:
     else:
         trace = _whiten(q.scale_tril, p.scale_tril).square().sum((-2, -1))
     return trace / 2 - q._log_prob(p.mean) - p.entropy()
+
+
+@register_kl(Wishart, Wishart)
+def _between_wisharts(p: Wishart, q: Wishart) -> Tensor:
+    return p._cross_entropy(q) - p.entropy()
 
 
 @register_kl(Independent, Independent)

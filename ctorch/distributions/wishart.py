@@ -70,10 +70,13 @@ class Wishart(_ByMatrix, ExponentialFamily):
         return (volume - trace) / 2 - self._log_constant()
 
     def entropy(self) -> Tensor:
+        return self._cross_entropy(self)
+
+    def _cross_entropy(self, other: Wishart) -> Tensor:
         steps = ctorch.arange(self._size, device=self.df.device)
         mean_log_det = ((self.df[..., None] - steps) / 2).digamma().sum(-1) + self._log_scale()
-        exponent = (self.df - self._size - 1) * mean_log_det - self.df * self._size
-        return self._log_constant() - exponent / 2
+        trace = (other.precision_matrix * self.mean).sum((-2, -1))
+        return other._log_constant() - ((other.df - self._size - 1) * mean_log_det - trace) / 2
 
     def _log_scale(self) -> Tensor:
         return _log_det(self._factor) + self._size * math.log(2)

@@ -61,6 +61,14 @@ MAKERS = {
 }
 
 
+@pytest.fixture(autouse=True)
+def _pytorch_in_float64():
+    """Its GeneralizedPareto compares parameters with a constant of the default dtype."""
+    torch.set_default_dtype(torch.float64)
+    yield
+    torch.set_default_dtype(torch.float32)
+
+
 def made(framework, name, factor=1.0):
     leaves = []
 
@@ -106,8 +114,7 @@ def test_a_distribution_matches_pytorch(name):
         "expand": lambda d, T: d.expand((4, *d.batch_shape)).log_prob(T.tensor(value.numpy())),
     }
     for question, ask in questions.items():
-        # PyTorch's answer is wrong for the first, and raises in float64 for the second.
-        if (name, question) in {("Kumaraswamy", "mode"), ("GeneralizedPareto", "icdf")}:
+        if (name, question) == ("Kumaraswamy", "mode"):  # PyTorch's is wrong
             continue
         try:
             wanted = ask(theirs, torch)

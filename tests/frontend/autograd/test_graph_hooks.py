@@ -93,6 +93,13 @@ def test_a_nan_that_is_masked_out_is_no_anomaly():
     assert x.grad.tolist() == [0, 1]
 
 
+@pytest.mark.parametrize("draw", ["bernoulli", "normal", "poisson"])
+def test_a_draw_gives_its_parameter_a_zero_gradient(draw):
+    x = ctorch.full((2,), 0.5, requires_grad=True)
+    getattr(ctorch, draw)(x).sum().backward()
+    assert x.grad.tolist() == [0, 0]
+
+
 def test_an_infinite_maximum_gets_its_gradient():
     source = ctorch.tensor([float("inf"), 1, 2], requires_grad=True)
     ctorch.zeros(2).scatter_reduce(0, ctorch.tensor([0, 0, 1]), source, "amax").sum().backward()

@@ -15,6 +15,7 @@ from ctorch.frontend.ops.pointwise.complex_parts import real_part
 from ctorch.frontend.ops.pointwise.declaring import (
     Operand,
     complex_function,
+    float_function,
     pointwise,
 )
 

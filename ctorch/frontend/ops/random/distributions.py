@@ -9,7 +9,7 @@ import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Unpack
 
-from ctorch.dispatch import Shape, dtype, float32, float64
+from ctorch.dispatch import Shape, bool_, dtype, float32, float64
 from ctorch.dispatch.dtypes import accumulation_dtype
 from ctorch.dispatch.spec import broadcast_shapes
 from ctorch.frontend.calling.limits import finfo
@@ -61,11 +61,20 @@ def _coin_flips(caller: str, like: Tensor, p: Operand, generator: Generator | No
     return _uniform(like, generator, float64 if like.dtype is float64 else float32) < p
 
 
+def _with_zero_gradient(draws: Tensor, *parameters: Tensor) -> Tensor:
+    """`draws` in the graph of the distribution's `parameters`, which get zeros, as in PyTorch."""
+    for each in parameters:
+        if each.requires_grad:
+            draws = where(draws.new_ones((), dtype=bool_), draws, each.to(draws.dtype))
+    return draws
+
+
 def bernoulli(
     input: Tensor, p: float | None = None, *, generator: Generator | None = None
 ) -> Tensor:
     """1 with the probability that each element gives, or with `p`, and otherwise 0."""
-    return _coin_flips("bernoulli", input, input if p is None else p, generator).to(input.dtype)
+    flips = _coin_flips("bernoulli", input, input if p is None else p, generator)
+    return _with_zero_gradient(flips.to(input.dtype), input)
 
 
 def bernoulli_(self: Tensor, p: Operand = 0.5, *, generator: Generator | None = None) -> Tensor:
@@ -95,7 +104,7 @@ def normal(
     )
     shape = broadcast_shapes(*[each.shape for each in tensors]) if size is None else size
     values = randn(shape, generator=generator, dtype=element, device=device) * std + mean
-    return finished(values.detach().to(element), options)
+    return finished(_with_zero_gradient(values.detach().to(element), *tensors), options)
 
 
 def _exponential(like: Tensor, generator: Generator | None) -> Tensor:
@@ -214,7 +223,7 @@ def poisson(input: Tensor, generator: Generator | None = None) -> Tensor:
     require((rate >= 0).all(), "poisson: a rate cannot be negative or NaN")
     small = _count_by_inversion((-rate).exp(), lambda k: rate / k, generator)
     large = _poisson_by_rejection(rate.clamp(min=_SMALL_RATE), generator)
-    return where(rate < _SMALL_RATE, small, large).to(input.dtype)
+    return _with_zero_gradient(where(rate < _SMALL_RATE, small, large).to(input.dtype), input)
 
 
 def _binomial_by_rejection(count: Tensor, p: Tensor, generator: Generator | None) -> Tensor:
