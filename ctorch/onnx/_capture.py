@@ -87,8 +87,13 @@ class Call:
             return self._model(*second[0], **second[1])
 
         shapes = [tensor.shape for _, tensor in self.inputs]
-        plan = self._captured(twice, (self._arguments_of(shapes), self._arguments_of(shapes)), {})
-        plan = passes.remove_dead_code(replace(plan, updates={}))
+        calls = self._arguments_of(shapes), self._arguments_of(shapes)
+        try:
+            plan = self._captured(twice, calls, {})
+        except Exception:  # the first call works, so it has left something behind
+            return True
+        without_checks = tuple(node for node in plan.nodes if node.results)
+        plan = passes.remove_dead_code(replace(plan, nodes=without_checks, updates={}))
         return not {*plan.users(), *plan.outputs}.isdisjoint(plan.inputs[: len(shapes)])
 
     def accepts(self, shapes: Sequence[Shape]) -> bool:

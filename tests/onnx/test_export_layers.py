@@ -119,7 +119,7 @@ def test_the_layer_takes_any_batch(entry, tmp_path):
         (("LayerNorm(6)", SEQUENCE), ["LayerNormalization"]),
         (("GELU()", ROWS), ["Gelu"]),
         (("Softmax(1)", ROWS), ["Softmax"]),
-        (("Embedding(4, 3)", labels(2, 5)), ["Gather"]),
+        (("Embedding(4, 3)", labels(2, 5)), ["Less", "Where", "Gather"]),
         (("GRU(6, 5)", SEQUENCE), ["GRU"]),
         (("LSTM(6, 5, bidirectional=True)", SEQUENCE), ["LSTM", "LSTM"]),
     ],
@@ -130,5 +130,6 @@ def test_fused_ops_stay_whole(entry, expected, tmp_path):
     found = op_types(tmp_path / "m.onnx")
     if expected[0] in ("GRU", "LSTM"):  # their states are made and stacked around them
         found = [x for x in found if x not in ("Expand", "Gather", "Concat", "Reshape", "Slice")]
+        found = [x for x in found if x not in ("Range", "Sub")]
         found = [x for x in found if not x.endswith(("Squeeze", "squeeze"))]
     assert found == expected

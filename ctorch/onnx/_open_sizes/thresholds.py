@@ -40,7 +40,8 @@ def noting_thresholds() -> Iterator[set[int]]:
 def _numbers_in_reach(frame: FrameType) -> Iterator[int]:
     """Literals, arguments, variables of outer scopes, and the attributes that the code names."""
     names = frame.f_code.co_names
-    values = [*frame.f_code.co_consts, *frame.f_locals.values(), *map(frame.f_globals.get, names)]
+    values: list[Any] = [*frame.f_code.co_consts, *frame.f_locals.values()]
+    values += map(frame.f_globals.get, names)
     owners = values
     for _ in range(2):  # as far as `self.config.window`
         fields = [vars(each) for each in owners if type(each).__dictoffset__]
