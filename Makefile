@@ -21,7 +21,7 @@ test: lint
 test-avx2: $(VENV)/.test-tools
 	CTORCH_MAX_CPU_ISA=AVX2 ONEDNN_MAX_CPU_ISA=AVX2 OV_CPU_MAX_ISA=AVX2 \
 	NPY_ENABLE_CPU_FEATURES=X86_V3 OPENBLAS_CORETYPE=Haswell ATEN_CPU_CAPABILITY=avx2 \
-	$(PYTEST) plugins/cpu_numba tests/onnx -k "not (AVX512 or NEON or other_processors)"
+	$(PYTEST) plugins/cpu_numba tests/onnx -k "not (AVX512 or NEON or other_processors or npu_compiler)"
 
 # Runs the core on the newest Python that conda-forge has. PyTorch and Numba seldom support that
 # yet, so these are the tests that need neither and that lean most on the interpreter.
