@@ -8,6 +8,8 @@ from math import e, inf, nan, pi
 
 from ctorch.dispatch import (
     bfloat16,
+    complex64,
+    complex128,
     device,
     dtype,
     float16,
@@ -21,7 +23,18 @@ from ctorch.dispatch import (
 )
 from ctorch.dispatch import bool_ as bool
 from ctorch.dispatch.contract import OutOfMemoryError
-from ctorch.dispatch.dtypes import can_cast, promote_types
+from ctorch.dispatch.dtypes import (
+    can_cast,
+    float8_e4m3fn,
+    float8_e4m3fnuz,
+    float8_e5m2,
+    float8_e5m2fnuz,
+    float8_e8m0fnu,
+    promote_types,
+    uint16,
+    uint32,
+    uint64,
+)
 from ctorch.dispatch.registry import get_num_threads, set_num_threads
 from ctorch.frontend import tensor as _tensor
 from ctorch.frontend.autograd import tracking as _tracking
@@ -70,6 +83,7 @@ from ctorch.frontend.ops.nn import softmax as _softmax
 from ctorch.frontend.ops.pointwise import activations as _activations
 from ctorch.frontend.ops.pointwise import arithmetic as _arithmetic
 from ctorch.frontend.ops.pointwise import comparison as _comparison
+from ctorch.frontend.ops.pointwise import complex_parts as _complex_parts
 from ctorch.frontend.ops.pointwise import elementary as _elementary
 from ctorch.frontend.ops.pointwise import error_function as _error_function
 from ctorch.frontend.ops.pointwise import gamma as _gamma
@@ -93,12 +107,15 @@ from ctorch.frontend.ops.reduction import sorting as _sorting
 from ctorch.frontend.ops.reduction import statistics as _statistics
 from ctorch.frontend.ops.shape import diagonals as _diagonals
 from ctorch.frontend.ops.shape import joining as _joining
+from ctorch.frontend.ops.shape import pairs as _pairs
 from ctorch.frontend.ops.shape import rearranging as _rearranging
 from ctorch.frontend.ops.shape import reshaping as _reshaping
 from ctorch.frontend.ops.shape import splitting as _splitting
 from ctorch.frontend.ops.shape import strided as _strided
 from ctorch.frontend.ops.shape import views as _views
 from ctorch.frontend.ops.shape.reshaping import broadcast_shapes
+from ctorch.frontend.ops.spectral import short_time as _short_time
+from ctorch.frontend.ops.spectral import tapers as _tapers
 from ctorch.frontend.tensor import Tensor, is_tensor
 from ctorch.frontend.tensor import host as _host
 from ctorch.frontend.tensor.exporting import Exporter as _Exporter
@@ -121,6 +138,7 @@ from ctorch.frontend.tensor.typed_tensors import (
 __version__ = "0.1.0"
 
 half, float, double = float16, float32, float64
+cfloat, cdouble = complex64, complex128
 short, int, long = int16, int32, int64
 newaxis = None
 
@@ -192,6 +210,7 @@ matmul = _export.op(_products.matmul)
 mm = _export.op(_products.mm)
 mv = _export.op(_products.mv)
 outer = _export.op(_products.outer)
+vdot = _export.op(_products.vdot)
 
 det = _export.op(_solve.det)
 logdet = _export.op(_solve.logdet)
@@ -241,6 +260,18 @@ maximum = _export.op(_comparison.maximum)
 minimum = _export.op(_comparison.minimum)
 ne = _export.op(_comparison.ne)
 where = _export.overloaded_op(_comparison.where)
+
+angle = _export.op(_complex_parts.angle)
+complex = _export.op(_complex_parts.complex)
+conj = _export.op(_complex_parts.conj)
+conj_physical = _export.op(_complex_parts.conj, "conj_physical")
+is_conj = _export.function(_complex_parts.is_deferred, "is_conj")
+is_neg = _export.function(_complex_parts.is_deferred, "is_neg")
+isreal = _export.op(_complex_parts.isreal)
+polar = _export.op(_complex_parts.polar)
+resolve_conj = _export.function(_complex_parts.resolved, "resolve_conj")
+resolve_neg = _export.function(_complex_parts.resolved, "resolve_neg")
+sgn = _export.op(_complex_parts.sgn)
 
 exp = _export.op(_elementary.exp)
 exp2 = _export.op(_elementary.exp2)
@@ -372,6 +403,12 @@ hstack = _export.op(_joining.hstack)
 stack = _export.op(_joining.stack)
 vstack = _export.op(_joining.vstack)
 
+adjoint = _export.function(_pairs.adjoint)
+imag = _export.function(_pairs.imag)
+real = _export.function(_pairs.real)
+view_as_complex = _export.function(_pairs.view_as_complex)
+view_as_real = _export.function(_pairs.view_as_real)
+
 flip = _export.op(_rearranging.flip)
 fliplr = _export.op(_rearranging.fliplr)
 flipud = _export.op(_rearranging.flipud)
@@ -407,6 +444,15 @@ unbind = _export.op(_views.unbind)
 as_strided = _export.op(_strided.as_strided)
 unsqueeze = _export.op(_views.unsqueeze)
 
+istft = _export.op(_short_time.istft)
+stft = _export.op(_short_time.stft)
+
+bartlett_window = _export.op(_tapers.bartlett_window)
+blackman_window = _export.op(_tapers.blackman_window)
+hamming_window = _export.op(_tapers.hamming_window)
+hann_window = _export.op(_tapers.hann_window)
+kaiser_window = _export.op(_tapers.kaiser_window)
+
 is_complex = _export.function(_tensor.is_complex)
 is_floating_point = _export.function(_tensor.is_floating_point)
 numel = _export.function(_tensor.numel)
@@ -441,6 +487,7 @@ if _typing.TYPE_CHECKING:
         distributed,
         distributions,
         extension,
+        fft,
         func,
         io,
         linalg,
@@ -452,6 +499,7 @@ if _typing.TYPE_CHECKING:
         plan,
         random,
         serialization,
+        signal,
         special,
         testing,
         utils,
@@ -482,6 +530,42 @@ else:
 
 # Submodules stay out, or a star import would load them all and hide Python's `io` and `random`.
 __all__ = [
+    "bartlett_window",
+    "blackman_window",
+    "hamming_window",
+    "hann_window",
+    "kaiser_window",
+    "stft",
+    "istft",
+    "complex64",
+    "complex128",
+    "cfloat",
+    "cdouble",
+    "uint16",
+    "uint32",
+    "uint64",
+    "float8_e4m3fn",
+    "float8_e4m3fnuz",
+    "float8_e5m2",
+    "float8_e5m2fnuz",
+    "float8_e8m0fnu",
+    "vdot",
+    "angle",
+    "complex",
+    "conj",
+    "conj_physical",
+    "is_conj",
+    "is_neg",
+    "isreal",
+    "polar",
+    "resolve_conj",
+    "resolve_neg",
+    "sgn",
+    "adjoint",
+    "imag",
+    "real",
+    "view_as_complex",
+    "view_as_real",
     "BFloat16Tensor",
     "BoolTensor",
     "ByteTensor",

@@ -12,8 +12,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import ctorch
-from ctorch.dispatch import ALL_DTYPES, API_VERSION, OPS, DeviceUnavailableError, Op, registry
-from ctorch.dispatch.dtypes import dtype_named
+from ctorch.dispatch import API_VERSION, OPS, DeviceUnavailableError, Op, registry
+from ctorch.dispatch.dtypes import KNOWN_DTYPES, dtype_named
 from ctorch.dispatch.loader import installed_plugins
 from ctorch.frontend.core.defaults import HOST
 
@@ -41,7 +41,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     only.add_argument("--libs", action="store_true", help="print only the flags for linking")
     build.set_defaults(run=_build_c)
 
-    names = [each.name for each in ALL_DTYPES]
+    names = [each.name for each in KNOWN_DTYPES]
     for command in (kernels, test):
         command.add_argument("--dtype", action="append", choices=names, help="default: all")
     options = parser.parse_args(arguments)
@@ -98,7 +98,7 @@ def _availability(device_type: str) -> str:
 def _kernels(options: argparse.Namespace) -> int:
     device_type = ctorch.device(options.device).type
     held = registry.backend_for(device_type).dtypes
-    chosen = [dtype_named(name) for name in options.dtype] if options.dtype else ALL_DTYPES
+    chosen = [dtype_named(name) for name in options.dtype] if options.dtype else KNOWN_DTYPES
     for op in map(_op_named, options.ops or sorted(OPS)):
         routes: dict[str, list[str]] = {}
         for element in chosen:
@@ -122,7 +122,7 @@ def _op_named(name: str) -> Op:
 
 
 def _test(options: argparse.Namespace) -> int:
-    chosen = [dtype_named(name) for name in options.dtype] if options.dtype else ALL_DTYPES
+    chosen = [dtype_named(name) for name in options.dtype] if options.dtype else KNOWN_DTYPES
     report = ctorch.testing.check_device(options.device, dtypes=chosen)
     print(report)
     return 0 if report.passed else 1

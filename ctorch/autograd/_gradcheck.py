@@ -31,19 +31,21 @@ def gradcheck(
 ) -> bool:
     """Whether the gradients of `func(*inputs)` match central differences of step `eps`.
 
-    Inputs that require grad are checked, and should be float64. A mismatch raises
-    `GradcheckError`, or gives False without `raise_exception`. `fast_mode` is a speed hint.
+    Inputs that require grad are checked, and should be float64 or complex128. Real and
+    imaginary parts count as variables of their own. A mismatch raises `GradcheckError`, or gives
+    False without `raise_exception`. `fast_mode` is a speed hint.
     """
     arguments = _as_tuple(inputs)
     checked = {i: each for i, each in enumerate(arguments) if _is_tracked(each)}
     if not checked:
         raise ValueError("gradcheck: no input requires grad, so there is nothing to check")
-    if any(each.dtype is not ctorch.float64 for each in checked.values()):
+    if any(each.dtype.to_real() is not ctorch.float64 for each in checked.values()):
         warnings.warn("gradcheck: inputs that are not float64 will probably fail", stacklevel=2)
 
     def evaluate() -> list[Tensor]:
         outputs = _as_tuple(func(*arguments))
-        return [each for each in outputs if isinstance(each, Tensor) and each.is_floating_point()]
+        tensors = (each for each in outputs if isinstance(each, Tensor))
+        return [_as_reals(each) for each in tensors if each.dtype.is_differentiable]
 
     for position, tensor in checked.items():
         expected = _numerical_jacobians(evaluate, tensor, eps)
@@ -76,10 +78,11 @@ def gradgradcheck(
     if grad_outputs is None:
         noise = np.random.default_rng(0)
         outputs = filter(_is_tracked, _as_tuple(func(*arguments)))
-        grad_outputs = [
-            each.new_tensor(noise.uniform(-1, 1, each.shape), requires_grad=True)
-            for each in outputs
-        ]
+        grad_outputs = [each.new_empty(each.shape) for each in outputs]
+        for seed in grad_outputs:
+            parts = _as_reals(seed)
+            parts.copy_(parts.new_tensor(noise.uniform(-1, 1, parts.shape)))
+            seed.requires_grad_()
 
     def gradient(*both: Any) -> tuple[Tensor, ...]:
         given, seeds = both[: len(arguments)], both[len(arguments) :]
@@ -106,18 +109,22 @@ def _is_tracked(value: Any) -> bool:
     return isinstance(value, Tensor) and value.requires_grad
 
 
+def _as_reals(tensor: Tensor) -> Tensor:
+    return ctorch.view_as_real(tensor) if tensor.is_complex() else tensor
+
+
 def _flat(tensor: Tensor) -> HostArray:
-    return tensor.numpy(force=True).astype(np.float64).ravel()
+    return _as_reals(tensor).numpy(force=True).astype(np.float64).ravel()
 
 
 def _numerical_jacobians(
     evaluate: Callable[[], list[Tensor]], tensor: Tensor, eps: float
 ) -> list[HostArray]:
     """Estimate each output's Jacobian, as a matrix of [input element, output element]."""
-    jacobians = [np.empty((tensor.numel(), output.numel())) for output in evaluate()]
     # The tensor is nudged where it lies, since the function may reach it by closure as well.
-    values = tensor.data
-    for row, index in enumerate(product(*map(range, tensor.shape))):
+    values = _as_reals(tensor.data)
+    jacobians = [np.empty((values.numel(), output.numel())) for output in evaluate()]
+    for row, index in enumerate(product(*map(range, values.shape))):
         original, sides = values[index].clone(), []
         try:
             for step in (eps, -eps):
@@ -131,7 +138,7 @@ def _numerical_jacobians(
 
 
 def _analytical_jacobian(output: Tensor, tensor: Tensor) -> HostArray:
-    jacobian = np.zeros((tensor.numel(), output.numel()))
+    jacobian = np.zeros((_as_reals(tensor).numel(), output.numel()))
     for column in range(output.numel() if output.requires_grad else 0):
         seed = output.new_zeros(output.shape)
         seed.view(-1)[column] = 1

@@ -148,7 +148,7 @@ def reduce_as(caller: str, tensor: Tensor, op: ReduceOp, job: Job) -> None:
     element = target.dtype
     if not isinstance(op, ReduceOp):
         raise TypeError(f"{caller}: op must be a ReduceOp, got {op!r}")
-    if op in (_BITWISE if element.is_floating_point else (ReduceOp.AVG,)):
+    if op in (_BITWISE if element.is_differentiable else (ReduceOp.AVG,)):
         raise RuntimeError(f"{caller}: {op} does not apply to {element.name}; convert the tensor")
     # As bytes, a sum of 256 True values would wrap around to False.
     mpi_name = "MAX" if element is bool_ and op is ReduceOp.SUM else _MPI_NAMES.get(op, op.name)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ctorch.dispatch import Handle, registry
+from ctorch.dispatch import ALL_DTYPES, Handle, registry
 from ctorch.onnx._graph import ExportError, Graph, Value
 from ctorch.onnx._lowerings import LOWERINGS
 from ctorch.plan import Node, Plan, passes
@@ -24,6 +24,7 @@ def lower(
     `names` are for some of its constants. The constants that it updates become state.
     """
     plan = passes.remove_dead_code(plan)
+    _refuse_newer_dtypes(plan)
     known: dict[Any, Any] = dict(zip(plan.inputs, inputs, strict=True))
     for value, handle in plan.constants.items():
         name = _stored(graph, value, handle, (names or {}).get(value))
@@ -38,6 +39,18 @@ def lower(
     graph.shapes.update((each.name, each.shape) for each in known.values())
     graph.written += [known[each].name for each in plan.updates]
     return [known[each] for each in (*plan.outputs, *plan.updates.values())]
+
+
+def _refuse_newer_dtypes(plan: Plan) -> None:
+    """ONNX's ops take no complex numbers, and its runtimes few of the storage dtypes."""
+    users = [(f"op {node.name}", (*node.operands, *node.results)) for node in plan.nodes]
+    for user, values in [*users, ("an input or output", (*plan.inputs, *plan.outputs))]:
+        for value in values:
+            if value is not None and value.dtype not in ALL_DTYPES:
+                raise ExportError(
+                    f"export: ONNX cannot express {user} with {value.dtype.name}; compute that "
+                    "part outside the model, or store a real result in a buffer"
+                )
 
 
 def _stored(graph: Graph, value: Planned, handle: Handle, name: str | None) -> str:

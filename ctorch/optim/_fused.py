@@ -20,6 +20,7 @@ from ctorch.frontend.core.modes import (
     uncaptured,
 )
 from ctorch.frontend.ops.creation import full, full_like
+from ctorch.frontend.ops.shape.pairs import paired, unpaired
 from ctorch.frontend.tensor import Tensor
 from ctorch.optim.optimizer import Group, Optimizer, ParamsT
 
@@ -99,7 +100,9 @@ class FusedOptimizer(Optimizer):
                     slots = self._slots(group, params, names)
                     rate = self._rate(index, key)
                     here = None if skip is None else skip.to(key.device)
-                    if self._state_dtype(params[0]) is key.dtype:
+                    if key.dtype.is_complex:
+                        _call_on_parts(self._op, params, grads, *slots, rate, here, *attributes)
+                    elif self._state_dtype(params[0]) is key.dtype:
                         call(self._op, params, grads, *slots, rate, here, *attributes)
                     else:
                         self._update_widened(params, grads, names, rate, here, *attributes)
@@ -146,26 +149,28 @@ class FusedOptimizer(Optimizer):
         for name in sorted(names, key=lambda name: name != "step"):  # PyTorch's order
             if name not in state:
                 value = self._initial_value(group, name, state)
+                fill = complex(value, value) if param.is_complex() else value
                 made[name] = (
                     _count(param, value)
                     if name == "step"
-                    else full_like(param, value, dtype=self._state_dtype(param))
+                    else full_like(param, fill, dtype=self._state_dtype(param))
                 )
         return made
 
     def _rate(self, index: int, key: Key) -> Tensor:
         lr = self.param_groups[index]["lr"]
+        element = accumulation_dtype(key.dtype.to_real())
         if isinstance(lr, Tensor):
-            return lr.detach().to(key.device, accumulation_dtype(key.dtype)).reshape(())
+            return lr.detach().to(key.device, element).reshape(())
         if capture := capturing.get():
-            rate_key = key_for(key.device, accumulation_dtype(key.dtype))
+            rate_key = key_for(key.device, element)
             return capture.setting(self.param_groups[index], "lr", rate_key)
         seen, rate = self._rates.get((index, key), (None, None))
         if rate is not None and seen == lr:
             return rate
         with uncaptured():  # so that a compiled step has the same ops whether or not it changes
             if rate is None:
-                rate = full((), lr, dtype=accumulation_dtype(key.dtype), device=key.device)
+                rate = full((), lr, dtype=element, device=key.device)
             else:
                 rate.fill_(lr)
         self._rates[index, key] = lr, rate
@@ -180,6 +185,24 @@ class FusedOptimizer(Optimizer):
 
     def __getstate__(self) -> dict[str, Any]:
         return super().__getstate__() | {"_rates": {}}
+
+
+def _call_on_parts(op: Operation, *arguments: Any) -> None:
+    """Step the real and imaginary parts as parameters of their own, as PyTorch does.
+
+    They are copied out and back, because a plan has no views of another dtype.
+    """
+    parts = [
+        [paired(each) if each.is_complex() else each for each in argument]
+        if position in op.lists
+        else argument
+        for position, argument in enumerate(arguments)
+    ]
+    call(op, *parts)
+    for position in op.mutated:
+        for whole, pairs in zip(arguments[position], parts[position], strict=True):
+            if whole is not pairs:
+                whole.copy_(unpaired(pairs))
 
 
 def _count(param: Tensor, value: float | Tensor) -> Tensor:

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, Final, TypeAlias
 
 from ctorch.dispatch import dtype as DType
+from ctorch.dispatch.dtypes import FLOATING
 from ctorch.frontend.autograd.hooks import Hooks, register, registered
 from ctorch.frontend.autograd.tracking import RemovableHandle
 from ctorch.frontend.core.foreign import type_name
@@ -234,7 +235,7 @@ def _names_and_tensors(caller: str, given: Any) -> tuple[list[str], list[Tensor]
 def _copy_for(param: Tensor, dtype: DType, value: Any, name: Any = None) -> Any:
     """Saved state on `param`'s device. Floats also take `dtype`, except for the step count."""
     if isinstance(value, Tensor):
-        follows = name != "step" and value.is_floating_point() and param.is_floating_point()
+        follows = name != "step" and value.dtype.kind == param.dtype.kind >= FLOATING
         return value.detach().to(param.device, dtype if follows else None, copy=True)
     if isinstance(value, dict):
         return {key: _copy_for(param, dtype, each, key) for key, each in value.items()}

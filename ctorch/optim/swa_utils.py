@@ -31,7 +31,7 @@ def _started(average: Tensor, value: Tensor, count: Tensor) -> Tensor:
 
 
 def _decaying(decay: float, average: Tensor, value: Tensor, count: Tensor) -> Tensor:
-    if average.is_floating_point():
+    if average.dtype.is_differentiable:
         return average.lerp(value, 1 - decay)
     return average * decay + value * (1 - decay)
 

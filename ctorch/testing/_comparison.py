@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ctorch.dispatch import bfloat16, float16, float32, float64
+from ctorch.dispatch import bfloat16, complex128, float16, float32, float64
 from ctorch.dispatch.dtypes import promote_types
 from ctorch.frontend.tensor import Tensor
 from ctorch.frontend.tensor.host import from_data, values_of
@@ -19,7 +19,7 @@ _TOLERANCES = {
     float32: (1.3e-6, 1e-5),
     float64: (1e-7, 1e-7),
 }
-_NUMBERS = (int, float, np.number)
+_NUMBERS = (int, float, complex, np.number)
 
 
 def assert_close(
@@ -120,17 +120,18 @@ def _value_fault(
 ) -> str | None:
     if not (actual._key.backend.holds_values and expected._key.backend.holds_values):
         return None
-    defaults = [_TOLERANCES.get(each.dtype, (0.0, 0.0)) for each in (actual, expected)]
+    defaults = [_TOLERANCES.get(each.dtype.to_real(), (0.0, 0.0)) for each in (actual, expected)]
     rtol, atol = tolerances or map(max, *defaults)
     common = promote_types(actual.dtype, expected.dtype)
+    wide = complex128 if common.is_complex else float64
     first, second = (
-        each.detach().cpu().to(float64 if common.is_floating_point else common)
+        each.detach().cpu().to(wide if common.is_differentiable else common)
         for each in (actual, expected)
     )
     wrong = ~first.isclose(second, rtol, atol, equal_nan)
     if not wrong.any():
         return None
-    gaps = np.asarray(values_of((first.double() - second.double()).abs().masked_fill(~wrong, -1)))
+    gaps = np.asarray(values_of((first.to(wide) - second.to(wide)).abs().masked_fill(~wrong, -1)))
     worst = tuple(map(int, np.unravel_index(gaps.argmax(), gaps.shape)))
     return (
         f"{int(wrong.sum())} of {wrong.numel()} elements differ by more than rtol={rtol} and "

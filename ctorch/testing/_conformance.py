@@ -11,9 +11,10 @@ from typing import Literal
 import numpy as np
 
 import ctorch
-from ctorch.dispatch import ALL_DTYPES, OPS, Op, device, dtype, preferences, registry
+from ctorch.dispatch import OPS, Op, device, dtype, preferences, registry
 from ctorch.dispatch.contract import MissingDtypeError
 from ctorch.dispatch.devices import DeviceLike
+from ctorch.dispatch.dtypes import KNOWN_DTYPES
 from ctorch.frontend.calling.interceptors import intercepting
 from ctorch.frontend.core.defaults import HOST
 from ctorch.testing._observation import Observation, Observer
@@ -77,7 +78,7 @@ class Report:
 def check_device(
     device: DeviceLike,
     *,
-    dtypes: Sequence[dtype] = ALL_DTYPES,
+    dtypes: Sequence[dtype] = KNOWN_DTYPES,
     samples: Iterable[Sample] | None = None,
 ) -> Report:
     """Run `samples` (default: all) on a device, forward and backward, dense and strided.
@@ -120,14 +121,14 @@ def _from_table(op: Op, where: device, dtypes: Sequence[dtype]) -> OpReport:
     found = [registry.kernels_for(op, where.type, each) for each in dtypes if each in op.dtypes]
     if priorities := {plugin.name: plugin.priority for kernels in found for plugin, _ in kernels}:
         return OpReport("native", sorted(priorities, key=lambda name: -priorities[name]))
-    if found and op.decomposition is None:
+    if op.is_optional or (found and op.decomposition is None):
         return OpReport("absent" if op.is_optional else "missing", [])
     return OpReport("decomposed", [])
 
 
 def _round_trip_faults(element: dtype, where: device) -> Iterator[str]:
     """Every comparison rests on copies to and from the host, so those are checked first."""
-    source = np.arange(6).reshape(2, 3).astype(element.numpy).T
+    source = np.array([1, 2, 4, 0.5, 16, 32]).reshape(2, 3).astype(element.numpy).T
     expected = source.tolist()
     try:
         tensor = ctorch.tensor(source, device=where)

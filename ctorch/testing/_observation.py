@@ -198,11 +198,12 @@ def _difference(found: HostArray, wanted: Snapshot) -> str | None:
     if found.tobytes() == expected.tobytes():
         return None
     same = found == expected
-    if wanted.spec.dtype in _TOLERANCE:
+    if tolerance := _TOLERANCE.get(wanted.spec.dtype.to_real()):
+        wide = np.complex128 if wanted.spec.dtype.is_complex else np.float64
         with np.errstate(all="ignore"):
-            found, expected = found.astype(np.float64), expected.astype(np.float64)
+            found, expected = found.astype(wide), expected.astype(wide)
             scale = np.abs(expected[np.isfinite(expected)]).max(initial=1)
-            same = np.isclose(found, expected, 0, _TOLERANCE[wanted.spec.dtype] * scale, True)
+            same = np.isclose(found, expected, 0, tolerance * scale, True)
     if same.all():
         return None
     where = tuple(np.argwhere(~same)[0].tolist())

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ctorch.dispatch import FLOAT_DTYPES, HostArray, Shape
+from ctorch.dispatch import FLOAT_DTYPES, HostArray, Shape, complex128, float64
 from ctorch.dispatch import dtype as DType
 
 
@@ -29,7 +29,11 @@ class Input:
     differentiable: bool = True
 
     def array(self, element: DType, random: np.random.Generator) -> HostArray:
-        """The values as float64 or int64, which both frameworks then round the same way."""
+        """The values as float64, complex128 or int64, which both frameworks round the same way."""
+        if element.is_complex:
+            if self.values is not None:
+                return np.array(self.values, np.complex128)
+            return np.asarray(random.uniform(self.low, self.high, (*self.shape, 2)) @ [1, 1j])
         if self.values is not None:
             return np.array(self.values, np.float64 if element.is_floating_point else np.int64)
         if element.is_floating_point:
@@ -79,7 +83,7 @@ class Sample:
             tensor = framework.tensor(array).to(getattr(framework, own.name)).to(device)
             if strided:
                 tensor = tensor[..., 0].permute(tuple(range(array.ndim - 1))[::-1]).detach()
-            tracked = requires_grad and spec.differentiable and own.is_floating_point
+            tracked = requires_grad and spec.differentiable and own.is_differentiable
             tensors.append(tensor.requires_grad_(tracked))
         return tensors
 
@@ -98,10 +102,13 @@ def gradients(
     if not (outputs and inputs):
         return []
     random = np.random.default_rng(1)
-    seeds = [
-        framework.tensor(random.uniform(0.5, 1.5, tuple(each.shape))).to(each.dtype).to(each.device)
-        for each in outputs
-    ]
+
+    def seed_for(output: Any) -> Any:
+        weights = Input(tuple(output.shape), 0.5, 1.5)
+        values = weights.array(complex128 if output.is_complex() else float64, random)
+        return framework.tensor(values).to(output.dtype).to(output.device)
+
+    seeds = list(map(seed_for, outputs))
     return list(
         framework.autograd.grad(
             outputs, inputs, seeds, create_graph=create_graph, materialize_grads=True

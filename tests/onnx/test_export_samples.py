@@ -8,12 +8,14 @@ import pytest
 from export_support import BOTH, assert_matches, in_onnx_runtime
 
 import ctorch
-from ctorch.dispatch import OPS
+from ctorch.dispatch import ALL_DTYPES, OPS
+from ctorch.dispatch.dtypes import dtype_named
 from ctorch.onnx import ExportError
 from ctorch.onnx._lowerings import LOWERINGS
 from ctorch.testing._samples import all_samples
 
 INEXPRESSIBLE = {"inverse", "svd", "random_bits"}
+ON_COMPLEX = {"complex", "real", "imag", "fft", "rfft", "irfft"}
 # ONNX does not say what these give for NaN, or for no elements.
 UNDEFINED = re.compile(r"(a?|arg)(max|min)\(.*nan|mean\(<0x")
 TOLERANCES = {ctorch.float32: 1e-4, ctorch.float16: 2e-2, ctorch.int64: 1e-4}
@@ -40,7 +42,8 @@ def test_the_sample_matches_eager(sample, dtype, tmp_path):
             warnings.filterwarnings("ignore", "export: the model writes to")  # optimizers do
             ctorch.onnx.export(function, inputs, path)
     except ExportError as error:
-        assert re.search(r"cannot express op (\w+)", str(error))[1] in INEXPRESSIBLE
+        op, name = re.search(r"cannot express op (\w+) \w+ (\w+)", str(error)).groups()
+        assert op in INEXPRESSIBLE or dtype_named(name) not in ALL_DTYPES
         assert not path.exists()
         return
     if sample.random:
@@ -53,5 +56,5 @@ def test_the_sample_matches_eager(sample, dtype, tmp_path):
 
 
 def test_every_other_primitive_has_a_lowering():
-    primitives = {name for name, op in OPS.items() if op.decomposition is None}
+    primitives = {name for name, op in OPS.items() if op.decomposition is None} - ON_COMPLEX
     assert primitives - LOWERINGS.keys() == {"inverse", "svd", "copy_"}  # plans have no copy_

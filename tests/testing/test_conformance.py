@@ -37,7 +37,8 @@ def test_the_host_passes_and_the_samples_reach_every_op():
 def test_every_decomposition_agrees_with_the_kernels(toy):
     report = check_device(toy)
     assert report.passed, str(report)
-    assert report.named("native") == sorted(n for n, op in OPS.items() if not op.decomposition)
+    primitives = sorted(name for name, op in OPS.items() if not op.decomposition)
+    assert sorted(report.named("native") + report.named("absent")) == primitives
 
 
 @pytest.mark.parametrize(

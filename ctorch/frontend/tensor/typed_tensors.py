@@ -10,6 +10,7 @@ import numpy as np
 from ctorch import dispatch
 from ctorch.dispatch import dtype
 from ctorch.dispatch.devices import DeviceLike
+from ctorch.dispatch.dtypes import STORAGE_DTYPES
 from ctorch.frontend.core import handles
 from ctorch.frontend.core.defaults import HOST, get_default_dtype
 from ctorch.frontend.core.size import Size
@@ -30,6 +31,9 @@ _NAMES = {
     dispatch.bfloat16: "BFloat16Tensor",
     dispatch.float32: "FloatTensor",
     dispatch.float64: "DoubleTensor",
+    dispatch.complex64: "ComplexFloatTensor",
+    dispatch.complex128: "ComplexDoubleTensor",
+    **{each: f"{each.name.capitalize().replace('Uint', 'UInt')}Tensor" for each in STORAGE_DTYPES},
 }
 
 

@@ -45,6 +45,8 @@ def relu_(input: Tensor) -> Tensor:
 
 def silu(input: Tensor, inplace: bool = False) -> Tensor:
     """`input * sigmoid(input)`."""
+    if input.is_complex():
+        return input.mul_(input.sigmoid()) if inplace else input * input.sigmoid()
     return _by_op(activations.SILU, input, inplace)
 
 
@@ -130,6 +132,8 @@ def mish(input: Tensor, inplace: bool = False) -> Tensor:
 
 def softsign(input: Tensor) -> Tensor:
     """`input / (1 + |input|)`."""
+    if input.is_complex():
+        return input / (1 + input.abs())
     return unary(activations.SOFTSIGN, input.to(to_float(input.dtype)))
 
 

@@ -194,7 +194,7 @@ def _misfit(slot: Slot, value: object, assign: bool) -> str | None:
             f"and the module {list(own.shape)}"
         )
     if assign:
-        refused = own.requires_grad and not value.is_floating_point()
+        refused = own.requires_grad and not value.dtype.is_differentiable
         return f"{slot.path}: {value.dtype.name} cannot require gradients" if refused else None
     if value._key.backend.holds_values != own._key.backend.holds_values:
         return (

@@ -470,14 +470,20 @@ class Module:
         non_blocking: bool = False,
         memory_format: MemoryFormat = preserve_format,
     ) -> Self:
-        """Move this module in place. `dtype` applies to floats, `memory_format` to 4-D tensors."""
+        """Move this module in place. `memory_format` applies to 4-D tensors.
+
+        `dtype` applies to floats, and if it is complex, also to complex tensors.
+        """
         where, element, _ = parse_destination("Module.to", arguments, device, dtype)
-        if element is not None and not element.is_floating_point:
-            raise TypeError(f"Module.to: takes only floating-point dtypes, got {element.name}")
+        if element is not None and not element.is_differentiable:
+            raise TypeError(
+                f"Module.to: takes only floating-point or complex dtypes, got {element.name}"
+            )
+        kinds = range(dtypes.FLOATING, element.kind + 1) if element else ()
         return self._apply(
             lambda tensor: tensor.to(
                 device=where,
-                dtype=element if tensor.is_floating_point() else None,
+                dtype=element if tensor.dtype.kind in kinds else None,
                 memory_format=memory_format if tensor.ndim == 4 else preserve_format,
             )
         )

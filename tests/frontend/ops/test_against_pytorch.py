@@ -14,6 +14,7 @@ from ctorch.testing._samples import all_samples
 SAMPLES = all_samples()
 # A bound on the error, relative to an element's size plus the size of the largest (at least 1).
 TOLERANCES = {"float16": 2e-3, "bfloat16": 1.6e-2, "float32": 4e-6, "float64": 1e-11}
+TOLERANCES |= {"complex64": TOLERANCES["float32"], "complex128": TOLERANCES["float64"]}
 # Strides take the same route in every dtype, so a few stand for the rest.
 STRIDED_DTYPES = (ctorch.float32, ctorch.int64, ctorch.bool)
 
@@ -30,7 +31,7 @@ def evaluate(framework, sample, element, device="cpu", strided=False):
     """The results, their gradients, and in float64 the gradients of those."""
     tensors = sample.tensors(framework, element, device, requires_grad=True, strided=strided)
     results = sample.run(framework, tensors)
-    twice = element is ctorch.float64
+    twice = element.to_real() is ctorch.float64
     first = gradients(framework, results, tensors, create_graph=twice)
     second = gradients(framework, first, tensors, create_graph=False) if twice else []
     return results, first, second
@@ -42,7 +43,7 @@ def from_pytorch(sample, element, strided):
         try:
             return evaluate(torch, sample, element, strided=strided)
         except RuntimeError as error:
-            if "derivative for" not in str(error) or element is not ctorch.float64:
+            if "derivative for" not in str(error) or element.to_real() is not ctorch.float64:
                 raise
         # PyTorch lacks a few second derivatives.
         tensors = sample.tensors(torch, element, requires_grad=True, strided=strided)
@@ -60,10 +61,11 @@ def assert_same_kind(actual, expected, context):
 
 def assert_same_values(actual, expected, element, context):
     for ours, theirs in zip(actual, expected, strict=True):
-        if not theirs.dtype.is_floating_point:
+        if not ours.dtype.is_differentiable:
             assert ours.tolist() == theirs.tolist(), context
             continue
-        ours, theirs = (each.detach().double().numpy(force=True) for each in (ours, theirs))
+        ours, theirs = (each if each.is_complex() else each.double() for each in (ours, theirs))
+        ours, theirs = ours.numpy(force=True), theirs.numpy(force=True)
         kinds = [element.name, *(name_of(each.dtype) for each in expected)]
         tolerance = max(TOLERANCES.get(kind, 0) for kind in kinds)
         largest = np.abs(theirs[np.isfinite(theirs)]).max(initial=1)

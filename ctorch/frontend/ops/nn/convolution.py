@@ -6,8 +6,10 @@ from collections.abc import Sequence
 from math import prod
 from typing import TYPE_CHECKING, Any
 
-from ctorch.dispatch import FLOAT_DTYPES, Shape, Spec
+from ctorch.dispatch import Shape, Spec
+from ctorch.dispatch.dtypes import INEXACT_DTYPES
 from ctorch.frontend.autograd.history import as_base
+from ctorch.frontend.autograd.rules import holomorphic
 from ctorch.frontend.calling.calls import call
 from ctorch.frontend.calling.schema import Operation
 from ctorch.frontend.core.autocast import Precision
@@ -118,13 +120,17 @@ def _backward_weight_rule(grad: Spec, input: Spec, weight_shape: Shape, *setting
 CONV2D = Operation(
     "conv2d(input, weight, bias?; stride, padding, dilation, groups)",
     _conv_rule,
-    dtypes=FLOAT_DTYPES,
+    dtypes=INEXACT_DTYPES,
     gradient=(
-        lambda grad, weight, input_shape, stride, padding, dilation, groups: call(
-            CONV2D_BACKWARD_INPUT, grad, weight, input_shape, stride, padding, dilation, groups
+        holomorphic(
+            lambda grad, weight, input_shape, stride, padding, dilation, groups: call(
+                CONV2D_BACKWARD_INPUT, grad, weight, input_shape, stride, padding, dilation, groups
+            )
         ),
-        lambda grad, input, weight_shape, stride, padding, dilation, groups: call(
-            CONV2D_BACKWARD_WEIGHT, grad, input, weight_shape, stride, padding, dilation, groups
+        holomorphic(
+            lambda grad, input, weight_shape, stride, padding, dilation, groups: call(
+                CONV2D_BACKWARD_WEIGHT, grad, input, weight_shape, stride, padding, dilation, groups
+            )
         ),
         lambda grad: grad.sum((0, 2, 3)),
     ),
@@ -135,13 +141,24 @@ CONV2D = Operation(
 CONV2D_BACKWARD_INPUT = Operation(
     "conv2d_backward_input(grad, weight; input_shape, stride, padding, dilation, groups)",
     _backward_input_rule,
-    dtypes=FLOAT_DTYPES,
+    dtypes=INEXACT_DTYPES,
     gradient=(
-        lambda images, weight, stride, padding, dilation, groups: call(
-            CONV2D, images, weight, None, stride, padding, dilation, groups
+        holomorphic(
+            lambda images, weight, stride, padding, dilation, groups: call(
+                CONV2D, images, weight, None, stride, padding, dilation, groups
+            )
         ),
-        lambda images, grad, weight_shape, stride, padding, dilation, groups: call(
-            CONV2D_BACKWARD_WEIGHT, grad, images, weight_shape, stride, padding, dilation, groups
+        holomorphic(
+            lambda images, grad, weight_shape, stride, padding, dilation, groups: call(
+                CONV2D_BACKWARD_WEIGHT,
+                grad,
+                images,
+                weight_shape,
+                stride,
+                padding,
+                dilation,
+                groups,
+            )
         ),
     ),
     decomposition=_conv_backward_input,
@@ -151,13 +168,17 @@ CONV2D_BACKWARD_INPUT = Operation(
 CONV2D_BACKWARD_WEIGHT = Operation(
     "conv2d_backward_weight(grad, input; weight_shape, stride, padding, dilation, groups)",
     _backward_weight_rule,
-    dtypes=FLOAT_DTYPES,
+    dtypes=INEXACT_DTYPES,
     gradient=(
-        lambda filters, input, stride, padding, dilation, groups: call(
-            CONV2D, input, filters, None, stride, padding, dilation, groups
+        holomorphic(
+            lambda filters, input, stride, padding, dilation, groups: call(
+                CONV2D, input, filters, None, stride, padding, dilation, groups
+            )
         ),
-        lambda filters, grad, input_shape, stride, padding, dilation, groups: call(
-            CONV2D_BACKWARD_INPUT, grad, filters, input_shape, stride, padding, dilation, groups
+        holomorphic(
+            lambda filters, grad, input_shape, stride, padding, dilation, groups: call(
+                CONV2D_BACKWARD_INPUT, grad, filters, input_shape, stride, padding, dilation, groups
+            )
         ),
     ),
     decomposition=_conv_backward_weight,

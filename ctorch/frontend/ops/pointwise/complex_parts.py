@@ -93,16 +93,17 @@ def angle(input: Tensor) -> Tensor:
     if input.is_complex():
         return imaginary_part(input).atan2(real_part(input))
     input = input.to(to_float(input.dtype))
-    return where(input.isnan(), input, input.sign().clamp(max=0).abs() * math.pi)
+    return where(input.isnan(), math.nan, input.sign().clamp(max=0).abs() * math.pi)
 
 
 def sgn(input: Tensor) -> Tensor:
     """Each element divided by its magnitude, and 0 for 0. For real numbers that is `sign`."""
     if not input._key.dtype.is_complex:
         return input.sign()
-    size = input.abs()
-    size = where(size == 0, math.inf, size)
-    return binary(COMPLEX, real_part(input) / size, imaginary_part(input) / size)
+    is_zero = input == 0
+    safe = where(is_zero, 1.0, input)  # so that no derivative divides by zero
+    size = safe.abs()
+    return where(is_zero, 0.0, binary(COMPLEX, real_part(safe) / size, imaginary_part(safe) / size))
 
 
 def isreal(input: Tensor) -> Tensor:

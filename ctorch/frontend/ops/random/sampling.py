@@ -21,7 +21,7 @@ from ctorch.dispatch import (
     float64,
     int64,
 )
-from ctorch.dispatch.dtypes import accumulation_dtype
+from ctorch.dispatch.dtypes import STORAGE_DTYPES, accumulation_dtype
 from ctorch.frontend.calling.calls import call
 from ctorch.frontend.calling.limits import PRECISION, iinfo
 from ctorch.frontend.calling.mutation import write
@@ -42,6 +42,7 @@ from ctorch.frontend.ops.random.generator import Generator, generator_for
 from ctorch.frontend.ops.random.replay import draw
 from ctorch.frontend.ops.reduction.sorting import ARGSORT
 from ctorch.frontend.ops.shape.joining import stack
+from ctorch.frontend.ops.shape.pairs import unpaired
 
 if TYPE_CHECKING:
     from ctorch.frontend.tensor import Tensor
@@ -104,7 +105,13 @@ def _drawn(
     caller: str, op: Operation, shape: Shape, generator: Generator | None, options: Options
 ) -> Tensor:
     element, device = placement(caller, options)
-    return finished(draw(generator_for(caller, device, generator), op, (), shape, element), options)
+    source = generator_for(caller, device, generator)
+    if element in STORAGE_DTYPES:
+        raise NotImplementedError(f"{caller}: cannot draw {element.name}; draw float32 and cast it")
+    if not element.is_complex:
+        return finished(draw(source, op, (), shape, element), options)
+    parts = draw(source, op, (), (*shape, 2), element.to_real())
+    return finished(unpaired(parts * math.sqrt(0.5) if op is NORMAL else parts), options)
 
 
 def rand(
@@ -113,7 +120,7 @@ def rand(
     generator: Generator | None = None,
     **options: Unpack[Options],
 ) -> Tensor:
-    """Numbers drawn uniformly from [0, 1)."""
+    """Numbers drawn uniformly from [0, 1). The two parts of a complex one are drawn apart."""
     return _drawn("rand", UNIFORM, shape_from("rand", sizes, size), generator, options)
 
 
@@ -123,7 +130,10 @@ def randn(
     generator: Generator | None = None,
     **options: Unpack[Options],
 ) -> Tensor:
-    """Numbers drawn from the normal distribution of mean 0 and variance 1."""
+    """Numbers drawn from the normal distribution of mean 0 and variance 1.
+
+    Each part of a complex one has half of that variance.
+    """
     return _drawn("randn", NORMAL, shape_from("randn", sizes, size), generator, options)
 
 
@@ -237,6 +247,9 @@ def uniform_(
     low = _lower_bound("uniform_", low, keywords)
     if low > to:
         raise RuntimeError(f"uniform_: the range [{low}, {to}) is reversed")
+    if self.is_complex():
+        parts = self.new_empty(*self.shape, 2, dtype=self.dtype.to_real())
+        return write("uniform_", self, unpaired(uniform_(parts, low, to, generator=generator)))
     values = rand(self.shape, generator=generator, dtype=self.dtype, device=self.device)
     if (low, to) != (0, 1):
         values = (values.to(accumulation_dtype(self.dtype)) * (to - low) + low).to(self.dtype)
@@ -272,7 +285,7 @@ def normal_(
     if std < 0:
         raise RuntimeError(f"normal_: std cannot be negative, got {std}")
     values = randn(self.shape, generator=generator, dtype=self.dtype, device=self.device)
-    return write("normal_", self, values * std + mean)
+    return write("normal_", self, values * std + (mean * (1 + 1j) if self.is_complex() else mean))
 
 
 def _dropout(input: Tensor, key: Tensor, counter: Tensor, p: float) -> tuple[Tensor, Tensor]:
