@@ -1,6 +1,7 @@
 """Every distribution, transform and divergence against PyTorch's, and the draws against SciPy."""
 
 import itertools
+import re
 
 import numpy as np
 import pytest
@@ -128,7 +129,7 @@ def test_a_distribution_matches_pytorch(name):
 
 
 def test_every_divergence_that_pytorch_has_matches():
-    names = [name for name in MAKERS if "logits" not in name and "_matrix" not in name]
+    names = [name for name in MAKERS if not re.search("logits|_matrix|Wishart", name)]
     sources = {T: {name: made(T, name) for name in names} for T in (ctorch, torch)}
     targets = {T: {name: made(T, name, 0.8) for name in names} for T in (ctorch, torch)}
     compared = 0
@@ -148,6 +149,14 @@ def test_every_divergence_that_pytorch_has_matches():
             assert_same_gradients(found, our_leaves, wanted, their_leaves)
             compared += 1
     assert compared > 85
+
+
+def test_the_divergence_of_wisharts_is_the_mean_log_ratio():
+    """PyTorch's formula is wrong where the degrees of freedom differ."""
+    covariance = ctorch.tensor(MATRIX, dtype=ctorch.float64)
+    p, q = D.Wishart(4.5, covariance), D.Wishart(3.6, 0.8 * covariance)
+    draws = p.sample((20_000,))
+    assert abs((p.log_prob(draws) - q.log_prob(draws)).mean() - D.kl_divergence(p, q)) < 0.04
 
 
 CONTINUOUS = [

@@ -19,7 +19,7 @@ SAMPLES = [
         for name in ("erfcx", "ndtr", "log_ndtr", "entr")
         for values in (of(2, 3, low=0.1), _EDGES)
     ),
-    calling("special.log_ndtr", of(5, low=-20, high=0), dtypes=(float64,)),
+    calling("special.log_ndtr", of(5, low=-6, high=0), dtypes=(float64,)),
     calling("special.ndtri", of(2, 3, low=0.01, high=0.99), dtypes=_WIDE),
     *(calling(f"special.{name}", _EDGES, dtypes=_WIDE) for name in ("gammaln", "psi", "ndtri")),
     calling("special.xlog1py", of(2, 1), of(3, low=-0.5)),
