@@ -53,9 +53,16 @@ def read_array(file: IO[bytes], nbytes: int) -> HostArray:
         content = values_of(empty(nbytes, dtype=uint8, device=HOST))
     rest = content.data
     while rest:
-        piece = file.read(min(len(rest), PIECE_BYTES))
-        if not piece:
+        count = _read_into(file, rest[:PIECE_BYTES])
+        if not count:
             raise UnreadableError("is truncated: it ends in the middle of a tensor")
-        rest[: len(piece)] = piece
-        rest = rest[len(piece) :]
+        rest = rest[count:]
     return content
+
+
+def _read_into(file: IO[bytes], room: memoryview) -> int:
+    if isinstance(file, io.BufferedIOBase):  # which saves a copy
+        return file.readinto(room)
+    piece = file.read(len(room))
+    room[: len(piece)] = piece
+    return len(piece)
