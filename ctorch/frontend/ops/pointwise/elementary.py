@@ -10,6 +10,7 @@ from ctorch.dispatch.dtypes import INEXACT_DTYPES
 from ctorch.frontend.autograd.rules import holomorphic
 from ctorch.frontend.calling.fastpaths import binary, unary
 from ctorch.frontend.calling.promotion import promote, to_float
+from ctorch.frontend.core.autocast import Precision, autocasting
 from ctorch.frontend.ops.pointwise.comparison import maximum, where
 from ctorch.frontend.ops.pointwise.complex_parts import real_part
 from ctorch.frontend.ops.pointwise.declaring import (
@@ -130,6 +131,7 @@ def _times_logarithm(
     return factor * logarithm(where(undefined, root, argument))
 
 
+@autocasting(accelerators=Precision.OWN)
 def xlogy(input: Operand, other: Operand) -> Tensor:
     """`input * log(other)`, but 0 wherever `input` is 0 and `other` is not NaN."""
     return _times_logarithm("xlogy", input, other, log, 1.0)
@@ -152,6 +154,7 @@ def entr(input: Tensor) -> Tensor:
     return unary(ENTR, input)
 
 
+@autocasting(accelerators=Precision.OWN)
 def logit(input: Tensor, eps: float | None = None) -> Tensor:
     """The inverse of `sigmoid`, after clamping to [eps, 1 - eps] if `eps` is given."""
     input = input.to(to_float(input.dtype))
