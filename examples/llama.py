@@ -56,8 +56,8 @@ class Attention(nn.Module):
             layer(x).unflatten(1, (-1, size)).transpose(0, 1)
             for layer in (self.q_proj, self.k_proj, self.v_proj)
         )
-        self.keys.index_copy_(1, positions, rotate(key, cos, sin))
-        self.values.index_copy_(1, positions, value)
+        places = ctorch.meshgrid(ctorch.arange(groups, device=x.device), positions, indexing="ij")
+        self.keys[places], self.values[places] = rotate(key, cos, sin), value
         # The heads that share a key head count as its further queries, so the cache is not copied.
         query = rotate(query, cos, sin).reshape(groups, -1, size)
         scores = query @ self.keys.mT * size**-0.5 + mask

@@ -10,7 +10,7 @@ import llama
 import ctorch
 
 QUESTIONS = [
-    "Name a colour.",
+    "Tell me a joke.",
     "What is the capital of France, and which river runs through it?",
     "My neighbour has three apple trees, two pear trees and a plum tree, and far more fruit than "
     "she can eat. Suggest what she could do with all of it before the winter comes.",

@@ -4,12 +4,14 @@ import asyncio
 import contextlib
 import importlib
 import os
+from types import SimpleNamespace
 
 import pytest
-from support import ROOT, python
+from support import ROOT, needs_system, python
 
 import ctorch
 from ctorch_npu_openvino.compiler import OpenVinoCompiler
+from ctorch_npu_openvino.library import core, openvino
 
 CONTEXT = 80
 PROMPTS = [[n * 7 % 50 for n in range(length)] for length in (1, 5, 16, 49, 70, CONTEXT - 1)]
@@ -60,6 +62,40 @@ def test_concurrent_clients_get_eagers_tokens(
 
     expected = [list(llama.generate(model, prompt, 12)) for prompt in PROMPTS]
     assert asyncio.run(main()) == expected and len(set(map(tuple, expected))) == len(PROMPTS)
+
+
+def graphs_for_the_npu(path, context, serve_llama, monkeypatch):
+    """The files of the very graphs, state and guards included, that an NPU would be given."""
+    files = []
+
+    def compile_model(model, *settings):
+        files.append(path.with_name(f"bucket_{len(files)}.xml"))
+        openvino().save_model(model, files[-1], compress_to_fp16=False)
+        return core().compile_model(model, *settings)
+
+    saving = SimpleNamespace(
+        available_devices=["CPU"], read_model=core().read_model, compile_model=compile_model
+    )
+    monkeypatch.setattr("ctorch_npu_openvino.compiler.core", lambda: saving)
+    monkeypatch.setattr(OpenVinoCompiler, "runs_open_sizes", lambda *_: False)
+    server = serve_llama.Server(path, context, "CPU", slots=1)
+
+    async def use_every_bucket():
+        return [[x async for x in server.generate([1] * n, 1)] for n in serve_llama.LENGTHS]
+
+    asyncio.run(use_every_bucket())
+    return files
+
+
+@needs_system("wine64", "wine")
+@needs_system("gcc-mingw-w64-x86-64-win32", "x86_64-w64-mingw32-gcc")
+def test_the_npu_compiler_takes_every_bucket_at_four_bits(examples, tmp_path, monkeypatch):
+    llama, serve_llama = examples
+    monkeypatch.syspath_prepend(ROOT / "tests/onnx")
+    model = ctorch.quantize(llama.Llama(llama.Config(256, 192, 256, 1, 3, 1), 128), bits=4)
+    serve_llama.export(model, tmp_path / "m.onnx")
+    files = graphs_for_the_npu(tmp_path / "m.onnx", model.context, serve_llama, monkeypatch)
+    assert len(files) == 3 and importlib.import_module("npu_compiler").failures(files) == {}
 
 
 @pytest.mark.skipif(
