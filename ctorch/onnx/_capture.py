@@ -48,7 +48,8 @@ class Call:
         named = [(name, holder[key]) for name, holder, key in held_tensors(model)]
         named += model.named_parameters() if isinstance(model, Module) else ()
         self._names = {id(tensor._handle): name for name, tensor in reversed(named)}
-        # Of the first lowering: what the model returned, and the inputs that it wrote to.
+        # Of the first lowering: what the model returned, and the inputs that it wrote to
+        # without returning them.
         self.returned: Any = None
         self.written_inputs: list[int] | None = None
 
@@ -76,7 +77,11 @@ class Call:
         prune(graph)
         if self.written_inputs is None:
             self.returned = outlines[0]
-            self.written_inputs = [at for at, x in enumerate(plan.inputs) if x in whole.updates]
+            self.written_inputs = [
+                position
+                for position, each in enumerate(plan.inputs)
+                if each in whole.updates and whole.updates[each] not in plan.outputs
+            ]
         return graph
 
     def remembers(self) -> bool:

@@ -43,6 +43,7 @@ def models():
     return {
         "flip": (lambda x: x.flip(0, 2), rows),
         "reflection": (lambda x: F.pad(x, (2, 2), "reflect"), rows),
+        "skipping": (lambda x: x.transpose(1, 2)[:, 1:6:2] * 2, ctorch.ones(2, 4, 7, 6)),
         "index_add": (lambda x, at: x.index_add(0, at, x), (rows, index)),
         "index_put": (lambda x, at: x.index_put((at, at), x[0, 0], True), (rows, index)),
         "GRU": (nn.GRU(5, 6, 2, bidirectional=True), rows),

@@ -39,7 +39,7 @@ def test_the_sample_matches_eager(sample, dtype, tmp_path):
     path, inputs = tmp_path / "m.onnx", tuple(sample.tensors(ctorch, dtype))
     try:
         with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "export: the model writes to")  # optimizers do
+            warnings.filterwarnings("ignore", "export: the model writes to")  # as in-place ops do
             ctorch.onnx.export(function, inputs, path)
     except ExportError as error:
         op, name = re.search(r"cannot express op (\w+) \w+ (\w+)", str(error)).groups()

@@ -74,8 +74,13 @@ def _permute(graph: Graph, result: Spec, input: Value, dims: Shape) -> str:
 
 
 @moves("slice")
-def _slice(graph: Graph, result: Spec, input: Value, *bounds: int) -> str:
-    return graph.slice(input, *bounds)
+def _slice(
+    graph: Graph, result: Spec, input: Value, dim: int, start: int, stop: int, step: int
+) -> str:
+    # Intel's NPU compiler fails on some slices that skip entries of a transposed tensor.
+    if step > 1 and input.origin and input.origin[0] == "permute" and 0 not in result.shape:
+        return graph.op("Gather", input, graph.arange(stop, start, step), axis=dim)
+    return graph.slice(input, dim, start, stop, step)
 
 
 @moves("select")
