@@ -10,7 +10,7 @@ from ctorch.io._limits import UnreadableError
 
 
 class Spelling(NamedTuple):
-    code: str | None  # in a safetensors header
+    code: str  # in a safetensors header
     storage: str | None  # PyTorch's storage class, which its newer dtypes lack
 
 
@@ -34,9 +34,9 @@ SPELLINGS = {
     "float32": Spelling("F32", "FloatStorage"),
     "float64": Spelling("F64", "DoubleStorage"),
     "complex64": Spelling("C64", "ComplexFloatStorage"),
-    "complex128": Spelling(None, "ComplexDoubleStorage"),
+    "complex128": Spelling("C128", "ComplexDoubleStorage"),  # safetensors has no code for it
 }
-NAMES_BY_CODE = {each.code: name for name, each in SPELLINGS.items() if each.code}
+NAMES_BY_CODE = {each.code: name for name, each in SPELLINGS.items()}
 NAMES_BY_STORAGE = {each.storage: name for name, each in SPELLINGS.items() if each.storage}
 
 

@@ -33,6 +33,7 @@ _LEGACY_STREAM = 1  # DLPack's number for the default stream
 
 
 class CudaBackend(Backend):
+    dtypes = arrays.DTYPES
     dlpack_device_types = (2, 13)  # device memory, and managed memory
     has_strided_views = True
 

@@ -18,7 +18,7 @@ from hypothesis import strategies as st
 
 import ctorch
 from ctorch import bfloat16, channels_last, float16, float32, float64, nn, randint, randn
-from ctorch.dispatch import ALL_DTYPES, OPS, registry
+from ctorch.dispatch import ALL_DTYPES, COMPLEX_DTYPES, OPS, registry
 from ctorch.frontend.calling.fastpaths import unary
 from ctorch.frontend.ops.pointwise.declaring import activation
 from ctorch.nn import functional as F
@@ -35,7 +35,7 @@ def _seeded_and_on_the_reference():
         yield
 
 
-@pytest.mark.parametrize("dtype", ALL_DTYPES, ids=lambda each: each.name)
+@pytest.mark.parametrize("dtype", ALL_DTYPES + COMPLEX_DTYPES, ids=lambda each: each.name)
 def test_conformance(dtype):
     report = check_device("cuda", dtypes=[dtype])
     assert report.passed, str(report)

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from ctorch import dispatch
-from ctorch.dispatch import Shape, dtype
+from ctorch.dispatch import Op, Shape, dtype
 from ctorch_cuda_cupy.runtime.arrays import Layout
 from ctorch_cuda_cupy.runtime.faults import Fault
 
@@ -74,6 +74,11 @@ class Struct:
 
 
 Operand: TypeAlias = Layout | Write | Whole | Counter | Number | Struct | Fault | float | None
+
+
+def generated_dtypes(op: Op) -> list[dtype]:
+    """Those of the op's dtypes that generated kernels take."""
+    return [each for each in op.dtypes if each in C_TYPES]
 
 
 def layout_in(operand: Operand) -> Layout | None:

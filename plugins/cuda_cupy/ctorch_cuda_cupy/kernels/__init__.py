@@ -6,6 +6,7 @@ from ctorch.dispatch import Kernel
 from ctorch_cuda_cupy.cudnn import convolution
 from ctorch_cuda_cupy.kernels import (
     attention,
+    complex_numbers,
     copies,
     indexing,
     norms,
@@ -24,7 +25,7 @@ from ctorch_cuda_cupy.kernels import (
 def compute_kernels() -> list[Kernel]:
     """All but the views."""
     families = (
-        *(copies, pointwise, reductions, indexing, products, shared, sampling),
+        *(complex_numbers, copies, pointwise, reductions, indexing, products, shared, sampling),
         *(softmax, norms, pooling, attention, recurrence, optimizers, convolution),
     )
     return [kernel for family in families for kernel in family.KERNELS]

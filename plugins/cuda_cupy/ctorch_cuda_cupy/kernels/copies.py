@@ -11,14 +11,21 @@ from ctorch.dispatch.spec import dense_strides
 from ctorch_cuda_cupy.generate.loops import elementwise
 from ctorch_cuda_cupy.generate.operands import C_TYPES, Counter, Number, Write
 from ctorch_cuda_cupy.kernels.views import viewed
-from ctorch_cuda_cupy.runtime.arrays import Array, Layout, dense, empty
+from ctorch_cuda_cupy.runtime.arrays import DTYPES, Array, Layout, dense, empty
 from ctorch_cuda_cupy.runtime.planning import Routine, filling, planned
 
 _BITS = {each.itemsize: each for each in (uint8, int16, int32, int64)}
 
 
+def as_pairs(layout: Layout) -> Layout:
+    """A complex array's real and imaginary parts, in one more dimension."""
+    strides = (*(2 * step for step in layout.strides), 1)
+    return layout.viewed((*layout.shape, 2), strides, dtype=layout.dtype.to_real())
+
+
 def as_bits(layout: Layout) -> Layout:
     """As integers, so that one compiled kernel moves every dtype of a size, NaNs unchanged."""
+    layout = as_pairs(layout) if layout.dtype.is_complex else layout
     return layout.viewed(layout.shape, layout.strides, dtype=_BITS[layout.dtype.itemsize])
 
 
@@ -138,13 +145,13 @@ def _flip(input: Layout, dims: Shape) -> Routine:
 
 
 KERNELS = [
-    Kernel("empty", _empty),
+    Kernel("empty", _empty, DTYPES),
     Kernel("full", full),
     Kernel("arange", _arange, NUMERIC_DTYPES),
     Kernel("copy_", copy_),
     Kernel("cast", _cast),
-    Kernel("clone", _clone),
-    Kernel("contiguous", _packed),
-    Kernel("cat", lambda tensors, dim: _join(dim, *tensors)),
-    Kernel("flip", _flip),
+    Kernel("clone", _clone, DTYPES),
+    Kernel("contiguous", _packed, DTYPES),
+    Kernel("cat", lambda tensors, dim: _join(dim, *tensors), DTYPES),
+    Kernel("flip", _flip, DTYPES),
 ]

@@ -94,7 +94,11 @@ def _write_at(target: Layout, values: Layout, *arguments: Layout) -> Routine:
     return lambda *arguments: launch(*arguments[:-1])
 
 
-def _index_put_(target: Array, values: Array, indices: list[Array], accumulate: bool) -> None:
+def index(input: Array, indices: list[Array]) -> Array:
+    return _index(input, *indices)
+
+
+def index_put_(target: Array, values: Array, indices: list[Array], accumulate: bool) -> None:
     read = [
         copied(each, dense(each.shape, each.layout.dtype))
         if each.pointer == target.pointer or target.overlaps(each)
@@ -162,8 +166,8 @@ def _embedding_backward(grad: Layout, indices: Layout, shape: Shape, padding: in
 
 
 KERNELS = [
-    Kernel("index", lambda input, indices: _index(input, *indices)),
-    Kernel("index_put_", _index_put_),
+    Kernel("index", index),
+    Kernel("index_put_", index_put_),
     Kernel("index_select", _index_select),
     Kernel("gather", _gather),
     Kernel("embedding", _embedding),

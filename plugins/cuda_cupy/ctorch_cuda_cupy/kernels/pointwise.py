@@ -9,7 +9,7 @@ from ctorch.dispatch import OPS, Kernel, Op
 from ctorch.dispatch.expression import NUMBER_TYPES
 from ctorch.dispatch.spec import broadcast_shapes
 from ctorch_cuda_cupy.generate.loops import elementwise
-from ctorch_cuda_cupy.generate.operands import Write
+from ctorch_cuda_cupy.generate.operands import Write, generated_dtypes
 from ctorch_cuda_cupy.generate.source import header
 from ctorch_cuda_cupy.kernels.copies import apart_from, as_number
 from ctorch_cuda_cupy.kernels.formulas import FORMULAS, TARGET, Body
@@ -65,7 +65,7 @@ def derive_kernel(op: Op) -> Kernel:
         ]
         return routines[(*key, *arguments[count:], out and out.layout, None)](arguments, out)
 
-    return Kernel(op.name, kernel, op.dtypes, accepts_out=True)
+    return Kernel(op.name, kernel, generated_dtypes(op), accepts_out=True)
 
 
 KERNELS = [derive_kernel(OPS[name]) for name in FORMULAS]

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from ctorch.dispatch import FLOAT_DTYPES, OPS, Kernel, Shape, dtype, int64
 from ctorch_cuda_cupy.generate.loops import reduction
-from ctorch_cuda_cupy.generate.operands import Counter, Operand, Write, wide_type
+from ctorch_cuda_cupy.generate.operands import Counter, Operand, Write, generated_dtypes, wide_type
 from ctorch_cuda_cupy.runtime.arrays import Layout, dense
 from ctorch_cuda_cupy.runtime.planning import Routine, declined, filling, planned
 
@@ -99,7 +99,7 @@ def _vector_norm(input: Layout, order: float, dims: Shape, keepdim: bool) -> Rou
 
 
 KERNELS = [
-    *(Kernel(name, _plain(name), OPS[name].dtypes) for name in RECIPES),
+    *(Kernel(name, _plain(name), generated_dtypes(OPS[name])) for name in RECIPES),
     Kernel("argmax", _argmax),
     Kernel("prod", _prod, (int64, *FLOAT_DTYPES)),
     Kernel("var", _var, FLOAT_DTYPES),

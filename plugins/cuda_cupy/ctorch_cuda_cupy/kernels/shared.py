@@ -1,6 +1,6 @@
 """Sorting, scans and factorizations: the CPU's array kernels, run by CuPy.
 
-CuPy sees only contiguous arrays of full precision. Most of these wait for the device, so a plan
+They get only contiguous arrays of full precision. Most of them wait for the device, so a plan
 that has one is not captured as a graph.
 """
 
@@ -27,21 +27,24 @@ def array_kernel(name: str, element: dtype, xp: Any) -> Callable[..., Any]:
     return next(each.function for each in offered if each.op == name and element in each.dtypes)
 
 
-def run_by_cupy(name: str, input: Array, *attributes: Any) -> list[Array]:
-    function = array_kernel(name, input.layout.dtype, cupy)
+def run_by_cupy(name: str, element: dtype, *arguments: Any) -> list[Array]:
+    """The results of the array kernel that serves the op `name` for `element`."""
+    function = array_kernel(name, element, cupy)
+    arrays = [to_cupy(each) if type(each) is Array else each for each in arguments]
     try:
         with cupyx.errstate(linalg="raise"):  # or a singular matrix would go unnoticed
-            results = function(to_cupy(input), *attributes)
+            results = function(*arrays)
     except MemoryError as error:
         raise OutOfMemoryError(f"CUDA out of memory in {name}: {error}") from None
-    return [from_cupy(each) for each in (results if type(results) is tuple else [results])]
+    results = results if type(results) is tuple else [results]
+    return [from_cupy(each) for each in results if each is not None]
 
 
 def _kernel(name: str) -> Kernel:
     def kernel(input: Array, *attributes: Any) -> Any:
         element, wide = input.layout.dtype, accumulation_dtype(input.layout.dtype)
         if wide is element:
-            results = run_by_cupy(name, contiguous(input), *attributes)
+            results = run_by_cupy(name, element, contiguous(input), *attributes)
             return results[0] if len(results) == 1 else tuple(results)
         result = kernel(copied(input, dense(input.shape, wide)), *attributes)
         return (

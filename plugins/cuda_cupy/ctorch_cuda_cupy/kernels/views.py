@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import Any
 
 from ctorch.dispatch import OPS, Kernel, Spec
-from ctorch_cuda_cupy.runtime.arrays import Array, Layout
+from ctorch_cuda_cupy.runtime.arrays import DTYPES, Array, Layout
 
 
 @lru_cache(maxsize=1 << 13)
@@ -29,4 +29,6 @@ def _kernel(name: str) -> Callable[..., Array]:
     return kernel
 
 
-KERNELS = [Kernel(name, _kernel(name)) for name in ("permute", "slice", "select", "expand", "view")]
+KERNELS = [
+    Kernel(name, _kernel(name), DTYPES) for name in ("permute", "slice", "select", "expand", "view")
+]

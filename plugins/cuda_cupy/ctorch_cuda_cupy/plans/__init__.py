@@ -15,6 +15,9 @@ _KEEP_THEIR_LAYOUT = ("batch_norm", "max_pool2d", "avg_pool2d")
 
 
 def compile_plan(plan: Plan) -> Any:
+    values = values_in(each for node in plan.nodes for each in (*node.operands, *node.results))
+    if any(value.dtype.is_complex for value in values):  # CuPy's calls are not captured
+        return NotImplemented
     plan = passes.tidy(passes.decompose(passes.unfuse(plan), keeps=_has_kernel))
     if any(node.name in shared.NAMES for node in plan.nodes):
         return NotImplemented

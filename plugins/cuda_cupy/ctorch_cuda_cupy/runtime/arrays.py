@@ -13,10 +13,11 @@ from typing import Any
 import cupy
 from cupy.cuda import runtime
 
-from ctorch.dispatch import Shape, Spec, dtype, dtype_from_numpy, span
+from ctorch.dispatch import ALL_DTYPES, COMPLEX_DTYPES, Shape, Spec, dtype, dtype_from_numpy, span
 from ctorch.dispatch.spec import dense_strides, is_dense, memory_order
 from ctorch_cuda_cupy.runtime.memory import allocate
 
+DTYPES = ALL_DTYPES + COMPLEX_DTYPES
 ALIGNMENT = 16  # bytes; what vector loads and cuDNN need
 CHANNELS_LAST = (0, 2, 3, 1)
 

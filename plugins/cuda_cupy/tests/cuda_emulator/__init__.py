@@ -151,15 +151,24 @@ def _checking(load):
     return checked_load
 
 
-def _run_by_numpy(name, input, *attributes):
+def _run_by_numpy(name, element, *arguments):
     """CuPy's own kernels are machine code for a GPU, so NumPy takes their place."""
     from ctorch.dispatch import device, registry
     from ctorch_cuda_cupy.kernels import shared
+    from ctorch_cuda_cupy.runtime.arrays import Array
+
+    def in_place(array):
+        layout = array.layout
+        if not layout.size:
+            return np.empty(layout.shape, layout.dtype.numpy)
+        return host_view(array.pointer, layout.shape, layout.dtype.numpy, layout.strides)
 
     backend = registry.backend_for("cuda")
+    where = device("cuda", backend.current_index())
+    backend.synchronize(where)
     with np.errstate(all="ignore"):
-        results = shared.array_kernel(name, input.layout.dtype, np)(
-            backend.to_host(input), *attributes
+        results = shared.array_kernel(name, element, np)(
+            *(in_place(each) if type(each) is Array else each for each in arguments)
         )
     results = results if type(results) is tuple else [results]
-    return [backend.from_host(each, device("cuda", input.layout.device)) for each in results]
+    return [backend.from_host(np.asarray(each), where) for each in results if each is not None]
