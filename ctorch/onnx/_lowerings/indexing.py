@@ -24,6 +24,8 @@ def _index_select(graph: Graph, result: Spec, input: Value, index: Value, dim: i
 
 @moves("gather")
 def _gather(graph: Graph, result: Spec, input: Value, index: Value, dim: int) -> str:
+    if 0 in index.shape:  # on which OpenVINO's compiler kills the process
+        return graph.full(result.shape, 0, result.dtype)
     if replaced(index.shape, dim, 0) != replaced(input.shape, dim, 0):
         return NotImplemented  # OpenVINO does not allow a smaller index
     positions = graph.from_the_front(index, input.shape[dim])
@@ -77,6 +79,8 @@ def _index_put(
 def _scatter_add(
     graph: Graph, result: Spec, input: Value, index: Value, src: Value, dim: int
 ) -> str:
+    if 0 in index.shape:
+        return input.name
     positions = graph.from_the_front(index, input.shape[dim])
     return graph.op("ScatterElements", input, positions, src, axis=dim, reduction="add")
 

@@ -131,7 +131,8 @@ class _Rewriter:
 
     def _without_empty_parts(self, node: Node) -> Node:
         def is_empty(name: str) -> bool:
-            return all(0 in (twin.shape(name) or ()) for twin in self._twins)
+            shapes = self._shapes(name)
+            return shapes is not None and not shapes[:, node.attributes["axis"]].any()
 
         parts = tuple(name for name in node.inputs if not is_empty(name))
         return node._replace(inputs=parts or node.inputs[:1])
