@@ -42,7 +42,7 @@ def test_the_sample_matches_eager(sample, dtype, tmp_path):
             warnings.filterwarnings("ignore", "export: the model writes to")  # as in-place ops do
             ctorch.onnx.export(function, inputs, path)
     except ExportError as error:
-        op, name = re.search(r"cannot express op (\w+) \w+ (\w+)", str(error)).groups()
+        op, name = re.search(r"cannot express op (\w+),? \w+ (\w+)", str(error)).groups()
         assert op in INEXPRESSIBLE or dtype_named(name) not in ALL_DTYPES
         assert not path.exists()
         return
@@ -50,7 +50,7 @@ def test_the_sample_matches_eager(sample, dtype, tmp_path):
         found, expected = in_onnx_runtime(path, inputs), map(np.asarray, function(*inputs))
         assert [(x.shape, x.dtype) for x in found] == [(x.shape, x.dtype) for x in expected]
     else:
-        has_nan = "nan" in sample.name  # which OpenVINO does not pass on
+        has_nan = re.search("nan|GradScaler", sample.name)  # which OpenVINO does not pass on
         runtimes = BOTH if dtype is ctorch.float32 and not has_nan else [in_onnx_runtime]
         assert_matches(path, function, inputs, runtimes, TOLERANCES[dtype], TOLERANCES[dtype])
 
