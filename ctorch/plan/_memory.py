@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import NamedTuple, TypeAlias
+from dataclasses import dataclass
+from functools import partial
+from typing import TypeAlias
 from weakref import ref
 
 from ctorch.dispatch import Backend, Handle, Shape, Spec
@@ -13,12 +15,13 @@ from ctorch.dispatch.registry import Key
 Span: TypeAlias = tuple[int, int, int]
 
 
-class Memory(NamedTuple):
+@dataclass(slots=True)
+class Memory:
     layout: tuple[Key, Shape, Shape]  # the key, the shape and the strides
     owner: int  # the same for any two handles that may overlap, unless one of them `is_foreign`
     is_foreign: bool  # whether another library may own it
-    forgetter: object  # a weak reference, which takes this record out of `known`
-    spans: list[Span | None]  # empty until `span_of` is asked
+    forgetter: object = None  # a weak reference, which takes this record out of `known`
+    span: Span | None = None  # set by `span_of`
 
 
 known: dict[int, Memory] = {}  # by the handle's id
@@ -37,27 +40,24 @@ def learn(handle: Handle, key: Key) -> Memory:
         owner, is_foreign = id(block.owner), block.is_foreign
     else:
         owner, is_foreign = id(backend), bool(backend.dlpack_device_types)
-    layout = key, handle.shape, backend.strides(handle)
-    identity, forget = id(handle), known.pop
-    try:
-        forgetter = ref(handle, lambda _: forget(identity, None))
-    except TypeError:  # not every backend's handles allow weak references
-        return Memory(layout, owner, is_foreign, None, [])
-    known[identity] = memory = Memory(layout, owner, is_foreign, forgetter, [])
+    memory = Memory((key, handle.shape, backend.strides(handle)), owner, is_foreign)
+    if type(handle).__weakrefoffset__:  # not every backend's handles allow weak references
+        memory.forgetter = ref(handle, partial(known.pop, id(handle)))
+        known[id(handle)] = memory
     return memory
 
 
 def span_of(handle: Handle, memory: Memory) -> Span | None:
     """Where the elements of `handle` lie; None if its device cannot tell."""
-    if not memory.spans:
+    if memory.span is None:
         key, shape, strides = memory.layout
         backend = backend_of(key)
         space, start = id(key.device), backend.address(handle) if backend.holds_values else None
         if start is None and backend.has_strided_views:
             space, start = memory.owner, backend.allocation(handle).offset
-        length = Spec(shape, key.dtype, strides).span_bytes
-        memory.spans.append(None if start is None else (space, start, start + length))
-    return memory.spans[0]
+        if start is not None:
+            memory.span = space, start, start + Spec(shape, key.dtype, strides).span_bytes
+    return memory.span
 
 
 def written_overlaps(spans: Iterable[tuple[Span, bool]]) -> bool:

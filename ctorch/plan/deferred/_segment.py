@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Sequence
-from operator import attrgetter
 from typing import Any, cast
 from weakref import ref
 
@@ -32,8 +31,6 @@ _NUMBER = "a number"  # in a token, for one whose value is kept apart
 # A kernel rounds a number to these dtypes, so a rank-0 tensor can take the number's place.
 _HOLD_NUMBERS = (float32, float64, int32, int64)
 _MOST_ATTRIBUTE_CHANGES = 2
-_NONE: set[int] = set()
-_owner_of = attrgetter("owner")
 
 
 class CannotWait(Exception):
@@ -66,7 +63,7 @@ class Segment:
         self.is_closed = self.is_done = False
         self.running = threading.RLock()
         self._memories: list[Memory] = []
-        self._owners: tuple[int, set[int]] = 0, _NONE  # of so many of those
+        self._owners: set[int] = set()
         self._copy_of, self._watch = copy_of, watch
 
     # Recording. This runs for every op of every call, so it is written for speed.
@@ -84,7 +81,8 @@ class Segment:
                 else:
                     (parts[position + 1],) = self.values_of((operand,), op, position in op.mutated)
             elif type(operand) is list and position in op.lists:
-                parts[position + 1] = tuple(self.values_of(operand, op, position in op.mutated))
+                values = operand and self.values_of(operand, op, position in op.mutated)
+                parts[position + 1] = tuple(values)
             elif operand is not None:
                 arguments, parts[position + 1] = _number_token(op, arguments, position)
                 if parts[position + 1] is _NUMBER:
@@ -105,8 +103,11 @@ class Segment:
             self.numbers.append(arguments[position])
         if op.mutated:
             self.written.update(step.written)
-            for target in targets_of(op, arguments):
-                target._version_counter[0] += 1
+            for position in op.mutated:
+                for target in (
+                    arguments[position] if position in op.lists else [arguments[position]]
+                ):
+                    target._version_counter[0] += 1
         if len(step.results) != 1:
             return (
                 tuple([each and self.pending_tensor(step, each) for each in step.results]) or None
@@ -145,23 +146,25 @@ class Segment:
             handle = tensor._handle
             if type(handle) is Pending and handle.segment is self:
                 values.append(handle.value)
-                continue
-            identity = id(handle)
-            if identity in inputs:
+            elif (identity := id(handle)) in inputs:
                 values.append(inputs[identity])
-                continue
-            memory = known.get(identity)
-            if memory is None or memory.is_foreign or (lent and memory.owner in lent):
-                handle, memory = self._usable(tensor, op, writes)
-                identity = id(handle)
-                if identity in inputs:
-                    values.append(inputs[identity])
-                    continue
-            self.step = step = self.step.children.get(memory.layout) or self._new_input(memory)
-            self.handles.append(handle)
-            self._memories.append(memory)
-            inputs[identity] = step.input
-            values.append(step.input)
+            else:
+                memory = known.get(identity)
+                if memory is None or memory.is_foreign or (lent and memory.owner in lent):
+                    handle, memory = self._usable(tensor, op, writes)
+                    if (identity := id(handle)) in inputs:
+                        values.append(inputs[identity])
+                        continue
+                step = self.step
+                if step.layout is not memory.layout:
+                    step.guess = step.children.get(memory.layout) or self._new_input(memory)
+                    step.layout = memory.layout
+                self.step = step = step.guess
+                self.handles.append(handle)
+                self._memories.append(memory)
+                self._owners.add(memory.owner)
+                inputs[identity] = value = step.input
+                values.append(value)
         return values
 
     def _usable(self, tensor: Tensor, op: Op | None, writes: bool) -> tuple[Handle, Memory]:
@@ -248,18 +251,12 @@ class Segment:
         if type(handle) is Pending:
             return handle.segment is self
         owner = (known.get(id(handle)) or learn(handle, key)).owner
-        if owner not in self._all_owners():
+        if owner not in self._owners:
             return False
         inputs = zip(self._memories.copy(), self.inputs.copy().values(), strict=False)
         return writes or any(
             memory.owner == owner and value in self.written for memory, value in inputs
         )
-
-    def _all_owners(self) -> set[int]:
-        count = len(self._memories)
-        if self._owners[0] != count:
-            self._owners = count, set(map(_owner_of, self._memories[:count]))
-        return self._owners[1]
 
     def departure_in_words(self) -> str:
         """How this segment differs from the earlier ones."""
@@ -272,7 +269,7 @@ class Segment:
 
     def writes_overlapping_inputs(self) -> bool:
         """Whether a write to one input could show in another, which no plan allows for."""
-        if not self.written or len(self._all_owners()) == len(self.handles):
+        if not self.written or len(self._owners) == len(self.handles):
             return False
         are_written = [value in self.written for value in self.inputs.values()]
         spans = list(map(span_of, self.handles, self._memories))

@@ -22,7 +22,7 @@ class Step:
     """
 
     __slots__ = (
-        *("parent", "token", "children", "tapes", "passes", "input"),
+        *("parent", "token", "children", "tapes", "passes", "input", "layout", "guess"),
         *("node", "results", "root", "views", "written", "numbers", "hazard"),
     )
 
@@ -32,6 +32,9 @@ class Step:
         self.parent, self.token = parent, token
         self.children: dict[Hashable, Step] = {}
         self.tapes: dict[Hashable, Tape] = {}  # those that end here
+        # The child that last took an input, and that input's very `layout`. It saves a look-up.
+        self.guess: Any = None
+        self.layout: object = None
         self.passes: dict[Hashable, Any] = {}  # the backward passes that start here
         self.node: Node | None = None
         self.results: Sequence[tuple[Value, Key] | None] = ()
@@ -114,6 +117,7 @@ class Tapes:
 def prune(step: Step) -> None:
     """Cut off the branch that ends in `step`, as far as no tape needs it."""
     while step.parent is not None and not (step.children or step.tapes):
+        step.parent.guess = step.parent.layout = None
         if step.parent.children.get(step.token) is step:
             del step.parent.children[step.token]
         step = step.parent

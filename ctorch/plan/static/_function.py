@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+import operator
 import threading
 from collections import OrderedDict
 from collections.abc import Hashable, Sequence
-from contextlib import nullcontext
 from typing import Any
 
 from ctorch.frontend.core.deferral import compiling, live, settle
@@ -53,9 +53,11 @@ class StaticFunction(CompiledFunction):
                 given = [*tensors, *[get() for get in recording.surroundings.getters]]
                 tensors_key(given)
             self._latest = recording
-            if recording.changes_state:
-                with draw_lock if recording.draws else nullcontext():
+            if recording.draws:
+                with draw_lock:
                     return recording.run(given)
+            if recording.changes_state:
+                return recording.run(given)
         return recording.run(given)
 
     def _matching(self, call: Hashable, tensors: list[Tensor]) -> tuple[Recording | None, Any]:
@@ -63,7 +65,7 @@ class StaticFunction(CompiledFunction):
         change = "its arguments or modes changed (pad to a few shapes, and pass numbers as tensors)"
         for recording in self._recordings.get(call, [])[::-1]:
             surroundings = recording.surroundings
-            found = [get() for get in surroundings.getters]
+            found = list(map(operator.call, surroundings.getters))
             difference = surroundings.change()
             if difference is REPLACED or [each for each in found if each is None]:
                 change = REPLACED

@@ -79,7 +79,7 @@ def modes_key(mode: Mode) -> Hashable:
 
 def tensors_key(tensors: list[Tensor]) -> tuple[Any, ...]:
     """All that a plan knows of these tensors. Their gradients are added to the list."""
-    layouts = []
+    layouts: list[Any] = []
     for tensor in tensors:
         key, grad = tensor._key, tensor._grad
         if grad is not None and grad._grad is None:
@@ -87,8 +87,8 @@ def tensors_key(tensors: list[Tensor]) -> tuple[Any, ...]:
         backend, handle = key.backend, tensor._handle
         strides = backend.is_contiguous(handle) or backend.strides(handle)
         tracking = tensor._history and _tracking(tensor)
-        layouts.append((key, handle.shape, strides, tracking, grad is None, type(tensor)))
-    return tuple(layouts), _sharing(tensors)
+        layouts += (key, handle.shape, strides, tracking, grad is None, type(tensor))
+    return layouts, _sharing(tensors)
 
 
 def _tracking(tensor: Tensor) -> Hashable:

@@ -17,7 +17,7 @@ from ctorch.nn.modules.module import Module
 from ctorch.plan._eager import key_of, viewed
 from ctorch.plan._errors import refusal
 from ctorch.plan._ir import Steps
-from ctorch.plan._memory import known, learn, span_of, written_overlaps
+from ctorch.plan._memory import Memory, known, learn, span_of, written_overlaps
 from ctorch.plan._program import Program, run_program
 from ctorch.plan.static._gradients import Backward, CompiledBackward
 from ctorch.plan.static._references import MADE, Reference, resolved
@@ -153,12 +153,18 @@ class Recording:
         return resolved(self.result, pools)
 
     def _prepare_writes(self, tensors: list[Tensor], inputs: list[Any]) -> None:
-        if self._overlaps(tensors, inputs):
+        memories = [
+            known.get(id(handle)) or learn(handle, tensors[at]._key)
+            for handle, at in zip(inputs, self.inputs, strict=True)
+        ]
+        is_usual = len({each.owner for each in memories if not each.is_foreign}) == len(inputs)
+        if not is_usual and self._overlaps(tensors, memories):
             raise refusal(
                 "compile: static=True cannot write to a tensor that overlaps another that it uses",
                 "Pass a clone(), or leave out static=True",
             )
-        for position in self.writes:
+        # Only memory from another library, or a stand-in for a view, can be read-only.
+        for position in self.writes if stand_ins.live or not is_usual else ():
             tensor = tensors[position]
             is_plain = type(tensor._version_counter) is list
             if not (is_plain and tensor._key.backend.is_writable(tensor._handle)):
@@ -166,18 +172,12 @@ class Recording:
         for position, count in self.writes.items():
             tensors[position]._version_counter[0] += count
 
-    def _overlaps(self, tensors: list[Tensor], inputs: list[Any]) -> bool:
+    def _overlaps(self, tensors: list[Tensor], memories: list[Memory]) -> bool:
         """Whether an input is written and overlaps another, which no plan allows for."""
-        memories = [
-            known.get(id(handle)) or learn(handle, tensors[at]._key)
-            for handle, at in zip(inputs, self.inputs, strict=True)
-        ]
-        if len({each.owner for each in memories if not each.is_foreign}) == len(inputs):
-            return False
         spans = [
             # Where there are no addresses, views of one tensor at least share a version counter.
-            span_of(handle, memory) or (id(tensors[at]._version_counter), 0, 1)
-            for handle, memory, at in zip(inputs, memories, self.inputs, strict=True)
+            span_of(tensors[at]._handle, memory) or (id(tensors[at]._version_counter), 0, 1)
+            for memory, at in zip(memories, self.inputs, strict=True)
         ]
         return written_overlaps(zip(spans, self._are_written, strict=True))
 

@@ -174,8 +174,10 @@ class Surroundings:
         self._modules, self._flags = [each for each, _ in flags], [each for _, each in flags]
         tables: list[Any] = [(x._parameters, x._buffers, x._modules) for x in self._modules]
         tables += [(each.state, *each.state.values()) for each in optimizers]
-        self._tables = [x for x in chain.from_iterable(tables) if x and isinstance(x, dict)]
-        self._members = list(chain.from_iterable([table.values() for table in self._tables]))
+        self._tables = [
+            x.values() for x in chain.from_iterable(tables) if x and isinstance(x, dict)
+        ]
+        self._members = list(chain.from_iterable(self._tables))
         self._optimizers = [(each, each.state, len(each.param_groups)) for each in optimizers]
         free = {(id(each.optimizer), each.group) for each in rates}
         self._groups = []
@@ -190,7 +192,7 @@ class Surroundings:
         """What is no longer as it was, in words."""
         if [each.training for each in self._modules] != self._flags:
             return "a module's training flag changed"
-        members = list(chain.from_iterable([table.values() for table in self._tables]))
+        members = list(chain.from_iterable(self._tables))
         if len(members) != len(self._members) or not all(map(operator.is_, members, self._members)):
             return REPLACED
         for optimizer, state, count in self._optimizers:
