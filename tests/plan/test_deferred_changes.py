@@ -3,7 +3,9 @@
 import gc
 import random
 import sys
+import weakref
 
+import numpy as np
 import pytest
 from compiling import breaks, deferred, is_planned
 from support import registered, toy_plugin
@@ -94,6 +96,22 @@ def test_memory_stays_flat_over_many_shapes():
     with ctorch.no_grad():
         first, second = run(3000), run(6000)
     assert second - first < 6000 and compiles(function) < 20
+
+
+def test_a_loop_over_batches_does_not_keep_them_all():
+    alive, most = weakref.WeakValueDictionary(), 0
+
+    @deferred
+    def total():
+        nonlocal most
+        result = 0
+        for turn in range(24):
+            batch = ctorch.tensor(np.ones(1 << 20, np.float32))
+            alive[turn], most = batch._handle, max(most, len(alive))
+            result = result + batch[:2].sum()
+        return result
+
+    assert total() == 48 and most < 12
 
 
 def test_a_schedule_of_momentum_costs_only_the_update_its_plan():

@@ -318,6 +318,15 @@ def test_many_threads_lose_no_draw_and_no_gradient(wrap):
     assert weight.grad.tolist() == [sum(range(300))] * 3
 
 
+def test_threads_with_a_copy_of_the_context_run_eagerly():
+    @deferred
+    def function(x):
+        doubled = x * 2
+        return asyncio.run(asyncio.to_thread(lambda: doubled + (doubled + 1).item())) * 3
+
+    assert [function(ctorch.tensor(float(n))).item() for n in range(3)] == [3, 15, 27]
+
+
 def test_a_thread_that_outlives_the_call():
     handed, seen = queue.Queue(), []
     reader = threading.Thread(

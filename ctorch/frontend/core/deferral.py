@@ -46,11 +46,11 @@ class Pending:
     def resolve(self, handle: Handle, key: Key) -> None:
         """Give `handle` and `key` to the tensors that still have this handle."""
         self.outcome = handle, key
-        self.segment = self.step = self.base = None
         for holder in self.holders:
             tensor = holder()
             if tensor is not None and tensor._handle is self:
                 tensor._handle, tensor._key = handle, key
+        self.segment = self.step = self.base = None  # only now may other threads stop waiting
 
 
 class CompiledCall:

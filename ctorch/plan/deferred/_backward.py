@@ -144,7 +144,8 @@ class Graph:
             parts += (node.shape, node.key, len(node.edges))
             if isinstance(node, OpNode):
                 parts.append(id(node.recipe))
-                if node.saved is None:
+                # Only an op from `define_op` has a prefix, and its rules are the user's code.
+                if node.saved is None or "." in node.recipe.node_name:
                     raise CannotWait(None)
                 for value in node.saved:
                     if type(value) is Saved:

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import os
-import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from threading import RLock, get_ident
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
@@ -40,11 +40,12 @@ if TYPE_CHECKING:
 
 _MOST_OPS = 50_000  # in one segment
 _MOST_EVENTS = 200
-# How much shared memory a call copies, and how much of it may be parameters, before it gives up.
-_MOST_COPIED_BYTES, _MOST_COPIED_PARAMETER_BYTES = 256 << 20, 1 << 20
+_MOST_COPIED_PARAMETER_BYTES = (
+    1 << 20
+)  # beyond that, copying shared weights costs more than it gains
 
 # Held to record an op or to close a segment, and never needed to run one.
-_lock = threading.RLock()
+_lock = RLock()
 _backends: dict[Key, WaitingBackend] = {}
 # Set while a segment runs. Its own ops need wait for nothing.
 is_running = ContextVar("ctorch_running_a_segment", default=False)
@@ -77,7 +78,7 @@ class RecordedCall(CompiledCall):
     used_a_plan = ran_backward = False
     _stretch = -1
     _planned = _interpreted = 0  # the ops of this stretch
-    _copied = _copied_parameters = 0  # in bytes
+    _copied_parameter_bytes = 0
     _error: BaseException | None = None  # what is yet to reach the function's thread
     _refusal: CaptureError | None = None
 
@@ -87,7 +88,7 @@ class RecordedCall(CompiledCall):
         self._function, self._tapes, self._history = function, function._tapes, history
         self._leaves: list[AccumulateGrad] = []  # those that backward passes have reached
         self._constants: dict[int, Handle] = {}
-        self._thread = threading.get_ident()
+        self._thread = get_ident()
 
     def __enter__(self) -> Self:
         # A profiler hears of the plans. Ops that it sees one by one could not be deferred.
@@ -111,9 +112,11 @@ class RecordedCall(CompiledCall):
         if self._refusal and kind is None:  # the function caught it
             raise self._refusal
 
-    # What the frontend tells a call
+    # What the frontend tells a call. Other threads get here through a copy of its context.
 
     def defer(self, op: Operation, arguments: tuple[Any, ...]) -> Any:
+        if get_ident() != self._thread:
+            return NotImplemented
         with _lock:
             segment = self.segment
             if segment is None or segment.is_closed or segment.size >= _MOST_OPS:
@@ -136,7 +139,7 @@ class RecordedCall(CompiledCall):
 
     def backward(self, walk: Callable[[], None], roots: Any, seeds: Any, retains: bool) -> None:
         self.ran_backward = True
-        if not self.is_deferring or get_mode().interceptor is not None:
+        if not self.is_deferring or get_mode().interceptor or get_ident() != self._thread:
             return walk()
         self.backward_through(Graph(roots), walk, seeds, retains)
 
@@ -155,7 +158,8 @@ class RecordedCall(CompiledCall):
             graph.remember()
 
     def note_read(self, tensor: Tensor) -> None:
-        if id(tensor._handle) in self._constants and not tensor._version_counter[0]:
+        is_constant = id(tensor._handle) in self._constants and not tensor._version_counter[0]
+        if is_constant or get_ident() != self._thread:
             return
         self._refuse_if_strict(
             "a tensor's values were read",
@@ -173,7 +177,7 @@ class RecordedCall(CompiledCall):
 
     def flush(self, cause: str | None) -> None:
         segment = self.segment
-        if segment is None or is_running.get():
+        if segment is None or is_running.get() or get_ident() != self._thread:
             return
         try:
             self._finish(segment)
@@ -186,6 +190,9 @@ class RecordedCall(CompiledCall):
 
     @contextmanager
     def paused(self) -> Iterator[None]:
+        if get_ident() != self._thread:
+            yield
+            return
         self._refuse_if_strict(
             "a function marked with ctorch.compiler.disable was called", "Call it outside"
         )
@@ -200,7 +207,7 @@ class RecordedCall(CompiledCall):
         segment = self.segment
         if segment is None or is_running.get() or not segment.touches(handle, key, writes):
             return
-        if threading.get_ident() == self._thread:
+        if get_ident() == self._thread:
             self.flush("it needs the memory of a tensor")
         else:
             self._run(segment)
@@ -230,7 +237,7 @@ class RecordedCall(CompiledCall):
                 if self.is_deferring:
                     self.segment, self.is_deferring = None, False
                     live.remove(self)
-                if not live:
+                if not (live and any(isinstance(each, RecordedCall) for each in live)):
                     for key, backend in _backends.items():
                         key.backend = backend.unguarded
             if self._history is not None:
@@ -321,12 +328,10 @@ class RecordedCall(CompiledCall):
                 leaf._grad = None
 
     def _copy_of(self, tensor: Tensor) -> Tensor:
-        self._copied += tensor.nbytes
         if isinstance(tensor, Parameter):
-            self._copied_parameters += tensor.nbytes
-        too_many_parameters = self._copied_parameters > _MOST_COPIED_PARAMETER_BYTES
-        if too_many_parameters or self._copied > _MOST_COPIED_BYTES:
-            raise CannotWait(_TOO_MUCH_SHARED)
+            self._copied_parameter_bytes += tensor.nbytes
+            if self._copied_parameter_bytes > _MOST_COPIED_PARAMETER_BYTES:
+                raise CannotWait(_TOO_MUCH_SHARED)
         token = is_running.set(True)
         try:
             with uncaptured():
@@ -345,7 +350,7 @@ class RecordedCall(CompiledCall):
             raise CaptureError(*self._refusal.args)
 
 
-_TOO_MUCH_SHARED = "NumPy or DLPack shares too much of its memory to copy, so it goes on eagerly"
+_TOO_MUCH_SHARED = "NumPy or DLPack shares too much of its weights to copy, so it goes on eagerly"
 
 
 def _with_interceptor(mode: Mode, interceptor: Any) -> Mode:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import sys
 import threading
 from collections.abc import Callable, Sequence
+from math import prod
 from typing import Any, cast
 from weakref import ref
 
@@ -31,6 +33,7 @@ _NUMBER = "a number"  # in a token, for one whose value is kept apart
 # A kernel rounds a number to these dtypes, so a rank-0 tensor can take the number's place.
 _HOLD_NUMBERS = (float32, float64, int32, int64)
 _MOST_ATTRIBUTE_CHANGES = 2
+_MOST_HOARDED_BYTES, _FEW_BATCHES = 16 << 20, 3
 
 
 class CannotWait(Exception):
@@ -46,7 +49,16 @@ class Segment:
 
     __slots__ = (
         *("step", "size", "handles", "numbers", "inputs", "written", "pendings", "departure"),
-        *("is_closed", "is_done", "running", "_memories", "_owners", "_copy_of", "_watch"),
+        *(
+            "is_closed",
+            "is_done",
+            "running",
+            "_memories",
+            "_owners",
+            "_new_bytes",
+            "_copy_of",
+            "_watch",
+        ),
     )
 
     def __init__(
@@ -64,6 +76,7 @@ class Segment:
         self.running = threading.RLock()
         self._memories: list[Memory] = []
         self._owners: set[int] = set()
+        self._new_bytes = 0  # of inputs not seen before
         self._copy_of, self._watch = copy_of, watch
 
     # Recording. This runs for every op of every call, so it is written for speed.
@@ -97,8 +110,6 @@ class Segment:
             raise CannotWait(f"{op.name} may raise an error for the values that it gets")
         if known_step is None:
             self.step.children[token] = step
-        self.step = step
-        self.size += 1
         for position in numbers:
             self.numbers.append(arguments[position])
         if op.mutated:
@@ -108,6 +119,8 @@ class Segment:
                     arguments[position] if position in op.lists else [arguments[position]]
                 ):
                     target._version_counter[0] += 1
+        self.step = step  # last, so that an interrupt leaves a tape that can run
+        self.size += 1
         if len(step.results) != 1:
             return (
                 tuple([each and self.pending_tensor(step, each) for each in step.results]) or None
@@ -159,11 +172,12 @@ class Segment:
                 if step.layout is not memory.layout:
                     step.guess = step.children.get(memory.layout) or self._new_input(memory)
                     step.layout = memory.layout
-                self.step = step = step.guess
+                step = step.guess
                 self.handles.append(handle)
                 self._memories.append(memory)
                 self._owners.add(memory.owner)
                 inputs[identity] = value = step.input
+                self.step = step
                 values.append(value)
         return values
 
@@ -174,6 +188,7 @@ class Segment:
         if type(tensor._key) is WrapperKey:
             raise CannotWait(None)
         memory = known.get(id(tensor._handle)) or learn(tensor._handle, tensor._key)
+        self._limit_hoarding(prod(tensor._handle.shape) * tensor._key.dtype.itemsize)
         if not (memory.is_foreign or memory.owner in lent):
             return tensor._handle, memory
         if writes:
@@ -182,6 +197,20 @@ class Segment:
             raise CannotWait(None)
         copy = self._copy_of(tensor)  # NumPy could change the original before the op runs
         return copy._handle, learn(copy._handle, copy._key)
+
+    def _limit_hoarding(self, new_bytes: int) -> None:
+        """Eager code frees each batch of a loop in its turn, and a segment would keep them all."""
+        self._new_bytes += new_bytes
+        if self._new_bytes < _MOST_HOARDED_BYTES // 2:
+            return
+        self._new_bytes, handles = 0, self.handles
+        hoarded = [
+            prod(memory.layout[1]) * memory.layout[0].dtype.itemsize
+            for at, memory in enumerate(self._memories)
+            if sys.getrefcount(handles[at]) == 2  # the list and the argument
+        ]
+        if sum(sorted(hoarded)[:-_FEW_BATCHES]) > _MOST_HOARDED_BYTES:
+            raise CannotWait("its waiting ops hold too many tensors that are otherwise gone")
 
     def _settle_others(self, tensor: Tensor, writes: bool) -> None:
         handle = tensor._handle
@@ -342,7 +371,7 @@ def _number_token(
 ) -> tuple[tuple[Any, ...], Any]:
     """The arguments, with an integer beside reals as a real, and what stands for that number."""
     number = arguments[position]
-    if not op.pointwise or type(number) not in (bool, int, float):
+    if not op.pointwise or type(number) not in (bool, int, float, complex):
         return arguments, type(number)  # which the shape rule refuses
     first = arguments[0] if isinstance(arguments[0], Tensor) else _first_tensor(arguments)
     element = first._key.dtype
@@ -350,7 +379,8 @@ def _number_token(
         number = float(number)
         arguments = *arguments[:position], number, *arguments[position + 1 :]
     # Zero stays in the token, because it equals its negative and is no divisor.
-    return arguments, _NUMBER if number and element in _HOLD_NUMBERS else repr(number)
+    is_held = number and element in _HOLD_NUMBERS and type(number) is not complex
+    return arguments, _NUMBER if is_held else repr(number)
 
 
 def _first_tensor(arguments: tuple[Any, ...]) -> Tensor:

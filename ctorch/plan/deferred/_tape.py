@@ -91,7 +91,7 @@ class Tapes:
         self, last: Step, kept: tuple[Value, ...], settings: Hashable, numbers: list[Any]
     ) -> Tape:
         """The tape of a segment that has ended. `settings` is what else its program depends on."""
-        token = kept, settings
+        token = frozenset(kept), settings
         tape = last.tapes.get(token)
         if tape is None:
             tape = last.tapes[token] = Tape(last, kept, numbers)
