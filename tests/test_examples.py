@@ -134,3 +134,7 @@ def test_resnet18_matches_pytorch(published):
 def test_the_variational_autoencoder_learns():
     printed = python(EXAMPLES / "variational_autoencoder.py").stdout
     assert float(re.findall(r"([\d.]+) nats", printed)[-1]) < 12  # independent pixels give 35
+
+
+def test_the_spectrogram_model_removes_noise():
+    assert numbers("spectrogram.py")[1] > 7  # from 0 dB
