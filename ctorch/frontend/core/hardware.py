@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import importlib
+from types import ModuleType
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -10,6 +12,8 @@ from ctorch.dispatch.devices import DeviceLike
 from ctorch.dispatch.streams import Stream, Streams
 from ctorch.frontend.core.defaults import HOST
 from ctorch.frontend.core.deferral import flush
+
+_as_device = device
 
 
 def device_count(device_type: str) -> int:
@@ -76,3 +80,29 @@ def set_float32_matmul_precision(precision: str) -> None:
             f"got {precision!r}"
         )
     preferences.update(float32_matmul_precision=precision)
+
+
+def use_deterministic_algorithms(mode: bool, *, warn_only: bool = False) -> None:
+    """Choose only algorithms whose results repeat. An op that has none raises, or warns."""
+    preferences.update(determinism_level=(1 if warn_only else 2) if mode else 0)
+
+
+def are_deterministic_algorithms_enabled() -> bool:
+    """Whether `use_deterministic_algorithms` is on."""
+    return preferences.current.determinism_level > 0
+
+
+def is_deterministic_algorithms_warn_only_enabled() -> bool:
+    """Whether `use_deterministic_algorithms` is on, with `warn_only`."""
+    return preferences.current.determinism_level == 1
+
+
+def get_device_module(device: DeviceLike | None = None) -> ModuleType:
+    """The module for a device's type, such as `ctorch.cuda`; by default the accelerator's."""
+    name = (accelerator_type() or HOST.type) if device is None else _as_device(device).type
+    try:
+        return importlib.import_module(f"ctorch.{name}")
+    except ModuleNotFoundError:
+        raise RuntimeError(
+            f"get_device_module: there is no module ctorch.{name}; use ctorch.accelerator"
+        ) from None

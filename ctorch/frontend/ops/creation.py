@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
+from ctorch.frontend.core.layouts import layout, strided
+from ctorch.dispatch.spec import span
 from ctorch.dispatch import NUMERIC_DTYPES, Shape, Spec, device, dtype, float64, int64
 from ctorch.dispatch.devices import DeviceLike
 from ctorch.dispatch.dtypes import FLOATING, INTEGRAL
@@ -42,6 +44,7 @@ class Options(TypedDict, total=False):
     """The keywords that every function which makes a tensor takes."""
 
     dtype: dtype | None
+    layout: layout | None
     device: DeviceLike | None
     requires_grad: bool
     pin_memory: bool
@@ -53,6 +56,8 @@ def placement(
     """The dtype and device that `options` ask for; by default those of `like`, if given."""
     if unknown := options.keys() - Options.__annotations__.keys():
         raise TypeError(f"{caller}() got an unexpected keyword argument {min(unknown)!r}")
+    if options.get("layout") not in (None, strided):
+        raise NotImplementedError(f"{caller}: makes only strided tensors, not {options['layout']}")
     element, where = options.get("dtype"), options.get("device")
     if element is None:
         element = default_dtype or (get_default_dtype() if like is None else like.dtype)
@@ -157,6 +162,13 @@ def full(size: SizeArgument, fill_value: complex, **options: Unpack[Options]) ->
     return _filled("full", as_ints("full", (size,)), fill_value, options)
 
 
+def scalar_tensor(s: complex, **options: Unpack[Options]) -> Tensor:
+    """A rank-0 tensor of the number `s`, in the default dtype unless that is complex."""
+    if isinstance(s, complex):
+        return full((), s, **options)
+    return _filled("scalar_tensor", (), s, options)
+
+
 def full_beside(input: Tensor, shape: Shape, value: Number) -> Tensor:
     """`new_full` for arguments that need no checking."""
     return lifted(input, call(FULL, shape, value, input._key.dtype, input._key.device))
@@ -168,6 +180,28 @@ def empty_in_order(shape: Shape, order: Shape, dtype: dtype, device: device) -> 
     if order == tuple(range(len(order))):
         return block
     return as_base(block.permute(inverse_permutation(order)))
+
+
+def empty_permuted(
+    size: SizeArgument, physical_layout: SizeArgument, **options: Unpack[Options]
+) -> Tensor:
+    """`empty`, whose dimensions lie in memory in the order `physical_layout`, outermost first."""
+    shape, order = (as_ints("empty_permuted", (each,)) for each in (size, physical_layout))
+    if sorted(order) != list(range(len(shape))):
+        raise RuntimeError(f"empty_permuted: {list(order)} must list each of {len(shape)} dims once")
+    return finished(empty_in_order(shape, order, *placement("empty_permuted", options)), options)
+
+
+def empty_strided(size: SizeArgument, stride: SizeArgument, **options: Unpack[Options]) -> Tensor:
+    """`empty`, with the given strides."""
+    shape, strides = (as_ints("empty_strided", (each,)) for each in (size, stride))
+    if len(shape) != len(strides) or min((0, *shape, *strides)) < 0:
+        raise RuntimeError(
+            f"empty_strided: needs a stride for each size, and nothing negative; got "
+            f"{list(shape)} and {list(strides)}"
+        )
+    block = call(EMPTY, (span(shape, strides),), *placement("empty_strided", options))
+    return finished(block.as_strided(shape, strides).detach(), options)
 
 
 def _like(
@@ -219,6 +253,14 @@ def new_empty(
     return finished(lifted(self, fresh), options)
 
 
+def new_empty_strided(
+    self: Tensor, size: SizeArgument, stride: SizeArgument, **options: Unpack[Options]
+) -> Tensor:
+    """`empty_strided`, with this tensor's dtype and device."""
+    options["dtype"], options["device"] = placement("new_empty_strided", options, like=self)
+    return empty_strided(size, stride, **options)
+
+
 def new_zeros(
     self: Tensor, *sizes: SizeArgument, size: SizeArgument | None = None, **options: Unpack[Options]
 ) -> Tensor:
@@ -247,6 +289,11 @@ def fill_(self: Tensor, value: Tensor | complex) -> Tensor:
     if value.ndim:
         raise RuntimeError(f"fill_: the value must be rank 0, got {list(value.shape)}; use copy_()")
     return write("fill_", self, value.to(self))
+
+
+def fill(input: Tensor, value: Tensor | complex) -> Tensor:
+    """A copy of `input` after `Tensor.fill_`."""
+    return fill_(input.clone(), value)
 
 
 def zero_(self: Tensor) -> Tensor:

@@ -7,6 +7,7 @@ import math
 from collections.abc import Iterator
 from typing import Any, ClassVar, Self, TypeVar, overload
 
+from ctorch.frontend.tensor.methods.queries import QueryMethods
 from ctorch.dispatch import Handle, Shape, dtypes
 from ctorch.dispatch import device as Device
 from ctorch.dispatch import dtype as DType
@@ -15,8 +16,7 @@ from ctorch.dispatch.registry import Key
 from ctorch.frontend.autograd import differentiate, tracking
 from ctorch.frontend.autograd.graph import AccumulateGrad, Node
 from ctorch.frontend.autograd.history import View
-from ctorch.frontend.core import dlpack, handles, hardware
-from ctorch.frontend.core.defaults import get_default_dtype
+from ctorch.frontend.core import defaults, dlpack, handles, hardware
 from ctorch.frontend.core.modes import call_with
 from ctorch.frontend.core.size import Size, wrap_dim
 from ctorch.frontend.ops import conversion, creation, declare_all
@@ -32,7 +32,7 @@ from ctorch.frontend.tensor.methods.shapes import ShapeMethods
 Subclass = TypeVar("Subclass", bound="Tensor")
 
 
-class Tensor(PointwiseMethods, ComplexMethods, ShapeMethods, ReductionMethods):
+class Tensor(PointwiseMethods, ComplexMethods, ShapeMethods, ReductionMethods, QueryMethods):
     """An array of one dtype on one device, which can record its history for gradients.
 
     Make one with `ctorch.tensor`, `ctorch.zeros` and their kin. `Tensor(data)` and
@@ -53,14 +53,11 @@ class Tensor(PointwiseMethods, ComplexMethods, ShapeMethods, ReductionMethods):
     _accumulator: AccumulateGrad | None = None
     _copies_grad: ClassVar[builtins.bool] = True
 
-    # Code written for PyTorch asks, although ctorch has no sparse tensors.
-    is_sparse: ClassVar[builtins.bool] = False
-
     # Makes NumPy hand `scalar * tensor` to the tensor, instead of converting it.
     __array_priority__ = 1000
 
     def __new__(cls, *data_or_sizes: Any, device: DeviceLike | None = None) -> Self:
-        made = typed_tensors.construct(get_default_dtype(), device, data_or_sizes)
+        made = typed_tensors.construct(defaults.get_default_dtype(), device, data_or_sizes)
         return made if type(made) is cls else made.as_subclass(cls)
 
     def __init_subclass__(cls, **keywords: Any) -> None:
@@ -121,21 +118,6 @@ class Tensor(PointwiseMethods, ComplexMethods, ShapeMethods, ReductionMethods):
         return self._key.device
 
     @property
-    def is_cpu(self) -> builtins.bool:
-        """Whether the device's type is "cpu"."""
-        return self.device.type == "cpu"
-
-    @property
-    def is_cuda(self) -> builtins.bool:
-        """Whether the device's type is "cuda"."""
-        return self.device.type == "cuda"
-
-    @property
-    def is_meta(self) -> builtins.bool:
-        """Whether the device's type is "meta"."""
-        return self.device.type == "meta"
-
-    @property
     def T(self) -> Tensor:
         """A view with the dimensions reversed."""
         return views.permute(self, tuple(reversed(range(self.ndim))))
@@ -193,10 +175,6 @@ class Tensor(PointwiseMethods, ComplexMethods, ShapeMethods, ReductionMethods):
     def is_complex(self) -> builtins.bool:
         """Whether the elements are complex numbers."""
         return self.dtype.is_complex
-
-    def get_device(self) -> builtins.int:
-        """The device's index, or -1 for one that has none, as the host."""
-        return -1 if self.device.index is None else self.device.index
 
     def __len__(self) -> builtins.int:
         if not self._handle.shape:
@@ -309,6 +287,7 @@ class Tensor(PointwiseMethods, ComplexMethods, ShapeMethods, ReductionMethods):
     fill_ = creation.fill_
     new = typed_tensors.new
     new_empty = showing_options(creation.new_empty)
+    new_empty_strided = showing_options(creation.new_empty_strided)
     new_full = showing_options(creation.new_full)
     new_ones = showing_options(creation.new_ones)
     new_tensor = showing_options(host.new_tensor)
@@ -378,6 +357,13 @@ def is_floating_point(input: Tensor) -> bool:
 def is_complex(input: Tensor) -> bool:
     """Whether the elements are complex numbers."""
     return input.is_complex()
+
+
+def set_default_tensor_type(t: type | str, /) -> None:
+    """Choose the default dtype and device at once, by a type such as `DoubleTensor` or its name."""
+    example = creation.empty(0, device=defaults.HOST).type(t)
+    defaults.set_default_dtype(example.dtype)
+    defaults.set_default_device(example.device.type)
 
 
 def _entry(caller: str, values: Shape, dim: int) -> int:

@@ -154,7 +154,7 @@ def showing_options(function: Function) -> Function:
 def _public_signature(function: Callable[..., Any], takes_out: bool) -> inspect.Signature:
     signature = inspect.signature(function)
     keyword = functools.partial(inspect.Parameter, kind=inspect.Parameter.KEYWORD_ONLY)
-    parameters = dict(signature.parameters)
+    parameters = {name: each for name, each in signature.parameters.items() if name[0] != "_"}
     if parameters.pop("options", None):
         for name, reference in Options.__annotations__.items():
             annotation = reference.__forward_arg__

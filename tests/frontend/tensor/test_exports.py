@@ -39,8 +39,8 @@ def test_signatures_show_the_real_keywords():
     def names(function):
         return " ".join(inspect.signature(function).parameters)
 
-    assert names(ctorch.zeros) == "sizes size dtype device requires_grad pin_memory out"
-    assert names(ctorch.tensor) == "data dtype device requires_grad pin_memory"
+    assert names(ctorch.zeros) == "sizes size dtype layout device requires_grad pin_memory out"
+    assert names(ctorch.tensor) == "data dtype layout device requires_grad pin_memory"
     assert names(ctorch.add) == "input other alpha out"
     assert names(functional.relu) == "input inplace"
     for function in (ctorch.Tensor.new_zeros, ctorch.random.randn):

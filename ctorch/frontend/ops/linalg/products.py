@@ -5,13 +5,14 @@ from __future__ import annotations
 from math import prod
 from typing import TYPE_CHECKING, Any
 
+from ctorch.frontend.calling.spellings import taking_factors_first
 from ctorch.dispatch import COMPLEX_DTYPES, NUMERIC_DTYPES, Spec, bool_
 from ctorch.dispatch.dtypes import INEXACT_DTYPES
 from ctorch.dispatch.spec import broadcast_shapes
 from ctorch.frontend.autograd.history import as_base
 from ctorch.frontend.calling.calls import call
 from ctorch.frontend.calling.mutation import check_fits
-from ctorch.frontend.calling.promotion import OperandTypeError, as_scalar, number_as
+from ctorch.frontend.calling.promotion import OperandTypeError, as_scalar, number_as, promote
 from ctorch.frontend.calling.schema import Operation
 from ctorch.frontend.core import handles
 from ctorch.frontend.core.autocast import Precision, autocast_operand, autocasting
@@ -139,6 +140,7 @@ def _plus_product(
     return (product if alpha == 1 else product * alpha).add(input, alpha=beta)
 
 
+@taking_factors_first("beta", "alpha")
 @autocasting(Precision.WIDEST, Precision.LOWER)
 def addmv(
     input: Tensor, mat: Tensor, vec: Tensor, *, beta: Number = 1, alpha: Number = 1
@@ -147,6 +149,7 @@ def addmv(
     return _plus_product("addmv", input, mv(mat, vec), beta, alpha)
 
 
+@taking_factors_first("beta", "alpha")
 def addmm(
     input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: Number = 1, alpha: Number = 1
 ) -> Tensor:
@@ -154,11 +157,30 @@ def addmm(
     return _plus_product("addmm", input, mm(mat1, mat2), beta, alpha)
 
 
+@taking_factors_first("beta", "alpha")
 def baddbmm(
     input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Number = 1, alpha: Number = 1
 ) -> Tensor:
     """`beta * input + alpha * bmm(batch1, batch2)`."""
     return _plus_product("baddbmm", input, bmm(batch1, batch2), beta, alpha)
+
+
+@taking_factors_first("beta", "alpha")
+def addbmm(
+    input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Number = 1, alpha: Number = 1
+) -> Tensor:
+    """`beta * input + alpha * bmm(batch1, batch2).sum(0)`."""
+    products = bmm(batch1, batch2)
+    return _plus_product("addbmm", input, products.sum(0, dtype=products.dtype), beta, alpha)
+
+
+@taking_factors_first("beta", "alpha")
+def addr(
+    input: Tensor, vec1: Tensor, vec2: Tensor, *, beta: Number = 1, alpha: Number = 1
+) -> Tensor:
+    """`beta * input + alpha * outer(vec1, vec2)`."""
+    whole, product = promote("addr", input, outer(vec1, vec2))
+    return _plus_product("addr", whole, product, beta, alpha)
 
 
 def _linear_rule(input: Spec, weight: Spec, bias: Spec | None) -> Spec:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ctorch.frontend.calling.spellings import taking_factors_first
 from ctorch.dispatch import ALL_DTYPES, COMPLEX_DTYPES, NUMERIC_DTYPES, dtype
 from ctorch.dispatch.dtypes import INEXACT_DTYPES
 from ctorch.frontend.autograd.rules import conjugate, holomorphic
@@ -56,13 +57,17 @@ DIV = pointwise(
 )
 
 
-def add(input: ComplexOperand, other: ComplexOperand, *, alpha: complex = 1) -> Tensor:
-    """`input + alpha * other`."""
+def add(input: ComplexOperand, other: ComplexOperand, _last: Tensor | None = None, *, alpha: complex = 1) -> Tensor:
+    """`input + alpha * other`. The older order `add(input, alpha, other)` works too."""
+    if _last is not None:
+        other, alpha = _last, as_scalar("add", other)
     return binary(ADD, input, other if alpha == 1 else _scaled("add", input, other, alpha))
 
 
-def sub(input: ComplexOperand, other: ComplexOperand, *, alpha: complex = 1) -> Tensor:
-    """`input - alpha * other`."""
+def sub(input: ComplexOperand, other: ComplexOperand, _last: Tensor | None = None, *, alpha: complex = 1) -> Tensor:
+    """`input - alpha * other`. The older order `sub(input, alpha, other)` works too."""
+    if _last is not None:
+        other, alpha = _last, as_scalar("sub", other)
     return binary(SUB, input, other if alpha == 1 else _scaled("sub", input, other, alpha))
 
 
@@ -241,11 +246,13 @@ def _add_combined(op: Operation, tensors: tuple[Tensor, ...], value: complex) ->
     )
 
 
+@taking_factors_first("value")
 def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: complex = 1) -> Tensor:
     """`input + value * tensor1 * tensor2`."""
     return _add_combined(ADDCMUL, (input, tensor1, tensor2), value)
 
 
+@taking_factors_first("value")
 def addcdiv(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: complex = 1) -> Tensor:
     """`input + value * tensor1 / tensor2`."""
     return _add_combined(ADDCDIV, (input, tensor1, tensor2), value)

@@ -4,7 +4,7 @@ from ctorch.frontend.calling.mutation import in_place
 from ctorch.frontend.ops.indexing import searching
 from ctorch.frontend.ops.linalg import contractions, factorizations, norms, products, solve
 from ctorch.frontend.ops.nn import softmax as softmaxes
-from ctorch.frontend.ops.reduction import reductions, scans, sorting, statistics
+from ctorch.frontend.ops.reduction import histograms, reductions, scans, sorting, statistics
 from ctorch.frontend.tensor.exporting import checked
 
 
@@ -49,6 +49,8 @@ class ReductionMethods:
     min = sorting.min
     sort = sorting.sort
     topk = sorting.topk
+    histc = histograms.histc
+    histogram = histograms.histogram
     bincount = searching.bincount
     unique = searching.unique
     unique_consecutive = searching.unique_consecutive
@@ -56,12 +58,14 @@ class ReductionMethods:
     addmm, addmm_ = products.addmm, in_place(products.addmm)
     addmv, addmv_ = products.addmv, in_place(products.addmv)
     baddbmm, baddbmm_ = products.baddbmm, in_place(products.baddbmm)
+    addbmm, addbmm_ = products.addbmm, in_place(products.addbmm)
+    addr, addr_ = products.addr, in_place(products.addr)
     bmm = products.bmm
     dot = products.dot
     matmul = products.matmul
     mm = products.mm
     mv = products.mv
-    outer = products.outer
+    outer = ger = products.outer
     cross = checked(contractions.cross)
     inner = contractions.inner
     kron = contractions.kron

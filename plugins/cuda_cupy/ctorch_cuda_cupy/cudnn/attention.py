@@ -76,7 +76,7 @@ def plan_backward(
 ) -> Routine:
     def describe(graph: Any, grad: Any, q: Any, k: Any, v: Any, o: Any, stats: Any) -> Any:
         options = {"attn_scale": float(scale), "use_causal_mask": bool(is_causal)}
-        options["use_deterministic_algorithm"] = preferences.current.deterministic
+        options["use_deterministic_algorithm"] = preferences.current.wants_repeatable
         return graph.sdpa_backward(q=q, k=k, v=v, o=o, dO=grad, stats=stats, **options)
 
     if not _fits(query, key, value, mask):

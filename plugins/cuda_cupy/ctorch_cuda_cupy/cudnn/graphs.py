@@ -118,7 +118,7 @@ def _forbidden(element: dtype) -> list[Any]:
     chosen, names = preferences.current, ["DOWN_CONVERT_INPUTS"]
     if element is float32 and not chosen.convolution_tf32:
         names.append("TENSOR_CORE")
-    if chosen.deterministic:
+    if chosen.wants_repeatable:
         names.append("NONDETERMINISTIC")
     return [getattr(frontend().numerical_note, name) for name in names]
 
@@ -130,7 +130,7 @@ class _Launch:
         self._plan: int | None = None  # the heuristics' choice
         self._workspace_bytes = graph.get_workspace_size()
         chosen = preferences.current
-        self._must_time = chosen.benchmark and not chosen.deterministic
+        self._must_time = chosen.benchmark and not chosen.wants_repeatable
 
     def __call__(self, *arrays: Array) -> None:
         if self._must_time and not get_current_stream().is_capturing():

@@ -132,7 +132,7 @@ _SUM_ROWS = f"""
 def _embedding_backward(grad: Layout, indices: Layout, shape: Shape, padding: int) -> Routine:
     (rows, columns), count = shape, indices.size
     grid = (blocks_for(rows, 4), blocks_for(columns, WARP * _COLUMNS_EACH))
-    if grid[1] >> 16 or (count > _MOST_ORDERED_INDICES and not preferences.current.deterministic):
+    if grid[1] >> 16 or (count > _MOST_ORDERED_INDICES and not preferences.current.wants_repeatable):
         return declined
     result, used = dense(shape, grad.dtype), dense((rows,), bool_)
     clear = filler(used)
