@@ -51,7 +51,15 @@ from ctorch.frontend.core.defaults import (
     set_default_dtype,
 )
 from ctorch.frontend.core.dlpack import from_dlpack
-from ctorch.frontend.core.hardware import get_float32_matmul_precision, set_float32_matmul_precision
+from ctorch.frontend.core.hardware import (
+    are_deterministic_algorithms_enabled,
+    get_device_module,
+    get_float32_matmul_precision,
+    is_deterministic_algorithms_warn_only_enabled,
+    set_float32_matmul_precision,
+    use_deterministic_algorithms,
+)
+from ctorch.frontend.core.layouts import layout, sparse_coo, sparse_csr, strided
 from ctorch.frontend.core.memory_formats import (
     channels_last,
     contiguous_format,
@@ -62,6 +70,7 @@ from ctorch.frontend.core.modes import (
     enable_grad,
     inference_mode,
     is_grad_enabled,
+    is_inference_mode_enabled,
     no_grad,
     set_grad_enabled,
 )
@@ -101,10 +110,13 @@ from ctorch.frontend.ops.random.generator import (
     seed,
     set_rng_state,
 )
+from ctorch.frontend.ops.reduction import calculus as _calculus
+from ctorch.frontend.ops.reduction import histograms as _histograms
 from ctorch.frontend.ops.reduction import reductions as _reductions
 from ctorch.frontend.ops.reduction import scans as _scans
 from ctorch.frontend.ops.reduction import sorting as _sorting
 from ctorch.frontend.ops.reduction import statistics as _statistics
+from ctorch.frontend.ops.shape import combining as _combining
 from ctorch.frontend.ops.shape import diagonals as _diagonals
 from ctorch.frontend.ops.shape import joining as _joining
 from ctorch.frontend.ops.shape import pairs as _pairs
@@ -116,10 +128,12 @@ from ctorch.frontend.ops.shape import views as _views
 from ctorch.frontend.ops.shape.reshaping import broadcast_shapes
 from ctorch.frontend.ops.spectral import short_time as _short_time
 from ctorch.frontend.ops.spectral import tapers as _tapers
-from ctorch.frontend.tensor import Tensor, is_tensor
+from ctorch.frontend.tensor import Tensor, is_tensor, set_default_tensor_type
+from ctorch.frontend.tensor import adopting as _adopting
 from ctorch.frontend.tensor import host as _host
 from ctorch.frontend.tensor.exporting import Exporter as _Exporter
 from ctorch.frontend.tensor.host import from_numpy
+from ctorch.frontend.tensor.methods import queries as _queries
 from ctorch.frontend.tensor.printing import describe, set_printoptions
 from ctorch.frontend.tensor.storages import UntypedStorage
 from ctorch.frontend.tensor.typed_tensors import (
@@ -141,6 +155,7 @@ half, float, double = float16, float32, float64
 cfloat, cdouble = complex64, complex128
 short, int, long = int16, int32, int64
 newaxis = None
+legacy_contiguous_format = contiguous_format
 
 _export = _Exporter(__name__)
 
@@ -160,6 +175,10 @@ ones_like = _export.op(_creation.ones_like)
 zeros = _export.op(_creation.zeros)
 zeros_like = _export.op(_creation.zeros_like)
 range = _export.op(_creation.inclusive_range, "range")
+empty_permuted = _export.op(_creation.empty_permuted)
+empty_strided = _export.op(_creation.empty_strided)
+fill = _export.op(_creation.fill)
+scalar_tensor = _export.op(_creation.scalar_tensor)
 
 gather = _export.op(_gathering.gather)
 index_add = _export.op(_gathering.index_add)
@@ -211,6 +230,8 @@ mm = _export.op(_products.mm)
 mv = _export.op(_products.mv)
 outer = _export.op(_products.outer)
 vdot = _export.op(_products.vdot)
+addbmm = _export.op(_products.addbmm)
+addr = _export.op(_products.addr)
 
 det = _export.op(_solve.det)
 logdet = _export.op(_solve.logdet)
@@ -453,6 +474,29 @@ hamming_window = _export.op(_tapers.hamming_window)
 hann_window = _export.op(_tapers.hann_window)
 kaiser_window = _export.op(_tapers.kaiser_window)
 
+histc = _export.op(_histograms.histc)
+histogram = _export.op(_histograms.histogram)
+histogramdd = _export.op(_histograms.histogramdd)
+
+cumulative_trapezoid = _export.op(_calculus.cumulative_trapezoid)
+gradient = _export.op(_calculus.gradient)
+trapezoid = _export.op(_calculus.trapezoid)
+
+block_diag = _export.op(_combining.block_diag)
+cartesian_prod = _export.op(_combining.cartesian_prod)
+combinations = _export.op(_combining.combinations)
+vander = _export.op(_combining.vander)
+
+get_device = _export.function(_queries.get_device)
+is_inference = _export.function(_queries.is_inference)
+is_nonzero = _export.function(_queries.is_nonzero)
+is_same_size = _export.function(_queries.is_same_size)
+is_signed = _export.function(_queries.is_signed)
+
+asarray = _export.constructor(_adopting.asarray)
+from_file = _export.constructor(_adopting.from_file)
+frombuffer = _export.constructor(_adopting.frombuffer)
+
 is_complex = _export.function(_tensor.is_complex)
 is_floating_point = _export.function(_tensor.is_floating_point)
 numel = _export.function(_tensor.numel)
@@ -465,6 +509,7 @@ absolute, negative, subtract, multiply, divide = abs, neg, sub, mul, div
 arcsin, arccos, arctan, arctan2 = asin, acos, atan, atan2
 greater, greater_equal, less, less_equal, not_equal = gt, ge, lt, le, ne
 clip, concat, concatenate, moveaxis, swapdims = clamp, cat, cat, movedim, transpose
+ger, row_stack, trapz = outer, vstack, trapezoid
 
 # The layers above the frontend load on first use, which keeps `import ctorch` quick.
 if _typing.TYPE_CHECKING:
@@ -482,6 +527,7 @@ if _typing.TYPE_CHECKING:
         amp,
         autograd,
         backends,
+        cpu,
         cuda,
         dispatch,
         distributed,
@@ -521,6 +567,9 @@ else:
             return getattr(_importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
         if name.isidentifier() and _util.find_spec(f"{__name__}.{name}"):
             return _importlib.import_module(f"{__name__}.{name}")
+        may_be_derived = name.startswith("_foreach_") or (name[-1:] == "_" and name[0] != "_")
+        if may_be_derived and (function := __getattr__("_derived").function_named(name)):
+            return function
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
     def __dir__():
@@ -530,42 +579,6 @@ else:
 
 # Submodules stay out, or a star import would load them all and hide Python's `io` and `random`.
 __all__ = [
-    "bartlett_window",
-    "blackman_window",
-    "hamming_window",
-    "hann_window",
-    "kaiser_window",
-    "stft",
-    "istft",
-    "complex64",
-    "complex128",
-    "cfloat",
-    "cdouble",
-    "uint16",
-    "uint32",
-    "uint64",
-    "float8_e4m3fn",
-    "float8_e4m3fnuz",
-    "float8_e5m2",
-    "float8_e5m2fnuz",
-    "float8_e8m0fnu",
-    "vdot",
-    "angle",
-    "complex",
-    "conj",
-    "conj_physical",
-    "is_conj",
-    "is_neg",
-    "isreal",
-    "polar",
-    "resolve_conj",
-    "resolve_neg",
-    "sgn",
-    "adjoint",
-    "imag",
-    "real",
-    "view_as_complex",
-    "view_as_real",
     "BFloat16Tensor",
     "BoolTensor",
     "ByteTensor",
@@ -588,27 +601,33 @@ __all__ = [
     "acos",
     "acosh",
     "add",
+    "addbmm",
     "addcdiv",
     "addcmul",
     "addmm",
     "addmv",
+    "addr",
+    "adjoint",
     "all",
     "allclose",
     "amax",
     "amin",
     "aminmax",
+    "angle",
     "any",
     "arange",
     "arccos",
     "arcsin",
     "arctan",
     "arctan2",
+    "are_deterministic_algorithms_enabled",
     "argmax",
     "argmin",
     "argsort",
     "argwhere",
     "as_strided",
     "as_tensor",
+    "asarray",
     "asin",
     "asinh",
     "atan",
@@ -619,6 +638,7 @@ __all__ = [
     "atleast_3d",
     "autocast",
     "baddbmm",
+    "bartlett_window",
     "bernoulli",
     "bfloat16",
     "bincount",
@@ -629,6 +649,8 @@ __all__ = [
     "bitwise_or",
     "bitwise_right_shift",
     "bitwise_xor",
+    "blackman_window",
+    "block_diag",
     "bmm",
     "bool",
     "broadcast_shapes",
@@ -636,9 +658,12 @@ __all__ = [
     "broadcast_to",
     "bucketize",
     "can_cast",
+    "cartesian_prod",
     "cat",
     "cdist",
+    "cdouble",
     "ceil",
+    "cfloat",
     "channels_last",
     "chunk",
     "clamp",
@@ -647,9 +672,15 @@ __all__ = [
     "clip",
     "clone",
     "column_stack",
+    "combinations",
     "compile",
+    "complex",
+    "complex128",
+    "complex64",
     "concat",
     "concatenate",
+    "conj",
+    "conj_physical",
     "contiguous_format",
     "conv2d",
     "cos",
@@ -661,6 +692,7 @@ __all__ = [
     "cummin",
     "cumprod",
     "cumsum",
+    "cumulative_trapezoid",
     "custom_vjp",
     "default_generator",
     "deg2rad",
@@ -684,6 +716,8 @@ __all__ = [
     "einsum",
     "empty",
     "empty_like",
+    "empty_permuted",
+    "empty_strided",
     "enable_grad",
     "eq",
     "equal",
@@ -694,6 +728,7 @@ __all__ = [
     "exp2",
     "expm1",
     "eye",
+    "fill",
     "finfo",
     "flatten",
     "flip",
@@ -703,32 +738,49 @@ __all__ = [
     "float16",
     "float32",
     "float64",
+    "float8_e4m3fn",
+    "float8_e4m3fnuz",
+    "float8_e5m2",
+    "float8_e5m2fnuz",
+    "float8_e8m0fnu",
     "floor",
     "floor_divide",
     "fmod",
     "frac",
     "from_dlpack",
+    "from_file",
     "from_numpy",
+    "frombuffer",
     "full",
     "full_like",
     "gather",
     "ge",
+    "ger",
     "get_autocast_dtype",
     "get_default_device",
     "get_default_dtype",
+    "get_device",
+    "get_device_module",
     "get_float32_matmul_precision",
     "get_num_threads",
     "get_rng_state",
     "grad",
+    "gradient",
     "greater",
     "greater_equal",
     "gt",
     "half",
+    "hamming_window",
+    "hann_window",
+    "histc",
+    "histogram",
+    "histogramdd",
     "hstack",
     "hypot",
     "igamma",
     "igammac",
     "iinfo",
+    "imag",
     "index_add",
     "index_copy",
     "index_fill",
@@ -746,8 +798,16 @@ __all__ = [
     "inverse",
     "is_autocast_enabled",
     "is_complex",
+    "is_conj",
+    "is_deterministic_algorithms_warn_only_enabled",
     "is_floating_point",
     "is_grad_enabled",
+    "is_inference",
+    "is_inference_mode_enabled",
+    "is_neg",
+    "is_nonzero",
+    "is_same_size",
+    "is_signed",
     "is_tensor",
     "isclose",
     "isfinite",
@@ -756,9 +816,14 @@ __all__ = [
     "isnan",
     "isneginf",
     "isposinf",
+    "isreal",
+    "istft",
+    "kaiser_window",
     "kron",
     "kthvalue",
+    "layout",
     "le",
+    "legacy_contiguous_format",
     "lerp",
     "less",
     "less_equal",
@@ -825,6 +890,7 @@ __all__ = [
     "permute",
     "pi",
     "poisson",
+    "polar",
     "polygamma",
     "pow",
     "preserve_format",
@@ -843,17 +909,22 @@ __all__ = [
     "randperm",
     "range",
     "ravel",
+    "real",
     "reciprocal",
     "relu",
     "remainder",
     "repeat_interleave",
     "reshape",
+    "resolve_conj",
+    "resolve_neg",
     "result_type",
     "roll",
     "rot90",
     "round",
+    "row_stack",
     "rsqrt",
     "save",
+    "scalar_tensor",
     "scatter",
     "scatter_add",
     "scatter_reduce",
@@ -862,11 +933,13 @@ __all__ = [
     "select",
     "set_default_device",
     "set_default_dtype",
+    "set_default_tensor_type",
     "set_float32_matmul_precision",
     "set_grad_enabled",
     "set_num_threads",
     "set_printoptions",
     "set_rng_state",
+    "sgn",
     "short",
     "sigmoid",
     "sign",
@@ -876,6 +949,8 @@ __all__ = [
     "slogdet",
     "softmax",
     "sort",
+    "sparse_coo",
+    "sparse_csr",
     "split",
     "sqrt",
     "square",
@@ -883,6 +958,8 @@ __all__ = [
     "stack",
     "std",
     "std_mean",
+    "stft",
+    "strided",
     "sub",
     "subtract",
     "sum",
@@ -902,20 +979,30 @@ __all__ = [
     "topk",
     "trace",
     "transpose",
+    "trapezoid",
+    "trapz",
     "tril",
     "tril_indices",
     "triu",
     "triu_indices",
     "true_divide",
     "trunc",
+    "uint16",
+    "uint32",
+    "uint64",
     "uint8",
     "unbind",
     "unflatten",
     "unique",
     "unique_consecutive",
     "unsqueeze",
+    "use_deterministic_algorithms",
+    "vander",
     "var",
     "var_mean",
+    "vdot",
+    "view_as_complex",
+    "view_as_real",
     "vstack",
     "where",
     "xlogy",

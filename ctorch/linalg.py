@@ -7,6 +7,7 @@ from ctorch.frontend.ops.linalg import norms as _norms
 from ctorch.frontend.ops.linalg import products as _products
 from ctorch.frontend.ops.linalg import solve as _solve
 from ctorch.frontend.ops.linalg import spectra as _spectra
+from ctorch.frontend.ops.shape import combining as _combining
 from ctorch.frontend.tensor.exporting import Exporter as _Exporter
 
 _export = _Exporter(__name__)
@@ -36,6 +37,8 @@ eigvalsh = _export.op(_spectra.eigvalsh)
 matrix_rank = _export.op(_spectra.matrix_rank)
 pinv = _export.op(_spectra.pinv)
 
+vander = _export.op(_combining.linalg_vander, "vander")
+
 __all__ = [
     "LinAlgError",
     "cholesky",
@@ -56,5 +59,6 @@ __all__ = [
     "solve_triangular",
     "svd",
     "svdvals",
+    "vander",
     "vector_norm",
 ]

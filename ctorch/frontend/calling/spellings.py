@@ -23,7 +23,9 @@ def taking_factors_first(*names: str) -> Callable[[Function], Function]:
                 return function(*args, **kwargs)
             *leading, first, second = args
             input = leading.pop(0 if isinstance(leading[0], handles.Tensor) else 1)
-            return function(input, first, second, **dict(zip(names, leading, strict=False)), **kwargs)
+            return function(
+                input, first, second, **dict(zip(names, leading, strict=False)), **kwargs
+            )
 
         return cast("Function", wrapper)
 

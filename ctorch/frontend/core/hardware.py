@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import importlib
-from types import ModuleType
 from collections.abc import Iterator
 from contextlib import contextmanager
+from types import ModuleType
 
 from ctorch.dispatch import Backend, bool_, device, preferences, registry
 from ctorch.dispatch.devices import DeviceLike

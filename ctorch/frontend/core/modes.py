@@ -177,15 +177,17 @@ class _GradSwitch:
     def __exit__(self, *exception: object) -> None:
         _switch_grad(self._earlier.pop())
 
-    def __call__(self, function: Function) -> Function:
-        enabled = self._enabled
+    def _twin(self) -> _GradSwitch:
+        """A switch of its own for each call of a decorated function, which may be in any thread."""
+        return _GradSwitch(self._enabled)
 
+    def __call__(self, function: Function) -> Function:
         def run(*args: Any, **kwargs: Any) -> Any:
-            with _GradSwitch(enabled):
+            with self._twin():
                 return function(*args, **kwargs)
 
         async def run_coroutine(*args: Any, **kwargs: Any) -> Any:
-            with _GradSwitch(enabled):
+            with self._twin():
                 return await function(*args, **kwargs)
 
         def run_generator(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
@@ -194,7 +196,7 @@ class _GradSwitch:
             resume, sent = generator.send, None
             while True:
                 try:
-                    with _GradSwitch(enabled):
+                    with self._twin():
                         item = resume(sent)
                 except StopIteration as stop:
                     return stop.value
@@ -225,11 +227,31 @@ class enable_grad(_GradSwitch):
         super().__init__(True)
 
 
+# For each `inference_mode` block that is open, whether it turned the mode on.
+_inferring: ContextVar[tuple[bool, ...]] = ContextVar("ctorch_inferring", default=(False,))
+
+
+def is_inference_mode_enabled() -> bool:
+    """Whether the innermost `inference_mode` block, if there is one, turned that mode on."""
+    return _inferring.get()[-1]
+
+
 class inference_mode(_GradSwitch):
     """`no_grad` under PyTorch's other name. Its results are ordinary tensors."""
 
     def __init__(self, mode: bool = True) -> None:
         super().__init__(not mode)
+
+    def __enter__(self) -> None:
+        super().__enter__()
+        _inferring.set((*_inferring.get(), not self._enabled))
+
+    def __exit__(self, *exception: object) -> None:
+        _inferring.set(_inferring.get()[:-1] or (False,))
+        super().__exit__()
+
+    def _twin(self) -> _GradSwitch:
+        return inference_mode(not self._enabled)
 
 
 class set_grad_enabled(_GradSwitch):

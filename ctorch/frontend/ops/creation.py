@@ -5,13 +5,11 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
-from ctorch.frontend.core.layouts import layout, strided
-from ctorch.dispatch.spec import span
 from ctorch.dispatch import NUMERIC_DTYPES, Shape, Spec, device, dtype, float64, int64
 from ctorch.dispatch.devices import DeviceLike
 from ctorch.dispatch.dtypes import FLOATING, INTEGRAL
 from ctorch.dispatch.registry import backend_for
-from ctorch.dispatch.spec import inverse_permutation
+from ctorch.dispatch.spec import inverse_permutation, span
 from ctorch.frontend.autograd.history import as_base
 from ctorch.frontend.calling.calls import call
 from ctorch.frontend.calling.limits import iinfo
@@ -27,6 +25,7 @@ from ctorch.frontend.calling.schema import Operation
 from ctorch.frontend.core import handles
 from ctorch.frontend.core.defaults import HOST, default_device, get_default_dtype
 from ctorch.frontend.core.handles import Number
+from ctorch.frontend.core.layouts import layout, strided
 from ctorch.frontend.core.memory_formats import (
     contiguous_format,
     memory_format,
@@ -188,7 +187,9 @@ def empty_permuted(
     """`empty`, whose dimensions lie in memory in the order `physical_layout`, outermost first."""
     shape, order = (as_ints("empty_permuted", (each,)) for each in (size, physical_layout))
     if sorted(order) != list(range(len(shape))):
-        raise RuntimeError(f"empty_permuted: {list(order)} must list each of {len(shape)} dims once")
+        raise RuntimeError(
+            f"empty_permuted: {list(order)} must list each of {len(shape)} dims once"
+        )
     return finished(empty_in_order(shape, order, *placement("empty_permuted", options)), options)
 
 

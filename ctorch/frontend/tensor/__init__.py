@@ -7,7 +7,6 @@ import math
 from collections.abc import Iterator
 from typing import Any, ClassVar, Self, TypeVar, overload
 
-from ctorch.frontend.tensor.methods.queries import QueryMethods
 from ctorch.dispatch import Handle, Shape, dtypes
 from ctorch.dispatch import device as Device
 from ctorch.dispatch import dtype as DType
@@ -26,6 +25,7 @@ from ctorch.frontend.tensor import copying, host, overriding, printing, subclass
 from ctorch.frontend.tensor.exporting import showing_options
 from ctorch.frontend.tensor.methods.complex_numbers import ComplexMethods
 from ctorch.frontend.tensor.methods.pointwise import PointwiseMethods
+from ctorch.frontend.tensor.methods.queries import QueryMethods
 from ctorch.frontend.tensor.methods.reductions import ReductionMethods
 from ctorch.frontend.tensor.methods.shapes import ShapeMethods
 

@@ -65,10 +65,14 @@ def asarray(
 ) -> Tensor:
     """`obj` as a tensor, on its memory where it can be. `copy` demands a copy, or forbids one.
 
-    A buffer's bytes are read as `dtype`. A tensor keeps its history unless `requires_grad` is False.
+    A buffer's bytes are read as `dtype`. History stays unless `requires_grad` is False.
     """
     source = _on_memory_of(obj, dtype)
-    result = tensor(obj, dtype=dtype, device=device) if source is None else as_tensor(source, dtype, device)
+    result = (
+        tensor(obj, dtype=dtype, device=device)
+        if source is None
+        else as_tensor(source, dtype, device)
+    )
     if copy is False and result is not source:
         raise ValueError(
             "asarray: this object cannot be shared as that dtype on that device; drop copy=False"

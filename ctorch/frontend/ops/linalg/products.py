@@ -5,7 +5,6 @@ from __future__ import annotations
 from math import prod
 from typing import TYPE_CHECKING, Any
 
-from ctorch.frontend.calling.spellings import taking_factors_first
 from ctorch.dispatch import COMPLEX_DTYPES, NUMERIC_DTYPES, Spec, bool_
 from ctorch.dispatch.dtypes import INEXACT_DTYPES
 from ctorch.dispatch.spec import broadcast_shapes
@@ -14,6 +13,7 @@ from ctorch.frontend.calling.calls import call
 from ctorch.frontend.calling.mutation import check_fits
 from ctorch.frontend.calling.promotion import OperandTypeError, as_scalar, number_as, promote
 from ctorch.frontend.calling.schema import Operation
+from ctorch.frontend.calling.spellings import taking_factors_first
 from ctorch.frontend.core import handles
 from ctorch.frontend.core.autocast import Precision, autocast_operand, autocasting
 from ctorch.frontend.core.foreign import refuse_foreign_tensors

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ctorch.frontend.calling.spellings import taking_factors_first
 from ctorch.dispatch import ALL_DTYPES, COMPLEX_DTYPES, NUMERIC_DTYPES, dtype
 from ctorch.dispatch.dtypes import INEXACT_DTYPES
 from ctorch.frontend.autograd.rules import conjugate, holomorphic
@@ -14,6 +13,7 @@ from ctorch.frontend.calling.calls import call
 from ctorch.frontend.calling.fastpaths import binary, unary
 from ctorch.frontend.calling.promotion import as_scalar, common_dtype, number_as, promote, to_float
 from ctorch.frontend.calling.schema import Operation
+from ctorch.frontend.calling.spellings import taking_factors_first
 from ctorch.frontend.core import handles
 from ctorch.frontend.core.autocast import Precision, autocasting
 from ctorch.frontend.core.memory_formats import in_layout_of
@@ -57,14 +57,18 @@ DIV = pointwise(
 )
 
 
-def add(input: ComplexOperand, other: ComplexOperand, _last: Tensor | None = None, *, alpha: complex = 1) -> Tensor:
+def add(
+    input: ComplexOperand, other: ComplexOperand, _last: Tensor | None = None, *, alpha: complex = 1
+) -> Tensor:
     """`input + alpha * other`. The older order `add(input, alpha, other)` works too."""
     if _last is not None:
         other, alpha = _last, as_scalar("add", other)
     return binary(ADD, input, other if alpha == 1 else _scaled("add", input, other, alpha))
 
 
-def sub(input: ComplexOperand, other: ComplexOperand, _last: Tensor | None = None, *, alpha: complex = 1) -> Tensor:
+def sub(
+    input: ComplexOperand, other: ComplexOperand, _last: Tensor | None = None, *, alpha: complex = 1
+) -> Tensor:
     """`input - alpha * other`. The older order `sub(input, alpha, other)` works too."""
     if _last is not None:
         other, alpha = _last, as_scalar("sub", other)

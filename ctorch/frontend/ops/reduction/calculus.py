@@ -19,7 +19,9 @@ def _part(input: Tensor, dim: int, start: int | None, stop: int | None = None) -
     return slice_along(input, dim % input.ndim, slice(start, stop))
 
 
-def _areas(caller: str, y: Tensor, x: Tensor | None, dx: float | None, dim: int) -> tuple[Tensor, int]:
+def _areas(
+    caller: str, y: Tensor, x: Tensor | None, dx: float | None, dim: int
+) -> tuple[Tensor, int]:
     """The area of each trapezoid, and the dimension that they lie along, counted from the end."""
     if y.dtype is bool_ or not y.ndim or (x is not None and dx is not None):
         raise RuntimeError(f"{caller}: needs numbers along a dimension, and x or dx but not both")

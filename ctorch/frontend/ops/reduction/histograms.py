@@ -47,7 +47,9 @@ def histc(input: Tensor, bins: int = 100, min: float = 0, max: float = 0) -> Ten
     low, high = values.new_full((), min), values.new_full((), max)
     if min == max and values.numel():
         low, high = values.aminmax()
-        require(low.isfinite() & high.isfinite(), "histc: the range is not finite; give min and max")
+        require(
+            low.isfinite() & high.isfinite(), "histc: the range is not finite; give min and max"
+        )
         margin = (low == high).to(low.dtype)
         low, high = low - margin, high + margin
     is_inside = (values >= low) & (values <= high)

@@ -99,6 +99,8 @@ def index(input: Array, indices: list[Array]) -> Array:
 
 
 def index_put_(target: Array, values: Array, indices: list[Array], accumulate: bool) -> None:
+    if accumulate and target.layout.dtype.is_differentiable:  # atomics add in any order
+        preferences.note_unrepeatable("index_put_ with accumulate=True")
     read = [
         copied(each, dense(each.shape, each.layout.dtype))
         if each.pointer == target.pointer or target.overlaps(each)
@@ -132,7 +134,9 @@ _SUM_ROWS = f"""
 def _embedding_backward(grad: Layout, indices: Layout, shape: Shape, padding: int) -> Routine:
     (rows, columns), count = shape, indices.size
     grid = (blocks_for(rows, 4), blocks_for(columns, WARP * _COLUMNS_EACH))
-    if grid[1] >> 16 or (count > _MOST_ORDERED_INDICES and not preferences.current.wants_repeatable):
+    if grid[1] >> 16 or (
+        count > _MOST_ORDERED_INDICES and not preferences.current.wants_repeatable
+    ):
         return declined
     result, used = dense(shape, grad.dtype), dense((rows,), bool_)
     clear = filler(used)
