@@ -45,9 +45,9 @@ class _Relaxed(TransformedDistribution):
     base_dist: Any
     has_rsample = True
 
-    temperature = property(lambda self: self.base_dist.temperature)
-    probs = property(lambda self: self.base_dist.probs)
-    logits = property(lambda self: self.base_dist.logits)
+    temperature = property(lambda self: self.base_dist.temperature, doc="How smooth a draw is.")
+    probs = property(lambda self: self.base_dist.probs, doc="The probabilities in the limit.")
+    logits = property(lambda self: self.base_dist.logits, doc="The logits in the limit.")
 
 
 class RelaxedBernoulli(_Relaxed):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
@@ -83,7 +83,7 @@ class Transform:
         if self is other or type(self) is not type(other) or type(self).__module__ != __name__:
             return self is other
         names = vars(self).keys() - {"_cache_size", "_latest", "domain", "codomain"}
-        return self.domain.event_dim == cast(Transform, other).domain.event_dim and all(
+        return self.domain.event_dim == other.domain.event_dim and all(
             _same(getattr(self, name), getattr(other, name)) for name in names
         )
 

@@ -108,14 +108,17 @@ def _run(
         raise RuntimeError(f"{caller}: got {len(outputs)} outputs but {len(given)} seeds")
     if targets is not None and not targets:
         raise RuntimeError(f"{caller}: `inputs` is empty; name at least one tensor")
-    roots = [_node(caller, "the output", each) for each in outputs]
+    roots, checked = [], []
+    for output, seed in zip(outputs, given, strict=True):
+        roots.append(_node(caller, "the output", output))
+        checked.append(_seed(caller, output, seed))
     backward_pass = BackwardPass(
         create_graph if retain_graph is None else retain_graph,
         create_graph,
         None if targets is None else set(targets),
         accumulates=caller == "backward",
     )
-    backward_pass.run(roots, [_seed(caller, *pair) for pair in zip(outputs, given, strict=True)])
+    backward_pass.run(roots, checked)
     return backward_pass
 
 

@@ -47,7 +47,7 @@ class BackwardPass:
         self._create_graph = create_graph
         self._targets = targets
         self._accumulates = accumulates
-        self._detector = cast(AnomalyDetector | None, get_observers().get("anomaly"))
+        self._detector = cast("AnomalyDetector | None", get_observers().get("anomaly"))
         self._roots: Sequence[Node] = ()
         self._pending: dict[Node, Any] = {}
         self._ready: list[tuple[float, Node]] = []
@@ -137,7 +137,7 @@ class BackwardPass:
                     grads = self._run_with_user_code(node, grad, edges)
                 if not self._retain_graph:
                     node.release()
-                for edge, grad in zip(edges, grads, strict=False):
+                for edge, grad in zip(edges, grads):  # noqa: B905 (a keyword doubles its cost)
                     if edge is not None and grad is not None:
                         send(edge, grad)
                 del grads  # or it would outlive a leaf's hook that frees one of them
@@ -217,7 +217,9 @@ class BackwardPass:
         """Leaves are the oldest nodes, so they would come last. Move them up if that could show."""
         ranks = self._leaf_ranks
         if ranks is None:
-            if not _shows_when_leaves_are_reached(node):
+            # It shows if user code runs, or if a waiting gradient would be a leaf's second.
+            leaf = node.tensor() if type(node) is AccumulateGrad else None
+            if node.hooks is None and node.is_builtin and (leaf is None or leaf._grad is None):
                 return heappush(self._ready, (node.order, node))
             ranks = self._leaf_ranks = _leaf_ranks(self._roots)
             self._ready[:] = sorted((ranks.get(each, rank), each) for rank, each in self._ready)
@@ -273,14 +275,6 @@ def _fitted(edge: Node | None, grad: Any) -> Tensor | None:
     return dense(grad).sum_to_size(edge.shape).to(edge.key.device, edge.key.dtype)
 
 
-def _shows_when_leaves_are_reached(node: Node) -> bool:
-    """Whether `node` runs user code, or is a leaf whose waiting gradient would be its second."""
-    if node.hooks is not None or not node.is_builtin:
-        return True
-    leaf = node.tensor() if type(node) is AccumulateGrad else None
-    return leaf is not None and leaf._grad is not None
-
-
 def _leaf_ranks(roots: Sequence[Node]) -> dict[Node, float]:
     """For each leaf, the place in the order that follows the last node to feed it."""
     last_feeders: dict[Node, int] = {}
@@ -308,8 +302,9 @@ def _leading_to(targets: Collection[Node], roots: Sequence[Node]) -> set[Node]:
 
 def _laid_out_like(grad: Tensor, tensor: Tensor) -> bool:
     """Optimizer kernels want a gradient in its parameter's layout, and writable throughout."""
-    if tensor.is_contiguous():
-        return grad.is_contiguous()
+    is_contiguous = tensor._key.backend.is_contiguous
+    if is_contiguous(tensor._handle):
+        return is_contiguous(grad._handle)
     order = memory_order(tensor._handle.shape, tensor.stride())
     return grad.permute(order).is_contiguous()
 

@@ -134,14 +134,14 @@ class Node:
                 f"{self.name()}: trying to backward through the graph a second time, but the first "
                 "pass freed its saved tensors. Pass retain_graph=True to the first pass"
             )
-        return [
-            value.unpack(self)
-            if type(value) is Saved
-            else [item.unpack(self) for item in value]
-            if type(value) is list
-            else value
-            for value in self.saved
-        ]
+        values = []
+        for value in self.saved:
+            if type(value) is Saved:
+                value = value.unpack(self)
+            elif type(value) is list:
+                value = list(map(Saved.unpack, value, itertools.repeat(self)))
+            values.append(value)
+        return values
 
     def __lt__(self, other: Node) -> bool:
         """Whether this node is the newer. It settles ties in the engine's heap."""

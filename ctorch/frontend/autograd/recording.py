@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from ctorch.frontend.autograd.graph import Edges, Node, Output, Saved, next_order
-from ctorch.frontend.autograd.history import node_of
+from ctorch.frontend.autograd.history import View, node_of
 from ctorch.frontend.autograd.observers import announce, get_observers
 from ctorch.frontend.autograd.rules import ATTRIBUTE, NEEDS, OPERAND, RESULT, Gradient, Recipe
 from ctorch.frontend.core import handles
@@ -55,11 +55,17 @@ def edges_of(operands: Sequence[Any]) -> tuple[list[Node | None], int]:
     edges: list[Node | None] = []
     mask = 0
     for operand in operands:
-        for each in operand if type(operand) is list else (operand,):
-            edge = node_of(each) if isinstance(each, handles.Tensor) else None
-            if edge is not None:
-                mask |= 1 << len(edges)
-            edges.append(edge)
+        if type(operand) is list:
+            listed, bits = edges_of(operand)
+            mask |= bits << len(edges)
+            edges += listed
+            continue
+        edge: Any = operand._history if isinstance(operand, handles.Tensor) else None
+        if type(edge) is View:  # `node_of`, without the cost of a call
+            edge = edge.node()
+        if edge is not None:
+            mask |= 1 << len(edges)
+        edges.append(edge)
     return edges, mask
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
 from ctorch.dispatch import HALF_DTYPES, Spec, device, float32
@@ -30,6 +31,7 @@ ResultKeys = tuple[Key | None, ...]
 
 _MOST_CHECKED_CALLS = 512
 _new = object.__new__
+_handle_of, _key_and_shape_of = attrgetter("_handle"), attrgetter("_key", "_handle.shape")
 
 
 def call(op: Operation, *arguments: Any) -> Any:
@@ -58,8 +60,8 @@ def call(op: Operation, *arguments: Any) -> Any:
             if operand._history is not None:
                 has_history = True
         elif position in op.lists:
-            unwrapped[position] = [each._handle for each in operand]
-            signature[position] = tuple([(each._key, each._handle.shape) for each in operand])
+            unwrapped[position] = list(map(_handle_of, operand))
+            signature[position] = tuple(map(_key_and_shape_of, operand))
             has_history = True
         else:
             signature[position] = type(operand)
@@ -227,12 +229,16 @@ def _execute(
             result._version_counter = [0]
             return result
         for position in op.mutated:
-            for tensor in _tensors_in(arguments[position : position + 1]):
-                tensor._version_counter[0] += 1
+            written = arguments[position]
+            for tensor in written if type(written) is list else (written,):
+                if tensor is not None:
+                    tensor._version_counter[0] += 1
         if not result_keys:
             return None
-        pairs = zip(output, result_keys, strict=True)
-        return tuple([result_key and wrap(handle, result_key) for handle, result_key in pairs])
+        results = []
+        for index, result_key in enumerate(result_keys):
+            results.append(result_key and wrap(output[index], result_key))
+        return tuple(results)
 
     result = decompose(op, key, result_keys, arguments, recording=False)
     taken = {id(each._version_counter) for each in _tensors_in(arguments[: len(op.operands)])}
