@@ -14,13 +14,15 @@ BOOLEAN, INTEGRAL, FLOATING, COMPLEX = range(4)
 class dtype:
     """The type of a tensor's elements. There is one object per type, so compare with `is`."""
 
+    is_complex: bool
+
     def __init__(self, name: str, kind: int, itemsize: int, is_signed: bool = True) -> None:
         self.name: Final = name
         self.kind: Final = kind
         self.itemsize: Final = itemsize
         self.is_signed: Final = is_signed
         self.is_floating_point: Final = kind == FLOATING
-        self.is_complex: Final = kind == COMPLEX
+        self.is_complex = kind == COMPLEX
         # Whether a tensor of this dtype can carry a gradient, which is not only for floats to do.
         self.is_differentiable: Final = kind >= FLOATING
 

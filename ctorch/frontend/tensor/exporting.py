@@ -154,7 +154,10 @@ def showing_options(function: Function) -> Function:
 def _public_signature(function: Callable[..., Any], takes_out: bool) -> inspect.Signature:
     signature = inspect.signature(function)
     keyword = functools.partial(inspect.Parameter, kind=inspect.Parameter.KEYWORD_ONLY)
-    parameters = {name: each for name, each in signature.parameters.items() if name[0] != "_"}
+    parameters = dict(signature.parameters)
+    positional = [name for name, each in parameters.items() if each.kind < each.VAR_POSITIONAL]
+    while positional and positional[-1].startswith("_"):  # these only catch older spellings
+        del parameters[positional.pop()]
     if parameters.pop("options", None):
         for name, reference in Options.__annotations__.items():
             annotation = reference.__forward_arg__
