@@ -39,7 +39,9 @@ def overlay(*kernels, name="overlay", priority=50, device_type="cpu"):
 
 def test_the_primitives_are_fixed():
     found = [name for name, op in OPS.items() if op.decomposition is None and "." not in name]
-    assert sorted(found) == PRIMITIVES.split()
+    optional = ["complex", "fft", "imag", "irfft", "real", "rfft"]
+    assert sorted(found) == sorted(PRIMITIVES.split() + optional)
+    assert all(OPS[name].is_optional for name in optional)
 
 
 def test_device_names():

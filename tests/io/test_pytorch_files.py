@@ -155,8 +155,8 @@ def test_a_storage_loads_as_its_values(save):
 
 @both_formats
 def test_a_dtype_that_ctorch_lacks_is_named(save):
-    with pytest.raises((RuntimeError, pickle.UnpicklingError), match="float8_e8m0fnu"):
-        ctorch.load(written(torch.ones(2).to(torch.float8_e8m0fnu), save))
+    with pytest.raises((RuntimeError, pickle.UnpicklingError), match="complex32"):
+        ctorch.load(written(torch.ones(2, dtype=torch.int32).view(torch.complex32), save))
 
 
 def test_of_two_archives_in_a_row_the_second_is_not_taken_for_the_first():

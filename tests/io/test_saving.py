@@ -369,9 +369,9 @@ def test_reads_foreign_safetensors():
 
 
 def test_what_cannot_be_read_is_named():
-    for dtype in (torch.float8_e4m3fn, torch.uint16):
-        with pytest.raises(RuntimeError, match="'w' in a dtype that ctorch lacks"):
-            ctorch.load(io.BytesIO(safetensors.torch.save({"w": torch.ones(1).to(dtype)})))
+    packed = torch.ones(1, dtype=torch.uint8).view(torch.float4_e2m1fn_x2)
+    with pytest.raises(RuntimeError, match="'w' in a dtype that ctorch lacks"):
+        ctorch.load(io.BytesIO(safetensors.torch.save({"w": packed})))
     for value in (torch.ones(1).to_sparse(), torch.Generator()):
         with pytest.raises(pickle.UnpicklingError, match="state_dict"):
             ctorch.load(written(value, torch.save), weights_only=False)

@@ -15,6 +15,10 @@ from ctorch.nn.functional._reduction import check_tensors, chosen_reduction, red
 
 def _operands(caller: str, input: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
     check_tensors(caller, input, target)
+    if (input._key.dtype.is_complex or target._key.dtype.is_complex) and caller != "l1_loss":
+        raise NotImplementedError(
+            f"{caller}: not defined for complex numbers; pass view_as_real() of each, or abs()"
+        )
     return autocast_operand(Precision.FULL, input), autocast_operand(Precision.FULL, target)
 
 

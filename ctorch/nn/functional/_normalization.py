@@ -142,6 +142,8 @@ def normalize(input: Tensor, p: float = 2.0, dim: Dims = 1, eps: float = 1e-12) 
 @autocasting(accelerators=Precision.FULL)
 def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -> Tensor:
     """The cosine of the angle between the vectors along `dim`. The operands broadcast."""
+    if x1.is_complex() or x2.is_complex():
+        raise RuntimeError("cosine_similarity: needs real tensors; for complex ones, use vdot()")
     shape = broadcast_shapes(x1.shape, x2.shape)
     first, second = (normalize(each.expand(shape), 2.0, dim, eps) for each in (x1, x2))
     return (first * second).sum(dim)

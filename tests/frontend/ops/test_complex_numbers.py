@@ -96,6 +96,7 @@ def test_python_and_numpy_numbers():
         lambda z: ctorch.nn.functional.hardtanh(z),
         lambda z: ctorch.nn.functional.interpolate(z.view(1, 1, 2), 3, mode="linear"),
         lambda z: z.softmax(0),
+        lambda z: ctorch.nn.functional.mse_loss(z, z),
         lambda z: z.div(2, rounding_mode="trunc"),
     ],
 )

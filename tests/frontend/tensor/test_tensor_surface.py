@@ -9,6 +9,7 @@ import torch
 
 import ctorch
 from ctorch.dispatch import OPS
+from ctorch.dispatch.contract import MissingDtypeError
 from ctorch.frontend.core.modes import changed_mode
 from ctorch.testing import assert_close
 from ctorch.testing._sample import gradients
@@ -64,20 +65,26 @@ def test_the_samples_reach_every_op(toy):
         reached.add(op.name)
         return proceed()
 
+    def run(sample, device):
+        element = ctorch.float32 if ctorch.float32 in sample.dtypes else sample.dtypes[-1]
+        tracked = sample.tensors(ctorch, element, device, requires_grad=True)
+        with changed_mode(interceptor=note):
+            sample.run(ctorch, [each.detach() for each in tracked])
+            gradients(ctorch, sample.run(ctorch, tracked), tracked, create_graph=False)
+
     # The example device has only primitives, so the ops inside decompositions run too.
     for sample in all_samples():
         if not sample.raises:
-            element = ctorch.float32 if ctorch.float32 in sample.dtypes else sample.dtypes[-1]
-            tracked = sample.tensors(ctorch, element, toy, requires_grad=True)
-            with changed_mode(interceptor=note):
-                sample.run(ctorch, [each.detach() for each in tracked])
-                gradients(ctorch, sample.run(ctorch, tracked), tracked, create_graph=False)
+            try:
+                run(sample, toy)
+            except MissingDtypeError:
+                run(sample, "cpu")
     ours = {name for name, op in OPS.items() if op.rule.__module__.startswith("ctorch.frontend")}
     assert ours - reached == set()
 
 
 def test_a_device_needs_at_most_forty_primitives():
-    assert sum(op.decomposition is None for op in OPS.values()) <= 40
+    assert sum(op.decomposition is None and not op.is_optional for op in OPS.values()) <= 40
 
 
 def test_results_have_pytorchs_field_names():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -18,7 +19,7 @@ from ctorch.frontend.core import handles
 from ctorch.frontend.core.autocast import Precision, autocasting
 from ctorch.frontend.core.memory_formats import in_layout_of
 from ctorch.frontend.ops.pointwise.comparison import where
-from ctorch.frontend.ops.pointwise.complex_parts import imaginary_part, real_part, sgn
+from ctorch.frontend.ops.pointwise.complex_parts import imaginary_part, real_part
 from ctorch.frontend.ops.pointwise.declaring import (
     ComplexOperand,
     Operand,
@@ -211,9 +212,16 @@ def _abs(input: Tensor) -> Tensor:
     return where(input <= 0, 0 - input, input)
 
 
+def _abs_gradient(grad: Tensor, input: Tensor) -> Tensor:
+    if not input._key.dtype.is_complex:
+        return grad * input.sign()
+    size = abs(input)
+    return input * (grad / where(size == 0, math.inf, size))
+
+
 ABS = pointwise(
     "abs(input)",
-    gradient=(lambda grad, input: grad * sgn(input),),
+    gradient=(_abs_gradient,),
     dtypes=_NUMBERS,
     decomposition=_abs,
     result=dtype.to_real,

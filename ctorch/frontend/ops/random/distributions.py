@@ -131,6 +131,7 @@ def log_normal_(
     self: Tensor, mean: float = 1.0, std: float = 2.0, *, generator: Generator | None = None
 ) -> Tensor:
     """Fill this tensor with numbers whose logarithm is normal with `mean` and `std`."""
+    _check_floats("log_normal_", self)
     if not std > 0:
         raise RuntimeError(f"log_normal_: std must be positive, got {std}")
     return self.normal_(mean, std, generator=generator).exp_()

@@ -6,7 +6,6 @@ import warnings
 from typing import TYPE_CHECKING
 
 from ctorch.frontend.autograd.history import as_base
-from ctorch.frontend.ops.creation import arange
 from ctorch.frontend.ops.indexing.indexed import require
 from ctorch.frontend.ops.shape.joining import cat
 from ctorch.frontend.ops.shape.pairs import paired
@@ -30,22 +29,32 @@ def _extended(input: Tensor, margin: int, mode: str) -> Tensor:
     """The signal with `margin` more samples at each end."""
     if mode == "constant":
         return _with_zeros(input, margin, margin)
-    length = input.shape[-1]
-    positions = arange(-margin, length + margin, device=input.device)
+    *batch, length = input.shape
     if mode == "replicate":
-        return input.index_select(-1, positions.clamp(0, length - 1))
-    if mode not in ("reflect", "circular"):
+        before, after = (end.expand(*batch, margin) for end in (input[..., :1], input[..., -1:]))
+    elif mode not in ("reflect", "circular"):
         raise NotImplementedError(
             f"stft: pad_mode must be 'reflect', 'constant', 'replicate' or 'circular', got {mode!r}"
         )
-    if margin > (length - 1 if mode == "reflect" else length):
+    elif margin > (length - 1 if mode == "reflect" else length):
         raise RuntimeError(
-            f"stft: a signal of {length} samples is too short to {mode} by {margin}; use a smaller "
-            "n_fft, or pad_mode='constant'"
+            f"stft: a signal of {length} samples is too short for {mode} padding of {margin}; use "
+            "a smaller n_fft, or pad_mode='constant'"
         )
-    if mode == "circular":
-        return input.index_select(-1, positions % length)
-    return input.index_select(-1, length - 1 - (length - 1 - positions.abs()).abs())
+    elif mode == "circular":
+        before, after = input[..., length - margin :], input[..., :margin]
+    else:
+        before, after = input[..., 1 : margin + 1].flip(-1), input[..., -margin - 1 : -1].flip(-1)
+    return cat([before, input, after], -1)
+
+
+def _frames(input: Tensor, width: int, hop: int) -> Tensor:
+    """`input.unfold(-1, width, hop)`. Made of whole hops, its gradient needs no scattering."""
+    if hop >= width or not input.requires_grad:
+        return input.unfold(-1, width, hop)
+    count, lags = (input.shape[-1] - width) // hop + 1, -(-width // hop)
+    hops = _with_zeros(input, 0, hop)[..., : (count + lags - 1) * hop].unflatten(-1, (-1, hop))
+    return cat([hops[..., lag : lag + count, :] for lag in range(lags)], -1)[..., :width]
 
 
 def _framing(
@@ -120,7 +129,7 @@ def stft(
         input = _with_zeros(input, (n_fft - width) // 2, (n_fft - width + 1) // 2)
     if n_fft > input.shape[-1]:
         raise RuntimeError(f"stft: n_fft is {n_fft}, but there are only {input.shape[-1]} samples")
-    frames = input.unfold(-1, n_fft, hop) * taper
+    frames = _frames(input, n_fft, hop) * taper
     transform = fourier.transform if is_complex or onesided is False else fourier.from_real
     spectra = transform("stft", frames, None, -1, "ortho" if normalized else None, inverse=False)
     return as_base(paired(spectra).transpose(-2, -3) if return_complex is False else spectra.mT)
