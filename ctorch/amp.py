@@ -21,7 +21,7 @@ from ctorch.frontend.ops.optimizer_steps import UNSCALE_
 from ctorch.frontend.ops.pointwise.comparison import where
 from ctorch.frontend.ops.shape.joining import stack
 from ctorch.frontend.tensor import Tensor
-from ctorch.optim._fused import FusedOptimizer
+from ctorch.optim._built_in import BuiltInOptimizer
 from ctorch.optim.optimizer import Optimizer
 
 __all__ = ["autocast", "GradScaler"]
@@ -136,8 +136,8 @@ class GradScaler:
         self._note_skipped(skip)
         _count_update(optimizer, skip)
         # A step that was overridden or wrapped may do more than the op, so the host must decide.
-        is_plain = getattr(optimizer.step, "__func__", None) is FusedOptimizer.step
-        if isinstance(optimizer, FusedOptimizer) and is_plain and not (args or kwargs):
+        is_plain = getattr(optimizer.step, "__func__", None) is BuiltInOptimizer.step
+        if isinstance(optimizer, BuiltInOptimizer) and is_plain and not (args or kwargs):
             return optimizer._update(skip)
         return None if skip else optimizer.step(*args, **kwargs)
 

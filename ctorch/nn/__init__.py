@@ -1,6 +1,6 @@
 """Layers, losses and the `Module` that models are built from."""
 
-from ctorch.nn import common_types, functional, init, modules, parallel, parameter, utils
+from ctorch.nn import attention, common_types, functional, init, modules, parallel, parameter, utils
 from ctorch.nn.modules import (
     CELU,
     ELU,
@@ -98,6 +98,7 @@ from ctorch.nn.modules import (
     Softmax,
     Softplus,
     Softsign,
+    SyncBatchNorm,
     Tanh,
     Threshold,
     Transformer,
@@ -115,6 +116,7 @@ from ctorch.nn.modules import (
     ZeroPad2d,
     ZeroPad3d,
 )
+from ctorch.nn.parallel import DataParallel
 from ctorch.nn.parameter import Buffer, Parameter
 
 __all__ = [
@@ -146,6 +148,7 @@ __all__ = [
     "CosineEmbeddingLoss",
     "CosineSimilarity",
     "CrossEntropyLoss",
+    "DataParallel",
     "Dropout",
     "Dropout1d",
     "Dropout2d",
@@ -216,6 +219,7 @@ __all__ = [
     "Softmax",
     "Softplus",
     "Softsign",
+    "SyncBatchNorm",
     "Tanh",
     "Threshold",
     "Transformer",
@@ -232,6 +236,7 @@ __all__ = [
     "ZeroPad1d",
     "ZeroPad2d",
     "ZeroPad3d",
+    "attention",
     "common_types",
     "functional",
     "init",

@@ -23,12 +23,14 @@ from ctorch.frontend.tensor.host import from_data
 __all__ = [
     "calculate_gain",
     "constant_",
+    "dirac_",
     "eye_",
     "kaiming_normal_",
     "kaiming_uniform_",
     "normal_",
     "ones_",
     "orthogonal_",
+    "sparse_",
     "trunc_normal_",
     "uniform_",
     "xavier_normal_",
@@ -36,10 +38,13 @@ __all__ = [
     "zeros_",
     # The old spellings.
     "constant",
+    "dirac",
+    "eye",
     "kaiming_normal",
     "kaiming_uniform",
     "normal",
     "orthogonal",
+    "sparse",
     "uniform",
     "xavier_normal",
     "xavier_uniform",
@@ -96,6 +101,32 @@ def eye_(tensor: Tensor) -> Tensor:
         raise ValueError(f"eye_: needs a matrix, got shape {list(tensor.shape)}")
     rows, columns = (arange(size, device=tensor.device) for size in tensor.shape)
     return tensor.copy_(rows.unsqueeze(1) == columns)
+
+
+@no_grad()
+def dirac_(tensor: Tensor, groups: int = 1) -> Tensor:
+    """Fill a convolution's weight so that each of its `groups` passes its channels through."""
+    if tensor.ndim not in (3, 4, 5) or len(tensor) % groups:
+        raise ValueError(
+            f"dirac_: needs 3 to 5 dimensions, the first divisible by groups={groups}, got shape "
+            f"{list(tensor.shape)}"
+        )
+    outputs, inputs = (arange(size, device=tensor.device) for size in tensor.shape[:2])
+    centre = [size // 2 for size in tensor.shape[2:]]
+    tensor.zero_()[:, :, *centre] = outputs.unsqueeze(1) % (len(tensor) // groups) == inputs
+    return tensor
+
+
+@no_grad()
+def sparse_(
+    tensor: Tensor, sparsity: float, std: float = 0.01, generator: Generator | None = None
+) -> Tensor:
+    """Draw a matrix normally, and zero the fraction `sparsity` of each column."""
+    if tensor.ndim != 2:
+        raise ValueError(f"sparse_: needs a matrix, got shape {list(tensor.shape)}")
+    ranks = rand(tensor.shape, generator=generator, device=tensor.device).argsort(0)
+    is_dropped = ranks < math.ceil(sparsity * len(tensor))
+    return normal_(tensor, 0.0, std, generator).masked_fill_(is_dropped, 0)
 
 
 @no_grad()
@@ -169,11 +200,17 @@ def _xavier_deviation(tensor: Tensor, gain: float) -> float:
     return gain * math.sqrt(2 / max(sum(_calculate_fan_in_and_fan_out(tensor)), 1))
 
 
-def _kaiming_deviation(tensor: Tensor, slope: float, mode: str, nonlinearity: str) -> float:
+def _calculate_correct_fan(tensor: Tensor, mode: str) -> int:
+    """Return the fan that `mode` names. Libraries call it by this name."""
     fans = dict(zip(("fan_in", "fan_out"), _calculate_fan_in_and_fan_out(tensor), strict=True))
     if mode.lower() not in fans:
         raise ValueError(f"init: the mode must be 'fan_in' or 'fan_out', got {mode!r}")
-    return calculate_gain(nonlinearity, slope) / math.sqrt(max(fans[mode.lower()], 1))
+    return fans[mode.lower()]
+
+
+def _kaiming_deviation(tensor: Tensor, slope: float, mode: str, nonlinearity: str) -> float:
+    fan = _calculate_correct_fan(tensor, mode)
+    return calculate_gain(nonlinearity, slope) / math.sqrt(max(fan, 1))
 
 
 def _uniform_with_deviation(tensor: Tensor, std: float, generator: Generator | None) -> Tensor:
@@ -243,10 +280,13 @@ def _old_spelling(function: Callable[P, Tensor]) -> Callable[P, Tensor]:
 
 
 constant = _old_spelling(constant_)
+dirac = _old_spelling(dirac_)
+eye = _old_spelling(eye_)
 kaiming_normal = _old_spelling(kaiming_normal_)
 kaiming_uniform = _old_spelling(kaiming_uniform_)
 normal = _old_spelling(normal_)
 orthogonal = _old_spelling(orthogonal_)
+sparse = _old_spelling(sparse_)
 uniform = _old_spelling(uniform_)
 xavier_normal = _old_spelling(xavier_normal_)
 xavier_uniform = _old_spelling(xavier_uniform_)

@@ -11,7 +11,7 @@ from ctorch.frontend.calling.calls import call
 from ctorch.frontend.ops.nn.quantized import QUANTIZED_LINEAR, dequantize, encode
 from ctorch.frontend.tensor import Tensor
 from ctorch.nn.modules._printing import settings
-from ctorch.nn.modules.linear import Linear
+from ctorch.nn.modules.linear import Linear, NonDynamicallyQuantizableLinear
 from ctorch.nn.modules.module import Module
 from ctorch.nn.modules.sparse import Embedding
 from ctorch.nn.parameter import Parameter
@@ -79,6 +79,7 @@ class QuantizedEmbedding(_Quantized):
 
 _QUANTIZED: dict[type[Module], type[_Quantized]] = {
     Linear: QuantizedLinear,
+    NonDynamicallyQuantizableLinear: QuantizedLinear,
     Embedding: QuantizedEmbedding,
 }
 

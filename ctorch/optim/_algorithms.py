@@ -98,14 +98,6 @@ class Adam(FusedOptimizer):
             decoupled_weight_decay=decoupled_weight_decay,
         )
 
-    def _check(self, options: Group) -> None:
-        super()._check(options)
-        betas = options["betas"]
-        if len(betas) != 2 or any(isinstance(beta, Tensor) or not 0 <= beta < 1 for beta in betas):
-            raise ValueError(
-                f"{type(self).__name__}: betas must be two numbers in [0, 1), got {betas}"
-            )
-
     def _operands(self, group: Group) -> tuple[Slots, tuple[Any, ...]]:
         slots = "exp_avg", "exp_avg_sq", "max_exp_avg_sq" if group["amsgrad"] else None, "step"
         decay = group["weight_decay"], group["decoupled_weight_decay"]

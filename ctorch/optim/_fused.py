@@ -2,52 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any, ClassVar
 
-from ctorch.dispatch import dtype as DType
-from ctorch.dispatch import float16, float32
-from ctorch.dispatch.dtypes import accumulation_dtype
-from ctorch.dispatch.registry import Key, key_for
 from ctorch.frontend.calling.calls import call
 from ctorch.frontend.calling.schema import Operation
 from ctorch.frontend.core.modes import (
-    capturing,
-    enable_grad,
     first_use,
-    get_mode,
-    set_mode,
-    uncaptured,
 )
-from ctorch.frontend.ops.creation import full, full_like
+from ctorch.frontend.ops.creation import full_like
 from ctorch.frontend.ops.shape.pairs import paired, unpaired
 from ctorch.frontend.tensor import Tensor
-from ctorch.optim.optimizer import Group, Optimizer, ParamsT
+from ctorch.optim._built_in import BuiltInOptimizer, scalar_state
+from ctorch.optim.optimizer import Group
 
 Slots = tuple[str | None, ...]
 
-_NON_NEGATIVE = (
-    "lr",
-    "lr_decay",
-    "weight_decay",
-    "eps",
-    "momentum",
-    "alpha",
-    "rho",
-    "initial_accumulator_value",
-)
 
-
-class FusedOptimizer(Optimizer):
-    """A step never reads a tensor's values, so it can be queued on a device or captured."""
+class FusedOptimizer(BuiltInOptimizer):
+    """An optimizer whose update is the op `_op`, for which a device may have a kernel."""
 
     _op: ClassVar[Operation]
-
-    def __init__(self, params: ParamsT, **defaults: Any) -> None:
-        # By group and dispatch key: the rate as last seen, and the tensor that holds it.
-        self._rates: dict[tuple[int, Key], tuple[float, Tensor]] = {}
-        self._check(defaults)
-        super().__init__(params, defaults)
 
     def _operands(self, group: Group) -> tuple[Slots, tuple[Any, ...]]:
         """The state behind each of the op's lists (None for an empty one), and its attributes."""
@@ -57,61 +32,18 @@ class FusedOptimizer(Optimizer):
         """Return the initial value of the state entry `name`, given a parameter's other `state`."""
         return 0.0
 
-    def _check(self, options: Group) -> None:
-        caller = type(self).__name__
-        if options["differentiable"]:
-            raise NotImplementedError(
-                f"{caller}: differentiable=True is not supported; write the update in tensor ops"
-            )
-        if isinstance(options["lr"], Tensor) and options["lr"].numel() != 1:
-            raise ValueError(f"{caller}: a tensor lr must have one element")
-        for name in _NON_NEGATIVE:
-            value = options.get(name, 0)
-            if not isinstance(value, Tensor) and not value >= 0:
-                raise ValueError(f"{caller}: {name} must be at least 0, got {value}")
-
-    def add_param_group(self, param_group: Group) -> None:
-        if isinstance(param_group, dict):
-            self._check(self.defaults | param_group)
-        super().add_param_group(param_group)
-
-    def step(self, closure: Callable[[], Any] | None = None) -> Any:
-        """Call `closure` if given, update the parameters with gradients, and return its result."""
-        loss = None
-        if closure is not None:
-            with enable_grad():
-                loss = closure()
-        self._update(None)
-        return loss
-
-    def _update(self, skip: Tensor | None) -> None:
-        """Take a step, which changes nothing if the rank-0 `skip` is true."""
-        mode = get_mode()
-        set_mode(mode.below_autocast(False))  # cheaper than `with no_grad()`
-        try:
-            for index, group in enumerate(self.param_groups):
-                names, attributes = self._operands(group)
-                batches: dict[Key, list[Tensor]] = {}
-                for param in group["params"]:
-                    if param._grad is not None:
-                        batches.setdefault(param._key, []).append(param)
-                for key, params in batches.items():
-                    grads = [param._grad for param in params]
-                    slots = self._slots(group, params, names)
-                    rate = self._rate(index, key)
-                    here = None if skip is None else skip.to(key.device)
-                    if key.dtype.is_complex:
-                        _call_on_parts(self._op, params, grads, *slots, rate, here, *attributes)
-                    elif self._state_dtype(params[0]) is key.dtype:
-                        call(self._op, params, grads, *slots, rate, here, *attributes)
-                    else:
-                        self._update_widened(params, grads, names, rate, here, *attributes)
-        finally:
-            set_mode(mode)
-
-    def _state_dtype(self, param: Tensor) -> DType:
-        """In float16 a small gradient's square is zero, and the next step divides by that."""
-        return float32 if param.dtype is float16 else param.dtype
+    def _update_batch(
+        self, group: Group, params: list[Tensor], rate: Tensor, skip: Tensor | None
+    ) -> None:
+        names, attributes = self._operands(group)
+        grads, element = [param._grad for param in params], params[0].dtype
+        slots = self._slots(group, params, names)
+        if element.is_complex:
+            _call_on_parts(self._op, params, grads, *slots, rate, skip, *attributes)
+        elif self._state_dtype(params[0]) is element:
+            call(self._op, params, grads, *slots, rate, skip, *attributes)
+        else:
+            self._update_widened(params, grads, names, rate, skip, *attributes)
 
     def _update_widened(
         self, params: list[Tensor], grads: list[Any], names: Slots, *others: Any
@@ -151,40 +83,11 @@ class FusedOptimizer(Optimizer):
                 value = self._initial_value(group, name, state)
                 fill = complex(value, value) if param.is_complex() else value
                 made[name] = (
-                    _count(param, value)
+                    scalar_state(param, value)
                     if name == "step"
                     else full_like(param, fill, dtype=self._state_dtype(param))
                 )
         return made
-
-    def _rate(self, index: int, key: Key) -> Tensor:
-        lr = self.param_groups[index]["lr"]
-        element = accumulation_dtype(key.dtype.to_real())
-        if isinstance(lr, Tensor):
-            return lr.detach().to(key.device, element).reshape(())
-        if capture := capturing.get():
-            rate_key = key_for(key.device, element)
-            return capture.setting(self.param_groups[index], "lr", rate_key)
-        seen, rate = self._rates.get((index, key), (None, None))
-        if rate is not None and seen == lr:
-            return rate
-        with uncaptured():  # so that a compiled step has the same ops whether or not it changes
-            if rate is None:
-                rate = full((), lr, dtype=element, device=key.device)
-            else:
-                rate.fill_(lr)
-        self._rates[index, key] = lr, rate
-        return rate
-
-    def _adopt_loaded(self) -> None:
-        for group in self.param_groups:
-            group.update(self.defaults | group)  # files from older programs lack newer options
-        for param in self._parameters():
-            if param in self.state:
-                self.state[param] = _adopted(param, self.state[param])
-
-    def __getstate__(self) -> dict[str, Any]:
-        return super().__getstate__() | {"_rates": {}}
 
 
 def _call_on_parts(op: Operation, *arguments: Any) -> None:
@@ -203,17 +106,3 @@ def _call_on_parts(op: Operation, *arguments: Any) -> None:
         for whole, pairs in zip(arguments[position], parts[position], strict=True):
             if whole is not pairs:
                 whole.copy_(unpaired(pairs))
-
-
-def _count(param: Tensor, value: float | Tensor) -> Tensor:
-    if isinstance(value, Tensor):
-        return value.to(param.device, float32).reshape(())
-    return full((), value, dtype=float32, device=param.device)
-
-
-def _adopted(param: Tensor, loaded: dict[str, Any]) -> dict[str, Any]:
-    """Convert loaded state for the op."""
-    state = {name: value for name, value in loaded.items() if value is not None}
-    if "step" in state:
-        state["step"] = _count(param, state["step"])
-    return state

@@ -34,6 +34,8 @@ class Optimizer:
     # How many updates a GradScaler let through and how many it skipped. Schedulers watch this.
     _update_counts: Tensor | None = None
     _hooks: Hooks | None = None
+    # The entries of a parameter's state that keep their own dtype when they are loaded.
+    _scalar_state: tuple[str, ...] = ("step",)
 
     def __init__(self, params: ParamsT, defaults: dict[str, Any]) -> None:
         if isinstance(params, Tensor):
@@ -124,13 +126,27 @@ class Optimizer:
         state: defaultdict[Tensor, Any] = defaultdict(dict)
         for key, slots in state_dict["state"].items():
             if key in params:
-                state[params[key]] = _copy_for(params[key], self._state_dtype(params[key]), slots)
+                state[params[key]] = self._copy_for(params[key], slots)
             else:
                 state[key] = copy.deepcopy(slots)
         self.__setstate__({"state": state, "param_groups": saved_groups})
         self._adopt_loaded()
         for (function,) in registered(self, "after_load"):
             function(self)
+
+    def _copy_for(self, param: Tensor, value: Any, name: Any = None) -> Any:
+        """Copy saved state to `param`'s device, and floats to the dtype of its state."""
+        if isinstance(value, Tensor):
+            is_alike = value.dtype.kind == param.dtype.kind >= FLOATING
+            element = (
+                self._state_dtype(param) if is_alike and name not in self._scalar_state else None
+            )
+            return value.detach().to(param.device, element, copy=True)
+        if isinstance(value, dict):
+            return {key: self._copy_for(param, each, key) for key, each in value.items()}
+        if type(value) in (list, tuple):
+            return type(value)(self._copy_for(param, each) for each in value)
+        return copy.deepcopy(value)
 
     def _state_dtype(self, param: Tensor) -> DType:
         """The dtype in which the floating-point state of `param` is kept."""
@@ -230,15 +246,3 @@ def _names_and_tensors(caller: str, given: Any) -> tuple[list[str], list[Tensor]
                 "tensor.detach().requires_grad_() and compute from that"
             )
     return names, params
-
-
-def _copy_for(param: Tensor, dtype: DType, value: Any, name: Any = None) -> Any:
-    """Saved state on `param`'s device. Floats also take `dtype`, except for the step count."""
-    if isinstance(value, Tensor):
-        follows = name != "step" and value.dtype.kind == param.dtype.kind >= FLOATING
-        return value.detach().to(param.device, dtype if follows else None, copy=True)
-    if isinstance(value, dict):
-        return {key: _copy_for(param, dtype, each, key) for key, each in value.items()}
-    if type(value) in (list, tuple):
-        return type(value)(_copy_for(param, dtype, each) for each in value)
-    return copy.deepcopy(value)

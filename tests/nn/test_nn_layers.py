@@ -126,7 +126,7 @@ def run(T, module, shapes):
 def assert_same_structure(ours, theirs):
     assert list(ours.state_dict()) == list(theirs.state_dict())
     assert list(dict(ours.named_parameters())) == list(dict(theirs.named_parameters()))
-    assert repr(ours) == repr(theirs).replace("NonDynamicallyQuantizable", "")
+    assert repr(ours) == repr(theirs)
 
 
 @pytest.mark.parametrize("layer", LAYERS, ids=lambda layer: layer[0])

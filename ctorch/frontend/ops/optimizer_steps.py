@@ -111,14 +111,14 @@ def _adam_step(
         if max_exp_avg_sqs:
             scale = maximum(max_exp_avg_sqs[i], square)
             commit(skip, (max_exp_avg_sqs[i], scale))
-        denominator = scale.sqrt() / _bias_correction(beta2, count).sqrt() + eps
-        param = param - lr / _bias_correction(beta1, count) * (mean / denominator)
+        denominator = scale.sqrt() / bias_correction(beta2, count).sqrt() + eps
+        param = param - lr / bias_correction(beta1, count) * (mean / denominator)
         commit(
             skip, (params[i], param), (exp_avgs[i], mean), (exp_avg_sqs[i], square), (step, count)
         )
 
 
-def _bias_correction(beta: float, count: Tensor) -> Tensor:
+def bias_correction(beta: float, count: Tensor) -> Tensor:
     """`1 - beta ** count`. Written that way, float32 would lose four digits for beta = 0.999."""
     half = (count * (math.log(beta) / 2 if beta else -math.inf)).tanh()
     return 2 * half / (half - 1)

@@ -16,6 +16,7 @@ from ctorch.nn.functional import (
     _element_losses,
     _embedding,
     _grid_sample,
+    _multi_head,
     _normalization,
     _padding,
     _pair_losses,
@@ -129,6 +130,8 @@ conv3d = _export.function(_volumes.conv3d)
 conv_transpose3d = _export.function(_volumes.conv_transpose3d)
 max_pool3d = _export.function(_volumes.max_pool3d)
 
+multi_head_attention_forward = _export.function(_multi_head.multi_head_attention_forward)
+
 __all__ = [
     "adaptive_avg_pool1d",
     "adaptive_avg_pool2d",
@@ -187,6 +190,7 @@ __all__ = [
     "max_unpool2d",
     "mish",
     "mse_loss",
+    "multi_head_attention_forward",
     "nll_loss",
     "normalize",
     "one_hot",

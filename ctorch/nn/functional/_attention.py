@@ -5,13 +5,45 @@ from __future__ import annotations
 import math
 
 from ctorch.dispatch import bool_
+from ctorch.dispatch.dtypes import accumulation_dtype
 from ctorch.dispatch.spec import broadcast_shapes
 from ctorch.frontend.autograd.history import as_base
 from ctorch.frontend.calling.calls import call
 from ctorch.frontend.calling.mutation import check_fits
-from ctorch.frontend.ops.nn.attention import ATTENTION, is_future
+from ctorch.frontend.core.autocast import Precision, autocast_operand
+from ctorch.frontend.core.modes import changed_mode
+from ctorch.frontend.ops.nn.attention import ATTENTION, attention_weights, is_future
+from ctorch.frontend.ops.random.sampling import dropout
 from ctorch.frontend.tensor import Tensor
-from ctorch.nn.functional._weighting import additive, attend_with_weights
+
+
+def additive(mask: Tensor, query: Tensor) -> Tensor:
+    """A mask to add to the scores of `query`. A boolean one is True where a key is hidden."""
+    if mask.dtype is bool_:
+        return query.new_zeros(()).masked_fill(mask, -math.inf)
+    if not mask.is_floating_point():
+        raise RuntimeError(
+            f"attention: a mask must hold booleans or floats, got {mask.dtype.name}; use bool()"
+        )
+    return mask.to(query.dtype)
+
+
+def attend_with_weights(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    mask: Tensor | None,
+    dropout_p: float,
+    is_causal: bool,
+    scale: float,
+) -> tuple[Tensor, Tensor]:
+    """Return the output and the weights after dropout, which the fused op cannot."""
+    value = autocast_operand(Precision.LOWER, value)
+    with changed_mode(autocast=None):  # scores overflow in half precision
+        query, key = (each.to(accumulation_dtype(each.dtype)) for each in (query, key))
+        weights = attention_weights(query, key, mask, is_causal, scale)
+    weights = dropout(weights.to(value.dtype), dropout_p)
+    return weights @ value, weights
 
 
 def causal_mask(q: Tensor | int, k: Tensor | int) -> Tensor:

@@ -10,12 +10,13 @@ from ctorch.frontend.autograd.history import as_base
 from ctorch.frontend.calling.calls import call
 from ctorch.frontend.core.memory_formats import contiguous_format, in_layout_of
 from ctorch.frontend.core.size import SizeArgument, as_ints
-from ctorch.frontend.ops.nn.resizing import RESIZE
+from ctorch.frontend.ops.nn.resizing import RESIZE, resize_antialiased
 from ctorch.frontend.tensor import Tensor
 from ctorch.nn.functional._pooling import adaptive_avg_pool1d, adaptive_avg_pool2d
+from ctorch.nn.functional._volumes import adaptive_avg_pool3d
 
 # The numbers of spatial dimensions that each mode takes.
-_PICKING = {"nearest": (1, 2, 3), "nearest-exact": (1, 2, 3), "area": (1, 2)}
+_PICKING = {"nearest": (1, 2, 3), "nearest-exact": (1, 2, 3), "area": (1, 2, 3)}
 _BLENDING = {"linear": (1,), "bilinear": (2,), "bicubic": (2,), "trilinear": (3,)}
 
 
@@ -32,12 +33,15 @@ def interpolate(
 
     `mode` is "nearest", "nearest-exact", "area", "linear", "bilinear", "bicubic" or "trilinear".
     With `align_corners`, the centres of the corner pixels stay in place, rather than the edges.
+    With `antialias`, shrinking an image averages all of its pixels, as Pillow does.
     """
     lengths = input.shape[2:]
-    if len(lengths) not in (_PICKING | _BLENDING).get(mode, ()) or antialias:
+    if antialias and not (mode in ("bilinear", "bicubic") and input.ndim == 4):
+        raise ValueError("interpolate: antialias needs a batch of images, and bilinear or bicubic")
+    if len(lengths) not in (_PICKING | _BLENDING).get(mode, ()):
         raise NotImplementedError(
-            f"interpolate: no mode {mode!r}{' with antialias' * antialias} for shape "
-            f"{list(input.shape)}. By spatial dimensions, the modes are {_PICKING | _BLENDING}"
+            f"interpolate: no mode {mode!r} for shape {list(input.shape)}. By spatial dimensions, "
+            f"the modes are {_PICKING | _BLENDING}"
         )
     if align_corners is not None and mode in _PICKING:
         raise ValueError(f"interpolate: mode {mode!r} takes no align_corners")
@@ -50,12 +54,15 @@ def interpolate(
     if min(*sizes, *lengths) < 1:
         raise RuntimeError(f"interpolate: cannot resize {list(lengths)} to {list(sizes)}")
     if mode == "area":
-        return (adaptive_avg_pool1d, adaptive_avg_pool2d)[len(sizes) - 1](input, sizes)
+        pools = adaptive_avg_pool1d, adaptive_avg_pool2d, adaptive_avg_pool3d
+        return pools[len(sizes) - 1](input, sizes)
 
     if recompute_scale_factor:
         factors = _per_dim(None, input)
     scales = tuple([factor and float(factor) for factor in factors])
-    return in_layout_of(call(RESIZE, input, sizes, scales, mode, bool(align_corners)), input)
+    arguments = input, sizes, scales, mode, bool(align_corners)
+    output = resize_antialiased(*arguments) if antialias else call(RESIZE, *arguments)
+    return in_layout_of(output, input)
 
 
 def _per_dim(value: Any, input: Tensor) -> Sequence[Any]:

@@ -25,7 +25,7 @@ from ctorch.nn.modules.activation import (
     Tanh,
     Threshold,
 )
-from ctorch.nn.modules.batchnorm import BatchNorm1d, BatchNorm2d, BatchNorm3d
+from ctorch.nn.modules.batchnorm import BatchNorm1d, BatchNorm2d, BatchNorm3d, SyncBatchNorm
 from ctorch.nn.modules.container import (
     ModuleDict,
     ModuleList,
@@ -201,6 +201,7 @@ __all__ = [
     "Softmax",
     "Softplus",
     "Softsign",
+    "SyncBatchNorm",
     "Tanh",
     "Threshold",
     "Transformer",

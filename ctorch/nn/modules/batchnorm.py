@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from typing import ClassVar
+from collections.abc import Callable
+from functools import partial
+from typing import Any, ClassVar
 
 from ctorch.dispatch import dtype as DType
 from ctorch.dispatch import int64
@@ -15,8 +17,9 @@ from ctorch.nn import init
 from ctorch.nn.modules._affine import Affine
 from ctorch.nn.modules._members import Shortcut
 from ctorch.nn.modules._printing import listed, settings
+from ctorch.nn.modules.module import Module
 
-__all__ = ["BatchNorm1d", "BatchNorm2d", "BatchNorm3d"]
+__all__ = ["BatchNorm1d", "BatchNorm2d", "BatchNorm3d", "SyncBatchNorm"]
 
 
 class _NormBase(Affine):
@@ -92,12 +95,16 @@ class _BatchNorm(_NormBase):
         if is_tracking and self.momentum is None:
             momentum = 1 / (count + 1).to(accumulation_dtype(mean.dtype))
         from_batch = self.training or mean is None
-        output = F.batch_norm(
+        normalise = self._normaliser()
+        output = normalise(
             input, mean, variance, self.weight, self.bias, from_batch, momentum, self.eps
         )
         if is_tracking:
             count.add_(1)
         return output
+
+    def _normaliser(self) -> Callable[..., Tensor]:
+        return F.batch_norm
 
 
 class BatchNorm1d(_BatchNorm):
@@ -120,3 +127,58 @@ class BatchNorm3d(_BatchNorm):
     """`BatchNorm1d` for [batch, channels, depth, height, width]."""
 
     _ranks = (5,)
+
+
+class SyncBatchNorm(_BatchNorm):
+    """Batch normalisation whose training statistics cover the batches of all the ranks.
+
+    Every rank must run its forward and backward passes. In one process it is plain batch norm.
+    """
+
+    def __init__(
+        self,
+        num_features: int,
+        eps: float = 1e-5,
+        momentum: float | None = 0.1,
+        affine: bool = True,
+        track_running_stats: bool = True,
+        process_group: Any = None,
+        device: DeviceLike | None = None,
+        dtype: DType | None = None,
+        *,
+        bias: bool = True,
+    ) -> None:
+        super().__init__(
+            num_features, eps, momentum, affine, track_running_stats, device, dtype, bias=bias
+        )
+        self.process_group = process_group
+
+    def _check_input_dim(self, input: Tensor) -> None:
+        if input.ndim < 2:
+            raise ValueError(
+                f"SyncBatchNorm: expected [batch, channels, ...], got shape {list(input.shape)}"
+            )
+
+    def _normaliser(self) -> Callable[..., Tensor]:
+        from ctorch import distributed  # late: importing it sets RANK and its kin
+        from ctorch.distributed._batch_norm import batch_norm_over
+
+        group = self.process_group
+        if self.training and distributed.is_initialized() and distributed.get_world_size(group) > 1:
+            return partial(batch_norm_over, group)
+        return F.batch_norm
+
+    @classmethod
+    def convert_sync_batchnorm(cls, module: Module, process_group: Any = None) -> Any:
+        """Return `module` with a `SyncBatchNorm` of the same tensors for each batch norm."""
+        children = list(module._modules.items())
+        if isinstance(module, _BatchNorm):
+            options = module.eps, module.momentum, module.affine, module.track_running_stats
+            plain, module = module, cls(module.num_features, *options, process_group, "meta")
+            for name in ("weight", "bias", "running_mean", "running_var", "num_batches_tracked"):
+                setattr(module, name, getattr(plain, name))
+            module.training = plain.training
+        for name, child in children:
+            if child is not None:
+                module._modules[name] = cls.convert_sync_batchnorm(child, process_group)
+        return module

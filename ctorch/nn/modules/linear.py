@@ -14,7 +14,7 @@ from ctorch.nn.modules._weights import draw_for_fan_in, unset
 from ctorch.nn.modules.module import Module
 from ctorch.nn.parameter import Parameter
 
-__all__ = ["Identity", "Linear"]
+__all__ = ["Identity", "Linear", "NonDynamicallyQuantizableLinear"]
 
 
 class Identity(Module):
@@ -71,3 +71,7 @@ class Linear(Module):
 
     def extra_repr(self) -> str:
         return f"{settings(self, 'in_features', 'out_features')}, bias={self.bias is not None}"
+
+
+class NonDynamicallyQuantizableLinear(Linear):
+    """The output projection of `MultiheadAttention`, which libraries tell apart by this class."""

@@ -1,7 +1,12 @@
 """Helpers that work on parameters, gradients and batches of sequences."""
 
 from ctorch.nn.utils import parametrizations, parametrize, rnn
-from ctorch.nn.utils.clip_grad import clip_grad_norm_, clip_grad_value_
+from ctorch.nn.utils.clip_grad import (
+    clip_grad_norm_,
+    clip_grad_value_,
+    clip_grads_with_norm_,
+    get_total_norm,
+)
 from ctorch.nn.utils.convert_parameters import parameters_to_vector, vector_to_parameters
 from ctorch.nn.utils.spectral_norm import remove_spectral_norm, spectral_norm
 from ctorch.nn.utils.weight_norm import remove_weight_norm, weight_norm
@@ -9,6 +14,8 @@ from ctorch.nn.utils.weight_norm import remove_weight_norm, weight_norm
 __all__ = [
     "clip_grad_norm_",
     "clip_grad_value_",
+    "clip_grads_with_norm_",
+    "get_total_norm",
     "parameters_to_vector",
     "parametrizations",
     "parametrize",

@@ -13,7 +13,7 @@ from ctorch.frontend.ops.pointwise.comparison import minimum
 from ctorch.frontend.ops.shape.joining import stack
 from ctorch.frontend.tensor import Tensor
 
-__all__ = ["clip_grad_norm_", "clip_grad_value_"]
+__all__ = ["clip_grad_norm_", "clip_grad_value_", "clip_grads_with_norm_", "get_total_norm"]
 
 
 def _gradients(caller: str, parameters: Tensor | Iterable[Tensor]) -> list[Tensor]:
@@ -22,6 +22,30 @@ def _gradients(caller: str, parameters: Tensor | Iterable[Tensor]) -> list[Tenso
     if not distinct and isinstance(parameters, Iterator):
         warnings.warn(f"{caller}: got no parameters; is the iterator used up?", stacklevel=4)
     return [each._grad for each in distinct if each._grad is not None]
+
+
+def _joint_norm(caller: str, tensors: list[Tensor], order: float | str, checked: bool) -> Tensor:
+    if not tensors:
+        return zeros(())
+    norms = [each.to(accumulation_dtype(each.dtype)).norm(float(order)) for each in tensors]
+    total: Tensor = stack([each.to(tensors[0].device) for each in norms]).norm(float(order))
+    if checked and not total.isfinite():
+        raise RuntimeError(
+            f"{caller}: the gradients' norm is non-finite ({total.item()}), so it cannot be "
+            "clipped. Lower the learning rate, or pass error_if_nonfinite=False"
+        )
+    return total
+
+
+def _in_dtype_of(tensors: list[Tensor], norm: Tensor) -> Tensor:
+    dtypes = {each.dtype.to_real() for each in tensors or [norm]}
+    return norm.to(reduce(promote_types, dtypes))
+
+
+def _shrink(grads: list[Tensor], max_norm: float, total_norm: Tensor) -> None:
+    factor = minimum(float(max_norm) / (total_norm + 1e-6), 1.0)
+    for grad in grads:
+        grad.mul_(factor.to(grad.device))
 
 
 @no_grad()
@@ -36,20 +60,35 @@ def clip_grad_norm_(
 
     Only `error_if_nonfinite` makes it wait for the device. `foreach` is a speed hint.
     """
-    grads, order = _gradients("clip_grad_norm_", parameters), float(norm_type)
-    if not grads:
-        return zeros(())
-    norms = [grad.to(accumulation_dtype(grad.dtype)).norm(order) for grad in grads]
-    total = stack([each.to(grads[0].device) for each in norms]).norm(order)
-    if error_if_nonfinite and not total.isfinite():
-        raise RuntimeError(
-            f"clip_grad_norm_: the gradients' norm is non-finite ({total.item()}), so it cannot be "
-            "clipped. Lower the learning rate, or pass error_if_nonfinite=False"
-        )
-    factor = minimum(float(max_norm) / (total + 1e-6), 1.0)
-    for grad in grads:
-        grad.mul_(factor.to(grad.device))
-    return total.to(reduce(promote_types, {grad.dtype for grad in grads}))
+    grads = _gradients("clip_grad_norm_", parameters)
+    total = _joint_norm("clip_grad_norm_", grads, norm_type, error_if_nonfinite)
+    _shrink(grads, max_norm, total)
+    return _in_dtype_of(grads, total)
+
+
+@no_grad()
+def get_total_norm(
+    tensors: Tensor | Iterable[Tensor],
+    norm_type: float | str = 2.0,
+    error_if_nonfinite: bool = False,
+    foreach: bool | None = None,
+) -> Tensor:
+    """Return the norm of all the elements of `tensors` together. `foreach` is a speed hint."""
+    listed = [tensors] if isinstance(tensors, Tensor) else list(tensors)
+    return _in_dtype_of(
+        listed, _joint_norm("get_total_norm", listed, norm_type, error_if_nonfinite)
+    )
+
+
+@no_grad()
+def clip_grads_with_norm_(
+    parameters: Tensor | Iterable[Tensor],
+    max_norm: float,
+    total_norm: Tensor,
+    foreach: bool | None = None,
+) -> None:
+    """Scale gradients whose joint norm is `total_norm`, so that it is at most `max_norm`."""
+    _shrink(_gradients("clip_grads_with_norm_", parameters), max_norm, total_norm)
 
 
 @no_grad()

@@ -3,20 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 
-from ctorch.dispatch import HostArray, Shape, Spec, float32, int8, int16, int64, uint8
+from ctorch.dispatch import HostArray, Shape, Spec, dtype, float32, int8, int16, int64, uint8
 from ctorch.dispatch.dtypes import accumulation_dtype
 from ctorch.frontend.autograd.history import as_base
 from ctorch.frontend.calling.limits import iinfo
 from ctorch.frontend.calling.schema import Operation
+from ctorch.frontend.core.autocast import Precision, autocasting
 from ctorch.frontend.core.memory_formats import contiguous_format
 from ctorch.frontend.ops.shape.views import replaced
 
 if TYPE_CHECKING:
     from ctorch.frontend.tensor import Tensor
+
+Values = TypeVar("Values", HostArray, "Tensor")
 
 # For each mode that picks one neighbour, the place within an output pixel that decides which.
 PICKING_OFFSETS = {"nearest": 0.0, "nearest-exact": 0.5}
@@ -37,10 +40,11 @@ def _picked(input: Tensor, dim: int, count: int, step: float, offset: float) -> 
     return _at(input, dim, np.floor((np.arange(count, dtype=np.float32) + offset) * step))
 
 
-def _cubic(distance: HostArray) -> HostArray:
-    """Keys' convolution kernel, with a = -0.75."""
-    near = (1.25 * distance - 2.25) * distance**2 + 1
-    return np.where(distance <= 1, near, -0.75 * (distance - 1) * (distance - 2) ** 2)
+def cubic(distance: Values, slope: float = -0.75) -> Values:
+    """Keys' convolution kernel at distances up to 2. `slope` is its derivative at 1."""
+    near = ((slope + 2) * distance - (slope + 3)) * distance**2 + 1
+    far = slope * (distance - 1) * (distance - 2) ** 2
+    return near * (distance <= 1) + far * (distance > 1)
 
 
 def _blended(
@@ -55,31 +59,71 @@ def _blended(
     for offset in range(-1, 3) if is_cubic else range(2):
         neighbours = np.floor(places) + offset
         distances = abs(places - neighbours)
-        shares = input.new_tensor(_cubic(distances) if is_cubic else 1 - distances)
+        shares = input.new_tensor(cubic(distances) if is_cubic else 1 - distances)
         terms.append(_at(input, dim, neighbours) * shares.view(-1, *[1] * (input.ndim - dim - 1)))
     return sum(terms[1:], terms[0])
+
+
+def _widened(input: Tensor, mode: str) -> Tensor:
+    if input.is_floating_point():
+        return input.to(accumulation_dtype(input.dtype))
+    if input.dtype not in (uint8, int8, int16):
+        raise NotImplementedError(
+            f"interpolate: mode {mode!r} cannot blend {input.dtype.name}; convert it with float()"
+        )
+    return input.to(float32)
+
+
+def _narrowed(blend: Tensor, element: dtype) -> Tensor:
+    if not element.is_floating_point:
+        limits = iinfo(element)  # a cubic overshoots
+        blend = (blend + 0.5).floor().clamp(limits.min, limits.max)
+    return blend.to(element)
+
+
+def _filtered(input: Tensor, dim: int, count: int, step: float, is_cubic: bool) -> Tensor:
+    """Blend with a filter that is stretched to cover every pixel between two outputs."""
+    stretch = max(step, 1)
+    radius = stretch * (2 if is_cubic else 1)
+    centres = (np.arange(count)[:, None] + 0.5) * step
+    neighbours = np.floor(centres - radius + 0.5) + np.arange(np.ceil(2 * radius))
+    distances = abs(neighbours + 0.5 - centres) / stretch
+    shares = cubic(distances, -0.5) if is_cubic else 1 - distances
+    shares *= (distances * stretch < radius) & (neighbours >= 0) & (neighbours < input.shape[dim])
+    totals = shares.sum(1, keepdims=True)
+    weights = input.new_tensor((shares / np.where(totals, totals, 1)).T)
+    taps = _at(input, dim, neighbours.T.ravel()).unflatten(dim, weights.shape)
+    return (taps * weights.view(*weights.shape, *[1] * (input.ndim - dim - 1))).sum(dim)
+
+
+@autocasting(Precision.OWN, Precision.FULL)
+def resize_antialiased(
+    input: Tensor, sizes: Shape, factors: Sequence[float | None], mode: str, align_corners: bool
+) -> Tensor:
+    """Resize images as Pillow does: across and then down, rounding integers after each pass."""
+    output = input
+    for dim in (3, 2):
+        length, count, factor = input.shape[dim], sizes[dim - 2], factors[dim - 2]
+        step = length / count if factor is None else 1 / factor
+        if align_corners:
+            step = (length - 1) / (count - 1) if count > 1 else 0
+        if count != length:
+            output = _filtered(_widened(output, mode), dim, count, step, mode == "bicubic")
+            output = output if input.is_floating_point() else _narrowed(output, input.dtype)
+    return input.clone() if output is input else output.to(input.dtype)
 
 
 def _resize(
     input: Tensor, sizes: Shape, factors: Sequence[float | None], mode: str, align_corners: bool
 ) -> Tensor:
-    is_rounded = mode not in PICKING_OFFSETS and not input.is_floating_point()
-    if is_rounded and input.dtype not in (uint8, int8, int16):
-        raise NotImplementedError(
-            f"interpolate: mode {mode!r} cannot blend {input.dtype.name}; convert it with float()"
-        )
-    blended = float32 if is_rounded else accumulation_dtype(input.dtype)
-    output = input if mode in PICKING_OFFSETS else input.to(blended)
+    output = input if mode in PICKING_OFFSETS else _widened(input, mode)
     for dim, (count, factor) in enumerate(zip(sizes, factors, strict=True), 2):
         step = input.shape[dim] / count if factor is None else 1 / factor
         if mode in PICKING_OFFSETS:
             output = _picked(output, dim, count, step, PICKING_OFFSETS[mode])
         else:
             output = _blended(output, dim, count, step, align_corners, mode == "bicubic")
-    if is_rounded:  # a cubic overshoots
-        limits = iinfo(input.dtype)
-        output = (output + 0.5).floor().clamp(limits.min, limits.max)
-    return output.to(input.dtype)
+    return output if mode in PICKING_OFFSETS else _narrowed(output, input.dtype)
 
 
 # `sizes` are those after the batch and the channels. Where a factor is None, the ratio of the new
