@@ -148,8 +148,9 @@ from ctorch.frontend.tensor.typed_tensors import (
     LongTensor,
     ShortTensor,
 )
+from ctorch.torch_version import TorchVersion as _TorchVersion
 
-__version__ = "0.1.0"
+__version__ = _TorchVersion("0.1.0")
 
 half, float, double = float16, float32, float64
 cfloat, cdouble = complex64, complex128
@@ -513,6 +514,7 @@ ger, row_stack, trapz = outer, vstack, trapezoid
 
 # The layers above the frontend load on first use, which keeps `import ctorch` quick.
 if _typing.TYPE_CHECKING:
+    from ctorch._standin import stand_in
     from ctorch.amp import GradScaler
     from ctorch.io import load, save
     from ctorch.nn._summary import summary
@@ -535,11 +537,15 @@ if _typing.TYPE_CHECKING:
         extension,
         fft,
         func,
+        hub,
         io,
+        jit,
+        library,
         linalg,
         nn,
         npu,
         onnx,
+        ops,
         optim,
         overrides,
         plan,
@@ -559,6 +565,7 @@ else:
         "load": "io",
         "quantize": "nn.quantization",
         "save": "io",
+        "stand_in": "_standin",
         "summary": "nn._summary",
     }
 
@@ -956,6 +963,7 @@ __all__ = [
     "square",
     "squeeze",
     "stack",
+    "stand_in",
     "std",
     "std_mean",
     "stft",

@@ -1,4 +1,7 @@
-"""The `ctorch` command: what is installed, which kernel serves an op, whether a device works."""
+"""The `ctorch` command: what is installed, which kernel serves an op, whether a device works.
+
+It also runs programs that were written for PyTorch.
+"""
 
 from __future__ import annotations
 
@@ -6,12 +9,14 @@ import argparse
 import difflib
 import os
 import shlex
+import subprocess
 import sys
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
 import ctorch
+from ctorch._standin import pass_to_children
 from ctorch.dispatch import API_VERSION, OPS, DeviceUnavailableError, Op, registry
 from ctorch.dispatch.dtypes import KNOWN_DTYPES, dtype_named
 from ctorch.dispatch.loader import installed_plugins
@@ -41,6 +46,17 @@ def main(arguments: Sequence[str] | None = None) -> int:
     only.add_argument("--libs", action="store_true", help="print only the flags for linking")
     build.set_defaults(run=_build_c)
 
+    run = commands.add_parser(
+        "run",
+        help="run a program with ctorch standing in for PyTorch",
+        usage="ctorch run (SCRIPT | -m MODULE) [ARGUMENT ...]",
+        description="Run Python with these arguments, so that `import torch` gives ctorch.",
+    )
+    arguments = list(sys.argv[1:] if arguments is None else arguments)
+    if arguments[:1] == ["run"] and arguments[1:2] not in (["-h"], ["--help"]):
+        # The rest is Python's and the program's, so argparse must not read it.
+        return _run(arguments[1:]) if arguments[1:] else run.error("name a script or a module")
+
     names = [each.name for each in KNOWN_DTYPES]
     for command in (kernels, test):
         command.add_argument("--dtype", action="append", choices=names, help="default: all")
@@ -55,6 +71,14 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except (RuntimeError, ValueError) as error:
         print(f"ctorch: {error}", file=sys.stderr)
         return 2
+
+
+def _run(arguments: Sequence[str]) -> int:
+    pass_to_children()
+    command = [sys.executable, *arguments]
+    if os.name == "nt":  # where `exec` would not keep the caller waiting
+        return subprocess.call(command)
+    os.execv(sys.executable, command)
 
 
 def _devices(options: argparse.Namespace) -> int:

@@ -8,6 +8,8 @@ from typing import Any, Final
 
 import numpy as np
 
+from ctorch.dispatch.naming import package_name
+
 BOOLEAN, INTEGRAL, FLOATING, COMPLEX = range(4)
 
 
@@ -46,7 +48,7 @@ class dtype:
         return complex128 if self.to_real() is float64 else complex64
 
     def __repr__(self) -> str:
-        return f"ctorch.{self.name}"
+        return f"{package_name()}.{self.name}"
 
     def __reduce__(self) -> tuple[Any, ...]:
         return dtype_named, (self.name,)

@@ -11,6 +11,7 @@ from functools import partial
 from pathlib import Path
 from typing import IO, Any, Literal, TypeAlias
 
+from ctorch.dispatch.naming import is_standing_in
 from ctorch.io._atomic import replacing
 from ctorch.io._limits import UnreadableError
 from ctorch.io._native import container, decoding, encoding, shards
@@ -33,18 +34,24 @@ def save(
     f: FileLike,
     pickle_module: Any = pickle,
     pickle_protocol: int | None = None,
+    _use_new_zipfile_serialization: bool = True,
     *,
-    format: Literal["ctorch", "pytorch"] = "ctorch",
+    format: Literal["ctorch", "pytorch"] | None = None,
 ) -> None:
     """Write a tensor, a state dict, a whole model or nested lists and dicts to a path or file.
 
     A path holds either its earlier content or all of the new, even after a kill or a full disk.
     ctorch's format is safetensors, with a pickle inside for objects that are not plain data.
-    `format="pytorch"` writes what `torch.load` reads. `pickle_protocol` is by default 4 in
-    ctorch's format, and in PyTorch's 2, the only one that its safe loader knows.
+    `format="pytorch"` writes what `torch.load` reads, and is the default while ctorch stands in
+    for PyTorch. `pickle_protocol` is by default 4 in ctorch's format, and in PyTorch's 2, the only
+    one that its safe loader knows.
     """
     _check_arguments("save", f, "write", pickle_module)
+    if not _use_new_zipfile_serialization:
+        raise ValueError("save: PyTorch's format from before 1.6 is only read; omit the argument")
     is_path = isinstance(f, str | os.PathLike)
+    if format is None:
+        format = "pytorch" if is_standing_in() else "ctorch"
     if format == "ctorch":
         encoded = encoding.encode(obj, 4 if pickle_protocol is None else pickle_protocol)
         _write(f, lambda file: container.write(file, *encoded, rewind=is_path and file.seekable()))

@@ -94,7 +94,7 @@ def assemble(
         opset_imports=opsets,
         ir_version=helper.find_min_ir_version_for(opsets),  # the newest would shut out runtimes
         producer_name="ctorch",
-        producer_version=ctorch.__version__,
+        producer_version=str(ctorch.__version__),
     )
     updates = outputs[len(outputs) - len(graph.written) :]
     targets = {port.name: name for port, name in zip(updates, named(graph.written), strict=True)}

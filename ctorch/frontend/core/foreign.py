@@ -5,13 +5,16 @@ Classes are told by the names of their modules, because the core imports no othe
 
 from __future__ import annotations
 
+from ctorch.dispatch.naming import package_name
+
 _FRAMEWORKS = {"torch": "PyTorch", "jax": "JAX", "jaxlib": "JAX", "cupy": "CuPy"}
 
 
 def framework_of(value: object) -> str | None:
     """The name of the other framework that defines the class of `value`, or one of its bases."""
     for base in type(value).__mro__:
-        if framework := _FRAMEWORKS.get(base.__module__.partition(".")[0]):
+        package = base.__module__.partition(".")[0]
+        if package != package_name() and (framework := _FRAMEWORKS.get(package)):
             return framework
     return None
 

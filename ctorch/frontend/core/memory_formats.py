@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from ctorch.dispatch import Shape
+from ctorch.dispatch.naming import package_name
 from ctorch.dispatch.spec import memory_order
 
 if TYPE_CHECKING:
@@ -20,7 +21,7 @@ class memory_format:
         self._name = name
 
     def __repr__(self) -> str:
-        return f"ctorch.{self._name}"
+        return f"{package_name()}.{self._name}"
 
     def __reduce__(self) -> str:
         return self._name

@@ -9,6 +9,7 @@ from functools import cache, wraps
 from typing import Any, SupportsIndex, TypeAlias, TypeVar, cast, overload
 
 from ctorch.dispatch import Shape
+from ctorch.dispatch.naming import package_name
 
 Dims: TypeAlias = int | Sequence[int] | None
 SizeArgument: TypeAlias = int | Sequence[int]
@@ -36,7 +37,7 @@ class Size(tuple[int, ...]):
         return Size(tuple.__add__(self, other))
 
     def __repr__(self) -> str:
-        return f"ctorch.Size({list(self)})"
+        return f"{package_name()}.Size({list(self)})"
 
 
 def as_ints(caller: str, values: Sequence[Any]) -> Shape:

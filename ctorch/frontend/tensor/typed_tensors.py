@@ -11,6 +11,7 @@ from ctorch import dispatch
 from ctorch.dispatch import dtype
 from ctorch.dispatch.devices import DeviceLike
 from ctorch.dispatch.dtypes import STORAGE_DTYPES
+from ctorch.dispatch.naming import package_name
 from ctorch.frontend.core import handles
 from ctorch.frontend.core.defaults import HOST, get_default_dtype
 from ctorch.frontend.core.size import Size
@@ -55,7 +56,7 @@ def new(self: Tensor, *data_or_sizes: Any, device: DeviceLike | None = None) -> 
 
 
 def _module_of(device_type: str) -> str:
-    return "ctorch" if device_type == HOST.type else f"ctorch.{device_type}"
+    return package_name() if device_type == HOST.type else f"{package_name()}.{device_type}"
 
 
 class TensorType(type):

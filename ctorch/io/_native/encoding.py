@@ -27,6 +27,7 @@ from ctorch.io._pickling.names import is_ours, public_names, warn_of_internals
 from ctorch.io._sharing import dense_order, memory_of, overlaps, plain
 from ctorch.io._streaming import Values, size_of
 from ctorch.nn.parameter import Parameter
+from ctorch.torch_version import TorchVersion
 
 # The tags are part of the file format, so they must never change.
 MAPPINGS: dict[str, Any] = {"dict": dict, "ordered_dict": OrderedDict, "counter": Counter}
@@ -111,6 +112,8 @@ class _Encoder:
         )
 
     def _node(self, value: Any, path: str, depth: int) -> Any:
+        if type(value) is TorchVersion:
+            return str(value)
         kind: Any = tuple if self.is_unnamed_tuple(value) else type(value)
         if value is None or kind in (bool, int):
             return value
@@ -253,6 +256,8 @@ class _Pickler(pickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
         if self._encoder.is_unnamed_tuple(value):
             return tuple, (list(value),)
+        if type(value) is TorchVersion:
+            return str, (str(value),)
         if not isinstance(value, Tensor):
             return NotImplemented
         arguments = type(value), plain(value), value.requires_grad

@@ -13,6 +13,7 @@ from collections.abc import Iterable
 from types import FunctionType
 from typing import Any
 
+from ctorch.dispatch.naming import package_name
 from ctorch.frontend.core.memory_formats import memory_format
 from ctorch.frontend.tensor import Tensor
 
@@ -23,7 +24,7 @@ def is_ours(value: object) -> bool:
     """Whether `value` belongs to ctorch, and is of a kind that pickle stores by name."""
     if not isinstance(value, type | FunctionType | memory_format):
         return False
-    return str(value.__module__).partition(".")[0] == "ctorch"
+    return str(value.__module__).partition(".")[0] in ("ctorch", package_name())
 
 
 def public_names() -> dict[int, str]:

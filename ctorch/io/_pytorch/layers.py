@@ -37,7 +37,7 @@ _BOOKKEEPING = {
 
 def counterpart(module: str, name: str) -> str | None:
     """The path in ctorch of a layer or function that PyTorch keeps in `module`, if it has one."""
-    if module.startswith("torch.nn.modules.") and name in nn.__all__:
+    if (module == "torch.nn" or module.startswith("torch.nn.modules.")) and name in nn.__all__:
         return f"ctorch.nn.{name}"
     if module in ("torch.nn.functional", "torch._C._nn") and name in nn.functional.__all__:
         return f"ctorch.nn.functional.{name}"

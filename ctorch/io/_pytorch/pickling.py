@@ -10,6 +10,7 @@ from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 from ctorch.dispatch import Spec, device, dtype
+from ctorch.dispatch.naming import is_standing_in
 from ctorch.frontend.core.handles import spec_of
 from ctorch.frontend.core.size import Size
 from ctorch.frontend.tensor import Tensor
@@ -17,9 +18,11 @@ from ctorch.frontend.tensor.copying import user_attributes
 from ctorch.frontend.tensor.storages import UntypedStorage
 from ctorch.io._dtypes import SPELLINGS
 from ctorch.io._pickling.names import is_ours, public_names, warn_of_internals
+from ctorch.io._pytorch.layers import counterpart
 from ctorch.io._sharing import Member, Overlap, dense_order, memory_of, overlaps, plain
 from ctorch.io._streaming import size_of
 from ctorch.nn.parameter import Buffer, Parameter
+from ctorch.torch_version import TorchVersion
 
 
 class _Global(NamedTuple):
@@ -160,6 +163,8 @@ class _Pickler(pickle._Pickler):
             return _Hole(value._bytes, "storage")
         if kind is dtype:
             return _Global("torch", value.name)
+        if kind is TorchVersion:
+            return str(value)
         if kind is Size:
             return _Call(Size, (tuple(value),))
         # PyTorch's safe loader knows neither the class bytes nor the opcodes of protocol 3.
@@ -175,6 +180,8 @@ class _Pickler(pickle._Pickler):
             return _CLASSES[id(value)]
         if name := self._names.get(id(value)):
             module, _, member = name.rpartition(".")
+            if is_standing_in() and counterpart(module.removeprefix("c"), member):
+                module = module.removeprefix("c")
             return _Global(module, member)
         self.internals.add(value)
         return value

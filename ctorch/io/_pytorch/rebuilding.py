@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import IO, Any, NamedTuple, NoReturn
 
 from ctorch.dispatch import HostArray, Spec, device, dtype, uint8
+from ctorch.dispatch.naming import is_standing_in
 from ctorch.frontend.core.size import Size
 from ctorch.frontend.ops.creation import empty
 from ctorch.frontend.tensor import Tensor
@@ -99,7 +100,8 @@ class PyTorchUnpickler(Unpickler):
             return resolve(f"{module}.{name}")
         found = super().import_class(module, name)
         bases = found.__mro__ if isinstance(found, type) else ()
-        if any(base.__module__ in ("torch", "torch.nn.modules.module") for base in bases):
+        homes = ("torch", "torch.nn.modules.module")
+        if not is_standing_in() and any(base.__module__ in homes for base in bases):
             raise pickle.UnpicklingError(
                 f"load: the file holds a {module}.{name}, which is built on PyTorch here and "
                 "cannot hold ctorch's tensors. Define it with ctorch, or save its state_dict()"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import dataclasses
-from collections import OrderedDict, defaultdict, deque
+from collections import OrderedDict, defaultdict, deque, namedtuple
 from collections.abc import Callable, Iterable, Mapping, MutableMapping, Sequence
 from functools import lru_cache, partial
 from typing import Any, NamedTuple, TypeAlias
@@ -60,8 +60,8 @@ Unflatten: TypeAlias = Callable[[Any, Any], Any]
 class NodeType(NamedTuple):
     """One kind of container. Its context is all that it holds besides its children."""
 
-    flatten: Flatten  # gives the children and the context
-    unflatten: Unflatten  # takes them, with the children in a list
+    flatten_fn: Flatten  # gives the children and the context
+    unflatten_fn: Unflatten  # takes them, with the children in a list
     keys: Callable[[Any], Iterable[KeyEntry]]  # gives the step that leads to each child
 
 
@@ -149,7 +149,8 @@ _ANY_MAPPING = NodeType(
     lambda values, template: template.filled(values),
     _mapping_keys,
 )
-SUPPORTED_NODES: dict[type, NodeType] = {
+SUPPORTED_NODES: dict[Any, NodeType] = {
+    namedtuple: _NAMED_TUPLE,  # PyTorch's key for all their classes
     tuple: _sequence_type(tuple),
     list: _sequence_type(list),
     Size: _sequence_type(tuple),  # as in PyTorch, since the new leaves need not be integers

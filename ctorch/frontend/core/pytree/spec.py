@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections import OrderedDict, defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections import OrderedDict, defaultdict, namedtuple
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeAlias
 
-from ctorch.frontend.core.pytree.nodes import NodeType, Template
+from ctorch.frontend.core.pytree.nodes import NodeType, Template, registered_node_type
 
 NodeTypes: TypeAlias = Callable[[type], NodeType | None]
 
@@ -18,11 +18,21 @@ class TreeSpec:
 
     __slots__ = ("_entries", "_node_types")
 
-    def __init__(self, entries: tuple[Any, ...], node_types: NodeTypes) -> None:
+    _entries: tuple[Any, ...]
+
+    def __init__(self, type: Any, context: Any, children_specs: Sequence[TreeSpec]) -> None:
         # The class, context and child count of each node, parents first. One flat tuple is
         # quicker to build, hash and compare than a tree of objects.
-        self._entries = entries
-        self._node_types = node_types
+        outermost = (context if type is namedtuple else type, context, len(children_specs))
+        self._entries = (*outermost, *(each for spec in children_specs for each in spec._entries))
+        self._node_types: NodeTypes = registered_node_type
+
+    @classmethod
+    def of_entries(cls, entries: tuple[Any, ...], node_types: NodeTypes) -> TreeSpec:
+        """The structure with these flat `entries`, whose containers `node_types` can open."""
+        spec = cls.__new__(cls)
+        spec._entries, spec._node_types = entries, node_types
+        return spec
 
     @property
     def type(self) -> Any:
@@ -61,7 +71,7 @@ class TreeSpec:
             while unread:
                 unread += self._entries[end + 2] - 1
                 end += 3
-            children.append(TreeSpec(self._entries[start:end], self._node_types))
+            children.append(self.of_entries(self._entries[start:end], self._node_types))
         return children
 
     children_specs = property(children)
@@ -85,7 +95,7 @@ class TreeSpec:
         if kind is None:
             return next(leaves)
         children = [self._build(entries, leaves) for _ in range(count)]
-        return self._node_type(kind).unflatten(children, context)
+        return self._node_type(kind).unflatten_fn(children, context)
 
     def flatten_up_to(self, tree: Any) -> list[Any]:
         """What `tree` has in the place of each leaf, be it a leaf or a subtree.
@@ -99,7 +109,9 @@ class TreeSpec:
             children = [tree[key] for key in keys]
         else:
             is_alike = type(tree) is self.type
-            children, context = self._node_type(self.type).flatten(tree) if is_alike else ([], None)
+            children, context = (
+                self._node_type(self.type).flatten_fn(tree) if is_alike else ([], None)
+            )
             if not is_alike or len(children) != self.num_children or context != self.context:
                 raise ValueError(
                     f"the pytrees differ in structure: expected {self}, but got a "

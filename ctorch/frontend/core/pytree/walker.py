@@ -31,7 +31,7 @@ class Walker:
         leaves: list[Any] = []
         entries: list[Any] = []
         self._flatten((tree,), is_leaf, leaves, entries)
-        return leaves, TreeSpec(tuple(entries), self._node_types)
+        return leaves, TreeSpec.of_entries(tuple(entries), self._node_types)
 
     def _flatten(self, trees: Any, is_leaf: IsLeaf, leaves: list[Any], entries: list[Any]) -> None:
         node_types = self._node_types
@@ -41,7 +41,7 @@ class Walker:
                 leaves.append(tree)
                 entries += LEAF
                 continue
-            children, context = node.flatten(tree)
+            children, context = node.flatten_fn(tree)
             if type(context) is Template:
                 context = context.emptied()
             entries += (type(tree), context, len(children))
@@ -57,7 +57,7 @@ class Walker:
         if node is None or (is_leaf is not None and is_leaf(tree)):
             yield tree
         else:
-            for child in node.flatten(tree)[0]:
+            for child in node.flatten_fn(tree)[0]:
                 yield from self.tree_iter(child, is_leaf)
 
     def tree_leaves(self, tree: Any, is_leaf: IsLeaf = None) -> list[Any]:
@@ -80,8 +80,8 @@ class Walker:
         node = self._node_types(type(tree))
         if node is None or (is_leaf is not None and is_leaf(tree)):
             return func(tree)
-        children, context = node.flatten(tree)
-        return node.unflatten([self._map(func, child, is_leaf) for child in children], context)
+        children, context = node.flatten_fn(tree)
+        return node.unflatten_fn([self._map(func, child, is_leaf) for child in children], context)
 
     def tree_map_(
         self, func: Callable[..., Any], tree: Any, *rests: Any, is_leaf: IsLeaf = None
@@ -119,7 +119,7 @@ class Walker:
             return [((), tree)]
         return [
             ((key, *path), leaf)
-            for key, child in zip(node.keys(tree), node.flatten(tree)[0], strict=True)
+            for key, child in zip(node.keys(tree), node.flatten_fn(tree)[0], strict=True)
             for path, leaf in self.tree_leaves_with_path(child, is_leaf)
         ]
 
