@@ -14,6 +14,7 @@ Any other name stays missing. What is useful in itself belongs in ctorch proper.
 from __future__ import annotations
 
 import contextlib
+import datetime
 import enum
 from typing import Any, NamedTuple, NoReturn
 
@@ -91,8 +92,6 @@ NAMES: dict[str, dict[str, Any]] = {
         "_sample_dirichlet": helpers.sample_dirichlet,
         "_shape_as_tensor": lambda input: ctorch.tensor(input.shape, dtype=ctorch.int64),
         "_softmax_backward_data": helpers.softmax_backward,
-        "is_inference_mode_enabled": _NO,  # here that mode is `no_grad`, with ordinary tensors
-        "legacy_contiguous_format": ctorch.contiguous_format,
         "get_autocast_cpu_dtype": lambda: ctorch.get_autocast_dtype("cpu"),
         "get_autocast_gpu_dtype": lambda: ctorch.get_autocast_dtype("cuda"),
         "is_autocast_cpu_enabled": lambda: ctorch.is_autocast_enabled("cpu"),
@@ -221,6 +220,7 @@ NAMES: dict[str, dict[str, Any]] = {
         "all_to_all_single_autograd", "wait_tensor"
     ),
     "torch.distributed.algorithms.join": never("Join"),
+    "torch.distributed.constants": {"default_pg_timeout": datetime.timedelta(minutes=30)},
     "torch.distributed.tensor._utils": refusals("compute_local_shape_and_global_offset"),
     "torch.distributed.device_mesh": _MESH,
     "torch.distributed.tensor": {

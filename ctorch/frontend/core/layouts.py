@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from ctorch.dispatch.naming import package_name
+
 
 class layout:
     """`strided`, in which every element is stored, or one of the sparse layouts."""
@@ -10,7 +12,7 @@ class layout:
         self._name = name
 
     def __repr__(self) -> str:
-        return f"ctorch.{self._name}"
+        return f"{package_name()}.{self._name}"
 
     def __reduce__(self) -> str:
         return self._name
