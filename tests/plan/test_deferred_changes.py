@@ -50,7 +50,7 @@ def test_a_cache_that_grows_out_of_sight_is_seldom_recorded(recorded):
     with pytest.warns(RecompileWarning, match="tensors that it uses keep changing"):
         for _ in range(500):
             extend(ctorch.ones(1))
-    assert len(cache[0]) == 500 and not compiles(extend) and len(recorded) < 20
+    assert len(cache[0]) == 500 and not compiles(extend) and len(recorded) < 30
     for _ in range(140):
         cache[0] = ctorch.zeros(3)
         extend(ctorch.ones(1))

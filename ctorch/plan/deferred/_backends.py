@@ -56,6 +56,21 @@ class WaitingBackend:
         return method
 
 
+_waiting: dict[Key, WaitingBackend] = {}
+
+
+def watch(key: Key) -> None:
+    """Guard the backend of `key` from now on, whenever there may be pending handles."""
+    if key not in _waiting:
+        _waiting[key] = key.backend = WaitingBackend(key)  # type: ignore[assignment]
+
+
+def guard_backends(are_guarded: bool) -> None:
+    """Put the waiting backends in place, or the real ones back."""
+    for key, waiting in _waiting.items():
+        key.backend = waiting if are_guarded else waiting.unguarded  # type: ignore[assignment]
+
+
 class Lost(Handler):
     """What becomes of the pending tensors after an op that they waited for has raised."""
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from threading import RLock, get_ident
@@ -28,11 +28,11 @@ from ctorch.plan._compiler import kernel_settings
 from ctorch.plan._errors import CaptureError, Line, refusal, users_line
 from ctorch.plan._ir import Value
 from ctorch.plan._program import run_program
-from ctorch.plan.deferred._backends import Lost, WaitingBackend
+from ctorch.plan.deferred._backends import Lost, guard_backends
 from ctorch.plan.deferred._backward import Graph
 from ctorch.plan.deferred._history import History
 from ctorch.plan.deferred._running import interpret
-from ctorch.plan.deferred._segment import CannotWait, Segment
+from ctorch.plan.deferred._segment import CannotWait, GiveUp, Segment
 from ctorch.plan.deferred._tape import CompiledTape, Tape, prune
 
 if TYPE_CHECKING:
@@ -40,13 +40,13 @@ if TYPE_CHECKING:
 
 _MOST_OPS = 50_000  # in one segment
 _MOST_EVENTS = 200
+_MOST_IDLE_BYTES = 4 << 20  # a larger workspace is freed before ops run eagerly
 _MOST_COPIED_PARAMETER_BYTES = (
     1 << 20
 )  # beyond that, copying shared weights costs more than it gains
 
 # Held to record an op or to close a segment, and never needed to run one.
 _lock = RLock()
-_backends: dict[Key, WaitingBackend] = {}
 # Set while a segment runs. Its own ops need wait for nothing.
 is_running = ContextVar("ctorch_running_a_segment", default=False)
 
@@ -74,8 +74,8 @@ class RecordedCall(CompiledCall):
     """
 
     segment: Segment | None = None
-    departure = ""  # how it first differed from the earlier calls
-    used_a_plan = ran_backward = False
+    departure = ""  # why it last gave up deferring
+    used_a_plan = ran_backward = _gives_up = False
     _stretch = -1
     _planned = _interpreted = 0  # the ops of this stretch
     _copied_parameter_bytes = 0
@@ -126,11 +126,13 @@ class RecordedCall(CompiledCall):
                     return segment.add(op, arguments)
                 except CannotWait as obstacle:
                     cause, segment = obstacle.args[0], None
+                    self._gives_up = type(obstacle) is GiveUp
         if segment is not None:
             self.flush(None if segment.is_closed else cause)
             return self.defer(op, arguments)
-        if cause is _TOO_MUCH_SHARED:
-            self._note(cause)
+        if self._gives_up:
+            self.departure = cause
+            self._note(f"{cause}, so it goes on eagerly")
             self._interpreted += _MOST_OPS
             self._end_stretch()
         elif cause is not None:
@@ -224,8 +226,7 @@ class RecordedCall(CompiledCall):
             if not self.is_deferring:
                 self.is_deferring = True
                 live.append(self)
-                for key, backend in _backends.items():
-                    key.backend = backend  # type: ignore[assignment]
+                guard_backends(True)
 
     def _end_stretch(self) -> None:
         if self.segment is None:
@@ -238,14 +239,14 @@ class RecordedCall(CompiledCall):
                     self.segment, self.is_deferring = None, False
                     live.remove(self)
                 if not (live and any(isinstance(each, RecordedCall) for each in live)):
-                    for key, backend in _backends.items():
-                        key.backend = backend.unguarded
+                    guard_backends(False)
             if self._history is not None:
                 self._history.note(self._stretch, self._planned, self._interpreted)
             self._planned = self._interpreted = 0
+            self._gives_up = False
 
     def _open_segment(self) -> None:
-        self.segment = Segment(self._tapes.start, self._copy_of, _watch)
+        self.segment = Segment(self._tapes.start, self)
 
     def _finish(self, segment: Segment) -> None:
         """Run `segment`, and raise the error of its ops even if another thread has met it."""
@@ -307,18 +308,23 @@ class RecordedCall(CompiledCall):
                 self.events.append(Ran(tape, segment.size, compiled is not None))
             if compiled is None:
                 self._interpreted += segment.size
-                self.departure = self.departure or segment.departure_in_words()
                 self._function._release_memory()
                 interpret(tape, segment.handles, segment.numbers, results)
         if compiled is not None:
             self._planned += segment.size
             self.used_a_plan = True
-            self._function._holds_memory = True
+            if compiled.program.workspace_bytes > _MOST_IDLE_BYTES:
+                self._function._holds_memory = True
             outputs = run_program(compiled.program, _inputs(compiled, segment))
             results.update(zip(tape.kept, outputs, strict=True))
 
     def _is_worth_compiling(self, tape: Tape) -> bool:
-        return self._history is not None and self._history.should_compile(self._stretch, tape)
+        if self._history is None or self._gives_up:
+            return False
+        return self._history.should_compile(self._stretch, tape)
+
+    def should_follow(self, departure: Hashable) -> bool:
+        return self._history is None or self._history.should_follow(self._stretch, departure)
 
     def _drop_lost_gradients(self) -> None:
         """Eager code would have stopped before making them, and the next step may add to them."""
@@ -327,11 +333,11 @@ class RecordedCall(CompiledCall):
             if leaf is not None and isinstance(handler_of(leaf._grad), Lost):
                 leaf._grad = None
 
-    def _copy_of(self, tensor: Tensor) -> Tensor:
+    def copy_of(self, tensor: Tensor) -> Tensor:
         if isinstance(tensor, Parameter):
             self._copied_parameter_bytes += tensor.nbytes
             if self._copied_parameter_bytes > _MOST_COPIED_PARAMETER_BYTES:
-                raise CannotWait(_TOO_MUCH_SHARED)
+                raise GiveUp("NumPy or DLPack shares too much of its weights to copy")
         token = is_running.set(True)
         try:
             with uncaptured():
@@ -350,9 +356,6 @@ class RecordedCall(CompiledCall):
             raise CaptureError(*self._refusal.args)
 
 
-_TOO_MUCH_SHARED = "NumPy or DLPack shares too much of its weights to copy, so it goes on eagerly"
-
-
 def _with_interceptor(mode: Mode, interceptor: Any) -> Mode:
     return Mode(mode.grad, mode.autocast, interceptor, mode.fallbacks, mode.overrides)
 
@@ -364,12 +367,6 @@ def _inputs(compiled: CompiledTape, segment: Segment) -> list[Handle]:
             number = np.array(segment.numbers[at]).astype(key.dtype.numpy)
         handles.append(key.backend.from_host(number, key.device))
     return [handles[at] for at in compiled.inputs]
-
-
-def _watch(key: Key) -> None:
-    """Have the backend of `key` understand pending handles, whenever there may be any."""
-    if key not in _backends:
-        _backends[key] = key.backend = WaitingBackend(key)  # type: ignore[assignment]
 
 
 def _before_fork() -> None:
@@ -385,8 +382,7 @@ def _in_child() -> None:
         if isinstance(each, RecordedCall):
             each.segment, each.is_deferring, each._history = None, False, None
     live.clear()
-    for key, backend in _backends.items():
-        key.backend = backend.unguarded
+    guard_backends(False)
     _lock.release()
 
 

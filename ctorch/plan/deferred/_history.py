@@ -5,14 +5,14 @@ All of it goes by counts and never by the clock, so that a program rounds alike 
 
 from __future__ import annotations
 
-from collections import OrderedDict, defaultdict
+from collections import OrderedDict, defaultdict, deque
 from collections.abc import Hashable
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, field
+from functools import cached_property, partial
 
 from ctorch.plan.deferred._tape import MOST_TAPES, Tape
 
-_FREE_MISSES, _MOST_MISSES = 3, 8
+_FREE_MISSES, _MOST_MISSES, _MOST_DEPARTURES = 3, 7, 16
 _LAST_STRETCH = 16  # the later stretches of a call count as this one
 _FEWEST_OPS_IN_A_LOOP = 8
 _SPENT_PER_DOUBLING, _MOST_DOUBLINGS = 8, 6
@@ -22,6 +22,8 @@ _SPENT_PER_DOUBLING, _MOST_DOUBLINGS = 8, 6
 class _Luck:
     misses: float = 0
     pause: int = 0  # how many more calls go unrecorded
+    is_new: bool = True
+    departures: deque[int] = field(default_factory=partial(deque, maxlen=_MOST_DEPARTURES))
 
 
 class History:
@@ -43,6 +45,17 @@ class History:
             return False
         return True
 
+    def should_follow(self, stretch: int, departure: Hashable) -> bool:
+        """Whether to go on recording where a size differs from before: only if it has come back."""
+        luck = self._luck[min(stretch, _LAST_STRETCH)]
+        if luck.is_new:
+            return True
+        if hash(departure) in luck.departures:
+            luck.misses = min(luck.misses, _FREE_MISSES - 2)
+            return True
+        luck.departures.append(hash(departure))
+        return False
+
     def should_compile(self, stretch: int, tape: Tape) -> bool:
         """Whether `tape` has come back often enough."""
         is_unlucky = self._luck[min(stretch, _LAST_STRETCH)].misses >= _FREE_MISSES
@@ -51,6 +64,7 @@ class History:
     def note(self, stretch: int, planned: int, interpreted: int) -> None:
         """Take in how many ops of a stretch ran in plans, and how many one by one."""
         luck = self._luck[min(stretch, _LAST_STRETCH)]
+        luck.is_new = False
         is_too_short = stretch >= _LAST_STRETCH and planned < _FEWEST_OPS_IN_A_LOOP
         if interpreted > planned or is_too_short:
             luck.misses = min(luck.misses + 1, _MOST_MISSES)

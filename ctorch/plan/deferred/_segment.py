@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import sys
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Hashable, Sequence
 from math import prod
-from typing import Any, cast
+from typing import Any, Protocol, cast
 from weakref import ref
 
 from ctorch.dispatch import Handle, HostArray, Op, Spec, float32, float64, int32, int64
@@ -24,7 +24,7 @@ from ctorch.plan._eager import key_of, viewed
 from ctorch.plan._ir import Node, Steps, Value, values_in
 from ctorch.plan._memory import Memory, Span, backend_of, known, learn, span_of, written_overlaps
 from ctorch.plan._translator import targets_of
-from ctorch.plan.deferred._backends import Lost
+from ctorch.plan.deferred._backends import Lost, watch
 from ctorch.plan.deferred._failures import hazard_of
 from ctorch.plan.deferred._tape import Step
 
@@ -40,30 +40,27 @@ class CannotWait(Exception):
     """An op has to run at once. Its argument says why, or is None if that breaks no graph."""
 
 
+class GiveUp(CannotWait):
+    """The ops up to the next read of a value are better run eagerly. Its argument says why."""
+
+
+class Owner(Protocol):
+    """The call that a segment is part of."""
+
+    def copy_of(self, tensor: Tensor) -> Tensor:
+        """A copy, made at once, of an operand whose memory another library shares."""
+
+    def should_follow(self, departure: Hashable) -> bool:
+        """Whether to record on, where earlier calls had the same op or input in another size."""
+
+
 class Segment:
     """Follows the tree of tapes from `start`, and adds the steps that it lacks.
 
-    `copy_of` copies an operand whose memory another library shares, and `watch` is told the keys
-    of new steps. The caller holds the lock of all recordings for whatever changes a segment.
+    The caller holds the lock of all recordings for whatever changes a segment.
     """
 
-    __slots__ = (
-        *("step", "size", "handles", "numbers", "inputs", "written", "pendings", "departure"),
-        *(
-            "is_closed",
-            "is_done",
-            "running",
-            "_memories",
-            "_owners",
-            "_new_bytes",
-            "_copy_of",
-            "_watch",
-        ),
-    )
-
-    def __init__(
-        self, start: Step, copy_of: Callable[[Tensor], Tensor], watch: Callable[[Key], None]
-    ) -> None:
+    def __init__(self, start: Step, owner: Owner) -> None:
         self.step = start
         self.size = 0  # the number of ops
         self.handles: list[Handle] = []  # of the inputs
@@ -71,13 +68,13 @@ class Segment:
         self.inputs: dict[int, Value] = {}  # by the handle's id
         self.written: set[Value] = set()  # the owners of the memory that ops write to
         self.pendings: list[ref[Pending]] = []
-        self.departure: Step | None = None  # the first step that was new to the tree
+        self._is_new = False  # whether it has left the known tapes
         self.is_closed = self.is_done = False
         self.running = threading.RLock()
         self._memories: list[Memory] = []
         self._owners: set[int] = set()
         self._new_bytes = 0  # of inputs not seen before
-        self._copy_of, self._watch = copy_of, watch
+        self._owner = owner
 
     # Recording. This runs for every op of every call, so it is written for speed.
 
@@ -195,7 +192,7 @@ class Segment:
             raise CannotWait("it writes to memory that NumPy or DLPack shares")
         if isinstance(op, ViewOperation):
             raise CannotWait(None)
-        copy = self._copy_of(tensor)  # NumPy could change the original before the op runs
+        copy = self._owner.copy_of(tensor)  # NumPy could change the original before the op runs
         return copy._handle, learn(copy._handle, copy._key)
 
     def _limit_hoarding(self, new_bytes: int) -> None:
@@ -227,13 +224,17 @@ class Segment:
         step = self.step.children[memory.layout] = self._branch(memory.layout)
         step.input = Value(Spec(shape, key.dtype, strides), key.device)
         step.results = [(step.input, key)]
-        self._watch(key)
+        watch(key)
         return step
 
     def _branch(self, token: Any) -> Step:
-        step = Step(self.step, token)
-        self.departure = self.departure or step
-        return step
+        siblings: Any = self.step.children
+        if not self._is_new and any(each[0] is token[0] for each in siblings):
+            is_update = isinstance(token[0], Op) and token[0].mutated
+            if not (is_update or self._owner.should_follow((self.step, token))):
+                raise GiveUp(_in_words(token))
+        self._is_new = True
+        return Step(self.step, token)
 
     def _new_step(self, token: Any, arguments: tuple[Any, ...], numbers: tuple[int, ...]) -> Step:
         op: Operation = token[0]
@@ -261,7 +262,7 @@ class Segment:
             step.root, step.views = self._root_of(arguments[0]), (*earlier, (op.name, token[2:]))
         step.written = tuple(map(self._root_of, targets_of(op, arguments)))
         for value in values_in(values):
-            self._watch(key_of(value))
+            watch(key_of(value))
         return step
 
     def _root_of(self, tensor: Tensor) -> Value:
@@ -286,15 +287,6 @@ class Segment:
         return writes or any(
             memory.owner == owner and value in self.written for memory, value in inputs
         )
-
-    def departure_in_words(self) -> str:
-        """How this segment differs from the earlier ones."""
-        step = self.departure
-        if step is None or step.parent is None or len(step.parent.children) < 2:
-            return ""
-        if step.node is None:
-            return f"the tensors that it uses keep changing, lately to {step.input}"
-        return f"its ops keep changing, lately at {step.node.name}{step.node.arguments}"
 
     def writes_overlapping_inputs(self) -> bool:
         """Whether a write to one input could show in another, which no plan allows for."""
@@ -359,6 +351,12 @@ class Segment:
                 pending.resolve(*Lost(error).stand_in(value, key))
         self.is_done = True
         self.handles = []
+
+
+def _in_words(token: Any) -> str:
+    if isinstance(token[0], Op):
+        return f"the arguments of {token[0].name} keep changing"
+    return f"the tensors that it uses keep changing, lately to shape {list(token[1])}"
 
 
 def _aliases(op: Operation, key: Key) -> bool:
