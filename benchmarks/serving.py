@@ -101,11 +101,11 @@ def load(build: Callable[[Path, str], Generate], path: Path, device: str) -> Non
     _generate = build(path, device)
 
 
-def timed(prompts: list[list[int]], limit: int) -> tuple[list[list[int]], float]:
-    """The answers, and the tokens generated in a second."""
-    start = time.perf_counter()
+def timed(prompts: list[list[int]], limit: int) -> tuple[list[list[int]], float, float]:
+    """The answers, and the tokens generated in a second of the clock's and of the processor's."""
+    start, used, count = time.perf_counter(), time.process_time(), len(prompts) * limit
     answers = _generate(prompts, limit)
-    return answers, len(prompts) * limit / (time.perf_counter() - start)
+    return answers, count / (time.perf_counter() - start), count / (time.process_time() - used)
 
 
 def peak_megabytes() -> float:
@@ -138,11 +138,12 @@ def main() -> None:
             for _ in range(options.rounds)
         ]
         peaks = [side.submit(peak_megabytes).result() for side in sides.values()]
-    print(f"{'':9} tokens/s  peak MB")
+    print(f"{'':9} tokens/s  per CPU second  peak MB")
     for name, results, peak in zip(sides, zip(*rounds, strict=True), peaks, strict=True):
-        print(f"{name:9} {statistics.median(rate for _, rate in results):8.1f} {peak:8.0f}")
-    speed = statistics.median(our[1] / their[1] for their, our in rounds)
-    print(f"{'ratio':9} {speed:8.2f} {peaks[1] / peaks[0]:8.2f}")
+        wall, cpu = (statistics.median(each[at] for each in results) for at in (1, 2))
+        print(f"{name:9} {wall:8.1f} {cpu:15.1f} {peak:8.0f}")
+    wall, cpu = (statistics.median(our[at] / their[at] for their, our in rounds) for at in (1, 2))
+    print(f"{'ratio':9} {wall:8.2f} {cpu:15.2f} {peaks[1] / peaks[0]:8.2f}")
     print("same tokens:", all(our[0] == their[0] for their, our in rounds))
 
 

@@ -15,7 +15,7 @@ QUESTIONS = [
     "My neighbour has three apple trees, two pear trees and a plum tree, and far more fruit than "
     "she can eat. Suggest what she could do with all of it before the winter comes.",
 ]
-LENGTHS = (1, 16, 48)  # the buckets: one for decoding, and two for the pieces of a prompt
+LENGTHS = (1, 16, 48)  # an NPU's buckets: one for decoding, and two for the pieces of a prompt
 
 
 def export(model, path):
@@ -26,18 +26,21 @@ def export(model, path):
 
 
 class Server:
-    """Answers any number of clients, `slots` at a time. Each slot is a request with a KV cache."""
+    """Answers any number of clients, `slots` at a time. Each slot is a request with a KV cache.
 
-    def __init__(self, path, context, device, slots=4):
-        served = ctorch.npu.CompiledModel(
-            path,
-            device,
-            "throughput",
-            buckets=[{"tokens": [length], "positions": [length]} for length in LENGTHS],
+    A device that cannot run open sizes needs the `lengths` of its buckets.
+    """
+
+    def __init__(self, path, context, device, lengths=(), slots=4):
+        bucketing = {
+            "buckets": [{"tokens": [length], "positions": [length]} for length in lengths],
             # The filling goes to the cache's last position, which no real token takes or sees.
-            padding={"tokens": 0, "positions": context - 1},
+            "padding": {"tokens": 0, "positions": context - 1},
+        }
+        served = ctorch.npu.CompiledModel(
+            path, device, "throughput", **(bucketing if lengths else {})
         )
-        self.context = context
+        self.context, self._piece = context, max(lengths, default=context)
         self._idle = asyncio.Queue()
         for _ in range(slots):
             self._idle.put_nowait(served.create_request())
@@ -51,8 +54,8 @@ class Server:
             request.reset_state()
             tokens, start = prompt, 0
             for _ in range(min(limit, self.context - len(prompt))):
-                for first in range(0, len(tokens), max(LENGTHS)):
-                    piece = tokens[first : first + max(LENGTHS)]
+                for first in range(0, len(tokens), self._piece):
+                    piece = tokens[first : first + self._piece]
                     scores = await request.infer_async(*llama.step_inputs(piece, start + first))
                 token = scores.argmax().item()
                 if token == stop:
@@ -87,7 +90,8 @@ async def main():
         ctorch.quantize(model, options.bits)
     with tempfile.TemporaryDirectory() as folder:
         export(model, path := Path(folder, "model.onnx"))
-        server = Server(path, model.context, options.device)
+        lengths = LENGTHS if options.device.upper().startswith("NPU") else ()
+        server = Server(path, model.context, options.device, lengths)
     answers = await asyncio.gather(*(
         client(number, server, tokenizer, question, options.tokens)
         for number, question in enumerate(options.questions)

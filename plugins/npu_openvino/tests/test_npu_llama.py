@@ -45,7 +45,8 @@ def test_concurrent_clients_get_eagers_tokens(
     model = ctorch.quantize(tiny(llama), bits, 16) if bits else tiny(llama)
     monkeypatch.setattr(OpenVinoCompiler, "runs_open_sizes", lambda *_: runs_open_sizes)
     serve_llama.export(model, tmp_path / "m.onnx")
-    server = serve_llama.Server(tmp_path / "m.onnx", CONTEXT, "CPU", slots=2)
+    lengths = () if runs_open_sizes else serve_llama.LENGTHS
+    server = serve_llama.Server(tmp_path / "m.onnx", CONTEXT, "CPU", lengths, slots=2)
 
     async def answer(prompt):
         async with contextlib.aclosing(server.generate(prompt, 12)) as tokens:
@@ -78,7 +79,7 @@ def graphs_for_the_npu(path, context, serve_llama, monkeypatch):
     )
     monkeypatch.setattr("ctorch_npu_openvino.compiler.core", lambda: saving)
     monkeypatch.setattr(OpenVinoCompiler, "runs_open_sizes", lambda *_: False)
-    server = serve_llama.Server(path, context, "CPU", slots=1)
+    server = serve_llama.Server(path, context, "CPU", serve_llama.LENGTHS, slots=1)
 
     async def use_every_bucket():
         return [[x async for x in server.generate([1] * n, 1)] for n in serve_llama.LENGTHS]
