@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from typing import Any, Self
+from functools import cached_property, partial, update_wrapper
+from typing import Any
 
 from ctorch.nn.modules.module import Module
 from ctorch.plan._function import CompiledFunction
@@ -14,6 +15,16 @@ def _forwarded(name: str) -> Any:
         return getattr(self._orig_mod, name)
 
     return property(get, doc=getattr(Module, name, None).__doc__ if name[0] != "_" else None)
+
+
+def _chained(name: str) -> Any:
+    """A method that runs the module's own, which may be overridden, and stays compiled."""
+
+    def method(self: CompiledModule, *args: Any, **kwargs: Any) -> CompiledModule:
+        getattr(self._orig_mod, name)(*args, **kwargs)
+        return self
+
+    return update_wrapper(method, getattr(Module, name))
 
 
 class CompiledModule(Module):
@@ -29,9 +40,15 @@ class CompiledModule(Module):
         vars(self).update(_orig_mod=compiled._function, _compiled=compiled)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return self._compiled(*args, **kwargs)
+        return self.forward(*args, **kwargs)
 
-    forward: Callable[..., Any] = __call__
+    @cached_property
+    def forward(self) -> Callable[..., Any]:  # type: ignore[override]
+        """The compiled call, with the signature of the module's `forward`.
+
+        Replacing it leaves the module's alone, so that the new one can call the old.
+        """
+        return update_wrapper(partial(self._compiled), self._orig_mod.forward, updated=())
 
     def __getattr__(self, name: str) -> Any:
         if name == "_orig_mod":
@@ -39,10 +56,16 @@ class CompiledModule(Module):
         return getattr(self._orig_mod, name)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        setattr(self._orig_mod, name, value)
+        if name == "forward":
+            vars(self)[name] = value
+        else:
+            setattr(self._orig_mod, name, value)
 
     def __delattr__(self, name: str) -> None:
-        delattr(self._orig_mod, name)
+        if name == "forward":
+            vars(self).pop(name, None)
+        else:
+            delattr(self._orig_mod, name)
 
     def __getitem__(self, index: Any) -> Any:
         return self._orig_mod[index]  # type: ignore[index]
@@ -62,11 +85,6 @@ class CompiledModule(Module):
     def _describe(self) -> str:
         return self._compiled._describe()
 
-    def train(self, mode: bool = True) -> Self:
-        """Choose between training and evaluation."""
-        self._orig_mod.train(mode)
-        return self
-
     def named_modules(self, *args: Any, **kwargs: Any) -> Iterator[tuple[str, Module]]:
         """The module itself and its descendants, with their paths."""
         return self._orig_mod.named_modules(*args, **kwargs)
@@ -77,3 +95,17 @@ class CompiledModule(Module):
     compile = _forwarded("compile")
     state_dict = _forwarded("state_dict")
     load_state_dict = _forwarded("load_state_dict")
+    apply = _chained("apply")
+    train = _chained("train")
+    eval = _chained("eval")
+    requires_grad_ = _chained("requires_grad_")
+    _apply = _chained("_apply")
+    to = _chained("to")
+    to_empty = _chained("to_empty")
+    type = _chained("type")
+    cpu = _chained("cpu")
+    cuda = _chained("cuda")
+    half = _chained("half")
+    bfloat16 = _chained("bfloat16")
+    float = _chained("float")
+    double = _chained("double")

@@ -28,6 +28,7 @@ _PLAIN = (
     *(type(None), str, bytes, numbers.Number, np.generic, enum.Enum, range, PurePath, type(...)),
     *(dtype, device, memory_format, frozenset),
 )
+_INEXACT = (float, complex, np.inexact)
 _handle_of, _counter_of = attrgetter("_handle"), attrgetter("_version_counter")
 
 
@@ -57,7 +58,7 @@ def _leaf_key(leaf: Any, tensors: list[Tensor], objects: list[Any]) -> Any:
         tensors.append(leaf)
         return Tensor
     if is_plain(leaf):  # `repr` tells 0.0 from -0.0, and finds a NaN again
-        return type(leaf), repr(leaf) if isinstance(leaf, float) else leaf
+        return type(leaf), repr(leaf) if isinstance(leaf, _INEXACT) else leaf
     if isinstance(leaf, slice):
         return slice, repr(leaf)
     if isinstance(leaf, set):

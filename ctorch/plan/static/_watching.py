@@ -6,6 +6,7 @@ import operator
 import threading
 from collections.abc import Callable, Iterator, MutableMapping
 from contextlib import contextmanager
+from copy import copy
 from dataclasses import dataclass, field
 from itertools import chain
 from typing import Any, NoReturn
@@ -148,12 +149,18 @@ class WatchingTracer(Tracer, CompiledCall):
 
 
 def options_of(optimizer: Optimizer) -> list[dict[str, Any]]:
-    """The plain options of each group, with the number of its parameters."""
+    """A copy of the plain options of each group, with the number of its parameters."""
     return [
-        {name: each for name, each in group.items() if is_plain(each) or type(each) is tuple}
+        {name: copy(each) for name, each in group.items() if _is_option(each)}
         | {"params": len(group["params"])}
         for group in optimizer.param_groups
     ]
+
+
+def _is_option(value: object) -> bool:
+    if type(value) is list:
+        return all(map(is_plain, value))
+    return is_plain(value) or type(value) is tuple
 
 
 class Surroundings:
@@ -174,11 +181,9 @@ class Surroundings:
         self._modules, self._flags = [each for each, _ in flags], [each for _, each in flags]
         tables: list[Any] = [(x._parameters, x._buffers, x._modules) for x in self._modules]
         tables += [(each.state, *each.state.values()) for each in optimizers]
-        self._tables = [
-            x.values() for x in chain.from_iterable(tables) if x and isinstance(x, dict)
-        ]
-        self._members = list(chain.from_iterable(self._tables))
+        self._tables = [x.values() for x in chain.from_iterable(tables) if isinstance(x, dict)]
         self._optimizers = [(each, each.state, len(each.param_groups)) for each in optimizers]
+        self._members = self._present_members()
         free = {(id(each.optimizer), each.group) for each in rates}
         self._groups = []
         for optimizer in optimizers:
@@ -188,11 +193,15 @@ class Surroundings:
                     del options["lr"]
                 self._groups.append((optimizer, position, count, options.items()))
 
+    def _present_members(self) -> list[Any]:
+        groups = [group["params"] for each, *_ in self._optimizers for group in each.param_groups]
+        return list(chain(*self._tables, *groups))
+
     def change(self) -> str | None:
         """What is no longer as it was, in words."""
         if [each.training for each in self._modules] != self._flags:
             return "a module's training flag changed"
-        members = list(chain.from_iterable(self._tables))
+        members = self._present_members()
         if len(members) != len(self._members) or not all(map(operator.is_, members, self._members)):
             return REPLACED
         for optimizer, state, count in self._optimizers:
