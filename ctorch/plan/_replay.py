@@ -92,7 +92,8 @@ class _Script:
             return self._function(inputs, tick)
         except (IndexError, RuntimeError) as error:
             name = self._lines[cast(Any, error.__traceback__).tb_next.tb_lineno - 2][0]
-            if type(error) in (IndexError, RuntimeError) and not str(error).startswith(name):
+            is_named = name == "require" or str(error).startswith(name)
+            if type(error) in (IndexError, RuntimeError) and not is_named:
                 error.args = (f"{name}: {error}",)
             raise
 

@@ -1,6 +1,7 @@
 """Memory, views and gradients behave as they do eagerly, with and without `static`."""
 
 import copy
+import ctypes
 import weakref
 
 import numpy as np
@@ -275,8 +276,10 @@ def test_a_check_whose_result_is_unused_still_runs(wrap):
     draw = wrap(lambda p: ctorch.bernoulli(p) is None)
     for _ in range(2):
         draw(ctorch.ones(2))
-    with pytest.raises(RuntimeError, match="bernoulli"):
+    with pytest.raises(RuntimeError, match=r"^bernoulli"):
         draw(ctorch.full((2,), 2.0))
+    with pytest.raises(RuntimeError, match="between 0 and 1"):
+        wrap(nn.functional.binary_cross_entropy)(-ctorch.ones(2), ctorch.ones(2))
 
 
 @both
@@ -289,6 +292,28 @@ def test_a_call_keeps_neither_its_arguments_nor_its_results(wrap):
             memories = [weakref.ref(each._handle) for each in (x, result)]
             del x, result
             assert [each() for each in memories] == [None, None]
+
+
+def test_operands_of_mixed_layouts_give_the_strides_of_eager_code(each_cpu_plugin):
+    def function(x):
+        results = x + x.contiguous(), x.contiguous() * x, x * x[:, :1, :1].contiguous()
+        return results, [each.stride() for each in results]
+
+    for size in (3, 90):
+        x, compiled = ctorch.randn(size, 2, size).transpose(0, 1), deferred(function)
+        assert_close([compiled(x), compiled(x)], [function(x)] * 2)
+
+
+def test_a_pointer_sees_the_ops_that_follow_it():
+    @deferred
+    def function(x):
+        y = x * 2
+        element = ctypes.c_float.from_address(y.data_ptr())
+        before = y.add_(1) * 1
+        element.value *= 10
+        return before + y
+
+    assert [function(ctorch.tensor(float(n))).item() for n in range(3)] == [11, 33, 55]
 
 
 def test_tensors_move_between_devices(toy):

@@ -147,9 +147,37 @@ def test_storing_a_tensor_in_every_call_is_refused_and_leaves_it_right():
     log, total = [], ctorch.zeros(())
     function = static(lambda x: log.append(total.add_(x) * 2))
     function(ctorch.ones(()))
-    with pytest.raises(CaptureError, match="stores a new tensor"):
+    with pytest.raises(CaptureError, match="stores a tensor"):
         function(ctorch.ones(()))
     assert [each.item() for each in log] == [2, 4] and total == 1
+
+
+@pytest.mark.parametrize("part", [lambda x: x, ctorch.Tensor.detach, lambda x: x[0]])
+def test_storing_an_argument_is_refused(part):
+    kept = []
+    function = static(lambda x: kept.append(part(x)) or x * 2)
+    with pytest.raises(CaptureError, match="stores a tensor"):
+        for _ in range(2):
+            function(ctorch.ones(2))
+
+
+def test_an_array_that_it_makes_does_not_carry_over():
+    function = static(lambda x: ctorch.from_numpy(np.ones(2, np.float32)).add_(x))
+    assert function(ctorch.ones(2)).tolist() == [2, 2]
+    with pytest.raises(CaptureError, match="NumPy's memory"):
+        function(ctorch.ones(2))
+
+
+def refilling(x):
+    array = np.zeros(2, np.float32)
+    first = x + ctorch.from_numpy(array)
+    array += 1
+    return first
+
+
+def reading_in_a_thread(x):
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(SHARED.add_(1).tolist).result()
 
 
 def stepping_a_schedule():
@@ -178,6 +206,8 @@ REFUSED = {
     "other memory": (lambda x: setattr(x, "data", x * 2), lambda: ctorch.ones(1)),
     "overlaps": (lambda x: SHARED.add_(1)[:2] + x, lambda: SHARED.data[1:]),
     "another thread": (in_a_thread, lambda: ctorch.ones(1)),
+    "went to another thread": (reading_in_a_thread, tracked),
+    "changes a NumPy array": (refilling, tracked),
     "gradients switched": (lambda x: ctorch.set_grad_enabled(False) and None, tracked),
     "scheduler outside": (stepping_a_schedule(), tracked),
 }

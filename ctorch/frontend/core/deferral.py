@@ -68,6 +68,9 @@ class CompiledCall:
     def note_constant(self, tensor: Tensor) -> None:
         """`tensor` was just made from Python or NumPy data."""
 
+    def note_pointer(self, tensor: Tensor) -> None:
+        """Python has got the address of `tensor`, and may use it from now on."""
+
     def backward(self, walk: Callable[[], None], roots: Any, seeds: Any, retains: bool) -> None:
         """Do what `walk` does: add gradients to all the leaves behind the nodes `roots`."""
         walk()

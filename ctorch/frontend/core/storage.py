@@ -13,6 +13,7 @@ from weakref import ref
 from ctorch.dispatch import Allocation, Spec
 from ctorch.dispatch.registry import key_for
 from ctorch.frontend.core import handles
+from ctorch.frontend.core.deferral import compiling
 from ctorch.frontend.core.modes import capturing
 from ctorch.frontend.core.wrappers import refuse_wrappers
 
@@ -71,6 +72,8 @@ def data_ptr(self: Tensor) -> int:
         raise NotImplementedError(
             f"data_ptr: the memory of {self.device} has no addresses; use cpu() first"
         )
+    if compiled := compiling.get():
+        compiled.note_pointer(self)
     return address
 
 

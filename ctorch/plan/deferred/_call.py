@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
-from contextvars import ContextVar
 from threading import RLock, get_ident
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
@@ -19,7 +18,8 @@ from ctorch.frontend.calling.schema import Operation
 from ctorch.frontend.core import stand_ins
 from ctorch.frontend.core.deferral import CompiledCall, compiling, live
 from ctorch.frontend.core.handles import wrap
-from ctorch.frontend.core.modes import Mode, capturing, get_mode, set_mode, uncaptured
+from ctorch.frontend.core.modes import Mode, capturing, get_mode, set_mode
+from ctorch.frontend.core.storage import mark_shared
 from ctorch.frontend.core.wrappers import handler_of
 from ctorch.frontend.ops.conversion import CLONE
 from ctorch.frontend.tensor import Tensor
@@ -31,7 +31,7 @@ from ctorch.plan._program import run_program
 from ctorch.plan.deferred._backends import Lost, guard_backends
 from ctorch.plan.deferred._backward import Graph
 from ctorch.plan.deferred._history import History
-from ctorch.plan.deferred._running import interpret
+from ctorch.plan.deferred._running import at_once, interpret, is_running
 from ctorch.plan.deferred._segment import CannotWait, GiveUp, Segment
 from ctorch.plan.deferred._tape import CompiledTape, Tape, prune
 
@@ -47,8 +47,6 @@ _MOST_COPIED_PARAMETER_BYTES = (
 
 # Held to record an op or to close a segment, and never needed to run one.
 _lock = RLock()
-# Set while a segment runs. Its own ops need wait for nothing.
-is_running = ContextVar("ctorch_running_a_segment", default=False)
 
 
 class Break(NamedTuple):
@@ -176,6 +174,9 @@ class RecordedCall(CompiledCall):
     def note_constant(self, tensor: Tensor) -> None:
         if self.is_strict:
             self._constants[id(tensor._handle)] = tensor._handle
+
+    def note_pointer(self, tensor: Tensor) -> None:
+        mark_shared(tensor, borrower=self)
 
     def flush(self, cause: str | None) -> None:
         segment = self.segment
@@ -338,12 +339,8 @@ class RecordedCall(CompiledCall):
             self._copied_parameter_bytes += tensor.nbytes
             if self._copied_parameter_bytes > _MOST_COPIED_PARAMETER_BYTES:
                 raise GiveUp("NumPy or DLPack shares too much of its weights to copy")
-        token = is_running.set(True)
-        try:
-            with uncaptured():
-                return call(CLONE, wrap(tensor._handle, tensor._key))
-        finally:
-            is_running.reset(token)
+        with at_once():
+            return call(CLONE, wrap(tensor._handle, tensor._key))
 
     def _note(self, cause: str) -> None:
         if len(self.events) < _MOST_EVENTS:

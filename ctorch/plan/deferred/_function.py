@@ -16,9 +16,9 @@ from ctorch.frontend.tensor import Tensor
 from ctorch.plan._compiler import Compiler
 from ctorch.plan._function import IS_PORTABLE, CompiledFunction, is_intercepted
 from ctorch.plan.deferred._backward import Graph
-from ctorch.plan.deferred._call import Break, Ran, RecordedCall, is_running
+from ctorch.plan.deferred._call import Break, Ran, RecordedCall
 from ctorch.plan.deferred._history import Histories, History
-from ctorch.plan.deferred._running import compile_tape
+from ctorch.plan.deferred._running import compile_tape, is_running
 from ctorch.plan.deferred._tape import CompiledTape, Tape, Tapes
 
 _CALLS_BEFORE_WARNING = 10

@@ -3,13 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import replace
 from typing import Any, cast
 
-from ctorch.dispatch import Handle, Spec
+from ctorch.dispatch import Handle, Spec, span
 from ctorch.frontend.calling.calls import call
 from ctorch.frontend.calling.schema import Operation
-from ctorch.frontend.core.handles import wrap
+from ctorch.frontend.core import storage
+from ctorch.frontend.core.handles import spec_of, wrap
+from ctorch.frontend.core.modes import no_grad, uncaptured
+from ctorch.frontend.ops.creation import FULL
 from ctorch.frontend.tensor import Tensor
 from ctorch.plan import passes
 from ctorch.plan._compiler import Compiler
@@ -17,6 +22,35 @@ from ctorch.plan._eager import dispatch_key, key_of, laid_out
 from ctorch.plan._ir import Node, Value, map_values, twin, values_in
 from ctorch.plan._translator import Alias, Storage, Translator, needed_inputs
 from ctorch.plan.deferred._tape import CompiledTape, Step, Tape
+
+# Set while a segment runs. Its own ops need wait for nothing.
+is_running = ContextVar("ctorch_running_a_segment", default=False)
+
+
+@contextmanager
+def at_once() -> Iterator[None]:
+    """Run a block's ops in the midst of recording. They must touch nothing that is waiting."""
+    token = is_running.set(True)
+    try:
+        with uncaptured():
+            yield
+    finally:
+        is_running.reset(token)
+
+
+def eager_layout(node: Node) -> Spec:
+    """The spec that a pointwise op's kernel gives, where operands of mixed layouts leave a choice.
+
+    Code may count on it, as by taking a `view`, so the op is tried on operands of ones.
+    """
+
+    def ones_like(value: Value) -> Tensor:
+        shape, element, strides = value.spec
+        ones = call(FULL, (span(shape, strides),), 1, element, value.device)
+        return storage.alias(node.name, ones, value.spec, 0)
+
+    with at_once(), no_grad():
+        return spec_of(call(cast(Operation, node.op), *map_values(ones_like, node.arguments)))
 
 
 def interpret(

@@ -14,6 +14,7 @@ from ctorch.dispatch.op import VIEWS
 from ctorch.dispatch.registry import Key
 from ctorch.frontend.calling.calls import infer
 from ctorch.frontend.calling.schema import Operation, ViewOperation
+from ctorch.frontend.core.defaults import HOST
 from ctorch.frontend.core.deferral import Pending, live
 from ctorch.frontend.core.storage import lent
 from ctorch.frontend.core.wrappers import WrapperKey
@@ -26,6 +27,7 @@ from ctorch.plan._memory import Memory, Span, backend_of, known, learn, span_of,
 from ctorch.plan._translator import targets_of
 from ctorch.plan.deferred._backends import Lost, watch
 from ctorch.plan.deferred._failures import hazard_of
+from ctorch.plan.deferred._running import eager_layout
 from ctorch.plan.deferred._tape import Step
 
 _new = object.__new__
@@ -254,6 +256,9 @@ class Segment:
         values = tuple([spec and Value(spec, key.device) for spec in specs])
         step = self._branch(token)
         step.node = Node(op, tuple(operands), values)
+        if _has_mixed_layouts(step.node):
+            values = (Value(eager_layout(step.node), key.device),)
+            step.node = Node(op, tuple(operands), values)
         step.results = [None if each is None else (each, key_of(each)) for each in values]
         step.numbers, step.hazard = numbers, hazard_of(step.node)
         if op.name in VIEWS:
@@ -351,6 +356,17 @@ class Segment:
                 pending.resolve(*Lost(error).stand_in(value, key))
         self.is_done = True
         self.handles = []
+
+
+def _has_mixed_layouts(node: Node) -> bool:
+    """Whether this is a pointwise op on the host whose operands lie in different orders."""
+    if not node.is_pointwise or all(each.is_contiguous for each in node.operands):
+        return False
+    result = node.result
+    orders = {
+        (each.shape, each.order) for each in node.operands if each.nbytes > each.dtype.itemsize
+    }
+    return len(orders) > 1 and result.device is HOST and result.nbytes > 0 and not hazard_of(node)
 
 
 def _in_words(token: Any) -> str:

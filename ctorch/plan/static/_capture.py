@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import gc
+import sys
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
@@ -13,6 +15,7 @@ from ctorch.frontend.autograd import graph
 from ctorch.frontend.autograd.history import View, node_of
 from ctorch.frontend.autograd.tracking import requires_grad_
 from ctorch.frontend.core import handles
+from ctorch.frontend.core.defaults import HOST
 from ctorch.frontend.core.modes import changed_mode, is_grad_enabled
 from ctorch.frontend.ops.random.generator import Generator, default_generators
 from ctorch.frontend.tensor import Tensor
@@ -23,6 +26,7 @@ from ctorch.plan._capture import compute_escaped
 from ctorch.plan._eager import viewed
 from ctorch.plan._errors import CaptureError, refusal
 from ctorch.plan._ir import Plan
+from ctorch.plan._memory import learn
 from ctorch.plan._program import Program
 from ctorch.plan._snapshots import TensorState
 from ctorch.plan._tracer import TracedStorage
@@ -48,8 +52,12 @@ from ctorch.plan.static._watching import (
 )
 
 _STORES = (
-    "it stores a new tensor outside itself, which a replay would not do",
+    "it stores a tensor outside itself, which a replay would not do",
     "Return the tensor, write it into one that exists with copy_, or leave out static=True",
+)
+_WRITES_AN_ARRAY = (
+    "it makes a tensor on NumPy's memory and writes to it",
+    "Copy the array with ctorch.tensor(), make the tensor outside, or leave out static=True",
 )
 _SETS_UP = (
     "it sets up state, as a new optimizer or scaler does, in every call",
@@ -117,6 +125,7 @@ class Capture:
             tracer.watch(tensor, is_used=True)
         for tensor in known:
             tracer.watch(tensor, is_used=False)
+        self._holders = self._count_holders()
         with changed_mode(interceptor=None):
             try:
                 result = map_leaves(self._reference, self._trace(function, arguments))
@@ -154,6 +163,8 @@ class Capture:
 
     def _check_surroundings(self) -> None:
         tracer = self._tracer
+        if tracer.has_changed_arrays():
+            raise _refusal("it changes a NumPy array that an op has read", "Use a new array")
         for reference, options in tracer.options:
             if (optimizer := reference()) and options_of(optimizer) != options:
                 raise _refusal("it changes an optimizer's options", "Step the scheduler outside")
@@ -210,6 +221,7 @@ class Capture:
     ) -> Recording:
         tracer = self._tracer
         escaped = tracer.escaped()
+        stores = bool(escaped) or self._stores_an_argument()
         getters, given = self._outside_tensors()
         key = tensors_key([*self._originals, *given[len(self._originals) :]])
         tensors_key(given)  # which appends the gradients
@@ -250,8 +262,32 @@ class Capture:
             flags=self._flags_after,
             result=result,
             objects=self._objects,
-            obstacle=_STORES if escaped else _SETS_UP if tracer.sets_up_state else None,
+            obstacle=_STORES if stores else self._lasting_state(held, plan),
         )
+
+    def _count_holders(self) -> list[int]:
+        """How many references there are to each stand-in, its handle and views of it."""
+        tracer, counts = self._tracer, []
+        for tensor in self._arguments if self._stands_in else ():
+            views = tracer.storage_of(tensor).views
+            own = sum(each.state.handle is tensor._handle for each in tracer.all_watched)
+            counts.append(sys.getrefcount(tensor) + sys.getrefcount(tensor._handle) + views - own)
+        return counts
+
+    def _stores_an_argument(self) -> bool:
+        if self._count_holders() == self._holders:
+            return False
+        gc.collect()
+        self._tracer.escaped()  # which forgets the views that are gone
+        return self._count_holders() != self._holders
+
+    def _lasting_state(self, held: list[Tensor], plan: Plan) -> tuple[str, str] | None:
+        """The obstacle, if the call makes real tensors whose contents would carry over."""
+        tracer = self._tracer
+        written = {id(each.handle) for each in tracer.inputs if each.first in plan.updates}
+        if any(id(each._handle) in written and _is_foreign(each) for each in held):
+            return _WRITES_AN_ARRAY
+        return _SETS_UP if tracer.sets_up_state else None
 
     def _outside_tensors(self) -> tuple[list[Callable[[], Any]], list[Tensor]]:
         """How later calls find the lasting tensors, and those after the arguments as a list."""
@@ -405,6 +441,10 @@ def _stand_ins(tensors: Sequence[Tensor]) -> list[Tensor]:
             twin._history = twin._history and twin._accumulator
         made[id(tensor)] = twin
     return [made[id(each)] for each in tensors]
+
+
+def _is_foreign(tensor: Tensor) -> bool:
+    return learn(tensor._handle, tensor._key).is_foreign and tensor.device is HOST
 
 
 def _tensor_on(storage: TracedStorage) -> Tensor:

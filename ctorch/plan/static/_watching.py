@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 import threading
+import zlib
 from collections.abc import Callable, Iterator, MutableMapping
 from contextlib import contextmanager
 from copy import copy
@@ -17,11 +18,14 @@ from ctorch.dispatch.registry import Key
 from ctorch.frontend.autograd.graph import AccumulateGrad
 from ctorch.frontend.autograd.history import node_of
 from ctorch.frontend.autograd.tracking import RemovableHandle, register_hook
+from ctorch.frontend.core.defaults import HOST
 from ctorch.frontend.core.deferral import CompiledCall, compiling, live
 from ctorch.frontend.core.modes import uncaptured
+from ctorch.frontend.core.storage import is_shared
 from ctorch.frontend.tensor import Tensor
 from ctorch.nn.modules.module import Module
 from ctorch.optim.optimizer import Optimizer
+from ctorch.plan._memory import backend_of
 from ctorch.plan._snapshots import TensorState, noting_uses
 from ctorch.plan._tracer import Seen, Tracer
 from ctorch.plan.static._keys import is_plain
@@ -61,12 +65,15 @@ class WatchingTracer(Tracer, CompiledCall):
     def __init__(self) -> None:
         super().__init__()
         self.watched: dict[int, Watched] = {}  # by the tensor's id
+        self.all_watched: list[Watched] = []  # also those whose id has been used again
         self.flags: list[tuple[ref[Module], bool]] = []  # `training`, when first seen
         self.options: list[tuple[ref[Optimizer], list[dict[str, Any]]]] = []
         self.rates: dict[tuple[int, Key], Rate] = {}
         self.sets_up_state = False
         self._outer_hooks: list[RemovableHandle] = []
+        self._checksums: dict[int, tuple[Tensor, int]] = {}  # of the inputs that NumPy shares
         self._thread = threading.get_ident()
+        self._earlier_threads = threading.enumerate()
 
     @contextmanager
     def recording(self) -> Iterator[None]:
@@ -89,6 +96,7 @@ class WatchingTracer(Tracer, CompiledCall):
         watched = self.watched.get(id(tensor))
         if watched is None or watched.tensor() is not tensor:
             watched = self.watched[id(tensor)] = Watched(ref(tensor), TensorState.of(tensor))
+            self.all_watched.append(watched)
             if not isinstance(node_of(tensor), AccumulateGrad | None):
                 self._outer_hooks.append(register_hook(tensor, self._refuse_outer_gradient))
             if tensor._grad is not None:
@@ -98,7 +106,15 @@ class WatchingTracer(Tracer, CompiledCall):
 
     def _look_up(self, tensor: Tensor) -> Seen:
         self.watch(tensor, is_used=True)
-        return super()._look_up(tensor)
+        is_new = id(tensor._handle) not in self._seen
+        seen = super()._look_up(tensor)
+        if is_new and tensor._key.device is HOST and is_shared(tensor):
+            self._checksums[id(seen.handle)] = self.input_tensors[-1], _checksum(tensor)
+        return seen
+
+    def has_changed_arrays(self) -> bool:
+        """Whether memory has changed since an op read it, although no op has run."""
+        return any(_checksum(tensor) != before for tensor, before in self._checksums.values())
 
     def _note(self, owner: Module | Optimizer) -> None:
         attributes = vars(owner)  # one that is still being built lacks them
@@ -130,7 +146,12 @@ class WatchingTracer(Tracer, CompiledCall):
     def settle(self, handle: Handle, key: Key, writes: bool) -> None:
         """Another thread would find no values in a placeholder, and its ops are not captured."""
         seen = self._seen.get(id(handle))
-        if threading.get_ident() != self._thread and seen and not seen.storage.is_input:
+        if seen is None or threading.get_ident() == self._thread:
+            return
+        # A thread that was there before, or that only counts a draw, is about its own business.
+        is_written = seen.storage.value is not seen.storage.first and handle.shape
+        is_started = threading.current_thread() not in self._earlier_threads
+        if not seen.storage.is_input or (is_written and is_started):
             self.refuse(
                 "compile: with static=True, a tensor went to another thread", WITHOUT_STATIC
             )
@@ -146,6 +167,10 @@ class WatchingTracer(Tracer, CompiledCall):
             "compile: with static=True, a backward pass cannot enter a graph that was made outside",
             "Pass detach() of the tensor, or leave out static=True",
         )
+
+
+def _checksum(tensor: Tensor) -> int:
+    return zlib.crc32(backend_of(tensor._key).to_host(tensor._handle).tobytes())
 
 
 def options_of(optimizer: Optimizer) -> list[dict[str, Any]]:

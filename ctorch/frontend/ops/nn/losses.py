@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from ctorch.dispatch import FLOAT_DTYPES, Spec, int64
+from ctorch.dispatch import FLOAT_DTYPES, Spec
 from ctorch.dispatch.dtypes import accumulation_dtype
-from ctorch.frontend.calling.calls import call
 from ctorch.frontend.calling.schema import Operation
 from ctorch.frontend.core.autocast import Precision
-from ctorch.frontend.ops.indexing.indexed import INDEX
+from ctorch.frontend.ops.indexing.indexed import require
 from ctorch.frontend.ops.linalg.products import check_same_dtype
 from ctorch.frontend.ops.pointwise.comparison import maximum
 from ctorch.frontend.ops.pointwise.declaring import broadcast_rule
@@ -29,15 +28,11 @@ def _logs(input: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _check_probabilities(name: str, values: Tensor) -> None:
-    # A look-up checks its index on the device, so that no value has to be read here.
-    is_wrong = ~((values >= 0) & (values <= 1)).all()
-    try:
-        call(INDEX, values.new_zeros(1), [is_wrong.to(int64)])
-    except IndexError:
-        raise RuntimeError(
-            f"binary_cross_entropy: every element of the {name} must be between 0 and 1. For raw "
-            "scores, use binary_cross_entropy_with_logits"
-        ) from None
+    require(
+        ((values >= 0) & (values <= 1)).all(),
+        f"binary_cross_entropy: every element of the {name} must be between 0 and 1. For raw "
+        "scores, use binary_cross_entropy_with_logits",
+    )
 
 
 def _binary_cross_entropy(input: Tensor, target: Tensor) -> Tensor:
