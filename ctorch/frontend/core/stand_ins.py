@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 class ReadOnlyCounter(list[int]):
     """The version counter of a stand-in. All its aliases hold one, which keeps `stand_in` alive."""
 
-    stand_in: _StandIn
+    stand_in: _StandIn | None = None
 
 
 @dataclass

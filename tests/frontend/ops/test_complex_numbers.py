@@ -220,6 +220,18 @@ def test_a_compiled_training_step_equals_the_eager_one(static):
     assert_close(trained(lambda step: ctorch.compile(step, static=static)), trained(lambda f: f))
 
 
+def test_a_static_plan_assigns_to_a_part_and_refuses_a_write_that_would_be_lost():
+    def assigned(z, x):
+        z = z * 2
+        z.imag = x
+        return z
+
+    z = ctorch.ones(2, dtype=ctorch.cdouble)
+    assert ctorch.compile(assigned, static=True)(z, ctorch.tensor(3.0)).tolist() == [2 + 3j] * 2
+    with pytest.raises(RuntimeError, match="read-only"):
+        ctorch.compile(lambda z: z.imag.zero_(), static=True)(z)
+
+
 def test_a_module_becomes_complex_and_stays_so():
     layer = ctorch.nn.Conv1d(1, 2, 3).to(ctorch.cfloat).to(ctorch.cdouble).float()
     assert layer(ctorch.ones(1, 4, dtype=ctorch.cdouble)).dtype is ctorch.cdouble

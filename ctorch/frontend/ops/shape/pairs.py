@@ -10,7 +10,7 @@ from ctorch.frontend.autograd.history import View
 from ctorch.frontend.calling.schema import ViewOperation
 from ctorch.frontend.core import handles, storage
 from ctorch.frontend.core.modes import capturing
-from ctorch.frontend.core.stand_ins import standing_in
+from ctorch.frontend.core.stand_ins import ReadOnlyCounter, standing_in
 from ctorch.frontend.core.wrappers import handler_of
 from ctorch.frontend.ops.pointwise import complex_parts
 from ctorch.frontend.ops.pointwise.complex_parts import imaginary_part, real_part
@@ -90,7 +90,12 @@ del OPS[VIEW_AS_REAL.name], OPS[VIEW_AS_COMPLEX.name]
 
 
 def _stand_in(input: Tensor, copy: Callable[[Tensor], Tensor]) -> Tensor:
-    return copy(input) if handler_of(input) else standing_in(copy(input), input, copy)
+    """A copy in the place of a view. It is read-only, so that no write is lost."""
+    result = copy(input)
+    if not handler_of(input):
+        return standing_in(result, input, copy)
+    result._version_counter = ReadOnlyCounter([0])
+    return result
 
 
 def _check_complex(caller: str, input: Tensor) -> None:
@@ -135,6 +140,22 @@ def imag(input: Tensor) -> Tensor:
     if _can_alias(input):
         return view_as_real(input).select(-1, 1)
     return _stand_in(input, imaginary_part)
+
+
+def set_real(self: Tensor, value: Tensor | float) -> None:
+    """Overwrite the real parts with `value`, broadcast."""
+    if not self.is_complex() or _can_alias(self):
+        real(self).copy_(value)
+    else:
+        self.copy_(complex_parts.complex(real_part(self).copy_(value), imaginary_part(self)))
+
+
+def set_imag(self: Tensor, value: Tensor | float) -> None:
+    """Overwrite the imaginary parts with `value`, broadcast."""
+    if not self.is_complex() or _can_alias(self):
+        imag(self).copy_(value)
+    else:
+        self.copy_(complex_parts.complex(real_part(self), imaginary_part(self).copy_(value)))
 
 
 def adjoint(input: Tensor) -> Tensor:

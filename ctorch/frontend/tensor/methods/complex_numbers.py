@@ -27,7 +27,7 @@ class ComplexMethods:
 
     @real.setter
     def real(self: Any, value: Tensor | float) -> None:
-        pairs.real(self).copy_(value)
+        pairs.set_real(self, value)
 
     @property
     def imag(self: Any) -> Tensor:
@@ -36,7 +36,7 @@ class ComplexMethods:
 
     @imag.setter
     def imag(self: Any, value: Tensor | float) -> None:
-        pairs.imag(self).copy_(value)
+        pairs.set_imag(self, value)
 
     @property
     def mH(self: Any) -> Tensor:
