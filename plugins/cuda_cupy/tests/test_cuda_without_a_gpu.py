@@ -16,7 +16,7 @@ from ctorch.dispatch import array_kernels, registry
 
 HERE = Path(__file__).parent
 cupy = pytest.importorskip("cupy")
-USUAL = "not test_conformance or float32 or bfloat16 or int64 or bool"
+USUAL = "not test_conformance or float32 or bfloat16 or int64 or bool or complex64"
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="the emulator needs x86-64")

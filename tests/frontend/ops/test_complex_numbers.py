@@ -232,6 +232,18 @@ def test_a_static_plan_assigns_to_a_part_and_refuses_a_write_that_would_be_lost(
         ctorch.compile(lambda z: z.imag.zero_(), static=True)(z)
 
 
+@each([ctorch.cdouble, ctorch.uint64, ctorch.float8_e5m2])
+def test_a_plan_moves_the_newer_dtypes(dtype):
+    def moved(x):
+        joined = ctorch.cat([x, x.T])
+        joined[:2] = x[1]
+        return joined, x.T.contiguous(), x.flip(0)
+
+    x, compiled = (ctorch.rand(70, 70) * 9).to(dtype), ctorch.compile(moved, static=True)
+    for _ in range(2):
+        assert all(map(same_bits, compiled(x), moved(x)))
+
+
 def test_a_module_becomes_complex_and_stays_so():
     layer = ctorch.nn.Conv1d(1, 2, 3).to(ctorch.cfloat).to(ctorch.cdouble).float()
     assert layer(ctorch.ones(1, 4, dtype=ctorch.cdouble)).dtype is ctorch.cdouble

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ctorch import plan
-from ctorch.dispatch import span
+from ctorch.dispatch import ALL_DTYPES, span
 from ctorch.dispatch.registry import key_for
 from ctorch.plan import Node, Plan, Value, passes
 
@@ -80,6 +80,8 @@ class Recording:
             return [_viewed(arguments[0], node.result, ((node.name, arguments[1:]),))]
         if node.name == "empty":
             return [self._stand_in(node.result)]
+        if any(each.dtype not in ALL_DTYPES for each in node.operands):
+            return NotImplemented  # the loops here know only the widths and kinds of those
         if node.name == "write":
             return assign(_viewed(arguments[0], node.result, arguments[2]), arguments[1])
         if node.name in ("clone", "contiguous"):
