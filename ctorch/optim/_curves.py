@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import math
-import types
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from ctorch.optim._scheduler import LRScheduler, per_group
+from ctorch.optim._scheduler import LRScheduler, callable_state, per_group
 from ctorch.optim.optimizer import Optimizer
 
 
@@ -208,10 +207,7 @@ class LambdaLR(LRScheduler):
 
     def state_dict(self) -> dict[str, Any]:
         """Functions are left out. Of a callable object, the attributes are kept."""
-        attributes = [
-            None if isinstance(each, types.FunctionType) else dict(getattr(each, "__dict__", {}))
-            for each in self.lr_lambdas
-        ]
+        attributes = list(map(callable_state, self.lr_lambdas))
         return super().state_dict() | {"lr_lambdas": attributes}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:

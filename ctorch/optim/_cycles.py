@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from ctorch.optim._curves import cosine_fall
-from ctorch.optim._scheduler import LRScheduler, per_group
+from ctorch.optim._scheduler import LRScheduler, callable_state, per_group
 from ctorch.optim.optimizer import Optimizer
 
 
@@ -57,6 +57,99 @@ class CosineAnnealingWarmRestarts(LRScheduler):
         self._follow(self.get_lr)
 
 
+def _uses_beta1(caller: str, optimizer: Optimizer) -> bool:
+    if not {"momentum", "betas"} & optimizer.defaults.keys():
+        raise ValueError(
+            f"{caller}: {type(optimizer).__name__} has no momentum; pass cycle_momentum=False"
+        )
+    return "betas" in optimizer.defaults
+
+
+def _set_momentum(group: dict[str, Any], value: float, use_beta1: bool) -> None:
+    if use_beta1:
+        group["betas"] = value, *group["betas"][1:]
+    else:
+        group["momentum"] = value
+
+
+class CyclicLR(LRScheduler):
+    """Moves the rate up from `base_lr` to `max_lr` and down again, in straight lines, for ever.
+
+    The peaks are level for `mode` "triangular", halve each cycle for "triangular2", and fade by
+    `gamma` each step for "exp_range". Or `scale_fn` gives their height, from the number of the
+    "cycle" or of the "iterations", as `scale_mode` says. Momentum moves the opposite way.
+    """
+
+    def __init__(
+        self,
+        optimizer: Optimizer,
+        base_lr: float | Sequence[float],
+        max_lr: float | Sequence[float],
+        step_size_up: int = 2000,
+        step_size_down: int | None = None,
+        mode: str = "triangular",
+        gamma: float = 1.0,
+        scale_fn: Callable[[float], float] | None = None,
+        scale_mode: str = "cycle",
+        cycle_momentum: bool = True,
+        base_momentum: float | Sequence[float] = 0.8,
+        max_momentum: float | Sequence[float] = 0.9,
+        last_epoch: int = -1,
+    ) -> None:
+        self._attach(optimizer)
+        if scale_fn is None and mode not in ("triangular", "triangular2", "exp_range"):
+            raise ValueError(
+                "CyclicLR: give a scale_fn, or the mode triangular, triangular2 or exp_range, "
+                f"not {mode!r}"
+            )
+        self.max_lrs = per_group("CyclicLR", "max_lr", optimizer, max_lr)
+        down = step_size_up if step_size_down is None else step_size_down
+        self.total_size = float(step_size_up + down)
+        self.step_ratio = step_size_up / self.total_size
+        self.mode, self.gamma, self._scale_fn_custom = mode, gamma, scale_fn
+        own_scale_mode = "iterations" if mode == "exp_range" else "cycle"
+        self.scale_mode = scale_mode if scale_fn else own_scale_mode
+        self.cycle_momentum = cycle_momentum
+        if cycle_momentum:
+            self.use_beta1 = _uses_beta1("CyclicLR", optimizer)
+            self.base_momentums = per_group("CyclicLR", "base_momentum", optimizer, base_momentum)
+            self.max_momentums = per_group("CyclicLR", "max_momentum", optimizer, max_momentum)
+        if last_epoch == -1:
+            self._set_rates(per_group("CyclicLR", "base_lr", optimizer, base_lr))
+            for index, group in enumerate(optimizer.param_groups if cycle_momentum else ()):
+                group["max_momentum"] = self.max_momentums[index]
+                group["base_momentum"] = self.base_momentums[index]
+        super().__init__(optimizer, last_epoch)
+
+    def scale_fn(self, x: float) -> float:
+        """Return the height of the peak in cycle `x`, counted from 1, or at iteration `x`."""
+        if self._scale_fn_custom is not None:
+            return self._scale_fn_custom(x)
+        if self.mode == "triangular2":
+            return math.pow(0.5, x - 1)
+        return math.pow(self.gamma, x) if self.mode == "exp_range" else 1.0
+
+    def get_lr(self) -> list[Any]:
+        cycles, done = divmod(self.last_epoch / self.total_size, 1)
+        is_rising = done < self.step_ratio
+        height = done / self.step_ratio if is_rising else (1 - done) / (1 - self.step_ratio)
+        height *= self.scale_fn(int(cycles) + 1 if self.scale_mode == "cycle" else self.last_epoch)
+        for index, group in enumerate(self.optimizer.param_groups if self.cycle_momentum else ()):
+            low, high = self.base_momentums[index], self.max_momentums[index]
+            _set_momentum(group, high - (high - low) * height, self.use_beta1)
+        limits = zip(self.base_lrs, self.max_lrs, strict=True)
+        return [low + (high - low) * height for low, high in limits]
+
+    def state_dict(self) -> dict[str, Any]:
+        """A `scale_fn` stays out, except for its attributes if it is a callable object."""
+        return super().state_dict() | {"_scale_fn_custom": callable_state(self._scale_fn_custom)}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        if state_dict["_scale_fn_custom"]:
+            vars(self._scale_fn_custom).update(state_dict["_scale_fn_custom"])
+        super().load_state_dict({**state_dict, "_scale_fn_custom": self._scale_fn_custom})
+
+
 class OneCycleLR(LRScheduler):
     """Raises the rate to `max_lr` for `pct_start` of the run, then lowers it to nearly nothing.
 
@@ -92,17 +185,13 @@ class OneCycleLR(LRScheduler):
                 "OneCycleLR: pct_start must be in [0, 1] and anneal_strategy 'cos' or 'linear', "
                 f"got {pct_start} and {anneal_strategy!r}"
             )
-        if cycle_momentum and not {"momentum", "betas"} & optimizer.defaults.keys():
-            raise ValueError(
-                f"OneCycleLR: {type(optimizer).__name__} has no momentum; pass cycle_momentum=False"
-            )
         self.total_steps = math.prod(counts)
         self._schedule_phases = _phases(self.total_steps, pct_start, three_phase)
         self._anneal_func_type = anneal_strategy
         self.cycle_momentum = cycle_momentum
         options = {"max_lr": max_lr}
         if cycle_momentum:
-            self.use_beta1 = "betas" in optimizer.defaults
+            self.use_beta1 = _uses_beta1("OneCycleLR", optimizer)
             options |= {"max_momentum": max_momentum, "base_momentum": base_momentum}
         columns = {
             name: per_group("OneCycleLR", name, optimizer, options[name]) for name in options
@@ -132,10 +221,7 @@ class OneCycleLR(LRScheduler):
             return last + (first - last) * left
 
         for group in self.optimizer.param_groups if self.cycle_momentum else ():
-            if self.use_beta1:
-                group["betas"] = annealed(group, "momentum"), *group["betas"][1:]
-            else:
-                group["momentum"] = annealed(group, "momentum")
+            _set_momentum(group, annealed(group, "momentum"), self.use_beta1)
         return [annealed(group, "lr") for group in self.optimizer.param_groups]
 
 

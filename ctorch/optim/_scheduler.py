@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from copy import copy
+from types import FunctionType
 from typing import Any
 
 from ctorch.frontend.core.foreign import type_name
@@ -125,6 +127,11 @@ def per_group(caller: str, name: str, optimizer: Optimizer, value: Any) -> list[
     if len(value) != count:
         raise ValueError(f"{caller}: {name} needs {count} values, one per group, got {len(value)}")
     return list(value)
+
+
+def callable_state(function: object) -> dict[str, Any] | None:
+    """Return what a state keeps of a user's callable: an object's attributes, and no function."""
+    return None if isinstance(function, FunctionType) else copy(getattr(function, "__dict__", None))
 
 
 def _detached(rate: Any) -> Any:

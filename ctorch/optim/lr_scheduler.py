@@ -18,14 +18,16 @@ from ctorch.optim._curves import (
     PolynomialLR,
     StepLR,
 )
-from ctorch.optim._cycles import CosineAnnealingWarmRestarts, OneCycleLR
+from ctorch.optim._cycles import CosineAnnealingWarmRestarts, CyclicLR, OneCycleLR
 from ctorch.optim._scheduler import LRScheduler, per_group
 from ctorch.optim.optimizer import Optimizer
 
 __all__ = [
+    "ChainedScheduler",
     "ConstantLR",
     "CosineAnnealingLR",
     "CosineAnnealingWarmRestarts",
+    "CyclicLR",
     "ExponentialLR",
     "LRScheduler",
     "LambdaLR",
@@ -112,7 +114,59 @@ class ReduceLROnPlateau(LRScheduler):
         return lowered if float(rate) - lowered > self.eps else rate
 
 
-class SequentialLR(LRScheduler):
+class _Combined(LRScheduler):
+    """A schedule that is made of others."""
+
+    def _adopt(self, optimizer: Optimizer, schedulers: Sequence[LRScheduler]) -> None:
+        for each in schedulers:
+            if isinstance(each, ReduceLROnPlateau) or each.optimizer is not optimizer:
+                raise ValueError(
+                    f"{type(self).__name__}: the schedulers must all belong to one optimizer, and "
+                    f"none may need a metric; this {type(each).__name__} does not fit"
+                )
+        self._attach(optimizer)
+        self._schedulers = schedulers
+
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {"_schedulers": [s.state_dict() for s in self._schedulers]}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        saved = state_dict["_schedulers"]
+        if len(saved) != len(self._schedulers):
+            raise ValueError(
+                f"load_state_dict: the saved {type(self).__name__} has {len(saved)} schedulers and "
+                f"this one {len(self._schedulers)}; build it as the saved one was built"
+            )
+        for scheduler, state in zip(self._schedulers, saved, strict=True):
+            scheduler.load_state_dict(state)
+        super().load_state_dict({**state_dict, "_schedulers": self._schedulers})
+
+
+class ChainedScheduler(_Combined):
+    """Steps all of `schedulers` in turn, so that their factors on the rate multiply."""
+
+    def __init__(
+        self, schedulers: Sequence[LRScheduler], optimizer: Optimizer | None = None
+    ) -> None:
+        if not schedulers:
+            raise ValueError("ChainedScheduler: needs at least one scheduler")
+        self._adopt(optimizer or schedulers[0].optimizer, schedulers)
+        self._last_lr = self._rates()
+
+    def _begin(self) -> None:
+        for each in self._schedulers:
+            each._begin()
+
+    def step(self) -> None:  # type: ignore[override]
+        """Advance each scheduler by one. Like them, stand still on skipped updates."""
+        if not self._stands_still():
+            for each in self._schedulers:
+                each._set_news((0, 0))
+                each.step()
+            self._last_lr = self._rates()
+
+
+class SequentialLR(_Combined):
     """Follows one of `schedulers` at a time, and starts the next at each of the `milestones`."""
 
     def __init__(
@@ -127,14 +181,7 @@ class SequentialLR(LRScheduler):
                 f"SequentialLR: needs one more scheduler than milestones, got {len(schedulers)} "
                 f"and {len(milestones)}"
             )
-        for each in schedulers:
-            if isinstance(each, ReduceLROnPlateau) or each.optimizer is not optimizer:
-                raise ValueError(
-                    "SequentialLR: the schedulers must all belong to the given optimizer, and none "
-                    f"may need a metric; this {type(each).__name__} does not fit"
-                )
-        self._attach(optimizer)
-        self._schedulers = schedulers
+        self._adopt(optimizer, schedulers)
         self._milestones = milestones
         self.last_epoch = last_epoch + 1
         # Each scheduler took its first step when it was made. Only the first in charge should have.
@@ -159,24 +206,13 @@ class SequentialLR(LRScheduler):
             current.step(own_epoch)
         self._last_lr = self._rates()
 
-    def state_dict(self) -> dict[str, Any]:
-        return super().state_dict() | {"_schedulers": [s.state_dict() for s in self._schedulers]}
-
-    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        saved = state_dict["_schedulers"]
-        if len(saved) != len(self._schedulers):
-            raise ValueError(
-                f"load_state_dict: the saved SequentialLR has {len(saved)} schedulers and this "
-                f"one {len(self._schedulers)}; build it as the saved one was built"
-            )
-        for scheduler, state in zip(self._schedulers, saved, strict=True):
-            scheduler.load_state_dict(state)
-        super().load_state_dict({**state_dict, "_schedulers": self._schedulers})
-
 
 def _rewind(scheduler: LRScheduler) -> None:
     """Take back the first step. In a sequence, only the first scheduler has kept its own."""
     if isinstance(scheduler, SequentialLR):
         _rewind(scheduler._schedulers[0])
+    elif isinstance(scheduler, ChainedScheduler):
+        for each in scheduler._schedulers:
+            _rewind(each)
     else:
         scheduler.last_epoch -= 1

@@ -14,8 +14,19 @@ from ctorch.frontend.tensor import Tensor
 from ctorch.frontend.tensor.host import tensor
 from ctorch.nn.modules.batchnorm import _BatchNorm
 from ctorch.nn.modules.module import Module
+from ctorch.optim._curves import cosine_fall
+from ctorch.optim._scheduler import LRScheduler, per_group
+from ctorch.optim.optimizer import Optimizer
 
-__all__ = ["AveragedModel", "get_ema_avg_fn", "get_ema_multi_avg_fn", "update_bn"]
+__all__ = [
+    "AveragedModel",
+    "SWALR",
+    "get_ema_avg_fn",
+    "get_ema_multi_avg_fn",
+    "get_swa_avg_fn",
+    "get_swa_multi_avg_fn",
+    "update_bn",
+]
 
 # Both take the average so far, the model's values and how many models the average holds.
 Average: TypeAlias = Callable[[Tensor, Tensor, Tensor], Tensor]
@@ -42,6 +53,16 @@ def _for_each(
 ) -> None:
     for average, value in zip(averages, values, strict=True):
         average.copy_(function(average, value, count.to(average.device)))
+
+
+def get_swa_avg_fn() -> Average:
+    """Return the `avg_fn` that gives every model the same share."""
+    return _even
+
+
+def get_swa_multi_avg_fn() -> AverageInPlace:
+    """Return the `multi_avg_fn` that gives every model the same share."""
+    return partial(_for_each, _even)
 
 
 def get_ema_avg_fn(decay: float = 0.999) -> Average:
@@ -118,3 +139,39 @@ def update_bn(loader: Iterable[Any], model: Module, device: DeviceLike | None = 
         for layer, momentum in momenta.items():
             layer.momentum = momentum
         model.train(was_training)
+
+
+class SWALR(LRScheduler):
+    """Takes the rate to `swa_lr` in `anneal_epochs` steps, "cos" or "linear", and holds it."""
+
+    def __init__(
+        self,
+        optimizer: Optimizer,
+        swa_lr: float | Sequence[float],
+        anneal_epochs: int = 10,
+        anneal_strategy: str = "cos",
+        last_epoch: int = -1,
+    ) -> None:
+        self._attach(optimizer)
+        if anneal_strategy not in ("cos", "linear") or anneal_epochs < 0:
+            raise ValueError(
+                "SWALR: anneal_strategy must be 'cos' or 'linear', and anneal_epochs at least 0, "
+                f"got {anneal_strategy!r} and {anneal_epochs}"
+            )
+        targets = per_group("SWALR", "swa_lr", optimizer, swa_lr)
+        for group, target in zip(optimizer.param_groups, targets, strict=True):
+            group["swa_lr"] = target
+        self.anneal_epochs, self._anneal_strategy = anneal_epochs, anneal_strategy
+        super().__init__(optimizer, last_epoch)
+
+    def get_lr(self) -> list[Any]:
+        before, now = (self._way_left(self._step_count - back) for back in (2, 1))
+        kept = now / before if before else 0.0
+        groups = self.optimizer.param_groups
+        return [each["swa_lr"] + (each["lr"] - each["swa_lr"]) * kept for each in groups]
+
+    def _way_left(self, steps: int) -> float:
+        if max(steps, 0) >= self.anneal_epochs:
+            return 0.0
+        done = max(steps, 0) / self.anneal_epochs
+        return cosine_fall(done) if self._anneal_strategy == "cos" else 1 - done

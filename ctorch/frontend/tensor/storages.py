@@ -129,6 +129,15 @@ class UntypedStorage:
         self._bytes.fill_(value)
         return self
 
+    def share_memory_(self) -> UntypedStorage:
+        """Move the bytes, with every tensor on them, to memory that other processes can map."""
+        self._bytes.share_memory_()
+        return self
+
+    def is_shared(self) -> bool:
+        """Whether other processes can map the bytes."""
+        return self._bytes.is_shared()
+
     def resizable(self) -> bool:
         """Whether `resize_` may be used: this is host memory that no other library can reach."""
         return self.device is HOST and not storage.is_shared(self._bytes)
@@ -212,6 +221,12 @@ def untyped_storage(self: Tensor) -> UntypedStorage:
         found._bytes = storage.alias("untyped_storage", self, whole, 0)
         found = _storages.setdefault(id(block.owner), found)
     return found
+
+
+def follow_move(old_owner: object, new_owner: object) -> None:
+    """Keep a block's `UntypedStorage` for the block that its tensors have moved to."""
+    if (found := _storages.pop(id(old_owner), None)) is not None:
+        _storages[id(new_owner)] = found
 
 
 def set_(

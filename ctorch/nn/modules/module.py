@@ -16,6 +16,7 @@ from ctorch.frontend.core.memory_formats import preserve_format
 from ctorch.frontend.ops.conversion import parse_destination
 from ctorch.frontend.ops.creation import empty_like
 from ctorch.frontend.tensor import Tensor
+from ctorch.frontend.tensor.sharing import share
 from ctorch.nn.modules import _hook_tables, _loading, _state
 from ctorch.nn.modules._hook_tables import listed, register
 from ctorch.nn.modules._hooks import call_with_hooks
@@ -491,6 +492,12 @@ class Module:
     def to_empty(self, *, device: DeviceLike | None, recurse: bool = True) -> Self:
         """Move this module to `device` without its values, as from "meta"."""
         return self._apply(lambda tensor: empty_like(tensor, device=device), recurse)
+
+    def share_memory(self) -> Self:
+        """Move this module's tensors and gradients to memory that other processes can map."""
+        tensors = [*self.parameters(), *self.buffers()]
+        share(tensors + [each._grad for each in tensors if each._grad is not None])
+        return self
 
     def cpu(self) -> Self:
         """Move this module to host memory."""

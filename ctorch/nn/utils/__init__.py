@@ -1,6 +1,6 @@
 """Helpers that work on parameters, gradients and batches of sequences."""
 
-from ctorch.nn.utils import parametrizations, parametrize, rnn
+from ctorch.nn.utils import parametrizations, parametrize, prune, rnn
 from ctorch.nn.utils.clip_grad import (
     clip_grad_norm_,
     clip_grad_value_,
@@ -8,6 +8,13 @@ from ctorch.nn.utils.clip_grad import (
     get_total_norm,
 )
 from ctorch.nn.utils.convert_parameters import parameters_to_vector, vector_to_parameters
+from ctorch.nn.utils.fusion import (
+    fuse_conv_bn_eval,
+    fuse_conv_bn_weights,
+    fuse_linear_bn_eval,
+    fuse_linear_bn_weights,
+)
+from ctorch.nn.utils.init import skip_init
 from ctorch.nn.utils.spectral_norm import remove_spectral_norm, spectral_norm
 from ctorch.nn.utils.weight_norm import remove_weight_norm, weight_norm
 
@@ -15,13 +22,19 @@ __all__ = [
     "clip_grad_norm_",
     "clip_grad_value_",
     "clip_grads_with_norm_",
+    "fuse_conv_bn_eval",
+    "fuse_conv_bn_weights",
+    "fuse_linear_bn_eval",
+    "fuse_linear_bn_weights",
     "get_total_norm",
     "parameters_to_vector",
     "parametrizations",
     "parametrize",
+    "prune",
     "remove_spectral_norm",
     "remove_weight_norm",
     "rnn",
+    "skip_init",
     "spectral_norm",
     "vector_to_parameters",
     "weight_norm",

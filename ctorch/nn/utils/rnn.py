@@ -17,6 +17,8 @@ __all__ = [
     "pack_sequence",
     "pad_packed_sequence",
     "pad_sequence",
+    "unpack_sequence",
+    "unpad_sequence",
 ]
 
 
@@ -137,3 +139,16 @@ def pad_packed_sequence(
     padded = data.new_full((*leading, *data.shape[1:]), padding_value)
     padded[_places(sizes, order, data)[::axes]] = data
     return padded, from_data([lengths[entry] for entry in sorted(lengths)], int64)
+
+
+def unpad_sequence(
+    padded_sequences: Tensor, lengths: Tensor, batch_first: bool = False
+) -> list[Tensor]:
+    """Undo `pad_sequence`, given each sequence's length."""
+    rows = padded_sequences.unbind(0 if batch_first else 1)
+    return [row[: int(length)] for row, length in zip(rows, lengths, strict=True)]
+
+
+def unpack_sequence(packed_sequences: PackedSequence) -> list[Tensor]:
+    """Undo `pack_sequence`."""
+    return unpad_sequence(*pad_packed_sequence(packed_sequences))

@@ -4,7 +4,7 @@ from ctorch.frontend.calling.mutation import in_place, view_in_place
 from ctorch.frontend.core import storage
 from ctorch.frontend.ops.indexing import gathering, indexed, segments, subscripts
 from ctorch.frontend.ops.shape import diagonals, rearranging, reshaping, splitting, strided, views
-from ctorch.frontend.tensor import storages
+from ctorch.frontend.tensor import sharing, storages
 from ctorch.frontend.tensor.exporting import checked
 
 
@@ -33,6 +33,8 @@ class ShapeMethods:
     resize_as_ = storages.resize_as_
     set_ = storages.set_
     untyped_storage = storages.untyped_storage
+    is_shared = sharing.is_shared
+    share_memory_ = sharing.share_memory_
 
     broadcast_to = reshaping.broadcast_to
     movedim = reshaping.movedim
