@@ -77,3 +77,18 @@ def test_a_replay_tells_numpys_zeros_apart():
     function = ctorch.compile(lambda x, factor: 1 / (x * factor), static=True)
     results = [function(ctorch.ones(1), np.float32(zero)).item() for zero in (0.0, -0.0)]
     assert results == [np.inf, -np.inf]
+
+
+@pytest.mark.parametrize("watch", [ctorch.Tensor.retain_grad, lambda x: x.register_hook(abs)])
+def test_a_replay_refuses_to_pass_by_the_hook_of_a_result(watch):
+    function = ctorch.compile(lambda x: (hidden := x * 2, hidden.sum()), static=True)
+    x = ctorch.ones(1, requires_grad=True)
+    hidden, loss = function(x)
+    watch(hidden)
+    with pytest.raises(ctorch.plan.CaptureError, match="would miss the gradient"):
+        loss.backward()
+    hidden, loss = function(x)
+    watch(hidden)
+    hidden.sum().backward()
+    function(x)[1].backward()
+    assert x.grad.item() == 4

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 from ctorch.frontend.autograd import graph
 from ctorch.frontend.autograd.engine import BackwardPass
@@ -51,7 +51,8 @@ class _InnerPass(BackwardPass):
 class Backward:
     """The plan from the gradients of `outputs` to those of `targets`, the nodes outside the call.
 
-    It also reads `reads`, which are tensors of the forward trace.
+    It also reads `reads`, which are tensors of the forward trace. `feeds` has, for each output
+    from which others are computed, the positions of those.
     """
 
     def __init__(
@@ -61,6 +62,7 @@ class Backward:
         nodes = nodes_since(start, roots)
         if any(node.hooks for node in nodes if type(node) is not AccumulateGrad):
             raise CaptureError("a gradient hook or retain_grad() is waiting for a backward pass")
+        self.feeds = _feeds(roots, start)
         saved = [(value, value.handle) for node in nodes for value in node.saved_values()]
         tracer = Tracer()
         seeds = [placeholder_like(Value(handles.spec_of(each), each.device)) for each in outputs]
@@ -97,6 +99,12 @@ class Backward:
         return self._programs[has_seed]
 
 
+def _feeds(roots: Sequence[graph.Node], start: int) -> dict[int, list[int]]:
+    behind = [set(nodes_since(start, root.edges)) for root in roots]
+    users = [[at for at, nodes in enumerate(behind) if root in nodes] for root in roots]
+    return {position: each for position, each in enumerate(users) if each}
+
+
 def _without_seeds(plan: Plan, has_seed: Sequence[bool]) -> tuple[Plan, list[int]]:
     """Drop the branches of unused outputs. Zeros in their place could give NaN, or a false grad."""
     seeds = dict(zip(plan.inputs, has_seed, strict=False))
@@ -128,7 +136,7 @@ def _without_seeds(plan: Plan, has_seed: Sequence[bool]) -> tuple[Plan, list[int
 class CompiledBackward(graph.Node):
     """The node of one compiled call."""
 
-    __slots__ = ("_backward", "result_count")
+    __slots__ = ("_backward", "_inner_hooks", "result_count")
 
     def __init__(
         self, backward: Backward, edges: Edges, reads: Sequence[Tensor], outputs: Sequence[Tensor]
@@ -140,6 +148,10 @@ class CompiledBackward(graph.Node):
         self.saved = [graph.Saved(each.data if written else each, None) for each, written in pairs]
         for position, output in enumerate(outputs):
             output._history = self if len(outputs) == 1 else graph.Output(self, position, output)
+        self._inner_hooks = [
+            (cast(graph.Node, outputs[position]._history).attached(), users)
+            for position, users in backward.feeds.items()
+        ]
 
     def backward(self, grad: Any, edges: Edges) -> Sequence[Tensor | None]:
         if is_grad_enabled() or capturing.get():
@@ -148,6 +160,13 @@ class CompiledBackward(graph.Node):
                 "captured. Compile a function that contains both the call and that pass"
             )
         seeds = grad if type(grad) is list else [grad]
+        for hooks, users in self._inner_hooks:
+            if (hooks.functions or hooks.retainer) and any(seeds[at] is not None for at in users):
+                raise CaptureError(
+                    "compile: with static=True, a hook or retain_grad() on one result would miss "
+                    "the gradient from another that is computed from it. Compute the other outside "
+                    "the function, or leave out static=True"
+                )
         program, reached = self._backward.program(tuple([seed is not None for seed in seeds]))
         given = zip([each for each in seeds if each is not None], program.plan.inputs, strict=False)
         inputs = [laid_out(seed._handle, value) for seed, value in given]
