@@ -38,7 +38,7 @@ class CompiledFunction(ABC):
         _all.add(self)
 
     @abstractmethod
-    def __call__(self, *args: Any, **kwargs: Any) -> Any: ...
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any: ...
 
     @abstractmethod
     def _reset(self) -> None:

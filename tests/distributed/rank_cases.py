@@ -462,7 +462,7 @@ def the_update_may_be_replayed_but_not_the_backward_pass():
         update()
     assert_alike(wrapped.parameters())
     assert not ctorch.equal(wrapped.module[0].bias, plain[0].bias)
-    with pytest.raises(RuntimeError, match="backward pass: a plan cannot communicate"):
+    with pytest.raises(RuntimeError, match="cannot enter a graph that was made outside"):
         ctorch.compile(lambda scores: scores.sum().backward(), static=True)(wrapped(images()[1]))
 
 

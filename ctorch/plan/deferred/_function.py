@@ -44,7 +44,7 @@ class DeferringFunction(CompiledFunction):
         self._has_warned = bool(self._settings.dynamic)
         self._holds_memory = self._is_broken = False
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         outer = compiling.get()
         if outer is not None or is_intercepted(get_mode()) or is_running.get():
             return self._call_within(outer, args, kwargs)

@@ -38,7 +38,7 @@ class StaticFunction(CompiledFunction):
         self._captures = 0
         self._lock = threading.RLock()
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         mode = get_mode()
         if compiling.get() is not None or is_intercepted(mode) or are_draws_tracked():
             return self._function(*args, **kwargs)  # what is around it has to see each op

@@ -222,3 +222,18 @@ def test_the_profiler_sees_each_node():
     with ctorch.profile() as profile:
         function(x)
     assert {row[0] for row in profile.rows} == {"matmul", "fused[add, relu, sum]"}
+
+
+def test_deferred_ops_are_queued_before_the_stream_changes():
+    def function(x):
+        side, doubled = ctorch.cuda.Stream(), x + x
+        side.wait_stream(ctorch.cuda.current_stream())
+        with ctorch.cuda.stream(side):
+            product = doubled @ x
+        ctorch.cuda.current_stream().wait_stream(side)
+        return product + x
+
+    compiled, x = ctorch.compile(function), randn(4, 4)
+    for _ in range(4):
+        assert_agrees(compiled(x), function(x))
+    assert ctorch.describe(compiled).count("a device or a stream") == 2
