@@ -1,6 +1,6 @@
-"""Running a module on weights other than its own.
+"""Function transforms, and running a module on weights other than its own.
 
-The weights are swapped in for the length of the call, so a module serves one thread at a time.
+Those weights are swapped in for the length of the call, so a module serves one thread at a time.
 """
 
 from __future__ import annotations
@@ -11,11 +11,28 @@ from typing import Any, NamedTuple, TypeVar
 
 from ctorch.frontend.ops.random.generator import generator_for
 from ctorch.frontend.ops.random.keys import generator_of
+from ctorch.frontend.ops.shape.joining import stack
 from ctorch.frontend.tensor import Tensor
+from ctorch.frontend.transforms.batching import vmap
+from ctorch.frontend.transforms.forward import jvp
+from ctorch.frontend.transforms.jacobians import hessian, jacfwd, jacrev
+from ctorch.frontend.transforms.reverse import grad, grad_and_value, vjp
 from ctorch.nn.modules._state import all_slots
 from ctorch.nn.modules.module import Module
 
-__all__ = ["FunctionalModule", "functional_call"]
+__all__ = [
+    "FunctionalModule",
+    "functional_call",
+    "grad",
+    "grad_and_value",
+    "hessian",
+    "jacfwd",
+    "jacrev",
+    "jvp",
+    "stack_module_state",
+    "vjp",
+    "vmap",
+]
 
 Output = TypeVar("Output")
 
@@ -51,6 +68,24 @@ class State(NamedTuple):
     buffers: dict[str, Tensor]
 
 
+def stack_module_state(models: Sequence[Module]) -> State:
+    """The tensors of an ensemble, stacked path by path, for `vmap` over `functional_call`."""
+    if len({(type(model), model.training) for model in models}) != 1:
+        raise RuntimeError("stack_module_state: needs models of one class, all in the same mode")
+
+    def stacked(tables: Iterable[Iterable[tuple[str, Tensor]]]) -> dict[str, Tensor]:
+        dicts = [dict(table) for table in tables]
+        return {
+            path: stack([each[path].detach() for each in dicts]).requires_grad_(first.requires_grad)
+            for path, first in dicts[0].items()
+        }
+
+    return State(
+        stacked(model.named_parameters() for model in models),
+        stacked(model.named_buffers() for model in models),
+    )
+
+
 class FunctionalModule:
     """`model` as a pure function of an explicit state and a random key."""
 
@@ -78,11 +113,11 @@ class FunctionalModule:
         """
         name, (parameters, buffers) = "FunctionalModule.call", state
         tensors = _merged(name, [parameters, _copies(buffers.items())])
-        with ExitStack() as stack:
-            stack.enter_context(_swapped(name, self.model, tensors, tie_weights=True, strict=True))
+        with ExitStack() as blocks:
+            blocks.enter_context(_swapped(name, self.model, tensors, tie_weights=True, strict=True))
             for where in {key.device, *(each.device for each in tensors.values())}:
                 default, keyed = generator_for(name, where, None), generator_of(name, key, where)
-                stack.enter_context(_holding(vars(default), "_tensors", keyed._tensors))
+                blocks.enter_context(_holding(vars(default), "_tensors", keyed._tensors))
             return fn(self.model), {path: self.model.get_buffer(path) for path in buffers}
 
 
@@ -132,9 +167,9 @@ def _swapped(
             f"{caller}: the paths must be those of the module's parameters and buffers. "
             f"Unexpected: {unknown}; missing: {missing}"
         )
-    with ExitStack() as stack:
+    with ExitStack() as blocks:
         for path, tensor in chosen.items():
             _, owner, name, _ = slots[path]
             table = owner._buffers if name in owner._buffers else owner._parameters
-            stack.enter_context(_holding(table, name, tensor))
+            blocks.enter_context(_holding(table, name, tensor))
         yield

@@ -1,6 +1,6 @@
 """Gradients: backward passes, custom functions and numerical checks."""
 
-from ctorch.autograd import graph
+from ctorch.autograd import forward_ad, functional, graph
 from ctorch.autograd._gradcheck import GradcheckError, gradcheck, gradgradcheck
 from ctorch.autograd._variable import Variable
 from ctorch.autograd.anomaly_mode import detect_anomaly, is_anomaly_enabled, set_detect_anomaly
@@ -15,6 +15,8 @@ __all__ = [
     "backward",
     "detect_anomaly",
     "enable_grad",
+    "forward_ad",
+    "functional",
     "grad",
     "gradcheck",
     "gradgradcheck",

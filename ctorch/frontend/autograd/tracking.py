@@ -11,6 +11,7 @@ from ctorch.frontend.autograd.graph import RemovableHandle as RemovableHandle
 from ctorch.frontend.autograd.history import View, node_of
 from ctorch.frontend.core import handles
 from ctorch.frontend.core.foreign import type_name
+from ctorch.frontend.core.modes import is_grad_enabled
 from ctorch.frontend.core.stand_ins import separate_counter
 from ctorch.frontend.core.wrappers import WrapperKey, parts_of, refuse_wrappers
 
@@ -20,9 +21,18 @@ if TYPE_CHECKING:
 
 def requires_grad(self: Tensor) -> bool:
     """Whether ops on this tensor are recorded for gradients."""
-    if type(self._key) is WrapperKey:
-        return any(map(requires_grad, parts_of(self)))
+    if type(self._key) is WrapperKey and any(map(requires_grad, parts_of(self))):
+        return True
     return node_of(self) is not None
+
+
+def is_differentiated(tensor: Tensor) -> bool:
+    """Whether an op on `tensor` must pass a derivative on, in either mode."""
+    if is_grad_enabled() and node_of(tensor) is not None:
+        return True
+    if type(tensor._key) is not WrapperKey:
+        return False
+    return tensor._key.handler.carries_tangents or any(map(is_differentiated, parts_of(tensor)))
 
 
 def requires_grad_(self: Tensor, requires_grad: bool = True) -> Tensor:

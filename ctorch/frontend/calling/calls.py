@@ -127,7 +127,8 @@ def _call_handler(
     key, result_keys = checked or _check_and_cache(op, arguments, handler.checked, signature)
     mode = get_mode()
     operands = _tensors_in(arguments[: len(op.operands)])
-    if mode.grad and any(handler.owns(each) and node_of(each) for each in operands):
+    is_refused = mode.grad and not handler.has_own_graph
+    if is_refused and any(handler.owns(each) and node_of(each) for each in operands):
         handler.refuse(f"{op.name} of a tensor with a gradient of its own")
     set_mode(mode.below_autocast(mode.grad))
     try:

@@ -10,11 +10,12 @@ from ctorch.dispatch.registry import Key
 from ctorch.frontend.autograd.graph import Edges, Node, Output, Saved
 from ctorch.frontend.autograd.history import View, node_of
 from ctorch.frontend.autograd.observers import announce
+from ctorch.frontend.autograd.tracking import is_differentiated
 from ctorch.frontend.calling.mutation import check_fits, check_write, record_write
 from ctorch.frontend.core import handles
 from ctorch.frontend.core.foreign import type_name
 from ctorch.frontend.core.modes import enable_grad, is_grad_enabled, no_grad
-from ctorch.frontend.core.wrappers import refuse_wrappers
+from ctorch.frontend.core.wrappers import Handler, innermost_handler, parts_of
 
 if TYPE_CHECKING:
     from ctorch.frontend.tensor import Tensor
@@ -140,7 +141,8 @@ def apply_custom(
     exact: bool,
 ) -> Any:
     """`forward(ctx, *inputs)`, recorded as one node. `exact` gradients must match their inputs."""
-    refuse_wrappers(name, inputs)  # `backward` would be passed over
+    if handler := innermost_handler(inputs):
+        _check_backward_is_reached(name, handler, inputs)
     edges = [node_of(each) if isinstance(each, handles.Tensor) else None for each in inputs]
     context = FunctionCtx(tuple(edge is not None for edge in edges))
     with no_grad():
@@ -177,6 +179,15 @@ def apply_custom(
         ]
         announce(node, outputs)
     return tuple(outputs) if isinstance(returned, tuple) else outputs[0]
+
+
+def _check_backward_is_reached(name: str, handler: Handler, inputs: Sequence[Any]) -> None:
+    """The node joins only the innermost wrappers' graph, so no other may need a derivative."""
+    for value in inputs:
+        if isinstance(value, handles.Tensor):
+            is_own = handler.has_own_graph and handler.owns(value)
+            if any(map(is_differentiated, parts_of(value) if is_own else (value,))):
+                handler.refuse(name)
 
 
 def custom_vjp(

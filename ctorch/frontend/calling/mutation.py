@@ -64,13 +64,19 @@ def in_place(
         if op is not None and not kwargs and _ran_directly(name, op, target, args):
             return target
         start = next_order()
-        # `adopt` cannot see what gradients save of a wrapper's parts, so they get a copy to save.
-        source = target.clone() if type(target._key) is WrapperKey and get_mode().grad else target
-        return adopt(name, target, function(source, *args, **kwargs), start)
+        return adopt(name, target, function(before_write(target), *args, **kwargs), start)
 
     method.__name__ = method.__qualname__ = name
     method.__doc__ = f"`{function.__name__}`, written into the tensor itself."
     return method
+
+
+def before_write(target: Tensor) -> Tensor:
+    """What to compute the new values of `target` from, for `adopt`.
+
+    That cannot see what gradients save of a wrapper's parts, so they get a copy to save.
+    """
+    return target.clone() if type(target._key) is WrapperKey and get_mode().grad else target
 
 
 def adopt(caller: str, target: Tensor, result: Tensor, start: int) -> Tensor:

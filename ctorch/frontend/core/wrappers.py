@@ -2,7 +2,7 @@
 
 A wrapper is an ordinary `Tensor` whose handle is a `Contents` and whose key is a `WrapperKey`.
 No kernel ever sees one: each op on it goes to the key's `Handler`, which computes it with ops on
-the tensors inside. Autograd records those ops, so a wrapper has no place in the graph itself.
+the tensors inside. Autograd records those ops, so a wrapper has no place in their graph.
 """
 
 from __future__ import annotations
@@ -53,6 +53,8 @@ class Handler(ABC):
     """
 
     name: str  # an adjective for messages, such as "batched"
+    has_own_graph = False  # whether `call` records nodes for the wrappers themselves
+    carries_tangents = False
 
     def __init__(self, level: int | None = None) -> None:
         self.level = _next_level() if level is None else level

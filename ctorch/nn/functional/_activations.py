@@ -8,7 +8,7 @@ from ctorch.dispatch import dtype
 from ctorch.dispatch.dtypes import accumulation_dtype
 from ctorch.frontend.autograd.graph import next_order
 from ctorch.frontend.calling.fastpaths import unary
-from ctorch.frontend.calling.mutation import adopt
+from ctorch.frontend.calling.mutation import adopt, before_write
 from ctorch.frontend.calling.promotion import to_float
 from ctorch.frontend.calling.schema import Operation
 from ctorch.frontend.core.autocast import Precision, autocasting
@@ -20,7 +20,7 @@ from ctorch.frontend.tensor import Tensor
 
 def _by_op(op: Operation, input: Tensor, inplace: bool, *attributes: float) -> Tensor:
     start = next_order()
-    output = unary(op, input, *map(float, attributes))
+    output = unary(op, before_write(input) if inplace else input, *map(float, attributes))
     return adopt(op.name, input, output, start) if inplace else output
 
 

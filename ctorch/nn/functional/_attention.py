@@ -8,6 +8,7 @@ from ctorch.dispatch import bool_
 from ctorch.dispatch.dtypes import accumulation_dtype
 from ctorch.dispatch.spec import broadcast_shapes
 from ctorch.frontend.autograd.history import as_base
+from ctorch.frontend.autograd.tracking import is_differentiated
 from ctorch.frontend.calling.calls import call
 from ctorch.frontend.calling.mutation import check_fits
 from ctorch.frontend.core.autocast import Precision, autocast_operand
@@ -80,7 +81,7 @@ def scaled_dot_product_attention(
     if mask is not None:
         mask = additive(~mask if mask.dtype is bool_ else mask, query)
     scale = 1 / math.sqrt(query.shape[-1] or 1) if scale is None else float(scale)
-    is_learned = mask is not None and mask.requires_grad
+    is_learned = mask is not None and is_differentiated(mask)
     if dropout_p or is_learned or len(batch) > 2 or not query.numel() * value.numel():
         return attend_with_weights(query, key, value, mask, dropout_p, is_causal, scale)[0]
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from ctorch.dispatch import HALF_DTYPES, int64
 from ctorch.frontend.autograd.history import as_base
+from ctorch.frontend.autograd.tracking import is_differentiated
 from ctorch.frontend.core.size import wrap_dim
 from ctorch.frontend.ops.indexing.gathering import scatter_add
 from ctorch.frontend.ops.pointwise.arithmetic import mul
@@ -61,7 +62,7 @@ def scatter_reduce(
     if reduce == "prod":
         return combined(input, src)
     best = combined(input.detach(), src.detach())
-    if not (input.requires_grad or src.requires_grad):
+    if not (is_differentiated(input) or is_differentiated(src)):
         return best
     # Tied winners share the gradient evenly. It travels on terms whose value is zero.
     own_wins, sent_wins = takes_part & (input == best), src == best.gather(dim, index)

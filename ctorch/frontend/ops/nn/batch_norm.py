@@ -7,12 +7,13 @@ from typing import TYPE_CHECKING
 
 from ctorch.dispatch import FLOAT_DTYPES, HALF_DTYPES, Shape, Spec, float32
 from ctorch.dispatch.dtypes import accumulation_dtype
+from ctorch.frontend.autograd.tracking import is_differentiated
 from ctorch.frontend.calling.calls import call
 from ctorch.frontend.calling.mutation import check_write
 from ctorch.frontend.calling.schema import Operation
 from ctorch.frontend.core import handles
 from ctorch.frontend.core.memory_formats import in_layout_of
-from ctorch.frontend.core.modes import is_grad_enabled, no_grad
+from ctorch.frontend.core.modes import no_grad
 from ctorch.frontend.ops.linalg.products import check_same_dtype
 from ctorch.frontend.ops.nn.fused import check_saved
 
@@ -92,7 +93,7 @@ def _batch_norm(
 def _batch_norm_backward(
     grad: Tensor, input: Tensor, weight: Tensor | None, mean: Tensor, variance: Tensor, eps: float
 ) -> tuple[Tensor, Tensor, Tensor]:
-    if input.requires_grad and is_grad_enabled():  # the saved statistics have no graph
+    if is_differentiated(input):  # the saved statistics have no graph
         mean, variance = _moments(input)
     dims, count = _other_dims(input), input.shape[0] * prod(input.shape[2:])
     normal = _normalise(input, None, None, mean, variance, eps)

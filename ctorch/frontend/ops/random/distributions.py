@@ -12,11 +12,11 @@ from typing import TYPE_CHECKING, Unpack
 from ctorch.dispatch import Shape, bool_, dtype, float32, float64
 from ctorch.dispatch.dtypes import accumulation_dtype
 from ctorch.dispatch.spec import broadcast_shapes
+from ctorch.frontend.autograd.tracking import is_differentiated
 from ctorch.frontend.calling.limits import finfo
 from ctorch.frontend.calling.mutation import write
 from ctorch.frontend.calling.promotion import common_dtype
 from ctorch.frontend.core import handles
-from ctorch.frontend.core.modes import is_grad_enabled
 from ctorch.frontend.core.size import SizeArgument
 from ctorch.frontend.ops.creation import Options, finished, placement
 from ctorch.frontend.ops.indexing.indexed import require
@@ -284,7 +284,7 @@ def log_gamma_draw(shape: Tensor, generator: Generator | None = None) -> Tensor:
         log_cube = where(_uniform(a, generator, a.dtype).log() < bound, proposal, log_cube)
     log_uniform = (-_uniform(a, generator, a.dtype)).log1p()
     drawn = centre.log() + log_cube + log_uniform / a
-    if not (shape.requires_grad and is_grad_enabled()):
+    if not is_differentiated(shape):
         return drawn
     # Below this the value underflows, and its slope is that of the series' first term.
     lowest = math.log(finfo(a.dtype).tiny) / 2

@@ -5,8 +5,9 @@ from __future__ import annotations
 import os
 import struct
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -28,6 +29,11 @@ if TYPE_CHECKING:
 _STATE = struct.Struct("<3q")  # the key's two words, then the counter
 
 draw_lock = threading.RLock()
+
+# Each enclosing `vmap` sees the counter of every draw, outermost first, and may batch it.
+counter_hooks: ContextVar[tuple[Callable[[Tensor], Tensor], ...]] = ContextVar(
+    "ctorch_counter_hooks", default=()
+)
 
 
 class Generator:
@@ -119,7 +125,10 @@ class Generator:
         """Run a random op, whose last operands are `key, counter`, and move on to the next draw."""
         with draw_lock:
             key, counter = self._tensors or self._state()
-            result = call(op, *operands, key, counter, *attributes)
+            given = counter
+            for hook in counter_hooks.get():
+                given = hook(given)
+            result = call(op, *operands, key, given, *attributes)
             counter.add_(1)
         return result
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, overload
 
 from ctorch.dispatch import ALL_DTYPES, Spec, int64
 from ctorch.frontend.autograd.history import as_base
+from ctorch.frontend.autograd.tracking import is_differentiated
 from ctorch.frontend.calling.calls import call
 from ctorch.frontend.calling.schema import Operation
 from ctorch.frontend.core import handles
@@ -130,7 +131,7 @@ def median(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
             return input._full_like((), math.nan) if input.is_floating_point() else amax(input)
         middle = median(input.detach().flatten(), 0).values
         # Equal elements share the gradient, which `amax` sees to.
-        return amax(where(input > middle, -math.inf, input)) if input.requires_grad else middle
+        return amax(where(input > middle, -math.inf, input)) if is_differentiated(input) else middle
     dim = wrap_dim("median", dim, input.ndim)
     indices = _of_rank("median", input, (_length(input, dim) - 1) // 2, dim)
     missing = input.isnan()

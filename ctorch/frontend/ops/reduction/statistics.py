@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from ctorch.dispatch import Shape, dtype
 from ctorch.dispatch.dtypes import INEXACT_DTYPES, accumulation_dtype
 from ctorch.frontend.autograd.history import as_base
+from ctorch.frontend.autograd.tracking import is_differentiated
 from ctorch.frontend.calling.calls import call
 from ctorch.frontend.calling.promotion import to_float
 from ctorch.frontend.calling.schema import Operation
@@ -60,7 +61,7 @@ VAR = Operation(
 
 def root_of(squares: Tensor) -> Tensor:
     """The square root of a sum of squares. At zero its slope counts as zero, not infinite."""
-    return (where(squares == 0, 0.0, squares) if squares.requires_grad else squares).sqrt()
+    return (where(squares == 0, 0.0, squares) if is_differentiated(squares) else squares).sqrt()
 
 
 def _spread_attributes(
