@@ -26,7 +26,7 @@ def openvino() -> Any:
             import openvino as module
         except (ImportError, OSError) as error:
             raise DeviceUnavailableError(
-                f"OpenVINO cannot be imported ({error}); run: pip install 'openvino>=2026.5'"
+                f"OpenVINO cannot be imported ({error}); run: pip install 'openvino>=2026.5.1'"
             ) from error
         finally:
             if hidden:
