@@ -297,7 +297,9 @@ def test_a_call_keeps_neither_its_arguments_nor_its_results(wrap):
 def test_operands_of_mixed_layouts_give_the_strides_of_eager_code(each_cpu_plugin):
     def function(x):
         results = x + x.contiguous(), x.contiguous() * x, x * x[:, :1, :1].contiguous()
-        return results, [each.stride() for each in results]
+        images = x[None].contiguous(memory_format=ctorch.channels_last)
+        others = nn.functional.dropout(x), images + x[None].contiguous()
+        return results, [each.stride() for each in (*results, others[0], others[1][0])]
 
     for size in (3, 90):
         x, compiled = ctorch.randn(size, 2, size).transpose(0, 1), deferred(function)

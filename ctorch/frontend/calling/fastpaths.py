@@ -120,6 +120,8 @@ def binary(op: Operation, input: Any, other: Any) -> Tensor:
 def _binary_by_call(op: Operation, input: Any, other: Any) -> Tensor:
     if isinstance(input, handles.Tensor) and (key := input._key) in op.fast_kernels:
         is_alike = isinstance(other, handles.Tensor) and other._key is key
+        if is_alike and len(input._handle.shape) == 4:
+            return in_layout_of(call(op, input, other), input)
         if is_alike or needs_no_promotion(other, key):
             return call(op, input, other)
     return promoted_call(op, (input, other))

@@ -290,7 +290,9 @@ def normal_(
 
 def _dropout(input: Tensor, key: Tensor, counter: Tensor, p: float) -> tuple[Tensor, Tensor]:
     kept = call(UNIFORM, key, counter, input.shape, float32) >= p
-    return call(DROPOUT_BACKWARD, input, kept, p), kept
+    result = call(DROPOUT_BACKWARD, input, kept, p)
+    # The mask lies in C order, and the rule promises the input's.
+    return result if input.is_contiguous() else input._empty_like().copy_(result), kept
 
 
 DROPOUT = Operation(
