@@ -9,6 +9,7 @@ import contextlib
 import io
 import os
 import pickle
+import signal
 import subprocess
 import sys
 import tempfile
@@ -20,6 +21,7 @@ from pathlib import Path
 import numpy as np
 
 TOLERANCE = 1e-4  # as a share of an array's largest magnitude
+MOST_SECONDS = 120  # for one program, since an architecture may not have shrunk
 
 
 def programs_named(names):
@@ -49,10 +51,16 @@ def leaves(value, path=""):
         yield path, value
 
 
+def give_up(*_):
+    raise TimeoutError(f"it took over {MOST_SECONDS} s of the processor's time")
+
+
 def record(names, folder):
     """Write each program's results, or its error, to a file in `folder`."""
     warnings.simplefilter("ignore")
+    signal.signal(signal.SIGPROF, give_up)
     for name, program in programs_named(names).items():
+        signal.setitimer(signal.ITIMER_PROF, MOST_SECONDS)
         try:
             with contextlib.redirect_stdout(io.StringIO()):
                 result = dict(leaves(program(folder)))

@@ -197,7 +197,7 @@ def torchvision_boxes(folder):
 
 @quick
 def timm_models(folder):
-    import timm
+    import timm.optim
 
     names = ["test_vit", "test_convnext", "test_efficientnet", "test_resnet"]
     nets = [filled(timm.create_model(name, num_classes=4)).eval() for name in names]
@@ -315,7 +315,7 @@ def whisper(folder):
 
 @published
 def timm_resnet(folder):
-    import timm
+    import timm.data
 
     model = timm.create_model("resnet18.a1_in1k", pretrained=True).eval()
     prepare = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
