@@ -7,7 +7,7 @@ PACKAGES := . plugins/cpu_numpy plugins/cpu_numba
 TESTED_PACKAGES := $(PACKAGES) plugins/cuda_cupy plugins/npu_openvino
 TEST_REQUIREMENTS := requirements-test.txt $(wildcard plugins/*/requirements-test.txt)
 
-.PHONY: demo test test-avx2 test-newest lint
+.PHONY: demo test test-avx2 test-newest test-libraries lint
 
 demo: $(VENV)/.installed
 	$(BIN)/python examples/digits.py $(ARGS)
@@ -34,6 +34,19 @@ test-newest:
 	$(NEWEST)/bin/python -m pip install --quiet --root-user-action ignore \
 		-e . -e plugins/cpu_numpy hypothesis pytest pytest-xdist
 	$(NEWEST)/bin/python -m pytest -n auto -q -k "not tuned" $(NEWEST_TESTS)
+
+# Installs public libraries where there is no PyTorch, and compares their numbers with PyTorch's.
+# PROGRAMS may also be `published` or `architectures`.
+LIBRARIES := $(VENV)/libraries
+PROGRAMS ?= quick
+test-libraries: $(LIBRARIES)/.installed $(VENV)/.test-tools
+	$(BIN)/python tests/libraries/compare_libraries.py $(LIBRARIES) $(PROGRAMS)
+
+$(LIBRARIES)/.installed: tests/libraries/requirements.txt $(VENV)/.installed
+	$(PYTHON) -m venv --without-pip $(LIBRARIES)
+	$(BIN)/pip --python $(LIBRARIES)/bin/python install --quiet --disable-pip-version-check \
+		--no-compile -e . -e plugins/cpu_numpy ./plugins/torch_standin -r $<
+	touch $@
 
 lint: $(VENV)/.test-tools
 	$(BIN)/ruff check

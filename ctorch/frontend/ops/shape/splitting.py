@@ -64,11 +64,19 @@ def chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
 
 @taking_axis
 def tensor_split(
-    input: Tensor, indices_or_sections: int | Sequence[int] | Tensor, dim: int = 0
+    input: Tensor,
+    indices_or_sections: int | Sequence[int] | Tensor | None = None,
+    dim: int = 0,
+    *,
+    indices: Sequence[int] | None = None,
+    sections: int | None = None,
 ) -> tuple[Tensor, ...]:
     """Views between the listed indices of `dim`, or so many views of nearly equal length."""
     dim, length = _dim_and_length("tensor_split", input, dim)
-    given = indices_or_sections
+    choices = [each for each in (indices_or_sections, indices, sections) if each is not None]
+    if len(choices) != 1:
+        raise TypeError("tensor_split: expected either indices or a number of sections")
+    (given,) = choices
     plain: Any = given.tolist() if isinstance(given, handles.Tensor) else given
     if isinstance(plain, list | tuple):
         return _between(input, dim, [0, *as_ints("tensor_split", (plain,)), length])
