@@ -6,7 +6,7 @@ from types import SimpleNamespace
 from typing import TYPE_CHECKING
 
 from ctorch import dispatch as _dispatch
-from ctorch.cuda import amp
+from ctorch.cuda import amp, random
 from ctorch.cuda._memory import (
     max_memory_allocated,
     max_memory_reserved,
@@ -26,6 +26,7 @@ from ctorch.cuda._streams import (
     set_stream,
     stream,
 )
+from ctorch.cuda.random import get_rng_state, get_rng_state_all, set_rng_state, set_rng_state_all
 from ctorch.dispatch import OutOfMemoryError
 from ctorch.dispatch.devices import DeviceLike
 from ctorch.frontend.core import hardware as _hardware
@@ -56,6 +57,8 @@ __all__ = [
     "get_device_capability",
     "get_device_name",
     "get_device_properties",
+    "get_rng_state",
+    "get_rng_state_all",
     "is_available",
     "is_bf16_supported",
     "manual_seed",
@@ -66,8 +69,11 @@ __all__ = [
     "memory_allocated",
     "memory_reserved",
     "memory_stats",
+    "random",
     "reset_peak_memory_stats",
     "set_device",
+    "set_rng_state",
+    "set_rng_state_all",
     "set_stream",
     "stream",
     "synchronize",
