@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+from collections import OrderedDict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -191,7 +192,8 @@ def _loader_mismatches(saved: Any, loader: Any) -> Iterator[str]:
 
 
 def _restore_model(checkpoint: Checkpoint, model: Module, paths: dict[str, str]) -> None:
-    state = {paths[saved]: each for saved, each in checkpoint.model.items()}
+    state: Any = OrderedDict((paths[saved], each) for saved, each in checkpoint.model.items())
+    state._metadata = getattr(checkpoint.model, "_metadata", None)
     # Every path, for layers that load themselves; and extra state as a copy, which they may keep.
     state |= {alias: state[home] for alias, home in model.state_aliases().items() if home in state}
     state |= {path: clone_state(state[path]) for path in state if path.endswith(EXTRA_STATE)}

@@ -68,6 +68,7 @@ class _Decoder:
         self._blocks: dict[int, Block] = {}
         self._tensors = [self._tensor(record) for record in self._structure["tensors"]]
         self._objects: list[Any] = []
+        self._ordered_dicts = 0  # the number of such nodes that are complete
 
     def value(self) -> Any:
         if "objects" in self._structure:
@@ -86,7 +87,12 @@ class _Decoder:
         if tag in MAPPINGS:
             pairs = [(self._decode(key), self._decode(item)) for key, item in content]
             self._reading.limits.check_keys(key for key, _ in pairs)
-            return MAPPINGS[tag](dict(pairs))
+            mapping = MAPPINGS[tag](dict(pairs))
+            if tag == "ordered_dict":
+                self._ordered_dicts += 1
+                if metadata := self._structure.get("metadata", {}).get(str(self._ordered_dicts)):
+                    mapping._metadata = self._decode(metadata)
+            return mapping
         if tag in COLLECTIONS:
             items = content if tag == "size" else list(map(self._decode, content))
             self._reading.limits.check_keys(items if tag in ("set", "frozenset") else ())

@@ -94,7 +94,11 @@ class _Encoder:
         self._arrays: dict[int, tuple[int, Any]] = {}
         self._tensors: dict[int, tuple[int, Tensor]] = {}
         self._memories: dict[Hashable, _Entry] = {}
+        self._ordered_dicts = 0  # the number of such nodes that are complete
+        self._metadata: dict[int, Any] = {}
         self.structure = {"value": self._node(value, "", 0)}
+        if self._metadata:
+            self.structure["metadata"] = self._metadata
         if self._objects:
             stream = io.BytesIO()
             _Pickler(stream, protocol, self).dump(self._objects)
@@ -139,7 +143,12 @@ class _Encoder:
             return self._node(item, f"{path}.{key}" if path else str(key), depth + 1)
 
         if isinstance(value, dict):
-            return {_TAGS[kind]: [[child("key", key), child(key, value[key])] for key in value]}
+            pairs = [[child("key", key), child(key, value[key])] for key in value]
+            if kind is OrderedDict:
+                self._ordered_dicts = number = self._ordered_dicts + 1
+                if (metadata := getattr(value, "_metadata", None)) is not None:
+                    self._metadata[number] = child("_metadata", metadata)
+            return {_TAGS[kind]: pairs}
         items = [child(index, item) for index, item in enumerate(value)]
         return items if kind is list else {_TAGS[kind]: items}
 
