@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 Tensors: TypeAlias = "Tensor | Iterable[Tensor]"
 Seeds: TypeAlias = "Tensor | Sequence[Tensor | None] | None"
 
+passes_run = [0]  # by this, a loader tells a step of training from a look at a batch
+
 
 def backward(
     tensors: Tensors,
@@ -118,6 +120,7 @@ def _run(
         None if targets is None else set(targets),
         accumulates=caller == "backward",
     )
+    passes_run[0] += 1
     backward_pass.run(roots, checked)
     return backward_pass
 

@@ -80,9 +80,13 @@ def capture_checkpoint(
     the model must hold the same values when it is restored.
     """
     check_parts("capture_checkpoint", model, optimizer, loader, generators, schedulers, scaler)
+    # This comes first, since it takes back the draws of a look at one batch.
+    loader_state = None if loader is None else _loader_state(loader, epoch, step)
     aliases = model.state_aliases()
     parameters = model.named_parameters(remove_duplicate=False)
-    state = {path: each for path, each in model.state_dict().items() if path not in aliases}
+    state = copy.copy(model.state_dict())  # with its `_metadata`
+    for path in aliases:
+        state.pop(path, None)
     left_out = [] if frozen else _frozen_paths(model, optimizer, state)
     fields = {
         "frozen": {path: fingerprint(state.pop(path)) for path in left_out},
@@ -97,7 +101,7 @@ def capture_checkpoint(
         "generators": {name: each.get_state() for name, each in (generators or {}).items()},
         "schedulers": {name: _scheduler_state(each) for name, each in (schedulers or {}).items()},
         "scaler": None if scaler is None else scaler.state_dict(),
-        "loader": None if loader is None else _loader_state(loader, epoch, step),
+        "loader": loader_state,
         "extra": extra,
     }
     return Checkpoint(**clone_state(fields))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import itertools
+import sys
 from collections import deque
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -44,6 +45,7 @@ class Progress:
     positions: list[Position] = field(default_factory=list)
     inherited: Snapshot | None = None  # the generators of which the workers got copies
     is_newest: bool = True  # whether no other pass has begun since
+    reader: int | None = None  # the line that asked for the first batch
 
     def state_dict(self) -> dict[str, Any]:
         """What `Epoch` takes to go on from here."""
@@ -55,6 +57,7 @@ class Progress:
             "positions": [vars(each) for each in self.positions],
             "inherited": self.inherited,
             "is_newest": self.is_newest,
+            "reader": self.reader,
         }
 
 
@@ -81,6 +84,7 @@ class Epoch:
         self._taken: deque[Any] = deque()
         self._pool: Pool | None = None
         self._batches: Iterator[Any] | None = None
+        self._is_unread = True
         self._has_ended = True  # until it has begun, which may fail
         self.progress = self._begin() if saved is None else self._resume(saved)
         if loader.num_workers:
@@ -181,6 +185,9 @@ class Epoch:
     def __next__(self) -> Any:
         if self._has_ended:
             raise StopIteration
+        if self._is_unread:
+            self._is_unread = False
+            return self._passes.first_batch(self.progress, self, self._loader, sys._getframe(1))
         try:
             self._batches = self._batches or self._start()
             batch = next(self._batches)

@@ -3,11 +3,16 @@
 from __future__ import annotations
 
 import sys
-from typing import Generic, Protocol, TypeVar
+from collections.abc import Iterable, Iterator
+from types import FrameType
+from typing import Any, Generic, Protocol, TypeVar
+
+from ctorch.utils.data._looks import Restored, reader_at
 
 
 class _Counted(Protocol):
     cursor: int  # the number of batches given
+    reader: int | None
 
 
 _Pass = TypeVar("_Pass", bound=_Counted)
@@ -16,20 +21,62 @@ _Pass = TypeVar("_Pass", bound=_Counted)
 class Passes(Generic[_Pass]):
     """A pass is open until it has no more batches or its iterator is dropped, as by `break`.
 
-    `completed` counts the passes that ran to their end, and their batches.
+    `completed` counts the passes that ran to their end, and their batches. `restored` goes
+    with the next pass to begin, which takes up a saved one.
     """
 
-    __slots__ = ("completed", "_open", "_dropped", "_handled_then")
+    __slots__ = (
+        "completed",
+        "_open",
+        "_dropped",
+        "_handled_then",
+        "_restored",
+        "_resumed",
+        "_look",
+    )
 
-    def __init__(self, completed: tuple[int, int] = (0, 0)) -> None:
+    def __init__(
+        self, completed: tuple[int, int] = (0, 0), restored: Restored | None = None
+    ) -> None:
         self.completed = completed
         self._open: list[_Pass] = []  # the one that gave a batch last comes last
         self._dropped: _Pass | None = None
         self._handled_then = 0
+        self._restored = restored
+        self._resumed: _Pass | None = None
+        self._look: Restored | None = None
+
+    def prepare(self, loader: Any) -> None:
+        """Get `loader`, whose passes these are, ready to begin one."""
+        self.undo_look(loader)
+        if (restored := loader._passes._restored) is not None:
+            restored.begin()
+
+    def first_batch(
+        self, begun: _Pass, batches: Iterator[Any], loader: Iterable[Any], frame: FrameType
+    ) -> Any:
+        """The next of `batches`, the iterator of `begun`, which `frame` is the first to ask."""
+        begun.reader = reader_at(frame)
+        restored = self._restored if begun is self._resumed else None
+        self._restored = None
+        if restored is None or restored.reader in (None, begun.reader):
+            return next(batches)
+        batch = restored.look(batches, loader, frame)
+        self._look = restored  # until any pass moves
+        return batch
+
+    def undo_look(self, loader: Any, *, unless_open: bool = False) -> None:
+        """Restore `loader` once more, if all that followed its restore was a look at one batch."""
+        look = self._look
+        if look is not None and not look.was_trained_on() and not (unless_open and self._open):
+            look.undo_draws()
+            loader.load_state_dict(look.state)
 
     def advance(self, moved: _Pass) -> None:
         """Note that a pass has begun or given a batch."""
-        self._dropped = None
+        self._dropped = self._look = None
+        if self._restored is not None and self._resumed is None:
+            self._resumed = moved
         # A pass that stands at its first batch while another moves on was only a look.
         most = 1 if moved.cursor > 1 else -1
         others = [each for each in self._open if each is not moved and each.cursor > most]
@@ -37,6 +84,7 @@ class Passes(Generic[_Pass]):
 
     def finish(self, finished: _Pass) -> None:
         """Note that a pass has no more batches."""
+        self._look = None
         self._open = [each for each in self._open if each is not finished and each.cursor > 1]
         self.completed = self.completed[0] + 1, self.completed[1] + finished.cursor
 

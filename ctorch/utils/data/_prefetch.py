@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import sys
 import threading
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import Future
+from copy import deepcopy
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Any, Self
@@ -21,6 +23,7 @@ from ctorch.frontend.core.pytree import containers
 from ctorch.frontend.ops.creation import empty
 from ctorch.frontend.tensor import Tensor
 from ctorch.utils.data._epoch import Epoch, Progress
+from ctorch.utils.data._looks import Restored
 from ctorch.utils.data._passes import Passes
 from ctorch.utils.data.dataloader import DataLoader
 
@@ -120,6 +123,7 @@ class _Lookahead:
     queue: deque[_Queued] = field(default_factory=deque)
     drained: bool = False  # the inner loader has nothing more
     cursor: int = 0
+    reader: int | None = None
     inner: Progress | None = None
 
 
@@ -149,6 +153,7 @@ class PrefetchLoader:
         return len(self.loader)
 
     def __iter__(self) -> Iterator[Any]:
+        self._passes.prepare(self)
         lookahead, self._resumed = self._resumed or _Lookahead(), None
         return _Pass(self, lookahead)
 
@@ -160,12 +165,15 @@ class PrefetchLoader:
         """Go back to `state_dict()`. If a pass was under way, the next loop finishes it."""
         queue = deque(map(self._send, state_dict["undelivered"]))
         self._stateful_loader().load_state_dict(state_dict["loader"])
-        self._passes = Passes(state_dict.get("completed", (0, 0)))
-        lookahead = _Lookahead(queue, state_dict["drained"], state_dict.get("cursor", 0))
+        reader = state_dict.get("reader")
+        lookahead = _Lookahead(queue, state_dict["drained"], state_dict.get("cursor", 0), reader)
         self._resumed = None if state_dict["finished"] else lookahead
+        restored = self._resumed and Restored(deepcopy(state_dict), reader)
+        self._passes = Passes(state_dict.get("completed", (0, 0)), restored)
 
     def _state_at(self, epoch: int, step: int) -> dict[str, Any]:
         """The state for a checkpoint that has these counts."""
+        self._passes.undo_look(self, unless_open=True)
         current = self._resumed or self._passes.current(epoch, step)
         lookahead, loader = current or _Lookahead(), self._stateful_loader()
         if isinstance(loader, DataLoader):  # having read ahead, it cannot tell a look from a loop
@@ -180,6 +188,7 @@ class PrefetchLoader:
             "drained": lookahead.drained,
             "finished": current is None,
             "cursor": lookahead.cursor,
+            "reader": lookahead.reader,
             "completed": self._passes.completed,
         }
 
@@ -227,7 +236,7 @@ class PrefetchLoader:
 class _Pass:
     def __init__(self, owner: PrefetchLoader, lookahead: _Lookahead) -> None:
         self._owner, self._passes, self._lookahead = owner, owner._passes, lookahead
-        self._has_ended = False
+        self._is_unread, self._has_ended = True, False
         self._batches = iter(() if lookahead.drained else owner.loader)
         if isinstance(self._batches, Epoch):
             lookahead.inner = self._batches.progress
@@ -238,6 +247,9 @@ class _Pass:
 
     def __next__(self) -> Any:
         owner, lookahead = self._owner, self._lookahead
+        if self._is_unread:
+            self._is_unread = False
+            return self._passes.first_batch(lookahead, self, owner, sys._getframe(1))
         while not lookahead.drained and len(lookahead.queue) <= owner.depth:
             try:
                 lookahead.queue.append(owner._send(next(self._batches)))

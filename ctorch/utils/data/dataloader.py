@@ -10,6 +10,7 @@ from ctorch.frontend.ops.random.generator import Generator
 from ctorch.utils.data._collate import default_collate, default_convert
 from ctorch.utils.data._epoch import Epoch, IdleWorkers, Progress
 from ctorch.utils.data._holdings import Holdings
+from ctorch.utils.data._looks import Restored
 from ctorch.utils.data._passes import Passes
 from ctorch.utils.data._source import Source
 from ctorch.utils.data._upgrade import upgraded
@@ -127,6 +128,7 @@ class DataLoader(Generic[_Item]):
         return len(batches)
 
     def __iter__(self) -> Epoch:
+        self._passes.prepare(self)
         saved, self._resumed = self._resumed, None
         if self._newest is not None:
             self._newest.is_newest = False
@@ -150,11 +152,16 @@ class DataLoader(Generic[_Item]):
             listed = [paths[id(each)] for each in self._generators()]
             state = upgraded(state, listed, self.persistent_workers)
         holdings.restore(state["holdings"])
-        self._passes, self._idle = Passes(state["completed"]), IdleWorkers(**state["idle"])
-        self._resumed = state["pass"]
+        self._resumed = saved = state["pass"]
+        restored = saved and Restored(state, saved.get("reader"))
+        self._passes, self._idle = (
+            Passes(state["completed"], restored),
+            IdleWorkers(**state["idle"]),
+        )
 
     def _state_at(self, epoch: int, step: int) -> dict[str, Any]:
         """The state for a checkpoint that has these counts."""
+        self._passes.undo_look(self, unless_open=True)
         return self._state_in(self._passes.current(epoch, step))
 
     def _state_in(self, progress: Progress | None) -> dict[str, Any]:

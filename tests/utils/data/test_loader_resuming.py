@@ -213,6 +213,58 @@ def test_a_loop_that_is_left_in_order_to_save_goes_on():
     assert len(rest_after(loader, epoch=2, step=7)) == 5
 
 
+def look_with_a_loop(loader):
+    for _ in loader:
+        break
+
+
+def look_and_hold(loader):
+    batches = iter(loader)
+    next(batches)
+    return batches
+
+
+def look_twice_and_save(loader):
+    next(iter(loader))
+    next(iter(loader))
+    ctorch.io.restore_checkpoint(
+        ctorch.io.capture_checkpoint(MODEL, loader=loader), MODEL, loader=loader
+    )
+
+
+@pytest.mark.parametrize("prefetched", [False, True])
+@pytest.mark.parametrize("name", ["shuffled", "stateful sampler", "global stream"])
+@pytest.mark.parametrize(
+    ("look", "place"),
+    [(look_with_a_loop, 1), (look_and_hold, 2), (look_twice_and_save, 1), (look_twice_and_save, 3)],
+)
+def test_a_look_after_a_restore_leaves_no_trace(look, place, name, prefetched):
+    def make():
+        return PrefetchLoader(LOADERS[name](), "cpu") if prefetched else LOADERS[name]()
+
+    def run(loader, after_each):
+        for batch in itertools.chain(loader, loader):
+            yield batch, global_draw()
+            after_each(ctorch.io.capture_checkpoint(MODEL, loader=loader))
+
+    saved, fresh = [], make()
+    seen = list(run(make(), saved.append))
+    ctorch.io.restore_checkpoint(through_a_file(saved[place]), MODEL, loader=fresh)
+    _held = look(fresh)
+    assert list(run(fresh, id)) == seen[place + 1 :]
+
+
+def test_one_batch_that_is_trained_on_is_no_look():
+    loader = DataLoader(range(5), None)
+    for _ in itertools.islice(loader, 2):
+        state = loader.state_dict()
+    loader.load_state_dict(state)
+    for index in loader:
+        (ctorch.ones((), requires_grad=True) * index).backward()
+        break
+    assert (index, list(loader)) == (2, [0, 1, 2, 3, 4])
+
+
 def unrepeatable():
     return np.random.default_rng().random()
 
@@ -266,3 +318,14 @@ def test_a_state_of_version_1_resumes(name):
     loader.load_state_dict(saved["state"])
     ctorch.set_rng_state(saved["rng"])
     assert [*loader, *loader] == saved["batches"]
+
+
+def test_a_look_gets_a_batch_though_the_saved_pass_has_none_left():
+    def run(loader):
+        for index in loader:
+            yield index, loader.state_dict()
+
+    loader = DataLoader(range(3), None)
+    loader.load_state_dict(list(run(loader))[-1][1])
+    assert next(iter(loader)) == 0
+    assert [len(list(run(loader))) for _ in range(2)] == [0, 3]
