@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, nullcontext
+from contextvars import ContextVar
 from functools import partial
 from typing import Any, TypeAlias, TypeVar
 
@@ -14,13 +15,17 @@ from ctorch.frontend.autograd.observers import observing
 from ctorch.frontend.autograd.recording import OpNode
 from ctorch.frontend.core.modes import changed_mode, get_mode
 from ctorch.frontend.core.pytree import containers, is_record
+from ctorch.frontend.ops.random.generator import Generator
 from ctorch.frontend.ops.random.replay import Draws
 from ctorch.frontend.tensor import Tensor
+from ctorch.utils.data._holdings import GLOBAL_GENERATORS, Holdings, read_state
 
 __all__ = ["checkpoint", "checkpoint_sequential", "noop_context_fn"]
 
 Result = TypeVar("Result")
 Context: TypeAlias = AbstractContextManager[Any]
+
+_running: ContextVar[_Region | None] = ContextVar("ctorch_checkpoint", default=None)
 
 
 def noop_context_fn() -> tuple[Context, Context]:
@@ -42,7 +47,8 @@ def checkpoint(
     """`function(*args, **kwargs)`, keeping only its arguments; backward runs it a second time.
 
     The second run sees the same autocast regions and, with `preserve_rng_state`, the same random
-    draws. Whatever else the function changes, such as running statistics, it changes twice.
+    draws; a function that draws from NumPy or `random` keeps its activations and runs only once.
+    Whatever else the function changes, such as running statistics, it changes twice.
     `context_fn()` gives a context manager for each run. It is an error if the second saves other
     tensors, or, unless `determinism_check` is "none", other shapes; `debug` lists them all.
     `use_reentrant` and `early_stop` tune PyTorch's implementations; one serves for all here.
@@ -95,6 +101,9 @@ class _Region:
         arguments = _tensors_in((call.args, call.keywords), is_record)
         self._versions = [(each, each._version) for each in arguments]
         self._mode = get_mode()
+        self._outer = _running.get()
+        self._has_run = False
+        self._is_repeatable = True
         self._draws: Draws | None = None
         self._expected: list[str] = []
         self._recomputed: dict[int, Handle] = {}
@@ -102,18 +111,38 @@ class _Region:
     def run_and_drop(self, preserve_rng_state: bool) -> Any:
         """Run the function, and drop the tensors that its ops saved."""
         self._draws = Draws() if preserve_rng_state else None
+        # In an outer region's second run this one has already proved repeatable.
+        is_watched = preserve_rng_state and not any(each._has_run for each in self._enclosing())
+        generators = _foreign_generators(self._call) if is_watched else []
+        before = list(map(read_state, generators))
         with self._draws.recording() if self._draws else nullcontext():
             result, saved = self._run()
+        self._has_run = True
+        # Rewinding these is not safe: another thread may draw from them during either run.
+        if list(map(read_state, generators)) != before:
+            for region in self._enclosing():
+                region._is_repeatable = False
+        self._outer = None
+        if not self._is_repeatable:
+            return result
         self._expected = list(map(self._described, saved))
         for position, value in enumerate(saved):
             value.handle = Dropped(partial(self._take, position))
         return result
 
+    def _enclosing(self) -> list[_Region]:
+        """This region and those whose runs it is a part of."""
+        return [self, *(self._outer._enclosing() if self._outer else ())]
+
     def _run(self) -> tuple[Any, list[Saved]]:
         start = next_order()
         recorded: list[Node | None] = []  # the result may be an object that hides its tensors
-        with observing("saving", lambda node, results: recorded.append(node)):
-            result = self._call()
+        token = _running.set(self)
+        try:
+            with observing("saving", lambda node, results: recorded.append(node)):
+                result = self._call()
+        finally:
+            _running.reset(token)
         nodes = nodes_since(start, recorded + [node_of(each) for each in _tensors_in(result)])
         if any(map(_saves_in_another_thread, set(nodes).difference(recorded))):
             return result, []  # that thread's draws cannot be repeated, so everything is kept
@@ -148,6 +177,12 @@ class _Region:
                 + (f". It saved {self._expected}, and then {found}" if self._debug else "")
             )
         return saved
+
+
+def _foreign_generators(call: partial[Any]) -> list[Any]:
+    """The generators of NumPy and Python that `call` may draw from: the global ones and its own."""
+    found = Holdings({**GLOBAL_GENERATORS, "call": call}, [], initial={}).generators
+    return [each for each in found.values() if not isinstance(each, Generator)]
 
 
 def _saves_in_another_thread(unobserved: Node) -> bool:

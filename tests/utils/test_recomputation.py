@@ -1,10 +1,12 @@
 """`checkpoint` repeats its draws, and frees its activations whatever it returns."""
 
+import random
 import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
+import numpy as np
 import pytest
 
 import ctorch
@@ -44,6 +46,32 @@ def test_a_region_that_runs_its_ops_in_another_thread_has_the_right_gradient():
         y = checkpoint(lambda x: pool.submit(lambda: x * ctorch.rand(3)).result(), x)
         y.sum().backward()
     assert ctorch.equal(x.grad, y)
+
+
+class Noisy(ctorch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.generator = np.random.default_rng()
+
+    def forward(self, x):
+        return x * ctorch.tensor(self.generator.random(3)).float()
+
+
+@pytest.mark.parametrize("is_nested", [False, True])
+@pytest.mark.parametrize(
+    "noisy",
+    [
+        lambda x: x * ctorch.tensor(np.random.rand(3)).float(),
+        lambda x: x * ctorch.full((3,), random.random()),
+        ctorch.nn.Sequential(Noisy()),
+    ],
+)
+def test_draws_from_numpy_and_python_get_the_right_gradient(noisy, is_nested):
+    x = ctorch.ones(3, requires_grad=True)
+    y = checkpoint((lambda x: checkpoint(noisy, x)) if is_nested else noisy, x)
+    states = random.getstate(), np.random.get_state()[2]
+    y.sum().backward()
+    assert ctorch.equal(x.grad, y) and states == (random.getstate(), np.random.get_state()[2])
 
 
 def test_seeding_in_the_second_run_is_undone():

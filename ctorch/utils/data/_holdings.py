@@ -22,7 +22,7 @@ State: TypeAlias = list[Any]  # a generator's kind, then its state in numbers, l
 GLOBAL_GENERATORS = {"ctorch": default_generator, "python": random, "numpy": np.random}
 
 _GENERATORS = Generator, random.Random, np.random.Generator, np.random.RandomState
-_READING_METHODS = "__iter__", "__next__", "__getitem__", "__getitems__", "__call__"
+_READING_METHODS = "__iter__", "__next__", "__getitem__", "__getitems__", "__call__", "forward"
 # Longer containers hold samples, and the search must stay cheap beside a short pass.
 _LONGEST_CONTAINER = 256
 _MOST_OBJECTS = 1024
