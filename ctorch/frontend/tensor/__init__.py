@@ -5,7 +5,7 @@ from __future__ import annotations
 import builtins
 import math
 from collections.abc import Iterator
-from typing import Any, ClassVar, Self, TypeVar, overload
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar, overload
 
 from ctorch.dispatch import Handle, Shape, dtypes
 from ctorch.dispatch import device as Device
@@ -64,6 +64,21 @@ class Tensor(PointwiseMethods, ComplexMethods, ShapeMethods, ReductionMethods, Q
         super().__init_subclass__(**keywords)
         if overriding.overrides_functions(cls):
             subclasses.make_members_dispatch(cls)
+
+    def _change_class(self, cls: builtins.type[Tensor]) -> None:
+        """Assign `__class__`, and move what a parameter keeps in slots and others in a dict."""
+        grad, accumulator = self._grad, self._accumulator
+        vars(object)["__class__"].__set__(self, cls)
+        vars(self).pop("_grad", None)
+        vars(self).pop("_accumulator", None)
+        self._grad_slot = self._accumulator_slot = None
+        if grad is not None or accumulator is not None:
+            self._grad, self._accumulator = grad, accumulator
+        if overriding.overrides_functions(cls):
+            subclasses.watch(self)
+
+    if not TYPE_CHECKING:
+        __class__ = property(builtins.type, _change_class)
 
     __torch_function__: Any = classmethod(subclasses.default_torch_function)
 

@@ -35,7 +35,7 @@ from ctorch.frontend.tensor.overriding import (
 if TYPE_CHECKING:
     from ctorch.frontend.tensor import Tensor
 
-_NEVER_DISPATCHED = ("as_subclass", "__hash__", "__iter__")
+_NEVER_DISPATCHED = ("as_subclass", "__class__", "__hash__", "__iter__")
 _ARITHMETIC = {"add": "add", "sub": "sub", "mul": "mul", "truediv": "div", "mod": "remainder"}
 # As in PyTorch, an override gets these operators as the methods of the same meaning.
 _METHOD_OF_OPERATOR = {

@@ -52,10 +52,9 @@ class Trimmings(NamedTuple):
 
     def add(self, pools: Sequence[Sequence[Any]]) -> None:
         tensor = pools[MADE][self.place]
-        attributes, accumulator = dict(resolved(self.attributes, pools)), tensor._accumulator
-        grad = attributes.pop("_grad", tensor._grad)
+        attributes = dict(resolved(self.attributes, pools))
         tensor.__class__ = self.kind
-        tensor._grad, tensor._accumulator = grad, accumulator
+        tensor._grad = attributes.pop("_grad", tensor._grad)
         vars(tensor).update(attributes)
         if self.requires_grad:
             tensor.requires_grad_()

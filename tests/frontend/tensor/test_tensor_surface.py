@@ -187,3 +187,13 @@ def test_assert_close_names_the_worst_element():
         assert_close(*pair)
     with pytest.raises(AssertionError, match=r"^step 4: assert_close"):
         assert_close(*pair, msg=lambda text: f"step 4: {text}")
+
+
+def test_changing_the_class_to_parameter_and_back_keeps_the_gradient():
+    fresh, used = ctorch.ones(2), ctorch.ones(2, requires_grad=True)
+    used.sum().backward()
+    fresh.__class__ = used.__class__ = ctorch.nn.Parameter
+    assert fresh.grad is None and vars(used) == {}
+    (fresh.requires_grad_() * used).sum().backward()
+    used.__class__ = ctorch.Tensor
+    assert (fresh.grad.tolist(), used.grad.tolist()) == ([1, 1], [2, 2])
