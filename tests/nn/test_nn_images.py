@@ -13,6 +13,7 @@ T.cat([x, x], 1); T.cat([x, x], 3); T.cat([x, y], 1); x.flip(2); x.roll(1, 2)
 x.masked_fill(x > 0, 0); x.index_fill(1, T.tensor([0]), 1); F.mse_loss(x, y, reduction="none")
 F.group_norm(x, 2); F.rms_norm(x, [6]); F.local_response_norm(x, 2); F.instance_norm(x)
 F.batch_norm(x[:, :2], None, None, training=True); F.dropout(x) * 0
+x.sort(1)[0]; x.sort(-1, True)[0]; x[[1, 0, 1]]; x[T.tensor([True, True])]; x[:, [0, 2]]
 F.pad(x, [1] * 4); F.pad(x, [1] * 4, "reflect"); F.pad(x, [1] * 4, "replicate")
 F.pad(x, [1] * 4, "circular"); F.pixel_shuffle(x, 2); F.pixel_unshuffle(x, 2)
 F.interpolate(x, scale_factor=2); F.interpolate(x, (5, 7), mode="bicubic")

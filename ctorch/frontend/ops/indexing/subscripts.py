@@ -17,6 +17,7 @@ from ctorch.frontend.core import handles
 from ctorch.frontend.core.autocast import Precision, autocasting
 from ctorch.frontend.core.defaults import HOST
 from ctorch.frontend.core.foreign import type_name
+from ctorch.frontend.core.memory_formats import CHANNELS_LAST_ORDER, is_like_channels_last
 from ctorch.frontend.ops.creation import fill_value
 from ctorch.frontend.ops.indexing.indexed import INDEX, broadcast_indices, nonzero_indices, put_
 from ctorch.frontend.ops.shape.views import SELECT, select, slice_along, unsqueeze
@@ -35,6 +36,9 @@ def getitem(self: Tensor, index: Any) -> Tensor:
     if not tensors:
         return self.view(shape) if view is self else view
     source, indices, order = _advanced(view, tensors)
+    if source is view and len(indices) == indices[0].ndim == 1 and is_like_channels_last(view):
+        images = call(INDEX, view.permute(CHANNELS_LAST_ORDER), indices)
+        return as_base(images.permute(0, 3, 1, 2))
     result = call(INDEX, source, indices)
     return result if order is None else as_base(result.permute(order).contiguous())
 

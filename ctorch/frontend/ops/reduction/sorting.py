@@ -12,6 +12,7 @@ from ctorch.frontend.autograd.tracking import is_differentiated
 from ctorch.frontend.calling.calls import call
 from ctorch.frontend.calling.schema import Operation
 from ctorch.frontend.core import handles
+from ctorch.frontend.core.memory_formats import in_layout_of
 from ctorch.frontend.core.size import as_ints, taking_axis, wrap_dim
 from ctorch.frontend.ops.pointwise.comparison import maximum, minimum, where
 from ctorch.frontend.ops.reduction.reductions import amax, amin, argmax, argmin, reduction_arguments
@@ -53,9 +54,10 @@ def argsort(
     if not input.ndim:
         return input.new_zeros((), dtype=int64)
     if not descending:
-        return call(ARGSORT, input, dim)
+        return in_layout_of(call(ARGSORT, input, dim), input)
     # Reversing the result alone would reverse equal elements too.
-    return (input.shape[dim] - 1 - call(ARGSORT, input.detach().flip(dim), dim)).flip(dim)
+    from_the_end = call(ARGSORT, input.detach().flip(dim), dim)
+    return in_layout_of((input.shape[dim] - 1 - from_the_end).flip(dim), input)
 
 
 @taking_axis
@@ -64,7 +66,7 @@ def sort(
 ) -> ValuesAndIndices:
     """The elements sorted along `dim`. Equal elements always keep their order."""
     indices = argsort(input, wrap_dim("sort", dim, input.ndim), descending)
-    return ValuesAndIndices(input.gather(dim, indices), indices)
+    return ValuesAndIndices(in_layout_of(input.gather(dim, indices), input), indices)
 
 
 # The first `k` of the stable `argsort`, which a kernel can find without sorting the rest.
