@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from ctorch.dispatch.dtypes import BOOLEAN, FLOATING, HALF_DTYPES, int64
+from ctorch.dispatch.host_memory import out_of_memory
 from ctorch.dispatch.registry import Key
 from ctorch.frontend.autograd.history import MADE_UNDER_NO_GRAD, View
 from ctorch.frontend.autograd.recording import record
@@ -220,6 +221,8 @@ def _reworded(error: Exception, op: Operation, arguments: Sequence[Any]) -> Exce
         check(op, arguments)
     except Exception as refusal:
         return refusal
+    if isinstance(error, MemoryError):
+        return out_of_memory(error)
     if type(error) is RuntimeError:
         error.args = (f"{op.name}: {error}",)
     return error

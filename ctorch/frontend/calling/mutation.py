@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec
 
 from ctorch.dispatch import Shape, Spec
 from ctorch.dispatch.dtypes import can_cast
-from ctorch.dispatch.spec import broadcast_shapes
+from ctorch.dispatch.spec import broadcast_shapes, may_overlap_itself
 from ctorch.frontend.autograd.graph import AccumulateGrad, Node, next_order, nodes_since
 from ctorch.frontend.autograd.history import View, node_of
 from ctorch.frontend.calling.calls import call
@@ -58,11 +58,20 @@ def in_place(
 ) -> Callable[Concatenate[Tensor, P], Tensor]:
     """Derive `add_` from `add`. Give `op` if the function just calls it, to save a temporary."""
     name = f"{function.__name__}_"
+    is_pointwise = ".pointwise." in function.__module__
 
     @functools.wraps(function)
     def method(target: Tensor, /, *args: P.args, **kwargs: P.kwargs) -> Tensor:
         if op is not None and not kwargs and _ran_directly(name, op, target, args):
             return target
+        if _overlaps_itself(target):
+            check_write(name, target, False)
+            if not is_pointwise:
+                raise RuntimeError(
+                    f"{name}: several elements of the tensor share one memory location, as "
+                    "overlapping windows do; write to a clone() of it"
+                )
+            return _slice_by_slice(method, target, args, kwargs)
         start = next_order()
         return adopt(name, target, function(before_write(target), *args, **kwargs), start)
 
@@ -77,6 +86,35 @@ def before_write(target: Tensor) -> Tensor:
     That cannot see what gradients save of a wrapper's parts, so they get a copy to save.
     """
     return target.clone() if type(target._key) is WrapperKey and get_mode().grad else target
+
+
+def _overlaps_itself(target: Tensor) -> bool:
+    if type(target._key) is WrapperKey:
+        return False
+    backend, handle = target._key.backend, target._handle
+    return not backend.is_contiguous(handle) and may_overlap_itself(
+        handle.shape, backend.strides(handle)
+    )
+
+
+def _slice_by_slice(
+    method: Callable[..., Tensor], target: Tensor, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> Tensor:
+    """Apply a pointwise `method` so that an element is updated once for each window it is in."""
+    shape, strides = target.shape, target.stride()
+
+    def cost(dim: int) -> tuple[bool, int]:
+        return may_overlap_itself((*shape[:dim], 1, *shape[dim + 1 :]), strides), shape[dim]
+
+    def part(operand: Any, index: int) -> Any:
+        is_sliced = isinstance(operand, handles.Tensor) and operand.ndim
+        return operand.expand(shape).select(dim, index) if is_sliced else operand
+
+    dim = min((dim for dim, size in enumerate(shape) if size > 1), key=cost)
+    for index in range(shape[dim]):
+        keywords = {name: part(each, index) for name, each in kwargs.items()}
+        method(target.select(dim, index), *[part(each, index) for each in args], **keywords)
+    return target
 
 
 def adopt(caller: str, target: Tensor, result: Tensor, start: int) -> Tensor:
@@ -212,7 +250,7 @@ def _ran_directly(caller: str, op: Operation, target: Tensor, others: tuple[Any,
             operands.append(other)
         else:
             return False
-    if check_write(caller, target, is_tracked):
+    if check_write(caller, target, is_tracked) or _overlaps_itself(target):
         return False
     for kernel in op.out_kernels[key]:
         if kernel(*operands, out=handle) is not NotImplemented:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeGuard
 
 from ctorch.dispatch import DeviceUnavailableError, device, registry
 from ctorch.dispatch.devices import DeviceLike
@@ -11,7 +11,7 @@ from ctorch.dispatch.registry import Key, key_for
 from ctorch.frontend.core import handles
 from ctorch.frontend.core.defaults import HOST
 from ctorch.frontend.core.modes import before_reading
-from ctorch.frontend.core.storage import mark_shared
+from ctorch.frontend.core.storage import allocation_of, mark_shared
 
 if TYPE_CHECKING:
     from ctorch.frontend.tensor import Tensor
@@ -90,6 +90,8 @@ def from_dlpack(
     if wanted is None and isinstance(producer, handles.Tensor):
         wanted = producer.device
     where = wanted or _device_at(location)
+    if not copy and _is_imported_on(where, producer):
+        return producer.detach()  # a capsule would hold it, and so each earlier step of a loop
     backend = registry.backend_for(where.type)
     if _reaches(where, location):
         # A copy is made here, since older producers and read-only memory may not allow one.
@@ -119,6 +121,17 @@ def can_hand_over(tensor: Tensor, destination: Key) -> bool:
     """Whether the device of `destination` can read the memory of `tensor` where it is."""
     shares = bool(tensor._key.backend.dlpack_device_types)
     return shares and _reaches(destination.device, location_of(tensor))
+
+
+def _is_imported_on(where: device, producer: Any) -> TypeGuard[Tensor]:
+    """Whether `producer` is a plain tensor of ours on `where`, whose memory is already borrowed."""
+    return (
+        type(producer) is handles.Tensor
+        and producer.device is where
+        and not producer.requires_grad
+        and producer._key.backend.has_strided_views
+        and allocation_of("from_dlpack", producer).is_foreign
+    )
 
 
 def _capsule_on(where: device, producer: Any, copy: bool | None) -> Capsule | None:

@@ -15,7 +15,7 @@ class _Lender:
     base: HostArray | None = None
 
     def __init__(self, array: HostArray, **changes: Any) -> None:
-        self._array = array
+        self.keeper = array
         self.__array_interface__ = {**array.__array_interface__, **changes}
 
 
@@ -25,13 +25,27 @@ def address(array: HostArray) -> int:
 
 def borrowed(array: HostArray, *, writable: bool) -> HostArray:
     """The same elements as a block of their own, whatever larger array they are a part of."""
-    if array.dtype.isbuiltin == 1 and array.flags.writeable == writable:  # several times quicker
-        return np.asarray(array.data)
+    keeper = _keeper(array)
+    if keeper is array and array.dtype.isbuiltin == 1 and array.flags.writeable == writable:
+        return np.asarray(array.data)  # several times quicker
     as_bytes = f"|V{array.itemsize}"  # the interface cannot name bfloat16 or the float8 types
     lender = _Lender(
         array, data=(address(array), not writable), typestr=as_bytes, descr=[("", as_bytes)]
     )
+    lender.keeper = keeper
     return np.asarray(lender).view(array.dtype)
+
+
+def _keeper(array: HostArray) -> HostArray:
+    """What a borrower of `array` must keep alive. Of a chain of loans, that is only the first."""
+    source = _borrowed_from(_owner(array))
+    return array if source is None or _borrowed_from(_owner(source)) is None else source
+
+
+def _borrowed_from(block: HostArray) -> HostArray | None:
+    base: Any = block.base
+    source = base.obj if type(base) is memoryview else getattr(base, "keeper", None)
+    return source if isinstance(source, np.ndarray) else None
 
 
 def allocation(array: HostArray) -> Allocation:

@@ -1,5 +1,6 @@
 import copy
 import gc
+import weakref
 
 import numpy as np
 import pytest
@@ -78,6 +79,43 @@ def test_gradients_follow_writes_through_a_view(take):
         return y.tolist(), x.grad.tolist(), scale.grad.item()
 
     assert run(ctorch) == run(torch)
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda windows, _: windows.add_(1),
+        lambda windows, _: windows.mul_(2),
+        lambda windows, other: windows.sub_(other, alpha=2),
+        lambda windows, other: windows.addcmul_(other, other[0]),
+        lambda windows, other: windows.masked_fill_(other > 4, 0),
+    ],
+)
+def test_a_write_to_overlapping_windows_acts_once_for_each(write):
+    found = []
+    for T in ctorch, torch:
+        image = T.arange(35.0).view(5, 7)
+        write(image.unfold(0, 3, 1).unfold(1, 3, 2), T.arange(9.0).view(3, 3))
+        found.append(image.tolist())
+    assert found[0] == found[1]
+
+
+def test_a_write_to_overlapping_windows_that_is_not_pointwise_is_refused():
+    with pytest.raises(RuntimeError, match="share one memory location"):
+        ctorch.ones(5).unfold(0, 3, 1).tril_()
+
+
+@pytest.mark.parametrize("dtype", [ctorch.float32, ctorch.bfloat16])
+@pytest.mark.parametrize("borrow", [lambda x: ctorch.from_numpy(x.numpy()), ctorch.from_dlpack])
+def test_a_chain_of_loans_holds_only_the_first(borrow, dtype):
+    first = ctorch.zeros(3, dtype=dtype)
+    last, steps = first, []
+    for _ in range(50):
+        last = borrow(last)
+        steps.append(weakref.ref(last._handle))
+    last += 1
+    assert len({id(step()) for step in steps}) <= 3
+    assert first.tolist() == [1, 1, 1] and storage.is_shared(first)
 
 
 def test_a_recorded_write_to_overlapping_windows_is_refused():
