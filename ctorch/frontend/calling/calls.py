@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from ctorch.dispatch import HALF_DTYPES, Spec, device, float32
 from ctorch.dispatch.dtypes import dispatch_dtype
+from ctorch.dispatch.host_memory import out_of_memory
 from ctorch.dispatch.registry import Key, key_for
 from ctorch.frontend.autograd.history import node_of
 from ctorch.frontend.autograd.recording import edges_of, record
@@ -220,6 +221,8 @@ def _execute(
             if type(error) in (IndexError, RuntimeError):
                 error.args = (f"{op.name}: {error}",)
             raise
+        except MemoryError as error:
+            raise out_of_memory(error) from None
         if output is NotImplemented:
             continue
         if len(result_keys) == 1:

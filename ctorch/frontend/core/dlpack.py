@@ -90,8 +90,8 @@ def from_dlpack(
     if wanted is None and isinstance(producer, handles.Tensor):
         wanted = producer.device
     where = wanted or _device_at(location)
-    if not copy and _is_imported_on(where, producer):
-        return producer.detach()  # a capsule would hold it, and so each earlier step of a loop
+    if not copy and _is_imported_on(where, ext_tensor):
+        return ext_tensor.detach()  # a capsule would hold it, and so each earlier step of a loop
     backend = registry.backend_for(where.type)
     if _reaches(where, location):
         # A copy is made here, since older producers and read-only memory may not allow one.

@@ -21,6 +21,7 @@ from ctorch.nn.parameter import Parameter
 Step = Callable[[Any], None]
 
 _MARKED = 0  # all that follow the last mark, since `stack[-0:]` is the whole stack
+_NOTE_BYTES = 128  # what it takes to remember a container's depth
 _MOST_WAITING = 200_000  # values that no container holds yet; pickle adds them by the thousand
 
 
@@ -41,6 +42,7 @@ class Unpickler(pickle._Unpickler):
         self.reading = reading
         # By id, with the container itself so that the id stays its own.
         self._depths: dict[int, tuple[int, object]] = {}
+        self._spend = reading.limits.values.spend
         steps = _CHECKED if reading.weights_only else _TRUSTED
         self.dispatch = _Steps(steps)  # type: ignore[misc]
 
@@ -63,7 +65,7 @@ class Unpickler(pickle._Unpickler):
     def _check_call(self, operands: list[Any]) -> None:
         function, arguments, *keywords = operands
         if self.gate.is_vouched(function) and type(arguments) is tuple:
-            self.reading.limits.values.spend(sum(map(len, [arguments, *keywords])))
+            self._spend(sum(map(len, [arguments, *keywords])))
             return
         is_constructor = isinstance(function, type) and issubclass(function, Tensor)
         if (
@@ -73,7 +75,7 @@ class Unpickler(pickle._Unpickler):
             or (is_constructor and function is not Parameter)  # it would give unset memory
         ):
             _refuse("call", function)
-        self.reading.limits.values.spend(4 * VALUE_BYTES + _copying_cost(arguments))
+        self._spend(4 * VALUE_BYTES + _copying_cost(arguments))
         if function in (dict, OrderedDict, Counter, tuple, set, frozenset, Size):
             self._check_collection(function, *arguments)
         elif not all(isinstance(each, _SCALARS.get(function, object)) for each in arguments):
@@ -98,7 +100,7 @@ class Unpickler(pickle._Unpickler):
     def check_state(self, target: Any, state: Any) -> None:
         """Refuse a `state` that an untrusted file may not give to `target`."""
         self._check_target(target, Tensor | OrderedDict)
-        self.reading.limits.values.spend(_copying_cost((state,)))
+        self._spend(_copying_cost((state,)))
         if not self.gate.is_vouched(type(target)):
             check_attributes(target, state)
 
@@ -116,7 +118,9 @@ class Unpickler(pickle._Unpickler):
                 depth = max(depth, depths[id(each)][0] + 1)
         if depth > MOST_NESTING:
             raise _too_deep()
-        if depth > depths.get(id(made), (0,))[0]:
+        if (known := depths.get(id(made))) is None:
+            self._spend(_NOTE_BYTES)
+        if known is None or depth > known[0]:
             depths[id(made)] = depth, made
 
     def _open(self, run: Step) -> None:
@@ -126,8 +130,8 @@ class Unpickler(pickle._Unpickler):
         if len(self.stack) > _MOST_WAITING:
             raise past_limit(f"nests or gathers more than {_MOST_WAITING} containers at once")
         run(self)
-        if self.stack:
-            self.reading.limits.values.spend(max(sys.getsizeof(self.stack[-1]) - 64, 0))
+        if self.stack and type(self.stack[-1]) is set:  # even an empty one is large
+            self._spend(sys.getsizeof(set()) - 64)
 
     def _load_bytearray(self) -> None:
         (length,) = struct.unpack("<Q", self.read(8))  # pickle would allocate it unseen
@@ -249,7 +253,7 @@ def _checked(opcode: bytes, run: Step) -> Step:
     count, check = _COMPOSING.get(opcode, (None, None))
 
     def step(unpickler: Unpickler) -> None:
-        unpickler.reading.limits.values.spend(VALUE_BYTES)
+        unpickler._spend(VALUE_BYTES)
         if count is None:
             run(unpickler)
             return

@@ -168,7 +168,7 @@ class PrefetchLoader:
         reader = state_dict.get("reader")
         lookahead = _Lookahead(queue, state_dict["drained"], state_dict.get("cursor", 0), reader)
         self._resumed = None if state_dict["finished"] else lookahead
-        restored = self._resumed and Restored(deepcopy(state_dict), reader)
+        restored = Restored(deepcopy(state_dict), reader) if self._resumed else None
         self._passes = Passes(state_dict.get("completed", (0, 0)), restored)
 
     def _state_at(self, epoch: int, step: int) -> dict[str, Any]:
