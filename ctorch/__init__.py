@@ -82,10 +82,16 @@ from ctorch.frontend.ops.indexing import indexed as _indexed
 from ctorch.frontend.ops.indexing import searching as _searching
 from ctorch.frontend.ops.indexing import segments as _segments
 from ctorch.frontend.ops.indexing import subscripts as _subscripts
+from ctorch.frontend.ops.linalg import cholesky as _cholesky
 from ctorch.frontend.ops.linalg import contractions as _contractions
+from ctorch.frontend.ops.linalg import determinants as _determinants
 from ctorch.frontend.ops.linalg import factorizations as _factorizations
+from ctorch.frontend.ops.linalg import least_squares as _least_squares
+from ctorch.frontend.ops.linalg import lu as _lu
 from ctorch.frontend.ops.linalg import norms as _norms
+from ctorch.frontend.ops.linalg import powers as _powers
 from ctorch.frontend.ops.linalg import products as _products
+from ctorch.frontend.ops.linalg import qr as _qr
 from ctorch.frontend.ops.linalg import solve as _solve
 from ctorch.frontend.ops.nn import convolution as _convolution
 from ctorch.frontend.ops.nn import softmax as _softmax
@@ -212,14 +218,15 @@ einsum = _export.op(_contractions.einsum)
 inner = _export.op(_contractions.inner)
 kron = _export.op(_contractions.kron)
 tensordot = _export.op(_contractions.tensordot)
+chain_matmul = _export.op(_contractions.chain_matmul)
 
 inverse = _export.op(_factorizations.inverse)
-matrix_power = _export.op(_factorizations.matrix_power)
 svd = _export.op(_factorizations.svd)
 
 cdist = _export.op(_norms.cdist)
 dist = _export.op(_norms.dist)
 norm = _export.op(_norms.norm)
+renorm = _export.op(_norms.renorm)
 
 addmm = _export.op(_products.addmm)
 addmv = _export.op(_products.addmv)
@@ -234,9 +241,31 @@ vdot = _export.op(_products.vdot)
 addbmm = _export.op(_products.addbmm)
 addr = _export.op(_products.addr)
 
-det = _export.op(_solve.det)
-logdet = _export.op(_solve.logdet)
-slogdet = _export.op(_solve.slogdet)
+det = _export.op(_determinants.det)
+logdet = _export.op(_determinants.logdet)
+slogdet = _export.op(_determinants.slogdet)
+
+cholesky = _export.op(_cholesky.cholesky)
+cholesky_inverse = _export.op(_cholesky.cholesky_inverse)
+cholesky_solve = _export.op(_cholesky.cholesky_solve)
+
+geqrf = _export.op(_qr.geqrf)
+orgqr = _export.op(_qr.householder_product, "orgqr")
+ormqr = _export.op(_qr.ormqr)
+qr = _export.op(_qr.qr_of_some, "qr")
+
+lu = _export.op(_lu.packed_lu, "lu")
+lu_solve = _export.op(_lu.solve_by_lu, "lu_solve")
+lu_unpack = _export.op(_lu.lu_unpack)
+
+pca_lowrank = _export.op(_least_squares.pca_lowrank)
+pinverse = _export.op(_least_squares.pinverse)
+svd_lowrank = _export.op(_least_squares.svd_lowrank)
+
+matrix_exp = _export.op(_powers.matrix_exp)
+matrix_power = _export.op(_powers.matrix_power)
+
+triangular_solve = _export.op(_solve.triangular_solve)
 
 conv2d = _export.op(_convolution.conv2d)
 
@@ -671,7 +700,11 @@ __all__ = [
     "cdouble",
     "ceil",
     "cfloat",
+    "chain_matmul",
     "channels_last",
+    "cholesky",
+    "cholesky_inverse",
+    "cholesky_solve",
     "chunk",
     "clamp",
     "clamp_max",
@@ -762,6 +795,7 @@ __all__ = [
     "full_like",
     "gather",
     "ge",
+    "geqrf",
     "ger",
     "get_autocast_dtype",
     "get_default_device",
@@ -854,11 +888,15 @@ __all__ = [
     "logsumexp",
     "long",
     "lt",
+    "lu",
+    "lu_solve",
+    "lu_unpack",
     "manual_seed",
     "masked_fill",
     "masked_scatter",
     "masked_select",
     "matmul",
+    "matrix_exp",
     "matrix_power",
     "max",
     "maximum",
@@ -893,9 +931,13 @@ __all__ = [
     "numel",
     "ones",
     "ones_like",
+    "orgqr",
+    "ormqr",
     "outer",
+    "pca_lowrank",
     "permute",
     "pi",
+    "pinverse",
     "poisson",
     "polar",
     "polygamma",
@@ -904,6 +946,7 @@ __all__ = [
     "prod",
     "profile",
     "promote_types",
+    "qr",
     "quantile",
     "quantize",
     "rad2deg",
@@ -920,6 +963,7 @@ __all__ = [
     "reciprocal",
     "relu",
     "remainder",
+    "renorm",
     "repeat_interleave",
     "reshape",
     "resolve_conj",
@@ -973,6 +1017,7 @@ __all__ = [
     "sum",
     "summary",
     "svd",
+    "svd_lowrank",
     "swapaxes",
     "swapdims",
     "t",
@@ -989,6 +1034,7 @@ __all__ = [
     "transpose",
     "trapezoid",
     "trapz",
+    "triangular_solve",
     "tril",
     "tril_indices",
     "triu",

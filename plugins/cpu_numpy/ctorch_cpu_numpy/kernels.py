@@ -30,7 +30,8 @@ def kernels() -> list[Kernel]:
     computing = []
     library = ModuleType("numpy")
     vars(library).update(vars(np), empty=host_memory.empty)
-    for kernel in array_kernels.compute_kernels(library) + linalg.kernels():
+    shared = [each for each in array_kernels.compute_kernels(library) if each.op != "svd"]
+    for kernel in linalg.kernels() + shared:
         function = _quietly(kernel.function)
         if kernel.op == "sum" and float32 in kernel.dtypes:
             function = _with_short_sums(function)

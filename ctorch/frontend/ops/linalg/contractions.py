@@ -182,6 +182,48 @@ def inner(input: Tensor, other: Tensor) -> Tensor:
     return tensordot(input, other, ([-1], [-1]))
 
 
+@autocasting(Precision.LOWER, Precision.LOWER)
+def vecdot(x: Tensor, y: Tensor, *, dim: int = -1) -> Tensor:
+    """The inner products along `dim` of `x`, conjugated, and `y`. They broadcast."""
+    return (x.conj() * y).sum(dim)
+
+
+def multi_dot(tensors: Sequence[Tensor]) -> Tensor:
+    """The product of matrices, in the cheapest order. The first and the last may be vectors."""
+    chain = tensor_list("multi_dot", tensors)
+    ends, middle = {chain[0].ndim, chain[-1].ndim}, {each.ndim for each in chain[1:-1]}
+    if len(chain) < 2 or not (ends <= {1, 2} and middle <= {2}):
+        raise RuntimeError(
+            "multi_dot: needs two or more matrices, of which the first and last may be vectors; "
+            f"got shapes {[list(each.shape) for each in chain]}"
+        )
+    sizes = [
+        prod(chain[0].shape[:-1]),
+        *(len(each) for each in chain[1:]),
+        prod(chain[-1].shape[1:]),
+    ]
+    # For each run of the chain: the least cost of its product, and where that cuts it last.
+    best = {(start, start + 1): (0, 0) for start in range(len(chain))}
+    for length in range(2, len(chain) + 1):
+        for start, stop in enumerate(range(length, len(chain) + 1)):
+            outer = sizes[start] * sizes[stop]
+            best[start, stop] = min(
+                (best[start, cut][0] + best[cut, stop][0] + outer * sizes[cut], cut)
+                for cut in range(start + 1, stop)
+            )
+
+    def product(start: int, stop: int) -> Tensor:
+        cut = best[start, stop][1]
+        return matmul(product(start, cut), product(cut, stop)) if cut else chain[start]
+
+    return product(0, len(chain))
+
+
+def chain_matmul(*matrices: Tensor) -> Tensor:
+    """The older spelling of `linalg.multi_dot`."""
+    return matrices[0].clone() if len(matrices) == 1 else multi_dot(matrices)
+
+
 def kron(input: Tensor, other: Tensor) -> Tensor:
     """The Kronecker product: a block that is a multiple of `other` for each element of `input`."""
     ndim = max(input.ndim, other.ndim)

@@ -5,14 +5,14 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING, NamedTuple
 
-from ctorch.dispatch import Spec, float32, float64
+from ctorch.dispatch import Spec
+from ctorch.dispatch.array_kernels.linalg import FACTORED_DTYPES
 from ctorch.frontend.autograd.history import as_base
 from ctorch.frontend.calling.calls import call
 from ctorch.frontend.calling.schema import Operation
 from ctorch.frontend.core.autocast import Precision, autocasting
-from ctorch.frontend.core.memory_formats import contiguous_format
 from ctorch.frontend.ops.pointwise.comparison import where
-from ctorch.frontend.ops.shape.diagonals import diag_embed, eye
+from ctorch.frontend.ops.shape.diagonals import eye
 
 if TYPE_CHECKING:
     from ctorch.frontend.tensor import Tensor
@@ -28,8 +28,8 @@ def _inverse_rule(input: Spec) -> Spec:
 INVERSE = Operation(
     "inverse(input)",
     _inverse_rule,
-    dtypes=(float32, float64),
-    gradient=(lambda grad, result: -(result.mT @ grad @ result.mT),),
+    dtypes=FACTORED_DTYPES,
+    gradient=(lambda grad, result: -(result.mH @ grad @ result.mH),),
 )
 
 
@@ -45,17 +45,23 @@ def _svd_rule(input: Spec, full_matrices: bool) -> tuple[Spec, ...]:
     *batch, rows, columns = input.shape
     count = min(rows, columns)
     left, right = (rows, columns) if full_matrices else (count, count)
-    shapes = (rows, left), (count,), (right, columns)
-    return tuple(Spec.dense((*batch, *shape), input.dtype) for shape in shapes)
+    return (
+        Spec.dense((*batch, rows, left), input.dtype),
+        Spec.dense((*batch, count), input.dtype.to_real()),
+        Spec.dense((*batch, right, columns), input.dtype),
+    )
 
 
 def _through_left_vectors(grad: Tensor, u: Tensor, s: Tensor, vh: Tensor) -> Tensor:
     """The gradient that reaches `u @ diag(s) @ vh` from the gradient of `u`."""
     grad = grad.narrow(-1, 0, s.shape[-1])
-    row, overlap = s.unsqueeze(-2), u.mT @ grad
+    row, overlap = s.unsqueeze(-2), u.mH @ grad
     on_diagonal = eye(s.shape[-1], device=s.device) == 1
-    gaps = where(on_diagonal, math.inf, row * row - (row * row).mT)
-    turned = u @ ((overlap - overlap.mT) / gaps * row)
+    # Complex vectors can also change their phase, for which each side supplies half.
+    gaps = where(
+        on_diagonal, 4 * row * row if u.is_complex() else math.inf, row * row - (row * row).mT
+    )
+    turned = u @ ((overlap - overlap.mH) / gaps * row)
     if u.shape[-2] > u.shape[-1]:  # the vectors can also leave the space that they span
         turned = turned + (grad - u @ overlap) / row
     return turned @ vh
@@ -69,9 +75,9 @@ def _svd_gradient(grads: list[Tensor | None], u: Tensor, s: Tensor, vh: Tensor) 
     if grad_u is not None:
         parts.append(_through_left_vectors(grad_u, u, s, vh))
     if grad_s is not None:
-        parts.append(u @ diag_embed(grad_s) @ vh)
+        parts.append(u * grad_s.unsqueeze(-2) @ vh)
     if grad_vh is not None:
-        parts.append(_through_left_vectors(grad_vh.mT, vh.mT, s, u.mT).mT)
+        parts.append(_through_left_vectors(grad_vh.mH, vh.mH, s, u.mH).mH)
     return sum(parts[1:], parts[0])
 
 
@@ -79,14 +85,25 @@ def _svd_gradient(grads: list[Tensor | None], u: Tensor, s: Tensor, vh: Tensor) 
 SVD = Operation(
     "svd(input; full_matrices) -> (u, s, vh)",
     _svd_rule,
-    dtypes=(float32, float64),
+    dtypes=FACTORED_DTYPES,
     gradient=(_svd_gradient,),
     differentiable_results=3,
 )
+SVDVALS = Operation(
+    "svdvals(input)",
+    lambda input: _svd_rule(input, False)[1],
+    dtypes=FACTORED_DTYPES,
+    decomposition=lambda input: call(SVD, input, False)[1],
+)
+
+
+def _check_driver(caller: str, driver: object) -> None:
+    if driver is not None:
+        raise RuntimeError(f"{caller}: each device chooses its own method; drop driver={driver!r}")
 
 
 class Factors(NamedTuple):
-    """The matrix is `U @ diag(S) @ V.mT`."""
+    """The matrix is `U @ diag(S) @ V.mH`."""
 
     U: Tensor
     S: Tensor
@@ -107,31 +124,18 @@ def svd(input: Tensor, some: bool = True, compute_uv: bool = True) -> Factors:
     u, s, vh = call(SVD, input, not (some and compute_uv))
     if not compute_uv:
         u, vh = u.new_zeros(u.shape), vh.new_zeros(vh.shape)
-    return Factors(u, s, as_base(vh.mT.contiguous()))
+    return Factors(u, s, as_base(vh.mH.contiguous()))
 
 
 @autocasting(Precision.FULL, Precision.OWN)
-def linalg_svd(A: Tensor, full_matrices: bool = True) -> TransposedFactors:
+def linalg_svd(A: Tensor, full_matrices: bool = True, *, driver: None = None) -> TransposedFactors:
     """The singular value decomposition. With `full_matrices`, U and Vh are square."""
+    _check_driver("svd", driver)
     return TransposedFactors(*call(SVD, A, bool(full_matrices)))
 
 
 @autocasting(Precision.FULL, Precision.OWN)
-def svdvals(A: Tensor) -> Tensor:
+def svdvals(A: Tensor, *, driver: None = None) -> Tensor:
     """The singular values of each matrix, the largest first."""
-    return linalg_svd(A, False).S
-
-
-def matrix_power(input: Tensor, n: int) -> Tensor:
-    """Each square matrix multiplied by itself `n` times; its inverse for a negative `n`."""
-    if input.ndim < 2 or input.shape[-1] != input.shape[-2]:
-        raise RuntimeError(f"matrix_power: expected square matrices, got {list(input.shape)}")
-    if n < 0:
-        return matrix_power(inverse(input), -n)
-    if n == 0:
-        identity = eye(input.shape[-1], dtype=input.dtype, device=input.device)
-        return identity.repeat(*input.shape[:-2], 1, 1)
-    if n == 1:
-        return input.clone(memory_format=contiguous_format)
-    half = matrix_power(input, n // 2)
-    return half @ half @ input if n % 2 else half @ half
+    _check_driver("svdvals", driver)
+    return call(SVDVALS, A)

@@ -166,6 +166,19 @@ def dist(input: Tensor, other: Tensor, p: float = 2) -> Tensor:
     return vector_norm(input - other, p)
 
 
+@autocasting(accelerators=Precision.FULL)
+def renorm(input: Tensor, p: float, dim: int, maxnorm: float) -> Tensor:
+    """`input`, with each entry of `dim` scaled down until its norm of order `p` is `maxnorm`."""
+    if p <= 0 or maxnorm < 0 or input.ndim < 2:
+        raise RuntimeError(
+            f"renorm: needs p > 0, maxnorm >= 0 and at least 2 dimensions; got {p}, {maxnorm} and "
+            f"shape {list(input.shape)}"
+        )
+    others = {*range(input.ndim)} - {wrap_dim("renorm", dim, input.ndim)}
+    lengths = vector_norm(input, p, sorted(others), True)
+    return input * where(lengths > maxnorm, maxnorm / (lengths + 1e-7), 1)
+
+
 # By `compute_mode`, the number of rows above which a product replaces the differences.
 _ROWS_FOR_A_PRODUCT = {
     "use_mm_for_euclid_dist_if_necessary": 25,

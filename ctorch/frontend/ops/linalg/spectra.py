@@ -1,79 +1,39 @@
-"""What the singular value decomposition gives: pseudo-inverses, ranks and symmetric eigenvalues."""
+"""Eigenvalues and eigenvectors."""
 
 from __future__ import annotations
 
 import math
 from typing import TYPE_CHECKING, NamedTuple
 
-from ctorch.dispatch import Spec, float32, float64
+from ctorch.dispatch import Spec, dtype
+from ctorch.dispatch.array_kernels.linalg import FACTORED_DTYPES
 from ctorch.frontend.calling.calls import call
-from ctorch.frontend.calling.limits import finfo
 from ctorch.frontend.calling.schema import Operation
 from ctorch.frontend.core.autocast import Precision, autocasting
 from ctorch.frontend.ops.linalg.factorizations import linalg_svd, svdvals
-from ctorch.frontend.ops.linalg.solve import check_matrices, mirrored
+from ctorch.frontend.ops.linalg.matrices import (
+    check_matrices,
+    identity_like,
+    mirrored,
+)
+from ctorch.frontend.ops.linalg.solve import SOLVE
 from ctorch.frontend.ops.pointwise.comparison import where
-from ctorch.frontend.ops.shape.diagonals import eye
+from ctorch.frontend.ops.pointwise.complex_parts import real_part
+from ctorch.frontend.ops.shape.diagonals import diag_embed, eye
 
 if TYPE_CHECKING:
     from ctorch.frontend.tensor import Tensor
 
 
-def _significant(
-    matrices: Tensor, values: Tensor, atol: float | None, rtol: float | None
-) -> Tensor:
-    """Which of the singular `values` count as other than zero."""
-    if rtol is None:
-        rtol = 0 if atol else finfo(matrices.dtype).eps * max(matrices.shape[-2:])
-    return values > (values[..., :1] * rtol).clamp(min=atol or 0)
-
-
-@autocasting(Precision.FULL, Precision.OWN)
-def matrix_rank(A: Tensor, *, atol: float | None = None, rtol: float | None = None) -> Tensor:
-    """How many singular values are above `atol`, and above `rtol` times the largest."""
-    check_matrices("matrix_rank", A, square=False)
-    return _significant(A, svdvals(A.detach()), atol, rtol).sum(-1)
-
-
-def _pinv(input: Tensor, atol: float | None, rtol: float | None) -> Tensor:
-    u, s, vh = linalg_svd(input, False)
-    counts = _significant(input, s, atol, rtol)
-    return vh.mT * where(counts, 1 / s, 0).unsqueeze(-2) @ u.mT
-
-
-def _pinv_gradient(grad: Tensor, input: Tensor, result: Tensor) -> Tensor:
-    left, right = grad.mT @ result @ result.mT, result.mT @ result @ grad.mT
-    outside = (left - input @ (result @ left)) + (right - right @ result @ input)
-    return outside - result.mT @ grad @ result.mT
-
-
-# An op for its gradient's sake: that of `svd` is not finite where singular values repeat.
-PINV = Operation(
-    "pinv(input; atol, rtol)",
-    lambda input, *_: Spec.dense((*input.shape[:-2], *input.shape[:-3:-1]), input.dtype),
-    dtypes=(float32, float64),
-    gradient=(_pinv_gradient,),
-    decomposition=_pinv,
-)
-
-
-@autocasting(Precision.FULL, Precision.OWN)
-def pinv(
-    A: Tensor, rcond: float | None = None, *, atol: float | None = None, rtol: float | None = None
-) -> Tensor:
-    """The pseudo-inverse of each matrix. The tolerances are `matrix_rank`'s; `rcond` is `rtol`."""
-    if rcond is not None and (atol, rtol) != (None, None):
-        raise TypeError("pinv: give rcond, or atol and rtol, but not both")
-    rtol = rtol if rcond is None else rcond
-    check_matrices("pinv", A, square=False)
-    return call(PINV, A, *(None if each is None else float(each) for each in (atol, rtol)))
-
-
 class Eigenpairs(NamedTuple):
-    """The matrix is `eigenvectors @ diag(eigenvalues) @ eigenvectors.mT`."""
+    """The matrix is `eigenvectors @ diag(eigenvalues) @ inverse(eigenvectors)`."""
 
     eigenvalues: Tensor
     eigenvectors: Tensor
+
+
+def _values_rule(input: Spec, element: dtype) -> Spec:
+    return Spec.dense(input.shape[:-1], element)
 
 
 def _eigh(input: Tensor) -> tuple[Tensor, Tensor]:
@@ -81,8 +41,7 @@ def _eigh(input: Tensor) -> tuple[Tensor, Tensor]:
     # Subtracted from more than its largest eigenvalue, a matrix has them as singular values.
     shift = 2 * svdvals(symmetric)[..., None, :1].sum(-1, True)
     shift = where(shift == 0, 1, shift)
-    identity = eye(input.shape[-1], dtype=input.dtype, device=input.device)
-    vectors, values, _ = linalg_svd(shift * identity - symmetric, False)
+    vectors, values, _ = linalg_svd(shift * identity_like(input) - symmetric, False)
     return shift[..., 0] - values, vectors
 
 
@@ -94,32 +53,93 @@ def _eigh_gradient(grads: list[Tensor | None], values: Tensor, vectors: Tensor) 
     if grad_vectors is not None:
         on_diagonal = eye(values.shape[-1], device=values.device) == 1
         gaps = where(on_diagonal, math.inf, values.unsqueeze(-2) - values.unsqueeze(-1))
-        overlap = vectors.mT @ grad_vectors
-        parts.append(vectors @ ((overlap - overlap.mT) / (2 * gaps)))
-    return sum(parts[1:], parts[0]) @ vectors.mT
+        overlap = vectors.mH @ grad_vectors
+        parts.append(vectors @ ((overlap - overlap.mH) * (0.5 / gaps)))
+    return sum(parts[1:], parts[0]) @ vectors.mH
 
 
 # It reads the lower triangle. The values ascend, and each vector's sign is the kernel's choice.
 EIGH = Operation(
     "eigh(input) -> (values, vectors)",
-    lambda input: tuple(Spec.dense(each, input.dtype) for each in (input.shape[:-1], input.shape)),
-    dtypes=(float32, float64),
+    lambda input: (
+        _values_rule(input, input.dtype.to_real()),
+        Spec.dense(input.shape, input.dtype),
+    ),
+    dtypes=FACTORED_DTYPES,
     gradient=(_eigh_gradient,),
     decomposition=_eigh,
     differentiable_results=2,
 )
 
 
+EIGVALSH = Operation(
+    "eigvalsh(input)",
+    lambda input: _values_rule(input, input.dtype.to_real()),
+    dtypes=FACTORED_DTYPES,
+    decomposition=lambda input: call(EIGH, input)[0],
+)
+
+
+def _lower_triangle(caller: str, A: Tensor, UPLO: str) -> Tensor:
+    check_matrices(caller, A)
+    if UPLO.upper() not in ("L", "U"):
+        raise RuntimeError(f"{caller}: UPLO must be 'L' or 'U', got {UPLO!r}")
+    return A.mH if UPLO.upper() == "U" else A
+
+
 @autocasting(Precision.FULL, Precision.OWN)
 def eigh(A: Tensor, UPLO: str = "L") -> Eigenpairs:
-    """The ascending eigenvalues and the eigenvectors of symmetric matrices, from one triangle."""
-    check_matrices("eigh", A)
-    if UPLO.upper() not in ("L", "U"):
-        raise RuntimeError(f"eigh: UPLO must be 'L' or 'U', got {UPLO!r}")
-    return Eigenpairs(*call(EIGH, A.mT if UPLO.upper() == "U" else A))
+    """The ascending eigenvalues and the eigenvectors of Hermitian matrices, from one triangle."""
+    return Eigenpairs(*call(EIGH, _lower_triangle("eigh", A, UPLO)))
 
 
 @autocasting(Precision.FULL, Precision.OWN)
 def eigvalsh(A: Tensor, UPLO: str = "L") -> Tensor:
     """The eigenvalues of `eigh`."""
-    return eigh(A, UPLO).eigenvalues
+    return call(EIGVALSH, _lower_triangle("eigvalsh", A, UPLO))
+
+
+def _eig_gradient(grads: list[Tensor | None], values: Tensor, vectors: Tensor) -> Tensor:
+    """The vectors keep their length of 1, so the part of a gradient along its vector is dropped."""
+    grad_values, grad_vectors = grads
+    parts = [] if grad_values is None else [diag_embed(grad_values)]
+    if grad_vectors is not None:
+        along = real_part((vectors.conj() * grad_vectors).sum(-2, True))
+        overlap = vectors.mH @ (grad_vectors - vectors * along)
+        on_diagonal = eye(values.shape[-1], device=values.device) == 1
+        gaps = where(on_diagonal, 1, values.unsqueeze(-2) - values.unsqueeze(-1)).conj()
+        parts.append(where(on_diagonal, 0, overlap / gaps))
+    return call(SOLVE, vectors.mH, sum(parts[1:], parts[0]) @ vectors.mH)
+
+
+# The order of the values, and the phase of each vector, are the kernel's choice.
+EIG = Operation(
+    "eig(input) -> (values, vectors)",
+    lambda input: (
+        _values_rule(input, input.dtype.to_complex()),
+        Spec.dense(input.shape, input.dtype.to_complex()),
+    ),
+    dtypes=FACTORED_DTYPES,
+    gradient=(_eig_gradient,),
+    differentiable_results=2,
+)
+EIGVALS = Operation(
+    "eigvals(input)",
+    lambda input: _values_rule(input, input.dtype.to_complex()),
+    dtypes=FACTORED_DTYPES,
+    decomposition=lambda input: call(EIG, input)[0],
+)
+
+
+@autocasting(Precision.FULL, Precision.OWN)
+def eig(A: Tensor) -> Eigenpairs:
+    """The complex eigenvalues of square matrices, in any order, and eigenvectors of length 1."""
+    check_matrices("eig", A)
+    return Eigenpairs(*call(EIG, A))
+
+
+@autocasting(Precision.FULL, Precision.OWN)
+def eigvals(A: Tensor) -> Tensor:
+    """The eigenvalues of `eig`."""
+    check_matrices("eigvals", A)
+    return call(EIGVALS, A)

@@ -85,6 +85,11 @@ def diagonal(input: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Te
     return restride(matrices[..., row:, column:], (*batch, length), steps)
 
 
+def linalg_diagonal(A: Tensor, *, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Tensor:
+    """`diagonal`, by default of the matrices in the last two dimensions."""
+    return diagonal(A, offset, dim1, dim2)
+
+
 def diag_embed(input: Tensor, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Tensor:
     """Square matrices in `dim1` and `dim2`, with the last dimension of `input` on a diagonal."""
     plane = _plane("diag_embed", dim1, dim2, input.ndim + 1)

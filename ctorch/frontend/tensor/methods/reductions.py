@@ -2,7 +2,19 @@
 
 from ctorch.frontend.calling.mutation import in_place
 from ctorch.frontend.ops.indexing import searching
-from ctorch.frontend.ops.linalg import contractions, factorizations, norms, products, solve
+from ctorch.frontend.ops.linalg import cholesky as cholesky_factors
+from ctorch.frontend.ops.linalg import (
+    contractions,
+    determinants,
+    factorizations,
+    least_squares,
+    norms,
+    powers,
+    products,
+    solve,
+)
+from ctorch.frontend.ops.linalg import lu as lu_factors
+from ctorch.frontend.ops.linalg import qr as qr_factors
 from ctorch.frontend.ops.nn import softmax as softmaxes
 from ctorch.frontend.ops.reduction import histograms, reductions, scans, sorting, statistics
 from ctorch.frontend.tensor.exporting import checked
@@ -30,6 +42,7 @@ class ReductionMethods:
     var = statistics.var
     dist = norms.dist
     norm = norms.norm
+    renorm, renorm_ = norms.renorm, in_place(norms.renorm)
     log_softmax = softmaxes.log_softmax
     softmax = softmaxes.softmax
 
@@ -70,8 +83,20 @@ class ReductionMethods:
     inner = contractions.inner
     kron = contractions.kron
     inverse = factorizations.inverse
-    matrix_power = factorizations.matrix_power
+    matrix_power = powers.matrix_power
     svd = factorizations.svd
-    det = solve.det
-    logdet = solve.logdet
-    slogdet = solve.slogdet
+    det = determinants.det
+    logdet = determinants.logdet
+    slogdet = determinants.slogdet
+    matrix_exp = powers.matrix_exp
+    pinverse = least_squares.pinverse
+    triangular_solve = solve.triangular_solve
+    cholesky = cholesky_factors.cholesky
+    cholesky_inverse = cholesky_factors.cholesky_inverse
+    cholesky_solve = cholesky_factors.cholesky_solve
+    lu = lu_factors.packed_lu
+    lu_solve = lu_factors.solve_by_lu
+    geqrf = qr_factors.geqrf
+    orgqr = qr_factors.householder_product
+    ormqr = qr_factors.ormqr
+    qr = qr_factors.qr_of_some
