@@ -101,6 +101,7 @@ from ctorch.frontend.ops.pointwise import comparison as _comparison
 from ctorch.frontend.ops.pointwise import complex_parts as _complex_parts
 from ctorch.frontend.ops.pointwise import elementary as _elementary
 from ctorch.frontend.ops.pointwise import error_function as _error_function
+from ctorch.frontend.ops.pointwise import floats as _floats
 from ctorch.frontend.ops.pointwise import gamma as _gamma
 from ctorch.frontend.ops.pointwise import logic as _logic
 from ctorch.frontend.ops.pointwise import rounding as _rounding
@@ -125,6 +126,7 @@ from ctorch.frontend.ops.reduction import statistics as _statistics
 from ctorch.frontend.ops.shape import combining as _combining
 from ctorch.frontend.ops.shape import diagonals as _diagonals
 from ctorch.frontend.ops.shape import joining as _joining
+from ctorch.frontend.ops.shape import overwriting as _overwriting
 from ctorch.frontend.ops.shape import pairs as _pairs
 from ctorch.frontend.ops.shape import rearranging as _rearranging
 from ctorch.frontend.ops.shape import reshaping as _reshaping
@@ -198,9 +200,12 @@ scatter = _export.op(_gathering.scatter)
 scatter_add = _export.op(_gathering.scatter_add)
 take = _export.op(_gathering.take)
 take_along_dim = _export.op(_gathering.take_along_dim)
+put = _export.op(_gathering.put)
 
 argwhere = _export.op(_indexed.argwhere)
 nonzero = _export.overloaded_op(_indexed.nonzero)
+nonzero_static = _export.op(_indexed.nonzero_static)
+unravel_index = _export.op(_indexed.unravel_index)
 
 bincount = _export.op(_searching.bincount)
 bucketize = _export.op(_searching.bucketize)
@@ -210,6 +215,7 @@ unique = _export.op(_searching.unique)
 unique_consecutive = _export.op(_searching.unique_consecutive)
 
 scatter_reduce = _export.op(_segments.scatter_reduce)
+index_reduce = _export.op(_segments.index_reduce)
 
 index_put = _export.op(_subscripts.index_put)
 
@@ -292,6 +298,11 @@ remainder = _export.op(_arithmetic.remainder)
 square = _export.op(_arithmetic.square)
 sub = _export.op(_arithmetic.sub)
 true_divide = _export.op(_arithmetic.true_divide)
+float_power = _export.op(_arithmetic.float_power)
+gcd = _export.op(_arithmetic.gcd)
+lcm = _export.op(_arithmetic.lcm)
+positive = _export.op(_arithmetic.positive)
+rsub = _export.op(_arithmetic.rsub)
 
 allclose = _export.op(_comparison.allclose)
 eq = _export.op(_comparison.eq)
@@ -311,6 +322,9 @@ maximum = _export.op(_comparison.maximum)
 minimum = _export.op(_comparison.minimum)
 ne = _export.op(_comparison.ne)
 where = _export.overloaded_op(_comparison.where)
+fmax = _export.op(_comparison.fmax)
+fmin = _export.op(_comparison.fmin)
+heaviside = _export.op(_comparison.heaviside)
 
 angle = _export.op(_complex_parts.angle)
 complex = _export.op(_complex_parts.complex)
@@ -336,6 +350,7 @@ logit = _export.op(_elementary.logit)
 rsqrt = _export.op(_elementary.rsqrt)
 sqrt = _export.op(_elementary.sqrt)
 xlogy = _export.op(_elementary.xlogy)
+logaddexp2 = _export.op(_elementary.logaddexp2)
 
 erf = _export.op(_error_function.erf)
 erfc = _export.op(_error_function.erfc)
@@ -347,6 +362,12 @@ igammac = _export.op(_gamma.igammac)
 lgamma = _export.op(_gamma.lgamma)
 mvlgamma = _export.op(_gamma.mvlgamma)
 polygamma = _export.op(_gamma.polygamma)
+
+copysign = _export.op(_floats.copysign)
+frexp = _export.op(_floats.frexp)
+ldexp = _export.op(_floats.ldexp)
+nextafter = _export.op(_floats.nextafter)
+signbit = _export.op(_floats.signbit)
 
 bitwise_and = _export.op(_logic.bitwise_and)
 bitwise_left_shift = _export.op(_logic.bitwise_left_shift)
@@ -426,6 +447,9 @@ median = _export.overloaded_op(_sorting.median)
 min = _export.overloaded_op(_sorting.min)
 sort = _export.op(_sorting.sort)
 topk = _export.op(_sorting.topk)
+mode = _export.op(_sorting.mode)
+msort = _export.op(_sorting.msort)
+nanmedian = _export.overloaded_op(_sorting.nanmedian)
 
 count_nonzero = _export.op(_statistics.count_nonzero)
 logsumexp = _export.op(_statistics.logsumexp)
@@ -436,6 +460,9 @@ std = _export.op(_statistics.std)
 std_mean = _export.op(_statistics.std_mean)
 var = _export.op(_statistics.var)
 var_mean = _export.op(_statistics.var_mean)
+corrcoef = _export.op(_statistics.corrcoef)
+cov = _export.op(_statistics.cov)
+nanquantile = _export.op(_statistics.nanquantile)
 
 diag = _export.op(_diagonals.diag)
 diag_embed = _export.op(_diagonals.diag_embed)
@@ -446,6 +473,7 @@ tril = _export.op(_diagonals.tril)
 tril_indices = _export.op(_diagonals.tril_indices)
 triu = _export.op(_diagonals.triu)
 triu_indices = _export.op(_diagonals.triu_indices)
+diagflat = _export.op(_diagonals.diagflat)
 
 cat = _export.op(_joining.cat)
 column_stack = _export.op(_joining.column_stack)
@@ -482,6 +510,10 @@ unflatten = _export.op(_reshaping.unflatten)
 chunk = _export.op(_splitting.chunk)
 split = _export.op(_splitting.split)
 tensor_split = _export.op(_splitting.tensor_split)
+dsplit = _export.op(_splitting.dsplit)
+hsplit = _export.op(_splitting.hsplit)
+split_with_sizes = _export.op(_splitting.split_with_sizes)
+vsplit = _export.op(_splitting.vsplit)
 
 flatten = _export.op(_views.flatten)
 narrow = _export.op(_views.narrow)
@@ -527,6 +559,11 @@ asarray = _export.constructor(_adopting.asarray)
 from_file = _export.constructor(_adopting.from_file)
 frombuffer = _export.constructor(_adopting.frombuffer)
 
+as_strided_scatter = _export.op(_overwriting.as_strided_scatter)
+diagonal_scatter = _export.op(_overwriting.diagonal_scatter)
+select_scatter = _export.op(_overwriting.select_scatter)
+slice_scatter = _export.op(_overwriting.slice_scatter)
+
 is_complex = _export.function(_tensor.is_complex)
 is_floating_point = _export.function(_tensor.is_floating_point)
 numel = _export.function(_tensor.numel)
@@ -539,7 +576,9 @@ absolute, negative, subtract, multiply, divide = abs, neg, sub, mul, div
 arcsin, arccos, arctan, arctan2 = asin, acos, atan, atan2
 greater, greater_equal, less, less_equal, not_equal = gt, ge, lt, le, ne
 clip, concat, concatenate, moveaxis, swapdims = clamp, cat, cat, movedim, transpose
-ger, row_stack, trapz = outer, vstack, trapezoid
+ger, row_stack, trapz, fix = outer, vstack, trapezoid, trunc
+arcsinh, arccosh, arctanh = asinh, acosh, atanh
+unsafe_chunk, unsafe_split = chunk, split
 
 # The layers above the frontend load on first use, which keeps `import ctorch` quick.
 if _typing.TYPE_CHECKING:
@@ -547,7 +586,30 @@ if _typing.TYPE_CHECKING:
     from ctorch.amp import GradScaler
     from ctorch.io import load, save
     from ctorch.nn._summary import summary
-    from ctorch.nn.functional import cosine_similarity
+    from ctorch.nn.functional import (
+        adaptive_avg_pool1d,
+        avg_pool1d,
+        celu,
+        conv1d,
+        conv3d,
+        conv_transpose1d,
+        conv_transpose2d,
+        conv_transpose3d,
+        cosine_similarity,
+        dropout,
+        group_norm,
+        layer_norm,
+        max_pool1d,
+        max_pool2d,
+        max_pool3d,
+        pairwise_distance,
+        pixel_shuffle,
+        pixel_unshuffle,
+        prelu,
+        rms_norm,
+        selu,
+        threshold,
+    )
     from ctorch.nn.quantization import quantize
     from ctorch.plan import compile
     from ctorch.utils.data import Transfer
@@ -590,12 +652,38 @@ else:
         "GradScaler": "amp",
         "Transfer": "utils.data",
         "compile": "plan",
-        "cosine_similarity": "nn.functional",
         "load": "io",
         "quantize": "nn.quantization",
         "save": "io",
         "stand_in": "_standin",
         "summary": "nn._summary",
+        **dict.fromkeys(
+            (
+                "adaptive_avg_pool1d",
+                "avg_pool1d",
+                "celu",
+                "conv1d",
+                "conv3d",
+                "conv_transpose1d",
+                "conv_transpose2d",
+                "conv_transpose3d",
+                "cosine_similarity",
+                "dropout",
+                "group_norm",
+                "layer_norm",
+                "max_pool1d",
+                "max_pool2d",
+                "max_pool3d",
+                "pairwise_distance",
+                "pixel_shuffle",
+                "pixel_unshuffle",
+                "prelu",
+                "rms_norm",
+                "selu",
+                "threshold",
+            ),
+            "nn.functional",
+        ),
     }
 
     def __getattr__(name):
@@ -636,6 +724,7 @@ __all__ = [
     "absolute",
     "acos",
     "acosh",
+    "adaptive_avg_pool1d",
     "add",
     "addbmm",
     "addcdiv",
@@ -653,15 +742,19 @@ __all__ = [
     "any",
     "arange",
     "arccos",
+    "arccosh",
     "arcsin",
+    "arcsinh",
     "arctan",
     "arctan2",
+    "arctanh",
     "are_deterministic_algorithms_enabled",
     "argmax",
     "argmin",
     "argsort",
     "argwhere",
     "as_strided",
+    "as_strided_scatter",
     "as_tensor",
     "asarray",
     "asin",
@@ -673,6 +766,7 @@ __all__ = [
     "atleast_2d",
     "atleast_3d",
     "autocast",
+    "avg_pool1d",
     "baddbmm",
     "bartlett_window",
     "bernoulli",
@@ -699,6 +793,7 @@ __all__ = [
     "cdist",
     "cdouble",
     "ceil",
+    "celu",
     "cfloat",
     "chain_matmul",
     "channels_last",
@@ -722,11 +817,19 @@ __all__ = [
     "conj",
     "conj_physical",
     "contiguous_format",
+    "conv1d",
     "conv2d",
+    "conv3d",
+    "conv_transpose1d",
+    "conv_transpose2d",
+    "conv_transpose3d",
+    "copysign",
+    "corrcoef",
     "cos",
     "cosh",
     "cosine_similarity",
     "count_nonzero",
+    "cov",
     "cross",
     "cummax",
     "cummin",
@@ -742,7 +845,9 @@ __all__ = [
     "device",
     "diag",
     "diag_embed",
+    "diagflat",
     "diagonal",
+    "diagonal_scatter",
     "diff",
     "digamma",
     "dist",
@@ -750,6 +855,8 @@ __all__ = [
     "divide",
     "dot",
     "double",
+    "dropout",
+    "dsplit",
     "dstack",
     "dtype",
     "e",
@@ -770,6 +877,7 @@ __all__ = [
     "eye",
     "fill",
     "finfo",
+    "fix",
     "flatten",
     "flip",
     "fliplr",
@@ -783,10 +891,14 @@ __all__ = [
     "float8_e5m2",
     "float8_e5m2fnuz",
     "float8_e8m0fnu",
+    "float_power",
     "floor",
     "floor_divide",
+    "fmax",
+    "fmin",
     "fmod",
     "frac",
+    "frexp",
     "from_dlpack",
     "from_file",
     "from_numpy",
@@ -794,6 +906,7 @@ __all__ = [
     "full",
     "full_like",
     "gather",
+    "gcd",
     "ge",
     "geqrf",
     "ger",
@@ -809,13 +922,16 @@ __all__ = [
     "gradient",
     "greater",
     "greater_equal",
+    "group_norm",
     "gt",
     "half",
     "hamming_window",
     "hann_window",
+    "heaviside",
     "histc",
     "histogram",
     "histogramdd",
+    "hsplit",
     "hstack",
     "hypot",
     "igamma",
@@ -826,6 +942,7 @@ __all__ = [
     "index_copy",
     "index_fill",
     "index_put",
+    "index_reduce",
     "index_select",
     "inf",
     "inference_mode",
@@ -862,7 +979,10 @@ __all__ = [
     "kaiser_window",
     "kron",
     "kthvalue",
+    "layer_norm",
     "layout",
+    "lcm",
+    "ldexp",
     "le",
     "legacy_contiguous_format",
     "lerp",
@@ -877,6 +997,7 @@ __all__ = [
     "log2",
     "log_softmax",
     "logaddexp",
+    "logaddexp2",
     "logcumsumexp",
     "logdet",
     "logical_and",
@@ -899,6 +1020,9 @@ __all__ = [
     "matrix_exp",
     "matrix_power",
     "max",
+    "max_pool1d",
+    "max_pool2d",
+    "max_pool3d",
     "maximum",
     "mean",
     "median",
@@ -907,8 +1031,10 @@ __all__ = [
     "min",
     "minimum",
     "mm",
+    "mode",
     "moveaxis",
     "movedim",
+    "msort",
     "mul",
     "multinomial",
     "multiply",
@@ -917,14 +1043,18 @@ __all__ = [
     "nan",
     "nan_to_num",
     "nanmean",
+    "nanmedian",
+    "nanquantile",
     "nansum",
     "narrow",
     "ne",
     "neg",
     "negative",
     "newaxis",
+    "nextafter",
     "no_grad",
     "nonzero",
+    "nonzero_static",
     "norm",
     "normal",
     "not_equal",
@@ -934,18 +1064,24 @@ __all__ = [
     "orgqr",
     "ormqr",
     "outer",
+    "pairwise_distance",
     "pca_lowrank",
     "permute",
     "pi",
     "pinverse",
+    "pixel_shuffle",
+    "pixel_unshuffle",
     "poisson",
     "polar",
     "polygamma",
+    "positive",
     "pow",
+    "prelu",
     "preserve_format",
     "prod",
     "profile",
     "promote_types",
+    "put",
     "qr",
     "quantile",
     "quantize",
@@ -969,11 +1105,13 @@ __all__ = [
     "resolve_conj",
     "resolve_neg",
     "result_type",
+    "rms_norm",
     "roll",
     "rot90",
     "round",
     "row_stack",
     "rsqrt",
+    "rsub",
     "save",
     "scalar_tensor",
     "scatter",
@@ -982,6 +1120,8 @@ __all__ = [
     "searchsorted",
     "seed",
     "select",
+    "select_scatter",
+    "selu",
     "set_default_device",
     "set_default_dtype",
     "set_default_tensor_type",
@@ -994,15 +1134,18 @@ __all__ = [
     "short",
     "sigmoid",
     "sign",
+    "signbit",
     "sin",
     "sinc",
     "sinh",
+    "slice_scatter",
     "slogdet",
     "softmax",
     "sort",
     "sparse_coo",
     "sparse_csr",
     "split",
+    "split_with_sizes",
     "sqrt",
     "square",
     "squeeze",
@@ -1028,6 +1171,7 @@ __all__ = [
     "tensor",
     "tensor_split",
     "tensordot",
+    "threshold",
     "tile",
     "topk",
     "trace",
@@ -1049,6 +1193,9 @@ __all__ = [
     "unflatten",
     "unique",
     "unique_consecutive",
+    "unravel_index",
+    "unsafe_chunk",
+    "unsafe_split",
     "unsqueeze",
     "use_deterministic_algorithms",
     "vander",
@@ -1057,6 +1204,7 @@ __all__ = [
     "vdot",
     "view_as_complex",
     "view_as_real",
+    "vsplit",
     "vstack",
     "where",
     "xlogy",

@@ -14,7 +14,8 @@ from ctorch.onnx import ExportError
 from ctorch.onnx._lowerings import LOWERINGS
 from ctorch.testing._samples import all_samples
 
-INEXPRESSIBLE = {"inverse", "svd", "random_bits"}
+UNLOWERED = {"eig", "frexp", "gcd", "geqrf", "inverse", "matrix_exp", "nextafter", "svd"}
+INEXPRESSIBLE = {*UNLOWERED, "random_bits"}
 ON_COMPLEX = {"complex", "real", "imag", "fft", "rfft", "irfft"}
 # ONNX does not say what these give for NaN, or for no elements.
 UNDEFINED = re.compile(r"(a?|arg)(max|min)\(.*nan|mean\(<0x")
@@ -57,4 +58,4 @@ def test_the_sample_matches_eager(sample, dtype, tmp_path):
 
 def test_every_other_primitive_has_a_lowering():
     primitives = {name for name, op in OPS.items() if op.decomposition is None} - ON_COMPLEX
-    assert primitives - LOWERINGS.keys() == {"inverse", "svd", "copy_"}  # plans have no copy_
+    assert primitives - LOWERINGS.keys() == {*UNLOWERED, "copy_"}  # plans have no copy_

@@ -6,6 +6,7 @@ from typing import Any
 
 from ctorch.dispatch.array_kernels import (
     complex_numbers,
+    digits,
     indexing,
     linalg,
     memory,
@@ -27,5 +28,5 @@ def compute_kernels(xp: Any) -> list[Kernel]:
 
     They behave as `xp` does: with NumPy they may warn, and return a scalar for a rank-0 result.
     """
-    families = (memory, pointwise, reductions, indexing, linalg, complex_numbers)
+    families = (memory, pointwise, reductions, indexing, linalg, complex_numbers, digits)
     return [kernel for family in families for kernel in family.kernels(xp)]

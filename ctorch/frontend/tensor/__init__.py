@@ -284,6 +284,7 @@ class Tensor(PointwiseMethods, ComplexMethods, ShapeMethods, ReductionMethods, Q
 
     # To the host
 
+    apply_ = host.apply_
     item = host.item
     numpy = host.numpy
     tolist = host.tolist

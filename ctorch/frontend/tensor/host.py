@@ -195,6 +195,14 @@ def tolist(self: Tensor) -> Any:
     return values_of(self).tolist()
 
 
+def apply_(self: Tensor, callable: Callable[[Any], Any]) -> Tensor:
+    """Replace each element of this host tensor with `callable` of it, one Python call at a time."""
+    if self.device is not HOST or self.requires_grad:
+        raise RuntimeError("apply_: needs a host tensor outside the graph; use detach().cpu()")
+    results = [callable(each) for each in tolist(self.flatten())]
+    return self.copy_(from_data(results, self.dtype).view(self.shape))
+
+
 def item(self: Tensor) -> Any:
     """The value of a one-element tensor, as a Python number."""
     shape = self._handle.shape

@@ -39,7 +39,8 @@ _KNOWN = {
 # Files of release 0.1 name the classes of results such as (values, indices) by their modules.
 _MOVED = {
     "ctorch.frontend.ops.sorting": "ctorch.frontend.ops.reduction.sorting",
-    "ctorch.frontend.ops.elimination": "ctorch.frontend.ops.linalg.solve",
+    "ctorch.frontend.ops.elimination.SignAndLogarithm": "ctorch.frontend.ops.linalg.determinants",
+    "ctorch.frontend.ops.elimination.OrthogonalAndTriangular": "ctorch.frontend.ops.linalg.qr",
     "ctorch.frontend.ops.factorizations": "ctorch.frontend.ops.linalg.factorizations",
     "ctorch.frontend.ops.spectra": "ctorch.frontend.ops.linalg.spectra",
 }
@@ -174,7 +175,9 @@ class _Unpickler(Unpickler):
         self._decode = decode
 
     def import_class(self, module: str, name: str) -> Any:
-        return super().import_class(_MOVED.get(module, module), name)
+        return super().import_class(
+            _MOVED.get(f"{module}.{name}") or _MOVED.get(module, module), name
+        )
 
     def persistent_load(self, pid: Any) -> Any:
         text = str.encode(pid)

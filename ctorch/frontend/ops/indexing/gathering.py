@@ -193,11 +193,11 @@ def scatter_(
     value: Number | None = None,
     reduce: str | None = None,
 ) -> Tensor:
-    """Write `src`, or one `value`, where `gather` would read. With `reduce="add"`, add it."""
+    """Write `src`, or one `value`, where `gather` would read. `reduce` may "add" or "multiply"."""
     if (src is None) == (value is None):
         raise TypeError("scatter: give either src or value")
-    if reduce not in (None, "add"):
-        raise RuntimeError(f"scatter: reduce must be None or 'add', got {reduce!r}")
+    if reduce not in (None, "add", "multiply"):
+        raise RuntimeError(f"scatter: reduce must be None, 'add' or 'multiply', got {reduce!r}")
     target, dim, index = _canonical("scatter", self, dim, index)
     if not index.numel():
         return self
@@ -206,7 +206,10 @@ def scatter_(
     with _named("scatter"):
         _scatter_rule(handles.spec_of(target), handles.spec_of(index), handles.spec_of(src), dim)
         src = _scattered_part(src, index)
-    _scatter_into(target, index, src, dim, reduce == "add")
+    if reduce == "multiply":
+        target.scatter_reduce_(dim, index, src, "prod")
+    else:
+        _scatter_into(target, index, src, dim, reduce == "add")
     return self
 
 
@@ -322,6 +325,17 @@ def take(input: Tensor, index: Tensor) -> Tensor:
     if index.dtype is not int64:
         raise RuntimeError(f"take: the index is {index.dtype.name}; convert it with long()")
     return call(INDEX, input.flatten(), [index])
+
+
+def put(input: Tensor, index: Tensor, source: Tensor, accumulate: bool = False) -> Tensor:
+    """`input`, with `source` in place of what `take` would read, or with `accumulate` added."""
+    if index.dtype is not int64 or source.dtype is not input.dtype:
+        raise RuntimeError(f"put: needs an int64 index, and a source of {input.dtype.name}")
+    if index.numel() != source.numel():
+        raise IndexError(f"put: got {index.numel()} indices for {source.numel()} elements")
+    result = _packed_copy(input)
+    put_("put", result.view(-1), source.flatten(), [index.flatten()], accumulate=bool(accumulate))
+    return result
 
 
 def _check_mask(caller: str, mask: Tensor) -> None:

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import partial
+from math import prod
 from typing import TYPE_CHECKING, Any, Literal, overload
 
 from ctorch.dispatch import Shape, Spec, bool_, int64
+from ctorch.dispatch.dtypes import INTEGRAL
 from ctorch.dispatch.spec import broadcast_shapes
 from ctorch.frontend.autograd.graph import Saved
 from ctorch.frontend.autograd.history import node_of
@@ -15,6 +17,7 @@ from ctorch.frontend.calling.calls import call
 from ctorch.frontend.calling.copy_slices import CopySlices
 from ctorch.frontend.calling.mutation import check_fits, check_write, record_write, write
 from ctorch.frontend.calling.schema import Operation
+from ctorch.frontend.core.size import SizeArgument, as_ints
 from ctorch.frontend.core.wrappers import innermost_handler
 from ctorch.frontend.ops.pointwise.declaring import broadcast_rule
 from ctorch.frontend.ops.reduction.sorting import ARGSORT
@@ -156,9 +159,12 @@ NONZERO = Operation(
 def nonzero_indices(input: Tensor) -> tuple[Tensor, ...]:
     """For each dimension, the positions of the non-zero elements."""
     mask = input.to(bool_)
-    flat = call(NONZERO, mask, int(mask.sum()))
+    return _unravelled(call(NONZERO, mask, int(mask.sum())), mask.shape)
+
+
+def _unravelled(flat: Tensor, shape: Shape) -> tuple[Tensor, ...]:
     positions = []
-    for size in mask.shape[:0:-1]:
+    for size in shape[:0:-1]:
         positions.append(flat.fmod(size))
         flat = flat // size
     return flat, *positions[::-1]
@@ -181,3 +187,24 @@ def nonzero(input: Tensor, *, as_tuple: bool = False) -> Tensor | tuple[Tensor, 
 def argwhere(input: Tensor) -> Tensor:
     """The indices of the non-zero elements, one row each."""
     return nonzero(input)
+
+
+def nonzero_static(input: Tensor, *, size: int, fill_value: int = -1) -> Tensor:
+    """The first `size` rows of `nonzero`, and then rows of `fill_value`. No value is read back."""
+    rows = input.new_full((size, input.ndim), fill_value, dtype=int64)
+    if input.ndim and input.numel():
+        mask = input.to(bool_).flatten()
+        first = call(ARGSORT, ~mask, 0)[:size]
+        found = stack(_unravelled(first, input.shape), 1)
+        rows[: len(first)] = found.where(mask[first].unsqueeze(1), fill_value)
+    return rows
+
+
+def unravel_index(indices: Tensor, shape: SizeArgument) -> tuple[Tensor, ...]:
+    """For each dimension of `shape`, the coordinates of positions in the flattened tensor."""
+    sizes = as_ints("unravel_index", (shape,))
+    if indices.dtype.kind != INTEGRAL:
+        raise TypeError(f"unravel_index: the indices must be integers, got {indices.dtype.name}")
+    if min(sizes, default=0) < 0:
+        raise ValueError(f"unravel_index: a size cannot be negative, got {list(sizes)}")
+    return _unravelled(indices.to(int64) % prod(sizes), sizes)[: len(sizes)]

@@ -13,6 +13,7 @@ from ctorch.frontend.ops.indexing.gathering import scatter_add
 from ctorch.frontend.ops.pointwise.arithmetic import mul
 from ctorch.frontend.ops.pointwise.comparison import maximum, minimum, where
 from ctorch.frontend.ops.shape.joining import cat
+from ctorch.frontend.ops.shape.views import replaced
 
 if TYPE_CHECKING:
     from ctorch.frontend.tensor import Tensor
@@ -71,6 +72,29 @@ def scatter_reduce(
     # An infinity has no such term, but it is the exact sum of its winners.
     total = scatter_add(where(own_wins, input, 0), dim, index, where(sent_wins, src, 0))
     return where(best.isinf(), total / winners.clamp(min=1), best + carrier / winners.clamp(min=1))
+
+
+def index_reduce(
+    input: Tensor,
+    dim: int,
+    index: Tensor,
+    source: Tensor,
+    reduce: str,
+    *,
+    include_self: bool = True,
+) -> Tensor:
+    """`index_add` with any of "mean", "prod", "amax" and "amin". See `scatter_reduce`."""
+    dim = wrap_dim("index_reduce", dim, input.ndim)
+    expected = replaced(input.shape, dim, index.numel())[: input.ndim]
+    if reduce not in ("mean", *_COMBINE) or index.ndim > 1 or source.shape != expected:
+        raise RuntimeError(
+            f"index_reduce: needs mean, prod, amax or amin, a vector of indices and a source of "
+            f"shape {list(expected)}; got {reduce!r}, {list(index.shape)} and {list(source.shape)}"
+        )
+    places = index.view(replaced((1,) * input.ndim, dim, index.numel())[: input.ndim])
+    return scatter_reduce(
+        input, dim, places.expand(expected), source, reduce, include_self=include_self
+    )
 
 
 def _totals(like: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:

@@ -41,7 +41,8 @@ def _cholesky_by_columns(input: Tensor) -> tuple[Tensor, Tensor]:
 
 def _cholesky_gradient(grad: Tensor, lower: Tensor) -> Tensor:
     """The input stands for a symmetric matrix, so its gradient is symmetric too."""
-    half = solve_triangular(lower.mH, mirrored(lower.mH @ grad) / 2, upper=True)
+    inner = lower.mH @ grad / 2
+    half = solve_triangular(lower.mH, inner.tril() + inner.tril(-1).mH, upper=True)
     return solve_triangular(lower, half, upper=False, left=False)
 
 

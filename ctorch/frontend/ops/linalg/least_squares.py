@@ -24,7 +24,7 @@ from ctorch.frontend.ops.linalg.norms import matrix_norm
 from ctorch.frontend.ops.linalg.qr import qr
 from ctorch.frontend.ops.linalg.solve import holds_vectors
 from ctorch.frontend.ops.pointwise.comparison import where
-from ctorch.frontend.ops.pointwise.complex_parts import squared_magnitude
+from ctorch.frontend.ops.pointwise.complex_parts import real_part, squared_magnitude
 from ctorch.frontend.ops.random.sampling import randn
 
 if TYPE_CHECKING:
@@ -169,7 +169,8 @@ def lstsq(
     tolerances = _tolerances(A, None, 0 if driver == "gels" else rcond)
     inverted = call(PSEUDO_INVERSE, A, *tolerances, False)
     solution = inverted @ sides
-    residuals, values = (A.new_empty(0, dtype=A.dtype.to_real()) for _ in range(2))
+    residuals = real_part(solution.flatten()[:0]).clone()  # none, but in the graph
+    values = A.new_empty(0, dtype=A.dtype.to_real())
     rank, batch = A.new_empty(0, dtype=int64), solution.shape[:-2]
     if driver != "gels":
         found = svdvals(A.detach()).expand(*batch, -1).contiguous()

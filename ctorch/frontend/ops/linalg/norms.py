@@ -176,7 +176,7 @@ def renorm(input: Tensor, p: float, dim: int, maxnorm: float) -> Tensor:
         )
     others = {*range(input.ndim)} - {wrap_dim("renorm", dim, input.ndim)}
     lengths = vector_norm(input, p, sorted(others), True)
-    return input * where(lengths > maxnorm, maxnorm / (lengths + 1e-7), 1)
+    return (input * where(lengths > maxnorm, maxnorm / (lengths + 1e-7), 1)).contiguous()
 
 
 # By `compute_mode`, the number of rows above which a product replaces the differences.

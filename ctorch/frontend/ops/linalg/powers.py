@@ -10,8 +10,8 @@ from ctorch.frontend.calling.calls import call
 from ctorch.frontend.calling.schema import Operation
 from ctorch.frontend.core.memory_formats import contiguous_format
 from ctorch.frontend.ops.linalg.factorizations import inverse
+from ctorch.frontend.ops.linalg.matrices import identity_like
 from ctorch.frontend.ops.pointwise.comparison import where
-from ctorch.frontend.ops.shape.diagonals import eye
 from ctorch.frontend.ops.shape.joining import cat, pad_constant
 
 if TYPE_CHECKING:
@@ -29,8 +29,8 @@ def matrix_power(input: Tensor, n: int) -> Tensor:
     if n < 0:
         return matrix_power(inverse(input), -n)
     if n == 0:
-        identity = eye(input.shape[-1], dtype=input.dtype, device=input.device)
-        return identity.repeat(*input.shape[:-2], 1, 1)
+        # Written over a copy, it stays in the graph, with a gradient of zero.
+        return matrix_power(input, 1).copy_(identity_like(input))
     if n == 1:
         return input.clone(memory_format=contiguous_format)
     half = matrix_power(input, n // 2)

@@ -7,8 +7,16 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ctorch.dispatch import ALL_DTYPES, COMPLEX_DTYPES, NUMERIC_DTYPES, dtype
-from ctorch.dispatch.dtypes import INEXACT_DTYPES
+from ctorch.dispatch import (
+    ALL_DTYPES,
+    COMPLEX_DTYPES,
+    NUMERIC_DTYPES,
+    bool_,
+    complex128,
+    dtype,
+    float64,
+)
+from ctorch.dispatch.dtypes import INEXACT_DTYPES, INTEGER_DTYPES
 from ctorch.frontend.autograd.rules import conjugate, holomorphic
 from ctorch.frontend.calling.calls import call
 from ctorch.frontend.calling.fastpaths import binary, unary
@@ -74,6 +82,11 @@ def sub(
     if _last is not None:
         other, alpha = _last, as_scalar("sub", other)
     return binary(SUB, input, other if alpha == 1 else _scaled("sub", input, other, alpha))
+
+
+def rsub(input: Tensor, other: ComplexOperand, alpha: complex = 1) -> Tensor:
+    """`other - alpha * input`."""
+    return sub(other, input, alpha=alpha)
 
 
 def _scaled(caller: str, input: ComplexOperand, other: ComplexOperand, alpha: complex) -> Any:
@@ -160,6 +173,20 @@ def remainder(input: Operand, other: Operand) -> Tensor:
     return binary(REMAINDER, input, other)
 
 
+GCD = pointwise("gcd(input, other)", gradient=(), dtypes=INTEGER_DTYPES)
+
+
+def gcd(input: Tensor, other: Tensor) -> Tensor:
+    """The greatest common divisor of each pair of integers. That of two zeros is 0."""
+    return binary(GCD, input, other)
+
+
+def lcm(input: Tensor, other: Tensor) -> Tensor:
+    """The least common multiple of each pair of integers."""
+    divisor = gcd(input, other)
+    return abs(input // where(divisor == 0, 1, divisor) * other)
+
+
 def _base_gradient(grad: Tensor, input: Tensor, exponent: Any) -> Tensor:
     if isinstance(exponent, handles.Tensor):
         return where(exponent == 0, 0.0, grad * (exponent * input ** (exponent - 1)))
@@ -188,6 +215,12 @@ def pow(input: ComplexOperand, exponent: ComplexOperand) -> Tensor:
     return binary(POW, input, exponent)
 
 
+def float_power(input: ComplexOperand, exponent: ComplexOperand) -> Tensor:
+    """`pow` in double precision."""
+    wide = complex128 if common_dtype(input, exponent).is_complex else float64
+    return pow(*promote("float_power", input, exponent, promotion=lambda _: wide))
+
+
 def square(input: Tensor) -> Tensor:
     """`input ** 2`."""
     return binary(POW, input, 2)
@@ -204,6 +237,13 @@ NEG = pointwise(
 def neg(input: Tensor) -> Tensor:
     """`-input`."""
     return unary(NEG, input)
+
+
+def positive(input: Tensor) -> Tensor:
+    """`+input`, which is the tensor itself."""
+    if input.dtype is bool_:
+        raise RuntimeError("positive: booleans have no sign; convert them with long()")
+    return input
 
 
 def _abs(input: Tensor) -> Tensor:

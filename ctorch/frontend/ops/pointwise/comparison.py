@@ -215,3 +215,23 @@ def maximum(input: Operand, other: Operand) -> Tensor:
 def minimum(input: Operand, other: Operand) -> Tensor:
     """The smaller of each pair; NaN if either is."""
     return binary(MINIMUM, input, other)
+
+
+def fmax(input: Tensor, other: Tensor) -> Tensor:
+    """`maximum`, which prefers a number to NaN."""
+    return where((input >= other) | other.isnan(), input, other)
+
+
+def fmin(input: Tensor, other: Tensor) -> Tensor:
+    """`minimum`, which prefers a number to NaN."""
+    return where((input <= other) | other.isnan(), input, other)
+
+
+def heaviside(input: Tensor, values: Tensor) -> Tensor:
+    """1 where `input` is positive, `values` where it is zero, and otherwise 0."""
+    if input.dtype is not values.dtype:
+        raise RuntimeError(
+            f"heaviside: the input is {input.dtype.name} and the values {values.dtype.name}; "
+            "convert one with to()"
+        )
+    return where(input == 0, values, (input > 0).to(input.dtype))

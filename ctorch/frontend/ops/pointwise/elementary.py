@@ -120,6 +120,12 @@ def logaddexp(input: Tensor, other: Tensor) -> Tensor:
     return binary(LOGADDEXP, input, other)
 
 
+def logaddexp2(input: Tensor, other: Tensor) -> Tensor:
+    """`log2(2 ** input + 2 ** other)`, without its overflow."""
+    gap = where(input == other, 0.0, input - other)  # equal infinities have no difference
+    return maximum(input, other) + log1p(exp2(-gap.abs())) / math.log(2)
+
+
 def _times_logarithm(
     caller: str, input: Operand, other: Operand, logarithm: Callable[[Tensor], Tensor], root: float
 ) -> Tensor:

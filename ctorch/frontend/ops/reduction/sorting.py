@@ -69,6 +69,11 @@ def sort(
     return ValuesAndIndices(in_layout_of(input.gather(dim, indices), input), indices)
 
 
+def msort(input: Tensor) -> Tensor:
+    """The elements sorted along the first dimension."""
+    return sort(input, 0).values
+
+
 # The first `k` of the stable `argsort`, which a kernel can find without sorting the rest.
 TOP_INDICES = Operation(
     "top_indices(input; k, dim, largest)",
@@ -139,6 +144,37 @@ def median(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
     missing = input.isnan()
     indices = where(missing.any(dim, True), argmax(missing, dim, True), indices)
     return _picked(input, dim, indices, keepdim)
+
+
+@overload
+def nanmedian(input: Tensor) -> Tensor: ...
+@overload
+def nanmedian(
+    input: Tensor, dim: int, keepdim: bool = False, *, out: Sequence[Tensor] | None = None
+) -> ValuesAndIndices: ...
+@taking_axis  # type: ignore[misc]
+def nanmedian(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
+    """`median`, leaving out NaN unless there is nothing else."""
+    if not (input.numel() and input.ndim and input.is_floating_point()):
+        return median(input) if dim is None else median(input, dim, keepdim)
+    if dim is None:
+        middle = nanmedian(input.detach().flatten(), 0).values
+        return amax(where((input <= middle) | middle.isnan(), input, -math.inf))
+    dim = wrap_dim("nanmedian", dim, input.ndim)
+    ranks = ((~input.isnan()).sum(dim, True) - 1).clamp(min=0) // 2
+    return _picked(input, dim, argsort(input, dim).gather(dim, ranks), keepdim)
+
+
+@taking_axis
+def mode(input: Tensor, dim: int = -1, keepdim: bool = False) -> ValuesAndIndices:
+    """The commonest element along `dim`, or the smallest such, with the index of its last copy."""
+    dim = wrap_dim("mode", dim, input.ndim)
+    if _length(input, dim) < 2:
+        return _picked(input, dim, _of_rank("mode", input, 0, dim), keepdim)
+    ordered, order = sort(input.detach(), dim)
+    places = order.new_ones(order.shape).cumsum(dim)
+    run_starts = where(ordered != ordered.roll(1, dim), places, 1).cummax(dim).values
+    return _picked(input, dim, order.gather(dim, argmax(places - run_starts, dim, True)), keepdim)
 
 
 def _extreme(

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from ctorch.dispatch import Shape, dtype
+from ctorch.dispatch import Shape, bool_, dtype
 from ctorch.dispatch.dtypes import INEXACT_DTYPES, accumulation_dtype
 from ctorch.frontend.autograd.history import as_base
 from ctorch.frontend.autograd.tracking import is_differentiated
@@ -203,22 +203,97 @@ def quantile(
     A vector of shares adds a first dimension. Between two elements, `interpolation` is "linear",
     "lower", "higher", "nearest" or "midpoint".
     """
-    dims, keepdim = reduction_arguments("quantile", input, dim, keepdim, {})
+    return _quantile("quantile", input, q, dim, keepdim, interpolation)
+
+
+@taking_axis
+@autocasting(host=Precision.FULL)
+def nanquantile(
+    input: Tensor,
+    q: float | Tensor,
+    dim: int | None = None,
+    keepdim: bool = False,
+    *,
+    interpolation: str = "linear",
+) -> Tensor:
+    """`quantile`, leaving out NaN unless there is nothing else."""
+    return _quantile("nanquantile", input, q, dim, keepdim, interpolation)
+
+
+def _quantile(
+    caller: str,
+    input: Tensor,
+    q: float | Tensor,
+    dim: int | None,
+    keepdim: bool,
+    interpolation: str,
+) -> Tensor:
+    dims, keepdim = reduction_arguments(caller, input, dim, keepdim, {})
     shares = q if isinstance(q, handles.Tensor) else input.new_full((), q)
     if interpolation not in _RANKS:
-        raise RuntimeError(f"quantile: interpolation must be one of {', '.join(_RANKS)}")
+        raise RuntimeError(f"{caller}: interpolation must be one of {', '.join(_RANKS)}")
     if not (input.numel() and input.is_floating_point()) or shares.ndim > 1:
         raise RuntimeError(
-            f"quantile: needs some floats and a number or vector q, got {input.dtype.name} "
+            f"{caller}: needs some floats and a number or vector q, got {input.dtype.name} "
             f"{list(input.shape)} and q of shape {list(shares.shape)}"
         )
-    require(((shares >= 0) & (shares <= 1)).all(), "quantile: q must be between 0 and 1")
+    require(((shares >= 0) & (shares <= 1)).all(), f"{caller}: q must be between 0 and 1")
     ordered = (input.movedim(dims[0], 0) if len(dims) == 1 else input.flatten()).sort(0).values
-    rank = _RANKS[interpolation](
-        shares.to(input.device, accumulation_dtype(input.dtype)).flatten() * (len(ordered) - 1)
+    # NaN comes last. Unless it is left out, every share then picks it.
+    present = (~ordered.isnan()).sum(0, True)
+    levels = shares.to(input.device, accumulation_dtype(input.dtype)).view(
+        -1, *[1] * (ordered.ndim - 1)
     )
-    below, above = (ordered[each.long()] for each in (rank.floor(), rank.ceil()))
-    weight = rank.frac().view(-1, *[1] * (ordered.ndim - 1)).to(input.dtype)
-    blend = below.lerp(above, weight) if interpolation in ("linear", "midpoint") else below
-    result = where(ordered[-1].isnan(), ordered[-1], blend)
+    rank = levels * (present - 1).clamp(min=0)
+    if caller == "quantile":
+        rank = where(present < len(ordered), len(ordered) - 1, rank)
+    rank = _RANKS[interpolation](rank)
+    result = ordered.gather(0, rank.floor().long())
+    if interpolation in ("linear", "midpoint"):
+        result = result.lerp(ordered.gather(0, rank.ceil().long()), rank.frac().to(input.dtype))
     return as_base(result.reshape(shares.shape + reduced_shape(input.shape, dims, keepdim)))
+
+
+def cov(
+    input: Tensor,
+    *,
+    correction: int = 1,
+    fweights: Tensor | None = None,
+    aweights: Tensor | None = None,
+) -> Tensor:
+    """The covariance of each pair of rows, whose columns are the observations.
+
+    `fweights` count how often each observation was made, and `aweights` say how much it matters.
+    """
+    if input.ndim > 2 or input.dtype is bool_:
+        raise RuntimeError(
+            f"cov: needs a vector or matrix of numbers, got {input.dtype.name} {list(input.shape)}"
+        )
+    rows = input.to(to_float(input.dtype))[(None,) * (2 - input.ndim)]
+    weights = rows.new_ones(rows.shape[1], dtype=accumulation_dtype(rows.dtype.to_real()))
+    for name, given, floats in (("fweights", fweights, False), ("aweights", aweights, True)):
+        if given is not None:
+            if (
+                given.ndim > 1
+                or given.numel() != len(weights)
+                or given.is_floating_point() != floats
+            ):
+                kind = "float" if floats else "integer"
+                raise RuntimeError(f"cov: {name} must hold one {kind} for each observation")
+            require((given >= 0).all(), f"cov: {name} cannot be negative")
+            weights = weights * given
+    total = weights.sum()
+    freedom = total - correction * (1 if aweights is None else (weights * aweights).sum() / total)
+    centred = rows - (rows * weights).sum(1, True) / total
+    covariances = centred @ (centred * weights).mH / freedom.clamp(min=0)
+    return as_base(covariances.to(rows.dtype).squeeze())
+
+
+def corrcoef(input: Tensor) -> Tensor:
+    """The correlation of each pair of rows, whose columns are the observations."""
+    covariances = cov(input)
+    if not covariances.ndim:
+        return covariances / covariances
+    deviations = real_part(covariances.diagonal()).sqrt()
+    ratios = covariances / deviations.unsqueeze(1) / deviations
+    return ratios if ratios.is_complex() else ratios.clamp(-1, 1)

@@ -106,6 +106,11 @@ def diag(input: Tensor, diagonal: int = 0) -> Tensor:
     return diag_embed(input, diagonal) if input.ndim == 1 else input.diagonal(diagonal).clone()
 
 
+def diagflat(input: Tensor, offset: int = 0) -> Tensor:
+    """A matrix with all the elements of `input` on a diagonal."""
+    return diag_embed(input.flatten(), offset)
+
+
 @autocasting(Precision.FULL, Precision.OWN)
 def trace(input: Tensor) -> Tensor:
     """The sum of a matrix's main diagonal."""

@@ -87,6 +87,36 @@ def tensor_split(
     return _between(input, dim, [i * size + min(i, longer) for i in range(count + 1)])
 
 
+def split_with_sizes(input: Tensor, split_sizes: Sequence[int], dim: int = 0) -> tuple[Tensor, ...]:
+    """Views of the listed lengths along `dim`."""
+    return split(input, list(split_sizes), dim)
+
+
+def _even_split(
+    caller: str, input: Tensor, cuts: int | Sequence[int], dim: int
+) -> tuple[Tensor, ...]:
+    if input.ndim <= dim or (isinstance(cuts, int) and cuts > 0 and input.shape[dim] % cuts):
+        raise RuntimeError(f"{caller}: cannot cut dim {dim} of {list(input.shape)} into {cuts}")
+    return tensor_split(input, cuts, dim)
+
+
+def hsplit(input: Tensor, indices_or_sections: int | Sequence[int]) -> tuple[Tensor, ...]:
+    """`tensor_split` of dimension 1, or of a vector. Sections must be of equal length."""
+    return _even_split("hsplit", input, indices_or_sections, int(input.ndim != 1))
+
+
+def vsplit(input: Tensor, indices_or_sections: int | Sequence[int]) -> tuple[Tensor, ...]:
+    """`tensor_split` of the rows of a matrix. Sections must be of equal length."""
+    if input.ndim < 2:
+        raise RuntimeError(f"vsplit: needs at least 2 dimensions, got shape {list(input.shape)}")
+    return _even_split("vsplit", input, indices_or_sections, 0)
+
+
+def dsplit(input: Tensor, indices_or_sections: int | Sequence[int]) -> tuple[Tensor, ...]:
+    """`tensor_split` of dimension 2. Sections must be of equal length."""
+    return _even_split("dsplit", input, indices_or_sections, 2)
+
+
 def unfold(self: Tensor, dimension: int, size: int, step: int) -> Tensor:
     """A view of the windows of `size` entries, `step` apart along `dimension`.
 

@@ -13,6 +13,7 @@ from ctorch.frontend.ops.pointwise import (
     comparison,
     elementary,
     error_function,
+    floats,
     gamma,
     logic,
     rounding,
@@ -44,6 +45,10 @@ class PointwiseMethods:
     square, square_ = arithmetic.square, in_place(arithmetic.square)
     sub, sub_ = arithmetic.sub, in_place(arithmetic.sub, arithmetic.SUB)
     true_divide, true_divide_ = arithmetic.true_divide, in_place(arithmetic.true_divide)
+    float_power, float_power_ = arithmetic.float_power, in_place(arithmetic.float_power)
+    gcd, gcd_ = arithmetic.gcd, in_place(arithmetic.gcd)
+    lcm, lcm_ = arithmetic.lcm, in_place(arithmetic.lcm)
+    positive = arithmetic.positive
     absolute, absolute_ = abs, abs_
     divide, divide_ = div, div_
     multiply, multiply_ = mul, mul_
@@ -62,6 +67,13 @@ class PointwiseMethods:
     sqrt, sqrt_ = elementary.sqrt, in_place(elementary.sqrt, elementary.SQRT)
     xlogy, xlogy_ = elementary.xlogy, in_place(elementary.xlogy)
     logaddexp = elementary.logaddexp
+    logaddexp2 = elementary.logaddexp2
+
+    copysign, copysign_ = floats.copysign, in_place(floats.copysign)
+    ldexp, ldexp_ = floats.ldexp, in_place(floats.ldexp)
+    nextafter, nextafter_ = floats.nextafter, in_place(floats.nextafter)
+    frexp = floats.frexp
+    signbit = floats.signbit
 
     acos, acos_ = trigonometry.acos, in_place(trigonometry.acos)
     acosh, acosh_ = trigonometry.acosh, in_place(trigonometry.acosh)
@@ -83,6 +95,9 @@ class PointwiseMethods:
     arcsin, arcsin_ = asin, asin_
     arctan, arctan_ = atan, atan_
     arctan2, arctan2_ = atan2, atan2_
+    arccosh, arccosh_ = acosh, acosh_
+    arcsinh, arcsinh_ = asinh, asinh_
+    arctanh, arctanh_ = atanh, atanh_
 
     erf, erf_ = error_function.erf, in_place(error_function.erf)
     erfc, erfc_ = error_function.erfc, in_place(error_function.erfc)
@@ -108,6 +123,7 @@ class PointwiseMethods:
     round, round_ = rounding.round, in_place(rounding.round)
     sign, sign_ = rounding.sign, in_place(rounding.sign)
     trunc, trunc_ = rounding.trunc, in_place(rounding.trunc)
+    fix, fix_ = trunc, trunc_
     clip, clip_ = clamp, clamp_
 
     bitwise_and, bitwise_and_ = logic.bitwise_and, in_place(logic.bitwise_and)
@@ -134,6 +150,9 @@ class PointwiseMethods:
     lt, lt_ = comparison.lt, in_place(comparison.lt)
     ne, ne_ = comparison.ne, in_place(comparison.ne)
     masked_fill, masked_fill_ = comparison.masked_fill, in_place(comparison.masked_fill)
+    heaviside, heaviside_ = comparison.heaviside, in_place(comparison.heaviside)
+    fmax = comparison.fmax
+    fmin = comparison.fmin
     greater, greater_ = gt, gt_
     greater_equal, greater_equal_ = ge, ge_
     less, less_ = lt, lt_

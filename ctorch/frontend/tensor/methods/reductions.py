@@ -36,6 +36,9 @@ class ReductionMethods:
     count_nonzero = statistics.count_nonzero
     logsumexp = statistics.logsumexp
     nanmean = statistics.nanmean
+    corrcoef = statistics.corrcoef
+    cov = statistics.cov
+    nanquantile = statistics.nanquantile
     nansum = statistics.nansum
     quantile = statistics.quantile
     std = statistics.std
@@ -60,6 +63,9 @@ class ReductionMethods:
     max = sorting.max
     median = sorting.median
     min = sorting.min
+    mode = sorting.mode
+    msort = sorting.msort
+    nanmedian = sorting.nanmedian
     sort = sorting.sort
     topk = sorting.topk
     histc = histograms.histc

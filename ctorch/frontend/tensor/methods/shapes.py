@@ -3,7 +3,15 @@
 from ctorch.frontend.calling.mutation import in_place, view_in_place
 from ctorch.frontend.core import storage
 from ctorch.frontend.ops.indexing import gathering, indexed, segments, subscripts
-from ctorch.frontend.ops.shape import diagonals, rearranging, reshaping, splitting, strided, views
+from ctorch.frontend.ops.shape import (
+    diagonals,
+    overwriting,
+    rearranging,
+    reshaping,
+    splitting,
+    strided,
+    views,
+)
 from ctorch.frontend.tensor import sharing, storages
 from ctorch.frontend.tensor.exporting import checked
 
@@ -46,10 +54,19 @@ class ShapeMethods:
     moveaxis = movedim
     swapdims, swapdims_ = transpose, transpose_
 
-    chunk = splitting.chunk
+    chunk = unsafe_chunk = splitting.chunk
     tensor_split = checked(splitting.tensor_split)
     unfold = splitting.unfold
-    split = splitting.split_method
+    split = unsafe_split = splitting.split_method
+    dsplit = splitting.dsplit
+    hsplit = splitting.hsplit
+    split_with_sizes = splitting.split_with_sizes
+    vsplit = splitting.vsplit
+
+    as_strided_scatter = overwriting.as_strided_scatter
+    diagonal_scatter = overwriting.diagonal_scatter
+    select_scatter = overwriting.select_scatter
+    slice_scatter = overwriting.slice_scatter
 
     flip = rearranging.flip
     fliplr = rearranging.fliplr
@@ -62,6 +79,7 @@ class ShapeMethods:
 
     diag = diagonals.diag
     diag_embed = diagonals.diag_embed
+    diagflat = diagonals.diagflat
     diagonal = diagonals.diagonal
     fill_diagonal_ = diagonals.fill_diagonal_
     trace = diagonals.trace
@@ -84,11 +102,15 @@ class ShapeMethods:
     masked_scatter_ = checked(in_place(gathering.masked_scatter))
     scatter_add = checked(gathering.scatter_add)
     scatter_add_ = checked(in_place(gathering.scatter_add))
+    put, put_ = checked(gathering.put), checked(in_place(gathering.put))
+    index_reduce = checked(segments.index_reduce)
+    index_reduce_ = checked(in_place(segments.index_reduce))
     scatter_reduce = checked(segments.scatter_reduce)
     scatter_reduce_ = checked(in_place(segments.scatter_reduce))
 
     argwhere = indexed.argwhere
     nonzero = indexed.nonzero
+    nonzero_static = indexed.nonzero_static
     index_put = checked(subscripts.index_put)
     index_put_ = checked(subscripts.index_put_)
     __getitem__ = subscripts.getitem

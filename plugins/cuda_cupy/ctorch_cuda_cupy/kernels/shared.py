@@ -18,7 +18,7 @@ from ctorch.dispatch.dtypes import accumulation_dtype
 from ctorch_cuda_cupy.kernels.copies import contiguous, copied
 from ctorch_cuda_cupy.runtime.arrays import Array, dense, from_cupy, to_cupy
 
-NAMES = ("argsort", "nonzero", "cumsum", "cumprod", "inverse", "svd")
+NAMES = ("argsort", "nonzero", "cumsum", "cumprod", "inverse", "svd", "matrix_exp")
 
 
 @cache
