@@ -584,6 +584,7 @@ unsafe_chunk, unsafe_split = chunk, split
 if _typing.TYPE_CHECKING:
     from ctorch._standin import stand_in
     from ctorch.amp import GradScaler
+    from ctorch.func import vmap
     from ctorch.io import load, save
     from ctorch.nn._summary import summary
     from ctorch.nn.functional import (
@@ -625,6 +626,7 @@ if _typing.TYPE_CHECKING:
         dispatch,
         distributed,
         distributions,
+        export,
         extension,
         fft,
         func,
@@ -657,6 +659,7 @@ else:
         "save": "io",
         "stand_in": "_standin",
         "summary": "nn._summary",
+        "vmap": "func",
         **dict.fromkeys(
             (
                 "adaptive_avg_pool1d",
@@ -1204,6 +1207,7 @@ __all__ = [
     "vdot",
     "view_as_complex",
     "view_as_real",
+    "vmap",
     "vsplit",
     "vstack",
     "where",

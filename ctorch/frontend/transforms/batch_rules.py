@@ -100,7 +100,7 @@ def _each_in_turn(batch: Batch, **_: Any) -> Any:
     return containers.tree_map(lambda *each: None if each[0] is None else stack(each), *results)
 
 
-@_rule("solve")
+@_rule("solve solve_triangular")
 def _broadcasting(batch: Batch, **arguments: Any) -> Any:
     ndim = max(batch.ndim(each) for each in arguments.values() if isinstance(each, Tensor))
     return batch.run(**batch.operands(lambda each: batch.aligned(each, ndim)))
@@ -115,7 +115,7 @@ def _copy(batch: Batch, target: Tensor, source: Tensor) -> None:
     amax amin any argmax argsort binary_cross_entropy cast cat cholesky clone contiguous cumprod
     cumsum det eigh fft flip gather inverse irfft log_softmax log_softmax_backward matmul mean prod
     qr rfft scatter_add select slice slogdet softmax softmax_backward sum svd top_indices var
-    vector_norm
+    vector_norm cholesky_ex eig frexp geqrf lu_factor matrix_exp pinv row_order signbit
 """)
 def _leading(batch: Batch, **arguments: Any) -> Any:
     """These ops treat a further leading dimension as a batch, once their own move on by one."""
@@ -128,6 +128,12 @@ def _leading(batch: Batch, **arguments: Any) -> Any:
     if "dims" in arguments:
         changes["dims"] = tuple(dim + 1 for dim in arguments["dims"])
     return batch.run(**changes)
+
+
+@_rule("pseudo_inverse")
+def _pseudo_inverse(batch: Batch, input: Tensor, atol: Tensor, rtol: Tensor, **_: Any) -> Any:
+    atol, rtol = (batch.aligned(each, batch.ndim(input) - 2) for each in (atol, rtol))
+    return batch.run(input=batch.spread(input), atol=atol, rtol=rtol)
 
 
 @_rule("permute")

@@ -50,7 +50,12 @@ def test_functions_are_methods_wherever_pytorchs_are():
 
 def test_methods_are_bound_to_the_functions_of_their_name():
     for name, function in op_functions().items():
-        if name not in ("where", "split"):  # these two take their arguments differently as methods
+        if name not in (
+            "polygamma",
+            "split",
+            "unsafe_split",
+            "where",
+        ):  # methods of other arguments
             assert inspect.unwrap(getattr(ctorch.Tensor, name, function)) is inspect.unwrap(
                 function
             ), name
@@ -77,7 +82,7 @@ def test_the_samples_reach_every_op(toy):
         if not sample.raises:
             try:
                 run(sample, toy)
-            except MissingDtypeError:
+            except (MissingDtypeError, NotImplementedError):  # a dtype or an op that is optional
                 run(sample, "cpu")
     ours = {name for name, op in OPS.items() if op.rule.__module__.startswith("ctorch.frontend")}
     assert ours - reached == set()

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from ctorch.dispatch import Spec, float64
 from ctorch.dispatch.array_kernels.linalg import FACTORED_DTYPES
+from ctorch.frontend.autograd.tracking import is_differentiated
 from ctorch.frontend.calling.calls import call
 from ctorch.frontend.calling.schema import Operation
 from ctorch.frontend.core.modes import capturing
@@ -74,7 +75,7 @@ def det(input: Tensor) -> Tensor:
     if input.dtype is float64 and input.shape[-1] <= _LARGEST_EXACT:
         return _det(input)
     result = call(DET, input)
-    if not result.requires_grad:
+    if not is_differentiated(result):
         return result
     # The gradient rule needs an inverse. Where there may be none, differentiate the elimination.
     can_look = input.is_cpu and not capturing.get() and handler_of(input) is None

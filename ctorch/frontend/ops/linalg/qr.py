@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from ctorch.dispatch import Spec
 from ctorch.dispatch.array_kernels.linalg import FACTORED_DTYPES
 from ctorch.frontend.autograd.history import as_base
+from ctorch.frontend.autograd.tracking import is_differentiated
 from ctorch.frontend.calling.calls import call
 from ctorch.frontend.calling.schema import Operation
 from ctorch.frontend.core.autocast import Precision, autocasting, without_autocast
@@ -93,7 +94,7 @@ def qr(A: Tensor, mode: str = "reduced") -> OrthogonalAndTriangular:
         raise RuntimeError(f"qr: the mode must be 'reduced', 'complete' or 'r', got {mode!r}")
     complete = mode == "complete" and A.shape[-2] > A.shape[-1]
     # Only the reflections themselves tell how the surplus columns of Q move.
-    q, r = _qr(A, True) if complete and A.requires_grad else call(QR, A, complete)
+    q, r = _qr(A, True) if complete and is_differentiated(A) else call(QR, A, complete)
     return OrthogonalAndTriangular(A.new_empty(0) if mode == "r" else q, r)
 
 
