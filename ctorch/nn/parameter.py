@@ -2,15 +2,25 @@
 
 from __future__ import annotations
 
-from typing import Self, cast
+from collections.abc import Sequence
+from typing import ClassVar, NoReturn, Self, TypeGuard, cast
 
+from ctorch.dispatch import dtype as DType
+from ctorch.dispatch.devices import DeviceLike
 from ctorch.frontend.core.foreign import refuse_foreign_tensors
 from ctorch.frontend.ops.creation import empty
 from ctorch.frontend.tensor import Tensor
 from ctorch.frontend.tensor.copying import user_attributes
 from ctorch.frontend.tensor.overriding import call_unoverridden, overrides_functions
 
-__all__ = ["Buffer", "Parameter"]
+__all__ = [
+    "Buffer",
+    "Parameter",
+    "UninitializedBuffer",
+    "UninitializedParameter",
+    "UninitializedTensorMixin",
+    "is_lazy",
+]
 
 
 def _checked(caller: str, data: Tensor | None) -> Tensor:
@@ -68,3 +78,70 @@ class Buffer(Tensor):
         buffer = Tensor._make_subclass(cls, values, values.requires_grad)
         buffer.persistent = persistent
         return buffer
+
+
+def _refuse_unset(self: Tensor, *args: object, **kwargs: object) -> NoReturn:
+    raise ValueError(
+        f"an {type(self).__name__} has no shape or values yet. Call its lazy module once, or load "
+        "a state, before using it"
+    )
+
+
+class UninitializedTensorMixin(Tensor):
+    """A tensor of a lazy module, which has a dtype and a device but as yet no shape."""
+
+    __torch_function__ = staticmethod(call_unoverridden)
+    cls_to_become: ClassVar[type[Tensor]]
+
+    # Programs reach for these, and an empty tensor's answers would mislead them.
+    numel = nelement = fill_ = zero_ = normal_ = uniform_ = copy_ = _refuse_unset
+
+    def materialize(
+        self, shape: Sequence[int], device: DeviceLike | None = None, dtype: DType | None = None
+    ) -> None:
+        """Become an ordinary tensor of `shape`, with unset values."""
+        self.data = empty(shape, device=device or self.device, dtype=dtype or self.dtype)
+        self.__class__ = self.cls_to_become  # type: ignore[assignment]
+
+    def detach(self) -> Tensor:
+        """Return this tensor itself, so that a state shows it as uninitialized."""
+        return self
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__}>"
+
+
+class UninitializedParameter(UninitializedTensorMixin, Parameter):
+    """A `Parameter` whose shape its lazy module will work out."""
+
+    cls_to_become = Parameter
+
+    def __new__(
+        cls,
+        requires_grad: bool = True,
+        device: DeviceLike | None = None,
+        dtype: DType | None = None,
+    ) -> Self:
+        return Tensor._make_subclass(cls, empty(0, device=device, dtype=dtype), requires_grad)
+
+
+class UninitializedBuffer(UninitializedTensorMixin, Buffer):
+    """A `Buffer` whose shape its lazy module will work out."""
+
+    cls_to_become = Tensor
+
+    def __new__(
+        cls,
+        requires_grad: bool = False,
+        device: DeviceLike | None = None,
+        dtype: DType | None = None,
+        persistent: bool = True,
+    ) -> Self:
+        buffer = Tensor._make_subclass(cls, empty(0, device=device, dtype=dtype), requires_grad)
+        buffer.persistent = persistent
+        return buffer
+
+
+def is_lazy(param: object) -> TypeGuard[UninitializedTensorMixin]:
+    """Return whether `param` is a tensor that has no shape yet."""
+    return isinstance(param, UninitializedTensorMixin)

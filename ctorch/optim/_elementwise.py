@@ -181,6 +181,34 @@ def _average_length(beta: float, step: Tensor) -> Tensor:
     return where(x < 0.1, step * (1 - series) + (limit - 1 / half), length)
 
 
+class SparseAdam(ComposedOptimizer):
+    """Adam for tables, which leaves a row and its averages alone while its gradient is all zero."""
+
+    def __init__(
+        self,
+        params: ParamsT,
+        lr: float | Tensor = 1e-3,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        maximize: bool = False,
+    ) -> None:
+        super().__init__(params, lr=lr, betas=betas, eps=eps, maximize=maximize)
+
+    def _first_state(self, group: Group, param: Tensor) -> dict[str, float | Tensor]:
+        return {"step": 0, "exp_avg": 0, "exp_avg_sq": 0}
+
+    def _advance(
+        self, group: Group, param: Tensor, grad: Tensor, state: State, lr: Tensor
+    ) -> Tensor:
+        is_used, earlier = (grad != 0).any(-1, True), dict(state)
+        mean, square = _moments(group, grad, state)
+        for name in ("exp_avg", "exp_avg_sq"):
+            state[name] = where(is_used, state[name], earlier[name])
+        first, second = (bias_correction(beta, state["step"]) for beta in group["betas"])
+        change = lr * second.sqrt() / first * (mean / (square.sqrt() + group["eps"]))
+        return where(is_used, param - change, param)
+
+
 class ASGD(ComposedOptimizer):
     """SGD with a fading rate, whose state "ax" averages the parameters from step `t0` on."""
 

@@ -153,10 +153,6 @@ class ChainedScheduler(_Combined):
         self._adopt(optimizer or schedulers[0].optimizer, schedulers)
         self._last_lr = self._rates()
 
-    def _begin(self) -> None:
-        for each in self._schedulers:
-            each._begin()
-
     def step(self) -> None:  # type: ignore[override]
         """Advance each scheduler by one. Like them, stand still on skipped updates."""
         if not self._stands_still():

@@ -46,6 +46,25 @@ def grads(model):
     return [each.grad for each in model.parameters()]
 
 
+@case
+def synchronised_batch_norm_sees_one_batch_even_if_a_rank_has_none():
+    ctorch.manual_seed(0)
+    whole, weights = ctorch.randn(2, 3 * size - 3, 2, 4, dtype=ctorch.float64)
+    own = slice(max(3 * rank - 3, 0), 3 * rank)
+    plain = nn.Sequential(nn.BatchNorm1d(2, momentum=None)).double()
+    synced = nn.SyncBatchNorm.convert_sync_batchnorm(copy.deepcopy(plain))
+    results = []
+    for model, part in ((plain, slice(None)), (synced, own)):
+        inputs = (whole[part] + 1000).requires_grad_()
+        output = model(inputs)
+        (output * weights[part]).sum().backward()
+        results.append(ctorch.stack([output.detach(), inputs.grad], 1))
+    assert_close(results[1], results[0][own])
+    dist.all_reduce(synced[0].weight.grad)
+    assert_close(synced[0].weight.grad, plain[0].weight.grad)
+    assert_close(synced.state_dict(), plain.state_dict())
+
+
 # Collectives
 
 

@@ -99,6 +99,20 @@ def test_an_overflow_changes_nothing(name):
     assert all(each.isfinite().all() for own in optimizer.state.values() for each in own.values())
 
 
+@pytest.mark.filterwarnings("ignore:Sparse invariant")
+def test_sparse_adam_moves_only_the_rows_in_use():
+    def run(T):
+        table = T.nn.Embedding.from_pretrained(T.arange(8.0).view(4, 2), False, sparse=True)
+        optimizer = T.optim.SparseAdam(table.parameters(), 0.1)
+        for rows in ([0, 1, 1], [2], [1, 2]):
+            optimizer.zero_grad()
+            table(T.tensor(rows)).sin().sum().backward()
+            optimizer.step()
+        return table.weight.tolist()
+
+    np.testing.assert_allclose(run(ctorch), run(torch), 0, 1e-6)
+
+
 def descend_valley(T, steps, saved=None, **options):
     point = T.tensor([-1.2, 1.0, 0.7, -0.4], dtype=T.float64, requires_grad=True)
     optimizer, losses = T.optim.LBFGS([point, T.zeros(2).double().requires_grad_()], **options), []

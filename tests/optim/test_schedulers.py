@@ -2,6 +2,7 @@
 
 import inspect
 import io
+import sys
 
 import pytest
 import torch
@@ -40,6 +41,10 @@ def nested(L, o):
     return L.SequentialLR(o, [inner, L.LambdaLR(o, Warmup()), custom(L, o)], [6, 11])
 
 
+def chain(L, o):
+    return L.ChainedScheduler([L.ConstantLR(o, 0.5, 3), L.ExponentialLR(o, 0.9)])
+
+
 CURVES = {
     "step": lambda L, o, **k: L.StepLR(o, 3, 0.5, **k),
     "multi-step": lambda L, o, **k: L.MultiStepLR(o, [5, 0, 2, 5], 0.5, **k),
@@ -63,6 +68,12 @@ SCHEDULES = CURVES | {
         o, [L.LinearLR(o, 0.1, total_iters=4), L.CosineAnnealingLR(o, 8)], [4]
     ),
     "nested sequence": nested,
+    "cyclic": lambda L, o: L.CyclicLR(o, 0.1, [1.0, 2.0], 3, 4, "triangular2"),
+    "fading cycles": lambda L, o: L.CyclicLR(o, 0.1, 1.0, 4, mode="exp_range", gamma=0.9),
+    "scaled cycles": lambda L, o: L.CyclicLR(o, 0.1, 1.0, 2, scale_fn=Warmup()),
+    "chain": chain,
+    "chain in a sequence": lambda L, o: L.SequentialLR(o, [chain(L, o), L.StepLR(o, 2)], [6]),
+    "averaging": lambda L, o: sys.modules[f"{L.__package__}.swa_utils"].SWALR(o, 0.02, 7),
     "sequence entered late": lambda L, o: L.SequentialLR(
         o, [L.ConstantLR(o), L.LinearLR(o), L.StepLR(o, 2)], [0, 6], last_epoch=2
     ),

@@ -8,7 +8,9 @@ from typing import Any
 from ctorch import nn
 
 _NAMES = {
-    "torch.nn.modules.linear.NonDynamicallyQuantizableLinear": "ctorch.nn.Linear",
+    "torch.nn.modules.linear.NonDynamicallyQuantizableLinear": (
+        "ctorch.nn.modules.linear.NonDynamicallyQuantizableLinear"
+    ),
     "torch._C._VariableFunctionsClass": "ctorch",  # whose members are fetched with getattr
 }
 _FORWARD_HOOKS = (
@@ -59,9 +61,6 @@ def adapted(module: nn.Module, state: dict[str, Any]) -> dict[str, Any]:
         ours["_parameters"] = {**parameters, "bias": None}
     if isinstance(module, nn.RNNCell):
         ours["mode"] = f"RNN_{state['nonlinearity'].upper()}"
-    if isinstance(module, nn.MultiheadAttention):
-        lacking += ["add_zero_attn"] if state.get("add_zero_attn") else []
-        lacking += ["add_bias_kv"] if parameters.get("bias_k") is not None else []
     if lacking:
         raise pickle.UnpicklingError(
             f"load: the file holds a {type(module).__name__} with {lacking[0]}, which ctorch "

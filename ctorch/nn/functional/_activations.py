@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import warnings
+from collections.abc import Callable
+from typing import ParamSpec
 
 from ctorch.dispatch import dtype
 from ctorch.dispatch.dtypes import accumulation_dtype
@@ -16,6 +19,10 @@ from ctorch.frontend.ops.creation import empty_like, zeros_like
 from ctorch.frontend.ops.pointwise import activations
 from ctorch.frontend.ops.pointwise.comparison import where
 from ctorch.frontend.tensor import Tensor
+
+P = ParamSpec("P")
+
+SELU_SCALE, SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
 
 
 def _by_op(op: Operation, input: Tensor, inplace: bool, *attributes: float) -> Tensor:
@@ -82,8 +89,7 @@ def celu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
 
 def selu(input: Tensor, inplace: bool = False) -> Tensor:
     """`elu` with the constants that preserve a mean of 0 and a variance of 1."""
-    scale, alpha = 1.0507009873554805, 1.6732632423543772
-    return _by_op(activations.ELU, input, inplace, alpha, scale, 1)
+    return _by_op(activations.ELU, input, inplace, SELU_ALPHA, SELU_SCALE, 1)
 
 
 def hardtanh(
@@ -92,7 +98,8 @@ def hardtanh(
     """`input`, held within [min_val, max_val]."""
     if min_val > max_val:
         raise ValueError(f"hardtanh: min_val {min_val} is above max_val {max_val}")
-    return _selected(activations.HARDTANH, input, inplace, min_val, max_val)
+    bound = float if input.is_floating_point() else int
+    return _selected(activations.HARDTANH, input, inplace, bound(min_val), bound(max_val))
 
 
 def relu6(input: Tensor, inplace: bool = False) -> Tensor:
@@ -137,6 +144,39 @@ def softsign(input: Tensor) -> Tensor:
     return unary(activations.SOFTSIGN, input.to(to_float(input.dtype)))
 
 
+def hardshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
+    """`input`, but 0 where it is within `lambd` of that."""
+    return where(input.abs() <= lambd, 0.0, input)
+
+
+def softshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
+    """`input`, moved towards 0 by up to `lambd`."""
+    if lambd < 0:
+        raise RuntimeError(f"softshrink: lambd cannot be negative, got {lambd}")
+    return where(input.abs() <= lambd, 0.0, input - input.detach().sign() * lambd)
+
+
+def tanhshrink(input: Tensor) -> Tensor:
+    """`input - tanh(input)`."""
+    return input - input.tanh()
+
+
+def rrelu(
+    input: Tensor,
+    lower: float = 1 / 8,
+    upper: float = 1 / 3,
+    training: bool = False,
+    inplace: bool = False,
+) -> Tensor:
+    """`leaky_relu` with slopes drawn from [lower, upper] in training, and otherwise their mean."""
+    if lower > upper:
+        raise RuntimeError(f"rrelu: the lower bound {lower} is above the upper, {upper}")
+    if not training:
+        return leaky_relu(input, (lower + upper) / 2, inplace)
+    slopes = where(input > 0, 1.0, empty_like(input).uniform_(lower, upper))
+    return input.mul_(slopes) if inplace else input * slopes
+
+
 def glu(input: Tensor, dim: int = -1) -> Tensor:
     """The first half of `dim`, times the sigmoid of the second."""
     half, odd = divmod(input.size(dim), 2)
@@ -158,6 +198,13 @@ def softmax(
 ) -> Tensor:
     """`exp(input)`, scaled to sum to 1 along `dim`."""
     return input.softmax(_class_dim("softmax", input, dim, _stacklevel), dtype)
+
+
+def softmin(
+    input: Tensor, dim: int | None = None, _stacklevel: int = 3, dtype: dtype | None = None
+) -> Tensor:
+    """The `softmax` of `-input`."""
+    return (-input).softmax(_class_dim("softmin", input, dim, _stacklevel), dtype)
 
 
 def log_softmax(
@@ -182,3 +229,23 @@ def gumbel_softmax(
         chosen = zeros_like(soft).scatter(dim, soft.argmax(dim, True), 1.0)
         soft = chosen + (soft - soft.detach())
     return soft.to(logits.dtype)
+
+
+def _overwriting(function: Callable[P, Tensor]) -> Callable[P, Tensor]:
+    @functools.wraps(function)
+    def in_place(*args: P.args, **kwargs: P.kwargs) -> Tensor:
+        kwargs["inplace"] = True
+        return function(*args, **kwargs)
+
+    in_place.__name__ = in_place.__qualname__ = f"{function.__name__}_"
+    in_place.__doc__ = f"`{function.__name__}`, written into `input`."
+    return in_place
+
+
+celu_ = _overwriting(celu)
+elu_ = _overwriting(elu)
+hardtanh_ = _overwriting(hardtanh)
+leaky_relu_ = _overwriting(leaky_relu)
+rrelu_ = _overwriting(rrelu)
+selu_ = _overwriting(selu)
+threshold_ = _overwriting(threshold)

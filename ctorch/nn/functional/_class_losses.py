@@ -8,9 +8,10 @@ from ctorch.dispatch import int64, uint8
 from ctorch.dispatch.dtypes import accumulation_dtype
 from ctorch.frontend.autograd.history import as_base
 from ctorch.frontend.calling.calls import call
-from ctorch.frontend.core.autocast import Precision, autocast_operand
+from ctorch.frontend.core.autocast import Precision, autocast_operand, autocasting
 from ctorch.frontend.ops.nn.softmax import CROSS_ENTROPY, at_labels, check_labels
 from ctorch.frontend.ops.pointwise.comparison import where
+from ctorch.frontend.ops.shape.reshaping import atleast_2d
 from ctorch.frontend.tensor import Tensor
 from ctorch.nn.functional._reduction import check_tensors, chosen_reduction, reduced
 
@@ -63,6 +64,64 @@ def nll_loss(
     logs, labels = _as_rows("nll_loss", autocast_operand(Precision.FULL, input), target)
     loss = _against_labels("nll_loss", logs, labels, weight, ignore_index, reduction, 0.0)
     return as_base(loss.view(target.shape)) if reduction == "none" else loss
+
+
+@autocasting(Precision.FULL, Precision.FULL)
+def multi_margin_loss(
+    input: Tensor,
+    target: Tensor,
+    p: int = 1,
+    margin: float = 1.0,
+    weight: Tensor | None = None,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+) -> Tensor:
+    """How far the label's score is from leading each other by `margin`, to the power 1 or 2."""
+    name = "multi_margin_loss"
+    reduction = chosen_reduction(name, reduction, size_average, reduce)
+    if p not in (1, 2):
+        raise ValueError(f"{name}: p must be 1 or 2, got {p}")
+    scores, labels = atleast_2d(input), target.reshape(-1, 1)
+    if input.ndim > 2 or target.ndim > 1 or len(labels) != len(scores):
+        raise RuntimeError(
+            f"{name}: expected scores of [batch, classes] and labels of [batch], got "
+            f"{list(input.shape)} and {list(target.shape)}"
+        )
+    lacking = (margin - scores.gather(1, labels) + scores).relu().scatter(1, labels, 0.0)
+    losses = (lacking if p == 1 else lacking * lacking).mean(1)
+    if weight is not None:
+        shares = _weighted(name, scores.new_ones(1, scores.shape[1]), weight)[0]
+        losses = losses * shares[labels[:, 0]]
+    return reduced(as_base(losses.view(target.shape)), reduction)
+
+
+@autocasting(Precision.FULL, Precision.FULL)
+def multilabel_margin_loss(
+    input: Tensor,
+    target: Tensor,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+) -> Tensor:
+    """How far each label's score is from leading each other class's by 1.
+
+    `target` has the shape of `input`, and lists each example's labels up to the first -1.
+    """
+    name = "multilabel_margin_loss"
+    reduction = chosen_reduction(name, reduction, size_average, reduce)
+    scores, labels = atleast_2d(input), atleast_2d(target)
+    if input.ndim > 2 or scores.shape != labels.shape:
+        raise RuntimeError(
+            f"{name}: expected scores and labels of [batch, classes], got {list(input.shape)} and "
+            f"{list(target.shape)}"
+        )
+    is_listed = (labels < 0).cumsum(1) == 0
+    labels = where(is_listed, labels, 0)
+    is_other = labels.new_zeros(labels.shape).scatter_add(1, labels, is_listed.to(int64)) == 0
+    lacking = (1 - scores.gather(1, labels).unsqueeze(2) + scores.unsqueeze(1)).relu()
+    losses = where(is_listed.unsqueeze(2) & is_other.unsqueeze(1), lacking, 0.0).sum(1).mean(1)
+    return reduced(as_base(losses.view(input.shape[:-1])), reduction)
 
 
 def _as_rows(caller: str, input: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:

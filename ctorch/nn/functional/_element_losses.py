@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import warnings
 
 from ctorch.frontend.calling.calls import call
@@ -10,20 +11,21 @@ from ctorch.frontend.ops.nn.losses import BINARY_CROSS_ENTROPY
 from ctorch.frontend.ops.pointwise.comparison import where
 from ctorch.frontend.tensor import Tensor
 from ctorch.nn.functional._activations import logsigmoid
-from ctorch.nn.functional._reduction import check_tensors, chosen_reduction, reduced
+from ctorch.nn.functional._reduction import can_check, check_tensors, chosen_reduction, reduced
 
 
-def _operands(caller: str, input: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
+def _operands(
+    caller: str, input: Tensor, target: Tensor, precision: Precision = Precision.FULL
+) -> tuple[Tensor, Tensor]:
     check_tensors(caller, input, target)
-    if (input._key.dtype.is_complex or target._key.dtype.is_complex) and caller != "l1_loss":
-        raise NotImplementedError(
-            f"{caller}: not defined for complex numbers; pass view_as_real() of each, or abs()"
-        )
-    return autocast_operand(Precision.FULL, input), autocast_operand(Precision.FULL, target)
+    return autocast_operand(precision, input), autocast_operand(precision, target)
 
 
 def _errors(caller: str, input: Tensor, target: Tensor, weight: Tensor | None = None) -> Tensor:
-    input, target = _operands(caller, input, target)
+    # With weights, PyTorch writes the other losses in plain ops, which the CPU does not autocast.
+    is_one_op = weight is None or caller == "huber_loss"
+    precision = Precision.FULL if is_one_op else Precision.FULL_ON_ACCELERATORS
+    input, target = _operands(caller, input, target, precision)
     if input._handle.shape != target._handle.shape:
         warnings.warn(
             f"{caller}: the target's shape {list(target.shape)} differs from the input's "
@@ -172,3 +174,101 @@ def binary_cross_entropy_with_logits(
     _check_same_shape(name, "target", input, target)
     losses = (target - 1) * logsigmoid(-input) - _times(target, pos_weight) * logsigmoid(input)
     return reduced(_times(losses, weight), reduction)
+
+
+def soft_margin_loss(
+    input: Tensor,
+    target: Tensor,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+) -> Tensor:
+    """The logistic loss, `log(1 + exp(-target * input))`, for targets of 1 and -1."""
+    reduction = chosen_reduction("soft_margin_loss", reduction, size_average, reduce)
+    input, target = _operands("soft_margin_loss", input, target)
+    return reduced(-logsigmoid(input * target), reduction)
+
+
+def multilabel_soft_margin_loss(
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None = None,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+) -> Tensor:
+    """`binary_cross_entropy_with_logits`, averaged over each example's classes first."""
+    name = "multilabel_soft_margin_loss"
+    reduction = chosen_reduction(name, reduction, size_average, reduce)
+    check_tensors(name, input, target)
+    losses = (target - 1) * logsigmoid(-input) - target * logsigmoid(input)
+    return reduced(_times(losses, weight).mean(-1), reduction)
+
+
+def hinge_embedding_loss(
+    input: Tensor,
+    target: Tensor,
+    margin: float = 1.0,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+) -> Tensor:
+    """The distance `input` for a target of 1, and what it lacks of `margin` for one of -1."""
+    reduction = chosen_reduction("hinge_embedding_loss", reduction, size_average, reduce)
+    input, target = _operands("hinge_embedding_loss", input, target)
+    lacking = where(target == 1, 0.0, (margin - input).clamp(min=0))
+    return reduced(lacking + where(target == -1, 0.0, input), reduction)
+
+
+def poisson_nll_loss(
+    input: Tensor,
+    target: Tensor,
+    log_input: bool = True,
+    full: bool = False,
+    size_average: bool | None = None,
+    eps: float = 1e-8,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+) -> Tensor:
+    """The negative log-probability of the counts `target`, given rates or their logarithms.
+
+    With `full`, it includes Stirling's estimate of the term that depends on the counts alone.
+    """
+    reduction = chosen_reduction("poisson_nll_loss", reduction, size_average, reduce)
+    input, target = _operands("poisson_nll_loss", input, target)
+    losses = input.exp() - target * input if log_input else input - target * (input + eps).log()
+    if full:
+        counts = where(target > 1, target, 1)
+        stirling = counts * counts.log() - counts + (2 * math.pi * counts).log() / 2
+        losses = losses + where(target > 1, stirling, 0.0)
+    return reduced(losses, reduction)
+
+
+def gaussian_nll_loss(
+    input: Tensor,
+    target: Tensor,
+    var: Tensor | float,
+    full: bool = False,
+    eps: float = 1e-6,
+    reduction: str = "mean",
+) -> Tensor:
+    """The negative log-density of `target`, for the means `input` and variances of at least `eps`.
+
+    `var` may lack the last dimension, or have a size of 1. With `full`, the constant is included.
+    """
+    name = "gaussian_nll_loss"
+    reduction = chosen_reduction(name, reduction)
+    check_tensors(name, input, target)
+    var = var if isinstance(var, Tensor) else input.new_full(input.shape, var)
+    if can_check(var) and (var < 0).any():
+        raise ValueError(f"{name}: var has negative entries; pass it through softplus or exp")
+    var = var.unsqueeze(-1) if var.ndim == input.ndim - 1 else var
+    if var.ndim != input.ndim or any(
+        n not in (1, m) for n, m in zip(var.shape, input.shape, strict=True)
+    ):
+        raise ValueError(
+            f"{name}: var of {list(var.shape)} does not fit means of {list(input.shape)}"
+        )
+    var = var.detach().clamp(min=eps) + (var - var.detach())  # the floor does not stop gradients
+    losses = (var.log() + (input - target).square() / var) / 2
+    return reduced(losses + math.log(2 * math.pi) / 2 if full else losses, reduction)

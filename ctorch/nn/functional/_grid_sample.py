@@ -9,15 +9,16 @@ from math import prod
 from ctorch.dispatch import int64
 from ctorch.dispatch.dtypes import accumulation_dtype
 from ctorch.frontend.autograd.history import as_base
-from ctorch.frontend.core.autocast import Precision, autocasting, without_autocast
+from ctorch.frontend.core.autocast import Precision, autocasting
 from ctorch.frontend.ops.creation import linspace, ones_like
+from ctorch.frontend.ops.nn.resizing import cubic
 from ctorch.frontend.ops.pointwise.comparison import where
 from ctorch.frontend.ops.shape.joining import stack
 from ctorch.frontend.ops.shape.reshaping import meshgrid
 from ctorch.frontend.tensor import Tensor
 
 
-@without_autocast
+@autocasting(accelerators=Precision.OWN)
 def affine_grid(theta: Tensor, size: Sequence[int], align_corners: bool | None = None) -> Tensor:
     """The grid for `grid_sample` that gives shape `size`, under the affine maps `theta`.
 
@@ -39,16 +40,34 @@ def affine_grid(theta: Tensor, size: Sequence[int], align_corners: bool | None =
     return as_base((points @ theta.mT).view(size[0], *size[2:], rank))
 
 
-def _in_pixels(places: Tensor, length: int, padding_mode: str, align_corners: bool) -> Tensor:
+def _in_pixels(places: Tensor, length: int, align_corners: bool) -> Tensor:
+    return (places + 1) / 2 * (length - 1) if align_corners else (places + 1) / 2 * length - 0.5
+
+
+def _padded(pixels: Tensor, length: int, padding_mode: str, align_corners: bool) -> Tensor:
+    """Return the places that stand for `pixels`, which may lie outside the image."""
     first, span = (0, length - 1) if align_corners else (-0.5, length)
-    pixels = (places + 1) / 2 * span
-    if padding_mode == "reflection" and span:
-        pixels = pixels.abs() % (2 * span)
-        pixels = where(pixels < span, pixels, 2 * span - pixels)
-    pixels = pixels + first
     if padding_mode == "zeros":
         return pixels
+    if padding_mode == "reflection" and span:
+        pixels = (pixels - first).abs() % (2 * span)
+        pixels = where(pixels < span, pixels, 2 * span - pixels) + first
     return where(pixels > 0, where(pixels < length - 1, pixels, length - 1), 0)
+
+
+def _neighbours(
+    places: Tensor, length: int, mode: str, padding_mode: str, align_corners: bool
+) -> list[tuple[Tensor, Tensor]]:
+    """Return the pixels to read along one axis, each with its weight."""
+    pixels, edges = _in_pixels(places, length, align_corners), (length, padding_mode, align_corners)
+    if mode == "bicubic":
+        taps = [pixels.detach().floor() + offset for offset in range(-1, 3)]
+        return [(_padded(tap, *edges), cubic((pixels - tap).abs())) for tap in taps]
+    pixels = _padded(pixels, *edges)
+    if mode == "nearest":  # its gradient for the grid is zero
+        return [(pixels.detach().round(), 1 + pixels.round() * 0)]
+    below = pixels.detach().floor()
+    return [(below, below + 1 - pixels), (below + 1, pixels - below)]
 
 
 @autocasting(Precision.FULL, Precision.WIDEST)
@@ -61,12 +80,14 @@ def grid_sample(
 ) -> Tensor:
     """The values of images or volumes at `grid`, [batch, *sizes, (x, y) or (x, y, z)].
 
-    `mode` is "bilinear" or "nearest", and `padding_mode` "zeros", "border" or "reflection".
+    `mode` is "bilinear", "nearest" or, for images, "bicubic". `padding_mode` is "zeros", "border"
+    or "reflection".
     """
-    if mode not in ("bilinear", "nearest") or padding_mode not in ("zeros", "border", "reflection"):
+    modes = ("bilinear", "nearest", "bicubic") if input.ndim == 4 else ("bilinear", "nearest")
+    if mode not in modes or padding_mode not in ("zeros", "border", "reflection"):
         raise ValueError(
-            "grid_sample: mode must be bilinear or nearest, and padding_mode zeros, border or "
-            f"reflection; got {mode!r} and {padding_mode!r}"
+            f"grid_sample: mode must be one of {', '.join(modes)}, and padding_mode zeros, border "
+            f"or reflection; got {mode!r} and {padding_mode!r}"
         )
     rank = input.ndim - 2
     if rank not in (2, 3) or (grid.ndim, grid.shape[0], grid.shape[-1]) != (
@@ -86,11 +107,8 @@ def grid_sample(
     points = grid.to(accumulation_dtype(grid.dtype)).flatten(1, -2).unsqueeze(1)
     neighbours = []  # for each axis, the offsets of the pixels to read and their weights
     for axis, length in enumerate(input.shape[2:]):
-        pixels = _in_pixels(points[..., rank - 1 - axis], length, padding_mode, bool(align_corners))
-        below, step = pixels.detach().floor(), prod(input.shape[3 + axis :])
-        choices = [(below, below + 1 - pixels), (below + 1, pixels - below)]
-        if mode == "nearest":  # its gradient for the grid is zero
-            choices = [(pixels.detach().round(), 1 + pixels.round() * 0)]
+        places, step = points[..., rank - 1 - axis], prod(input.shape[3 + axis :])
+        choices = _neighbours(places, length, mode, padding_mode, bool(align_corners))
         neighbours.append([_held(*choice, length, step) for choice in choices])
     flat, terms = input.flatten(2), []
     for corner in product(*neighbours):

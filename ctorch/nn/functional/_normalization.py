@@ -18,6 +18,7 @@ from ctorch.frontend.ops.nn.batch_norm import batch_norm
 from ctorch.frontend.ops.nn.layer_norm import LAYER_NORM
 from ctorch.frontend.ops.nn.pooling import avg_pool2d
 from ctorch.frontend.ops.pointwise.comparison import maximum
+from ctorch.frontend.ops.shape.diagonals import triu_indices
 from ctorch.frontend.ops.shape.joining import pad_constant
 from ctorch.frontend.tensor import Tensor
 
@@ -154,6 +155,17 @@ def pairwise_distance(
 ) -> Tensor:
     """The `p`-norm of `x1 - x2 + eps` along the last dimension."""
     return (x1 - x2 + eps).norm(p, -1, keepdim)
+
+
+@autocasting(accelerators=Precision.FULL)
+def pdist(input: Tensor, p: float = 2) -> Tensor:
+    """The `p`-norm distance between each pair of rows, in the order of `triu_indices`."""
+    if input.ndim != 2 or p < 0:
+        raise RuntimeError(
+            f"pdist: needs a matrix and p >= 0, got shape {list(input.shape)} and {p}"
+        )
+    firsts, seconds = triu_indices(len(input), len(input), 1, device=input.device)
+    return (input[firsts] - input[seconds]).norm(p, 1)
 
 
 def local_response_norm(

@@ -2,11 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
+from typing import TypeAlias
+
 from ctorch.frontend.core.autocast import Precision, autocasting
 from ctorch.frontend.ops.pointwise.comparison import minimum, where
 from ctorch.frontend.tensor import Tensor
 from ctorch.nn.functional._normalization import pairwise_distance
 from ctorch.nn.functional._reduction import chosen_reduction, reduced
+
+Distance: TypeAlias = Callable[[Tensor, Tensor], Tensor]
 
 
 def _check_ranks(caller: str, *tensors: Tensor) -> None:
@@ -73,10 +79,42 @@ def triplet_margin_loss(
     With `swap`, the distance from `positive` to `negative` counts if it is the shorter.
     """
     reduction = chosen_reduction("triplet_margin_loss", reduction, size_average, reduce)
+    distance = partial(pairwise_distance, p=p, eps=eps)
+    return _triplets(
+        "triplet_margin_loss", anchor, positive, negative, distance, margin, swap, reduction
+    )
+
+
+def triplet_margin_with_distance_loss(
+    anchor: Tensor,
+    positive: Tensor,
+    negative: Tensor,
+    *,
+    distance_function: Distance | None = None,
+    margin: float = 1.0,
+    swap: bool = False,
+    reduction: str = "mean",
+) -> Tensor:
+    """`triplet_margin_loss` with any measure of the distance between two batches."""
+    name, distance = "triplet_margin_with_distance_loss", distance_function or pairwise_distance
+    reduction = chosen_reduction(name, reduction)
+    return _triplets(name, anchor, positive, negative, distance, margin, swap, reduction)
+
+
+def _triplets(
+    caller: str,
+    anchor: Tensor,
+    positive: Tensor,
+    negative: Tensor,
+    distance: Distance,
+    margin: float,
+    swap: bool,
+    reduction: str,
+) -> Tensor:
     if margin <= 0:
-        raise ValueError(f"triplet_margin_loss: the margin must be above 0, got {margin}")
-    _check_ranks("triplet_margin_loss", anchor, positive, negative)
-    near, far = (pairwise_distance(anchor, each, p, eps) for each in (positive, negative))
+        raise ValueError(f"{caller}: the margin must be above 0, got {margin}")
+    _check_ranks(caller, anchor, positive, negative)
+    near, far = distance(anchor, positive), distance(anchor, negative)
     if swap:
-        far = minimum(far, pairwise_distance(positive, negative, p, eps))
+        far = minimum(far, distance(positive, negative))
     return reduced((margin + near - far).clamp(min=0), reduction)

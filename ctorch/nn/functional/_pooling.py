@@ -1,18 +1,20 @@
-"""Pooling of sequences, and pooling to a given size."""
+"""Pooling of sequences, pooling to a given size or by norms, and unpooling."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from math import inf, prod
 from typing import Any, TypeAlias
 
 from ctorch.frontend.autograd.history import as_base
 from ctorch.frontend.core.autocast import Precision, autocasting
 from ctorch.frontend.core.memory_formats import in_layout_of
-from ctorch.frontend.core.size import SizeArgument, as_pair
+from ctorch.frontend.core.size import SizeArgument
 from ctorch.frontend.ops.nn.pooling import avg_pool2d, max_pool2d
+from ctorch.frontend.ops.pointwise.comparison import where
 from ctorch.frontend.ops.shape.joining import cat
 from ctorch.frontend.tensor import Tensor
-from ctorch.nn.functional._ranks import as_image, check_rank, from_image, one_row
+from ctorch.nn.functional._ranks import as_image, check_rank, from_image, one_row, per_dimension
 
 # None keeps a dimension's size.
 OutputSize: TypeAlias = int | Sequence[int | None]
@@ -130,6 +132,48 @@ def adaptive_max_pool1d(
     return _from_images(adaptive_max_pool2d(image, size, return_indices))
 
 
+def _unpooled(
+    rank: int,
+    input: Tensor,
+    indices: Tensor,
+    kernel_size: SizeArgument,
+    stride: SizeArgument | None,
+    padding: SizeArgument,
+    output_size: Sequence[int] | None,
+) -> Tensor:
+    name = f"max_unpool{rank}d"
+    check_rank(name, input, rank)
+    if indices.shape != input.shape:
+        raise RuntimeError(
+            f"{name}: the indices have shape {list(indices.shape)}, not {list(input.shape)}"
+        )
+    sizes, steps, margins = per_dimension(
+        name, rank, kernel_size=kernel_size, stride=stride or kernel_size, padding=padding
+    )
+    usual = [(input.shape[i] - 1) * steps[i] + sizes[i] - 2 * margins[i] for i in range(-rank, 0)]
+    image = usual if output_size is None else list(output_size[-rank:])
+    if len(image) != rank or any(abs(image[i] - usual[i]) >= steps[i] for i in range(rank)):
+        raise ValueError(
+            f"{name}: output_size {image} must be within the stride {steps} of {usual}"
+        )
+    zeros = input.new_zeros(*input.shape[:-rank], prod(image))
+    output = zeros.scatter(-1, indices.flatten(-rank), input.flatten(-rank)).unflatten(-1, image)
+    return in_layout_of(as_base(output), input)
+
+
+@autocasting(host=Precision.FULL)
+def max_unpool1d(
+    input: Tensor,
+    indices: Tensor,
+    kernel_size: SizeArgument,
+    stride: SizeArgument | None = None,
+    padding: SizeArgument = 0,
+    output_size: Sequence[int] | None = None,
+) -> Tensor:
+    """A sequence of zeros, with the results of `max_pool1d` back where they came from."""
+    return _unpooled(1, input, indices, kernel_size, stride, padding, output_size)
+
+
 @autocasting(host=Precision.FULL)
 def max_unpool2d(
     input: Tensor,
@@ -140,20 +184,58 @@ def max_unpool2d(
     output_size: Sequence[int] | None = None,
 ) -> Tensor:
     """An image of zeros, with the results of `max_pool2d` back where they came from."""
-    name = "max_unpool2d"
-    check_rank(name, input, 2)
-    if indices.shape != input.shape:
-        raise RuntimeError(
-            f"{name}: the indices have shape {list(indices.shape)}, not {list(input.shape)}"
-        )
-    sizes, margins = as_pair(name, "kernel_size", kernel_size), as_pair(name, "padding", padding)
-    steps = as_pair(name, "stride", stride or kernel_size)
-    usual = [(input.shape[i] - 1) * steps[i] + sizes[i] - 2 * margins[i] for i in (-2, -1)]
-    image = usual if output_size is None else list(output_size[-2:])
-    if len(image) != 2 or any(abs(image[i] - usual[i]) >= steps[i] for i in (0, 1)):
-        raise ValueError(
-            f"{name}: output_size {image} must be within the stride {steps} of {usual}"
-        )
-    zeros = input.new_zeros(*input.shape[:-2], image[0] * image[1])
-    output = zeros.scatter(-1, indices.flatten(-2), input.flatten(-2)).unflatten(-1, image)
-    return in_layout_of(as_base(output), input)
+    return _unpooled(2, input, indices, kernel_size, stride, padding, output_size)
+
+
+@autocasting(host=Precision.FULL)
+def max_unpool3d(
+    input: Tensor,
+    indices: Tensor,
+    kernel_size: SizeArgument,
+    stride: SizeArgument | None = None,
+    padding: SizeArgument = 0,
+    output_size: Sequence[int] | None = None,
+) -> Tensor:
+    """A volume of zeros, with the results of `max_pool3d` back where they came from."""
+    return _unpooled(3, input, indices, kernel_size, stride, padding, output_size)
+
+
+def norms_of_windows(
+    average: Callable[..., Tensor],
+    rank: int,
+    input: Tensor,
+    order: float,
+    kernel_size: SizeArgument,
+    stride: SizeArgument | None,
+    ceil_mode: bool,
+) -> Tensor:
+    """Return the root of each window's sum of powers, which come from `average`."""
+    name = f"lp_pool{rank}d"
+    if not 0 < abs(order) < inf:
+        raise ValueError(f"{name}: norm_type must be finite and not 0, got {order}")
+    count = prod(per_dimension(name, rank, kernel_size=kernel_size)[0])
+    means = average(input.pow(order), kernel_size, stride, 0, ceil_mode)
+    # At zero the root's slope is infinite. Such a window gets no gradient.
+    return (where(means == 0, 0.0, means) * count).pow(1 / order)
+
+
+def lp_pool1d(
+    input: Tensor,
+    norm_type: float,
+    kernel_size: SizeArgument,
+    stride: SizeArgument | None = None,
+    ceil_mode: bool = False,
+) -> Tensor:
+    """The norm of order `norm_type` of each window of a sequence."""
+    return norms_of_windows(avg_pool1d, 1, input, norm_type, kernel_size, stride, ceil_mode)
+
+
+def lp_pool2d(
+    input: Tensor,
+    norm_type: float,
+    kernel_size: SizeArgument,
+    stride: SizeArgument | None = None,
+    ceil_mode: bool = False,
+) -> Tensor:
+    """The norm of order `norm_type` of each window of an image."""
+    return norms_of_windows(avg_pool2d, 2, input, norm_type, kernel_size, stride, ceil_mode)

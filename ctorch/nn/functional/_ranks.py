@@ -1,4 +1,4 @@
-"""Running a function of sequences as a function of images that are one row high."""
+"""Inputs and settings of one to three dimensions. A sequence runs as an image of one row."""
 
 from __future__ import annotations
 
@@ -31,3 +31,14 @@ def one_row(caller: str, setting: SizeArgument, down: int = 1) -> tuple[int, int
     if len(values) != 1:
         raise RuntimeError(f"{caller}: each setting must be one integer, got {setting}")
     return down, values[0]
+
+
+def per_dimension(caller: str, rank: int, **settings: SizeArgument) -> list[tuple[int, ...]]:
+    """Return each of `settings`, which may be one integer, as one for each of `rank` dimensions."""
+    spelled_out = []
+    for name, setting in settings.items():
+        values = as_ints(caller, (setting,))
+        if len(values) not in (1, rank):
+            raise RuntimeError(f"{caller}: {name} must be one integer or {rank}, got {setting}")
+        spelled_out.append(tuple(values) * (rank // len(values)))
+    return spelled_out

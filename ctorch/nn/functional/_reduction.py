@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import warnings
 
+from ctorch.frontend.core.modes import capturing
 from ctorch.frontend.tensor import Tensor
 
 
@@ -35,3 +36,8 @@ def reduced(losses: Tensor, reduction: str, weights: Tensor | None = None) -> Te
     if reduction == "sum":
         return losses.sum()
     return losses.mean() if weights is None else losses.sum() / weights.sum()
+
+
+def can_check(tensor: Tensor) -> bool:
+    """Whether the values of `tensor` may be read to check them: not on meta, nor in a capture."""
+    return tensor._key.backend.holds_values and not capturing.get()

@@ -106,3 +106,43 @@ def pixel_unshuffle(input: Tensor, downscale_factor: int) -> Tensor:
     blocks = input.reshape(input.shape[:-2].numel(), height // r, r, width // r, r)
     shape = (*batch, channels * r**2, height // r, width // r)
     return in_layout_of(_merged(blocks.permute(0, 2, 4, 1, 3), shape), input)
+
+
+def channel_shuffle(input: Tensor, groups: int) -> Tensor:
+    """Deal out the channels of [batch, channels, ...] from each of `groups` runs in turn."""
+    if input.ndim < 3 or groups < 1 or input.shape[1] % groups:
+        raise RuntimeError(
+            f"channel_shuffle: expected [batch, channels, ...] with channels divisible into "
+            f"{groups} groups, got {list(input.shape)}"
+        )
+    runs = input.unflatten(1, (groups, input.shape[1] // groups))
+    return in_layout_of(_merged(runs.transpose(1, 2), input.shape), input)
+
+
+def upsample(
+    input: Tensor,
+    size: SizeArgument | None = None,
+    scale_factor: float | Sequence[float] | None = None,
+    mode: str = "nearest",
+    align_corners: bool | None = None,
+) -> Tensor:
+    """The older name of `interpolate`."""
+    return interpolate(input, size, scale_factor, mode, align_corners)
+
+
+def upsample_nearest(
+    input: Tensor,
+    size: SizeArgument | None = None,
+    scale_factor: float | Sequence[float] | None = None,
+) -> Tensor:
+    """`interpolate` in its mode "nearest"."""
+    return interpolate(input, size, scale_factor)
+
+
+def upsample_bilinear(
+    input: Tensor,
+    size: SizeArgument | None = None,
+    scale_factor: float | Sequence[float] | None = None,
+) -> Tensor:
+    """`interpolate` in its mode "bilinear", with `align_corners`."""
+    return interpolate(input, size, scale_factor, "bilinear", True)

@@ -5,27 +5,23 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from ctorch.dispatch import float32, int64
 from ctorch.frontend.autograd.history import as_base
 from ctorch.frontend.core.autocast import Precision, autocasting
-from ctorch.frontend.core.size import SizeArgument, as_ints
+from ctorch.frontend.core.size import SizeArgument
 from ctorch.frontend.ops.creation import arange
 from ctorch.frontend.ops.nn.convolution import conv2d
 from ctorch.frontend.ops.nn.pooling import avg_pool2d, max_pool2d
 from ctorch.frontend.ops.shape.joining import pad_constant, stack
 from ctorch.frontend.tensor import Tensor
 from ctorch.nn.functional._convolution import conv_transpose2d
-from ctorch.nn.functional._pooling import OutputSize, adaptive_avg_pool2d, adaptive_max_pool2d
-from ctorch.nn.functional._ranks import check_rank
-
-
-def _triples(caller: str, **settings: SizeArgument) -> list[tuple[int, ...]]:
-    triples = []
-    for name, setting in settings.items():
-        values = as_ints(caller, (setting,))
-        if len(values) not in (1, 3):
-            raise RuntimeError(f"{caller}: {name} must be one integer or three, got {setting}")
-        triples.append(tuple(values) * (3 // len(values)))
-    return triples
+from ctorch.nn.functional._pooling import (
+    OutputSize,
+    adaptive_avg_pool2d,
+    adaptive_max_pool2d,
+    norms_of_windows,
+)
+from ctorch.nn.functional._ranks import check_rank, per_dimension
 
 
 def _batch(caller: str, input: Tensor, weight: Tensor | None = None) -> Tensor:
@@ -51,7 +47,9 @@ def conv3d(
     """`conv2d` with a depth before the height. `weight` is [out, in / groups, depth, h, w]."""
     batch = _batch("conv3d", input, weight)
     margin = 0 if isinstance(padding, str) else padding
-    steps, gaps, margins = _triples("conv3d", stride=stride, dilation=dilation, padding=margin)
+    steps, gaps, margins = per_dimension(
+        "conv3d", 3, stride=stride, dilation=dilation, padding=margin
+    )
     reach = (weight.shape[2] - 1) * gaps[0]
     total = reach if padding == "same" else 2 * margins[0]
     starts = batch.shape[2] + total - reach
@@ -88,8 +86,8 @@ def conv_transpose3d(
     """The gradient of `conv3d` for its input. `weight` is [in, out / groups, depth, h, w]."""
     name = "conv_transpose3d"
     batch = _batch(name, input, weight)
-    settings = _triples(
-        name, stride=stride, padding=padding, output_padding=output_padding, dilation=dilation
+    settings = per_dimension(
+        name, 3, stride=stride, padding=padding, output_padding=output_padding, dilation=dilation
     )
     step, margin, extra, gap = (each[0] for each in settings)
     steps, margins, extras, gaps = (each[1:] for each in settings)
@@ -149,7 +147,7 @@ def _windows(
     caller: str, size: SizeArgument, stride: SizeArgument | None, **others: SizeArgument
 ) -> tuple[list[Any], list[Any]]:
     """The settings within a plane, and those for the depth with ones that leave the rest alone."""
-    settings = _triples(caller, kernel_size=size, stride=stride or size, **others)
+    settings = per_dimension(caller, 3, kernel_size=size, stride=stride or size, **others)
     neutral = (1, 1, 0, 1)
     return [s[1:] for s in settings], [(s[0], n) for s, n in zip(settings, neutral, strict=False)]
 
@@ -185,6 +183,12 @@ def avg_pool3d(
 ) -> Tensor:
     """`avg_pool2d` for volumes."""
     plane, depth = _windows("avg_pool3d", kernel_size, stride, padding=padding)
+    if input.dtype is int64 and divisor_override != 1:  # it must be rounded only once
+        totals = avg_pool3d(input, kernel_size, stride, padding, ceil_mode, False, 1)
+        window = kernel_size, stride, padding, ceil_mode, count_include_pad
+        ones = input.new_ones((1, *input.shape[-3:]), dtype=float32)
+        counts = avg_pool3d(ones, *window, 1) / avg_pool3d(ones, *window)
+        return totals.div(divisor_override or counts.round().long(), rounding_mode="trunc")
     plane += [ceil_mode, count_include_pad, divisor_override]
     depth += [ceil_mode, count_include_pad, divisor_override and 1]
     return _pooled(
@@ -218,3 +222,14 @@ def adaptive_max_pool3d(
 ) -> Any:
     """`adaptive_max_pool2d` for volumes."""
     return _adaptive("adaptive_max_pool3d", adaptive_max_pool2d, input, output_size, return_indices)
+
+
+def lp_pool3d(
+    input: Tensor,
+    norm_type: float,
+    kernel_size: SizeArgument,
+    stride: SizeArgument | None = None,
+    ceil_mode: bool = False,
+) -> Tensor:
+    """The norm of order `norm_type` of each window of a volume."""
+    return norms_of_windows(avg_pool3d, 3, input, norm_type, kernel_size, stride, ceil_mode)

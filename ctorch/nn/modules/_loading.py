@@ -20,7 +20,7 @@ from ctorch.nn.modules._state import (
     is_saved,
     own_slots,
 )
-from ctorch.nn.parameter import Parameter
+from ctorch.nn.parameter import Parameter, is_lazy
 
 if TYPE_CHECKING:
     from ctorch.nn.modules.module import Module
@@ -74,7 +74,7 @@ class Load:
                 self.missing += [] if is_older and slot.name in module._optional_state else [path]
             elif fault := _misfit(slot, state[path], self.assign):
                 self.faults.append(fault)
-            else:
+            elif not is_lazy(state[path]):
                 self.tensors.append((slot, state[path]))
         extra = prefix + EXTRA_STATE if has_extra_state(module) else None
         if extra is not None and extra in state:
@@ -180,7 +180,8 @@ def _refuse_misfits(root: Module, found: Load, strict: bool) -> None:
 
 def _undoing(slots: Iterable[Slot], assign: bool) -> Callable[[], None]:
     """A function that puts back what `slots` hold now."""
-    kept = [(s, s.tensor if assign else s.tensor.detach().clone()) for s in slots if is_saved(s)]
+    held = [slot for slot in slots if is_saved(slot) and not is_lazy(slot.tensor)]
+    kept = [(slot, slot.tensor if assign else slot.tensor.detach().clone()) for slot in held]
     return Load(assign, tensors=kept).write
 
 
@@ -188,7 +189,9 @@ def _misfit(slot: Slot, value: object, assign: bool) -> str | None:
     own = slot.tensor
     if not isinstance(value, Tensor):
         return f"{slot.path}: expected a tensor, got {type_name(value)}"
-    if value.shape != own.shape:
+    if is_lazy(value):
+        return None if is_lazy(own) else f"{slot.path}: the state's tensor is uninitialized"
+    if value.shape != own.shape and not is_lazy(own):
         return (
             f"size mismatch for {slot.path}: the state has shape {list(value.shape)}, "
             f"and the module {list(own.shape)}"
@@ -216,6 +219,8 @@ def _copy(given: list[tuple[Slot, Tensor]]) -> None:
         value.clone() if id(value._version_counter) in targets else value for _, value in given
     ]
     for (slot, _), value in zip(given, values, strict=True):
+        if is_lazy(slot.tensor):
+            slot.tensor.materialize(value.shape)
         slot.tensor.copy_(value)
 
 

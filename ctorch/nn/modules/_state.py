@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ctorch.frontend.core.modes import no_grad
 from ctorch.frontend.tensor import Tensor
+from ctorch.nn.parameter import is_lazy
 
 if TYPE_CHECKING:
     from ctorch.nn.modules.module import Module
@@ -60,7 +61,7 @@ def convert(modules: Iterable[Module], function: Callable[[Tensor], Tensor]) -> 
     buffers: dict[Tensor, Tensor] = {}  # so that a shared one stays shared
     for module in modules:
         for _, _, name, tensor in own_slots(module):
-            if name in module._buffers:
+            if name in module._buffers and not is_lazy(tensor):
                 if tensor not in buffers:
                     buffers[tensor] = function(tensor)
                 module._buffers[name] = buffers[tensor]

@@ -20,6 +20,7 @@ __all__ = [
     "ELU",
     "GELU",
     "GLU",
+    "Hardshrink",
     "Hardsigmoid",
     "Hardswish",
     "Hardtanh",
@@ -29,15 +30,20 @@ __all__ = [
     "Mish",
     "MultiheadAttention",
     "PReLU",
+    "RReLU",
     "ReLU",
     "ReLU6",
     "SELU",
     "SiLU",
     "Sigmoid",
     "Softmax",
+    "Softmax2d",
+    "Softmin",
     "Softplus",
+    "Softshrink",
     "Softsign",
     "Tanh",
+    "Tanhshrink",
     "Threshold",
 ]
 
@@ -159,6 +165,19 @@ class Threshold(_InPlace):
         self.threshold, self.value = threshold, value
 
 
+class RReLU(_InPlace):
+    """`LeakyReLU` with slopes drawn from [lower, upper] in training, and otherwise their mean."""
+
+    _settings = ("lower", "upper")
+
+    def __init__(self, lower: float = 1 / 8, upper: float = 1 / 3, inplace: bool = False) -> None:
+        super().__init__(inplace)
+        self.lower, self.upper = lower, upper
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.rrelu(input, self.lower, self.upper, self.training, self.inplace)
+
+
 class PReLU(Module):
     """`LeakyReLU` with learned slopes: one for all, or one per channel."""
 
@@ -241,6 +260,48 @@ class Tanh(Module):
         return input.tanh()
 
 
+class Tanhshrink(Module):
+    """`input - tanh(input)`."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.tanhshrink(input)
+
+
+class _Shrink(Module):
+    _function: ClassVar[Callable[..., Tensor]]
+
+    def __init__(self, lambd: float = 0.5) -> None:
+        super().__init__()
+        self.lambd = lambd
+
+    def forward(self, input: Tensor) -> Tensor:
+        return type(self)._function(input, self.lambd)
+
+    def extra_repr(self) -> str:
+        return str(self.lambd)
+
+
+class Hardshrink(_Shrink):
+    """The input, but 0 where it is within `lambd` of that."""
+
+    _function = F.hardshrink
+
+
+class Softshrink(_Shrink):
+    """The input, moved towards 0 by up to `lambd`."""
+
+    _function = F.softshrink
+
+
+class Softmax2d(Module):
+    """`Softmax` over the channels of each pixel."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        if input.ndim not in (3, 4):
+            raise ValueError(f"Softmax2d: expected an image or a batch, got {list(input.shape)}")
+        return F.softmax(input, -3)
+
+
 class _AlongDim(Module):
     _function: ClassVar[Callable[..., Tensor]]
 
@@ -259,6 +320,12 @@ class Softmax(_AlongDim):
     """`exp(input)`, scaled to sum to 1 along `dim`."""
 
     _function = F.softmax
+
+
+class Softmin(_AlongDim):
+    """The `Softmax` of the negated input."""
+
+    _function = F.softmin
 
 
 class LogSoftmax(_AlongDim):

@@ -51,12 +51,15 @@ class _ConvNd(Module):
         )
         self.padding = padding if isinstance(padding, str) else repeated(padding, self._rank)
         self.padding_mode = padding_mode
-        if fault := self._fault():
-            raise ValueError(f"{type(self).__name__}: {fault}")
-        whole, split = (in_channels, out_channels)[:: 1 if self.transposed else -1]
-        self.weight = unset((whole, split // groups, *self.kernel_size), device, dtype)
+        self.weight = unset(self._weight_shape(), device, dtype)
         self.register_parameter("bias", unset((out_channels,), device, dtype) if bias else None)
         self.reset_parameters()
+
+    def _weight_shape(self) -> tuple[int, ...]:
+        if fault := self._fault():
+            raise ValueError(f"{type(self).__name__}: {fault}")
+        whole, split = (self.in_channels, self.out_channels)[:: 1 if self.transposed else -1]
+        return whole, split // self.groups, *self.kernel_size
 
     def _fault(self) -> str | None:
         if self.groups < 1 or self.in_channels % self.groups or self.out_channels % self.groups:

@@ -10,7 +10,7 @@ from ctorch.nn import functional as F
 from ctorch.nn.modules._printing import settings
 from ctorch.nn.modules.module import Module
 
-__all__ = ["Dropout", "Dropout1d", "Dropout2d", "Dropout3d"]
+__all__ = ["AlphaDropout", "Dropout", "Dropout1d", "Dropout2d", "Dropout3d", "FeatureAlphaDropout"]
 
 
 class _DropoutNd(Module):
@@ -51,3 +51,15 @@ class Dropout3d(_DropoutNd):
     """In training, zeroes each channel of a batch of volumes with probability `p`."""
 
     _function = F.dropout3d
+
+
+class AlphaDropout(_DropoutNd):
+    """Dropout for `SELU` networks, which keeps a mean of 0 and a variance of 1."""
+
+    _function = F.alpha_dropout
+
+
+class FeatureAlphaDropout(_DropoutNd):
+    """`AlphaDropout` of whole channels."""
+
+    _function = F.feature_alpha_dropout

@@ -11,6 +11,9 @@ from ctorch.nn.modules.module import Module
 from ctorch.nn.modules.utils import Ints, repeated
 
 __all__ = [
+    "CircularPad1d",
+    "CircularPad2d",
+    "CircularPad3d",
     "ConstantPad1d",
     "ConstantPad2d",
     "ConstantPad3d",
@@ -121,3 +124,21 @@ class ReplicationPad3d(_PadNd):
     """Surrounds a volume with copies of its edge."""
 
     _rank, _mode = 3, "replicate"
+
+
+class CircularPad1d(_PadNd):
+    """Surrounds a sequence with its own opposite ends."""
+
+    _rank, _mode = 1, "circular"
+
+
+class CircularPad2d(_PadNd):
+    """Surrounds an image with its own opposite ends."""
+
+    _rank, _mode = 2, "circular"
+
+
+class CircularPad3d(_PadNd):
+    """Surrounds a volume with its own opposite ends."""
+
+    _rank, _mode = 3, "circular"

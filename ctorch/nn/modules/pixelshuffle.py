@@ -1,4 +1,4 @@
-"""Layers that trade channels for resolution."""
+"""Layers that rearrange channels, or trade them for resolution."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from ctorch.nn import functional as F
 from ctorch.nn.modules._printing import settings
 from ctorch.nn.modules.module import Module
 
-__all__ = ["PixelShuffle", "PixelUnshuffle"]
+__all__ = ["ChannelShuffle", "PixelShuffle", "PixelUnshuffle"]
 
 
 class PixelShuffle(Module):
@@ -36,3 +36,17 @@ class PixelUnshuffle(Module):
 
     def extra_repr(self) -> str:
         return settings(self, "downscale_factor")
+
+
+class ChannelShuffle(Module):
+    """Deals out the channels from each of `groups` runs in turn."""
+
+    def __init__(self, groups: int) -> None:
+        super().__init__()
+        self.groups = groups
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.channel_shuffle(input, self.groups)
+
+    def extra_repr(self) -> str:
+        return settings(self, "groups")

@@ -22,10 +22,17 @@ __all__ = [
     "AvgPool1d",
     "AvgPool2d",
     "AvgPool3d",
+    "FractionalMaxPool2d",
+    "FractionalMaxPool3d",
+    "LPPool1d",
+    "LPPool2d",
+    "LPPool3d",
     "MaxPool1d",
     "MaxPool2d",
     "MaxPool3d",
+    "MaxUnpool1d",
     "MaxUnpool2d",
+    "MaxUnpool3d",
 ]
 
 
@@ -72,23 +79,123 @@ class MaxPool3d(_MaxPoolNd):
     _function = F.max_pool3d
 
 
-class MaxUnpool2d(Module):
-    """Puts the results of a `MaxPool2d` back at their indices, in an image of zeros."""
+class _MaxUnpoolNd(Module):
+    _rank: ClassVar[int]
+    _function: ClassVar[Callable[..., Tensor]]
 
     def __init__(self, kernel_size: Ints, stride: Ints | None = None, padding: Ints = 0) -> None:
         super().__init__()
         self.kernel_size, self.stride, self.padding = (
-            repeated(each, 2) for each in (kernel_size, stride or kernel_size, padding)
+            repeated(each, self._rank) for each in (kernel_size, stride or kernel_size, padding)
         )
 
     def forward(
         self, input: Tensor, indices: Tensor, output_size: list[int] | None = None
     ) -> Tensor:
         window = (self.kernel_size, self.stride, self.padding)
-        return F.max_unpool2d(input, indices, *window, output_size)
+        return type(self)._function(input, indices, *window, output_size)
 
     def extra_repr(self) -> str:
         return settings(self, "kernel_size", "stride", "padding")
+
+
+class MaxUnpool1d(_MaxUnpoolNd):
+    """Puts the results of a `MaxPool1d` back at their indices, in a sequence of zeros."""
+
+    _rank, _function = 1, F.max_unpool1d
+
+
+class MaxUnpool2d(_MaxUnpoolNd):
+    """Puts the results of a `MaxPool2d` back at their indices, in an image of zeros."""
+
+    _rank, _function = 2, F.max_unpool2d
+
+
+class MaxUnpool3d(_MaxUnpoolNd):
+    """Puts the results of a `MaxPool3d` back at their indices, in a volume of zeros."""
+
+    _rank, _function = 3, F.max_unpool3d
+
+
+class _FractionalMaxPoolNd(Module):
+    _rank: ClassVar[int]
+    _function: ClassVar[Callable[..., Any]]
+
+    def __init__(
+        self,
+        kernel_size: Ints,
+        output_size: Ints | None = None,
+        output_ratio: float | tuple[float, ...] | None = None,
+        return_indices: bool = False,
+        _random_samples: Tensor | None = None,
+    ) -> None:
+        super().__init__()
+        if (output_size is None) == (output_ratio is None):
+            raise ValueError(
+                f"{type(self).__name__}: give either an output_size or an output_ratio"
+            )
+        self.kernel_size, self.output_size, self.output_ratio = (
+            None if each is None else repeated(each, self._rank)
+            for each in (kernel_size, output_size, output_ratio)
+        )
+        self.return_indices = return_indices
+        self.register_buffer("_random_samples", _random_samples)
+
+    def forward(self, input: Tensor) -> Any:
+        sizes = self.kernel_size, self.output_size, self.output_ratio
+        return type(self)._function(input, *sizes, self.return_indices, self._random_samples)
+
+
+class FractionalMaxPool2d(_FractionalMaxPoolNd):
+    """Shrinks an image by any ratio, to the largest elements of randomly spaced windows."""
+
+    _rank, _function = 2, F.fractional_max_pool2d
+
+
+class FractionalMaxPool3d(_FractionalMaxPoolNd):
+    """Shrinks a volume by any ratio, to the largest elements of randomly spaced windows."""
+
+    _rank, _function = 3, F.fractional_max_pool3d
+
+
+class _LPPoolNd(Module):
+    _function: ClassVar[Callable[..., Tensor]]
+
+    def __init__(
+        self,
+        norm_type: float,
+        kernel_size: Ints,
+        stride: Ints | None = None,
+        ceil_mode: bool = False,
+    ) -> None:
+        super().__init__()
+        self.norm_type, self.kernel_size = norm_type, kernel_size
+        self.stride, self.ceil_mode = stride, ceil_mode
+
+    def forward(self, input: Tensor) -> Tensor:
+        window = self.kernel_size, self.stride, self.ceil_mode
+        return type(self)._function(input, self.norm_type, *window)
+
+    def extra_repr(self) -> str:
+        return settings(self, "norm_type", "kernel_size", "stride", "ceil_mode")
+
+
+class LPPool1d(_LPPoolNd):
+    """The norm of each window of a sequence."""
+
+    _function = F.lp_pool1d
+
+
+class LPPool2d(_LPPoolNd):
+    """The norm of each window of an image."""
+
+    _function = F.lp_pool2d
+
+
+class LPPool3d(_LPPoolNd):
+    """The norm of each window of a volume."""
+
+    _function = F.lp_pool3d
 
 
 class _AvgPoolNd(Module):

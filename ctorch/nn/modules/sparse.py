@@ -1,4 +1,4 @@
-"""The look-up table. The module's name is PyTorch's; the gradient is dense."""
+"""Look-up tables. The module's name is PyTorch's; the gradients are dense."""
 
 from __future__ import annotations
 
@@ -15,12 +15,10 @@ from ctorch.nn.modules._weights import unset
 from ctorch.nn.modules.module import Module
 from ctorch.nn.parameter import Parameter
 
-__all__ = ["Embedding"]
+__all__ = ["Embedding", "EmbeddingBag"]
 
 
-class Embedding(Module):
-    """A learned vector for each integer. That of `padding_idx` starts at zero and stays so."""
-
+class _Table(Module):
     def __init__(
         self,
         num_embeddings: int,
@@ -51,6 +49,16 @@ class Embedding(Module):
             )
         self.requires_grad_(not _freeze)
 
+    def reset_parameters(self) -> None:
+        """Draw the vectors again, from the standard normal distribution."""
+        init.normal_(self.weight)
+        if self.padding_idx is not None:
+            self.weight.detach()[self.padding_idx] = 0
+
+
+class Embedding(_Table):
+    """A learned vector for each integer. That of `padding_idx` starts at zero and stays so."""
+
     @classmethod
     def from_pretrained(
         cls,
@@ -66,12 +74,6 @@ class Embedding(Module):
         options = (padding_idx, max_norm, norm_type, scale_grad_by_freq, sparse)
         return cls(embeddings.size(0), embeddings.size(-1), *options, embeddings, freeze)
 
-    def reset_parameters(self) -> None:
-        """Draw the vectors again, from the standard normal distribution."""
-        init.normal_(self.weight)
-        if self.padding_idx is not None:
-            self.weight.detach()[self.padding_idx] = 0
-
     def forward(self, input: Tensor) -> Tensor:
         options = (self.max_norm, self.norm_type, self.scale_grad_by_freq, self.sparse)
         return F.embedding(input, self.weight, self.padding_idx, *options)
@@ -86,3 +88,58 @@ class Embedding(Module):
             sparse=False,
         )
         return listed(self.num_embeddings, self.embedding_dim, options)
+
+
+class EmbeddingBag(_Table):
+    """The sum, mean or maximum of the learned vectors for each bag of integers."""
+
+    def __init__(
+        self,
+        num_embeddings: int,
+        embedding_dim: int,
+        max_norm: float | None = None,
+        norm_type: float = 2.0,
+        scale_grad_by_freq: bool = False,
+        mode: str = "mean",
+        sparse: bool = False,
+        _weight: Tensor | None = None,
+        include_last_offset: bool = False,
+        padding_idx: int | None = None,
+        device: DeviceLike | None = None,
+        dtype: DType | None = None,
+    ) -> None:
+        options = padding_idx, max_norm, norm_type, scale_grad_by_freq, sparse
+        super().__init__(num_embeddings, embedding_dim, *options, _weight, False, device, dtype)
+        self.mode, self.include_last_offset = mode, include_last_offset
+
+    @classmethod
+    def from_pretrained(
+        cls,
+        embeddings: Tensor,
+        freeze: bool = True,
+        max_norm: float | None = None,
+        norm_type: float = 2.0,
+        scale_grad_by_freq: bool = False,
+        mode: str = "mean",
+        sparse: bool = False,
+        include_last_offset: bool = False,
+        padding_idx: int | None = None,
+    ) -> Self:
+        """A table over the memory of the matrix `embeddings`."""
+        rows, width = embeddings.size(0), embeddings.size(-1)
+        options = max_norm, norm_type, scale_grad_by_freq, mode, sparse
+        table = cls(rows, width, *options, embeddings, include_last_offset, padding_idx)
+        return table.requires_grad_(not freeze)
+
+    def forward(
+        self, input: Tensor, offsets: Tensor | None = None, per_sample_weights: Tensor | None = None
+    ) -> Tensor:
+        """Pool the rows of a matrix, or the runs of a vector that start at `offsets`."""
+        options = self.max_norm, self.norm_type, self.scale_grad_by_freq, self.mode, self.sparse
+        bags = per_sample_weights, self.include_last_offset, self.padding_idx
+        return F.embedding_bag(input, self.weight, offsets, *options, *bags)
+
+    def extra_repr(self) -> str:
+        options = changed_settings(self, max_norm=None, norm_type=2, scale_grad_by_freq=False)
+        last = f"mode={self.mode!r}", changed_settings(self, padding_idx=None)
+        return listed(self.num_embeddings, self.embedding_dim, options, *last)

@@ -42,6 +42,13 @@ def _overwriting(name: str) -> Sample:
 
 
 SAMPLES = [
+    *(
+        functional(name, [(3, 4)], dtypes=WIDE)
+        for name in ("hardshrink", "softshrink", "tanhshrink")
+    ),
+    functional("softmin", [(3, 4)], dim=1, dtypes=WIDE),
+    functional("rrelu", [(3, 4)], training=True, random=True, dtypes=WIDE),
+    functional("alpha_dropout", [(3, 4)], training=True, random=True, dtypes=WIDE),
     *(functional(name, [(3, 7)], **options) for name, options in _ACTIVATIONS),
     *(functional(name, [_CORNERS], dtypes=[float32], **options) for name, options in _ACTIVATIONS),
     *map(_overwriting, ["relu", "silu", "leaky_relu", "elu", "relu6", "hardswish"]),

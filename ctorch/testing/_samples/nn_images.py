@@ -4,13 +4,16 @@ from __future__ import annotations
 
 from typing import Any
 
-from ctorch.testing._samples.nn_support import WIDE, functional
+from ctorch.dispatch import float32, int64
+from ctorch.testing._sample import Input
+from ctorch.testing._samples.nn_support import WIDE, constant, functional
 
 _IMAGE, _SEQUENCE = (2, 4, 7, 8), (2, 4, 9)
 
 _IMPOSSIBLE: list[dict[str, Any]] = [{"groups": 3}, {"stride": 0}, {"padding": -1}]
 
 _CONVOLUTIONS = [
+    functional("conv2d", [(1, 2, 4, 3), (3, 2, 2, 2), (3,)], padding=1, dtypes=[int64]),
     functional("conv2d", [_IMAGE, (6, 4, 3, 3), (6,)], padding=1),
     functional("conv2d", [_IMAGE, (5, 4, 1, 1)], stride=2),
     functional("conv2d", [_IMAGE, (8, 1, 3, 3)], groups=4, dtypes=WIDE),
@@ -46,6 +49,25 @@ _CONVOLUTIONS = [
 ]
 
 _POOLING = [
+    functional("lp_pool2d", [(2, 4, 5)], norm_type=2, kernel_size=2, ceil_mode=True, dtypes=WIDE),
+    functional(
+        "fractional_max_pool2d",
+        [(1, 2, 7, 6)],
+        kernel_size=2,
+        output_size=(4, 3),
+        return_indices=True,
+        _random_samples=constant((1, 2, 2), 0, 1),
+        dtypes=WIDE,
+    ),
+    functional("max_pool2d", [(2, 4, 5)], kernel_size=3, padding=1, dtypes=[int64]),
+    functional(
+        "avg_pool3d",
+        [Input((1, 3, 4, 3), -50, 50)],
+        kernel_size=2,
+        padding=1,
+        count_include_pad=False,
+        dtypes=[int64],
+    ),
     functional("max_pool2d", [_IMAGE], kernel_size=2),
     functional("max_pool2d", [_IMAGE], kernel_size=3, stride=2, padding=1, return_indices=True),
     functional("max_pool2d", [(3, 7, 8)], kernel_size=(2, 3), dilation=2, ceil_mode=True),
@@ -98,6 +120,16 @@ _RESIZING = [
     functional("interpolate", [_SMALL], size=2, scale_factor=2, raises=ValueError),
     functional("interpolate", [_SMALL], size=2, align_corners=True, raises=ValueError),
     functional("interpolate", [_SMALL], size=2, mode="linear", raises=NotImplementedError),
+    functional("interpolate", [_SMALL], size=(3, 2), mode="bicubic", antialias=True, dtypes=WIDE),
+    functional(
+        "grid_sample",
+        [_SMALL, Input((2, 2, 3, 2), -1.2, 1.2)],
+        mode="bicubic",
+        padding_mode="reflection",
+        align_corners=False,
+        dtypes=[float32],
+    ),
+    functional("channel_shuffle", [(2, 6, 3)], groups=2),
     functional("pixel_shuffle", [(2, 8, 3, 2)], upscale_factor=2),
     functional("pixel_shuffle", [(2, 6, 3, 2)], upscale_factor=2, raises=RuntimeError),
     functional("pixel_unshuffle", [(2, 6, 3)], downscale_factor=3),

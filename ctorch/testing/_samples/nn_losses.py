@@ -89,4 +89,26 @@ _ELEMENTS = [
     functional("binary_cross_entropy_with_logits", [(3, 1), (3,)], raises=ValueError),
 ]
 
-SAMPLES = [*_CLASSES, *_ELEMENTS]
+_SIGNS = Input(values=[1, -1, -1, 1], differentiable=False)
+_RARER = [
+    functional("soft_margin_loss", [(4,), _SIGNS], dtypes=WIDE),
+    functional("hinge_embedding_loss", [(4,), _SIGNS], reduction="none"),
+    functional("multilabel_soft_margin_loss", [(3, 4), _CHANCES], dtypes=WIDE),
+    functional("poisson_nll_loss", [(4,), constant((4,), 0, 4)], full=True, dtypes=WIDE),
+    functional("gaussian_nll_loss", [*_PAIR, Input((3,), 0.5, 2)], dtypes=WIDE),
+    functional("multi_margin_loss", [(3, 4), labels((3,), 4)], p=2, dtypes=[float32]),
+    functional(
+        "multilabel_margin_loss", [(4,), Input(values=[3, 0, -1, 1], dtype=int64)], dtypes=[float32]
+    ),
+    functional("triplet_margin_with_distance_loss", [*_PAIR, (3, 4)], swap=True, dtypes=WIDE),
+    functional("linear_cross_entropy", [(3, 2), (4, 2), labels((3,), 4)], dtypes=WIDE),
+    functional(
+        "ctc_loss",
+        [Input((3, 2, 3), -3, 0), Input(values=[[1, 1], [2, 0]], dtype=int64)],
+        input_lengths=Input(values=[3, 2], dtype=int64),
+        target_lengths=Input(values=[2, 1], dtype=int64),
+        dtypes=[float32],
+    ),
+]
+
+SAMPLES = [*_RARER, *_CLASSES, *_ELEMENTS]

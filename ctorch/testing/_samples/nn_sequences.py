@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from ctorch.dispatch import bool_, float16, int32, int64
+from ctorch.dispatch import bool_, float16, float32, int32, int64
 from ctorch.testing._sample import Input, Sample
 from ctorch.testing._samples.nn_support import WIDE, constant, functional, labels
 
@@ -49,7 +49,13 @@ def _recurrent(kind: str, gates: int, **options: Any) -> Sample:
     return Sample(f"nn.{kind} {options}", function, _small((4, 3, 5), *states, *weights.values()))
 
 
+_BAGS = Input(values=[0, 2, 2], dtype=int64)
 SAMPLES = [
+    functional("embedding", [labels((5,), 3), (3, 2)], scale_grad_by_freq=True, dtypes=[float32]),
+    functional("embedding_bag", [labels((5,), 4), (4, 3), _BAGS], padding_idx=1, dtypes=[float32]),
+    functional("embedding_bag", [labels((2, 3), 4), (4, 3)], mode="max", dtypes=[float32]),
+    functional("bilinear", [(3, 2), (3, 4), (2, 2, 4), (2,)], dtypes=WIDE),
+    functional("pdist", [(4, 3)], dtypes=[float32]),
     functional("linear", [(5, 7), (3, 7), (3,)]),
     functional("linear", [(2, 3, 7), (4, 7)]),
     functional("linear", [(7,), (4, 7), (4,)]),

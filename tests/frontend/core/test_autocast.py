@@ -14,7 +14,7 @@ from ctorch.nn import functional as F
 from ctorch.testing._samples import all_samples
 
 # PyTorch lowers products inside these, or mixes dtypes in them in ways of its own.
-EXCEPTIONS = ("affine_grid", "pinv", "normal(", "det(", "max_pool3d", "by running", "weight=[3, 4]")
+EXCEPTIONS = ("pinv", "normal(", "det(", "max_pool3d")
 
 
 def result_dtypes(T, sample, lowered):

@@ -16,7 +16,7 @@ from ctorch.frontend.core.autocast import Precision
 from ctorch.frontend.core.memory_formats import in_layout_of
 from ctorch.frontend.core.size import as_pair
 from ctorch.frontend.ops.linalg.products import check_same_dtype
-from ctorch.frontend.ops.nn.fused import check_saved
+from ctorch.frontend.ops.nn.fused import call_on_numbers, check_saved
 from ctorch.frontend.ops.nn.windows import NEAR, Pair, Windows
 from ctorch.frontend.ops.shape.joining import pad_constant
 
@@ -214,7 +214,7 @@ def conv2d(
         if windows.skips_padding(padded.shape[2:]):
             padded, windows = windows.tile(padded, 0), windows.tiled()
         _, stride, padding, dilation, _ = windows
-    output = call(CONV2D, padded, weight, bias, stride, padding, dilation, groups)
+    output = call_on_numbers(CONV2D, padded, weight, bias, stride, padding, dilation, groups)
     return in_layout_of(output, input, weight)
 
 
@@ -227,7 +227,9 @@ def transposed_conv2d(
         tiles_shape = windows.tiles_shape(shape)
         tiles = transposed_conv2d(input, weight, tiles_shape, windows.tiled(), groups)
         return as_base(windows.untile(tiles, shape[2:]))
-    output: Tensor = call(CONV2D_BACKWARD_INPUT, input, weight, shape, *windows[1:4], groups)
+    output: Tensor = call_on_numbers(
+        CONV2D_BACKWARD_INPUT, input, weight, shape, *windows[1:4], groups
+    )
     return output
 
 

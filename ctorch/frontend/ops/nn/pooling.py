@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from ctorch.dispatch import FLOAT_DTYPES, Shape, Spec, int32, int64
 from ctorch.frontend.autograd.history import as_base
 from ctorch.frontend.calling.calls import call
+from ctorch.frontend.calling.limits import iinfo
 from ctorch.frontend.calling.schema import Operation
 from ctorch.frontend.core.memory_formats import in_layout_of
 from ctorch.frontend.core.size import SizeArgument, as_pair
 from ctorch.frontend.ops.creation import arange
 from ctorch.frontend.ops.indexing.indexed import put_
-from ctorch.frontend.ops.nn.fused import check_saved
+from ctorch.frontend.ops.nn.fused import call_on_numbers, check_saved
 from ctorch.frontend.ops.nn.windows import NEAR, Pair, Windows
 from ctorch.frontend.ops.pointwise.comparison import maximum, minimum, where
 
@@ -48,7 +49,8 @@ def _max_pool(input: Tensor, *settings: Any) -> tuple[Tensor, Tensor]:
     windows = Windows(*settings)
     height, width = input.shape[2:]
     pixels = arange(height * width, dtype=int32, device=input.device).view(1, 1, height, width)
-    values, positions = windows.gather(input, -math.inf), windows.gather(pixels, -1)
+    least = -math.inf if input.is_floating_point() else iinfo(input.dtype).min
+    values, positions = windows.gather(input, least), windows.gather(pixels, -1)
     best = values.amax(2)
     is_best = (values == best.unsqueeze(2)) & (positions >= 0)
     first_best = where(is_best, positions, height * width - 1).amin(2)
@@ -120,7 +122,7 @@ def max_pool2d(
             "max_pool2d: indices and gradients need a plane of under 2**31 elements, got shape "
             f"{list(input.shape)}; pool it in parts"
         )
-    output, indices = call(
+    output, indices = call_on_numbers(
         MAX_POOL2D,
         input.unsqueeze(0) if input.ndim == 3 else input,
         *_window("max_pool2d", input, kernel_size, stride, padding),
@@ -149,15 +151,16 @@ class _Averaging(NamedTuple):
 
     def divided(self, totals: Tensor, image: Pair) -> Tensor:
         """`totals`, of [..., down, across], each over the size of its window."""
+        rounding = None if totals.is_floating_point() else "trunc"
         if self.divisor_override is not None:
-            return totals / self.divisor_override
+            return totals.div(self.divisor_override, rounding_mode=rounding)
         sizes = []
         for axis, count in enumerate(totals.shape[2:]):
             margin = self.padding[axis] * self.count_include_pad
             starts = arange(count, device=totals.device) * self.stride[axis] - self.padding[axis]
             ends = minimum(starts + self.kernel_size[axis], image[axis] + margin)
             sizes.append(ends - maximum(starts, -margin))
-        return totals / (sizes[0].unsqueeze(1) * sizes[1])
+        return totals.div(sizes[0].unsqueeze(1) * sizes[1], rounding_mode=rounding)
 
 
 def _avg_pool_rule(input: Spec, *settings: Any) -> Spec:
@@ -175,7 +178,8 @@ def _avg_pool_backward_rule(grad: Spec, input_shape: Shape, *settings: Any) -> S
 
 def _avg_pool(input: Tensor, *settings: Any) -> Tensor:
     averaging = _Averaging(*settings)
-    return averaging.divided(averaging.windows.gather(input, 0).sum(2), input.shape[2:])
+    totals = averaging.windows.gather(input, 0).sum(2)
+    return averaging.divided(totals, input.shape[2:]).to(input.dtype)
 
 
 def _avg_pool_backward(grad: Tensor, input_shape: Shape, *settings: Any) -> Tensor:
@@ -232,5 +236,5 @@ def avg_pool2d(
     batch = input.unsqueeze(0) if input.ndim == 3 else input
     window = _window("avg_pool2d", input, kernel_size, stride, padding)
     flags = bool(ceil_mode), bool(count_include_pad)
-    output = call(AVG_POOL2D, batch, *window, *flags, divisor_override)
+    output = call_on_numbers(AVG_POOL2D, batch, *window, *flags, divisor_override)
     return as_base(output.squeeze(0)) if input.ndim == 3 else in_layout_of(output, input)
