@@ -174,7 +174,7 @@ def rrelu(
     if not training:
         return leaky_relu(input, (lower + upper) / 2, inplace)
     slopes = where(input > 0, 1.0, empty_like(input).uniform_(lower, upper))
-    return input.mul_(slopes) if inplace else input * slopes
+    return input.mul_(slopes) if inplace else (input * slopes).contiguous()
 
 
 def glu(input: Tensor, dim: int = -1) -> Tensor:

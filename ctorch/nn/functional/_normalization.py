@@ -5,6 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from math import prod
 
+import numpy as np
+
+from ctorch.dispatch import int64
 from ctorch.dispatch.dtypes import accumulation_dtype
 from ctorch.dispatch.spec import broadcast_shapes
 from ctorch.frontend.autograd.history import as_base
@@ -18,7 +21,6 @@ from ctorch.frontend.ops.nn.batch_norm import batch_norm
 from ctorch.frontend.ops.nn.layer_norm import LAYER_NORM
 from ctorch.frontend.ops.nn.pooling import avg_pool2d
 from ctorch.frontend.ops.pointwise.comparison import maximum
-from ctorch.frontend.ops.shape.diagonals import triu_indices
 from ctorch.frontend.ops.shape.joining import pad_constant
 from ctorch.frontend.tensor import Tensor
 
@@ -164,7 +166,7 @@ def pdist(input: Tensor, p: float = 2) -> Tensor:
         raise RuntimeError(
             f"pdist: needs a matrix and p >= 0, got shape {list(input.shape)} and {p}"
         )
-    firsts, seconds = triu_indices(len(input), len(input), 1, device=input.device)
+    firsts, seconds = input.new_tensor(np.stack(np.triu_indices(len(input), 1)), dtype=int64)
     return (input[firsts] - input[seconds]).norm(p, 1)
 
 
