@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from ctorch.frontend.autograd.history import as_base
+from ctorch.frontend.core.autocast import Precision, autocasting
 from ctorch.frontend.ops.linalg.products import linear
 from ctorch.frontend.tensor import Tensor
 from ctorch.nn.functional._class_losses import cross_entropy
 
 
+@autocasting(Precision.OWN, Precision.WIDEST)
 def bilinear(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`input1 @ weight[k] @ input2 + bias[k]` for each output k, over the last dimensions."""
     features = input1.shape[-1:] + input2.shape[-1:]
