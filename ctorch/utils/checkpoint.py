@@ -8,19 +8,26 @@ from contextvars import ContextVar
 from functools import partial
 from typing import Any, TypeAlias, TypeVar
 
-from ctorch.dispatch import Handle
+from ctorch.dispatch import Handle, device
 from ctorch.frontend.autograd.graph import Dropped, Node, Packed, Saved, next_order, nodes_since
 from ctorch.frontend.autograd.history import node_of
 from ctorch.frontend.autograd.observers import observing
 from ctorch.frontend.autograd.recording import OpNode
+from ctorch.frontend.core.defaults import HOST
 from ctorch.frontend.core.modes import changed_mode, get_mode
 from ctorch.frontend.core.pytree import containers, is_record
-from ctorch.frontend.ops.random.generator import Generator
+from ctorch.frontend.ops.random.generator import Generator, generator_for
 from ctorch.frontend.ops.random.replay import Draws
 from ctorch.frontend.tensor import Tensor
 from ctorch.utils.data._holdings import GLOBAL_GENERATORS, Holdings, read_state
 
-__all__ = ["checkpoint", "checkpoint_sequential", "noop_context_fn"]
+__all__ = [
+    "checkpoint",
+    "checkpoint_sequential",
+    "get_device_states",
+    "noop_context_fn",
+    "set_device_states",
+]
 
 Result = TypeVar("Result")
 Context: TypeAlias = AbstractContextManager[Any]
@@ -90,6 +97,22 @@ def checkpoint_sequential(
     for start in range(0, last, size):
         input = checkpoint(run, start, start + size, input, preserve_rng_state=preserve_rng_state)
     return run(last, len(chain), input)
+
+
+def get_device_states(*args: Any) -> tuple[list[Any], list[Tensor]]:
+    """Return the accelerators that the tensors in `args` are on, and their random states."""
+    holding = (each.device for each in _tensors_in(args) if each._key.backend.holds_values)
+    devices = [each for each in dict.fromkeys(holding) if each is not HOST]
+    return devices, [generator_for("get_device_states", each, None).get_state() for each in devices]
+
+
+def set_device_states(
+    devices: Iterable[Any], states: Iterable[Tensor], *, device_type: str | None = None
+) -> None:
+    """Restore what `get_device_states` returned. A bare index is one of `device_type`, or CUDA."""
+    for each, state in zip(devices, states, strict=True):
+        where = device(device_type or "cuda", each) if isinstance(each, int) else device(each)
+        generator_for("set_device_states", where, None).set_state(state)
 
 
 class _Region:

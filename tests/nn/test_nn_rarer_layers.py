@@ -201,6 +201,11 @@ def test_fills_and_clipping_in_two_steps():
     assert nn.utils.skip_init(nn.Linear, 2, 3).weight.device.type == "cpu"
 
 
+def test_the_host_has_no_device_state_to_save():
+    checkpoint = importlib.import_module("ctorch.utils.checkpoint")
+    assert checkpoint.get_device_states({"x": [ctorch.ones(1)]}, 3) == ([], [])
+
+
 def test_alpha_dropout_keeps_the_mean_and_the_variance():
     ctorch.manual_seed(0)
     output = F.alpha_dropout(ctorch.randn(50_000), 0.3, training=True)
