@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import operator
 from collections import namedtuple
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -69,6 +70,22 @@ def get_device_states(*tensors: Any) -> tuple[list[int], list[Tensor]]:
 def set_device_states(devices: list[int], states: list[Tensor]) -> None:
     for index, state in zip(devices, states, strict=True):
         ctorch.cuda.set_rng_state(state, index)
+
+
+def associative_scan(
+    combine_fn: Callable[[Any, Any], Any], xs: Any, dim: int, *, combine_mode: str = "pointwise"
+) -> Any:
+    """The running combinations of the tensors in `xs` along `dim`, in steps that double."""
+    mapped = containers.tree_map
+    xs = mapped(lambda x: x.movedim(dim, 0), xs)
+    pairwise = combine_fn if combine_mode == "pointwise" else ctorch.func.vmap(combine_fn)
+    for power in range((len(containers.tree_leaves(xs)[0]) - 1).bit_length()):
+        step = 1 << power
+        earlier = mapped(operator.itemgetter(slice(-step)), xs)
+        later = mapped(operator.itemgetter(slice(step, None)), xs)
+        done = mapped(operator.itemgetter(slice(step)), xs)
+        xs = mapped(lambda *parts: ctorch.cat(parts), done, pairwise(earlier, later))
+    return mapped(lambda x: x.movedim(0, dim), xs)
 
 
 def sample_dirichlet(concentration: Tensor) -> Tensor:

@@ -153,6 +153,7 @@ NAMES: dict[str, dict[str, Any]] = {
         **refusals("_copy_attr"),
         **never("_CodeOnlyModule"),
     },
+    "torch._higher_order_ops.associative_scan": {"associative_scan": helpers.associative_scan},
     "torch.export": never("ExportedProgram"),
     "torch._dynamo": {
         "allow_in_graph": _unchanged,

@@ -119,7 +119,9 @@ def compare(venv, names):
             counts[verdict] += 1
             print(f"{path.stem}: {verdict}" + (f"\n{detail}" if detail else ""))
     print(", ".join(f"{count} {verdict}" for verdict, count in counts.items()))
-    return counts["match"] == sum(counts.values())
+    # Many architectures do not survive shrinking, but every other program must run on PyTorch.
+    is_sweep = all(name.startswith("architectures") for name in names)
+    return counts["match"] and not counts["differ"] and (is_sweep or not counts["fail on PyTorch"])
 
 
 def main():

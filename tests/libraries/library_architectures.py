@@ -7,6 +7,8 @@ from functools import partial
 import torch
 from library_programs import data, filled, tokens, with_gradients
 
+# These pick patches at random even in evaluation, so no two frameworks can agree on them.
+RANDOM = {"vilt", "vit_mae"}
 MOST_PARAMETERS = 3_000_000
 # The largest value left to a setting, by a pattern for its name. The first match counts.
 LIMITS = {
@@ -75,7 +77,7 @@ def programs(choice):
     """The programs for all architectures, for a share such as "0/10", or for "bert,t5"."""
     from transformers.models.auto.modeling_auto import MODEL_MAPPING_NAMES
 
-    names = sorted(MODEL_MAPPING_NAMES)
+    names = sorted(MODEL_MAPPING_NAMES.keys() - RANDOM)
     if "/" in choice:
         first, step = map(int, choice.split("/"))
         names = names[first::step]

@@ -161,6 +161,16 @@ def test_the_version_compares_by_its_numbers_and_saves_as_text(tmp_path):
     assert ctorch.load(tmp_path / "version") == ["2.13.0+ctorch"]
 
 
+def test_a_scan_combines_in_order():
+    from ctorch._standin.helpers import associative_scan
+
+    def compose(first, then):
+        return first[0] * then[0], then[0] * first[1] + then[1]
+
+    terms = ctorch.full((1, 5), 10), ctorch.arange(1, 6)[None]
+    assert associative_scan(compose, terms, 1)[1].tolist() == [[1, 12, 123, 1234, 12345]]
+
+
 def test_markers_and_compiler_settings_need_no_stand_in():
     import ctorch._dynamo.config
     import ctorch._inductor.config

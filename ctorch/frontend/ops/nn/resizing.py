@@ -81,8 +81,14 @@ def _narrowed(blend: Tensor, element: dtype) -> Tensor:
     return blend.to(element)
 
 
-def _filtered(input: Tensor, dim: int, count: int, step: float, is_cubic: bool) -> Tensor:
-    """Blend with a filter that is stretched to cover every pixel between two outputs."""
+def _filtered(
+    input: Tensor, dim: int, count: int, step: float, is_cubic: bool, in_fixed_point: bool
+) -> Tensor:
+    """Blend with a filter that is stretched to cover every pixel between two outputs.
+
+    `in_fixed_point` rounds the weights to 16 bits, as PyTorch does for bytes. One level's
+    difference in a few pixels is enough to move a classifier's scores in the third digit.
+    """
     stretch = max(step, 1)
     radius = stretch * (2 if is_cubic else 1)
     centres = (np.arange(count)[:, None] + 0.5) * step
@@ -91,7 +97,11 @@ def _filtered(input: Tensor, dim: int, count: int, step: float, is_cubic: bool) 
     shares = cubic(distances, -0.5) if is_cubic else 1 - distances
     shares *= (distances * stretch < radius) & (neighbours >= 0) & (neighbours < input.shape[dim])
     totals = shares.sum(1, keepdims=True)
-    weights = input.new_tensor((shares / np.where(totals, totals, 1)).T)
+    shares /= np.where(totals, totals, 1)
+    if in_fixed_point:
+        unit = 2.0 ** min(np.ceil(np.log2(32767.5 / (shares.max() or 1))) - 1, 22)
+        shares = np.trunc(shares * unit + np.copysign(0.5, shares)) / unit
+    weights = input.new_tensor(shares.T)
     taps = _at(input, dim, neighbours.T.ravel()).unflatten(dim, weights.shape)
     return (taps * weights.view(*weights.shape, *[1] * (input.ndim - dim - 1))).sum(dim)
 
@@ -108,7 +118,8 @@ def resize_antialiased(
         if align_corners:
             step = (length - 1) / (count - 1) if count > 1 else 0
         if count != length:
-            output = _filtered(_widened(output, mode), dim, count, step, mode == "bicubic")
+            kind = mode == "bicubic", input.dtype is uint8
+            output = _filtered(_widened(output, mode), dim, count, step, *kind)
             output = output if input.is_floating_point() else _narrowed(output, input.dtype)
     return input.clone() if output is input else output.to(input.dtype)
 

@@ -1,4 +1,4 @@
-"""Writing logs for TensorBoard. This needs the `tensorboard` package."""
+"""`SummaryWriter`."""
 
 from __future__ import annotations
 
@@ -7,36 +7,25 @@ import os
 import socket
 import time
 import wave
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
+from PIL import Image
+from tensorboard.compat.proto.event_pb2 import Event, SessionLog
+from tensorboard.compat.proto.summary_pb2 import HistogramProto, Summary
+from tensorboard.plugins.pr_curve import metadata as curve_metadata
+from tensorboard.plugins.projector import ProjectorConfig
+from tensorboard.plugins.text import metadata as text_metadata
+from tensorboard.summary.writer.event_file_writer import EventFileWriter
+from tensorboard.util.tensor_util import make_tensor_proto
 
-from ctorch.frontend.calling.interceptors import intercepting
-from ctorch.frontend.calling.schema import Operation
-from ctorch.frontend.core.modes import no_grad
-from ctorch.frontend.core.pytree import containers
 from ctorch.frontend.tensor import Tensor
 from ctorch.nn.modules.module import Module
-
-try:
-    from PIL import Image
-    from tensorboard.compat.proto.event_pb2 import Event, SessionLog
-    from tensorboard.compat.proto.graph_pb2 import GraphDef
-    from tensorboard.compat.proto.summary_pb2 import HistogramProto, Summary
-    from tensorboard.plugins.hparams.summary_v2 import hparams_pb
-    from tensorboard.plugins.pr_curve import metadata as curve_metadata
-    from tensorboard.plugins.projector import ProjectorConfig
-    from tensorboard.plugins.text import metadata as text_metadata
-    from tensorboard.summary.writer.event_file_writer import EventFileWriter
-    from tensorboard.util.tensor_util import make_tensor_proto
-except ModuleNotFoundError as error:
-    raise ModuleNotFoundError(
-        f"utils.tensorboard needs {error.name}; run: pip install tensorboard pillow",
-        name=error.name,
-    ) from error
+from ctorch.utils.tensorboard._graph import graph_of
+from ctorch.utils.tensorboard._values import as_array, as_pixels, grid_of
+from ctorch.utils.tensorboard.summary import hparams
 
 __all__ = ["SummaryWriter"]
 
@@ -44,35 +33,6 @@ __all__ = ["SummaryWriter"]
 _POSITIVE_EDGES = 1e-12 * 1.1 ** np.arange(774)
 _DEFAULT_EDGES = np.concatenate([-_POSITIVE_EDGES[::-1], [0], _POSITIVE_EDGES])
 _IMAGES_IN_A_ROW = 8
-
-
-def _array(value: Any) -> Any:
-    if not isinstance(value, Tensor):
-        return np.asarray(value)
-    value = value.detach().cpu()
-    return (value.float() if value.is_floating_point() and value.itemsize < 4 else value).numpy()
-
-
-def _pixels(images: Any, dataformats: str) -> Any:
-    """`images` as bytes in the order NHWC, with colours. Floats run from 0 to 1."""
-    array, given = _array(images), dataformats.upper()
-    if array.ndim != len(given) or not {"H", "W"} <= set(given) <= set("NCHW"):
-        raise ValueError(
-            f"an image of shape {list(array.shape)} does not fit dataformats {given!r}"
-        )
-    lacking = "".join(letter for letter in "NC" if letter not in given)
-    array = array.reshape(array.shape + (1,) * len(lacking))
-    array = array.transpose([(given + lacking).index(letter) for letter in "NHWC"])
-    if array.dtype != np.uint8:
-        array = (array.astype(np.float32) * 255).clip(0, 255).astype(np.uint8)
-    return array.repeat(3, -1) if array.shape[-1] == 1 else array
-
-
-def _grid(pixels: Any, columns: int, rows: int) -> Any:
-    count, height, width, channels = pixels.shape
-    cells = np.zeros((rows, columns, height, width, channels), np.uint8)
-    cells.reshape(-1, height, width, channels)[:count] = pixels
-    return Image.fromarray(cells.swapaxes(1, 2).reshape(rows * height, columns * width, channels))
 
 
 class SummaryWriter:
@@ -110,6 +70,15 @@ class SummaryWriter:
         now = time.time() if walltime is None else walltime
         self._files[run].add_event(Event(wall_time=now, step=int(step or 0), **content))
 
+    def _get_file_writer(self) -> Self:
+        return self
+
+    def add_summary(
+        self, summary: Any, global_step: int | None = None, walltime: float | None = None
+    ) -> None:
+        """Log one of TensorBoard's `Summary` messages. Lightning calls it on the file writer."""
+        self._write(global_step, walltime, summary=summary)
+
     def _add(
         self, tag: str, step: Any, walltime: float | None, run: str = "", **value: Any
     ) -> None:
@@ -123,7 +92,7 @@ class SummaryWriter:
         walltime: float | None = None,
     ) -> None:
         """Log one number."""
-        self._add(tag, global_step, walltime, simple_value=_array(scalar_value).item())
+        self._add(tag, global_step, walltime, simple_value=as_array(scalar_value).item())
 
     def add_scalars(
         self,
@@ -135,7 +104,7 @@ class SummaryWriter:
         """Log several numbers on one chart, each as a run of its own."""
         for tag, value in tag_scalar_dict.items():
             run = f"{main_tag.replace('/', '_')}_{tag}"
-            self._add(main_tag, global_step, walltime, run, simple_value=_array(value).item())
+            self._add(main_tag, global_step, walltime, run, simple_value=as_array(value).item())
 
     def add_hparams(
         self,
@@ -147,14 +116,10 @@ class SummaryWriter:
     ) -> None:
         """Log settings, and the results that they gave, as a run of its own."""
         run = run_name or str(time.time())
-        settings = {
-            name: value.item() if isinstance(value, Tensor) else value
-            for name, value in hparam_dict.items()
-            if value is not None
-        }
-        self._write(global_step, None, run, summary=hparams_pb(settings))
+        for summary in hparams(hparam_dict, metric_dict):
+            self._write(global_step, None, run, summary=summary)
         for tag, value in metric_dict.items():
-            self._add(tag, global_step, None, run, simple_value=_array(value).item())
+            self._add(tag, global_step, None, run, simple_value=as_array(value).item())
 
     def add_text(
         self,
@@ -177,7 +142,7 @@ class SummaryWriter:
         walltime: float | None = None,
     ) -> None:
         """Log how `values` are spread. `bins` is "tensorflow", or what `numpy.histogram` takes."""
-        array = _array(values).astype(float).ravel()
+        array = as_array(values).astype(float).ravel()
         is_default = isinstance(bins, str) and bins == "tensorflow"
         counts, edges = np.histogram(array, _DEFAULT_EDGES if is_default else bins)
         if not counts.any():
@@ -203,9 +168,9 @@ class SummaryWriter:
         dataformats: str = "CHW",
     ) -> None:
         """Log an image of bytes, or of floats from 0 to 1. `dataformats` names its dimensions."""
-        pixels = _pixels(img_tensor, dataformats)
+        pixels = as_pixels(img_tensor, dataformats)
         columns, png = min(len(pixels), _IMAGES_IN_A_ROW), io.BytesIO()
-        grid = _grid(pixels, columns, -(-len(pixels) // columns))
+        grid = grid_of(pixels, columns, -(-len(pixels) // columns))
         grid.save(png, "PNG")
         image = Summary.Image(
             height=grid.height,
@@ -255,7 +220,7 @@ class SummaryWriter:
         walltime: float | None = None,
     ) -> None:
         """Log one channel of sound, whose samples run from -1 to 1."""
-        samples, content = np.atleast_1d(_array(snd_tensor).squeeze()), io.BytesIO()
+        samples, content = np.atleast_1d(as_array(snd_tensor).squeeze()), io.BytesIO()
         if samples.ndim != 1:
             raise ValueError(f"add_audio: expected one channel, got shape {list(samples.shape)}")
         with wave.open(content, "wb") as file:
@@ -281,8 +246,8 @@ class SummaryWriter:
         walltime: float | None = None,
     ) -> None:
         """Log precision against recall, for binary `labels` and the chances predicted for them."""
-        steps = np.floor(_array(predictions) * (num_thresholds - 1)).astype(int).ravel()
-        truth, scale = _array(labels).ravel() * 1.0, 1 if weights is None else _array(weights)
+        steps = np.floor(as_array(predictions) * (num_thresholds - 1)).astype(int).ravel()
+        truth, scale = as_array(labels).ravel() * 1.0, 1 if weights is None else as_array(weights)
         right, wrong = (
             np.bincount(steps, share * scale, num_thresholds)[::-1].cumsum()[::-1]
             for share in (truth, 1 - truth)
@@ -302,7 +267,7 @@ class SummaryWriter:
         metadata_header: Sequence[str] | None = None,
     ) -> None:
         """Log the rows of `mat` for the projector, each with its label and its image (NCHW)."""
-        rows, step = _array(mat), f"{global_step or 0:05}"
+        rows, step = as_array(mat), f"{global_step or 0:05}"
         if rows.ndim != 2 or any(
             x is not None and len(x) != len(rows) for x in (metadata, label_img)
         ):
@@ -322,16 +287,16 @@ class SummaryWriter:
             text = "".join("\t".join(row) + "\n" for row in cells)
             (root / entry.metadata_path).write_text(text, encoding="utf-8")
         if label_img is not None:
-            pixels, side = _pixels(label_img, "NCHW"), int(np.ceil(len(rows) ** 0.5))
+            pixels, side = as_pixels(label_img, "NCHW"), int(np.ceil(len(rows) ** 0.5))
             entry.sprite.image_path = str(folder / "sprite.png")
             entry.sprite.single_image_dim.extend([pixels.shape[2], pixels.shape[1]])
-            _grid(pixels, side, side).save(root / entry.sprite.image_path)
+            grid_of(pixels, side, side).save(root / entry.sprite.image_path)
         (root / "projector_config.pbtxt").write_text(str(self._projector), encoding="utf-8")
 
     def add_graph(self, model: Module, input_to_model: Any = ()) -> None:
         """Log the ops that `model` runs on these inputs in evaluation mode, grouped by module."""
         inputs = input_to_model if isinstance(input_to_model, list | tuple) else [input_to_model]
-        self._write(None, None, graph_def=_graph_of(model, inputs).SerializeToString())
+        self._write(None, None, graph_def=graph_of(model, inputs).SerializeToString())
 
     def flush(self) -> None:
         """Write the events that are waiting."""
@@ -348,43 +313,3 @@ class SummaryWriter:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
-
-
-def _graph_of(model: Module, inputs: Sequence[Any]) -> Any:
-    graph, scopes = GraphDef(versions={"producer": 22}), [""]
-    nodes: dict[Tensor, str] = {}
-
-    def tensors(value: Any) -> list[Tensor]:
-        return [each for each in containers.tree_leaves(value) if isinstance(each, Tensor)]
-
-    def add(scope: str, kind: str, sources: Any, results: Any) -> None:
-        known = [nodes[each] for each in tensors(sources) if each in nodes]
-        node = graph.node.add(name=f"{scope}/{kind}_{len(graph.node)}", op=kind, input=known)
-        for each in tensors(results):
-            node.attr["_output_shapes"].list.shape.add(dim=[{"size": n} for n in each.shape])
-            nodes[each] = node.name
-
-    def record(op: Operation, arguments: tuple[Any, ...], proceed: Callable[..., Any]) -> Any:
-        scopes.append("")  # which hides the ops of a decomposition
-        results = proceed()
-        scopes.pop()
-        if scopes[-1]:
-            add(scopes[-1], op.name, arguments, results)
-        return results
-
-    def leave(*_: Any) -> None:
-        scopes.pop()
-
-    add("input", "input", (), inputs)
-    with ExitStack() as undo:
-        for path, module in model.named_modules(prefix=type(model).__name__):
-            scope = path.replace(".", "/")
-            undo.callback(setattr, module, "training", module.training)
-            undo.enter_context(
-                module.register_forward_pre_hook(lambda *_, s=scope: scopes.append(s))
-            )
-            undo.enter_context(module.register_forward_hook(leave))
-        with no_grad(), intercepting(record):
-            outputs = model.eval()(*inputs)
-    add("output", "output", outputs, ())
-    return graph
