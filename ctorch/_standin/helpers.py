@@ -59,19 +59,6 @@ def step_without_grad(step: Callable[..., Any]) -> Callable[..., Any]:
     return guarded
 
 
-def get_device_states(*tensors: Any) -> tuple[list[int], list[Tensor]]:
-    """The CUDA devices that `tensors` are on, and the states of their generators."""
-    leaves = [each for each in containers.tree_leaves(tensors) if isinstance(each, Tensor)]
-    devices = sorted({each.get_device() for each in leaves if each.is_cuda})
-    check(all(x.is_cuda or x.is_cpu for x in leaves), "get_device_states: needs the CPU or CUDA")
-    return devices, [ctorch.cuda.get_rng_state(index) for index in devices]
-
-
-def set_device_states(devices: list[int], states: list[Tensor]) -> None:
-    for index, state in zip(devices, states, strict=True):
-        ctorch.cuda.set_rng_state(state, index)
-
-
 def associative_scan(
     combine_fn: Callable[[Any, Any], Any], xs: Any, dim: int, *, combine_mode: str = "pointwise"
 ) -> Any:

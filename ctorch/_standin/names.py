@@ -203,7 +203,6 @@ NAMES: dict[str, dict[str, Any]] = {
         **refusals("create_block_mask", "flex_attention"),
         **never("AuxRequest", "BlockMask"),
     },
-    "torch.nn.parameter": never("UninitializedBuffer", "UninitializedParameter"),
     "torch.nn.quantized": never("FloatFunctional"),
     "torch.ao.quantization": never("DeQuantStub", "QuantStub"),
     "torch.optim.optimizer": {
@@ -238,10 +237,6 @@ NAMES: dict[str, dict[str, Any]] = {
     },
     "torch.distributed.fsdp.fully_sharded_data_parallel": _SHARDED_MODULES,
     # Utilities
-    "torch.utils.checkpoint": {
-        "get_device_states": helpers.get_device_states,
-        "set_device_states": helpers.set_device_states,
-    },
     "torch.utils.model_zoo": {
         "load_url": Alias("ctorch.hub:load_state_dict_from_url"),
         "tqdm": Alias("ctorch.hub:_Progress"),
