@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 import llvmlite
 
 from ctorch.dispatch import OutOfMemoryError
+from ctorch.dispatch.forking import hold_across_fork
 from ctorch.dispatch.kernel_cache import KernelCache
 
 # The source is hashed on import, so that a later edit is not mistaken for the running code.
@@ -35,6 +36,7 @@ INTERPRETER_FUNCTIONS = (
     "PyThread_allocate_lock",
     "PyThread_get_thread_ident",
     "PyThread_release_lock",
+    "PyThread_start_new_thread",
     "Py_DecRef",
     "Py_IncRef",
 )
@@ -48,9 +50,7 @@ _disk_cache = KernelCache("cpu_numba", "CPU kernels")
 _addresses: dict[str, int] = {}
 _lock = threading.RLock()
 # A child must not inherit LLVM in the middle of another thread's compile.
-os.register_at_fork(
-    before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
-)
+hold_across_fork(_lock)
 
 
 class Target(NamedTuple):

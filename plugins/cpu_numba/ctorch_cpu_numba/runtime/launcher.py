@@ -104,13 +104,19 @@ def _emit(symbol: str) -> str:
 def _forward_if_recording(record: Pointer, job: Value, arguments: Value, count: Value) -> None:
     """Emit code that returns `callback(job)(*arguments)` if this thread is being recorded."""
     thread = record[Recorder.THREAD]
-    with when(~thread.equals(0)), when(thread.equals(call("PyThread_get_thread_ident", INT64))):
+    with when(~thread.equals(0)), when(thread.equals(_this_thread())):
         note = call("PyObject_CallOneArg", INT64, record[Recorder.CALLBACK].raw, job.raw)
         with when(note.equals(0)):
             return_value(note)
         result = call("PyObject_Vectorcall", INT64, note.raw, arguments.raw, count.raw, INT64(0))
         call("Py_DecRef", VOID, note.raw)
         return_value(result)
+
+
+def _this_thread() -> Value:
+    """Emit `threading.get_ident()`. It is a C long, which on Windows has only 32 bits."""
+    identifier = call("PyThread_get_thread_ident", ir.IntType(8 * ctypes.sizeof(ctypes.c_ulong)))
+    return Value(builder().zext(identifier.raw, INT64))
 
 
 def _unbox(job: Pointer, argument: Value) -> Value:

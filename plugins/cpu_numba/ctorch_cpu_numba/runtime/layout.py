@@ -28,4 +28,4 @@ class Pool:
 class WorkerSlot:
     """Each thread has one cache line of these fields. The first is the calling thread's."""
 
-    TASKS, ASLEEP, WAKEUP, NUMBER, THREAD = range(5)
+    TASKS, ASLEEP, WAKEUP, NUMBER = range(4)

@@ -1,7 +1,6 @@
 """The one thread pool. Its workers are native threads, started by the first job that needs them."""
 
 import ctypes
-import os
 import signal
 import threading
 from collections.abc import Iterator
@@ -11,6 +10,8 @@ from importlib.metadata import version
 from typing import Any
 
 import numpy as np
+
+from ctorch.dispatch.forking import at_fork
 
 from ..codegen import compiler
 from .layout import LINE, Pool
@@ -85,4 +86,4 @@ def _forget_workers() -> None:
     _record[Pool.BUSY :] = 0
 
 
-os.register_at_fork(after_in_child=_forget_workers)
+at_fork(after_in_child=_forget_workers)

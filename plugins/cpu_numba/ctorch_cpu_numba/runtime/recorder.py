@@ -1,12 +1,13 @@
 """Recording, in which one thread's launches go to a listener and do not run."""
 
-import os
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Protocol
 
 import numpy as np
+
+from ctorch.dispatch.forking import hold_across_fork
 
 from .layout import Recorder
 
@@ -28,9 +29,7 @@ class UnrecordableError(Exception):
 listener: Listener | None = None
 record = np.zeros(2, np.uint64)  # Every launch reads this to learn whether it is being recorded.
 _lock = threading.Lock()
-os.register_at_fork(
-    before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
-)
+hold_across_fork(_lock)
 
 
 def is_on() -> bool:

@@ -7,6 +7,7 @@ the others, so no thread waits for a worker that has not started.
 This module, and Numba with it, is imported only when the scheduler is not in the disk cache.
 """
 
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -31,12 +32,11 @@ THREADS, TEAM, JOB, OPERANDS = Pool.THREADS, Pool.TEAM, Pool.JOB, Pool.OPERANDS
 SCRATCH, SCRATCH_BYTES, WORKER_SLOTS = Pool.SCRATCH, Pool.SCRATCH_BYTES, Pool.WORKER_SLOTS
 WORKERS, WORKER_CODE = Pool.WORKERS, Pool.WORKER_CODE
 BUSY, UNFINISHED = Pool.BUSY, Pool.UNFINISHED
-RUN, ASLEEP, WAKEUP, NUMBER, THREAD = (
+RUN, ASLEEP, WAKEUP, NUMBER = (
     WorkerSlot.TASKS,
     WorkerSlot.ASLEEP,
     WorkerSlot.WAKEUP,
     WorkerSlot.NUMBER,
-    WorkerSlot.THREAD,
 )
 
 WORD = numba.int64
@@ -112,13 +112,18 @@ def _external(name: str, arity: int, result: Any = numba.int32) -> Any:
     return numba.types.ExternalFunction(name, result(*[WORD] * arity))
 
 
-allocate, free = _external("aligned_alloc", 2, WORD), _external("free", 1, numba.void)
-sched_yield, usleep = _external("sched_yield", 0), _external("usleep", 1)
-pthread_create = _external("pthread_create", 4)
-# The interpreter's plain locks are portable semaphores, and need no GIL.
+allocate, free = _external("malloc", 1, WORD), _external("free", 1, numba.void)
+# The interpreter's plain threads and locks are portable, and need no GIL. The locks are semaphores.
+start_thread = _external("PyThread_start_new_thread", 2)
 new_semaphore = _external("PyThread_allocate_lock", 0, WORD)
 acquire = _external("PyThread_acquire_lock", 2)
 release = _external("PyThread_release_lock", 1, numba.void)
+
+if sys.platform == "win32":  # Its shortest sleep can last 16 ms.
+    yield_core = nap = _external("SwitchToThread", 0)
+else:
+    yield_core, usleep = _external("sched_yield", 0), _external("usleep", 1)
+    nap = native(lambda: usleep(1))
 
 
 @native
@@ -148,7 +153,8 @@ def run_tasks(pool: int, number: int) -> None:
                 index, rest = (run & ((1 << HALF) - 1)) - 1, run - 1
             if compare_and_swap(slot, RUN, run, rest):
                 job = get(pool, JOB)
-                scratch = get(pool, SCRATCH) + number * get(pool, SCRATCH_BYTES)
+                first_line = (get(pool, SCRATCH) + LINE_BYTES) & -LINE_BYTES
+                scratch = first_line + number * get(pool, SCRATCH_BYTES)
                 invoke(get(job, TASK), job, get(pool, OPERANDS), index, scratch)
                 finished += 1
             run = get(slot, RUN)
@@ -167,7 +173,7 @@ def work(slot: int) -> int:
         elif spins < WORKER_PAUSES:
             spins = pause(spins)
             if spins % PAUSES_PER_YIELD == 0:
-                sched_yield()
+                yield_core()
         else:
             exchange(slot, ASLEEP, 1)
             # The thread that clears ASLEEP must wake the worker. If tasks have just arrived and
@@ -188,7 +194,7 @@ def start_workers(pool: int, wanted: int) -> int:
         acquire(wakeup, 0)
         exchange(slot, WAKEUP, wakeup)
         exchange(slot, NUMBER, number)
-        if pthread_create(slot + 8 * THREAD, 0, get(pool, WORKER_CODE), slot):
+        if start_thread(get(pool, WORKER_CODE), slot) == -1:
             return number
         exchange(pool, WORKERS, number)
         exchange(pool, SCRATCH_BYTES, 0)
@@ -199,7 +205,7 @@ def start_workers(pool: int, wanted: int) -> int:
 def reserve(pool: int, size: int) -> bool:
     """Reserve `size` bytes of scratch for each thread ever started, since any of them may steal."""
     if size > get(pool, SCRATCH_BYTES):
-        free(exchange(pool, SCRATCH, allocate(LINE_BYTES, size * (get(pool, WORKERS) + 1))))
+        free(exchange(pool, SCRATCH, allocate(LINE_BYTES + size * (get(pool, WORKERS) + 1))))
         exchange(pool, SCRATCH_BYTES, size if get(pool, SCRATCH) else 0)
     return bool(size <= get(pool, SCRATCH_BYTES))
 
@@ -227,7 +233,7 @@ def run(pool: int, job: int, operands: int) -> int:
         while get(pool, UNFINISHED):
             spins = pause(spins)
             if spins > CALLER_PAUSES:  # A worker was preempted in mid-task, so offer it this core.
-                usleep(1)
+                nap()
     exchange(pool, BUSY, 0)
     return 1 if ready else 0
 
