@@ -9,6 +9,7 @@ import argparse
 import difflib
 import os
 import shlex
+import signal
 import subprocess
 import sys
 import warnings
@@ -77,6 +78,7 @@ def _run(arguments: Sequence[str]) -> int:
     pass_to_children()
     command = [sys.executable, *arguments]
     if os.name == "nt":  # where `exec` would not keep the caller waiting
+        signal.signal(signal.SIGINT, lambda *_: None)  # the program hears Ctrl-C, and decides
         return subprocess.call(command)
     os.execv(sys.executable, command)
 

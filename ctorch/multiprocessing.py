@@ -196,7 +196,7 @@ def _read(report: Connection) -> str:
     with report:
         try:
             return str(report.recv()) if report.poll() else ""
-        except EOFError:
+        except (EOFError, BrokenPipeError):  # the second is Windows' word for it
             return ""
 
 

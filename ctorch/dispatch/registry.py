@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import threading
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -21,6 +20,7 @@ from ctorch.dispatch.contract import (
 )
 from ctorch.dispatch.devices import device
 from ctorch.dispatch.dtypes import dtype
+from ctorch.dispatch.forking import hold_across_fork
 from ctorch.dispatch.loader import DISABLED_NAMES, InstalledPlugin, installed_plugins
 from ctorch.dispatch.meta import META, rule_kernels
 from ctorch.dispatch.op import OPS, Op
@@ -321,7 +321,4 @@ def _announce_change() -> None:
             listener()
 
 
-if hasattr(os, "register_at_fork"):  # a child must not inherit the lock from a thread it lacks
-    os.register_at_fork(
-        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
-    )
+hold_across_fork(_lock)

@@ -7,6 +7,7 @@ import errno
 import os
 import shutil
 import stat
+import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from functools import partial
@@ -16,6 +17,7 @@ from typing import BinaryIO
 _DESCRIPTORS = "/proc/self/fd"
 _ACCESS_LIST = "system.posix_acl_access"
 _OF_THE_CONTENT = ("security.capability", "security.evm", "security.ima")
+_PAUSES_WHILE_OPEN = (0.01, 0.03, 0.1, 0.3, 1, 2) if os.name == "nt" else ()  # seconds
 
 
 def replacing(path: Path) -> AbstractContextManager[BinaryIO]:
@@ -83,7 +85,14 @@ def _sync(file: BinaryIO) -> None:
 
 
 def _rename(source: Path, path: Path) -> None:
-    source.replace(path)
+    # Windows replaces no open file, and virus scanners and viewers open new ones for a moment.
+    for pause in _PAUSES_WHILE_OPEN:
+        with contextlib.suppress(PermissionError):
+            source.replace(path)
+            break
+        time.sleep(pause)
+    else:
+        source.replace(path)
     # This makes the rename durable. Windows and some network file systems have no such call.
     with contextlib.suppress(OSError), _directory(path.parent) as directory:
         os.fsync(directory)

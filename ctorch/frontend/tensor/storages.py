@@ -202,8 +202,11 @@ def _release_pages(address: int, nbytes: int) -> None:
     skipped = -address % mmap.PAGESIZE
     length = (nbytes - skipped) // mmap.PAGESIZE * mmap.PAGESIZE
     if length > 0:
-        start = ctypes.c_void_p(address + skipped)
-        ctypes.CDLL(None).madvise(start, ctypes.c_size_t(length), mmap.MADV_DONTNEED)
+        pages = ctypes.c_void_p(address + skipped), ctypes.c_size_t(length)
+        if sys.platform == "win32":
+            ctypes.windll.kernel32.VirtualAlloc(*pages, 0x80000, 4)  # MEM_RESET, PAGE_READWRITE
+        else:
+            ctypes.CDLL(None).madvise(*pages, mmap.MADV_DONTNEED)
 
 
 def _restored(content: bytes, where: Device) -> UntypedStorage:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from threading import RLock, get_ident
@@ -11,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 import numpy as np
 
 from ctorch.dispatch import Handle
+from ctorch.dispatch.forking import at_fork
 from ctorch.dispatch.registry import Key
 from ctorch.frontend.autograd.graph import AccumulateGrad
 from ctorch.frontend.calling.calls import call
@@ -383,7 +383,4 @@ def _in_child() -> None:
     _lock.release()
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=_before_fork, after_in_parent=_lock.release, after_in_child=_in_child
-    )
+at_fork(before=_before_fork, after_in_parent=_lock.release, after_in_child=_in_child)

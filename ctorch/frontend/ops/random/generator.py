@@ -14,6 +14,7 @@ import numpy as np
 
 from ctorch.dispatch import device, int64, uint8
 from ctorch.dispatch.devices import DeviceLike
+from ctorch.dispatch.forking import at_fork, hold_across_fork
 from ctorch.dispatch.registry import change_listeners, key_for, plugins_for
 from ctorch.frontend.calling.calls import call
 from ctorch.frontend.calling.promotion import number_as
@@ -159,8 +160,7 @@ def _forget_other_devices() -> None:
 
 
 change_listeners.append(_forget_unplugged_devices)
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_forget_other_devices)
+at_fork(after_in_child=_forget_other_devices)
 
 
 def default_generators() -> dict[device, Generator]:
@@ -236,9 +236,4 @@ def fork_rng(devices: object = None, enabled: bool = True) -> Iterator[None]:
                 generator._assign(states.get(where) or Generator().manual_seed(first_seed)._read())
 
 
-if hasattr(os, "register_at_fork"):  # a child must not inherit the lock from a thread it lacks
-    os.register_at_fork(
-        before=draw_lock.acquire,
-        after_in_parent=draw_lock.release,
-        after_in_child=draw_lock.release,
-    )
+hold_across_fork(draw_lock)
