@@ -1,17 +1,20 @@
 """Running Windows programs under Wine, with its prefix and downloads cached outside the tree."""
 
 import fcntl
+import hashlib
 import os
 import shutil
 import subprocess
 import sys
 import zipfile
 from contextlib import contextmanager
-from pathlib import Path
+from importlib.metadata import version
+from pathlib import Path, PureWindowsPath
 
 import platformdirs
 
 CACHE = platformdirs.user_cache_path("ctorch-tests", appauthor=False)
+_PYTHON = "3.12"
 
 # Microsoft's C++ runtime takes the place of Wine's, which lacks much that OpenVINO calls.
 _NATIVE = (
@@ -45,15 +48,43 @@ def _lock(name):
 
 def unpack_libraries(folder, *requirements):
     """Put the DLLs of these packages' Windows wheels side by side in `folder`."""
-    wanted = ["--only-binary=:all:", "--platform=win_amd64", "--python-version=3.12", "--no-deps"]
-    download = [sys.executable, "-m", "pip", "download", "--quiet", "--dest", folder]
-    subprocess.run([*download, *wanted, *requirements], check=True)
+    _pip("download", "--no-deps", "--dest", folder, *requirements)
     for wheel in folder.glob("*.whl"):
         with zipfile.ZipFile(wheel) as archive:
             for member in map(Path, archive.namelist()):
                 if member.suffix == ".dll":
                     (folder / member.name).write_bytes(archive.read(member.as_posix()))
         wheel.unlink()
+
+
+def _pip(*arguments):
+    wanted = ["--only-binary=:all:", "--platform=win_amd64", f"--python-version={_PYTHON}"]
+    subprocess.run([sys.executable, "-m", "pip", "--quiet", *arguments, *wanted], check=True)
+
+
+def python(*arguments, packages, path, **options):
+    """Run Windows' Python, with `packages` in the versions installed here and `path` searched."""
+    requirements = [f"{name}=={version(name)}" for name in packages]
+
+    def install(folder):
+        create = ["micromamba", "create", "--quiet", "--yes", "--prefix", folder / "python"]
+        source = ["--platform=win-64", "--override-channels", "-c", "conda-forge"]
+        subprocess.run([*create, *source, f"python={_PYTHON}"], check=True)
+        (folder / "python/DLLs/_wmi.pyd").unlink()  # Wine 8 aborts in it
+        # pip reads markers as on Linux, and so misses that pytest needs colorama on Windows.
+        target = folder / "python/Lib/site-packages"
+        _pip("install", "--no-compile", "--target", target, "colorama", *requirements)
+
+    key = hashlib.sha256(repr((_PYTHON, requirements)).encode()).hexdigest()[:8]
+    home = cached(f"windows-python-{key}", install) / "python"
+    options |= {"WINEPATH": _on_drive(home / "Library/bin")}
+    # Without bytecode, each process would compile all that it imports.
+    options |= {"PYTHONPATH": ";".join(map(_on_drive, path)), "PYTHONDONTWRITEBYTECODE": ""}
+    return run(home / "python.exe", *arguments, native=["ucrtbase"], **options)
+
+
+def _on_drive(path):
+    return str(PureWindowsPath("Z:", path))
 
 
 def run(*command, native=(), timeout=600, cwd=None, **variables):
