@@ -2,9 +2,11 @@
 
 import os
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
+from support import registered, toy_plugin
 
 import ctorch
 from ctorch.dispatch import threads
@@ -59,3 +61,17 @@ def test_tensors_begin_on_a_cache_line():
 def test_running_out_of_memory_is_a_runtime_error(exhaust, each_cpu_plugin):
     with pytest.raises(ctorch.OutOfMemoryError, match="out of memory"):
         exhaust(ctorch.ones(1, 1).expand(1 << 25, 1 << 25))
+
+
+@pytest.mark.parametrize("exhaust", [lambda x: x * x, lambda x: x.exp(), lambda x: x.sum()])
+def test_any_kernels_memory_error_is_converted(exhaust):
+    def failing(*_):
+        raise MemoryError
+
+    plugin = toy_plugin("scarce")
+    kernels = [
+        replace(each, function=failing) if each.op in ("mul", "exp", "sum") else each
+        for each in plugin.kernels
+    ]
+    with registered(replace(plugin, kernels=kernels)), pytest.raises(ctorch.OutOfMemoryError):
+        exhaust(ctorch.tensor([1.0], device="scarce"))

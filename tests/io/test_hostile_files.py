@@ -156,6 +156,10 @@ def test_a_hostile_tensor_is_refused(name):
         assert_refused(wrap(TENSOR_PICKLES[name]))
 
 
+def test_containers_that_are_thrown_away_count_too():
+    assert_refused(in_archive((b"N" + b"\x85" * 900 + b"0") * 150), "bytes of Python values")
+
+
 def test_the_wrappers_themselves_are_sound():
     for wrap in (in_archive, in_legacy):
         assert ctorch.load(io.BytesIO(wrap(EXPANDED))).shape == (1 << 30,)

@@ -40,8 +40,8 @@ class Unpickler(pickle._Unpickler):
         super().__init__(_Bounded(file), encoding=reading.encoding)
         self.gate = gate
         self.reading = reading
-        # By id, with the container itself so that the id stays its own.
-        self._depths: dict[int, tuple[int, object]] = {}
+        self._depths: dict[int, int] = {}  # by a container's id
+        self._noted: list[object] = []  # those containers, so that each id stays its own
         self._spend = reading.limits.values.spend
         steps = _CHECKED if reading.weights_only else _TRUSTED
         self.dispatch = _Steps(steps)  # type: ignore[misc]
@@ -106,25 +106,29 @@ class Unpickler(pickle._Unpickler):
 
     def _check_items(self, operands: list[Any], kind: type, count: int) -> None:
         target = self.metastack[-1][-1] if count == _MARKED else self.stack[-count - 1]
-        self._check_target(target, kind)
-        if kind is not list:
+        if type(target) is not kind:
+            self._check_target(target, kind)
+        if kind is not list and operands:
             self.reading.limits.check_keys(operands[::2] if kind is dict else operands)
 
     def _note_nesting(self, operands: list[Any]) -> None:
         made, depths = self.stack[-1], self._depths
-        depth = 1
+        depth = known = depths.get(id(made), 0)
+        if not known:
+            self._spend(_NOTE_BYTES)
+            self._noted.append(made)
+            depth = 1
         for each in operands:
-            if id(each) in depths:
-                depth = max(depth, depths[id(each)][0] + 1)
+            if (below := depths.get(id(each), 0)) >= depth:
+                depth = below + 1
         if depth > MOST_NESTING:
             raise _too_deep()
-        if (known := depths.get(id(made))) is None:
-            self._spend(_NOTE_BYTES)
-        if known is None or depth > known[0]:
-            depths[id(made)] = depth, made
+        if depth != known:
+            depths[id(made)] = depth
 
     def _open(self, run: Step) -> None:
         """Start a container or a mark."""
+        self._spend(VALUE_BYTES)
         if len(self.metastack) > 2 * MOST_NESTING:
             raise _too_deep()
         if len(self.stack) > _MOST_WAITING:
@@ -220,7 +224,7 @@ _TRUSTED = _STEPS | {
 
 
 def _adding(kind: type, count: int) -> tuple[int, Any]:
-    return count, partial(Unpickler._check_items, kind=kind, count=count)
+    return count, lambda self, operands: self._check_items(operands, kind, count)
 
 
 # The steps that put values into another: how many they take, and what to check of them first.
@@ -249,7 +253,7 @@ _BARRED = (pickle.INST, pickle.OBJ, pickle.EXT1, pickle.EXT2, pickle.EXT4, pickl
 
 def _checked(opcode: bytes, run: Step) -> Step:
     if opcode in _OPENING:
-        run = partial(Unpickler._open, run=run)
+        return lambda unpickler: unpickler._open(run)
     count, check = _COMPOSING.get(opcode, (None, None))
 
     def step(unpickler: Unpickler) -> None:
