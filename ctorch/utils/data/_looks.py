@@ -28,6 +28,7 @@ class Restored:
         self.state, self.reader = state, reader
         self._before = self._after = _global_states()
         self._passes_run = passes_run[0]
+        self.looker: int | None = None
 
     def begin(self) -> None:
         """Note that an iterator is about to take up the pass."""
@@ -42,6 +43,7 @@ class Restored:
                 raise
             batch = next(iter(loader))  # the state was taken after the pass's last batch
         self._after, self._passes_run = _global_states(), passes_run[0]
+        self.looker = reader_at(frame)
         return batch
 
     def was_trained_on(self) -> bool:

@@ -46,8 +46,12 @@ class Passes(Generic[_Pass]):
         self._resumed: _Pass | None = None
         self._look: Restored | None = None
 
-    def prepare(self, loader: Any) -> None:
-        """Get `loader`, whose passes these are, ready to begin one."""
+    def prepare(self, loader: Any, frame: FrameType) -> None:
+        """Get `loader`, whose passes these are, ready to begin one for `frame`."""
+        look = self._look
+        if look is not None and look.looker == reader_at(frame) and not look.was_trained_on():
+            self._restored, self._resumed = look, None  # a line that looks again wants a new batch
+            return
         self.undo_look(loader)
         if (restored := loader._passes._restored) is not None:
             restored.begin()

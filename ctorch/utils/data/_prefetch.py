@@ -153,7 +153,7 @@ class PrefetchLoader:
         return len(self.loader)
 
     def __iter__(self) -> Iterator[Any]:
-        self._passes.prepare(self)
+        self._passes.prepare(self, sys._getframe(1))
         lookahead, self._resumed = self._resumed or _Lookahead(), None
         return _Pass(self, lookahead)
 

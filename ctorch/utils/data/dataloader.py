@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import sys
 from collections.abc import Callable, Iterable, Mapping, Sized
 from typing import Any, Generic, Protocol, TypeVar, cast
 
@@ -128,7 +129,7 @@ class DataLoader(Generic[_Item]):
         return len(batches)
 
     def __iter__(self) -> Epoch:
-        self._passes.prepare(self)
+        self._passes.prepare(self, sys._getframe(1))
         saved, self._resumed = self._resumed, None
         if self._newest is not None:
             self._newest.is_newest = False

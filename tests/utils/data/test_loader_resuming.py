@@ -225,8 +225,7 @@ def look_and_hold(loader):
 
 
 def look_twice_and_save(loader):
-    next(iter(loader))
-    next(iter(loader))
+    assert len({next(iter(loader)) for _ in range(4)}) > 1
     ctorch.io.restore_checkpoint(
         ctorch.io.capture_checkpoint(MODEL, loader=loader), MODEL, loader=loader
     )
