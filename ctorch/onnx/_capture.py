@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
@@ -14,12 +14,25 @@ from ctorch.frontend.tensor import Tensor
 from ctorch.nn import Module
 from ctorch.onnx._graph import ExportError, Graph, Value
 from ctorch.onnx._lowering import lower
+from ctorch.onnx._open_sizes.matching import is_same
 from ctorch.onnx._ports import entries_for, named_tensors
-from ctorch.onnx._state import held_tensors, with_state, writing_in_place
+from ctorch.onnx._state import (
+    Holder,
+    forgetting_state,
+    held_numbers,
+    held_objects,
+    held_tensors,
+    with_state,
+    with_tensors,
+    writing_in_place,
+)
 from ctorch.onnx._tidying import prune
 from ctorch.plan import Plan, passes
 from ctorch.plan._arguments import map_leaves
 from ctorch.plan._capture import capture_verbatim
+from ctorch.plan._snapshots import Snapshot
+
+_MANY_CALLS = 1 << 16
 
 
 class Call:
@@ -45,11 +58,13 @@ class Call:
             entry for name, each in self._named_arguments() for entry in named_tensors(name, each)
         ]
         self._writes_inputs = writes_inputs
-        named = [(name, holder[key]) for name, holder, key in held_tensors(model)]
-        named += model.named_parameters() if isinstance(model, Module) else ()
+        held = held_tensors(model)
+        self._held = {name for name, _ in held}
+        named = [*(model.named_parameters() if isinstance(model, Module) else ()), *held]
         self._names = {id(tensor._handle): name for name, tensor in reversed(named)}
-        # Of the first lowering: what the model returned, and the inputs that it wrote to
-        # without returning them.
+        # Of the first lowering: what the model returned, the inputs that it wrote to
+        # without returning them, and whether all its state is in buffers and attributes.
+        self._holds_its_state = True
         self.returned: Any = None
         self.written_inputs: list[int] | None = None
 
@@ -77,6 +92,7 @@ class Call:
         prune(graph)
         if self.written_inputs is None:
             self.returned = outlines[0]
+            self._holds_its_state = self._held.issuperset(graph.state)
             self.written_inputs = [
                 position
                 for position, each in enumerate(plan.inputs)
@@ -84,11 +100,47 @@ class Call:
             ]
         return graph
 
+    def counter(self, opset: int) -> str | None:
+        """The name of a Python number that every call changes, and that the graph depends on."""
+        shapes, seen = [tensor.shape for _, tensor in self.inputs], []
+
+        def twice(*calls: Any) -> None:
+            for args, kwargs in calls:
+                self._model(*args, **kwargs)
+                seen.append(held_numbers(self._model))
+
+        with suppress(Exception):  # `remembers` tells of a model that fails the second time
+            self._captured(twice, (self._arguments_of(shapes), self._arguments_of(shapes)), {})
+        for name, (holder, key, first) in seen[0].items() if len(seen) == 2 else ():
+            second = seen[1].get(name, seen[0][name])[2]
+            if abs(second - first) > 0:
+                later = first, first + (second - first) * _MANY_CALLS
+                if self._depends_on(holder, key, later, opset):
+                    return name
+        return None
+
+    def _depends_on(self, holder: Holder, key: str, values: Sequence[float], opset: int) -> bool:
+        shapes, earlier = [tensor.shape for _, tensor in self.inputs], dict(holder)
+        graph = self.lowered(shapes, opset)
+        try:
+            for holder[key] in values:
+                if not _is_same(graph, self.lowered(shapes, opset)):
+                    return True
+        except Exception:
+            return True
+        finally:
+            holder.pop(key)
+            holder.update(earlier)
+        return False
+
     def remembers(self) -> bool:
-        """Whether what a second call returns depends on the arguments of the first."""
+        """Whether a second call depends on the first one's arguments, other than through state."""
+        if not self._holds_its_state:
+            return False
 
         def twice(first: Any, second: Any) -> Any:
-            self._model(*first[0], **first[1])
+            with forgetting_state(self._model):
+                self._model(*first[0], **first[1])
             return self._model(*second[0], **second[1])
 
         shapes = [tensor.shape for _, tensor in self.inputs]
@@ -114,8 +166,14 @@ class Call:
         return with_tensors(self._arguments, [_placeholder(x, shape) for (_, x), shape in examples])
 
     def _captured(self, function: Callable[..., Any], args: Any, kwargs: Any) -> Plan:
-        with _evaluating(self._model):
-            return capture_verbatim(function, args, kwargs, is_probe=True)
+        snapshot = Snapshot()  # a capture puts back only modules and containers
+        for each in held_objects(self._model).values():
+            snapshot.add_object(each)
+        try:
+            with _evaluating(self._model):
+                return capture_verbatim(function, args, kwargs, is_probe=True)
+        finally:
+            snapshot.restore()
 
     def per_input(self, dynamic_shapes: Any) -> list[Any]:
         """The entry of `dynamic_shapes` for each input. It is nested as the arguments are."""
@@ -142,10 +200,11 @@ class Call:
         return [*zip(names, args, strict=False), *kwargs.items()]
 
 
-def with_tensors(tree: Any, tensors: Sequence[Any]) -> Any:
-    """`tree`, with these in the places of its tensors."""
-    remaining = iter(tensors)
-    return map_leaves(lambda leaf: next(remaining) if isinstance(leaf, Tensor) else leaf, tree)
+def _is_same(first: Graph, second: Graph) -> bool:
+    """Whether two lowerings at the same shapes gave the same nodes and constants."""
+    if first.nodes != second.nodes or first.constants.keys() != second.constants.keys():
+        return False
+    return all(is_same(each, second.constants[name]) for name, each in first.constants.items())
 
 
 def _check_argument(leaf: Any) -> None:

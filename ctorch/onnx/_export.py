@@ -12,22 +12,17 @@ from typing import Any
 
 from ctorch.frontend.tensor import Tensor
 from ctorch.onnx._assembling import ONNXProgram, Port, assemble
-from ctorch.onnx._capture import Call, with_tensors
+from ctorch.onnx._capture import Call
 from ctorch.onnx._graph import INT4_PAIR, ExportError, Graph
 from ctorch.onnx._open_sizes import Bounds, Sizes, add_guards, generalise
 from ctorch.onnx._ports import DynamicAxes, chosen_names, labels_of, named_tensors, open_axes
+from ctorch.onnx._state import with_tensors
 from ctorch.onnx._tidying import fold_constants, join_reshapes, merge_duplicates
 from ctorch.onnx._writing import Destination
 
 OPSETS = range(17, 24)
 DEFAULT_OPSET = 20
 _INT4_OPSET = 21
-
-_REMEMBERS = (
-    "export: the model keeps a tensor from one call for the next, which it did not hold before or "
-    "held in another shape, so the graph is that of the first call alone. Keep it in a buffer of "
-    "a fixed shape, or pass it in and return it"
-)
 
 
 class TrainingMode(Enum):
@@ -118,14 +113,30 @@ def _losses(call: Call, inputs: Sequence[str], program: ONNXProgram, stateful: b
             "carries them to the next run; in another runtime, feed them back. Pass "
             "stateful=True to confirm"
         )
-    if not program.state and call.remembers():
-        losses.append(_REMEMBERS)
+    if forgotten := _forgotten(call):
+        losses.append(forgotten)
     if written := [inputs[at] for at in call.written_inputs or ()]:
         losses.append(
             f"export: the model writes to its argument {', '.join(written)}, but ONNX never writes "
             "to an input; return the new value if the caller needs it"
         )
     return losses
+
+
+def _forgotten(call: Call) -> str | None:
+    """The message for what the model keeps between calls, and that cannot be state."""
+    if call.remembers():
+        return (
+            "export: the model keeps a tensor from one call for the next, which it did not hold "
+            "before, held in another shape or held in two places, so the graph is that of the "
+            "first call alone. Keep it in a buffer of a fixed shape, or pass it in and return it"
+        )
+    if name := call.counter(OPSETS[-1]):
+        return (
+            f"export: every call changes the Python number {name}, so the graph is that of the "
+            "first call alone. Keep it in a buffer, or pass it in as a tensor"
+        )
+    return None
 
 
 def export_for_serving(
@@ -142,8 +153,8 @@ def export_for_serving(
     call = Call(model, args, kwargs, writes_inputs=True)
     inputs = chosen_names("input", None, [name for name, _ in call.inputs])
     program = _build(call, inputs, None, dynamic_axes or {}, None, folding=True)
-    if not program.state and call.remembers():
-        raise ExportError(_REMEMBERS)
+    if forgotten := _forgotten(call):
+        raise ExportError(forgotten)
     program.save(path)
     return partial(with_tensors, call.returned)
 

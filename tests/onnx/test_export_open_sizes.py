@@ -229,3 +229,9 @@ def test_dynamic_shapes_are_nested_like_the_arguments(path, capsys):
     assert onnx.load(path) == program.model_proto
     inputs = ctorch.randn(7, 3), {"pair": [ctorch.ones(1), ctorch.randn(7, 2)]}, 2
     assert_matches(path, model, inputs, [in_onnx_runtime])
+
+
+@pytest.mark.parametrize("special", [[224, 384], {224}, {224: "base"}])
+def test_a_branch_on_a_table_of_sizes_is_refused(special):
+    with pytest.raises(ExportError, match="batch = 224"):
+        export(lambda x: x * 2 if len(x) in special else x, ctorch.ones(4), dynamic_batch=True)

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from types import SimpleNamespace
 
 import numpy as np
 import onnx
@@ -70,6 +71,82 @@ def test_state_that_cannot_be_carried_is_announced_or_refused(path):
         export(Growing(), ctorch.ones(2), path)
     with pytest.raises(ExportError, match="buffer of a fixed shape"):
         export_for_serving(Growing(), ctorch.ones(2), None, path)
+
+
+class Stepping(nn.Module):
+    """Has a buffer that is proper state, beside whatever `step` keeps."""
+
+    position = 0
+
+    def __init__(self, step):
+        super().__init__()
+        self.step, self.clock, self.seen = step, SimpleNamespace(time=0.0), []
+        self.first = self.second = ctorch.zeros(2)
+        self.register_buffer("cache", ctorch.zeros(8))
+
+    def forward(self, x):
+        self.cache[:2] += x
+        result = self.step(self, x) + self.cache.sum()
+        self.position += 2
+        self.clock.time += 0.5
+        return result
+
+
+def appending(self, x):
+    self.seen.append(x)
+    return sum(self.seen)
+
+
+def parting(self, x):
+    self.first, self.second = self.first + x, self.second - x
+    return self.first * self.second
+
+
+@pytest.mark.parametrize(
+    ("step", "message"),
+    [
+        (lambda self, x: self.cache[self.position : self.position + 2], "number position"),
+        (lambda self, x: x if self.position < 100 else -x, "number position"),
+        (lambda self, x: x * self.clock.time, r"number clock\.time"),
+        (appending, "did not hold before"),
+        (parting, "in two places"),
+    ],
+)
+def test_what_is_kept_beside_state_is_refused(step, message, path):
+    model = Stepping(step)
+    with pytest.raises(ExportError, match=message):
+        export_for_serving(model, ctorch.ones(2), None, path)
+    assert (model.position, model.clock.time, model.seen) == (0, 0, [])
+
+
+def test_a_counter_that_changes_no_result_is_allowed(path):
+    export_for_serving(Stepping(lambda self, x: x), ctorch.ones(2), None, path)
+    assert metadata(path) == {"ctorch.state": {"cache.next": "cache"}}
+
+
+def by_rows(cache, positions, values):
+    cache = cache.clone()
+    cache[ctorch.arange(len(cache))[:, None], positions] = values
+    return cache
+
+
+def by_dim(cache, positions, values):
+    return cache.index_copy(1, positions, values)
+
+
+@pytest.mark.parametrize("write", [by_rows, by_dim])
+def test_a_cache_is_written_at_any_batch_and_length_and_never_transposed(write, path):
+    def inputs(batch, length):
+        positions = ctorch.randperm(9)[:length]
+        return ctorch.randn(batch, 9, 4), positions, ctorch.randn(batch, length, 4)
+
+    axes = {"cache": {0: "b"}, "positions": {0: "n"}, "values": {0: "b", 1: "n"}}
+    export(write, inputs(2, 3), path, dynamic_axes=axes)
+    for sizes in (1, 1), (3, 1), (1, 5), (2, 2):
+        assert_matches(path, write, inputs(*sizes))
+    nodes = onnx.load(path).graph.node
+    (scatter,) = (node for node in nodes if node.op_type == "ScatterND")
+    assert (scatter.input[0], scatter.output[0]) == ("cache", "output")
 
 
 def exported_layer(path):

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from math import prod
 
-from ctorch.dispatch import Spec, bfloat16, float32, int64, uint8
+from ctorch.dispatch import Shape, Spec, bfloat16, float32, int64, uint8
+from ctorch.dispatch.spec import inverse_permutation
 from ctorch.frontend.ops.shape.views import replaced
 from ctorch.onnx._graph import INT4_PAIR, Graph, Value
 from ctorch.onnx._lowerings.table import computes, moves
@@ -33,7 +34,18 @@ def _gather(graph: Graph, result: Spec, input: Value, index: Value, dim: int) ->
 
 
 def _coordinates(graph: Graph, indices: list[Value]) -> str:
-    return graph.op("Concat", *(graph.unsqueeze(each, each.ndim) for each in indices), axis=-1)
+    if len(indices) == 1:
+        return graph.unsqueeze(indices[0], indices[0].ndim)
+    return graph.op("Concat", *(_column(graph, each) for each in indices), axis=-1)
+
+
+def _column(graph: Graph, index: Value) -> str:
+    """`index[..., None]`, by the same nodes whether or not its sizes made it need broadcasting."""
+    source = index.origin[1][0] if index.origin and index.origin[0] == "expand" else index
+    shape = (1,) * (index.ndim - source.ndim) + source.shape
+    while source.origin and source.origin[0] == "view":
+        source = source.origin[1][0]
+    return graph.expand(graph.reshape(source, (*shape, 1)), (*index.shape, 1), index.dtype)
 
 
 def _picked(graph: Graph, input: str, indices: list[Value]) -> str:
@@ -58,6 +70,9 @@ def _index_put(
         return input.name
     updates = graph.expand(values.name, indices[0].shape + entry, values.dtype)
     if not accumulate:
+        if len(indices) == 1 and input.origin and input.origin[0] == "permute":
+            base, dims = input.origin[1]
+            return _put_in_unpermuted(graph, base, dims, indices[0], updates)
         return graph.op("ScatterND", input, _coordinates(graph, indices), updates)
     # A ScatterND that adds loses updates on ONNX Runtime's threads, and Intel's NPU has none.
     rows, count, width = prod(leading), prod(indices[0].shape), prod(entry)
@@ -73,6 +88,21 @@ def _index_put(
         reduction="add",
     )
     return graph.reshape(totals, input.shape)
+
+
+def _put_in_unpermuted(graph: Graph, base: Value, dims: Shape, index: Value, updates: str) -> str:
+    """Write at `index` of `base.permute(dims)`. Transposing a whole KV cache and back is slow."""
+    dim, count = dims[0], prod(index.shape)
+    grid = (*base.shape[:dim], count)
+    lines = [*map(graph.arange, grid[:-1]), index.name]
+    columns = [
+        graph.expand(graph.reshape(line, (size,) + (1,) * (dim + 1 - at)), (*grid, 1), int64)
+        for at, (line, size) in enumerate(zip(lines, grid, strict=True))
+    ]
+    entries = graph.reshape(updates, (count, *(base.shape[each] for each in dims[1:])))
+    entries = graph.transpose(entries, inverse_permutation(dims))
+    written = graph.op("ScatterND", base, graph.op("Concat", *columns, axis=-1), entries)
+    return graph.transpose(written, dims)
 
 
 @computes("scatter_add", in_float16=False)

@@ -18,6 +18,9 @@ LOWERINGS["index_put_"] = LOWERINGS["index_put"]
 def _write(graph: Graph, result: Spec, target: Value, source: Value, steps: Any) -> str:
     """`target`, with `source` in the view of it that `steps` lead to."""
     if not steps:
+        is_scattered = source.origin is not None and source.origin[0] == "index_put_"
+        if is_scattered and source.shape == target.shape:  # so that transposes around it cancel
+            return graph.cast(source, target.dtype)
         return graph.expand(graph.cast(source, target.dtype), target.shape, target.dtype)
     (name, attributes), *rest = steps
     spec = OPS[name].infer(Spec.dense(target.shape, target.dtype), *attributes)

@@ -11,6 +11,7 @@ from typing import Any
 
 # Code that only hands its numbers on, as to `view`, cannot single out a size with them.
 _TESTS = {"COMPARE_OP", "CONTAINS_OP"}
+_TABLES, _LONGEST_TABLE = (tuple, list, set, frozenset, dict), 64
 _LARGE = 1 << 20  # from here on, a number may be a slice's bound that no other probe reaches
 
 
@@ -48,6 +49,7 @@ def _numbers_in_reach(frame: FrameType) -> Iterator[int]:
         owners = [each[name] for each in fields for name in names if name in each]
         values = values + owners
     for value in values:
-        for each in value if type(value) in (tuple, frozenset) else (value,):
+        is_table = type(value) in _TABLES and len(value) <= _LONGEST_TABLE
+        for each in value if is_table else (value,):
             if type(each) is int:
                 yield abs(each)

@@ -9,8 +9,11 @@ from typing import Any
 import numpy as np
 
 from ctorch.dispatch.inference import OpenShape
+from ctorch_npu_openvino.guards.flow import RESHAPES, kind
 from ctorch_npu_openvino.library import openvino
 from ctorch_npu_openvino.ports import describe
+
+_KEEPING_ENTRIES = RESHAPES | {"Broadcast", "ScatterElementsUpdate", "ScatterNDUpdate", "Transpose"}
 
 
 def _noted(model: Any, topic: str) -> dict[str, Any]:
@@ -61,10 +64,23 @@ def _add_variable(model: Any, name: str, initial: Any, update: Any) -> None:
     for target in targets:
         target.replace_source_output(current.output(0))
     new = update.get_source_output()
+    new = apart(ops.convert(new, "i32")) if is_recast else new
+    if not _is_scattered_into(new, read):
+        # Unless the new value is made from the old, the CPU device never stores one that it can
+        # fold into a constant, and loses the contents of one that is an input.
+        old, whole = (ops.unsqueeze(each, 0) for each in (read, new))
+        new = ops.squeeze(ops.scatter_nd_update(old, np.zeros((1, 1), "i4"), whole), 0).output(0)
     assign = module.opset6.assign(read, variable)  # which takes only a whole node at first
-    assign.set_argument(0, apart(ops.convert(new, "i32")) if is_recast else new)
+    assign.set_argument(0, new)
     model.add_variables([variable])
     model.add_sinks([assign])
+
+
+def _is_scattered_into(value: Any, read: Any) -> bool:
+    """Whether `value` is the result of the node `read`, with some entries replaced."""
+    while kind(value.node) in _KEEPING_ENTRIES:
+        value = value.node.input_value(0)
+    return bool(value == read.output(0))
 
 
 def written_inputs(model: Any) -> list[int]:

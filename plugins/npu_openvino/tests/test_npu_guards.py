@@ -119,6 +119,11 @@ def test_nan_is_passed_on_or_refused(name):
     assert ctorch.allclose(served(fine), function(fine), atol=1e-5)
 
 
+def test_a_nan_that_softmax_would_not_spread_is_refused():
+    with pytest.raises(ValueError, match="holds NaN, and OpenVINO's Softmax"):
+        serve(lambda x: x.softmax(0), ctorch.ones(3))(ctorch.tensor([NAN, 1, 2]))
+
+
 def test_a_model_may_remove_nan_itself_and_mask_with_infinity():
     model, x = mlp(), ctorch.tensor([[1, NAN, -2, -INF]])
     for function, given_x in (

@@ -95,6 +95,54 @@ def test_state_of_any_dtype_is_kept_and_reset(dtype, shape):
         request.reset_state()
 
 
+class Delay(nn.Module):
+    def __init__(self, update):
+        super().__init__()
+        self.update, self.last = update, ctorch.tensor([10.0, 20.0])
+
+    def forward(self, x):
+        change, self.last = x - self.last, self.update(self.last, x)
+        return change
+
+
+@pytest.mark.parametrize(
+    "update",
+    [
+        lambda last, x: x,
+        lambda last, x: ctorch.ones(2),
+        lambda last, x: last.fill_(3),
+        lambda last, x: ctorch.where(ctorch.tensor(True), x, last),
+        lambda last, x: ctorch.cat([last, x])[1:3],
+        lambda last, x: last.index_copy(0, ctorch.tensor([1]), x[:1]),
+    ],
+)
+def test_state_may_become_an_input_or_a_constant(update):
+    request = ctorch.npu.compile(Delay(update), ONE, "CPU").create_request()
+    for _ in range(2):
+        model = Delay(update)
+        for x in ctorch.randn(4, 2):
+            assert request(x).equal(model(x))
+        request.reset_state()
+
+
+def test_state_may_be_held_in_containers():
+    class Streaming(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.lstm, self.totals = nn.LSTM(2, 2), {"all": [ctorch.zeros(2)]}
+            self.hidden = ctorch.zeros(1, 2), ctorch.zeros(1, 2)
+
+        def forward(self, x):
+            y, self.hidden = self.lstm(x, self.hidden)
+            self.totals["all"][0] = self.totals["all"][0] + y[-1]
+            return self.totals["all"][0]
+
+    model, chunks = Streaming(), ctorch.randn(3, 4, 2)
+    request = ctorch.npu.compile(model, chunks[0], "CPU").create_request()
+    for chunk in chunks:
+        assert ctorch.allclose(request(chunk), model(chunk), atol=1e-5)
+
+
 def test_a_failed_run_voids_the_state_until_it_is_reset():
     request = ctorch.npu.compile(Memory(), ONE, "CPU").create_request()
     for _ in range(4):

@@ -30,7 +30,7 @@ from ctorch_npu_openvino.ports import contents
 # These turn a NaN into a number, or compare it wrongly. The last two are not looked into.
 _HIDING = frozenset({
     *("AdaptiveMaxPool", "Clamp", "Exp", "Greater", "GreaterEqual", "HSigmoid", "MaxPool"),
-    *("Maximum", "Minimum", "ReduceMax", "ReduceMin", "Relu", "TopK", "If", "Loop"),
+    *("Maximum", "Minimum", "ReduceMax", "ReduceMin", "Relu", "Softmax", "TopK", "If", "Loop"),
 })  # fmt: skip
 # These spread a NaN over many elements, and make one out of infinities.
 _MIXING = frozenset({
@@ -150,7 +150,7 @@ def _fate_in(reader: Node, fates: dict[Value, _Fate], flow: Flow) -> _Fate:
     if op == "Select":
         return _Fate(mixed_nan=after.mixed_nan)
     may_cancel = op in _SUMMING or (op in _CANCELLING and flow.data.issuperset(operands(reader)))
-    if may_cancel and after.nan != "Exp":  # a softmax subtracts from its masked scores
+    if may_cancel and after.nan not in ("Exp", "Softmax"):  # which may take masked scores
         after = after._replace(infinity=after.infinity or after.nan)
     if op in _SATURATING:
         after = after._replace(infinity=None)
