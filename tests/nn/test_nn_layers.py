@@ -286,7 +286,8 @@ def test_refuses_with_pytorchs_exception_class(source, shape):
 @pytest.mark.parametrize("space", ["nn", "nn.functional", "nn.init", "nn.utils", "nn.utils.rnn"])
 def test_public_names_and_arguments_are_pytorchs(space):
     ours, theirs = eval(f"ctorch.{space}"), eval(f"torch.{space}")
-    for name in set(ours.__all__) - {"causal_mask"}:
+    # PyTorch has the last two only in submodules. Saved models name a layer by its place in `nn`.
+    for name in set(ours.__all__) - {"causal_mask", "prune", "NonDynamicallyQuantizableLinear"}:
         own, model = getattr(ours, name), getattr(theirs, name)
         assert own.__doc__, name
         if inspect.isfunction(model) or (inspect.isclass(model) and name != "PackedSequence"):

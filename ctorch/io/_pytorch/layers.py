@@ -8,9 +8,6 @@ from typing import Any
 from ctorch import nn
 
 _NAMES = {
-    "torch.nn.modules.linear.NonDynamicallyQuantizableLinear": (
-        "ctorch.nn.modules.linear.NonDynamicallyQuantizableLinear"
-    ),
     "torch._C._VariableFunctionsClass": "ctorch",  # whose members are fetched with getattr
 }
 _FORWARD_HOOKS = (

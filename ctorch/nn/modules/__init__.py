@@ -75,7 +75,7 @@ from ctorch.nn.modules.lazy import (
     LazyInstanceNorm3d,
     LazyLinear,
 )
-from ctorch.nn.modules.linear import Bilinear, Identity, Linear
+from ctorch.nn.modules.linear import Bilinear, Identity, Linear, NonDynamicallyQuantizableLinear
 from ctorch.nn.modules.loss import (
     BCELoss,
     BCEWithLogitsLoss,
@@ -259,6 +259,7 @@ __all__ = [
     "MultiMarginLoss",
     "MultiheadAttention",
     "NLLLoss",
+    "NonDynamicallyQuantizableLinear",
     "PReLU",
     "PairwiseDistance",
     "ParameterDict",

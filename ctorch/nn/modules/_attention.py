@@ -10,7 +10,7 @@ from ctorch.frontend.tensor import Tensor
 from ctorch.nn import init
 from ctorch.nn.functional._multi_head import Heads
 from ctorch.nn.modules._weights import unset
-from ctorch.nn.modules.linear import NonDynamicallyQuantizableLinear
+from ctorch.nn.modules.linear import Linear, NonDynamicallyQuantizableLinear
 from ctorch.nn.modules.module import Module
 
 
@@ -70,11 +70,15 @@ class MultiheadAttention(Module):
             init.zeros_(self.out_proj.bias)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        # Release 0.1 saved no extra keys.
-        super().__setstate__({"add_zero_attn": False} | state)
-        for name in ("bias_k", "bias_v"):
-            if not hasattr(self, name):
-                self.register_parameter(name, None)
+        super().__setstate__(state)
+        if "add_zero_attn" not in state:  # release 0.1 had no extra keys, and a plain projection
+            self.add_zero_attn, self._qkv_same_embed_dim = (
+                False,
+                self.kdim == self.vdim == self.embed_dim,
+            )
+            self._parameters = {"bias_k": None, "bias_v": None} | self._parameters
+            if type(self.out_proj) is Linear:
+                self.out_proj.__class__ = NonDynamicallyQuantizableLinear
 
     def forward(
         self,
