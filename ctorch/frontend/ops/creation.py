@@ -362,6 +362,8 @@ def _evenly_spaced(
     element, where = placement(caller, options, natural)
     if natural.is_complex and not element.is_complex:
         raise RuntimeError(f"{caller}: complex ends need a complex dtype, got {element.name}")
+    if element.kind == INTEGRAL:  # as in PyTorch, the ends are converted first
+        first, last = float(int(first)), float(int(last))
     (count,) = as_ints(caller, [[steps]])
     if count < 0:
         raise RuntimeError(f"{caller}: the number of steps cannot be negative, got {count}")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ctorch.dispatch import float32, float64, int64
-from ctorch.testing._notation import NAN, calling, constant, holding, mask, of, refusing
+from ctorch.testing._notation import NAN, calling, constant, holding, making, mask, of, refusing
 
 _POINTS = holding([0, 0.5, 2, 2.25])
 
@@ -34,5 +34,7 @@ SAMPLES = [
     calling("frexp", of(3), dtypes=(float32,)),
     calling("nextafter", constant(3), constant(3), dtypes=(float32,)),
     calling("lcm", of(4, low=-9, high=9), of(4), dtypes=(int64,)),
+    making("linspace", 4.3, -3, 9, dtype=int64),
+    calling("gather", of(3), 0, holding([[], []], int64), dtypes=(float32,)),
     refusing(RuntimeError, "histc", of(3), 4, 2, 1),
 ]

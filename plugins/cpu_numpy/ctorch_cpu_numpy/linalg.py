@@ -70,8 +70,7 @@ def lu_factor(input: HostArray, pivot: bool) -> Any:
     packed = lapack.stacked(input.mT)
     pivots = np.empty((len(packed), min(rows, columns)), np.int64)
     for each, swaps in zip(packed, pivots, strict=True):
-        if lapack.call("getrf", each, lapack.BY_COLUMNS, rows, columns, each, rows, swaps) < 0:
-            return NotImplemented
+        lapack.call("getrf_work", each, lapack.BY_COLUMNS, rows, columns, each, rows, swaps)
     return c_order(packed.mT).reshape(input.shape), pivots.astype(np.int32).reshape(*batch, -1)
 
 

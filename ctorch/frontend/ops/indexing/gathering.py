@@ -104,6 +104,8 @@ GATHER = Operation(
 def gather(input: Tensor, dim: int, index: Tensor) -> Tensor:
     """The elements at `index` along `dim`: for dim 1, `result[i, j] = input[i, index[i, j]]`."""
     source, dim, positions = _canonical("gather", input, dim, index)
+    if not positions.numel() and positions.ndim != source.ndim:  # nothing is read, so any will do
+        return as_base(source.flatten()[:0].clone().view(index.shape))
     result = call(GATHER, source, positions, dim)
     return result if index.ndim else as_base(result.view(()))
 

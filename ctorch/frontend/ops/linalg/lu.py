@@ -149,7 +149,11 @@ def lu_factor_ex(
 @autocasting(Precision.FULL, Precision.OWN)
 def lu_factor(A: Tensor, *, pivot: bool = True) -> PackedFactors:
     """The LU factors, packed for `lu_solve`. With `pivot`, rows are swapped for stability."""
-    return PackedFactors(*_factored("lu_factor", A, pivot, True)[:2])
+    check_matrices("lu_factor", A, square=False)
+    packed, pivots = call(LU_FACTOR, A, bool(pivot))
+    zeros = packed.detach().diagonal(0, -2, -1) == 0
+    require_solvable(zeros, "lu_factor: the matrix is singular; see lu_factor_ex or pinv")
+    return PackedFactors(packed, pivots)
 
 
 def packed_lu(A: Tensor, pivot: bool = True, get_infos: bool = False) -> tuple[Tensor, ...]:
@@ -174,11 +178,12 @@ def lu_unpack(
     permutation, lower, upper = (LU_data.new_empty(0) for _ in range(3))
     if unpack_pivots:
         order = _order_of("lu_unpack", LU_data, LU_pivots)
-        rows = arange(order.shape[-1], device=order.device)
-        permutation = (rows.unsqueeze(-1) == order.unsqueeze(-2)).to(LU_data.dtype)
+        permutation = LU_data.new_zeros(*order.shape, order.shape[-1])
+        permutation.scatter_(-2, order.unsqueeze(-2), 1)
     if unpack_data:
         side = min(LU_data.shape[-2:])
-        lower = LU_data[..., :side].tril(-1) + identity_like(LU_data[..., :side])
+        lower = LU_data[..., :side].tril(-1)
+        lower.diagonal(0, -2, -1).fill_(1)
         upper = LU_data[..., :side, :].triu()
     return PermutedTriangles(permutation, lower, upper)
 
