@@ -116,8 +116,13 @@ def is_available() -> bool:
 
 
 def is_bf16_supported(including_emulation: bool = True) -> bool:
-    """Whether CUDA tensors can be bfloat16. The plugin offers it only where it computes in it."""
-    return is_available() and _dispatch.bfloat16 in _dispatch.registry.backend_for(_TYPE).dtypes
+    """Whether CUDA tensors can be bfloat16.
+
+    Without `including_emulation`, the current device must also have instructions for it.
+    """
+    if not is_available() or _dispatch.bfloat16 not in _dispatch.registry.backend_for(_TYPE).dtypes:
+        return False
+    return including_emulation or get_device_capability() >= (8, 0)
 
 
 def current_device() -> int:

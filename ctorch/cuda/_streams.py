@@ -9,6 +9,7 @@ from typing import Self
 from ctorch.dispatch import device as Device
 from ctorch.dispatch import streams
 from ctorch.dispatch.devices import DeviceLike
+from ctorch.frontend.autograd.streams import note_leaving
 from ctorch.frontend.core import hardware
 
 TYPE = "cuda"
@@ -156,6 +157,7 @@ def default_stream(device: DeviceLike | None = None) -> Stream:
 
 def set_stream(stream: Stream) -> None:
     """Make `stream` this thread's current one on its device."""
+    note_leaving(current_stream(stream.device)._queue)
     stream._queue.make_current()
 
 
@@ -165,5 +167,10 @@ def stream(stream: Stream | None) -> Iterator[None]:
     if stream is None:
         yield
         return
-    with device(stream.device), hardware.joining(stream._queue):
-        yield
+    before = current_stream(stream.device)
+    with device(stream.device):
+        set_stream(stream)
+        try:
+            yield
+        finally:
+            set_stream(before)

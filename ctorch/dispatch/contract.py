@@ -65,6 +65,8 @@ class Backend(ABC):
     streams: Streams | None = None
     # True for a backend that has `allocation` and `alias`.
     has_strided_views: bool = False
+    # True for a backend whose `must_skip` kernel holds optimizers back while an error is deferred.
+    defers_errors: bool = False
 
     @abstractmethod
     def from_host(self, array: HostArray, device: device) -> Handle:

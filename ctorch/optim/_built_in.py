@@ -9,8 +9,10 @@ from ctorch.dispatch import dtype as DType
 from ctorch.dispatch import float16, float32
 from ctorch.dispatch.dtypes import accumulation_dtype
 from ctorch.dispatch.registry import Key, key_for
+from ctorch.frontend.calling.calls import call
 from ctorch.frontend.core.modes import capturing, enable_grad, get_mode, set_mode, uncaptured
 from ctorch.frontend.ops.creation import full
+from ctorch.frontend.ops.optimizer_steps import MUST_SKIP
 from ctorch.frontend.tensor import Tensor
 from ctorch.optim.optimizer import Group, Optimizer, ParamsT
 
@@ -67,7 +69,7 @@ class BuiltInOptimizer(Optimizer):
         return loss
 
     def _update(self, skip: Tensor | None) -> None:
-        """Take a step, which changes nothing if the rank-0 `skip` is true."""
+        """Take a step, which changes nothing if the rank-0 `skip` is true or an error is due."""
         mode = get_mode()
         set_mode(mode.below_autocast(False))  # cheaper than `with no_grad()`
         try:
@@ -78,6 +80,8 @@ class BuiltInOptimizer(Optimizer):
                         batches.setdefault(param._key, []).append(param)
                 for key, params in batches.items():
                     here = None if skip is None else skip.to(key.device)
+                    if key.backend.defers_errors:
+                        here = call(MUST_SKIP, [param._grad for param in params], here)
                     self._update_batch(group, params, self._rate(index, key), here)
         finally:
             set_mode(mode)

@@ -15,6 +15,7 @@ from ctorch.frontend.autograd.anomaly import AnomalyDetector
 from ctorch.frontend.autograd.graph import AccumulateGrad, Edges, Hooks, Node, Output, nodes_since
 from ctorch.frontend.autograd.observers import get_observers
 from ctorch.frontend.autograd.partial import PartialGradient, added, dense
+from ctorch.frontend.autograd.streams import in_order_with_forward, left_streams
 from ctorch.frontend.core import handles
 from ctorch.frontend.core.deferral import compiling, unfinished
 from ctorch.frontend.core.modes import USUAL_OVERRIDES, call_with, get_mode, set_mode
@@ -57,6 +58,12 @@ class BackwardPass:
         self._shared: dict[int, handles.VersionCounter] = {}
 
     def run(self, roots: Sequence[Node], seeds: Sequence[Tensor]) -> None:
+        if not left_streams:
+            return self._run_or_defer(roots, seeds)
+        with in_order_with_forward(roots):
+            self._run_or_defer(roots, seeds)
+
+    def _run_or_defer(self, roots: Sequence[Node], seeds: Sequence[Tensor]) -> None:
         compiled = compiling.get() or unfinished.get()
         if compiled is None or self._create_graph or self._targets is not None or self._detector:
             self._run(roots, seeds)

@@ -10,8 +10,8 @@ import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from ctorch.dispatch import FLOAT_DTYPES, Spec, float32
-from ctorch.dispatch.dtypes import accumulation_dtype
+from ctorch.dispatch import FLOAT_DTYPES, Spec, bool_, float32
+from ctorch.dispatch.dtypes import INEXACT_DTYPES, accumulation_dtype
 from ctorch.frontend.calling.schema import Operation
 from ctorch.frontend.ops.pointwise.comparison import maximum, where
 
@@ -231,6 +231,20 @@ ADADELTA_STEP_ = Operation(
     step_rule,
     dtypes=FLOAT_DTYPES,
     decomposition=_adadelta_step,
+)
+
+
+def _must_skip(grads: list[Tensor], skip: Tensor | None) -> Tensor:
+    return grads[0].new_zeros((), dtype=bool_) if skip is None else skip.clone()
+
+
+# Whether `skip` holds, or the device has met an error that it has yet to raise. The gradients are
+# not read: they are operands so that a plan asks only after it has computed them.
+MUST_SKIP = Operation(
+    "must_skip(grads[], skip?)",
+    lambda grads, skip: Spec((), bool_, ()),
+    dtypes=INEXACT_DTYPES,
+    decomposition=_must_skip,
 )
 
 

@@ -36,6 +36,7 @@ class CudaBackend(Backend):
     dtypes = arrays.DTYPES
     dlpack_device_types = (2, 13)  # device memory, and managed memory
     has_strided_views = True
+    defers_errors = True
 
     def __init__(self, count: int) -> None:
         self._count = count
@@ -159,7 +160,7 @@ class CudaBackend(Backend):
         memory.empty_cache()
 
     def synchronize(self, device: device) -> None:
-        Device(device.index).synchronize()
+        memory.synchronize(device.index or 0)
         memory.release_finished()
         faults.raise_pending()
 

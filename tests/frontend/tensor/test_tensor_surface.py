@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import ctorch
-from ctorch.dispatch import OPS
+from ctorch.dispatch import OPS, registry
 from ctorch.dispatch.contract import MissingDtypeError
 from ctorch.frontend.core.modes import changed_mode
 from ctorch.testing import assert_close
@@ -63,7 +63,8 @@ def test_methods_are_bound_to_the_functions_of_their_name():
         assert in_place is inspect.unwrap(function) or in_place.__name__ == f"{name}_", name
 
 
-def test_the_samples_reach_every_op(toy):
+def test_the_samples_reach_every_op(toy, monkeypatch):
+    monkeypatch.setattr(registry.backend_for(ctorch.device(toy).type), "defers_errors", True)
     reached = set()
 
     def note(op, arguments, proceed):

@@ -14,6 +14,7 @@ from ctorch_cuda_cupy.runtime.arrays import ALIGNMENT, Array, Layout, dense, emp
 from ctorch_cuda_cupy.runtime.planning import Routine, declined, planned
 
 _MULTIPLE = ALIGNMENT // 2  # elements
+_MOST_BLOCKS = 65_535  # cuDNN spreads the batch, and the heads, over a short side of its grid
 
 
 def laid_out_like(operand: Layout, shape: Shape) -> Layout:
@@ -21,10 +22,21 @@ def laid_out_like(operand: Layout, shape: Shape) -> Layout:
     return dense(shape, operand.dtype, operand.order if operand.order[3] == 3 else None)
 
 
-def _fits(query: Layout, key: Layout, value: Layout, mask: Layout | None) -> bool:
+def _fits(query: Layout, key: Layout, value: Layout, mask: Layout | None, scale: float) -> bool:
     is_plain = mask is None and query.dtype in HALF_DTYPES and min(query.shape[2], key.shape[2]) > 1
     is_even = query.shape[3] % _MULTIPLE == value.shape[3] % _MULTIPLE == 0
-    return is_plain and is_even and graphs.is_usable()
+    # A fused kernel may mask, and take the maximum, before it scales.
+    is_in_range = max(query.shape[:2]) <= _MOST_BLOCKS and scale > 0
+    return is_plain and is_even and is_in_range and graphs.is_usable()
+
+
+def _sees_padding(query: Layout, key: Layout, is_causal: bool) -> bool:
+    """Whether cuDNN's backward pass would leave half of its last tile of keys unmasked.
+
+    On Hopper, a row of very low scores then gets NaN gradients (cudnn-frontend, pull request 628).
+    """
+    queries, keys = query.shape[2], key.shape[2]
+    return keys % 128 == 64 and (not is_causal or queries > keys)
 
 
 def _readable(layout: Layout) -> tuple[Layout, Routine]:
@@ -46,7 +58,7 @@ def plan_forward(
         options = {"attn_scale": float(scale), "use_causal_mask": bool(is_causal)}
         return graph.sdpa(q=q, k=k, v=v, generate_stats=True, **options)
 
-    if not _fits(query, key, value, mask):
+    if not _fits(query, key, value, mask, scale):
         return declined
     layouts, takers = zip(*map(_readable, (query, key, value)), strict=True)
     result = laid_out_like(query, (*query.shape[:3], value.shape[3]))
@@ -79,7 +91,7 @@ def plan_backward(
         options["use_deterministic_algorithm"] = preferences.current.wants_repeatable
         return graph.sdpa_backward(q=q, k=k, v=v, o=o, dO=grad, stats=stats, **options)
 
-    if not _fits(query, key, value, mask):
+    if not _fits(query, key, value, mask, scale) or _sees_padding(query, key, is_causal):
         return declined
     layouts, takers = zip(*map(_readable, (query, key, value)), strict=True)
     alike = laid_out_like(query, output.shape)  # cuDNN wants the output and its gradient so

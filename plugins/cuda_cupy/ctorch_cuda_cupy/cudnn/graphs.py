@@ -7,7 +7,7 @@ import importlib.util
 import math
 import threading
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache
 from typing import Any
@@ -68,7 +68,13 @@ def handle(device: int) -> Any:
 
 def target() -> dict[str, Any]:
     """What tells a new graph of its device."""
-    return {"handle": handle(runtime.getDevice())}
+    return {"handle": _bound_handle(runtime.getDevice())}
+
+
+def _bound_handle(device: int) -> Any:
+    """cuDNN needs a current context, which a thread lacks until it has used the device."""
+    runtime.setDevice(device)
+    return handle(device)
 
 
 def is_usable() -> bool:
@@ -136,12 +142,40 @@ class _Launch:
         if self._must_time and not get_current_stream().is_capturing():
             self._must_time = False
             self._choose(arrays)
-        self._run(arrays, self._plan, self._workspace_bytes)
+        try:
+            self._run(arrays, self._plan, self._workspace_bytes)
+        except OutOfMemoryError:
+            if not self._run_leaner(arrays):
+                raise
+
+    def _run_leaner(self, arrays: Sequence[Array]) -> bool:
+        """Run, and keep, the likeliest plan whose workspace fits. Return whether there is one."""
+        too_many, count = self._workspace_bytes, self._graph.get_execution_plan_count()
+        for plan, workspace_bytes in self._plans(count):
+            if workspace_bytes < too_many:
+                with suppress(OutOfMemoryError):
+                    self._run(arrays, plan, workspace_bytes)
+                    self._plan, self._workspace_bytes = plan, workspace_bytes
+                    return True
+                too_many = workspace_bytes
+        self._plan, self._workspace_bytes = next(self._plans(count))  # building one selects it
+        return False
+
+    def _plans(self, most: int) -> Iterator[tuple[int, int]]:
+        """Build the first `most` plans, and give each usable one's index and workspace in bytes."""
+        graph = self._graph
+        for plan in range(min(graph.get_execution_plan_count(), most)):
+            try:
+                with _lock:
+                    graph.build_plan_at_index(plan)
+            except (frontend().cudnnGraphNotSupportedError, RuntimeError):
+                continue
+            yield plan, graph.get_workspace_size_plan_at_index(plan)
 
     def _run(self, arrays: Sequence[Array], plan: int | None, workspace_bytes: int) -> None:
         workspace = memory.allocate(workspace_bytes, self._device)
         addresses = {number: array.pointer for number, array in enumerate(arrays, 1)}
-        session = handle(self._device)
+        session = _bound_handle(self._device)
         with _lock:
             frontend().set_stream(handle=session, stream=get_current_stream().ptr)
             if plan is None:
@@ -151,12 +185,10 @@ class _Launch:
 
     def _choose(self, arrays: Sequence[Array]) -> None:
         """Time the likeliest plans on the first call's own arrays."""
-        graph, least = self._graph, math.inf
+        least = math.inf
         unusable = (frontend().cudnnGraphNotSupportedError, RuntimeError, OutOfMemoryError)
-        for plan in range(min(graph.get_execution_plan_count(), _MOST_TIMED_PLANS)):
+        for plan, workspace_bytes in self._plans(_MOST_TIMED_PLANS):
             with suppress(*unusable):
-                graph.build_plan_at_index(plan)
-                workspace_bytes = graph.get_workspace_size_plan_at_index(plan)
                 self._run(arrays, plan, workspace_bytes)
                 start = get_current_stream().record()
                 for _ in range(_TIMED_RUNS):

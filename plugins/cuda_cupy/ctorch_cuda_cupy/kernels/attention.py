@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ctorch.dispatch import FLOAT_DTYPES, Kernel
+from ctorch.dispatch import FLOAT_DTYPES, Kernel, float64
 from ctorch.dispatch.dtypes import accumulation_dtype
 from ctorch_cuda_cupy.cudnn import attention as fused
 from ctorch_cuda_cupy.generate.loops import rowwise
@@ -14,12 +14,14 @@ from ctorch_cuda_cupy.runtime.arrays import Array, Layout, dense, empty
 from ctorch_cuda_cupy.runtime.planning import Routine, filling, first_of, planned
 
 
-def _softmax(mask: Layout | None) -> str:
+def _softmax(scores: Layout, mask: Layout | None) -> str:
     """Statements that define `weight(column)`. A row that sees no key has weights of 0."""
+    # A plain product could fuse with the subtraction of `top`, and so round otherwise than it did.
+    times = "__dmul_rn" if scores.dtype is float64 else "__fmul_rn"
     return f"""
         const auto score = [&](Index column) -> Real {{
             if (is_causal && column > query) return -infinity();
-            return scores[column] * scale {"+ mask[column]" if mask else ""};
+            return {times}(scores[column], scale) {"+ mask[column]" if mask else ""};
         }};
         {exponentials("score(column)")}
         const bool is_blind = powers.top == -infinity() && powers.total == powers.total;
@@ -52,7 +54,7 @@ def _attention(
 ) -> Routine:
     scores, score = _scoring(query, key)
     weights, logsumexp = dense(scores.shape, query.dtype), dense(query.shape[:3], scores.dtype)
-    body = f"""{_softmax(mask)}
+    body = f"""{_softmax(scores, mask)}
         FOR_COLUMNS weights.set(column, weight(column));
         if (threadIdx.x == 0) logsumexp.set(0, is_blind ? 0 : powers.top + log(powers.total));"""
     operands = {"scores": scores, "mask": mask, **_settings(is_causal, scale)}
@@ -85,7 +87,7 @@ def _attention_backward(
     (grads, take_grad), (queries, take_query), (keys, take_key) = map(readable, (grad, query, key))
     (scores, score), (_, score_values) = _scoring(queries, keys), _scoring(grads, value)
     narrow = dense(scores.shape, query.dtype)
-    body = f"""{_softmax(mask)}
+    body = f"""{_softmax(scores, mask)}
         {row_sum("shared", "weight(column) * slopes[column]")}
         FOR_COLUMNS {{
             weights.set(column, weight(column));

@@ -9,12 +9,14 @@ import math
 from functools import partial
 from typing import Any
 
-from ctorch.dispatch import FLOAT_DTYPES, OPS, Kernel, Op
-from ctorch_cuda_cupy.generate.operands import C_TYPES, Operand, Whole
+from ctorch.dispatch import FLOAT_DTYPES, OPS, Kernel, Op, bool_, int64
+from ctorch_cuda_cupy.generate.operands import C_TYPES, Number, Operand, Whole
+from ctorch_cuda_cupy.generate.source import kernel
 from ctorch_cuda_cupy.generate.tables import TensorTable
 from ctorch_cuda_cupy.kernels.copies import converting
-from ctorch_cuda_cupy.runtime.arrays import Array, dense
-from ctorch_cuda_cupy.runtime.planning import Routine, Routines, declined
+from ctorch_cuda_cupy.runtime import faults
+from ctorch_cuda_cupy.runtime.arrays import Array, Layout, dense
+from ctorch_cuda_cupy.runtime.planning import Routine, Routines, declined, filling, planned
 
 _DESCENT = """
     if (maximize) grads = -grads;
@@ -148,4 +150,20 @@ def _kernel(op: Op) -> Kernel:
     return Kernel(op.name, step, FLOAT_DTYPES)
 
 
-KERNELS = [_kernel(OPS[name]) for name in _BODIES]
+@planned
+def _look_for_fault(record: int, skip: Layout | None, on_the_device: Layout) -> Routine:
+    """One thread reads the record, which is in the host's memory, for all those of the update."""
+    result = dense((), bool_)
+    body = "*result = *(volatile long long*)record != 0 || (skip && *skip);"
+    operands = {"record": Number(int64), "skip": skip and Whole(skip), "result": Whole(result)}
+    return filling(kernel("must_skip", body, operands, (1,), (1,)), 2, result)
+
+
+def _must_skip(grads: list[Array], skip: Array | None) -> Array:
+    return _look_for_fault(faults.record().ctypes.data, skip, grads[0])
+
+
+KERNELS = [
+    *(_kernel(OPS[name]) for name in _BODIES),
+    Kernel("must_skip", _must_skip, OPS["must_skip"].dtypes),
+]

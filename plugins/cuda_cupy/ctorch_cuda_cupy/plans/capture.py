@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import sys
-import threading
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
@@ -12,10 +11,8 @@ from typing import Any
 import cupy
 from cupy.cuda import Device, get_current_stream, runtime
 
-from ctorch_cuda_cupy.runtime import cublas
+from ctorch_cuda_cupy.runtime import cublas, memory
 from ctorch_cuda_cupy.runtime.arrays import Array
-
-_lock = threading.Lock()
 
 
 @cache
@@ -33,18 +30,20 @@ class Graph:
     def __init__(self, work: Callable[[], list[Array]]) -> None:
         self._device = runtime.getDevice()
         home, stream = get_current_stream(), _capturing_stream(self._device)
-        allocate = cupy.cuda.get_allocator()
+        allocator = cupy.cuda.get_allocator()
 
         def borrow(nbytes: int) -> Any:
             """From what eager calls on the caller's stream have freed, and will get back."""
             home.use()
             try:
-                return allocate(nbytes)
+                return memory.allocate_with(allocator, nbytes)
             finally:
                 stream.use()
 
         self._pool = cupy.cuda.MemoryPool(borrow)
-        with _lock, cupy.cuda.using_allocator(self._pool.malloc):
+        # At a limit, it would give back blocks that the graph uses. The lender keeps the limit.
+        self._pool.set_limit(size=0)
+        with memory.capture_lock, cupy.cuda.using_allocator(self._pool.malloc):
             stream.use()
             try:
                 self._record(work, stream)

@@ -8,7 +8,7 @@ from __future__ import annotations
 from functools import cache
 
 import numpy as np
-from cupy.cuda import Device, PinnedMemory, PinnedMemoryPointer, runtime
+from cupy.cuda import PinnedMemory, PinnedMemoryPointer, runtime
 
 from ctorch.dispatch import HostArray
 from ctorch_cuda_cupy.runtime import memory
@@ -40,12 +40,13 @@ def raise_pending() -> None:
     if not words[0]:
         return
     for index in memory.devices_in_use():  # so that no running kernel reports it again
-        Device(index).synchronize()
+        memory.synchronize(index)
     number, value, size = words.tolist()
     words[0] = 0
     fault = _kinds[number]
     raise fault.kind(
         fault.message.format(value=value, size=size)
-        + ". The GPU met this in an earlier call, and what it has computed since is unreliable; "
-        "run on the CPU to find the line"
+        + ". The GPU met this in an earlier call. The built-in optimizers have changed nothing "
+        "since then, but other results, gradients included, are unreliable. Run on the CPU to "
+        "find the line"
     )

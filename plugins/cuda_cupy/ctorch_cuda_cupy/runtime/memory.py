@@ -4,29 +4,41 @@ from __future__ import annotations
 
 import threading
 from collections import defaultdict, deque
+from collections.abc import Callable
 from math import prod
 from typing import Any
 
 import cupy
 import numpy as np
-from cupy.cuda import Device, Event, alloc, runtime
+from cupy.cuda import Device, Event, get_allocator, runtime
 
 from ctorch.dispatch import HostArray, MemoryUse, OutOfMemoryError, Shape
 
-_pool = cupy.get_default_memory_pool()
-_used_bytes = _pool.used_bytes
+# A pool cuts up any free block, and cannot give one back while a piece of it is in use. So small
+# arrays have a pool of their own, or a loss that is kept could hold on to gigabytes.
+_MOST_SMALL_BYTES = 1 << 20
+_pool, _small_pool = cupy.get_default_memory_pool(), cupy.cuda.MemoryPool()
+_default_allocator = _pool.malloc
 # By device; a device that has never allocated is in neither.
 _peak_allocated: defaultdict[int, int] = defaultdict(int)
 _peak_reserved: defaultdict[int, int] = defaultdict(int)
 
 _held: deque[tuple[Any, object]] = deque()
 _releasing = threading.Lock()
+# Held while a graph is captured, when waiting for the whole device is an error in every thread.
+capture_lock = threading.RLock()
+
+
+def allocate_with(allocator: Callable[[int], Any], nbytes: int) -> Any:
+    """`allocator(nbytes)`, except that the small pool stands in for CuPy's default one."""
+    is_small = nbytes <= _MOST_SMALL_BYTES and allocator == _default_allocator
+    return _small_pool.malloc(nbytes) if is_small else allocator(nbytes)
 
 
 def allocate(nbytes: int, device: int) -> Any:
     """A `MemoryPointer` on `device`, which is the current one, for use on the current stream."""
     try:
-        block = alloc(nbytes)
+        block = allocate_with(get_allocator(), nbytes)
     except (MemoryError, OverflowError):
         block = _allocate_after_waiting(nbytes)
     if (used := _used_bytes()) > _peak_allocated[device]:
@@ -38,8 +50,9 @@ def _allocate_after_waiting(nbytes: int) -> Any:
     for event, _ in list(_held):
         event.synchronize()
     release_finished()
+    _free_unused_blocks()
     try:
-        return alloc(nbytes)
+        return allocate_with(get_allocator(), nbytes)
     except (MemoryError, OverflowError):
         now, gib = use(), 1 << 30
         raise OutOfMemoryError(
@@ -48,6 +61,22 @@ def _allocate_after_waiting(nbytes: int) -> Any:
             f"{now.total / gib:.2f} GiB and {now.free / gib:.2f} are free. Use a smaller batch, "
             "autocast or checkpointing, or delete tensors and try again"
         ) from None
+
+
+def _used_bytes() -> int:
+    return _pool.used_bytes() + _small_pool.used_bytes()
+
+
+def _free_unused_blocks() -> None:
+    use()  # the pools shrink here, so this is where their peak must be noted
+    _pool.free_all_blocks()
+    _small_pool.free_all_blocks()
+
+
+def synchronize(device: int) -> None:
+    """Wait for all the streams of `device`."""
+    with capture_lock:
+        Device(device).synchronize()
 
 
 def empty_pinned(shape: Shape, dtype: np.dtype[Any]) -> HostArray:
@@ -77,7 +106,8 @@ def release_finished() -> None:
 
 def use() -> MemoryUse:
     """Of the current device."""
-    device, allocated, reserved = runtime.getDevice(), _used_bytes(), _pool.total_bytes()
+    device, allocated = runtime.getDevice(), _used_bytes()
+    reserved = _pool.total_bytes() + _small_pool.total_bytes()
     _peak_allocated[device] = peak_allocated = max(_peak_allocated[device], allocated)
     _peak_reserved[device] = peak_reserved = max(_peak_reserved[device], reserved, peak_allocated)
     return MemoryUse(allocated, peak_allocated, reserved, peak_reserved, *runtime.memGetInfo())
@@ -97,6 +127,5 @@ def empty_cache() -> None:
     release_finished()
     for index in devices_in_use():
         with Device(index):
-            use()  # the pool only shrinks here, so this is where its peak must be noted
-            _pool.free_all_blocks()
+            _free_unused_blocks()
     cupy.get_default_pinned_memory_pool().free_all_blocks()

@@ -18,6 +18,7 @@ data_type = Enum("data_type", "HALF BFLOAT16 FLOAT DOUBLE")
 heur_mode = Enum("heur_mode", "A FALLBACK")
 numerical_note = Enum("numerical_note", "TENSOR_CORE DOWN_CONVERT_INPUTS NONDETERMINISTIC")
 executed = []  # each graph that ran, and the index of its plan
+workspace_bytes = [256, 256]  # of each plan; the heuristics choose the second
 
 _ELEMENTS = {
     data_type.HALF: ("float16", np.int16),
@@ -123,14 +124,14 @@ class pygraph:
     build_operation_graph = create_execution_plans = check_support = build_plans = _accept
 
     def get_execution_plan_count(self):
-        return 2
+        return len(workspace_bytes)
 
     def build_plan_at_index(self, index):
         if index == 0:
             raise cudnnGraphNotSupportedError("this plan was deselected")
 
-    def get_workspace_size(self, index=None):
-        return 256
+    def get_workspace_size(self, index=1):
+        return workspace_bytes[index]
 
     get_workspace_size_plan_at_index = get_workspace_size
 
