@@ -25,6 +25,8 @@ TOLERANCE = {ctorch.float16: 4e-3, ctorch.bfloat16: 3e-2, ctorch.float32: 2e-5}
 def assert_agrees(found, expected, tolerance=None):
     """Floats may differ by a share of the largest expected value; all else must be equal."""
     assert (found.shape, found.dtype) == (expected.shape, expected.dtype)
+    if expected.is_complex():
+        found, expected = (ctorch.stack([x.real, x.imag]) for x in (found.cpu(), expected.cpu()))
     if not expected.dtype.is_floating_point:
         assert np.array_equal(found.cpu().numpy(), expected.cpu().numpy())
         return
