@@ -134,6 +134,7 @@ from ctorch.frontend.ops.shape import splitting as _splitting
 from ctorch.frontend.ops.shape import strided as _strided
 from ctorch.frontend.ops.shape import views as _views
 from ctorch.frontend.ops.shape.reshaping import broadcast_shapes
+from ctorch.frontend.ops.sparse import functions as _sparse
 from ctorch.frontend.ops.spectral import short_time as _short_time
 from ctorch.frontend.ops.spectral import tapers as _tapers
 from ctorch.frontend.tensor import Tensor, is_tensor, set_default_tensor_type
@@ -527,6 +528,10 @@ unbind = _export.op(_views.unbind)
 as_strided = _export.op(_strided.as_strided)
 unsqueeze = _export.op(_views.unsqueeze)
 
+sparse_coo_tensor = _export.function(_sparse.sparse_coo_tensor)
+sparse_csr_tensor = _export.function(_sparse.sparse_csr_tensor)
+spmm = _export.op(_products.mm, "spmm")
+
 istft = _export.op(_short_time.istft)
 stft = _export.op(_short_time.stft)
 
@@ -626,6 +631,7 @@ if _typing.TYPE_CHECKING:
         amp,
         autograd,
         backends,
+        compiler,
         cpu,
         cuda,
         dispatch,
@@ -651,6 +657,7 @@ if _typing.TYPE_CHECKING:
         random,
         serialization,
         signal,
+        sparse,
         special,
         testing,
         utils,
@@ -785,6 +792,7 @@ __all__ = [
     "bartlett_window",
     "bernoulli",
     "bfloat16",
+    "bilinear",
     "bincount",
     "binomial",
     "bitwise_and",
@@ -810,6 +818,7 @@ __all__ = [
     "celu",
     "cfloat",
     "chain_matmul",
+    "channel_shuffle",
     "channels_last",
     "cholesky",
     "cholesky_inverse",
@@ -831,11 +840,6 @@ __all__ = [
     "conj",
     "conj_physical",
     "contiguous_format",
-    "bilinear",
-    "channel_shuffle",
-    "hardshrink",
-    "pdist",
-    "rrelu",
     "conv1d",
     "conv2d",
     "conv3d",
@@ -946,6 +950,7 @@ __all__ = [
     "half",
     "hamming_window",
     "hann_window",
+    "hardshrink",
     "heaviside",
     "histc",
     "histogram",
@@ -1085,6 +1090,7 @@ __all__ = [
     "outer",
     "pairwise_distance",
     "pca_lowrank",
+    "pdist",
     "permute",
     "pi",
     "pinverse",
@@ -1129,6 +1135,7 @@ __all__ = [
     "rot90",
     "round",
     "row_stack",
+    "rrelu",
     "rsqrt",
     "rsub",
     "save",
@@ -1162,9 +1169,12 @@ __all__ = [
     "softmax",
     "sort",
     "sparse_coo",
+    "sparse_coo_tensor",
     "sparse_csr",
+    "sparse_csr_tensor",
     "split",
     "split_with_sizes",
+    "spmm",
     "sqrt",
     "square",
     "squeeze",

@@ -138,3 +138,7 @@ def test_the_variational_autoencoder_learns():
 
 def test_the_spectrogram_model_removes_noise():
     assert numbers("spectrogram.py")[1] > 7  # from 0 dB
+
+
+def test_the_graph_network_learns():
+    assert float(python(EXAMPLES / "graph_network.py").stdout.split()[-1]) > 0.9

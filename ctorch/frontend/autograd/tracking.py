@@ -41,7 +41,7 @@ def requires_grad_(self: Tensor, requires_grad: bool = True) -> Tensor:
         raise TypeError(f"requires_grad: expected a bool, got {type(requires_grad).__name__}")
     if type(self._key) is WrapperKey:
         if requires_grad != self.requires_grad:
-            self._key.handler.refuse("requires_grad_")
+            self._key.handler.requires_grad_(self, requires_grad)
         return self
     node = node_of(self)
     if requires_grad and node is None:

@@ -82,6 +82,10 @@ class Handler(ABC):
         contents = tensor._handle._replace(parts=tuple(each.detach() for each in parts_of(tensor)))
         return handles.wrap(contents, tensor._key, tensor._version_counter)
 
+    def requires_grad_(self, tensor: Tensor, requires_grad: bool) -> None:
+        """Start or stop recording the ops on `tensor`."""
+        self.refuse("requires_grad_")
+
     def to_host(self, contents: Contents) -> HostArray:
         """The values that `item`, `tolist` and `numpy` read."""
         self.refuse("reading values")

@@ -28,11 +28,14 @@ from ctorch.frontend.tensor.methods.pointwise import PointwiseMethods
 from ctorch.frontend.tensor.methods.queries import QueryMethods
 from ctorch.frontend.tensor.methods.reductions import ReductionMethods
 from ctorch.frontend.tensor.methods.shapes import ShapeMethods
+from ctorch.frontend.tensor.methods.sparse import SparseMethods
 
 Subclass = TypeVar("Subclass", bound="Tensor")
 
 
-class Tensor(PointwiseMethods, ComplexMethods, ShapeMethods, ReductionMethods, QueryMethods):
+class Tensor(
+    PointwiseMethods, ComplexMethods, ShapeMethods, ReductionMethods, QueryMethods, SparseMethods
+):
     """An array of one dtype on one device, which can record its history for gradients.
 
     Make one with `ctorch.tensor`, `ctorch.zeros` and their kin. `Tensor(data)` and

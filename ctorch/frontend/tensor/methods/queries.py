@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 from ctorch.dispatch import Shape
 from ctorch.dispatch.spec import memory_order
 from ctorch.frontend.autograd.history import View
-from ctorch.frontend.core import layouts
 from ctorch.frontend.tensor.host import truth
 
 if TYPE_CHECKING:
@@ -64,8 +63,6 @@ class QueryMethods:
     is_mkldnn: ClassVar[bool] = False
     is_nested: ClassVar[bool] = False
     is_quantized: ClassVar[bool] = False
-    is_sparse: ClassVar[bool] = False
-    is_sparse_csr: ClassVar[bool] = False
 
     def to_dense(self) -> Self:
         """This tensor with the strided layout, which is the tensor itself."""
@@ -76,11 +73,6 @@ class QueryMethods:
     is_nonzero = is_nonzero
     is_same_size = is_same_size
     is_signed = is_signed
-
-    @property
-    def layout(self) -> layouts.layout:
-        """How the elements are stored."""
-        return layouts.strided
 
     @property
     def _base(self: Any) -> Tensor | None:

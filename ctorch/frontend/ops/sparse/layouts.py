@@ -1,0 +1,201 @@
+"""The COO and CSR layouts, and what each op means for them."""
+
+from __future__ import annotations
+
+import weakref
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from ctorch.frontend.calling.redispatch import redispatch
+from ctorch.frontend.calling.schema import Operation
+from ctorch.frontend.core import handles
+from ctorch.frontend.core.layouts import layout, sparse_coo, sparse_csr
+from ctorch.frontend.core.wrappers import Handler, handler_of, parts_of
+from ctorch.frontend.ops.creation import arange
+from ctorch.frontend.ops.indexing.searching import searchsorted
+from ctorch.frontend.ops.shape.joining import stack
+from ctorch.frontend.ops.sparse.entries import Entries
+
+if TYPE_CHECKING:
+    from ctorch.frontend.tensor import Tensor
+
+# Ops that act on each entry alone, since they distribute over the sum of entries at one place.
+_LINEAR = ("neg", "clone", "contiguous", "real", "imag", "conj")
+# Other ops of one operand that keep a zero a zero.
+_ZERO_PRESERVING = (
+    *("abs", "asin", "asinh", "atan", "atanh", "cast", "ceil", "erf", "erfinv", "expm1", "floor"),
+    *("isinf", "isnan", "log1p", "relu", "round", "sign", "sin", "sinh", "sqrt", "tan", "tanh"),
+    "trunc",
+)
+
+
+class Sparse(Handler):
+    """Wraps the values of the stored elements, and then the tensors that say where those are."""
+
+    name = "sparse"
+
+    def __init__(self, layout: layout, is_coalesced: bool) -> None:
+        super().__init__(level=0)
+        self.layout, self.is_coalesced = layout, is_coalesced
+
+    def call(self, op: Operation, arguments: tuple[Any, ...]) -> Any:
+        first, *others = arguments
+        if op.name == "transfer":
+            return self.wrap(first.shape, *(redispatch(op, x, *others) for x in parts_of(first)))
+        if op.name in _LINEAR or op.name in _ZERO_PRESERVING or _is_positive_power(op, others):
+            own = entries_of(first) if op.name in _LINEAR else entries_of(first).coalesced()
+            return packed(own._replace(values=redispatch(op, own.values, *others)), self.layout)
+        rule = _RULES.get(op.name)
+        result = rule and rule(*arguments)
+        if result is None:
+            self.refuse(op.name)
+        return packed(result, self.layout) if isinstance(result, Entries) else result
+
+    def lift(self, like: Tensor, fresh: Tensor) -> Tensor:
+        return fresh
+
+    def requires_grad_(self, tensor: Tensor, requires_grad: bool) -> None:
+        """The values become a leaf, whose gradients are handed on to `tensor.grad`."""
+        values, *places = parts_of(tensor)
+        values = values.detach() if requires_grad else values.requires_grad_(False)
+        tensor._handle = tensor._handle._replace(parts=(values, *places))
+        owner = weakref.ref(tensor)
+
+        def hand_on(leaf: Tensor) -> None:
+            assert leaf.grad is not None
+            if (whole := owner()) is not None:
+                # Entries at one place all get that place's gradient, so their mean is taken.
+                total, repeats = (
+                    entries_of(whole)._replace(values=each).coalesced()
+                    for each in (leaf.grad, leaf.grad.new_ones(leaf.shape))
+                )
+                grad = packed(total._replace(values=total.values / repeats.values), self.layout)
+                whole._grad = grad if whole._grad is None else whole._grad + grad
+            leaf.grad = None
+
+        if requires_grad:
+            values.requires_grad_().register_post_accumulate_grad_hook(hand_on)
+
+    def describe(self, tensor: Tensor) -> str:
+        values, *places = parts_of(tensor)
+        names = ("indices",) if self.layout is sparse_coo else ("crow_indices", "col_indices")
+        fields = [f"{name}={part}" for name, part in zip(names, places, strict=True)]
+        fields += [f"values={values.detach()}", f"size={tuple(tensor.shape)}, nnz={len(values)}"]
+        return (
+            "tensor(" + ",\n".join(fields).replace("\n", "\n       ") + f", layout={self.layout})"
+        )
+
+    def refuse(self, action: str) -> NoReturn:
+        raise NotImplementedError(
+            f"{action}: not supported for these sparse tensors; work on values(), or to_dense()"
+        )
+
+
+COO, COALESCED_COO = Sparse(sparse_coo, False), Sparse(sparse_coo, True)
+CSR = Sparse(sparse_csr, True)
+
+
+def sparse_handler(value: object) -> Sparse | None:
+    """The handler of `value` if it is a sparse tensor."""
+    handler = handler_of(value)
+    return handler if isinstance(handler, Sparse) else None
+
+
+def entries_of(tensor: Tensor) -> Entries:
+    """The entries of a sparse tensor."""
+    handler, shape = handler_of(tensor), tuple(tensor.shape)
+    if handler is not CSR:
+        values, indices = parts_of(tensor)
+        return Entries(indices, values, shape, handler is COALESCED_COO)
+    values, starts, columns = parts_of(tensor)
+    slots = arange(len(values), device=values.device)
+    rows = searchsorted(starts.long(), slots, right=True) - 1
+    # The columns of a row may have been given in any order.
+    return Entries(stack([rows, columns.long()]), values, shape)
+
+
+def packed(entries: Entries, layout: layout) -> Tensor:
+    """The tensor of `entries` in a sparse `layout`."""
+    if layout is sparse_coo:
+        handler = COALESCED_COO if entries.is_coalesced else COO
+        return handler.wrap(entries.shape, entries.values, entries.indices)
+    if len(entries.indices) != 2:
+        raise RuntimeError(f"the CSR layout needs 2 sparse dimensions, got {len(entries.indices)}")
+    (rows, columns), values, shape, _ = entries.coalesced()
+    starts = searchsorted(rows, arange(shape[0] + 1, device=rows.device))
+    return CSR.wrap(shape, values, starts, columns)
+
+
+def _is_positive_power(op: Operation, others: list[Any]) -> bool:
+    return op.name == "pow" and not isinstance(others[0], handles.Tensor) and others[0] > 0
+
+
+def _are_alike(first: Tensor, second: Tensor) -> bool:
+    return first.shape == second.shape and parts_of(first)[0].ndim == parts_of(second)[0].ndim
+
+
+def _add(input: Any, other: Any) -> Any:
+    if sparse_handler(input) and sparse_handler(other):
+        return entries_of(input).plus(entries_of(other)) if _are_alike(input, other) else None
+    sparse, dense = (input, other) if sparse_handler(input) else (other, input)
+    return dense + entries_of(sparse).dense() if isinstance(dense, handles.Tensor) else None
+
+
+def _scaled(sparse: Tensor, factor: Any, scale: Any) -> Entries | None:
+    own = entries_of(sparse)
+    if isinstance(factor, handles.Tensor) and factor.ndim:
+        factor = own.pick(factor)
+    return own._replace(values=scale(own.values, factor))
+
+
+def _mul(input: Any, other: Any) -> Any:
+    if sparse_handler(input) and sparse_handler(other):
+        return entries_of(input).times(entries_of(other)) if _are_alike(input, other) else None
+    sparse, factor = (input, other) if sparse_handler(input) else (other, input)
+    return _scaled(sparse, factor, lambda values, by: values * by)
+
+
+def _div(input: Any, other: Any) -> Any:
+    is_number = not (isinstance(other, handles.Tensor) and other.ndim)
+    return _scaled(input, other, lambda values, by: values / by) if is_number else None
+
+
+def _matmul(input: Tensor, other: Tensor) -> Any:
+    if input.ndim != 2 or any(
+        parts_of(x)[0].ndim > 1 for x in filter(sparse_handler, (input, other))
+    ):
+        return None
+    if not sparse_handler(input):
+        return entries_of(other).transposed((1, 0)).matmul_dense(input.T).T.contiguous()
+    if sparse_handler(other):
+        return entries_of(input).matmul_sparse(entries_of(other))
+    return entries_of(input).matmul_dense(other)
+
+
+def _linear(input: Tensor, weight: Tensor, bias: Tensor | None) -> Any:
+    product = input @ weight.t()
+    return product if bias is None else product + bias
+
+
+def _permute(input: Tensor, dims: tuple[int, ...]) -> Entries | None:
+    own = entries_of(input)
+    count = len(own.indices)
+    return own.transposed(dims) if all(dim < count for dim in dims[:count]) else None
+
+
+def _sum(input: Tensor, dims: tuple[int, ...], keepdim: bool) -> Any:
+    if keepdim:
+        return None
+    total = entries_of(input).summed(dims)
+    return packed(total, sparse_coo) if len(total.indices) else total.dense()
+
+
+_RULES: dict[str, Any] = {
+    "add": _add,
+    "sub": lambda input, other: _add(input, -other),
+    "mul": _mul,
+    "div": _div,
+    "matmul": _matmul,
+    "linear": _linear,
+    "permute": _permute,
+    "sum": _sum,
+}
