@@ -346,7 +346,7 @@ def test_a_deleter_runs_once_whatever_happens(suffix):
             ("`data` is NULL", {"data": NULL}, handles()),
             ("`shape` is NULL", {"shape": NULL}, handles()),
             ("cannot have -1 elements", {"ndim": -1}, handles()),
-            ("no dtype for", {"dtype": [5, 64, 1]}, handles()),
+            ("no dtype for", {"dtype": [5, 32, 1]}, handles()),
             ("device type 77", {"device": [77, 0]}, handles()),
         ]:
             lent = Lent(suffix, **changes)
@@ -385,7 +385,7 @@ def test_an_export_holds_the_memory_until_its_deleter(suffix, dtype):
 @needs_openvino
 def test_npu_requests(tmp_path):
     path, result = write_model(tmp_path / "m.onnx", batch="n"), ffi.new("ctorch_npu_model **")
-    fails("ARGUMENT", "must be fixed", "npu_model_create", path, "CPU", NULL, 0, result)
+    ok("npu_model_release", get("npu_model_create", path, "CPU", NULL, 0))  # sizes may stay open
     fails("FILE", "no such model", "npu_model_create", tmp_path / "none", "CPU", NULL, 0, result)
     if not get("device_count", "npu"):
         fails("DEVICE", "NPU", "npu_model_create", path, "NPU", NULL, 0, result)

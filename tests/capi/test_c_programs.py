@@ -97,7 +97,7 @@ def test_exit_with_requests_in_flight(situations, tmp_path):
 
 def test_a_python_that_cannot_start_is_a_status(situations, tmp_path):
     printed = run(situations, "unable_to_start", PYTHONHOME=str(tmp_path)).stdout
-    assert re.match(r"cannot start ctorch in .*with space é/venv/bin/python: .*build-c", printed)
+    assert re.match(r"cannot start ctorch in .*with space, é/venv/bin/python: .*build-c", printed)
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from ctorch.dispatch import Shape
 from ctorch.dispatch.spec import memory_order
@@ -63,10 +63,6 @@ class QueryMethods:
     is_mkldnn: ClassVar[bool] = False
     is_nested: ClassVar[bool] = False
     is_quantized: ClassVar[bool] = False
-
-    def to_dense(self) -> Self:
-        """This tensor with the strided layout, which is the tensor itself."""
-        return self
 
     get_device = get_device
     is_inference = is_inference
