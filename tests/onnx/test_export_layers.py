@@ -41,9 +41,29 @@ LAYERS = [
     ("AvgPool2d(2, ceil_mode=True)", IMAGE),
     ("AvgPool2d(3, 2, 1, True, divisor_override=2)", IMAGE),
     ("TransformerDecoder(nn.TransformerDecoderLayer(6, 2, 8), 2)", SEQUENCE, (5, 4, 6)),
+    ("CircularPad1d(1)", SEQUENCE),
+    ("CircularPad3d(1)", (3, 2, 2, 3, 3)),
+    ("LPPool2d(2, 2)", IMAGE),
+    ("MaxUnpool1d(2)", (3, 2, 2), lambda: ctorch.tensor([1, 2]).repeat(3, 2, 1)),
+    ("MaxUnpool3d(2)", (3, 2, 1, 1, 2), lambda: ctorch.tensor([5, 2]).repeat(3, 2, 1, 1, 1)),
+    ("SoftMarginLoss()", ROWS, ROWS),
+    ("HingeEmbeddingLoss()", ROWS, lambda: ctorch.randn(5, 4).sign()),
+    ("MultiMarginLoss()", ROWS, labels(5)),
+    ("MultiLabelMarginLoss()", ROWS, labels(5, 4)),
+    ("GaussianNLLLoss()", ROWS, ROWS, chances(5, 4)),
+    ("EmbeddingBag(4, 3)", labels(2, 5)),
+    ("FractionalMaxPool2d(2, 2, _random_samples=T.rand(2, 4, 2))", IMAGE),
+    (
+        "CTCLoss()",
+        SEQUENCE,
+        lambda: ctorch.ones(4, 1).long(),
+        lambda: ctorch.full((4,), 3),
+        lambda: ctorch.ones(4).long(),
+    ),
 ]
 # These compute nothing of their own.
 HOLDERS = {"Module", "ModuleDict", "ModuleList", "ParameterDict", "ParameterList", "RNNBase"}
+READING_VALUES = {"AdaptiveLogSoftmaxWithLoss"}
 
 
 def built(source, *inputs):
@@ -58,7 +78,8 @@ def built(source, *inputs):
 def test_the_table_has_every_layer():
     exported = vars(nn).items()
     layers = {name for name, x in exported if isinstance(x, type) and issubclass(x, nn.Module)}
-    assert layers - HOLDERS == {source.partition("(")[0] for source, *_ in LAYERS}
+    layers = {name for name in layers if not name.startswith("Lazy")}  # they become the others
+    assert layers - HOLDERS - READING_VALUES == {source.partition("(")[0] for source, *_ in LAYERS}
 
 
 def test_small_results_keep_their_digits(tmp_path):
@@ -84,6 +105,8 @@ def batch_dims(layer, inputs):
     """Each input's batch dimension, or None if the layer is being called without one."""
     if isinstance(layer, nn.RNNBase):
         return [1 - layer.batch_first, 1][: len(inputs)] if inputs[0].ndim == 3 else None
+    if isinstance(layer, nn.CTCLoss | nn.FractionalMaxPool2d):  # these entries fit one batch size
+        return None
     attention = next((x for x in layer.modules() if isinstance(x, nn.MultiheadAttention)), None)
     if attention is not None:
         return [1 - attention.batch_first] * len(inputs) if inputs[0].ndim == 3 else None
