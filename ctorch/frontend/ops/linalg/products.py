@@ -175,6 +175,7 @@ def addbmm(
 
 
 @taking_factors_first("beta", "alpha")
+@autocasting(Precision.OWN, Precision.LOWER)
 def addr(
     input: Tensor, vec1: Tensor, vec2: Tensor, *, beta: Number = 1, alpha: Number = 1
 ) -> Tensor:

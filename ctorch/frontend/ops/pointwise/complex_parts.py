@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from ctorch.dispatch import COMPLEX_DTYPES, bool_, dtype, float32, float64
 from ctorch.frontend.calling.fastpaths import binary, unary
 from ctorch.frontend.calling.promotion import to_float
+from ctorch.frontend.core.autocast import Precision, autocasting
 from ctorch.frontend.ops.pointwise.comparison import where
 from ctorch.frontend.ops.pointwise.declaring import passed_on, pointwise
 
@@ -67,6 +68,7 @@ def complex(real: Tensor, imag: Tensor) -> Tensor:
     return binary(COMPLEX, real, imag)
 
 
+@autocasting(Precision.FULL)
 def polar(abs: Tensor, angle: Tensor) -> Tensor:
     """The complex numbers with the given magnitudes and angles, in radians."""
     _check_parts("polar", abs, angle)

@@ -9,6 +9,7 @@ from ctorch.dispatch import OPS, Spec, dtype
 from ctorch.frontend.autograd.history import View
 from ctorch.frontend.calling.schema import ViewOperation
 from ctorch.frontend.core import handles, storage
+from ctorch.frontend.core.autocast import Precision, autocasting
 from ctorch.frontend.core.modes import capturing
 from ctorch.frontend.core.stand_ins import ReadOnlyCounter, standing_in
 from ctorch.frontend.core.wrappers import handler_of
@@ -109,6 +110,7 @@ def view_as_real(input: Tensor) -> Tensor:
     return _retyped(VIEW_AS_REAL, input) if _can_alias(input) else _stand_in(input, paired)
 
 
+@autocasting(Precision.FULL)
 def view_as_complex(input: Tensor) -> Tensor:
     """A view in which the last dimension, of size 2, gives the parts of complex numbers."""
     if input.dtype not in complex_parts.COMPLEX.dtypes or input.shape[-1:] != (2,):
