@@ -90,6 +90,12 @@ SAMPLES = [
     ),
     refusing(IndexError, "index_put", of(5), (indices((5000,), 6),), of(5000), True),
     calling("index_put", of(3, 4), (_ROWS,), of(4)),
+    # Only a transform uses the op that writes into a copy.
+    Sample(
+        "index_put under vmap",
+        lambda T, x, rows, values: T.vmap(lambda x, row: x.index_put((rows,), row))(x, values),
+        [(2, 3, 4), _ROWS, (2, 4)],
+    ),
     calling(
         "Tensor.index_put_",
         of(3, 4),

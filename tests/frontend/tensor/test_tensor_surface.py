@@ -49,18 +49,12 @@ def test_functions_are_methods_wherever_pytorchs_are():
 
 
 def test_methods_are_bound_to_the_functions_of_their_name():
+    with_other_arguments = ("polygamma", "split", "unsafe_split", "where")
     for name, function in op_functions().items():
-        if name not in (
-            "polygamma",
-            "split",
-            "unsafe_split",
-            "where",
-        ):  # methods of other arguments
-            assert inspect.unwrap(getattr(ctorch.Tensor, name, function)) is inspect.unwrap(
-                function
-            ), name
-        in_place = inspect.unwrap(getattr(ctorch.Tensor, f"{name}_", function))
-        assert in_place is inspect.unwrap(function) or in_place.__name__ == f"{name}_", name
+        method = inspect.unwrap(getattr(ctorch.Tensor, name, function))
+        assert method is inspect.unwrap(function) or name in with_other_arguments, name
+        in_place = inspect.unwrap(getattr(ctorch.Tensor, f"{name}_", method))
+        assert in_place is method or in_place.__name__ == f"{name}_", name
 
 
 def test_the_samples_reach_every_op(toy, monkeypatch):
