@@ -6,7 +6,7 @@ import npu_support as models
 import numpy as np
 import onnx
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import ctorch
@@ -17,8 +17,8 @@ NAN, INF = math.nan, math.inf
 REFUSALS = (OverflowError, ValueError, IndexError, ZeroDivisionError)
 
 
-def serve(function, *example, **options):
-    return ctorch.npu.compile(function, example, "CPU", **options)
+def serve(function, *inputs, **options):
+    return ctorch.npu.compile(function, inputs, "CPU", **options)
 
 
 INTEGER_FUNCTIONS = {
@@ -48,6 +48,7 @@ def test_integers_are_right_or_refused(name):
 
     @settings(max_examples=60, deadline=None)
     @given(st.lists(NEAR_A_LIMIT, min_size=4, max_size=4))
+    @example([-(2**23) - 1, -(2**23), 0, 0])
     def check(numbers):
         a, b = ctorch.tensor(numbers).chunk(2)
         try:

@@ -173,7 +173,8 @@ def _refuse_wide_constants(flow: Flow) -> None:
 
 
 def _fits(array: HostArray, bits: int) -> bool:
-    return not (array.size and (array.min().item() < -(2**bits) or array.max().item() >= 2**bits))
+    least = -(2**bits) + (bits == _FLOAT32_BITS)  # a float32 of -2**24 may have been rounded
+    return not (array.size and (array.min().item() < least or array.max().item() >= 2**bits))
 
 
 def _check_width(name: str, bits: int, array: HostArray) -> None:
