@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import importlib
 import operator
 from collections import namedtuple
 from collections.abc import Callable, Mapping
@@ -73,6 +74,12 @@ def associative_scan(
         done = mapped(operator.itemgetter(slice(step)), xs)
         xs = mapped(lambda *parts: ctorch.cat(parts), done, pairwise(earlier, later))
     return mapped(lambda x: x.movedim(0, dim), xs)
+
+
+def cpu_capability() -> str:
+    """The processor's widest vectors. By them torchvision decides how to round resized bytes."""
+    features = importlib.import_module("numpy._core._multiarray_umath").__cpu_features__
+    return "AVX512" if features.get("AVX512_SKX") else "AVX2" if features.get("AVX2") else "DEFAULT"
 
 
 def sample_dirichlet(concentration: Tensor) -> Tensor:

@@ -133,7 +133,7 @@ NAMES: dict[str, dict[str, Any]] = {
     "torch.mps": _ABSENT_DEVICE,
     "torch.xpu": _ABSENT_DEVICE,
     "torch.backends.mps": {"is_built": Alias("ctorch.backends.mps:is_available")},
-    "torch.backends.cpu": {"get_cpu_capability": _answer("DEFAULT")},  # that of PyTorch's kernels
+    "torch.backends.cpu": {"get_cpu_capability": helpers.cpu_capability},
     "torch.cuda": {
         **never("CUDAGraph", "StreamContext", "graph"),
         "is_current_stream_capturing": _NO,

@@ -192,7 +192,7 @@ def torchvision_boxes(folder):
     steps = [v2.ToDtype(torch.float32, scale=True), v2.RandomHorizontalFlip(1), v2.Resize(30)]
     steps += [v2.Pad(2), v2.ColorJitter(hue=(0.1, 0.1)), v2.RandomRotation((90, 90))]
     image, boxes = v2.Compose(steps)(image, boxes.clone())
-    return image, boxes, type(boxes).__name__
+    return image, boxes, type(boxes).__name__, v2.Resize(47)(v2.ToImage()(picture()))
 
 
 @quick
