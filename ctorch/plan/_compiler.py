@@ -7,6 +7,7 @@ from collections.abc import Hashable
 from itertools import count
 
 from ctorch.dispatch import preferences, registry
+from ctorch.frontend.core.defaults import HOST
 from ctorch.plan import passes
 from ctorch.plan._eager import key_of
 from ctorch.plan._ir import Plan, Value, map_values, values_in
@@ -33,10 +34,13 @@ def kernel_settings() -> Hashable:
 
 
 class Compiler:
-    """Calls that Python tells apart, such as a first step and a second, often have one plan."""
+    """Calls that Python tells apart, such as a first step and a second, often have one plan.
 
-    def __init__(self, *, portable: bool = False) -> None:
-        self._portable = portable
+    With `like_eager`, a plan on the host keeps the rounding of its single ops.
+    """
+
+    def __init__(self, *, portable: bool = False, like_eager: bool = False) -> None:
+        self._portable, self._like_eager = portable, like_eager
         self._programs: OrderedDict[Hashable, Program] = OrderedDict()
 
     def release(self) -> None:
@@ -46,7 +50,9 @@ class Compiler:
     def __call__(self, plan: Plan) -> Program:
         key = kernel_settings(), _structure(plan)
         if key not in self._programs:
-            plan = passes.tidy(passes.add_in_place(passes.fold_batch_norm(plan)))
+            if not (self._like_eager and all(each.device is HOST for each in plan.inputs)):
+                plan = passes.fold_batch_norm(plan)
+            plan = passes.tidy(passes.add_in_place(plan))
             program = None if self._portable else compiled_by_plugin(plan)
             self._programs[key] = program or PortableProgram(plan)
             if len(self._programs) > _MOST_PROGRAMS:

@@ -144,3 +144,29 @@ def test_a_deep_network_repeats_its_activations_and_gets_the_same_gradients():
     compiled = compile_at_once(gradients)
     assert_close(compiled(), gradients())
     assert ctorch.describe(compiled).count("multiply_add, silu]") > len(blocks)
+
+
+def test_a_compiled_run_that_is_resumed_equals_the_unbroken_one():
+    def trained(restart):
+        ctorch.manual_seed(0)
+        frozen = nn.Sequential(nn.Conv2d(2, 8, 1), nn.BatchNorm2d(8)).eval().requires_grad_(False)
+        frozen[1].running_var.uniform_(0.5, 2)
+        layers = nn.Conv2d(8, 8, 1), nn.BatchNorm2d(8), nn.ReLU(), nn.Flatten(), nn.Dropout()
+        model = nn.Sequential(frozen, *layers, nn.Linear(288, 24), nn.RMSNorm(24))
+        optimizer = ctorch.optim.Adam(model[1:].parameters(), lr=0.01)
+
+        @ctorch.compile
+        def step(x, y):
+            optimizer.zero_grad()
+            F.mse_loss(model(x), y).backward()
+            nn.utils.clip_grad_norm_(model.parameters(), 0.1)
+            optimizer.step()
+
+        for count in range(7):
+            if count == restart:
+                ctorch.compiler.reset()
+            step(ctorch.randn(8, 2, 6, 6), ctorch.randn(8, 24))
+        assert "one by one" not in ctorch.describe(step)
+        return model.state_dict()
+
+    assert_close(trained(restart=4), trained(restart=None), rtol=0, atol=0)

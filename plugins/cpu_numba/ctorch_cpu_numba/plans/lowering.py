@@ -17,8 +17,8 @@ DROPOUT_MASK = Op(
     "dropout_mask(key, counter; shape, p)", lambda key, counter, shape, p: Spec.dense(shape, bool_)
 )
 BATCH_MOMENTS = Op(
-    "batch_moments(input) -> (mean, variance)",
-    lambda input: (Spec.dense(input.shape[1:2], input.dtype),) * 2,
+    "batch_moments(input, weight?; eps) -> (mean, variance, scale)",
+    lambda input, *_: (Spec.dense(input.shape[1:2], input.dtype),) * 3,
 )
 MULTIPLY_ADD = Op(
     "multiply_add(input, factor, addend)", lambda input, *_: Spec.dense(input.shape, input.dtype)
@@ -98,13 +98,26 @@ def _split(builder: Builder, node: Node, arguments: tuple[Any, ...]) -> Any:
 
     is_training = node.name == "batch_norm"
     weight, bias = arguments[1:3]
-    mean, variance = builder.emit(BATCH_MOMENTS, input) if is_training else arguments[3:5]
-    assert mean is not None
-    scale = call("rsqrt", call("add", variance, node["eps"]))
-    scale = spread(scale if weight is None else call("mul", scale, weight))
+    if is_training:
+        mean, variance, scale = plan.values_in(
+            builder.emit(BATCH_MOMENTS, input, weight, node["eps"])
+        )
+    else:
+        mean, variance = arguments[3:5]
+        scale = _scale(builder, weight, variance, node["eps"])
     centred = call("sub", input, spread(mean))
     result = plan.Value(node.result.spec, input.device)
     builder.add(
-        Node(MULTIPLY_ADD, (centred, scale, 0.0 if bias is None else spread(bias)), (result,))
+        Node(
+            MULTIPLY_ADD, (centred, spread(scale), 0.0 if bias is None else spread(bias)), (result,)
+        )
     )
     return (result, mean, variance) if is_training else (result,)
+
+
+def _scale(builder: Builder, weight: Any, variance: plan.Value, eps: float) -> plan.Value:
+    """Batch norm's factor for each channel, in float64 so that it rounds as the kernel's does."""
+    call = builder.call
+    deviation = call("sqrt", call("add", call("cast", variance, float64), eps))
+    wide = 1.0 if weight is None else call("cast", weight, float64)
+    return call("cast", call("div", wide, deviation), variance.dtype)

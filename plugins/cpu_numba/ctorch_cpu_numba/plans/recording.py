@@ -141,7 +141,8 @@ class Recording:
         kept = tuple(1 if dim in dims else size for dim, size in enumerate(source.shape))
         divisor = math.prod(source.shape[dim] for dim in dims) if last.name == "mean" else 1
         operands = _operands(arrays, source.shape), _operands([out.reshape(kept)], source.shape)
-        rule = reductions.RULES[last.name]._replace(terms=expression)
+        is_small = math.prod(source.shape) < reductions.SMALLEST
+        rule = reductions.RULES[last.name]._replace(terms=expression, widens=is_small)
         plan_reduction(rule, source.shape, *operands, divisor)(*arrays, out)
         return out
 

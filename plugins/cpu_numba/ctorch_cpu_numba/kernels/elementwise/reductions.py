@@ -1,8 +1,11 @@
-"""sum, mean, amax and amin. Small ones are declined, since NumPy starts them sooner."""
+"""sum, mean, amax and amin. Small ones are left to NumPy, which starts them sooner."""
 
 import math
 from collections.abc import Callable
+from contextvars import Context
 from typing import Any
+
+import numpy as np
 
 from ctorch.dispatch import host_memory
 
@@ -13,10 +16,27 @@ from ..loops.walks import Array, Operand, Shape, is_walkable
 
 SMALLEST = 4096  # elements
 
+_quiet = Context()  # entering a copy of it costs far less than `errstate`
+_quiet.run(np.seterr, all="ignore")
+
+
+def _small_total(input: Array, dims: Shape, keepdim: bool, averages: bool) -> Any:
+    """A sum of float32 in float64, where the order of terms does not show, so that plans agree."""
+    if input.itemsize != 4 or not (dims and input.size and input.ndim):
+        return NotImplemented
+    total = np.add.reduce(input, dims, np.float64, out=..., keepdims=keepdim)
+    if averages:
+        total /= input.size // total.size
+    return total.astype(input.dtype, "C")
+
 
 def reduction(rule: Reduction, averages: bool = False) -> Callable[..., Any]:
+    adds = rule == Reduction()
+
     def kernel(input: Array, dims: Shape, keepdim: bool) -> Any:
         if input.size < SMALLEST:
+            if adds:
+                return _quiet.copy().run(_small_total, input, dims, keepdim, averages)
             return NotImplemented
         plan = _plan(rule, averages, input.itemsize, input.shape, input.strides, dims, keepdim)
         if plan is None:

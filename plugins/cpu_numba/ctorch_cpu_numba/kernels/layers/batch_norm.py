@@ -27,11 +27,11 @@ def batch_norm(input: Array, weight: Array | None, bias: Array | None, eps: floa
     return out, mean, variance
 
 
-def batch_moments(input: Array) -> Any:
-    """The mean and the variance alone, for a plan that normalises in a loop of its own."""
-    plan = _plan_forward(input.dtype, input.shape, input.strides, 1.0)
+def batch_moments(input: Array, weight: Array | None, eps: float) -> Any:
+    """The mean, variance and scale alone, for a plan that normalises in a loop of its own."""
+    plan = _plan_forward(input.dtype, input.shape, input.strides, eps)
     assert plan is not None
-    return tuple(_measure(plan, input, plan.frame.ones)[:2])
+    return tuple(_measure(plan, input, plan.frame.affine(weight, None)[0]))
 
 
 def _measure(plan: "_Training", input: Array, weight: Array) -> list[Array]:

@@ -34,12 +34,14 @@ def unchanged(*values: Value) -> tuple[Value, ...]:
 class Reduction(NamedTuple):
     """A reduction merges terms with `combine`, starting from `identity`.
 
-    `terms` maps one element of each input to one term for each output.
+    `terms` maps one element of each input to one term for each output. With `widens`, even
+    neighbouring terms are merged in float64.
     """
 
     combine: Combine = Value.__add__
     identity: float = 0.0
     terms: Formula = unchanged
+    widens: bool = False
 
 
 def plan_reduction(
@@ -126,6 +128,8 @@ def _group(
 ) -> list[Value]:
     """Return each output's total, in float64, of the terms at these rows and columns."""
     terms = [as_tuple(rule.terms(*(each.load(*at, mask) for each in inputs))) for at in places]
+    if rule.widens:
+        terms = [tuple(term.to(FLOAT64) for term in each) for each in terms]
     return [reduce(rule.combine, column).to(FLOAT64) for column in zip(*terms, strict=True)]
 
 
