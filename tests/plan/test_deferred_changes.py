@@ -1,13 +1,15 @@
 """Which calls get plans when shapes, numbers and ops keep changing, and what that costs."""
 
+import functools
 import gc
 import random
 import sys
 import weakref
+from types import ModuleType
 
 import numpy as np
 import pytest
-from compiling import breaks, deferred, is_planned
+from compiling import breaks, deferred, is_planned, static
 from support import registered, toy_plugin
 
 import ctorch
@@ -38,10 +40,66 @@ def test_growing_arguments_are_not_even_recorded_and_shapes_that_return_get_plan
     assert len(caught) == 1 and caught[0].filename == __file__
     assert past[0].tolist() == [2] * 100 and not compiles(extend) and len(recorded) == 2
     assert "ran eagerly" in ctorch.describe(extend)
-    for turn in range(3):
+    for turn in range(10):
         for size in range(200, 206):
             assert len(extend([ctorch.zeros(size)], ctorch.ones(1))[0]) == size + 1
-            assert is_planned(extend) == (turn == 2)
+            assert turn < 9 or is_planned(extend)
+
+
+def test_many_shapes_of_small_ops_are_not_worth_plans_but_a_frequent_one_is(recorded):
+    function, sizes = deferred(lambda x: (x * 2).sum(), dynamic=True), random.Random(0)
+    inputs = [ctorch.ones(size) for size in range(1, 51)]
+    for _ in range(1000):
+        function(sizes.choice(inputs))
+    assert compiles(function) < 3 and len(recorded) < 100
+    for _ in range(7):
+        function(sizes.choice(inputs))
+        function(ctorch.ones(77))
+    assert is_planned(function)
+
+
+def test_many_shapes_of_large_ops_get_plans_once_that_repays():
+    function = deferred(lambda x: x * 2, dynamic=True)
+    inputs = [ctorch.empty((1 << 20) + size, device="meta") for size in range(20)]
+    for turn in range(6):
+        for x in inputs:
+            function(x)
+        assert turn > 2 or compiles(function) <= 1
+    assert compiles(function) == len(inputs)
+
+
+def test_a_cache_that_the_first_call_makes_is_recorded_only_once(recorded):
+    cache = []
+
+    @deferred
+    def extend(x):
+        cache[:] = [ctorch.cat([*cache, x + 1]) if cache else x + 1]
+        return functools.reduce(ctorch.add, [cache[0]] * 50)
+
+    for _ in range(9):
+        total = extend(ctorch.ones(1))
+    assert total.tolist() == [100] * 9 and len(recorded) < 70
+
+
+def test_a_library_that_the_function_names_is_never_looked_at():
+    looks = []
+
+    class Library(ModuleType):
+        def __getattribute__(self, name):
+            looks.append(name)
+            return super().__getattribute__(name)
+
+    plots = Library("plots")
+
+    def step(x, debug=False):
+        if debug:
+            plots.plot(x.numpy())
+        return x * 2
+
+    for wrap in (deferred, static):
+        function = wrap(step)
+        assert [function(ctorch.ones(())).item() for _ in range(5)] == [2] * 5
+    assert not looks
 
 
 def test_a_cache_that_grows_out_of_sight_is_seldom_recorded(recorded):

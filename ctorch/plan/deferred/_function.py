@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Hashable, Iterable
+from operator import attrgetter
 from typing import Any
 from weakref import ref
 
@@ -34,7 +35,8 @@ class DeferringFunction(CompiledFunction):
 
     def _reset(self) -> None:
         self._tapes, self._histories = Tapes(), Histories()
-        self._compiler = Compiler(portable=IS_PORTABLE[self._settings.backend])
+        # A resumed run gets its plans at other calls than an unbroken one, and must equal it.
+        self._compiler = Compiler(portable=IS_PORTABLE[self._settings.backend], like_eager=True)
         self._lock, self._compiling = threading.Lock(), threading.RLock()
         self._events: list[Ran | Break] | None = None  # of the latest call that was recorded
         self._backward_events: list[Ran | Break] = []
@@ -72,6 +74,8 @@ class DeferringFunction(CompiledFunction):
             self._departure = call.departure or self._departure
             self._note_unplanned(self._departure)
             self._was_recorded = bool(call.events)
+            if segments := [each for each in call.events if isinstance(each, Ran)]:
+                self._histories.sample = max(segments, key=attrgetter("size")).tape
         return result
 
     def _call_within(self, outer: CompiledCall | None, args: Any, kwargs: Any) -> Any:

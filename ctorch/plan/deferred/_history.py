@@ -16,6 +16,12 @@ _FREE_MISSES, _MOST_MISSES, _MOST_DEPARTURES = 3, 7, 16
 _LAST_STRETCH = 16  # the later stretches of a call count as this one
 _FEWEST_OPS_IN_A_LOOP = 8
 _SPENT_PER_DOUBLING, _MOST_DOUBLINGS = 8, 6
+_FEW_SHAPES = 8
+_LONGEST_GAP, _SHORTEST_GAP, _STREAK_PER_PATIENCE = 16, 4, 8  # gaps are counted in calls
+# An op that reads and writes fewer bytes costs more to record than a plan saves.
+_SMALLEST_GAINFUL_OP = 256 << 10
+# Compiling an op takes about a quarter as long as running ops on this many bytes.
+_REPAYING_BYTES, _FEWEST_VISITS = 32 << 20, 4
 
 
 @dataclass
@@ -74,14 +80,28 @@ class History:
             luck.misses = max(luck.misses - 0.25, 0)
 
 
+class _Visits:
+    """The calls with one set of argument shapes. They have a `history` once they are recorded."""
+
+    history: History | None = None
+    count = 0
+    latest = -_LONGEST_GAP  # the number of the last one, among all the function's calls
+    streak = 0  # grows with each quick return, the more for the quicker
+
+
 class Histories:
-    """A function's most recent argument shapes. They are only a hint of which ops will follow."""
+    """A function's most recent argument shapes. They are only a hint of which ops will follow.
+
+    While there are few, any that comes back is recorded. Among many, it must be frequent for now,
+    or have come back often enough to repay a compile.
+    """
 
     def __init__(self) -> None:
         self.compiles = 0
+        self.sample: Tape | None = None  # a recent one, which tells how large the ops are
+        self._calls = 0
         self._forgotten = 0  # shapes that were recorded, and then did not come back in time
-        # A count of the calls, until there have been enough to record one.
-        self._recent: OrderedDict[Hashable, History | int] = OrderedDict()
+        self._recent: OrderedDict[Hashable, _Visits] = OrderedDict()
 
     @property
     def patience(self) -> int:
@@ -91,12 +111,32 @@ class Histories:
     def of(self, shapes: Hashable) -> History | None:
         """The history of a call that should be recorded; None for one that should run eagerly."""
         recent = self._recent
-        is_first = not recent
-        entry = recent.pop(shapes, 0)
-        if isinstance(entry, int):
-            is_due = is_first or (entry and entry + 1 >= self.patience)
-            entry = History(self) if is_due else entry + 1
-            if len(recent) >= MOST_TAPES:
-                self._forgotten += isinstance(recent.popitem(last=False)[1], History)
-        recent[shapes] = entry
-        return None if isinstance(entry, int) else entry
+        recent[shapes] = visits = recent.pop(shapes, None) or _Visits()
+        self._calls = now = self._calls + 1
+        gap, visits.latest = now - visits.latest, now
+        visits.count += 1
+        if gap > _LONGEST_GAP:
+            visits.streak = 0
+        else:
+            visits.streak += _LONGEST_GAP // max(gap, _SHORTEST_GAP)
+        if visits.count > 1:
+            if visits.history is None and self._is_due(visits):
+                visits.history = History(self)
+        elif now == 1:
+            visits.history = History(self)
+        elif len(recent) > MOST_TAPES:
+            self._forgotten += recent.popitem(last=False)[1].history is not None
+        elif len(recent) == _FEW_SHAPES + 1:  # the earlier ones must now meet the same bar
+            for each in recent.values():
+                each.history = None
+        return visits.history
+
+    def _is_due(self, visits: _Visits) -> bool:
+        if len(self._recent) <= _FEW_SHAPES:
+            return visits.count >= self.patience
+        if visits.streak and visits.streak >= _STREAK_PER_PATIENCE * self.patience:
+            return True
+        size = self.sample.bytes_per_op if self.sample else 0
+        if size < _SMALLEST_GAINFUL_OP:
+            return False
+        return visits.count >= max(_REPAYING_BYTES // size, _FEWEST_VISITS) + self._forgotten

@@ -53,7 +53,7 @@ class Owner(Protocol):
         """A copy, made at once, of an operand whose memory another library shares."""
 
     def should_follow(self, departure: Hashable) -> bool:
-        """Whether to record on, where earlier calls had the same op or input in another size."""
+        """Whether to record on at a new input, or at an op that has had another size here."""
 
 
 class Segment:
@@ -231,8 +231,10 @@ class Segment:
 
     def _branch(self, token: Any) -> Step:
         siblings: Any = self.step.children
-        if not self._is_new and any(each[0] is token[0] for each in siblings):
-            is_update = isinstance(token[0], Op) and token[0].mutated
+        is_op = isinstance(token[0], Op)
+        # An input that earlier calls lacked may be a cache that has only begun to grow.
+        if not self._is_new and any(not is_op or each[0] is token[0] for each in siblings):
+            is_update = is_op and token[0].mutated
             if not (is_update or self._owner.should_follow((self.step, token))):
                 raise GiveUp(_in_words(token))
         self._is_new = True

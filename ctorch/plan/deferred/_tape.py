@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections import OrderedDict
 from collections.abc import Hashable, Sequence
+from functools import cached_property
 from typing import Any
 
 from ctorch.dispatch.registry import Key
-from ctorch.plan._ir import Node, Steps, Value
+from ctorch.plan._ir import Node, Steps, Value, values_in
 from ctorch.plan._program import Program
 from ctorch.plan.deferred._failures import Hazard
 
@@ -63,6 +64,14 @@ class Tape:
         self.fixed = list(range(len(numbers)))
         self.runs = 0
         self.compiled: CompiledTape | None = None
+
+    @cached_property
+    def bytes_per_op(self) -> int:
+        """How much an op reads and writes, on average. A view touches nothing."""
+        steps = [(step.node, step.views) for step in self.last.path() if step.node]
+        nodes = [node for node, views in steps if not views]
+        touched = (each for node in nodes for each in (*node.operands, *values_in(node.results)))
+        return sum(each.nbytes for each in touched) // len(steps)
 
     def note_numbers(self, numbers: list[Any]) -> None:
         """Turn the numbers that differ from the first run's into inputs."""
