@@ -70,6 +70,12 @@ class CompiledModule(Module):
     def __getitem__(self, index: Any) -> Any:
         return self._orig_mod[index]  # type: ignore[index]
 
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._orig_mod)  # type: ignore[call-overload, no-any-return]
+
+    def __contains__(self, item: Any) -> bool:
+        return item in self._orig_mod  # type: ignore[operator]
+
     def __len__(self) -> int:
         return len(self._orig_mod)
 

@@ -1,9 +1,12 @@
 """What other code does to a compiled module, or to the surroundings of a replayed function."""
 
 import inspect
+from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from compiling import assert_like_eager, static
 
 import ctorch
 from ctorch import nn
@@ -92,3 +95,50 @@ def test_a_replay_refuses_to_pass_by_the_hook_of_a_result(watch):
     hidden.sum().backward()
     function(x)[1].backward()
     assert x.grad.item() == 4
+
+
+def test_a_replay_refuses_a_gradient_for_a_result_that_feeds_another():
+    function = static(lambda x: (hidden := x * 2, hidden.sum()))
+    hidden, loss = function(ctorch.ones(1, requires_grad=True))
+    with pytest.raises(ctorch.plan.CaptureError, match="would miss the gradient"):
+        ctorch.autograd.grad(loss + hidden.sum(), hidden)
+    with pytest.raises(ctorch.plan.CaptureError, match="would miss the gradient"):
+        loss.backward(inputs=[hidden])
+    assert ctorch.autograd.grad((hidden * 3).sum(), hidden)[0].item() == 3
+
+
+@pytest.mark.parametrize("holder", [SimpleNamespace, nn.Module])
+@pytest.mark.parametrize("swaps", [False, True])
+def test_a_static_function_may_swap_two_buffers(holder, swaps):
+    runs = []
+
+    def script(wrap):
+        state = holder()
+        for name in ("front", "back"):
+            getattr(state, "register_buffer", partial(setattr, state))(name, ctorch.randn(2))
+
+        @wrap
+        def function(x):
+            runs.append(wrap)
+            state.front.add_(x)
+            if swaps:
+                state.front, state.back = state.back, state.front
+            return state.front - state.back
+
+        return [function(ctorch.ones(2)) for _ in range(5)]
+
+    assert_like_eager(script, static)
+    assert swaps or runs.count(static) <= 2
+
+
+def test_hooks_for_saved_tensors_see_a_static_function():
+    function, x, seen = static(ctorch.sin), ctorch.ones(1, requires_grad=True), []
+    function(x)
+    with ctorch.autograd.graph.saved_tensors_hooks(lambda x: seen.append(0) or x * 0, lambda x: x):
+        function(x).backward()
+    assert len(seen) == 1 and x.grad.item() == 1
+
+
+def test_a_compiled_container_has_its_members():
+    layers = ctorch.compile(nn.ModuleDict({"scale": Scale()}))
+    assert "scale" in layers and "shift" not in layers and list(layers) == ["scale"]

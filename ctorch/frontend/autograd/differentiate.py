@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from ctorch.frontend.autograd.engine import BackwardPass
-from ctorch.frontend.autograd.graph import Node
+from ctorch.frontend.autograd.graph import Node, Output
 from ctorch.frontend.autograd.history import node_of
 from ctorch.frontend.core import handles
 from ctorch.frontend.core.foreign import is_foreign_tensor, type_name
@@ -114,6 +114,9 @@ def _run(
     for output, seed in zip(outputs, given, strict=True):
         roots.append(_node(caller, "the output", output))
         checked.append(_seed(caller, output, seed))
+    for target in targets or ():
+        if type(target) is Output:
+            target.source.check_target(target.index, roots)
     backward_pass = BackwardPass(
         create_graph if retain_graph is None else retain_graph,
         create_graph,

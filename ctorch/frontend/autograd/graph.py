@@ -90,6 +90,9 @@ class Node:
     def release(self) -> None:
         """Free what was saved for `backward`."""
 
+    def check_target(self, index: int, roots: Edges) -> None:
+        """Raise if a pass from `roots` would miss some of the gradient of result number `index`."""
+
     def attached(self) -> Hooks:
         """This node's hooks, made on first use."""
         self.hooks = self.hooks or Hooks()

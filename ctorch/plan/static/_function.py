@@ -8,6 +8,7 @@ from collections import OrderedDict
 from collections.abc import Hashable, Sequence
 from typing import Any
 
+from ctorch.frontend.autograd.observers import get_observers
 from ctorch.frontend.core.deferral import compiling, live, settle
 from ctorch.frontend.core.modes import get_mode
 from ctorch.frontend.core.wrappers import innermost_handler
@@ -35,12 +36,14 @@ class StaticFunction(CompiledFunction):
         self._recent: OrderedDict[Recording, Hashable] = OrderedDict()
         self._latest: Recording | None = None
         self._unrepeatable: Hashable = None  # the last call, if it could be run only once
+        self._unconfirmed: dict[Hashable, list[int]] = {}  # the last lookalikes of such calls
         self._captures = 0
         self._lock = threading.RLock()
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         mode = get_mode()
-        if compiling.get() is not None or is_intercepted(mode) or are_draws_tracked():
+        is_watched = is_intercepted(mode) or are_draws_tracked() or get_observers()
+        if is_watched or compiling.get() is not None:
             return self._function(*args, **kwargs)  # what is around it has to see each op
         arguments, tensors, objects = outline(args, kwargs)
         call = arguments, modes_key(mode), *[each._handle.shape for each in tensors]
@@ -63,6 +66,8 @@ class StaticFunction(CompiledFunction):
     def _matching(self, call: Hashable, tensors: list[Tensor]) -> tuple[Recording | None, Any]:
         """The recording that fits with its given tensors, or else None and what has changed."""
         change = "its arguments or modes changed (pad to a few shapes, and pass numbers as tensors)"
+        if self._unconfirmed and call in self._unconfirmed:
+            change = "it swaps tensors outside itself (write to them with copy_)"
         for recording in self._recordings.get(call, [])[::-1]:
             surroundings = recording.surroundings
             found = list(map(operator.call, surroundings.getters))
@@ -102,10 +107,8 @@ class StaticFunction(CompiledFunction):
             recording = capture.record(self._function, arguments, known)
         if recording.obstacle is None:
             self._unrepeatable = None
-            self._recordings.setdefault(call, []).append(recording)
-            self._recent[recording] = call
-            if len(self._recent) > MOST_RECORDINGS:
-                self._forget(next(iter(self._recent)))
+            if self._is_confirmed(call, capture.lookalikes()):
+                self._keep(recording, call)
         elif self._unrepeatable != call:  # a first call may fill caches and set up state
             self._unrepeatable = call
         else:
@@ -115,6 +118,21 @@ class StaticFunction(CompiledFunction):
                 f"compile: static=True cannot replay {self._name}, because {cause}", advice
             )
         return recording
+
+    def _is_confirmed(self, call: Hashable, lookalikes: list[int]) -> bool:
+        """Whether two captures in a row agree. They do not if the function swaps two buffers."""
+        if not lookalikes or self._unconfirmed.pop(call, None) == lookalikes:
+            return True
+        self._unconfirmed[call] = lookalikes
+        if len(self._unconfirmed) > MOST_RECORDINGS:
+            del self._unconfirmed[next(iter(self._unconfirmed))]
+        return False
+
+    def _keep(self, recording: Recording, call: Hashable) -> None:
+        self._recordings.setdefault(call, []).append(recording)
+        self._recent[recording] = call
+        if len(self._recent) > MOST_RECORDINGS:
+            self._forget(next(iter(self._recent)))
 
     def _forget(self, recording: Recording) -> None:
         call = self._recent.pop(recording)

@@ -162,11 +162,7 @@ class CompiledBackward(graph.Node):
         seeds = grad if type(grad) is list else [grad]
         for hooks, users in self._inner_hooks:
             if (hooks.functions or hooks.retainer) and any(seeds[at] is not None for at in users):
-                raise CaptureError(
-                    "compile: with static=True, a hook or retain_grad() on one result would miss "
-                    "the gradient from another that is computed from it. Compute the other outside "
-                    "the function, or leave out static=True"
-                )
+                raise _missed("a hook or retain_grad() on")
         program, reached = self._backward.program(tuple([seed is not None for seed in seeds]))
         given = zip([each for each in seeds if each is not None], program.plan.inputs, strict=False)
         inputs = [laid_out(seed._handle, value) for seed, value in given]
@@ -176,6 +172,19 @@ class CompiledBackward(graph.Node):
             grads[position] = handles.wrap(handle, key_of(value))
         return grads
 
+    def check_target(self, index: int, roots: Edges) -> None:
+        users = self._backward.feeds.get(index, ())
+        for node in nodes_since(self.order, roots) if users else ():
+            if type(node) is graph.Output and node.source is self and node.index in users:
+                raise _missed("differentiating with respect to")
+
     def release(self) -> None:
         if self.saved:
             self.saved = None
+
+
+def _missed(action: str) -> CaptureError:
+    return CaptureError(
+        f"compile: with static=True, {action} one result would miss the gradient from another that "
+        "is computed from it. Compute the other outside the function, or leave out static=True"
+    )

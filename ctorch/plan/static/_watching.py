@@ -5,6 +5,7 @@ from __future__ import annotations
 import operator
 import threading
 import zlib
+from collections import Counter
 from collections.abc import Callable, Iterator, MutableMapping
 from contextlib import contextmanager
 from copy import copy
@@ -20,7 +21,9 @@ from ctorch.frontend.autograd.history import node_of
 from ctorch.frontend.autograd.tracking import RemovableHandle, register_hook
 from ctorch.frontend.core.defaults import HOST
 from ctorch.frontend.core.deferral import CompiledCall, compiling, live
+from ctorch.frontend.core.handles import spec_of
 from ctorch.frontend.core.modes import uncaptured
+from ctorch.frontend.core.pytree import containers
 from ctorch.frontend.core.storage import is_shared
 from ctorch.frontend.tensor import Tensor
 from ctorch.nn.modules.module import Module
@@ -70,6 +73,7 @@ class WatchingTracer(Tracer, CompiledCall):
         self.options: list[tuple[ref[Optimizer], list[dict[str, Any]]]] = []
         self.rates: dict[tuple[int, Key], Rate] = {}
         self.sets_up_state = False
+        self._buffers: list[tuple[ref[Module], str, int]] = []  # with the id that each first had
         self._outer_hooks: list[RemovableHandle] = []
         self._checksums: dict[int, tuple[Tensor, int]] = {}  # of the inputs that NumPy shares
         self._thread = threading.get_ident()
@@ -116,10 +120,42 @@ class WatchingTracer(Tracer, CompiledCall):
         """Whether memory has changed since an op read it, although no op has run."""
         return any(_checksum(tensor) != before for tensor, before in self._checksums.values())
 
+    def lookalikes(self, skipped: set[int]) -> list[int]:
+        """The ids of outside tensors that have the layout of another, where one is written.
+
+        Left out are `skipped`, and those that are known to keep their place.
+        """
+        tensors = [
+            x for each in self.watched.values() if each.is_used and (x := each.tensor()) is not None
+        ]
+        skipped = skipped | {id(each._grad) for each in tensors} | set(self._placed())
+        loose = [each for each in tensors if id(each) not in skipped]
+        loose.sort(key=lambda each: self.storage_of(each).number)
+        counts = Counter(map(spec_of, loose))
+        written = {
+            spec_of(each)
+            for each in loose
+            if (storage := self.storage_of(each)).value is not storage.first
+        }
+        return [id(each) for each in loose if counts[spec := spec_of(each)] > 1 and spec in written]
+
+    def _placed(self) -> Iterator[int]:
+        """The ids of parameters, of optimizers' state, and of buffers that have not moved."""
+        for module in (x for each, _ in self.flags if (x := each()) is not None):
+            yield from map(id, module._parameters.values())
+        for reference, name, first in self._buffers:
+            if (owner := reference()) is not None and id(owner._buffers.get(name)) == first:
+                yield first
+        for optimizer in filter(None, (each() for each, _ in self.options)):
+            yield from map(
+                id, containers.tree_leaves([optimizer.param_groups, *optimizer.state.values()])
+            )
+
     def _note(self, owner: Module | Optimizer) -> None:
         attributes = vars(owner)  # one that is still being built lacks them
         if isinstance(owner, Module) and "training" in attributes:
             self.flags.append((ref(owner), owner.training))
+            self._buffers += [(ref(owner), name, id(each)) for name, each in owner._buffers.items()]
             tensors = [each for each in owner._parameters.values() if each is not None]
         elif isinstance(owner, Optimizer) and "param_groups" in attributes:
             self.options.append((ref(owner), options_of(owner)))
