@@ -71,10 +71,10 @@ class CompiledModule(Module):
         return self._orig_mod[index]  # type: ignore[index]
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(self._orig_mod)  # type: ignore[call-overload, no-any-return]
+        return iter(self._orig_mod)
 
     def __contains__(self, item: Any) -> bool:
-        return item in self._orig_mod  # type: ignore[operator]
+        return item in self._orig_mod  # type: ignore[attr-defined]
 
     def __len__(self) -> int:
         return len(self._orig_mod)

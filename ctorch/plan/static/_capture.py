@@ -142,8 +142,8 @@ class Capture:
             writes = self._undo()
             return self._recording(result, endings, views, trimmings, gradients, writes)
 
-    def lookalikes(self) -> list[int]:
-        """The ids of the outside tensors that the call may have swapped, in the order of use."""
+    def lookalikes(self) -> list[Tensor]:
+        """The outside tensors that the call may have swapped, in the order of use."""
         skipped = {id(each) for each in (*self._arguments, *self._originals)}
         return self._tracer.lookalikes(skipped)
 

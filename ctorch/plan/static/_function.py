@@ -7,6 +7,7 @@ import threading
 from collections import OrderedDict
 from collections.abc import Hashable, Sequence
 from typing import Any
+from weakref import ref
 
 from ctorch.frontend.autograd.observers import get_observers
 from ctorch.frontend.core.deferral import compiling, live, settle
@@ -36,7 +37,7 @@ class StaticFunction(CompiledFunction):
         self._recent: OrderedDict[Recording, Hashable] = OrderedDict()
         self._latest: Recording | None = None
         self._unrepeatable: Hashable = None  # the last call, if it could be run only once
-        self._unconfirmed: dict[Hashable, list[int]] = {}  # the last lookalikes of such calls
+        self._unconfirmed: dict[Hashable, list[ref[Tensor]]] = {}  # each call's last lookalikes
         self._captures = 0
         self._lock = threading.RLock()
 
@@ -119,11 +120,14 @@ class StaticFunction(CompiledFunction):
             )
         return recording
 
-    def _is_confirmed(self, call: Hashable, lookalikes: list[int]) -> bool:
+    def _is_confirmed(self, call: Hashable, lookalikes: list[Tensor]) -> bool:
         """Whether two captures in a row agree. They do not if the function swaps two buffers."""
-        if not lookalikes or self._unconfirmed.pop(call, None) == lookalikes:
+        earlier = self._unconfirmed.pop(call, None)
+        places = {id(each()): at for at, each in enumerate(earlier or ())}
+        has_moved = any(places.get(id(each), at) != at for at, each in enumerate(lookalikes))
+        if not lookalikes or (earlier is not None and not has_moved):
             return True
-        self._unconfirmed[call] = lookalikes
+        self._unconfirmed[call] = [ref(each) for each in lookalikes]
         if len(self._unconfirmed) > MOST_RECORDINGS:
             del self._unconfirmed[next(iter(self._unconfirmed))]
         return False

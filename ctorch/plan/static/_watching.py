@@ -120,10 +120,10 @@ class WatchingTracer(Tracer, CompiledCall):
         """Whether memory has changed since an op read it, although no op has run."""
         return any(_checksum(tensor) != before for tensor, before in self._checksums.values())
 
-    def lookalikes(self, skipped: set[int]) -> list[int]:
-        """The ids of outside tensors that have the layout of another, where one is written.
+    def lookalikes(self, skipped: set[int]) -> list[Tensor]:
+        """The outside tensors that have the layout of another, where one is written.
 
-        Left out are `skipped`, and those that are known to keep their place.
+        Left out are those whose ids are `skipped`, and those that are known to keep their place.
         """
         tensors = [
             x for each in self.watched.values() if each.is_used and (x := each.tensor()) is not None
@@ -137,7 +137,7 @@ class WatchingTracer(Tracer, CompiledCall):
             for each in loose
             if (storage := self.storage_of(each)).value is not storage.first
         }
-        return [id(each) for each in loose if counts[spec := spec_of(each)] > 1 and spec in written]
+        return [each for each in loose if counts[spec := spec_of(each)] > 1 and spec in written]
 
     def _placed(self) -> Iterator[int]:
         """The ids of parameters, of optimizers' state, and of buffers that have not moved."""
