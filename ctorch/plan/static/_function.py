@@ -106,9 +106,10 @@ class StaticFunction(CompiledFunction):
         except ArgumentUsedOutside:
             capture = Capture(tensors, objects, self._compiler, stands_in=False)
             recording = capture.record(self._function, arguments, known)
+        is_confirmed = self._is_confirmed(call, capture.lookalikes())
         if recording.obstacle is None:
             self._unrepeatable = None
-            if self._is_confirmed(call, capture.lookalikes()):
+            if is_confirmed:
                 self._keep(recording, call)
         elif self._unrepeatable != call:  # a first call may fill caches and set up state
             self._unrepeatable = call
