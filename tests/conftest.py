@@ -1,3 +1,5 @@
+import gc
+
 import pytest
 from hypothesis import HealthCheck, settings
 from support import registered, toy_plugin
@@ -33,3 +35,8 @@ def toy():
     """The example device, whose handles refuse conversion to NumPy."""
     with registered(toy_plugin()):
         yield ctorch.device("toy", 0)
+
+
+def pytest_collection_finish():
+    """Captures and leak tests collect garbage, and need not walk the imported libraries."""
+    gc.freeze()
