@@ -5,7 +5,7 @@ import pytest
 from support import TOY, registered, toy_plugin
 
 import ctorch
-from ctorch.dispatch import OPS, Kernel
+from ctorch.dispatch import OPS, Kernel, registry
 from ctorch.testing import Input, Sample, check_device
 
 SAMPLES = [
@@ -27,7 +27,9 @@ def report_with(op, function):
         return check_device("toy", dtypes=[ctorch.float32], samples=SAMPLES)
 
 
-def test_the_host_passes_and_the_samples_reach_every_op():
+def test_the_host_passes_and_the_samples_reach_every_op(monkeypatch):
+    # Optimizers call `must_skip` only on a backend that defers errors.
+    monkeypatch.setattr(registry.backend_for("cpu"), "defers_errors", True)
     report = check_device("cpu")
     assert report.passed, str(report)
     assert [name for name, op in report.ops.items() if not op.calls] == []
