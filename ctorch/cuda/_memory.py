@@ -1,4 +1,4 @@
-"""How much device memory is in use."""
+"""How much device memory is in use. Without a GPU it is none, since scripts log it regardless."""
 
 from __future__ import annotations
 
@@ -10,22 +10,22 @@ from ctorch.frontend.core import hardware
 
 def memory_allocated(device: DeviceLike | None = None) -> int:
     """The bytes that tensors and workspaces occupy."""
-    return _use("memory_allocated", device).allocated
+    return _use("memory_allocated", device).allocated if hardware.device_count(TYPE) else 0
 
 
 def max_memory_allocated(device: DeviceLike | None = None) -> int:
     """The most that `memory_allocated` has been since `reset_peak_memory_stats`."""
-    return _use("max_memory_allocated", device).peak_allocated
+    return _use("max_memory_allocated", device).peak_allocated if hardware.device_count(TYPE) else 0
 
 
 def memory_reserved(device: DeviceLike | None = None) -> int:
     """The bytes taken from the driver, in use or kept for reuse."""
-    return _use("memory_reserved", device).reserved
+    return _use("memory_reserved", device).reserved if hardware.device_count(TYPE) else 0
 
 
 def max_memory_reserved(device: DeviceLike | None = None) -> int:
     """The most that `memory_reserved` has been since `reset_peak_memory_stats`."""
-    return _use("max_memory_reserved", device).peak_reserved
+    return _use("max_memory_reserved", device).peak_reserved if hardware.device_count(TYPE) else 0
 
 
 def mem_get_info(device: DeviceLike | None = None) -> tuple[int, int]:

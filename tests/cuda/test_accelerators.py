@@ -132,3 +132,8 @@ def test_the_switches_are_the_preferences_that_plugins_read():
     assert preferences.current is before
     with pytest.raises(ValueError, match="'highest', 'high' or 'medium'"):
         hardware.set_float32_matmul_precision("low")
+
+
+def test_no_memory_is_in_use_without_a_gpu(monkeypatch):
+    monkeypatch.setattr(ctorch.frontend.core.hardware, "device_count", lambda _: 0)
+    assert ctorch.cuda.memory_allocated() == ctorch.cuda.max_memory_reserved() == 0
