@@ -23,7 +23,7 @@ import ctorch
 from ctorch import bfloat16, cuda, float16, float32
 from ctorch.nn import functional as F
 from ctorch.testing._sample import gradients
-from ctorch.testing._samples import all_samples
+from ctorch.testing._samples import all_samples, optimizers
 
 # The default would run a first call op by op.
 compile_at_once = ctorch.compile(static=True)
@@ -113,7 +113,7 @@ SAMPLES = [
     each
     for each in all_samples()
     if not (each.raises or each.reads_values or "empty" in each.name)
-    and not each.run.__module__.endswith(".optimizers")
+    and not any(each is step for step in optimizers.SAMPLES)
 ]
 
 
