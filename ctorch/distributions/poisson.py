@@ -34,7 +34,7 @@ class Poisson(ExponentialFamily):
         return self.rate
 
     def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
-        return ctorch.poisson(self.rate.expand(self._extended_shape(sample_shape)))
+        return ctorch.poisson(self.rate.detach().expand(self._extended_shape(sample_shape)))
 
     def _log_prob(self, value: Tensor) -> Tensor:
         return value.xlogy(self.rate) - self.rate - (value + 1).to(self.rate.dtype).lgamma()

@@ -40,6 +40,7 @@ def overlay(*kernels, name="overlay", priority=50, device_type="cpu"):
 def test_the_primitives_are_fixed():
     found = [name for name, op in OPS.items() if op.decomposition is None and "." not in name]
     optional = ["complex", "fft", "imag", "irfft", "real", "rfft"]
+    optional += ["eig", "frexp", "gcd", "geqrf", "matrix_exp", "nextafter"]
     assert sorted(found) == sorted(PRIMITIVES.split() + optional)
     assert all(OPS[name].is_optional for name in optional)
 

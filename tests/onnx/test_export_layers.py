@@ -53,6 +53,7 @@ LAYERS = [
     ("GaussianNLLLoss()", ROWS, ROWS, chances(5, 4)),
     ("EmbeddingBag(4, 3)", labels(2, 5)),
     ("FractionalMaxPool2d(2, 2, _random_samples=T.rand(2, 4, 2))", IMAGE),
+    ("NonDynamicallyQuantizableLinear(4, 3)", ROWS),
     (
         "CTCLoss()",
         SEQUENCE,
@@ -105,8 +106,8 @@ def batch_dims(layer, inputs):
     """Each input's batch dimension, or None if the layer is being called without one."""
     if isinstance(layer, nn.RNNBase):
         return [1 - layer.batch_first, 1][: len(inputs)] if inputs[0].ndim == 3 else None
-    if isinstance(layer, nn.CTCLoss | nn.FractionalMaxPool2d):  # these entries fit one batch size
-        return None
+    if isinstance(layer, nn.CTCLoss | nn.FractionalMaxPool2d | nn.FractionalMaxPool3d):
+        return None  # these entries fit one batch size
     attention = next((x for x in layer.modules() if isinstance(x, nn.MultiheadAttention)), None)
     if attention is not None:
         return [1 - attention.batch_first] * len(inputs) if inputs[0].ndim == 3 else None

@@ -26,6 +26,10 @@ def _errors(caller: str, input: Tensor, target: Tensor, weight: Tensor | None = 
     is_one_op = weight is None or caller == "huber_loss"
     precision = Precision.FULL if is_one_op else Precision.FULL_ON_ACCELERATORS
     input, target = _operands(caller, input, target, precision)
+    if (input._key.dtype.is_complex or target._key.dtype.is_complex) and caller != "l1_loss":
+        raise NotImplementedError(
+            f"{caller}: not defined for complex numbers; pass view_as_real() of each, or abs()"
+        )
     if input._handle.shape != target._handle.shape:
         warnings.warn(
             f"{caller}: the target's shape {list(target.shape)} differs from the input's "

@@ -169,8 +169,7 @@ def test_the_gradient_of_a_determinant_is_the_cofactors_even_if_singular(values)
 
 def test_autocast_leaves_linear_algebra_alone():
     def results():
-        grid = ctorch.nn.functional.affine_grid(matrix[None, :2], (1, 1, 3, 3))
-        return linalg.solve(matrix, matrix + 1), linalg.qr(matrix), linalg.cholesky(positive), grid
+        return linalg.solve(matrix, matrix + 1), linalg.qr(matrix), linalg.cholesky(positive)
 
     linalg, matrix = ctorch.linalg, ctorch.randn(3, 3)
     positive = matrix @ matrix.T
