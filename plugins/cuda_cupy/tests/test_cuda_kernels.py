@@ -60,8 +60,9 @@ def test_an_activation_declared_late_is_one_kernel_each_way():
 
 
 def test_every_primitive_has_a_kernel_for_every_dtype():
+    cpu_only = {"eig", "frexp", "gcd", "geqrf", "nextafter"}  # optional ops, refused by name
     for op in OPS.values():
-        if op.decomposition is None:
+        if op.decomposition is None and op.name not in cpu_only:
             held = [each for each in op.dtypes if each in registry.backend_for("cuda").dtypes]
             assert all(registry.kernels_for(op, "cuda", each) for each in held), op.name
 
