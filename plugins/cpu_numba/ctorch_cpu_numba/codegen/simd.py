@@ -10,6 +10,7 @@ from llvmlite import ir
 
 from . import compiler
 from .control import cases, loop, when
+from .halves import HALVES
 from .values import (
     BYTE,
     FLOAT32,
@@ -18,6 +19,7 @@ from .values import (
     INT32,
     INT64,
     VOID,
+    Half,
     Index,
     Number,
     Pointer,
@@ -26,6 +28,7 @@ from .values import (
     call,
     minimum,
     number,
+    select,
     type_suffix,
 )
 
@@ -39,6 +42,9 @@ ELEMENTS = {1: BYTE, 2: INT16, 4: FLOAT32, 8: FLOAT64}
 class VectorUnit(NamedTuple):
     width: int  # bytes
     registers: int
+    # LLVM makes code of any width run anywhere, but these instructions must really be there.
+    looks_up: bool = False  # It can index a vector of 16 floats by a vector.
+    multiplies_pairs: bool = False  # It has AVX512-BF16.
 
 
 AVX512, AVX2 = VectorUnit(64, 32), VectorUnit(32, 16)
@@ -49,23 +55,37 @@ def vector_unit() -> VectorUnit:
     host = compiler.host()
     features = host.features.split(",")
     if "+avx512f" in features:
-        return AVX512
+        return AVX512._replace(looks_up=True, multiplies_pairs="+avx512bf16" in features)
     if "+avx" in features:
         return AVX2
     return SSE if host.is_x86 else NEON
 
 
 class Simd(NamedTuple):
-    """This describes vectors of one floating type. Other types load and store as many lanes."""
+    """This describes vectors of one floating type. Other types load and store as many lanes.
+
+    `itemsize` and `element` are those of the type that is computed in. For a half type that is
+    float32, and `stored` is the element of pointers to the operands.
+    """
 
     itemsize: int
     lanes: int
     registers: int
+    half: str | None = None
 
     @classmethod
     def of(cls, dtype: np.dtype[Any]) -> Simd:
-        unit = vector_unit()
-        return cls(dtype.itemsize, unit.width // dtype.itemsize, unit.registers)
+        unit, name = vector_unit(), dtype.type.__name__
+        itemsize, half = (4, name) if name in HALVES else (dtype.itemsize, None)
+        return cls(itemsize, unit.width // itemsize, unit.registers, half)
+
+    @property
+    def stored(self) -> ir.Type:
+        return HALVES[self.half] if self.half else self.element
+
+    @property
+    def stored_size(self) -> int:
+        return 2 if self.half else self.itemsize
 
     @property
     def element(self) -> ir.Type:
@@ -98,6 +118,9 @@ class Simd(NamedTuple):
 
     def load(self, source: Pointer, mask: Mask = None, step: Index = 1, fill: float = 0) -> Value:
         """Load elements `step` apart. Lanes outside the mask read nothing and hold `fill`."""
+        if isinstance(source.element, Half):
+            wide = source.element.widen(self.load(source.bits, mask, step))
+            return select(mask, wide, fill) if fill and mask is not None else wide
         if isinstance(step, Value) and mask is None:  # quicker than LLVM's gathers on AVX2
             return vector_of([source[step * lane] for lane in range(self.lanes)])
         if isinstance(step, Value):
@@ -111,6 +134,8 @@ class Simd(NamedTuple):
         return _masked_load("load", source.raw, source.element, self._or_all(mask), fill)
 
     def store(self, target: Pointer, value: Value, mask: Mask = None, step: Index = 1) -> None:
+        if isinstance(target.element, Half):
+            target, value = target.bits, target.element.narrow(value.to(FLOAT32))
         if isinstance(step, Value) and mask is None:
             for lane in range(self.lanes):
                 target[step * lane] = value.lane(lane)

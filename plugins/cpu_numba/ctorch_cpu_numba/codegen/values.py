@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from typing import Any, TypeAlias
 
@@ -63,16 +63,27 @@ class Value:
             instruction = "sext" if element.width > self.element.width else "trunc"
         else:
             instruction = "sitofp"
+        return self.converted(instruction, element)
+
+    def converted(self, instruction: str, element: ir.Type) -> Value:
+        """Convert each lane by the LLVM instruction of that name."""
         return Value(getattr(builder(), instruction)(self.raw, self._shaped(element)))
+
+    def bitcast(self, element: ir.Type) -> Value:
+        """Return the same bits as elements of another type. A vector's lanes may join or split."""
+        if not self.is_vector:
+            return self.converted("bitcast", element)
+        lanes = self.lanes * _bits(self.element) // _bits(element)
+        return Value(builder().bitcast(self.raw, ir.VectorType(element, lanes)))
 
     def unsigned(self, element: ir.Type) -> Value:
         """Zero-extend an integer or a condition."""
-        return Value(builder().zext(self.raw, self._shaped(element)))
+        return self.converted("zext", element)
 
     def reinterpret(self) -> Value:
         """Return the bits of a float as an integer, or the reverse."""
         twins = {FLOAT32: INT32, FLOAT64: INT64, INT32: FLOAT32, INT64: FLOAT64}
-        return Value(builder().bitcast(self.raw, self._shaped(twins[self.element])))
+        return self.bitcast(twins[self.element])
 
     def _shaped(self, element: ir.Type) -> ir.Type:
         return ir.VectorType(element, self.lanes) if self.is_vector else element
@@ -152,6 +163,16 @@ class Value:
         return Value(builder().fcmp_unordered("uno", self.raw, self.raw))
 
 
+class Half(ir.Type):  # type: ignore[misc]
+    """A real type that only memory holds, in 16 bits. Loads widen it and stores narrow it."""
+
+    def __init__(self, widen: Callable[[Value], Value], narrow: Callable[[Value], Value]) -> None:
+        self.widen, self.narrow = widen, narrow
+
+    def _to_string(self) -> str:
+        return str(INT16)
+
+
 class Pointer:
     """The address of an element. Offsets count elements, and no alignment is assumed."""
 
@@ -172,14 +193,24 @@ class Pointer:
         """This condition is false for an operand that was passed as None."""
         return ~self.address.equals(0)
 
+    @property
+    def bits(self) -> Pointer:
+        """This points to the same elements, but leaves those of a half type as integers."""
+        return Pointer(self.raw, INT16) if isinstance(self.element, Half) else self
+
     def __add__(self, offset: Index) -> Pointer:
         moved = builder().gep(self.raw, [staged(offset).raw], source_etype=self.element)
         return Pointer(moved, self.element)
 
     def __getitem__(self, offset: Index) -> Value:
+        if isinstance(self.element, Half):
+            return self.element.widen(self.bits[offset])
         return Value(builder().load((self + offset).raw, typ=self.element, align=1))
 
     def __setitem__(self, offset: Index, value: Number) -> None:
+        if isinstance(self.element, Half):
+            self.bits[offset] = self.element.narrow(staged(value).to(FLOAT32))
+            return
         stored = value.to(self.element) if isinstance(value, Value) else number(value, self.element)
         builder().store(stored.raw, (self + offset).raw, align=1)
 
@@ -272,6 +303,10 @@ def minimum(left: Value, right: Number) -> Value:
 def larger(left: Value, right: Number) -> Value:
     """Return the larger operand in one instruction. A NaN on the left is ignored."""
     return select(left > right, left, right)
+
+
+def _bits(element: ir.Type) -> int:
+    return int(element.intrinsic_name[1:])
 
 
 def _matched(*operands: Number) -> list[Any]:

@@ -7,11 +7,12 @@ from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
-from ctorch.dispatch import FLOAT_DTYPES, HALF_DTYPES, bfloat16, bool_, float16, float64, int64
+from ctorch.dispatch import FLOAT_DTYPES, HALF_DTYPES, bool_, float64, int64
 from ctorch.dispatch import dtype as DType
 from ctorch.dispatch.expression import Expression, Target, Term
 
 from ...codegen import elementary
+from ...codegen.halves import HALVES
 from ...codegen.values import (
     BYTE,
     FLOAT32,
@@ -25,7 +26,6 @@ from ...codegen.values import (
     select,
     staged,
 )
-from . import casts
 
 NUMBERS = (*FLOAT_DTYPES, int64)
 BITS = (bool_, int64)
@@ -131,8 +131,8 @@ class VectorFormula:
         return computing + HALF_ROUNDING_CYCLES * sum(term.dtype in HALF_DTYPES for term in terms)
 
 
-_FROM_BITS = {float16: casts.from_half, bfloat16: casts.from_bfloat16}
-_TO_BITS = {float16: casts.to_half, bfloat16: casts.to_bfloat16}
+_FROM_BITS = {dtype: HALVES[dtype.name].widen for dtype in HALF_DTYPES}
+_TO_BITS = {dtype: HALVES[dtype.name].narrow for dtype in HALF_DTYPES}
 
 
 def _decoded(loaded: Value, dtype: DType) -> Value:
