@@ -8,7 +8,7 @@ from typing import Any
 
 from ctorch.dispatch import Shape, int64
 from ctorch.dispatch.spec import memory_order
-from ctorch_cuda_cupy.generate.operands import C_TYPES, Counter, Operand, Whole, Write
+from ctorch_cuda_cupy.generate.operands import C_TYPES, Counter, Operand, Whole, Write, bytes_of
 from ctorch_cuda_cupy.generate.source import THREADS, blocks_for, header, kernel, power_of_two
 from ctorch_cuda_cupy.generate.walks import Walk, strides_over, walked
 from ctorch_cuda_cupy.runtime.arrays import Layout, dense, empty
@@ -128,9 +128,9 @@ def reduction(
         fixed = {"_across": int(across), "_team_size": team, "_parts": merged}
         given = {**operands, "_partials": Whole(partials), **kept.constants(), **gone.constants()}
         grid = (blocks_for(kept.count, teams), splits)
-        return kernel(
-            name, source, given | fixed, grid, (team * teams,), (header("totals"), *support)
-        )
+        moved = bytes_of(written if merged else read if splits > 1 else operands) + partials.nbytes
+        block, headers = (team * teams,), (header("totals"), *support)
+        return kernel(name, source, given | fixed, grid, block, headers, moved)
 
     splits = _splits(kept.count, gone.count, across)
     partials = dense((splits * kept.count * _TOTAL_WORDS if splits > 1 else 0,), int64)

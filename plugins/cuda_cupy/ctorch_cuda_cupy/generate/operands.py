@@ -7,6 +7,7 @@ a Python int, float or bool, which the body sees as an `Index`, a `Real` or a `c
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -85,6 +86,15 @@ def layout_in(operand: Operand) -> Layout | None:
     if isinstance(operand, Write | Whole):
         return operand.layout
     return operand if isinstance(operand, Layout) else None
+
+
+def bytes_of(operands: Mapping[str, Operand]) -> int:
+    """The memory that one pass over the arrays moves. An element that is broadcast counts once."""
+    return sum(
+        min(layout.size, layout.span) * layout.dtype.itemsize * (1 + isinstance(each, Update))
+        for each in operands.values()
+        if (layout := layout_in(each)) is not None
+    )
 
 
 def wide_type(element: dtype) -> str:

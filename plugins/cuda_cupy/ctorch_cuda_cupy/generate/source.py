@@ -25,10 +25,11 @@ from ctorch_cuda_cupy.generate.operands import (
     Struct,
     Whole,
     Write,
+    bytes_of,
     layout_in,
     wide_type,
 )
-from ctorch_cuda_cupy.runtime import compiler, faults
+from ctorch_cuda_cupy.runtime import compiler, counting, faults
 from ctorch_cuda_cupy.runtime.arrays import Array
 from ctorch_cuda_cupy.runtime.planning import Routine
 
@@ -62,8 +63,11 @@ def kernel(
     grid: Shape,
     block: Shape = (THREADS,),
     support: Sequence[str] = (),
+    nbytes: int | None = None,
 ) -> Routine:
     """The launch of `body`. `support` is source that goes before the kernel.
+
+    `nbytes` is how much it reads and writes, if that is not each of its arrays once.
 
     `Index` is an integer that holds every offset, and `Real` is double if an array is, else float.
     An array that a loop walks is the pointer `_<name>`, and an absent one is a null pointer.
@@ -116,8 +120,11 @@ def kernel(
     )
     function = compiler.load(source, f"ctorch_{name}", runtime.getDevice())
     fixed = np.void(struct.pack("".join(codes.values()), *constants.values()))
+    moved = bytes_of(operands) if nbytes is None else nbytes
 
     def launch(*arguments: Any) -> None:
+        if (counts := counting.active.get()) is not None:
+            counts.add(name, moved)
         values = [each.pointer if type(each) is Array else each for each in arguments]
         values.append(fixed)
         function(grid, block, values)

@@ -32,9 +32,9 @@ class TensorTable:
         self._room = _TABLE_WORDS // (lists + 2)
 
     def each_element(
-        self, name: str, body: str, operands: Mapping[str, Operand], support: str = ""
+        self, name: str, body: str, operands: Mapping[str, Operand], nbytes: int, support: str = ""
     ) -> Routine:
-        """Run `body` for each place `at` in each `tensor`."""
+        """Run `body` for each place `at` in each `tensor`. It moves `nbytes` a unit of size."""
         source = f"""
             int tensor = 0;
             for (int gap = {1 << self._room.bit_length() - 1}; gap; gap /= 2)
@@ -47,15 +47,15 @@ class TensorTable:
                 if (at * {self._unit} >= table.sizes[tensor]) return;
                 {body}
             }}"""
-        return self._launching(name, source, operands, support, one_block=False)
+        return self._launching(name, source, operands, support, nbytes)
 
     def each_tensor(self, name: str, body: str, operands: Mapping[str, Operand]) -> Routine:
         """Run `body` once for each `tensor`."""
         source = f"const int tensor = threadIdx.x; if (tensor < count) {{ {body} }}"
-        return self._launching(name, source, operands, "", one_block=True)
+        return self._launching(name, source, operands, "", 0)
 
     def _launching(
-        self, name: str, source: str, operands: Mapping[str, Operand], support: str, one_block: bool
+        self, name: str, source: str, operands: Mapping[str, Operand], support: str, nbytes: int
     ) -> Routine:
         room, parts = self._room, []
         declaration = f"""struct Table {{
@@ -68,8 +68,10 @@ class TensorTable:
             )
             row = f"{len(sizes)}q{(room - len(sizes)) * 8}x"
             given = {"table": Struct("Table"), **operands, "count": len(sizes)}
-            grid = (1 if one_block else blocks,)
-            run = kernel(name, source, given, grid, support=[support, declaration])
+            grid = (blocks if nbytes else 1,)
+            run = kernel(
+                name, source, given, grid, (THREADS,), [support, declaration], nbytes * sum(sizes)
+            )
             pack, rest = (
                 struct.Struct(row * self._lists).pack,
                 struct.pack(2 * row, *sizes, *firsts),

@@ -96,7 +96,10 @@ def _launches(op: Op, arguments: tuple[Any, ...], present: list[str]) -> list[Ro
     operands["_element"] = Whole(dense((), element))  # unused, but `Real` follows it
     settings = _settings(op, arguments[len(op.operands) :])
     support = f"typedef {C_TYPES[element]} Element;"
-    update = table.each_element(op.name, _source(op, present), operands | settings, support)
+    passes = sum(1 + (op.operands.index(name) in op.mutated) for name in present if name != "steps")
+    update = table.each_element(
+        op.name, _source(op, present), operands | settings, passes * element.itemsize, support
+    )
     if "steps" not in present:
         return [update]
     # The counts go up in a launch of their own, once every block has read them.

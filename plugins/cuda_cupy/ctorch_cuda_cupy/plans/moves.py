@@ -24,7 +24,7 @@ def moving(layouts: Sequence[Layout]) -> Routine:
     whole = [place for place, layout in enumerate(layouts) if layout.is_dense]
     strided = [place for place, layout in enumerate(layouts) if not layout.is_dense]
     table = TensorTable([layouts[place].nbytes for place in whole], lists=2, unit=16)
-    move = table.each_element("move", _BODY, {})
+    move = table.each_element("move", _BODY, {}, 2)
 
     def launch(sources: Sequence[Array], targets: Sequence[Array]) -> None:
         move([[sources[place] for place in whole], [targets[place] for place in whole]])

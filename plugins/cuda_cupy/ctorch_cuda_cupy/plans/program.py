@@ -14,6 +14,7 @@ from ctorch_cuda_cupy.plans.capture import Graph
 from ctorch_cuda_cupy.plans.fusion import fused_kernel
 from ctorch_cuda_cupy.plans.moves import moving
 from ctorch_cuda_cupy.runtime.arrays import Array, empty
+from ctorch_cuda_cupy.runtime.counting import Counts, counting
 
 # An input that moves after this many runs at one address is taken to have a new home, as a
 # replaced parameter has. One that moves sooner is taken to be new each time, as a batch is.
@@ -36,17 +37,25 @@ class GraphProgram(Program):
         self._addresses: list[int] | None = None  # of the inputs, in the first run
         self._replay: _Replay | None = None
         self._stream = None  # of the latest replay
+        self._counts: Counts | None = None
 
     def run(self, inputs: Sequence[Array]) -> Sequence[Array]:
         with self._lock, Device(self._device):
             if self._addresses is None or not self._can_capture:
-                outputs = self._interpret(inputs)
+                with counting() as self._counts:
+                    outputs = self._interpret(inputs)
                 self._addresses = [each.pointer for each in inputs]
                 return outputs
             self._follow_latest_replay()
-            if self._replay is None or not self._replay.takes(inputs):
+            if self._replay is not None and self._replay.takes(inputs):
+                return self._replay.run(inputs)
+            with counting() as self._counts:
                 self._capture(inputs, self._addresses)
-            return self._replay.run(inputs) if self._replay else self._interpret(inputs)
+                return self._replay.run(inputs) if self._replay else self._interpret(inputs)
+
+    def describe(self) -> str:
+        """The nodes, and once it has run, the launches and bytes of its generated kernels."""
+        return super().describe() + (f"\n  {self._counts}" if self._counts else "")
 
     def run_timed(
         self, inputs: Sequence[Array]

@@ -31,13 +31,15 @@ KERNEL_FLAGS = (
 )
 
 library = None
+sources_seen = []  # in a dry run
 
 
 def pytest_configure():
     install()
 
 
-def install():
+def install(dry=False):
+    """With `dry`, no kernel is compiled or run and the device's 80 GiB are only addresses."""
     global library
     sources = sorted(HERE.glob("*.cpp"))
     text = "".join(path.read_text() for path in sources)
@@ -53,8 +55,12 @@ def install():
     from ctorch_cuda_cupy.runtime import compiler, cublas
     from cuda_emulator import cudnn
 
-    compiler._cached = lambda source, architecture: _kernel_library(source).encode()
-    compiler.load = cache(_checking(compiler.load))
+    if dry:
+        ctypes.c_long.in_dll(library, "emulator_is_dry").value = 1
+        compiler._cached = lambda source, architecture: sources_seen.append(source) or path.encode()
+    else:
+        compiler._cached = lambda source, architecture: _kernel_library(source).encode()
+        compiler.load = cache(_checking(compiler.load))
     cublas.library = lambda: library
     graphs.frontend = lambda: cudnn
     shared.run_by_cupy = _run_by_numpy

@@ -32,12 +32,13 @@ struct Stream {
     }
 };
 
-extern "C" { long emulator_waits, emulator_launches, emulator_graph_launches; }
+extern "C" { long emulator_waits, emulator_launches, emulator_graph_launches, emulator_is_dry; }
 
 namespace {
 
 enum { INVALID_VALUE = 1, NO_MEMORY = 2, INVALID_HANDLE = 400, NOT_READY = 600, IN_CAPTURE = 900 };
-constexpr size_t MEMORY_BYTES = 1ul << 30, INLINE_COPY_BYTES = 1 << 16;
+constexpr size_t INLINE_COPY_BYTES = 1 << 16;
+size_t memory_bytes() { return (emulator_is_dry ? 80ul : 1ul) << 30; }
 
 struct Allocation { size_t bytes; int device; };  // -1 for pinned host memory
 struct Event { int device; Stream* stream; long count; std::shared_ptr<double> milliseconds; };
@@ -60,7 +61,10 @@ const Allocation* allocation_of(const void* address, size_t bytes = 1) {
 }
 
 int allocate(void** address, size_t bytes, int owner) {
-    *address = memset(aligned_alloc(512, (bytes + 511) / 512 * 512), 0xff, bytes);
+    static char* unbacked = (char*)(1ul << 60);
+    const size_t rounded = (bytes + 511) / 512 * 512;
+    if (emulator_is_dry && owner >= 0) *address = unbacked, unbacked += rounded;
+    else *address = memset(aligned_alloc(512, rounded), 0xff, bytes);
     allocations[(char*)*address] = {bytes, owner};
     return 0;
 }
@@ -82,6 +86,7 @@ int poll(Stream* stream, long count) {
 }  // namespace
 
 int enqueue(Stream* stream, std::function<void()> work) {
+    if (emulator_is_dry) return 0;
     stream = resolved(stream);
     if (stream->capture) stream->capture->push_back(work);
     else stream->work.push_back(work), ++stream->queued;
@@ -116,10 +121,10 @@ int cudaDeviceSynchronize() {
 }
 
 int cudaMemGetInfo(size_t* free, size_t* total) {
-    return *free = MEMORY_BYTES - used[device], *total = MEMORY_BYTES, 0;
+    return *free = memory_bytes() - used[device], *total = memory_bytes(), 0;
 }
 int cudaMalloc(void** address, size_t bytes) {
-    if (bytes > MEMORY_BYTES - used[device]) return NO_MEMORY;
+    if (bytes > memory_bytes() - used[device]) return NO_MEMORY;
     return used[device] += bytes, allocate(address, bytes, device);
 }
 int cudaHostAlloc(void** address, size_t bytes, unsigned) { return allocate(address, bytes, -1); }
@@ -127,7 +132,8 @@ int cudaFree(char* address) {
     for (Stream* stream : streams) stream->run_until(stream->queued);
     const Allocation gone = allocations.extract(address).mapped();
     if (gone.device >= 0) used[gone.device] -= gone.bytes;
-    return free(address), 0;
+    if (!emulator_is_dry || gone.device < 0) free(address);
+    return 0;
 }
 int cudaFreeHost(char* address) { return cudaFree(address); }
 int cudaPointerGetAttributes(int* attributes, const void* address) {
@@ -202,6 +208,7 @@ int cuModuleGetFunction(Kernel** found, Kernel* module, const char*) { return *f
 int cuModuleUnload(Kernel*) { return 0; }
 int cuLaunchKernel(Kernel* kernel, unsigned x, unsigned y, unsigned z, unsigned across,
                    unsigned down, unsigned deep, unsigned, Stream* stream, char** given, void**) {
+    if (emulator_is_dry) return 0;
     if (kernel->device != device || resolved(stream)->device != device) return INVALID_HANDLE;
     if (x >> 31 || y >> 16 || z != 1 || deep != 1 || across * down > 1024) return INVALID_VALUE;
     std::vector<std::vector<char>> values;
