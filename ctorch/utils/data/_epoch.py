@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 import itertools
-import sys
 from collections import deque
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -13,6 +12,7 @@ from typing import TYPE_CHECKING, Any, Self
 from ctorch.frontend.ops.random.generator import default_generator
 from ctorch.utils.data._holdings import GLOBAL_GENERATORS, Snapshot
 from ctorch.utils.data._order import Journal, Order
+from ctorch.utils.data._sites import Site
 from ctorch.utils.data._streams import draw_seed
 from ctorch.utils.data._worker import Position
 from ctorch.utils.data.distributed import DistributedSampler
@@ -45,7 +45,7 @@ class Progress:
     positions: list[Position] = field(default_factory=list)
     inherited: Snapshot | None = None  # the generators of which the workers got copies
     is_newest: bool = True  # whether no other pass has begun since
-    reader: int | None = None  # the line that asked for the first batch
+    site: Site | None = None
 
     def state_dict(self) -> dict[str, Any]:
         """What `Epoch` takes to go on from here."""
@@ -57,7 +57,6 @@ class Progress:
             "positions": [vars(each) for each in self.positions],
             "inherited": self.inherited,
             "is_newest": self.is_newest,
-            "reader": self.reader,
         }
 
 
@@ -77,7 +76,9 @@ class IdleWorkers:
 class Epoch:
     """The iterator of a `DataLoader`. After an error, it carries on with the next batch."""
 
-    def __init__(self, loader: DataLoader[Any], saved: Mapping[str, Any] | None) -> None:
+    def __init__(
+        self, loader: DataLoader[Any], saved: Mapping[str, Any] | None, site: Site
+    ) -> None:
         self._loader, self._source = loader, loader._source()
         self._passes, self._idle = loader._passes, loader._idle
         # Tasks that were taken from the sampler, and whose batches have not been delivered.
@@ -87,10 +88,11 @@ class Epoch:
         self._is_unread = True
         self._has_ended = True  # until it has begun, which may fail
         self.progress = self._begin() if saved is None else self._resume(saved)
+        self.progress.site = site
         if loader.num_workers:
             self._batches = self._start()
         self._has_ended = False
-        self._passes.advance(self.progress)
+        self._passes.advance(self.progress, 0)
 
     def _begin(self) -> Progress:
         loader, holdings = self._loader, self._loader._holdings()
@@ -143,8 +145,8 @@ class Epoch:
         seed = saved["seed"]
         if positions and not seed:  # the saved loader had no workers
             seed = draw_seed(copy.copy(loader.generator or default_generator))
-        renewed = {"journal": self._order.journal, "seed": seed, "positions": positions}
-        return Progress(**{**saved, **renewed})
+        journal, cursor, inherited = self._order.journal, saved["cursor"], saved["inherited"]
+        return Progress(origin, journal, cursor, seed, positions, inherited, saved["is_newest"])
 
     def _new_order(self, generators: Mapping[str, Any]) -> Order:
         loader = self._loader
@@ -187,12 +189,12 @@ class Epoch:
             raise StopIteration
         if self._is_unread:
             self._is_unread = False
-            return self._passes.first_batch(self.progress, self, self._loader, sys._getframe(1))
+            return self._passes.first_batch(self.progress, self, self._loader)
         try:
             self._batches = self._batches or self._start()
             batch = next(self._batches)
         except StopIteration:
-            self._passes.finish(self.progress)
+            self._passes.finish(self.progress, self)
             self._end()
             raise
         except BaseException as error:
@@ -212,7 +214,7 @@ class Epoch:
     def _count(self) -> None:
         self._taken.popleft()
         self.progress.cursor += 1
-        self._passes.advance(self.progress)
+        self._passes.advance(self.progress, 1)
 
     def _end(self) -> None:
         self._has_ended = True

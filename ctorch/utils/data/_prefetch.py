@@ -25,6 +25,7 @@ from ctorch.frontend.tensor import Tensor
 from ctorch.utils.data._epoch import Epoch, Progress
 from ctorch.utils.data._looks import Restored
 from ctorch.utils.data._passes import Passes
+from ctorch.utils.data._sites import Site
 from ctorch.utils.data.dataloader import DataLoader
 
 
@@ -123,7 +124,7 @@ class _Lookahead:
     queue: deque[_Queued] = field(default_factory=deque)
     drained: bool = False  # the inner loader has nothing more
     cursor: int = 0
-    reader: int | None = None
+    site: Site | None = None
     inner: Progress | None = None
 
 
@@ -153,8 +154,10 @@ class PrefetchLoader:
         return len(self.loader)
 
     def __iter__(self) -> Iterator[Any]:
-        self._passes.prepare(self, sys._getframe(1))
+        site = Site(sys._getframe(1))
+        self._passes.prepare(self, site)
         lookahead, self._resumed = self._resumed or _Lookahead(), None
+        lookahead.site = site
         return _Pass(self, lookahead)
 
     def state_dict(self) -> dict[str, Any]:
@@ -163,17 +166,26 @@ class PrefetchLoader:
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Go back to `state_dict()`. If a pass was under way, the next loop finishes it."""
+        self._restore(state_dict, Site(sys._getframe(1)))
+
+    def _restore(self, state_dict: Mapping[str, Any], site: Site) -> None:
         queue = deque(map(self._send, state_dict["undelivered"]))
         self._stateful_loader().load_state_dict(state_dict["loader"])
-        reader = state_dict.get("reader")
-        lookahead = _Lookahead(queue, state_dict["drained"], state_dict.get("cursor", 0), reader)
+        if isinstance(self.loader, DataLoader):  # reading ahead, this one must tell the looks
+            self.loader._passes.restored = None
+        lookahead = _Lookahead(queue, state_dict["drained"], state_dict.get("cursor", 0))
         self._resumed = None if state_dict["finished"] else lookahead
-        restored = Restored(deepcopy(state_dict), reader) if self._resumed else None
-        self._passes = Passes(state_dict.get("completed", (0, 0)), restored)
+        place = None if self._resumed is None else lookahead.cursor
+        self._passes = Passes(state_dict, Restored(deepcopy(state_dict), place, site))
+
+    def _forget_saved_pass(self) -> None:
+        self._resumed = None
+        if isinstance(self.loader, DataLoader):
+            self.loader._forget_saved_pass()
 
     def _state_at(self, epoch: int, step: int) -> dict[str, Any]:
         """The state for a checkpoint that has these counts."""
-        self._passes.undo_look(self, unless_open=True)
+        self._passes.undo_look(self)
         current = self._resumed or self._passes.current(epoch, step)
         lookahead, loader = current or _Lookahead(), self._stateful_loader()
         if isinstance(loader, DataLoader):  # having read ahead, it cannot tell a look from a loop
@@ -188,8 +200,7 @@ class PrefetchLoader:
             "drained": lookahead.drained,
             "finished": current is None,
             "cursor": lookahead.cursor,
-            "reader": lookahead.reader,
-            "completed": self._passes.completed,
+            **self._passes.state_dict(current),
         }
 
     def _mismatches(self, state_dict: Mapping[str, Any]) -> list[str]:
@@ -240,7 +251,7 @@ class _Pass:
         self._batches = iter(() if lookahead.drained else owner.loader)
         if isinstance(self._batches, Epoch):
             lookahead.inner = self._batches.progress
-        self._passes.advance(lookahead)
+        self._passes.advance(lookahead, 0)
 
     def __iter__(self) -> Self:
         return self
@@ -249,7 +260,7 @@ class _Pass:
         owner, lookahead = self._owner, self._lookahead
         if self._is_unread:
             self._is_unread = False
-            return self._passes.first_batch(lookahead, self, owner, sys._getframe(1))
+            return self._passes.first_batch(lookahead, self, owner)
         while not lookahead.drained and len(lookahead.queue) <= owner.depth:
             try:
                 lookahead.queue.append(owner._send(next(self._batches)))
@@ -257,11 +268,11 @@ class _Pass:
                 lookahead.drained = True
         if not lookahead.queue:
             if not self._has_ended:
-                self._passes.finish(lookahead)
+                self._passes.finish(lookahead, self)
             self._has_ended = True
             raise StopIteration
         lookahead.cursor += 1
-        self._passes.advance(lookahead)
+        self._passes.advance(lookahead, 1)
         return owner._deliver(lookahead.queue.popleft())
 
     def __del__(self) -> None:

@@ -253,6 +253,99 @@ def test_a_look_after_a_restore_leaves_no_trace(look, place, name, prefetched):
     assert list(run(fresh, id)) == seen[place + 1 :]
 
 
+def glance(loader, count):
+    return list(itertools.islice(loader, count))
+
+
+def program(loader, shape, checkpoint, save):
+    """A whole script, which reads its loader before the loop too, and runs again to resume."""
+    first_epoch, step, seen, weight = 0, 0, [], ctorch.ones((), requires_grad=True)
+    if checkpoint is not None:
+        progress = ctorch.io.restore_checkpoint(checkpoint, MODEL, loader=loader)
+        first_epoch, step = progress.epoch, progress.extra[0]
+        if shape["resumed_look"]:
+            list(itertools.islice(loader, shape["resumed_look"]))
+    length = len(glance(loader, shape["first_look"]))
+    for epoch in range(first_epoch, 3):
+        if shape["epoch_look"]:
+            list(itertools.islice(loader, shape["epoch_look"]))
+        batches = iter(loader)
+        for batch in itertools.islice(batches, shape["stop"] - step):
+            step += 1
+            seen.append((batch, global_draw()))
+            weight.exp().backward()
+            save(epoch, step, len(seen))
+        step = 0
+        save(epoch + 1, step, len(seen))
+    return length, seen
+
+
+READS = st.sampled_from([0, 1, 3, 9])
+SHAPES = st.fixed_dictionaries(
+    {
+        "first_look": READS,
+        "epoch_look": READS,
+        "resumed_look": st.integers(0, 3),
+        "stop": st.integers(1, 6),
+    }
+)
+
+
+@pytest.mark.filterwarnings("ignore:.*got only the rest of the saved pass")
+@pytest.mark.parametrize("name", ["shuffled", "stateful sampler", "global stream"])
+@settings(max_examples=15)
+@given(shape=SHAPES, prefetched=st.booleans(), place=st.integers(0, 20))
+def test_a_script_that_looks_anywhere_and_holds_its_iterator(name, shape, prefetched, place):
+    make = (lambda: PrefetchLoader(LOADERS[name](), "cpu")) if prefetched else LOADERS[name]
+    loader, saved = make(), []
+
+    def save(epoch, *extra):
+        saved.append(ctorch.io.capture_checkpoint(MODEL, loader=loader, epoch=epoch, extra=extra))
+
+    length, seen = program(loader, shape, None, save)
+    checkpoint = through_a_file(saved[place % len(saved)])
+    rest = seen[checkpoint.extra[1] :]
+    assert program(make(), shape, checkpoint, lambda *_: None) == (length, rest)
+
+
+@pytest.mark.parametrize("trains", [False, True])
+def test_an_iterator_that_outlasts_epochs_goes_on(trains):
+    def run(loader, first_epoch):
+        batches = iter(loader)
+        for epoch in range(first_epoch, 6):
+            seen = []
+            for _ in range(2):
+                if (batch := next(batches, None)) is None:
+                    batches = iter(loader)
+                    batch = next(batches)
+                seen.append(batch)
+                if trains:
+                    ctorch.ones((), requires_grad=True).exp().backward()
+            yield seen, ctorch.io.capture_checkpoint(MODEL, loader=loader, epoch=epoch + 1)
+
+    whole = list(run(LOADERS["shuffled"](), 0))
+    for epoch, (_, checkpoint) in enumerate(whole, 1):
+        ctorch.io.restore_checkpoint(checkpoint, MODEL, loader=(fresh := LOADERS["shuffled"]()))
+        assert [seen for seen, _ in run(fresh, epoch)] == [seen for seen, _ in whole[epoch:]]
+
+
+@pytest.mark.parametrize("prefetched", [False, True])
+@pytest.mark.parametrize("steps", [2, 7])
+def test_a_cycle_is_refused_unless_it_has_ended(steps, prefetched):
+    loader = DataLoader(range(5), None)
+    loader = PrefetchLoader(loader, "cpu") if prefetched else loader
+    batches = itertools.cycle(enumerate(loader))
+    list(itertools.islice(batches, steps))
+    during = loader.state_dict()
+    del batches
+    after = loader.state_dict()
+    loader.load_state_dict(during)
+    with pytest.raises(RuntimeError, match="yield from loader"):
+        next(itertools.cycle(loader))
+    loader.load_state_dict(after)
+    assert list(itertools.islice(itertools.cycle(loader), 6)) == [0, 1, 2, 3, 4, 0]
+
+
 def test_one_batch_that_is_trained_on_is_no_look():
     loader = DataLoader(range(5), None)
     for _ in itertools.islice(loader, 2):
