@@ -21,6 +21,7 @@ from ctorch.nn.parameter import Parameter
 Step = Callable[[Any], None]
 
 _MARKED = 0  # all that follow the last mark, since `stack[-0:]` is the whole stack
+_STEPS_PER_CHARGE = 256
 _NOTE_BYTES = 128  # what it takes to remember a container's depth
 _MOST_WAITING = 200_000  # values that no container holds yet; pickle adds them by the thousand
 
@@ -37,7 +38,9 @@ class Unpickler(pickle._Unpickler):
     readline: Callable[[], bytes]
 
     def __init__(self, file: IO[bytes], gate: Gate, reading: Reading) -> None:
-        super().__init__(_Bounded(file), encoding=reading.encoding)
+        source = _Bounded(file)
+        super().__init__(source, encoding=reading.encoding)
+        self.read, self.readline, self._read_opcode = source.read, source.readline, file.read
         self.gate = gate
         self.reading = reading
         self._depths: dict[int, int] = {}  # by a container's id
@@ -45,6 +48,20 @@ class Unpickler(pickle._Unpickler):
         self._spend = reading.limits.values.spend
         steps = _CHECKED if reading.weights_only else _TRUSTED
         self.dispatch = _Steps(steps)  # type: ignore[misc]
+
+    def load(self) -> Any:
+        """Read one pickle. Unlike pickle's own loop, this makes no Python call but each step's."""
+        self.metastack, self.stack, self.proto = [], [], 0
+        self.append = self.stack.append
+        read, steps, count = self._read_opcode, self.dispatch, 0
+        try:
+            while True:
+                for count in range(_STEPS_PER_CHARGE):  # noqa: B007 (the handler reads it)
+                    steps[(read(1) or self.read(1))[0]](self)  # the second read raises
+                self._spend(_STEPS_PER_CHARGE * VALUE_BYTES)
+        except pickle._Stop as stop:  # type: ignore[attr-defined]
+            self._spend(count * VALUE_BYTES)
+            return stop.value
 
     def find_class(self, module: str, name: str) -> Any:
         return self.gate.find(f"{module}.{name}", partial(self.import_class, module, name))
@@ -126,16 +143,9 @@ class Unpickler(pickle._Unpickler):
         if depth != known:
             depths[id(made)] = depth
 
-    def _open(self, run: Step) -> None:
-        """Start a container or a mark."""
-        self._spend(VALUE_BYTES)
-        if len(self.metastack) > 2 * MOST_NESTING:
-            raise _too_deep()
-        if len(self.stack) > _MOST_WAITING:
-            raise past_limit(f"nests or gathers more than {_MOST_WAITING} containers at once")
-        run(self)
-        if self.stack and type(self.stack[-1]) is set:  # even an empty one is large
-            self._spend(sys.getsizeof(set()) - 64)
+    def _load_empty_set(self) -> None:
+        self._spend(sys.getsizeof(set()) - 64)  # even an empty one is large
+        self.stack.append(set())
 
     def _load_bytearray(self) -> None:
         (length,) = struct.unpack("<Q", self.read(8))  # pickle would allocate it unseen
@@ -215,6 +225,8 @@ _PLAIN: dict[int, Step] = dict(pickle._Unpickler.dispatch)
 _STEPS = _PLAIN | {
     pickle.BUILD[0]: lambda unpickler: unpickler.build(),
     pickle.BYTEARRAY8[0]: Unpickler._load_bytearray,
+    pickle.EMPTY_SET[0]: Unpickler._load_empty_set,
+    pickle.FRAME[0]: lambda unpickler: unpickler.read(8),  # a hint for buffering
     pickle.PUT[0]: Unpickler._load_put,
 }
 _TRUSTED = _STEPS | {
@@ -251,16 +263,23 @@ _OPENING = (pickle.MARK, pickle.EMPTY_LIST, pickle.EMPTY_DICT, pickle.EMPTY_SET)
 _BARRED = (pickle.INST, pickle.OBJ, pickle.EXT1, pickle.EXT2, pickle.EXT4, pickle.READONLY_BUFFER)
 
 
+def _opening(run: Step) -> Step:
+    def step(unpickler: Unpickler) -> None:
+        if len(unpickler.metastack) > 2 * MOST_NESTING:
+            raise _too_deep()
+        if len(unpickler.stack) > _MOST_WAITING:
+            raise past_limit(f"nests or gathers more than {_MOST_WAITING} containers at once")
+        run(unpickler)
+
+    return step
+
+
 def _checked(opcode: bytes, run: Step) -> Step:
-    if opcode in _OPENING:
-        return lambda unpickler: unpickler._open(run)
-    count, check = _COMPOSING.get(opcode, (None, None))
+    if opcode not in _COMPOSING:
+        return _opening(run) if opcode in _OPENING else run
+    count, check = _COMPOSING[opcode]
 
     def step(unpickler: Unpickler) -> None:
-        unpickler._spend(VALUE_BYTES)
-        if count is None:
-            run(unpickler)
-            return
         operands = unpickler.stack[-count:]
         if check:
             check(unpickler, operands)
