@@ -23,12 +23,19 @@ AnyGradient: TypeAlias = "Tensor | PartialGradient"
 # Parts are added up once they hold this many times the elements of the whole. Above 1, the cost of
 # the buffer is paid for by the parts that it replaces.
 _MOST_HELD = 2
+# Up to this many parts take their op's own kernel for the whole, which devices and plans tune.
+_MOST_MADE_WHOLE = 4
 
 
 class _InView(NamedTuple):
     op: ViewOperation
     attributes: tuple[Any, ...]
     grad: AnyGradient
+
+
+class _Scattered(NamedTuple):
+    add_to: Callable[[Tensor], Any]
+    whole: Callable[[], Tensor] | None
 
 
 class PartialGradient:
@@ -41,7 +48,7 @@ class PartialGradient:
 
     def __init__(self, shape: Shape, like: Tensor, part: Any, held: int) -> None:
         self.shape, self.key, self._like = shape, like._key, like
-        self._parts: list[Tensor | _InView | Callable[[Tensor], object]] = [part]
+        self._parts: list[Tensor | _InView | _Scattered] = [part]
         self._held = held  # how many elements the parts have
         self._total: Tensor | None = None
 
@@ -69,6 +76,15 @@ class PartialGradient:
         """The sum of the parts, in memory of its own. This uses up the gradient."""
         if self._total is not None:
             return self._total
+        if len(self._parts) <= _MOST_MADE_WHOLE:
+            parts = self._parts
+            wholes = [each.whole for each in parts if type(each) is _Scattered and each.whole]
+            if wholes:
+                self._parts = [x for x in parts if type(x) is not _Scattered or not x.whole]
+                total = wholes[0]()
+                for whole in wholes[1:]:
+                    total.add_(whole())
+                return _add_into(total, self, is_zero=False)
         for position, part in enumerate(self._parts):
             if isinstance(part, handles.Tensor):
                 del self._parts[position]
@@ -91,11 +107,22 @@ def added(first: AnyGradient, second: AnyGradient) -> AnyGradient:
     return dense(first) + dense(second)
 
 
-def scattered(grad: Tensor, shape: Shape, add_to: Callable[[Tensor], Tensor]) -> AnyGradient:
-    """The gradient `add_to(zeros(shape))`, where `add_to` adds `grad` to some elements."""
-    if type(grad._key) is WrapperKey:
+def scattered(
+    grad: Tensor,
+    shape: Shape,
+    add_to: Callable[[Tensor], Any],
+    whole: Callable[[], Tensor] | None = None,
+) -> AnyGradient:
+    """The gradient `add_to(zeros(shape))`, where `add_to` adds `grad` to some elements.
+
+    `whole` gives the same in fresh memory, by a kernel that is faster unless `grad` is small.
+    """
+    is_wrapper = type(grad._key) is WrapperKey
+    if whole is not None and (is_wrapper or _MOST_MADE_WHOLE * grad.numel() >= prod(shape)):
+        return whole()
+    if is_wrapper:
         return add_to(grad._full_like(shape, 0.0))
-    return PartialGradient(shape, grad, add_to, grad.numel())
+    return PartialGradient(shape, grad, _Scattered(add_to, whole), grad.numel())
 
 
 def through_view(
@@ -128,7 +155,7 @@ def _add_into(total: Tensor, gradient: PartialGradient, *, is_zero: bool) -> Ten
                 stack.append((region, op.backward(dense(grad), region._handle.shape, *attributes)))
         else:
             if not isinstance(part, handles.Tensor):
-                part(region)
+                part.add_to(region)
             elif is_zero:
                 region.copy_(part)
             else:

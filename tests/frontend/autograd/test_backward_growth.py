@@ -64,6 +64,15 @@ LOOPS = {
     "shifted": summed(lambda x, t: x[1:][None, t - 1]),
     "tensor index": summed(lambda x, t: x[index(t)]),
     "index_select": summed(lambda x, t: x.index_select(0, index(t))),
+    "inner index": summed(lambda x, t: x.transpose(0, 1)[:, index(t)]),
+    "inner index_select": summed(lambda x, t: x.transpose(0, 2).index_select(2, index(t))),
+    "gather": summed(lambda x, t: x.gather(0, index(t).expand(1, 4, 4))),
+    "take": summed(lambda x, t: x.transpose(0, 1).take(index(-t))),
+    "take_along_dim": summed(lambda x, t: x.take_along_dim(index(t).view(1, 1, 1), 0)),
+    "embedding": summed(lambda x, t: ctorch.nn.functional.embedding(index(t), x.flatten(1), 0)),
+    "embedding_bag": summed(
+        lambda x, t: ctorch.nn.functional.embedding_bag(index(t)[None], x.flatten(1))
+    ),
     "diagonal": summed(lambda x, t: x[:, 0].diagonal(-t)),
     "unbind": lambda x, n: sum(each.sum() for each in x.unbind()),
     "split": lambda x, n: sum(each.sum() for each in x.split(1)),
@@ -78,7 +87,8 @@ LOOPS = {
 
 
 @pytest.mark.parametrize(
-    ("name", "order"), [(name, 1) for name in LOOPS] + [("two indices", 2), ("assigned", 2)]
+    ("name", "order"),
+    [(name, 1) for name in LOOPS] + [("two indices", 2), ("assigned", 2), ("gather", 2)],
 )
 def test_a_loop_over_parts_takes_linear_work(name, order):
     def step(n):
@@ -89,6 +99,24 @@ def test_a_loop_over_parts_takes_linear_work(name, order):
         loss.backward()
 
     assert work_of(lambda: step(60)) < 3.5 * work_of(lambda: step(20))
+
+
+@pytest.mark.parametrize("count", [1, 3, 9, 200])
+def test_look_ups_in_a_loop_have_pytorchs_gradients(count):
+    def gradients(T):
+        x, loss = T.arange(96.0, dtype=T.float64).view(32, 3).requires_grad_(), 0
+        for t in range(count):
+            rows = T.tensor([t % 32, 5, 5])
+            reads = [
+                T.nn.functional.embedding(rows, x, padding_idx=2),
+                x.gather(0, rows[:, None].expand(3, 2)),
+                x.t().take(rows - 9),
+            ]
+            loss = loss + reads[t % 3].sin().sum() + (x.cos().sum() if t == 1 else 0)
+        (first,) = T.autograd.grad(loss, x, create_graph=True)
+        return [each.tolist() for each in (first, *T.autograd.grad(first.square().sum(), x))]
+
+    torch.testing.assert_close(gradients(ctorch), gradients(torch))
 
 
 VIEWS = [

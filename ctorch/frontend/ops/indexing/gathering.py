@@ -19,7 +19,7 @@ from ctorch.frontend.core.handles import Number
 from ctorch.frontend.core.memory_formats import contiguous_format, in_layout_of
 from ctorch.frontend.core.size import taking_axis, wrap_dim
 from ctorch.frontend.ops.creation import arange, fill_value
-from ctorch.frontend.ops.indexing.indexed import INDEX, put_
+from ctorch.frontend.ops.indexing.indexed import INDEX, put_, unravelled
 from ctorch.frontend.ops.linalg.products import check_same_dtype
 from ctorch.frontend.ops.pointwise.comparison import where
 from ctorch.frontend.ops.pointwise.declaring import Operand, passed_on
@@ -88,8 +88,13 @@ def _gather_by_indexing(input: Tensor, index: Tensor, dim: int) -> Tensor:
         return call(INDEX, input, _coordinates(positions, dim))
 
 
-def _gather_gradient(grad: Tensor, input_shape: Shape, index: Tensor, dim: int) -> Tensor:
-    return call(SCATTER_ADD, grad._full_like(input_shape, 0.0), index, grad, dim)
+def _gather_gradient(grad: Tensor, input_shape: Shape, index: Tensor, dim: int) -> AnyGradient:
+    return scattered(
+        grad,
+        input_shape,
+        lambda total: _scatter_into(total, index, grad, dim, accumulate=True),
+        lambda: call(SCATTER_ADD, grad._full_like(input_shape, 0.0), index, grad, dim),
+    )
 
 
 GATHER = Operation(
@@ -123,7 +128,9 @@ def take_along_dim(input: Tensor, indices: Tensor, dim: int | None = None) -> Te
     size, dim = input.size(dim), dim % input.ndim
     common = broadcast_shapes(replaced(input.shape, dim, 1), replaced(indices.shape, dim, 1))
     positions = where(indices < 0, indices + size, indices).expand(replaced(common, dim, -1))
-    return gather(input.expand(replaced(common, dim, -1)), dim, positions)
+    if (shape := replaced(common, dim, size)) != input.shape:
+        input = input.expand(shape)
+    return gather(input, dim, positions)
 
 
 def _scatter_rule(input: Spec, index: Spec, src: Spec, dim: int) -> Spec:
@@ -326,7 +333,11 @@ def take(input: Tensor, index: Tensor) -> Tensor:
     """The elements at `index` of the flattened input, in the shape of `index`."""
     if index.dtype is not int64:
         raise RuntimeError(f"take: the index is {index.dtype.name}; convert it with long()")
-    return call(INDEX, input.flatten(), [index])
+    if input.is_contiguous() or not input.numel():
+        return call(INDEX, input.flatten(), [index])
+    # Flattening would copy it all. An index that is out of range stays so in the first dimension.
+    flat = where(index < 0, index + input.numel(), index)
+    return call(INDEX, input, list(unravelled(where(flat < 0, input.numel(), flat), input.shape)))
 
 
 def put(input: Tensor, index: Tensor, source: Tensor, accumulate: bool = False) -> Tensor:

@@ -159,10 +159,11 @@ NONZERO = Operation(
 def nonzero_indices(input: Tensor) -> tuple[Tensor, ...]:
     """For each dimension, the positions of the non-zero elements."""
     mask = input.to(bool_)
-    return _unravelled(call(NONZERO, mask, int(mask.sum())), mask.shape)
+    return unravelled(call(NONZERO, mask, int(mask.sum())), mask.shape)
 
 
-def _unravelled(flat: Tensor, shape: Shape) -> tuple[Tensor, ...]:
+def unravelled(flat: Tensor, shape: Shape) -> tuple[Tensor, ...]:
+    """The coordinates in `shape` of positions in the flattened tensor."""
     positions = []
     for size in shape[:0:-1]:
         positions.append(flat.fmod(size))
@@ -195,7 +196,7 @@ def nonzero_static(input: Tensor, *, size: int, fill_value: int = -1) -> Tensor:
     if input.ndim and input.numel():
         mask = input.to(bool_).flatten()
         first = call(ARGSORT, ~mask, 0)[:size]
-        found = stack(_unravelled(first, input.shape), 1)
+        found = stack(unravelled(first, input.shape), 1)
         rows[: len(first)] = found.where(mask[first].unsqueeze(1), fill_value)
     return rows
 
@@ -207,4 +208,4 @@ def unravel_index(indices: Tensor, shape: SizeArgument) -> tuple[Tensor, ...]:
         raise TypeError(f"unravel_index: the indices must be integers, got {indices.dtype.name}")
     if min(sizes, default=0) < 0:
         raise ValueError(f"unravel_index: a size cannot be negative, got {list(sizes)}")
-    return _unravelled(indices.to(int64) % prod(sizes), sizes)[: len(sizes)]
+    return unravelled(indices.to(int64) % prod(sizes), sizes)[: len(sizes)]

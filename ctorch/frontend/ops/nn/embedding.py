@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from ctorch.dispatch import FLOAT_DTYPES, Shape, Spec, int64
+from ctorch.frontend.autograd.partial import AnyGradient, scattered
 from ctorch.frontend.calling.calls import call
 from ctorch.frontend.calling.schema import Operation
 from ctorch.frontend.ops.indexing.indexed import INDEX, put_
@@ -49,12 +50,25 @@ def _embedding(weight: Tensor, indices: Tensor, padding_idx: int) -> Tensor:
         ) from None
 
 
+def _add_rows(total: Tensor, grad: Tensor, indices: Tensor, padding_idx: int) -> Tensor:
+    if padding_idx >= 0:
+        grad = where((indices == padding_idx).unsqueeze(-1), 0.0, grad)
+    return put_("embedding", total, grad, [indices], accumulate=True)
+
+
 def _embedding_backward(
     grad: Tensor, indices: Tensor, weight_shape: Shape, padding_idx: int
 ) -> Tensor:
-    if padding_idx >= 0:
-        grad = where((indices == padding_idx).unsqueeze(-1), 0.0, grad)
-    return put_("embedding", grad.new_zeros(weight_shape), grad, [indices], accumulate=True)
+    return _add_rows(grad.new_zeros(weight_shape), grad, indices, padding_idx)
+
+
+def _gradient(grad: Tensor, indices: Tensor, weight_shape: Shape, padding_idx: int) -> AnyGradient:
+    return scattered(
+        grad,
+        weight_shape,
+        lambda total: _add_rows(total, grad, indices, padding_idx),
+        lambda: call(EMBEDDING_BACKWARD, grad, indices, weight_shape, padding_idx),
+    )
 
 
 # `indices` have any shape. In both directions, a kernel raises IndexError for one outside
@@ -63,11 +77,7 @@ def _embedding_backward(
 EMBEDDING = Operation(
     "embedding(weight, indices; padding_idx)",
     _rule,
-    gradient=(
-        lambda grad, indices, weight_shape, padding_idx: call(
-            EMBEDDING_BACKWARD, grad, indices, weight_shape, padding_idx
-        ),
-    ),
+    gradient=(_gradient,),
     decomposition=_embedding,
 )
 EMBEDDING_BACKWARD = Operation(
