@@ -1,5 +1,7 @@
 """Everything a plugin needs: dtypes, devices, op schemas, the contract and the registry."""
 
+from typing import TYPE_CHECKING, Any
+
 from ctorch.dispatch import preferences, registry, streams
 from ctorch.dispatch.contract import (
     API_VERSION,
@@ -41,6 +43,9 @@ from ctorch.dispatch.dtypes import (
 from ctorch.dispatch.op import OPS, Op
 from ctorch.dispatch.spec import Shape, Spec, span
 
+if TYPE_CHECKING:
+    from ctorch.dispatch.source import Dialect, SourceArray, SourceBackend
+
 __all__ = [
     "ALL_DTYPES",
     "API_VERSION",
@@ -53,6 +58,7 @@ __all__ = [
     "Allocation",
     "Backend",
     "DeviceUnavailableError",
+    "Dialect",
     "Handle",
     "HostArray",
     "Kernel",
@@ -62,6 +68,8 @@ __all__ = [
     "Plugin",
     "PluginError",
     "Shape",
+    "SourceArray",
+    "SourceBackend",
     "Spec",
     "bfloat16",
     "bool_",
@@ -84,3 +92,12 @@ __all__ = [
     "streams",
     "uint8",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    """The kernel generator is imported only by the plugins that use it."""
+    if name not in ("Dialect", "SourceArray", "SourceBackend"):
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from ctorch.dispatch import source
+
+    return getattr(source, name)

@@ -18,6 +18,7 @@ from ctorch.dispatch.spec import Shape, Spec, is_dense
 from ctorch.dispatch.streams import Streams
 
 if TYPE_CHECKING:
+    from ctorch.dispatch.fusion import Fuser
     from ctorch.dispatch.inference import ModelCompiler
 
 API_VERSION = 1
@@ -60,6 +61,8 @@ class Backend(ABC):
     dtypes: Sequence[dtype] = ALL_DTYPES
     # False for a device that tracks only shapes.
     holds_values: bool = True
+    # False for a device that computes on the host's own processor. `ctorch.accelerator` skips it.
+    is_accelerator: bool = True
     # DLPack's codes for the memory that this backend can use in place; its own comes first.
     dlpack_device_types: Sequence[int] = ()
     streams: Streams | None = None
@@ -199,6 +202,7 @@ class Plugin:
     returns `NotImplemented` to pass it on. A device that only runs compiled models brings a
     `model_compiler` in place of a backend. `derive_kernel` makes a kernel for any pointwise op from
     its decomposition. It is asked only where no plugin lists a kernel, also of ops declared later.
+    With a `fuser` and no `compile_plan`, ctorch compiles the plans itself, into fused kernels.
     """
 
     name: str
@@ -211,6 +215,7 @@ class Plugin:
     compile_plan: Callable[[Any], Any] | None = None
     model_compiler: ModelCompiler | None = None
     derive_kernel: Callable[[Op], Kernel] | None = None
+    fuser: Fuser | None = None
 
 
 class PluginError(RuntimeError):

@@ -44,10 +44,20 @@ class KernelCache:
 
         The key must spell out all that the code depends on: source, compiler version and target.
         """
+        code = self.find(key)
+        return self.replace(key, compile) if code is None else code
+
+    def find(self, key: str) -> bytes | None:
+        """Return the code stored under `key`, if there is any."""
         try:
-            entry = self.directory / hashlib.sha256(key.encode()).hexdigest()
-            if (code := _read(entry)) is not None:
-                return code
+            return _read(self._entry(key))
+        except (OSError, RuntimeError):
+            return None
+
+    def replace(self, key: str, compile: Callable[[], bytes]) -> bytes:
+        """Call `compile`, store its result under `key` whatever was there, and return it."""
+        try:
+            entry = self._entry(key)
             _create_private(entry.parent)
         except (OSError, RuntimeError) as error:  # The second means that the user has no home.
             advice = "set CTORCH_CACHE_DIR to a folder that only you can write to"
@@ -56,6 +66,9 @@ class KernelCache:
             self._announce(f"to be kept in {entry.parent}")
             return self._store(entry, compile())
         return compile()
+
+    def _entry(self, key: str) -> Path:
+        return self.directory / hashlib.sha256(key.encode()).hexdigest()
 
     def _store(self, entry: Path, code: bytes) -> bytes:
         with suppress(OSError):

@@ -10,6 +10,7 @@ from ctorch.dispatch import preferences, registry
 from ctorch.frontend.core.defaults import HOST
 from ctorch.plan import passes
 from ctorch.plan._eager import key_of
+from ctorch.plan._fusing import fuser_for
 from ctorch.plan._ir import Plan, Value, map_values, values_in
 from ctorch.plan._program import Program, compiled_by_plugin
 from ctorch.plan._replay import PortableProgram
@@ -53,8 +54,11 @@ class Compiler:
             if not (self._like_eager and all(each.device is HOST for each in plan.inputs)):
                 plan = passes.fold_batch_norm(plan)
             plan = passes.tidy(passes.add_in_place(plan))
-            program = None if self._portable else compiled_by_plugin(plan)
-            self._programs[key] = program or PortableProgram(plan)
+            if self._portable:
+                self._programs[key] = PortableProgram(plan)
+            else:
+                program = compiled_by_plugin(plan)
+                self._programs[key] = program or PortableProgram(plan, fuser_for(plan))
             if len(self._programs) > _MOST_PROGRAMS:
                 self._programs.popitem(last=False)
         return self._programs[key]

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
 from itertools import pairwise
 from typing import Any, cast
 
 from ctorch.dispatch import OPS, Handle, Kernel, Op, registry
 from ctorch.dispatch.contract import Plugin
+from ctorch.dispatch.fusion import Fuser
 from ctorch.plan import passes
 from ctorch.plan._eager import dispatch_key, key_of, laid_out, run_node, viewed
+from ctorch.plan._fusing import fused, group_kernel
 from ctorch.plan._ir import WRITE, Node, Plan, Value, values_in
 from ctorch.plan._program import Program, devices_of
 
@@ -19,18 +21,20 @@ from ctorch.plan._program import Program, devices_of
 class PortableProgram(Program):
     """Calls a device's eager kernels, with no tensors, checks or graph between them.
 
-    A temporary is freed after its last use, or has a pointwise result written over it.
+    A temporary is freed after its last use, or has a pointwise result written over it. With a
+    `fuser`, each group of pointwise ops and its reduction is one kernel.
     """
 
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: Plan, fuser: Fuser | None = None) -> None:
         plan = passes.decompose(passes.unfuse(plan), keeps=lambda node: bool(_kernels(node)))
-        self.plan = plan = passes.place_writes(passes.tidy(plan))
-        self.kernels = [
-            ", then ".join(plugin.name for plugin, _ in _kernels(node)) or "decomposition"
-            for node in plan.nodes
-        ]
+        plan = passes.tidy(plan)
+        self.plan = plan = passes.place_writes(fused(plan, _kernels, fuser) if fuser else plan)
+        self.kernels = [_served_by(node) for node in plan.nodes]
+        self._groups = {
+            node: group_kernel(node.body, fuser) for node in plan.nodes if node.body and fuser
+        }
         self.workspace_bytes = passes.assign_offsets(passes.lifetimes(plan))[1]
-        self._script = _Script(plan, timed=False)
+        self._script = _Script(plan, self._groups, timed=False)
 
     def run(self, inputs: Sequence[Handle]) -> Sequence[Handle]:
         return self._script.run(inputs, None)
@@ -49,11 +53,11 @@ class PortableProgram(Program):
         moments[0] = time.perf_counter()
         outputs = script.run(inputs, tick)
         parts = zip(self.plan.nodes, self.kernels, pairwise(moments), strict=True)
-        return outputs, [(node.name, kernel, end - start) for node, kernel, (start, end) in parts]
+        return outputs, [(node.title, kernel, end - start) for node, kernel, (start, end) in parts]
 
     @cached_property
     def _timed_script(self) -> _Script:
-        return _Script(self.plan, timed=True)
+        return _Script(self.plan, self._groups, timed=True)
 
 
 def _kernels(node: Node) -> list[tuple[Plugin, Kernel]]:
@@ -62,10 +66,19 @@ def _kernels(node: Node) -> list[tuple[Plugin, Kernel]]:
     return registry.kernels_for(op, key.device.type, key.dtype)
 
 
+def _served_by(node: Node) -> str:
+    if node.body:
+        return f"{_served_by(node.body.nodes[-1])}, generated"
+    return ", then ".join(plugin.name for plugin, _ in _kernels(node)) or "decomposition"
+
+
 class _Script:
     """The source of a function that runs a plan, and that function."""
 
-    def __init__(self, plan: Plan, *, timed: bool) -> None:
+    def __init__(
+        self, plan: Plan, groups: Mapping[Node, Callable[..., Handle]], *, timed: bool
+    ) -> None:
+        self._groups = groups
         self._names: dict[Value, str] = {}
         self._scope: dict[str, Any] = {}
         self._names.update({value: self._bound(each) for value, each in plan.constants.items()})
@@ -98,6 +111,10 @@ class _Script:
             raise
 
     def _statements(self, node: Node) -> Iterator[str]:
+        if kernel_of_group := self._groups.get(node):
+            operands = self._listed(node.operands)
+            yield f"{self._name(node.result)} = {self._bound(kernel_of_group)}(*{operands})"
+            return
         arguments = [self._spelled(each) for each in node.arguments]
         if node.op is WRITE:
             target, source, steps = node.arguments

@@ -12,6 +12,7 @@ HOST = device("cpu")
 registry.install_hints[HOST.type] = (
     "From a clone of ctorch, run: pip install . ./plugins/cpu_numpy ./plugins/cpu_numba"
 )
+registry.install_hints["opencl"] = "From a clone of ctorch, run: pip install ./plugins/opencl"
 registry.install_hints["npu"] = (
     "From a clone of ctorch, run: pip install '.[onnx]' ./plugins/npu_openvino. "
     "That device does not train; it serves models through ctorch.npu.compile()"

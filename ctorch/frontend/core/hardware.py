@@ -27,8 +27,10 @@ def device_count(device_type: str) -> int:
 def accelerator_type() -> str | None:
     """The first device type, by name, that is available and computes away from the host."""
     for name in registry.device_types():
-        if name != HOST.type and device_count(name) and registry.backend_for(name).holds_values:
-            return name
+        if name != HOST.type and device_count(name):
+            backend = registry.backend_for(name)
+            if backend.holds_values and backend.is_accelerator:
+                return name
     return None
 
 
