@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 PIP := $(BIN)/pip install --quiet --disable-pip-version-check
 PYTEST := $(BIN)/pytest -n auto --dist worksteal -ra
 PACKAGES := . plugins/cpu_numpy plugins/cpu_numba
-TESTED_PACKAGES := $(PACKAGES) plugins/cuda_cupy plugins/npu_openvino
+TESTED_PACKAGES := $(PACKAGES) plugins/cuda_cupy plugins/npu_openvino plugins/opencl
 TEST_REQUIREMENTS := requirements-test.txt $(wildcard plugins/*/requirements-test.txt)
 
 .PHONY: demo test test-avx2 test-newest test-libraries lint
