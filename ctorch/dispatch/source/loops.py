@@ -114,14 +114,14 @@ def _source(
         value = f"*(DEVICE const {held} *)(arguments + {place * words_a_number})"
         setup.append(f"const {held} {name} = {scalars.rounded(value, element)};")
     parameters, outer_steps, located = ["DEVICE const Index *arguments"], [], []
-    for place, (name, element) in enumerate(walkers, 1):
+    for place, (name, pointee) in enumerate(walkers, 1):
         setup.append(f"Index {name}_start = {next(words)}, {name}_step = {next(words)};")
         outer_steps.append(f"{name}_start += rest % axis[0] * axis[{place}];")
         position = f"{name}_start + along * {name}_step"
-        if element is None:
+        if pointee is None:
             located.append(f"const Index {name} = {position};")
         else:
-            pointer = f"DEVICE {scalars.STORED_TYPES[element]} *"
+            pointer = f"DEVICE {scalars.STORED_TYPES[pointee]} *"
             parameters.append(f"{pointer}{name}_buffer")
             located.append(f"{pointer}const {name} = {name}_buffer + ({position});")
 
