@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar, overload
 
 from ctorch.frontend.core.deferral import compiling
-from ctorch.frontend.core.modes import capturing
+from ctorch.frontend.core.modes import capturing, is_exporting
 from ctorch.nn.modules.module import Module
 from ctorch.plan import compile
 from ctorch.plan._function import reset_all
@@ -73,11 +73,6 @@ def is_compiling() -> bool:
 def is_dynamo_compiling() -> bool:
     """Whether this code runs inside a compiled function."""
     return compiling.get() is not None
-
-
-def is_exporting() -> bool:
-    """Whether this code is being exported or captured, outside any compiled function."""
-    return is_compiling() and not is_dynamo_compiling()
 
 
 def reset() -> None:

@@ -115,6 +115,11 @@ class Capture(Protocol):
 capturing: ContextVar[Capture | None] = ContextVar("ctorch_capture", default=None)
 
 
+def is_exporting() -> bool:
+    """Whether this code is being exported or captured, outside any compiled function."""
+    return capturing.get() is not None and compiling.get() is None
+
+
 def before_reading(tensor: Tensor) -> None:
     """Get the values of `tensor` ready to leave ctorch. A capture has none, and raises."""
     if capture := capturing.get():

@@ -12,10 +12,12 @@ from ctorch.frontend.autograd.tracking import is_differentiated
 from ctorch.frontend.calling.calls import call
 from ctorch.frontend.calling.mutation import check_fits
 from ctorch.frontend.core.autocast import Precision, autocast_operand
-from ctorch.frontend.core.modes import changed_mode
-from ctorch.frontend.ops.nn.attention import ATTENTION, attention_weights, is_future
+from ctorch.frontend.core.modes import changed_mode, is_exporting
+from ctorch.frontend.ops.nn.attention import ATTENTION, attention_weights, is_future, laid_out_like
 from ctorch.frontend.ops.random.sampling import dropout
 from ctorch.frontend.tensor import Tensor
+
+FEW_QUERIES = 16
 
 
 def additive(mask: Tensor, query: Tensor) -> Tensor:
@@ -75,6 +77,8 @@ def scaled_dot_product_attention(
     `enable_gqa`, each head of the keys and values serves a group of the query's heads.
     """
     if enable_gqa:
+        if not is_causal and _can_stack_groups(query, key, value, attn_mask):
+            return _attend_by_group(query, key, value, attn_mask, dropout_p, scale)
         key, value = (_for_each_head(each, query.size(-3)) for each in (key, value))
     batch = _batch_shape(query, key, value, attn_mask)
     mask = attn_mask
@@ -95,6 +99,43 @@ def scaled_dot_product_attention(
     if len(batch) == 2:
         return output
     return as_base(output.contiguous().view(*batch, *output.shape[2:]))
+
+
+def _can_stack_groups(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None) -> bool:
+    """Whether the queries are few, and all shapes fit. An export must not branch on a length."""
+    queries, keys, values = shapes = [each._handle.shape for each in (query, key, value)]
+    if any(len(shape) != 4 or 0 in shape for shape in shapes) or is_exporting():
+        return False
+    terms, scores = () if mask is None else mask._handle.shape, (*queries[:3], keys[2])
+    pairs = zip(reversed(terms), reversed(scores), strict=False)
+    return (
+        queries[2] <= FEW_QUERIES
+        and (queries[0], queries[1] % keys[1], queries[3]) == (keys[0], 0, keys[3])
+        and keys[:3] == values[:3]
+        and len(terms) <= 4
+        and all(size in (1, whole) for size, whole in pairs)
+    )
+
+
+def _attend_by_group(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    mask: Tensor | None,
+    dropout_p: float,
+    scale: float | None,
+) -> Tensor:
+    """The heads that share keys count as further queries of one head, so no key is copied."""
+    (batch, heads, length, dim), groups = query.shape, key.shape[1]
+    if mask is not None and math.prod(mask.shape[-3:-1]) > 1:
+        mask = mask[(None,) * (4 - mask.ndim)]
+        distinct = groups if mask.shape[1] > 1 else 1
+        mask = mask.expand(-1, heads // groups * distinct, length, -1)
+        mask = mask.reshape(len(mask), distinct, -1, mask.shape[3])
+    stacked = query.reshape(batch, groups, -1, dim)
+    output = scaled_dot_product_attention(stacked, key, value, mask, dropout_p, scale=scale)
+    output = output.reshape(batch, heads, length, -1)
+    return as_base(output if length == 1 else laid_out_like(output, query))
 
 
 def _for_each_head(shared: Tensor, heads: int) -> Tensor:

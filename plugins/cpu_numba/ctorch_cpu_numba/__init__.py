@@ -3,7 +3,17 @@
 from collections.abc import Callable
 from typing import Any
 
-from ctorch.dispatch import FLOAT_DTYPES, Kernel, Plugin, float32, float64, hookimpl, int64
+from ctorch.dispatch import (
+    FLOAT_DTYPES,
+    Kernel,
+    Plugin,
+    float32,
+    float64,
+    hookimpl,
+    int8,
+    int64,
+    uint8,
+)
 
 from .codegen import tasks
 from .kernels.conv import averaging, convolution
@@ -19,7 +29,7 @@ from .kernels.layers import (
     recurrence,
 )
 from .kernels.layers.softmax import SOFTMAXES
-from .kernels.matmul import linear
+from .kernels.matmul import linear, quantized
 from .runtime import launcher, memory
 
 KERNELS: dict[str, Callable[..., Any]] = {
@@ -34,6 +44,8 @@ KERNELS: dict[str, Callable[..., Any]] = {
     "matmul": linear.matmul,
     "linear": linear.linear,
     "linear_backward": linear.linear_backward,
+    "quantized_linear": quantized.quantized_linear,
+    "dequantize": quantized.dequantize,
     "conv2d": convolution.conv2d,
     "conv2d_backward_input": convolution.conv2d_backward_input,
     "conv2d_backward_weight": convolution.conv2d_backward_weight,
@@ -66,6 +78,12 @@ KERNELS: dict[str, Callable[..., Any]] = {
 REALS = float32, float64
 # A kernel is chosen by the dtype of its first operand, which differs for these.
 OTHER_DTYPES = {"uniform": (int64,), "normal": (int64,), "cast": FLOAT_DTYPES}
+OTHER_DTYPES["dequantize"] = int8, uint8
+SERVING_HALVES = (
+    *("matmul", "linear", "linear_backward", "quantized_linear"),
+    *("attention", "attention_backward", "embedding"),
+)
+OTHER_DTYPES |= dict.fromkeys(SERVING_HALVES, FLOAT_DTYPES)
 
 
 @hookimpl

@@ -23,12 +23,14 @@ from ctorch_cpu_numba.kernels.conv import (
     winograd,
 )
 from ctorch_cpu_numba.kernels.elementwise import derived, pointwise, reductions
-from ctorch_cpu_numba.kernels.layers import layer_norm, recurrence
+from ctorch_cpu_numba.kernels.layers import few_queries, layer_norm, recurrence
 from ctorch_cpu_numba.kernels.loops import maps, reduce
-from ctorch_cpu_numba.kernels.matmul import gemm
+from ctorch_cpu_numba.kernels.matmul import blocks, gemm, thin
 from ctorch_cpu_numba.runtime import pool, processor
 
 TOLERANCE = {np.dtype(np.float32): 1e-5, np.dtype(np.float64): 1e-12}
+# The half types are added in float32, so only the result's own rounding shows.
+TOLERANCE |= {ctorch.bfloat16.numpy: 2**-8 + 1e-5, ctorch.float16.numpy: 2**-11 + 1e-5}
 
 # With blocks this small, small shapes cross every kind of edge, on several threads.
 SMALL_BLOCKS = [
@@ -39,11 +41,14 @@ SMALL_BLOCKS = [
     (maps, "BLOCK_ELEMENTS", 256),
     (reduce, "BLOCK_ELEMENTS", 64),
     (reduce, "KEPT_COLUMNS", 64),
-    (gemm, "DEPTH_BYTES", 128),
+    (blocks, "DEPTH_BYTES", 128),
     (processor, "second_level_bytes", lambda: 32 << 10),
     (gemm, "CHUNK_DEPTH", 16),
     (gemm, "SMALL_RESULT", 1000),
-    (gemm, "UNIT_CYCLES", 500),
+    (blocks, "UNIT_CYCLES", 500),
+    (blocks, "MOST_WIDENED_ROWS", 30),
+    (thin, "SUMS_BYTES", 512),
+    (few_queries, "SHORTEST_CHUNK", 32),
     (gemm, "LEAST_REDUCED", 16),
     (correlation, "SLAB_TAPS", 18),
     (correlation, "BAND_BYTES", 2048),
@@ -76,10 +81,14 @@ def threads(count: int) -> Iterator[None]:
     params=[("AVX512", "f4"), ("AVX2", "f4"), ("NEON", "f4"), ("AVX2", "f8")], ids="-".join
 )
 def dtype(request: pytest.FixtureRequest) -> Iterator[np.dtype[Any]]:
-    """Each vector width in turn: LLVM makes any of them run on any host."""
+    """Each vector width in turn: LLVM makes any of them run on any host.
+
+    Only the unit "HOST" has instructions that need the processor, such as AVX512-BF16.
+    """
     unit, code = request.param
     with pytest.MonkeyPatch.context() as patch, threads(3):
-        patch.setattr(simd, "vector_unit", lambda: getattr(simd, unit))
+        if unit != "HOST":
+            patch.setattr(simd, "vector_unit", lambda: getattr(simd, unit))
         for module, name, value in SMALL_BLOCKS:
             patch.setattr(module, name, value)
         yield np.dtype(code)
@@ -139,7 +148,7 @@ def widened(argument: Any) -> Any:
     if isinstance(argument, list):
         return [widened(each) for each in argument]
     if isinstance(argument, np.ndarray):
-        return np.array(argument, np.float64 if argument.dtype.kind == "f" else None)
+        return np.array(argument, np.float64 if argument.dtype in TOLERANCE else None)
     return argument
 
 
@@ -165,19 +174,23 @@ def assert_close(got: np.ndarray, expected: np.ndarray) -> None:
     assert isinstance(got, np.ndarray)
     assert got.shape == expected.shape
     scale = np.abs(expected[np.isfinite(expected)]).max(initial=1)
-    np.testing.assert_allclose(got, expected, rtol=0, atol=TOLERANCE.get(got.dtype, 0) * scale)
+    allowed = TOLERANCE.get(got.dtype, 0) * scale
+    np.testing.assert_allclose(widened(got), expected, rtol=0, atol=allowed)
 
 
 def check(op: str, *arguments: Any) -> Any:
     """Compare every result with the reference's in float64, and return the kernel's."""
     results = tuned(op, *arguments)
     arrays = [each for each in arguments if isinstance(each, np.ndarray)]
+    real_dtypes = [next((each for each in arrays if each.dtype in TOLERANCE), arrays[0]).dtype]
     pairs = zip(as_tuple(results), reference(op, *map(widened, arguments)), strict=True)
     for got, expected in pairs:
         if expected is None:
             assert got is None
             continue
         assert_close(got, expected)
-        assert got.dtype == (arrays[0].dtype if expected.dtype.kind == "f" else expected.dtype)
+        assert got.dtype in (real_dtypes if expected.dtype.kind == "f" else [expected.dtype])
         assert not any(np.may_share_memory(got, array) for array in arrays)
+        if got.itemsize == 2:  # Statistics that follow a result of a half type are float32.
+            real_dtypes.append(np.dtype(np.float32))
     return results

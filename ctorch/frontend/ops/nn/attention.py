@@ -81,7 +81,8 @@ def attention_weights(
     return where(is_blind, 0.0, where(is_blind, 0.0, scores).softmax(-1))
 
 
-def _laid_out_like(result: Tensor, operand: Tensor) -> Tensor:
+def laid_out_like(result: Tensor, operand: Tensor) -> Tensor:
+    """Return `result` in the memory order that attention promises for `operand`."""
     order = _order_of(handles.spec_of(operand))
     return result.permute(order).contiguous().permute(inverse_permutation(order))
 
@@ -95,7 +96,7 @@ def _attention(
     largest = where(is_blind, 0.0, largest)
     powers = (scores - largest).exp()
     total = where(is_blind, 1.0, powers.sum(-1, True))
-    return _laid_out_like(powers @ value / total, query), (largest + total.log()).squeeze(-1)
+    return laid_out_like(powers @ value / total, query), (largest + total.log()).squeeze(-1)
 
 
 def _attention_backward(
@@ -113,9 +114,9 @@ def _attention_backward(
     weights = attention_weights(query, key, mask, is_causal, scale)
     grad_scores = weights * (grad @ value.mT - (grad * output).sum(-1, True))
     return (
-        _laid_out_like(grad_scores @ key * scale, query),
-        _laid_out_like(grad_scores.mT @ query * scale, key),
-        _laid_out_like(weights.mT @ grad, value),
+        laid_out_like(grad_scores @ key * scale, query),
+        laid_out_like(grad_scores.mT @ query * scale, key),
+        laid_out_like(weights.mT @ grad, value),
     )
 
 

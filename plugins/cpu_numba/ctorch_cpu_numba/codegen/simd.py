@@ -212,6 +212,18 @@ def reduce_lanes(vector: Value, combine: Combine) -> Value:
     return vector.lane(0)
 
 
+def sum_each(vectors: Sequence[Value]) -> Value:
+    """Return a vector of each vector's sum. Their count is a power of two, at most the lanes."""
+    vectors, width = list(vectors), vectors[0].lanes  # So many lanes hold the parts of one sum.
+    while width > 1:
+        width //= 2
+        lanes = range(vectors[0].lanes * min(len(vectors), 2))
+        low, high = ([lane for lane in lanes if lane & width == part] for part in (0, width))
+        pairs = zip(vectors[::2], vectors[1::2] or vectors, strict=True)
+        vectors = [one.shuffle(low, other) + one.shuffle(high, other) for one, other in pairs]
+    return vectors[0]
+
+
 def transpose(rows: Sequence[Value]) -> list[Value]:
     """Transpose a square of vectors, by swapping ever smaller blocks across the diagonal."""
     rows, size = list(rows), len(rows)

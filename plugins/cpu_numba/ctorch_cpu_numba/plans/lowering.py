@@ -3,14 +3,17 @@
 from typing import Any
 
 from ctorch import plan
-from ctorch.dispatch import Op, Spec, bool_, float32, float64, registry
+from ctorch.dispatch import FLOAT_DTYPES, Op, Spec, bool_, float32, float64, registry
 from ctorch.plan import Builder, Node, Plan, passes
 
 from ..kernels.elementwise import reductions
 from .expressions import is_expressible
 
 REALS = float32, float64
-HEADS = ("linear", "linear_backward", "matmul", "conv2d", "conv2d_backward_input")
+HEADS = (
+    *("linear", "linear_backward", "matmul", "quantized_linear"),
+    *("conv2d", "conv2d_backward_input"),
+)
 
 # Parts of fused ops, split off so that the rest can join a loop.
 DROPOUT_MASK = Op(
@@ -64,7 +67,7 @@ def _takes_epilogue(head: Node, group: Node) -> bool:
     assert group.body is not None
     if head.name not in HEADS or head.results[0] is None or is_reduction(group.body.nodes[-1]):
         return False
-    is_served = head.result.dtype in REALS and all(each.nbytes for each in head.operands)
+    is_served = head.result.dtype in FLOAT_DTYPES and all(each.nbytes for each in head.operands)
     return is_served and group.result.spec == head.result.spec
 
 
@@ -75,12 +78,15 @@ def is_reduction(node: Node) -> bool:
 
 
 def _is_kept_whole(node: Node) -> bool:
-    if is_expressible(node):
-        return True
+    return is_expressible(node) or bool(listing_plugins(node))
+
+
+def listing_plugins(node: Node) -> list[str]:
+    """The names of the plugins that list a kernel for the node's op and dtype."""
     first = node.operands[0] if node.operands else node.result
     # A kernel that is derived, rather than listed, would decline a node that has no expression.
     offered = registry.kernels_for(node.op, "cpu", first.dtype)
-    return any(kernel in plugin.kernels for plugin, kernel in offered)
+    return [plugin.name for plugin, kernel in offered if kernel in plugin.kernels]
 
 
 def _split(builder: Builder, node: Node, arguments: tuple[Any, ...]) -> Any:

@@ -21,7 +21,7 @@ from ..kernels.matmul.epilogues import Epilogue
 from ..runtime import recorder
 from ..runtime.arrays import empty
 from .expressions import express
-from .lowering import HEADS, REALS, is_reduction
+from .lowering import HEADS, REALS, is_reduction, listing_plugins
 from .tape import Buffer, Tape
 
 _PARTS: dict[str, Callable[..., Any]] = {
@@ -99,7 +99,8 @@ class Recording:
             or node.name in reductions.RULES
         ):
             return NotImplemented
-        if node.operands[0].dtype not in REALS and node.name not in _ANY_DTYPE:
+        is_served = node.operands[0].dtype in REALS or node.name in _ANY_DTYPE
+        if not (is_served or "cpu_numba" in listing_plugins(node)):
             return NotImplemented
         results = kernel(*arguments)
         if results is NotImplemented or node.op.mutated:

@@ -147,7 +147,7 @@ def _plan_method(
     if method is Method.PRODUCT:
         depth, width = geometry.sides(backward)
         extents, left = (geometry.pixels, width, depth), Factor(depth, 1)
-        if ending.recipe and not takes_ending(extents):
+        if ending.recipe and not takes_ending(extents, left):
             return None
         return plan_gemm(dtype, extents, left, Factor(1, width) if backward else left, None, ending)
     if method is Method.LINKS:

@@ -1,25 +1,25 @@
 """Scaled dot-product attention: the operands' layouts, and how the work is shared."""
 
-import math
 from typing import Any
+
+import numpy as np
 
 from ctorch.dispatch.spec import dense_strides, memory_order
 
-from ...codegen.control import loop, when
-from ...codegen.elementary import log
-from ...codegen.simd import Simd, reduce_lanes
-from ...codegen.tasks import Effort, Staged, Task, ceil_div, planner
-from ...codegen.values import Value, Variable, multiply_add, select, staged
+from ...codegen.simd import Simd
+from ...codegen.tasks import Effort, ceil_div, planner
 from ...runtime import pool
 from ...runtime.arrays import empty
 from ...runtime.launcher import Launch
 from ..elementwise.pointwise import dense, dense_copy
 from ..loops.walks import Array, DType, Shape, is_walkable
+from .few_queries import plan_few_queries
 from .heads import Problem, attend, head_gradients, head_tile
-from .softmax import Line
 
 UNITS_PER_THREAD = 4
-FEW_QUERIES = 4  # as in decoding, where a block would be nearly empty
+# So few queries would leave a block nearly empty. Up to the second number are few if each has
+# many keys, which a block would have to copy.
+FEW_QUERIES, FEW_AMONG_MANY, MANY_KEYS = 4, 16, 8
 
 
 def attention(
@@ -28,7 +28,11 @@ def attention(
     if not _is_readable(mask):
         return NotImplemented
     out = _laid_out_like(query, value.shape[3])
-    logsumexp = empty(query.shape[:3], query.dtype)
+    logsumexp = empty(query.shape[:3], np.float32 if query.itemsize == 2 else query.dtype)
+    if mask is not None and _are_few(query.shape[2], keys := key.shape[2]):
+        mask = _in_rows(
+            mask if mask.shape[3] == keys else np.broadcast_to(mask, (*mask.shape[:3], keys))
+        )
     _run(False, [*map(_in_rows, (query, key, value)), out], mask, logsumexp, is_causal, scale)
     return out, logsumexp
 
@@ -50,6 +54,10 @@ def attention_backward(
     arrays = [*map(_in_rows, (query, key, value, output, grad)), *grads]
     _run(True, arrays, mask, dense(logsumexp), is_causal, scale)
     return tuple(grads)
+
+
+def _are_few(queries: int, keys: int) -> bool:
+    return queries <= max(FEW_QUERIES, min(FEW_AMONG_MANY, keys // MANY_KEYS))
 
 
 def _is_readable(array: Array | None) -> bool:
@@ -101,54 +109,13 @@ def _plan(
     cycles = heads * problem.queries * (problem.keys * (problem.dim + 16) / simd.lanes + 60)
     steps = [tuple(each // dtype.itemsize for each in of) for of in (mask_strides, *strides)]
     sizes = {"problem": problem, "strides": tuple(steps)}
-    if problem.queries <= FEW_QUERIES and not backward:
-        scratch = (problem.keys + simd.lanes) * dtype.itemsize
-        effort = Effort(heads * problem.queries, cycles, scratch)
-        return attend_alone.bind(simd, effort=effort, **sizes)
+    if _are_few(problem.queries, problem.keys) and not backward:
+        return plan_few_queries(simd, batch, problem, tuple(steps))
     tile = head_tile(simd)
-    scratch = sum(problem.scratch(tile, backward)) * dtype.itemsize
+    scratch = sum(problem.scratch(tile, backward)) * simd.itemsize
     if backward:
         return head_gradients.bind(tile, effort=Effort(heads, 2.5 * cycles, scratch), **sizes)
     # A query's result is the same in any share, so shares may follow the number of threads.
     blocks = ceil_div(problem.queries, tile.columns)
     shares = min(ceil_div(UNITS_PER_THREAD * pool.size(), heads), blocks)
     return attend.bind(tile, effort=Effort(heads * shares, cycles, scratch), shares=shares, **sizes)
-
-
-@Staged
-def attend_alone(task: Task, simd: Simd, *, problem: Problem, strides: tuple[Shape, ...]) -> None:
-    """One query, straight from the operands, with vectors along the features."""
-    mask, logsumexp = task.pointers(simd.element, 2)
-    scale, scores = task.reals(1)[0].to(simd.element), task.scratch(simd.element)
-    batch, head, row = task.coordinates(problem.heads, problem.queries)
-    corners = zip([mask, *task.pointers(simd.element, 4)], strides, strict=True)
-    terms, query, key, value, out = (at + batch * by[0] + head * by[1] for at, by in corners)
-    terms, query, out = (at + row * strides[n][2] for at, n in ((terms, 0), (query, 1), (out, 4)))
-    seen = problem.seen(row + 1)
-    for number in loop(seen):
-        sums = Variable(simd.splat(0))
-        for at, lanes in simd.spans(problem.dim):
-            factors = (
-                simd.load(each + at, lanes) for each in (query, key + number * strides[2][2])
-            )
-            sums.value = multiply_add(next(factors), next(factors), sums.value)
-        scores[number] = reduce_lanes(sums.value, Value.__add__) * scale
-        with when(mask.present):
-            scores[number] += terms[number * strides[0][3]]
-    line = Line(simd, staged(0), seen)
-    peak = line.peak(scores)
-    shift = select(peak.equals(-math.inf), 0, peak)
-    total = line.store_exponentials(scores, shift, scores)
-    total = select(total.equals(0), 1, total)  # for a query that sees nothing
-    logsumexp[task.unit] = (shift + log(total)).lane(0)
-    for start in loop(problem.value_dim, step=4 * simd.lanes):
-        offsets = [start + part * simd.lanes for part in range(4)]
-        parts = [
-            (at, simd.first(problem.value_dim - at), Variable(simd.splat(0))) for at in offsets
-        ]
-        for number in loop(seen):
-            for at, inside, part in parts:
-                vector = simd.load(value + number * strides[3][2] + at, inside)
-                part.value = multiply_add(vector, scores[number], part.value)
-        for at, inside, part in parts:
-            simd.store(out + at, part.value / total, inside)

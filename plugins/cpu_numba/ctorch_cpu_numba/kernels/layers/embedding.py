@@ -19,7 +19,7 @@ UNITS_PER_THREAD = 4  # few, as each of them reads every index
 
 def embedding(weight: Array, indices: Array, padding_idx: int) -> Any:
     indices = dense(indices)
-    if not (weight.size and weight.flags.c_contiguous and _are_inside(indices, len(weight))):
+    if not (weight.size and weight.flags.c_contiguous and are_inside(indices, len(weight))):
         return NotImplemented
     out = empty((*indices.shape, weight.shape[1]), weight.dtype)
     _plan_forward(weight.dtype, indices.size, weight.shape[1])(weight, indices, out)
@@ -28,7 +28,7 @@ def embedding(weight: Array, indices: Array, padding_idx: int) -> Any:
 
 def embedding_backward(grad: Array, indices: Array, weight_shape: Shape, padding_idx: int) -> Any:
     indices = dense(indices)
-    if not (grad.size and _are_inside(indices, weight_shape[0])):
+    if not (grad.size and are_inside(indices, weight_shape[0])):
         return NotImplemented
     out = empty(weight_shape, grad.dtype)
     launch = _plan_backward(grad.dtype, indices.size, weight_shape, padding_idx)
@@ -36,7 +36,7 @@ def embedding_backward(grad: Array, indices: Array, weight_shape: Shape, padding
     return out
 
 
-def _are_inside(indices: Array, rows: int) -> bool:
+def are_inside(indices: Array, rows: int) -> bool:
     if not indices.size:
         return False
     verdict = empty(1, np.int64)
@@ -78,8 +78,8 @@ def check_indices(task: Task, *, count: Value, rows: Value) -> None:
 
 @Staged
 def copy_row(task: Task, simd: Simd, *, width: Value) -> None:
-    source = task.pointer(simd.element) + task.pointer(INT64)[task.unit] * width
-    target = task.pointer(simd.element) + task.unit * width
+    source = task.pointer(simd.stored).bits + task.pointer(INT64)[task.unit] * width
+    target = task.pointer(simd.stored).bits + task.unit * width
     for at, mask in simd.spans(width):
         simd.store(target + at, simd.load(source + at, mask), mask)
 

@@ -75,11 +75,11 @@ class Head:
         self.tile, self.simd, self.problem = tile, tile.simd, problem
         self.offsets = range(0, tile.columns, tile.simd.lanes)
         element, backward = tile.simd.element, len(strides) > 5
-        mask, logsumexp = task.pointers(element, 2)
+        mask, logsumexp = task.pointer(tile.simd.stored), task.pointer(element)
         self.has_mask, self.logsumexp = mask.present, logsumexp + number * problem.queries
         self.scale = task.reals(1)[0].to(element)
         self._sources = [
-            *zip([mask, *task.pointers(element, len(strides) - 1)], strides, strict=True)
+            *zip([mask, *task.pointers(mask.element, len(strides) - 1)], strides, strict=True)
         ]
         mask_rows, *self.operands = self._matrices(number)
         self.mask = mask_rows._replace(step=strides[0][3])
@@ -121,8 +121,8 @@ class Head:
         """Into scratch, whose rows it fills up with zeros."""
         for row in loop(rows):
             for at in loop(to.pitch, step=self.simd.lanes):
-                vector = self.simd.load(source.row(row) + at, self.simd.first(width - at))
-                self.simd.store(to.row(row) + at, vector)
+                for mask in self.simd.masks(width - at):
+                    self.simd.store(to.row(row) + at, self.simd.load(source.row(row) + at, mask))
 
     def turn(
         self,

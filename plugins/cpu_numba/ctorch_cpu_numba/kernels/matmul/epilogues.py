@@ -117,7 +117,7 @@ def _ending(
         return None
     for layout in layouts:
         steps = result.steps(layout)
-        if steps is None or steps[2] not in (0, 1) or layout.itemsize > own.itemsize:
+        if steps is None or steps[2] not in (0, 1) or layout.itemsize > max(own.itemsize, 4):
             return None
         accesses.append(Access(layout.itemsize, steps[2]))
         strides.append((steps[0], steps[1]))
@@ -140,7 +140,7 @@ class Finisher:
         self, task: Task, simd: Simd, recipe: Recipe | None, strides: Sequence[tuple[Value, Value]]
     ) -> None:
         self.simd, self.recipe, self.strides = simd, recipe, strides
-        accesses = (*recipe.outputs, *recipe.inputs) if recipe else (Access(simd.itemsize, 1),)
+        accesses = (*recipe.outputs, *recipe.inputs) if recipe else (Access(simd.stored_size, 1),)
         self.steps = [access.step or 0 for access in accesses]
         self.corners = [task.pointer(ELEMENTS[access.itemsize]) for access in accesses]
         self.out = self.corners[0]
@@ -149,6 +149,8 @@ class Finisher:
         self, place: Pointer, at: tuple[Index, Index, Index], sums: Value, mask: Mask
     ) -> None:
         """`place` is in `out`, and `at` is the same as a block, a line and an element."""
+        if self.simd.half:  # A formula takes the half types as bits.
+            sums, place = self.simd.stored.narrow(sums), place.bits
         if self.recipe is None:
             self.simd.store(place, sums, mask)
             return
@@ -173,8 +175,14 @@ class Finisher:
         parts = zip(self.places(at), self.strides[1:], self.steps[1:], strict=True)
         return [(place, line) for place, (_, line), step in parts if step]
 
-    def rewrite(self, place: Pointer, at: tuple[Index, Index, Index], count: Value) -> None:
-        """Apply the formula to a run of finished sums that is already in `out`."""
+    def rewrite(
+        self,
+        place: Pointer,
+        at: tuple[Index, Index, Index],
+        count: Value,
+        source: Pointer | None = None,
+    ) -> None:
+        """Apply the formula to a run of finished sums, which is in `out` or else at `source`."""
         for offset, mask in self.simd.spans(count):
-            sums = self.simd.load(place + offset, mask)
+            sums = self.simd.load((source or place) + offset, mask)
             self.write(place + offset, (at[0], at[1], offset + at[2]), sums, mask)

@@ -10,16 +10,17 @@ from ...codegen.tasks import planner
 from ...runtime.arrays import empty
 from ...runtime.launcher import Launch
 from ..elementwise.pointwise import dense, dense_copy
-from ..elementwise.reductions import plan_row_sum
 from ..loops.walks import Array, DType, Shape, is_walkable
 from .epilogues import PLAIN, Ending, Epilogue, Result, produce
-from .gemm import plan_gemm, plan_parameter_gradients, takes_ending
+from .gemm import plan_gemm, plan_parameter_gradients, plan_sum, takes_ending
 from .panels import Factor
 
 
 def matmul(input: Array, other: Array, epilogue: Epilogue | None = None) -> Any:
     if not (input.size and other.size):
         return NotImplemented
+    if input.itemsize == 2 and other.shape[-1] == 1 < input.shape[-2] and not epilogue:
+        return matmul(other.mT, input.mT).reshape(*input.shape[:-1], 1)  # which is a thin product
     layouts = input.dtype, input.shape, input.strides, other.shape, other.strides
     launch = _plan_matmul(*layouts)
     if launch is None:
@@ -109,7 +110,9 @@ def _plan_matmul(
     left = _matrix_strides(dtype.itemsize, shape, strides)
     right = _matrix_strides(dtype.itemsize, other_shape, other_strides)
     batch, extents = shape[:-2], (shape[-2], other_shape[-1], shape[-1])
-    if left is None or right is None or (ending.recipe and not takes_ending(extents, prod(batch))):
+    if left is None or right is None:
+        return None
+    if ending.recipe and not takes_ending(extents, Factor(*left), prod(batch)):
         return None
     places = np.indices(batch, np.int64).reshape(len(batch), prod(batch))
     offsets = np.array([strides[:-2], other_strides[:-2]], np.int64) @ places // dtype.itemsize
@@ -122,7 +125,7 @@ def _plan_transform(
 ) -> Launch | None:
     columns, depth = weight_shape[::-1] if backward else weight_shape
     extents, left = (size // depth, columns, depth), Factor(depth, 1)
-    if ending.recipe and not takes_ending(extents):
+    if ending.recipe and not takes_ending(extents, left):
         return None
     return plan_gemm(dtype, extents, left, Factor(1, columns) if backward else left, None, ending)
 
@@ -138,4 +141,4 @@ def _plan_weight(dtype: DType, size: int, weight_shape: Shape, with_bias: bool) 
 
 @planner
 def _plan_bias(dtype: DType, size: int, outputs: int) -> Launch:
-    return plan_row_sum(dtype.itemsize, size // outputs, outputs)
+    return plan_sum(dtype, size // outputs, outputs)

@@ -1,11 +1,12 @@
 """Operands packed for the register tile, and products with them inside a larger kernel."""
 
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from ...codegen.control import blocks, cases, loop, subroutine
-from ...codegen.simd import Simd, prefetch, transpose
+from ...codegen.simd import Mask, Simd, prefetch, transpose
 from ...codegen.tasks import Size, ceil_div, round_up
-from ...codegen.values import INT64, Index, Pointer, Value, minimum, staged
+from ...codegen.values import FLOAT32, INT32, INT64, Index, Pointer, Value, minimum, select, staged
 from ...runtime.layout import LINE_BYTES
 from ..loops.lookahead import Lookahead
 from .tiles import Destination, Extents, Tile, strided
@@ -43,7 +44,10 @@ class Matrix(NamedTuple):
 
 
 class Panels(NamedTuple):
-    """An operand's share, regrouped a slab at a time into panels of lines of `width` elements."""
+    """An operand's share, regrouped a slab at a time into panels of lines of `width` elements.
+
+    A half type is widened on the way, unless a line holds `pairs`, as a `Tile` may take them.
+    """
 
     simd: Simd
     source: Pointer
@@ -52,6 +56,10 @@ class Panels(NamedTuple):
     width: int
     spacing: Value  # lines from panel to panel
     memory: Pointer
+    pairs: bool = False
+
+    def lines(self, depth: Size) -> Size:
+        return ceil_div(depth, 2) if self.pairs else depth
 
     def at(self, start: Value) -> Pointer:
         """The panel that begins `start` elements across."""
@@ -61,15 +69,27 @@ class Panels(NamedTuple):
         """From lines that run across. Stores may overhang a line, so lines are written in order."""
         simd, pitch = self.simd, self.strides.depth
         offsets, source = range(0, self.width, simd.lanes), self.source + first * pitch
-        for top, lines in blocks(depth, LINES_TOGETHER):
+        taken = 2 if self.pairs else 1  # lines of the source, for one of the panel
+
+        def load(k: Value, column: Value, mask: Mask) -> Value:
+            if not self.pairs:
+                return simd.load(source + k * pitch + column, mask)
+            low, high = (
+                simd.load(source.bits + each * pitch + column, mask).unsigned(INT32)
+                for each in (2 * k, minimum(2 * k + 1, depth - 1))
+            )
+            return select(2 * k + 1 < depth, low | high << 16, low).reinterpret()
+
+        for top, lines in blocks(self.lines(depth), LINES_TOGETHER // taken):
             for start in loop(self.length, step=self.width):
                 left = self.length - start
                 for inside in cases(left >= len(offsets) * simd.lanes):
                     masks = [None if inside else simd.first(left - offset) for offset in offsets]
                     for k in loop(top + lines, top):
-                        prefetch(source + (k + LINES_TOGETHER) * pitch + start)
+                        for later in range(LINES_TOGETHER, LINES_TOGETHER + taken):
+                            prefetch(source + (k * taken + later) * pitch + start)
                         for offset, mask in zip(offsets, masks, strict=True):
-                            vector = simd.load(source + k * pitch + start + offset, mask)
+                            vector = load(k, start + offset, mask)
                             simd.store(self.at(start) + k * self.width + offset, vector)
 
     def queue(self, ahead: Lookahead, first: Value, depth: Value, turned: bool) -> None:
@@ -87,11 +107,28 @@ class Panels(NamedTuple):
             _, offset = divmod(start, self.width)
             numbers = (minimum(start + i, self.length - 1) for i in range(simd.lanes))
             lines = [source + number * self.strides.across for number in numbers]
-            for k, mask in simd.spans(depth):
-                for i, vector in enumerate(
-                    transpose([simd.load(line + k, mask) for line in lines])
-                ):
+            for k, load in self._along(depth):
+                for i, vector in enumerate(transpose([load(line) for line in lines])):
                     simd.store(self.at(start - offset) + (k + i) * self.width + offset, vector)
+
+    def copy(self, first: Value, depth: Value) -> None:
+        """From lines that run along the depth, to such lines `spacing` elements apart."""
+        for line in loop(self.length):
+            source = self.source + first + line * self.strides.across
+            for k, load in self._along(depth):
+                self.simd.store(self.at(line) + k, load(source))
+
+    def _along(self, depth: Value) -> Iterator[tuple[Value, Callable[[Pointer], Value]]]:
+        """Loop over each vector's place in a panel, and a function that loads it from a line."""
+        simd = self.simd._replace(lanes=2 * self.simd.lanes) if self.pairs else self.simd
+        for k, mask in simd.spans(depth):
+
+            def load(line: Pointer, k: Value = k, mask: Mask = mask) -> Value:
+                if self.pairs:
+                    return simd.load(line.bits + k, mask).bitcast(FLOAT32)
+                return simd.load(line + k, mask)
+
+            yield k >> 1 if self.pairs else k, load
 
 
 def inner_tile(simd: Simd) -> Tile:

@@ -5,6 +5,7 @@ from itertools import product
 from typing import Any, NamedTuple, TypeAlias
 
 from ...codegen.control import blocks, cases, either, loop, when
+from ...codegen.halves import add_pair_products
 from ...codegen.simd import Mask, Simd, prefetch
 from ...codegen.tasks import ceil_div
 from ...codegen.values import (
@@ -62,11 +63,15 @@ class Destination(NamedTuple):
 
 
 class Tile(NamedTuple):
-    """Rows by vectors of running sums, which stay in registers."""
+    """Rows by vectors of running sums, which stay in registers.
+
+    With `pairs`, each element of the operands is two bfloat16 that are neighbours in depth.
+    """
 
     simd: Simd
     rows: int
     vectors: int
+    pairs: bool = False
 
     @classmethod
     def widest(cls, simd: Simd, rows: int, limit: int = 6) -> "Tile":
@@ -124,7 +129,7 @@ class Tile(NamedTuple):
                 for vectors in range(1, self.vectors + 1):
                     fits = ceil_div(columns, lanes).equals(vectors)
                     with when(fits & ceil_div(rows, 2).equals(height // 2)):
-                        part = Tile(self.simd, min(height, self.rows), vectors)
+                        part = self._replace(rows=min(height, self.rows), vectors=vectors)
                         common = (ahead, UNROLL) if part.rows == self.rows else (None, 1)
                         sums = part.sums(depth, part._within(rows, left), right, *common)
                         for row, offset, total in sums:
@@ -155,7 +160,8 @@ class Tile(NamedTuple):
         def step(k: Value, more: int) -> None:
             vectors = [self.simd.load(right(column, k, more)) for column in columns]
             places = (left(row, k, more) for row in range(self.rows))
-            accumulate(sums, (self.simd.load(at, step=int(is_lanewise)) for at in places), vectors)
+            factors = (self.simd.load(at, step=int(is_lanewise)) for at in places)
+            accumulate(sums, factors, vectors, add_pair_products if self.pairs else multiply_add)
 
         fetches = fetches if ahead else 0
         fetch = ahead.take(depth // unroll * fetches) if ahead else None
@@ -188,8 +194,13 @@ class Tile(NamedTuple):
         return lambda row, k, more: left(last if row == self.rows - 1 else row, k, more)
 
 
-def accumulate(sums: list[list[Variable]], factors: Iterable[Value], vectors: list[Value]) -> None:
+def accumulate(
+    sums: list[list[Variable]],
+    factors: Iterable[Value],
+    vectors: list[Value],
+    add_product: Callable[[Value, Value, Value], Value] = multiply_add,
+) -> None:
     """sums[i][j] += factors[i] * vectors[j]. Lazy factors take turns in one register."""
     for row, factor in zip(sums, factors, strict=True):
         for total, vector in zip(row, vectors, strict=True):
-            total.value = multiply_add(vector, factor, total.value)
+            total.value = add_product(vector, factor, total.value)
