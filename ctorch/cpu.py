@@ -2,8 +2,10 @@
 
 from ctorch.dispatch.devices import DeviceLike as _DeviceLike
 from ctorch.frontend.core import hardware as _hardware
+from ctorch.profiler import track_memory as _track_memory
+from ctorch.profiler._blocks import live_blocks as _live_blocks
 
-__all__ = ["current_device", "device_count", "is_available", "set_device", "synchronize"]
+__all__ = ["current_device", "device_count", "is_available", "max_memory_allocated", "memory_allocated", "reset_peak_memory_stats", "set_device", "synchronize",]
 
 
 def is_available() -> bool:
@@ -28,3 +30,32 @@ def set_device(device: _DeviceLike) -> None:
 def synchronize(device: _DeviceLike | None = None) -> None:
     """Wait for the ops that have been called so far."""
     _hardware.catch_up()
+
+
+def memory_allocated(device: _DeviceLike | None = None) -> int:
+    """The bytes that tensors and graphs hold. Each call searches all of Python's objects."""
+    _hardware.resolve("memory_allocated", "cpu", device or "cpu")
+    return sum(block.nbytes for block in _live_blocks() if block.device == "cpu")
+
+
+def max_memory_allocated(device: _DeviceLike | None = None) -> int:
+    """The most that `memory_allocated` has been in the latest `profiler.track_memory` block."""
+    _hardware.resolve("max_memory_allocated", "cpu", device or "cpu")
+    if _track_memory.latest is None:
+        raise _untracked("max_memory_allocated")
+    return _track_memory.latest.peak()
+
+
+def reset_peak_memory_stats(device: _DeviceLike | None = None) -> None:
+    """Start the peak of the running `profiler.track_memory` block again from the present use."""
+    _hardware.resolve("reset_peak_memory_stats", "cpu", device or "cpu")
+    if _track_memory.latest is None or not _track_memory.latest.is_running:
+        raise _untracked("reset_peak_memory_stats")
+    _track_memory.latest.reset_peak()
+
+
+def _untracked(caller: str) -> RuntimeError:
+    return RuntimeError(
+        f"{caller}: following the host's peak slows each op, so it is off; run the code inside "
+        "`with ctorch.profiler.track_memory():`"
+    )

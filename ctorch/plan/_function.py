@@ -12,9 +12,10 @@ from typing import Any, NamedTuple
 from weakref import WeakSet
 
 from ctorch.frontend.calling.interceptors import active_interceptors
-from ctorch.frontend.calling.profiler import active_profiles
+from ctorch.profiler._recorder import active_profiles
 from ctorch.frontend.core.modes import Mode
-from ctorch.plan._errors import RecompileWarning, users_line
+from ctorch.plan._errors import RecompileWarning
+from ctorch.frontend.core.lines import users_line
 
 IS_PORTABLE = {"inductor": False, "eager": True, "aot_eager": True}  # by backend
 

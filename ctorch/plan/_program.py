@@ -7,7 +7,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
 from ctorch.dispatch import Handle, device, registry
-from ctorch.frontend.calling.profiler import active_profiles, count_in_profiles
+from ctorch.profiler._recorder import active_profiles, record_plan
+from ctorch.frontend.core.defaults import HOST
 from ctorch.frontend.core.modes import changed_mode, get_mode
 from ctorch.plan._ir import Plan, Value, values_in
 
@@ -98,8 +99,10 @@ def run_program(program: Program, inputs: Sequence[Handle]) -> Sequence[Handle]:
     """`program.run(inputs)`, timed if a profiler is on."""
     if get_mode().interceptor is None or not active_profiles():
         return program.run(inputs)
-    with changed_mode(interceptor=None):
-        outputs, parts = program.run_timed(inputs)
-    for part in parts:
-        count_in_profiles(*part)
-    return outputs
+
+    def run_timed() -> tuple[Sequence[Handle], Sequence[tuple[str, str, float]]]:
+        with changed_mode(interceptor=None):
+            return program.run_timed(inputs)
+
+    where = next(iter(devices_of(program.plan)), HOST)
+    return record_plan(run_timed, where, [each.device for each in program.plan.outputs])

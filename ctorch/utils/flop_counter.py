@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import sys
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from types import FrameType
 from typing import Any, Self
@@ -33,6 +33,11 @@ _PRODUCTS: dict[str, Callable[..., int]] = {
     "linear_backward": lambda _, grad, input, weight, needs: (
         grad.numel() * input.shape[-1] * sum(needs[:2])
     ),
+    "quantized_linear": lambda result, input, *_: result.numel() * input.shape[-1],
+    "gru": lambda _, projected, hidden, *__: projected.numel() * hidden.shape[-1],
+    "lstm": lambda _, projected, hidden, *__: projected.numel() * hidden.shape[-1],
+    "gru_backward": lambda _, grad, projected, *__: 2 * projected.numel() * grad.shape[-1],
+    "lstm_backward": lambda _, grad, last, projected, *__: 2 * projected.numel() * grad.shape[-1],
     "conv2d": lambda result, input, weight, *_: result.numel() * math.prod(weight.shape[1:]),
     "conv2d_backward_input": lambda _, grad, weight, *__: (
         grad.numel() * math.prod(weight.shape[1:])
@@ -43,6 +48,11 @@ _PRODUCTS: dict[str, Callable[..., int]] = {
         query, key, value, (3, 2)
     ),
 }
+
+
+def flops_of(op: Operation, arguments: Sequence[Any], result: Any) -> int:
+    """The operations of one call of a product, a convolution or attention; 0 for any other op."""
+    return 2 * _PRODUCTS[op.name](result, *arguments) if op.name in _PRODUCTS else 0
 
 
 class FlopCounterMode:
@@ -91,7 +101,7 @@ class FlopCounterMode:
         finally:
             self._is_inside_product = False
         for name in dict.fromkeys([_TOTAL, *self._running_modules()]):
-            self._counts[name][op.name] += 2 * _PRODUCTS[op.name](result, *arguments)
+            self._counts[name][op.name] += flops_of(op, arguments, result)
         return result
 
     def _running_modules(self) -> Iterator[str]:

@@ -3,21 +3,18 @@
 from __future__ import annotations
 
 import inspect
-import linecache
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ctorch.frontend.autograd.graph import Node, Origin
 from ctorch.frontend.autograd.partial import dense
 from ctorch.frontend.core import handles
+from ctorch.frontend.core.lines import users_line
 from ctorch.frontend.core.modes import call_with
 
 if TYPE_CHECKING:
     from ctorch.frontend.tensor import Tensor
-
-_PACKAGE = f"{Path(__file__).parents[2] / '_'}"[:-1]
 
 
 @dataclass(frozen=True)
@@ -90,18 +87,15 @@ def _forward_report(nodes: Sequence[Node | None]) -> str:
 
 def _call_site() -> str:
     """The innermost module that is running, and the innermost line outside ctorch."""
-    line, modules = "", []
-    frame = inspect.currentframe()
+    modules, frame = [], inspect.currentframe()
     while frame is not None:
-        code = frame.f_code
-        if not line and not code.co_filename.startswith(_PACKAGE):
-            text = linecache.getline(code.co_filename, frame.f_lineno).strip()
-            line = f'at\n  File "{code.co_filename}", line {frame.f_lineno}, in {code.co_name}'
-            line += f"\n    {text}"
-        if code.co_name == "forward" and hasattr(owner := frame.f_locals.get("self"), "_modules"):
+        is_forward = frame.f_code.co_name == "forward"
+        if is_forward and hasattr(owner := frame.f_locals.get("self"), "_modules"):
             modules.append(owner)
         frame = frame.f_back
-    return f"in {_module_name(modules)}, {line}" if modules else line
+    line = users_line()
+    place = f'at\n  File "{line.file}", line {line.number}\n    {line.text}'
+    return f"in {_module_name(modules)}, {place}" if modules else place
 
 
 def _module_name(running: Sequence[Any]) -> str:

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias, cast
 from ctorch.dispatch.spec import memory_order
 from ctorch.frontend.autograd.anomaly import AnomalyDetector
 from ctorch.frontend.autograd.graph import AccumulateGrad, Edges, Hooks, Node, Output, nodes_since
-from ctorch.frontend.autograd.observers import get_observers
+from ctorch.frontend.autograd.observers import get_observers, visitor
 from ctorch.frontend.autograd.partial import PartialGradient, added, dense
 from ctorch.frontend.autograd.streams import in_order_with_forward, left_streams
 from ctorch.frontend.core import handles
@@ -49,6 +49,7 @@ class BackwardPass:
         self._targets = targets
         self._accumulates = accumulates
         self._detector = cast("AnomalyDetector | None", get_observers().get("anomaly"))
+        self._visit = visitor.get()
         self._roots: Sequence[Node] = ()
         self._pending: dict[Node, Any] = {}
         self._ready: list[tuple[float, Node]] = []
@@ -83,6 +84,8 @@ class BackwardPass:
             if self._detector is not None:
                 self._detector.check_outputs(roots)
         finally:
+            if self._visit is not None:
+                self._visit(self, None)
             current_pass.reset(token)
             set_mode(mode)
 
@@ -114,9 +117,11 @@ class BackwardPass:
         # A node is older than every node that feeds it a gradient, so when it is the newest one
         # waiting, its gradient is complete. No dependencies need counting.
         ready, pending, send = self._ready, self._pending, self._send
-        targets, detector = self._targets or (), self._detector
+        targets, detector, visit = self._targets or (), self._detector, self._visit
         while ready:
             node = heappop(ready)[1]
+            if visit is not None:
+                visit(self, node)
             grad = pending.pop(node)
             if type(grad) is PartialGradient and (
                 not node.takes_partial_gradients or node.hooks is not None or node in targets

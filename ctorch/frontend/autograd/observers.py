@@ -1,4 +1,4 @@
-"""Functions that see each node as it is recorded, in one thread or asyncio task."""
+"""Functions that see each node as it is recorded or run, in one thread or asyncio task."""
 
 from __future__ import annotations
 
@@ -16,6 +16,10 @@ Role: TypeAlias = Literal["anomaly", "saving"]
 
 _observers: ContextVar[Mapping[Role, Observer]] = ContextVar("ctorch_observers", default={})  # noqa: B039 (never changed)
 get_observers = _observers.get
+
+# It is called with a backward pass and each node that the pass takes up, and with None at its end.
+Visitor: TypeAlias = Callable[[object, Node | None], None]
+visitor: ContextVar[Visitor | None] = ContextVar("ctorch_visitor", default=None)
 
 
 def set_observer(role: Role, observer: Observer | None) -> Observer | None:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from ctorch.frontend.autograd.hooks import Hook, add_hook
 from ctorch.frontend.autograd.tracking import RemovableHandle
+from ctorch.nn.modules._global_hooks import GLOBAL_HOOKS, global_hooks
 
 if TYPE_CHECKING:
     from ctorch.nn.modules.module import Module
@@ -60,7 +61,8 @@ def register(
 
 def listed(module: Module, table: str, *flags: str) -> list[Hook]:
     """Each function of a table, in running order, with its value of each of the flags."""
-    return [
+    own = [
         (function, *[key in getattr(module, f"{table}_{flag}") for flag in flags])
         for key, function in getattr(module, table).items()
     ]
+    return global_hooks(table, *flags) + own if GLOBAL_HOOKS else own

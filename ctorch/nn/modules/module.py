@@ -18,12 +18,32 @@ from ctorch.frontend.ops.creation import empty_like
 from ctorch.frontend.tensor import Tensor
 from ctorch.frontend.tensor.sharing import share
 from ctorch.nn.modules import _hook_tables, _loading, _state
+from ctorch.nn.modules._global_hooks import (
+    GLOBAL_HOOKS,
+    after_registration_hooks,
+    register_module_buffer_registration_hook,
+    register_module_forward_hook,
+    register_module_forward_pre_hook,
+    register_module_full_backward_hook,
+    register_module_full_backward_pre_hook,
+    register_module_module_registration_hook,
+    register_module_parameter_registration_hook,
+)
 from ctorch.nn.modules._hook_tables import listed, register
 from ctorch.nn.modules._hooks import call_with_hooks
 from ctorch.nn.modules._printing import outline
 from ctorch.nn.parameter import Buffer, Parameter
 
-__all__ = ["Module"]
+__all__ = [
+    "Module",
+    "register_module_buffer_registration_hook",
+    "register_module_forward_hook",
+    "register_module_forward_pre_hook",
+    "register_module_full_backward_hook",
+    "register_module_full_backward_pre_hook",
+    "register_module_module_registration_hook",
+    "register_module_parameter_registration_hook",
+]
 
 Member = TypeVar("Member")
 TensorType: TypeAlias = type[Tensor]  # in `Module`, the name `type` is a method
@@ -63,6 +83,7 @@ class Module:
                 or self._forward_pre_hooks
                 or self._backward_hooks
                 or self._backward_pre_hooks
+                or GLOBAL_HOOKS
             ):
                 return call_with_hooks(self, args, kwargs)
             return self.forward(*args, **kwargs)
@@ -152,7 +173,7 @@ class Module:
                 f"the class {member.__name__}" if isinstance(member, type) else type_name(member)
             )
             raise TypeError(f"{owner}: {name!r} takes a {kind.__name__} or None, got {found}")
-        getattr(self, table)[name] = member
+        _store(self, table, name, member)
 
     def __getattr__(self, name: str) -> Any:
         attributes = self.__dict__
@@ -191,7 +212,7 @@ class Module:
         if table == "_parameters":
             self.register_parameter(name, value)
         elif isinstance(value, Module) and table == "_modules" and table in vars(self):
-            self._modules[name] = value  # asking for the name could recurse in a wrapper
+            _store(self, table, name, value)  # asking for the name could recurse in a wrapper
         elif table == "_modules":
             self.add_module(name, value)
         elif isinstance(value, Buffer):
@@ -526,6 +547,12 @@ class Module:
     def double(self) -> Self:
         """Convert this module's floats to float64."""
         return self.to(dtypes.float64)
+
+
+def _store(owner: Module, table: str, name: str, member: object) -> None:
+    if GLOBAL_HOOKS and (member is not None or table != "_parameters"):
+        member = after_registration_hooks(owner, table, name, member)
+    getattr(owner, table)[name] = member
 
 
 def _is_built_in_layer(module: Module) -> bool:

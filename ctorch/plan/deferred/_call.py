@@ -25,7 +25,8 @@ from ctorch.frontend.ops.conversion import CLONE
 from ctorch.frontend.tensor import Tensor
 from ctorch.nn.parameter import Parameter
 from ctorch.plan._compiler import kernel_settings
-from ctorch.plan._errors import CaptureError, Line, refusal, users_line
+from ctorch.plan._errors import CaptureError, refusal
+from ctorch.frontend.core.lines import Line, users_line
 from ctorch.plan._ir import Value
 from ctorch.plan._program import run_program
 from ctorch.plan.deferred._backends import Lost, guard_backends

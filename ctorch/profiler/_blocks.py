@@ -1,0 +1,121 @@
+"""The blocks of memory behind tensors: finding them all, and following them until they die."""
+
+from __future__ import annotations
+
+import gc
+from collections import Counter
+from collections.abc import Hashable, Iterable
+from functools import partial
+from typing import Any, NamedTuple
+from weakref import ref
+
+from ctorch.dispatch import Handle
+from ctorch.dispatch.registry import Key
+from ctorch.frontend.autograd.graph import Dropped, Packed, Saved
+from ctorch.frontend.core.defaults import HOST
+from ctorch.frontend.core.deferral import Pending
+from ctorch.frontend.core.lines import Line
+from ctorch.frontend.core.wrappers import WrapperKey
+from ctorch.frontend.tensor import Tensor
+from ctorch.profiler._timeline import timeline
+
+
+class Block(NamedTuple):
+    """One allocation, which any number of tensors may show."""
+
+    identity: Hashable
+    device: str
+    nbytes: int
+    owner: object
+
+
+def block_of(handle: Handle, key: Key) -> Block | None:
+    """None for a handle that has no memory of its own, or whose device does not show it."""
+    if type(key) is WrapperKey or type(handle) in (Pending, Dropped, Packed):
+        return None
+    backend = key.backend
+    if not (backend.has_strided_views and backend.holds_values):
+        return None
+    owner, nbytes, offset, is_foreign = backend.allocation(handle)
+    identity: Hashable = id(owner)
+    if is_foreign and (address := backend.address(handle)) is not None:
+        identity = address - offset, nbytes  # the same memory may have been lent twice
+    return Block(identity, str(key.device), nbytes, owner)
+
+
+def block_behind(holder: Tensor | Saved) -> Block | None:
+    """The block of a tensor, or of one that a graph has saved."""
+    try:
+        if type(holder) is Saved:
+            return block_of(holder.handle, holder.key)
+        return block_of(holder._handle, holder._key)  # type: ignore[union-attr]
+    except AttributeError:  # it is still being built, or building it has failed
+        return None
+
+
+def instances(*classes: type) -> list[Any]:
+    """All the objects of these classes. Asking the garbage collector costs nothing beforehand."""
+    gc.unfreeze()  # it does not list frozen objects
+    objects = gc.get_objects()
+    wanted = {each for each in set(map(type, objects)) if issubclass(each, classes)}
+    return [each for each in objects if type(each) in wanted]
+
+
+def live_blocks() -> Iterable[Block]:
+    """Every block that a tensor or a graph holds, once."""
+    blocks = filter(None, map(block_behind, instances(Tensor, Saved)))
+    return {block.identity: block for block in blocks}.values()
+
+
+class Origin(NamedTuple):
+    """Where a block was made."""
+
+    module: str
+    line: Line
+
+
+class _Entry(NamedTuple):
+    alarm: ref[object]
+    origin: Origin | None
+
+
+class Ledger:
+    """The blocks that have been seen while memory was tracked, and that are still alive."""
+
+    def __init__(self) -> None:
+        self.allocated: Counter[str] = Counter()  # by device
+        self._entries: dict[Hashable, _Entry] = {}
+
+    def __contains__(self, block: Block) -> bool:
+        return block.identity in self._entries
+
+    def add(self, block: Block, origin: Origin | None) -> None:
+        freed = partial(self._remove, block.identity, block.device, block.nbytes)
+        self._entries[block.identity] = _Entry(ref(block.owner, freed), origin)
+        self.allocated[block.device] += block.nbytes
+
+    def add_live_blocks(self) -> None:
+        for block in live_blocks():
+            if block not in self:
+                self.add(block, None)
+
+    def origin_of(self, block: Block | None) -> Origin | None:
+        entry = block and self._entries.get(block.identity)
+        return entry.origin if entry else None
+
+    def _remove(self, identity: Hashable, device: str, nbytes: int, _: object) -> None:
+        self._entries.pop(identity, None)
+        self.allocated[device] -= nbytes
+        self.charge(device, -nbytes)
+
+    def charge(self, device: str, nbytes: int) -> None:
+        """Count an allocation, or a release, towards the innermost open event."""
+        if (event := timeline.current) is None:
+            return
+        if device == HOST.type:
+            event.self_cpu_memory_usage += nbytes
+        else:
+            event.self_device_memory_usage += nbytes
+
+
+ledger = Ledger()
