@@ -41,7 +41,6 @@ from ctorch.frontend.autograd import tracking as _tracking
 from ctorch.frontend.autograd.differentiate import grad_values as grad
 from ctorch.frontend.calling.custom import custom_vjp
 from ctorch.frontend.calling.limits import finfo, iinfo
-from ctorch.frontend.calling.profiler import profile
 from ctorch.frontend.calling.promotion import result_type
 from ctorch.frontend.core.autocast import autocast, get_autocast_dtype, is_autocast_enabled
 from ctorch.frontend.core.defaults import (
@@ -623,6 +622,7 @@ if _typing.TYPE_CHECKING:
     )
     from ctorch.nn.quantization import quantize
     from ctorch.plan import compile
+    from ctorch.profiler._brief import profile
     from ctorch.utils.data import Transfer
 
     from . import (
@@ -654,6 +654,7 @@ if _typing.TYPE_CHECKING:
         optim,
         overrides,
         plan,
+        profiler,
         random,
         serialization,
         signal,
@@ -668,6 +669,7 @@ else:
         "Transfer": "utils.data",
         "compile": "plan",
         "load": "io",
+        "profile": "profiler._brief",
         "quantize": "nn.quantization",
         "save": "io",
         "stand_in": "_standin",

@@ -5,7 +5,16 @@ from ctorch.frontend.core import hardware as _hardware
 from ctorch.profiler import track_memory as _track_memory
 from ctorch.profiler._blocks import live_blocks as _live_blocks
 
-__all__ = ["current_device", "device_count", "is_available", "max_memory_allocated", "memory_allocated", "reset_peak_memory_stats", "set_device", "synchronize",]
+__all__ = [
+    "current_device",
+    "device_count",
+    "is_available",
+    "max_memory_allocated",
+    "memory_allocated",
+    "reset_peak_memory_stats",
+    "set_device",
+    "synchronize",
+]
 
 
 def is_available() -> bool:

@@ -102,3 +102,9 @@ def flatten_dict_with_keys(mapping: Mapping[Any, Any]) -> tuple[list[Any], list[
 def node_type(tree: object) -> Any:
     """The key of `tree` in SUPPORTED_NODES, which all named tuples share."""
     return namedtuple if isinstance(tree, tuple) and hasattr(tree, "_fields") else type(tree)
+
+
+def is_profiling() -> bool:
+    from ctorch.profiler._recorder import active_profiles
+
+    return bool(active_profiles())

@@ -53,13 +53,6 @@ def _unchanged(value: Any) -> Any:
     return value
 
 
-class _Label(contextlib.ContextDecorator, contextlib.nullcontext[None]):
-    """Names a block for PyTorch's profiler, which never runs."""
-
-    def __init__(self, name: str, args: str | None = None) -> None:
-        super().__init__()
-
-
 _NO, _NO_EFFECT = _answer(False), _answer(None)
 _ABSENT_DEVICE = {
     "is_available": _NO,
@@ -181,17 +174,8 @@ NAMES: dict[str, dict[str, Any]] = {
     "torch.onnx.symbolic_helper": {"parse_args": _answer(_unchanged)},
     "torch.onnx.symbolic_opset11": {},
     # Profilers
-    "torch.profiler": {
-        "kineto_available": _NO,
-        "record_function": _Label,
-        **refusals("tensorboard_trace_handler"),
-        **never("ProfilerAction", "ProfilerActivity", "profile"),
-    },
-    "torch.autograd": {"_profiler_enabled": _NO},
-    "torch.autograd.profiler": {
-        "record_function": _Label,
-        **never("EventList", "emit_nvtx", "profile"),
-    },
+    "torch.autograd": {"_profiler_enabled": helpers.is_profiling},
+    "torch.autograd.profiler": never("emit_nvtx"),
     # Layers and optimizers
     "torch.nn.modules.module": {
         "_EXTRA_STATE_KEY_SUFFIX": "_extra_state",

@@ -1,5 +1,8 @@
 """Gradients: backward passes, custom functions and numerical checks."""
 
+import importlib as _importlib
+import typing as _typing
+
 from ctorch.autograd import forward_ad, functional, graph
 from ctorch.autograd._gradcheck import GradcheckError, gradcheck, gradgradcheck
 from ctorch.autograd._variable import Variable
@@ -23,6 +26,17 @@ __all__ = [
     "graph",
     "is_anomaly_enabled",
     "no_grad",
+    "profiler",
     "set_detect_anomaly",
     "set_grad_enabled",
 ]
+
+# The profiler imports `nn`, so it loads on first use.
+if _typing.TYPE_CHECKING:
+    from ctorch.autograd import profiler
+else:
+
+    def __getattr__(name):
+        if name == "profiler":
+            return _importlib.import_module(f"{__name__}.profiler")
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

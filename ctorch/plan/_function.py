@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 from weakref import WeakSet
 
 from ctorch.frontend.calling.interceptors import active_interceptors
-from ctorch.profiler._recorder import active_profiles
+from ctorch.frontend.core.lines import users_line
 from ctorch.frontend.core.modes import Mode
 from ctorch.plan._errors import RecompileWarning
-from ctorch.frontend.core.lines import users_line
+from ctorch.profiler._recorder import active_profiles
 
 IS_PORTABLE = {"inductor": False, "eager": True, "aot_eager": True}  # by backend
 

@@ -7,10 +7,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
 from ctorch.dispatch import Handle, device, registry
-from ctorch.profiler._recorder import active_profiles, record_plan
 from ctorch.frontend.core.defaults import HOST
 from ctorch.frontend.core.modes import changed_mode, get_mode
 from ctorch.plan._ir import Plan, Value, values_in
+from ctorch.profiler._recorder import active_profiles, record_plan
 
 
 class Program(ABC):

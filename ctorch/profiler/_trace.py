@@ -57,4 +57,10 @@ def _entries(events: Iterable[FunctionEvent]) -> Iterator[dict[str, Any]]:
             level = {"name": f"memory of {event.device}", "args": {"bytes": event.allocated}}
             yield {"ph": "C", "pid": process, "tid": event.thread, "ts": end, **level}
     for name, track in tracks.items():
-        yield {"ph": "M", "name": "thread_name", "pid": process, "tid": track, "args": {"name": name}}
+        yield {
+            "ph": "M",
+            "name": "thread_name",
+            "pid": process,
+            "tid": track,
+            "args": {"name": name},
+        }

@@ -18,6 +18,7 @@ from ctorch.frontend.calling.schema import Operation
 from ctorch.frontend.core import stand_ins
 from ctorch.frontend.core.deferral import CompiledCall, compiling, live
 from ctorch.frontend.core.handles import wrap
+from ctorch.frontend.core.lines import Line, users_line
 from ctorch.frontend.core.modes import Mode, capturing, get_mode, set_mode
 from ctorch.frontend.core.storage import mark_shared
 from ctorch.frontend.core.wrappers import handler_of
@@ -26,7 +27,6 @@ from ctorch.frontend.tensor import Tensor
 from ctorch.nn.parameter import Parameter
 from ctorch.plan._compiler import kernel_settings
 from ctorch.plan._errors import CaptureError, refusal
-from ctorch.frontend.core.lines import Line, users_line
 from ctorch.plan._ir import Value
 from ctorch.plan._program import run_program
 from ctorch.plan.deferred._backends import Lost, guard_backends
