@@ -586,6 +586,7 @@ unsafe_chunk, unsafe_split = chunk, split
 
 # The layers above the frontend load on first use, which keeps `import ctorch` quick.
 if _typing.TYPE_CHECKING:
+    from ctorch._drawing import draw
     from ctorch._standin import stand_in
     from ctorch.amp import GradScaler
     from ctorch.func import vmap
@@ -668,6 +669,7 @@ else:
         "GradScaler": "amp",
         "Transfer": "utils.data",
         "compile": "plan",
+        "draw": "_drawing",
         "load": "io",
         "profile": "profiler._brief",
         "quantize": "nn.quantization",
@@ -880,6 +882,7 @@ __all__ = [
     "divide",
     "dot",
     "double",
+    "draw",
     "dropout",
     "dsplit",
     "dstack",

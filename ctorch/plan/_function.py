@@ -15,6 +15,7 @@ from ctorch.frontend.calling.interceptors import active_interceptors
 from ctorch.frontend.core.lines import users_line
 from ctorch.frontend.core.modes import Mode
 from ctorch.plan._errors import RecompileWarning
+from ctorch.plan._program import Program
 from ctorch.profiler._recorder import active_profiles
 
 IS_PORTABLE = {"inductor": False, "eager": True, "aot_eager": True}  # by backend
@@ -48,6 +49,10 @@ class CompiledFunction(ABC):
     @abstractmethod
     def _describe(self) -> str:
         """The text of `ctorch.describe`."""
+
+    @abstractmethod
+    def _programs(self) -> list[tuple[str, Program]]:
+        """The latest call's programs, each with a title, for `ctorch.draw`."""
 
     def __reduce__(self) -> str | tuple[Any, ...]:
         """A copy starts without plans. A decorated function is known by its name, like any."""

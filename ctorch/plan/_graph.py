@@ -22,6 +22,7 @@ from ctorch.plan._capture import capture
 from ctorch.plan._compiler import Compiler
 from ctorch.plan._function import Settings
 from ctorch.plan._ir import Value
+from ctorch.plan._program import Program
 from ctorch.plan._tracer import Tracer, placeholder_like
 from ctorch.plan.ops import _named
 from ctorch.plan.static import StaticFunction
@@ -158,9 +159,12 @@ class CompiledGraph:
 
     def describe(self) -> str:
         """The fused groups, kernels and workspace bytes of a run without gradients."""
+        return self._programs()[0][1].describe()
+
+    def _programs(self) -> list[tuple[str, Program]]:
         with changed_mode(autocast=self._autocast):
             plan = capture(self._function, list(map(_placeholder, self._specs.values())))
-        return Compiler()(plan).describe()
+        return [("plan", Compiler()(plan))]
 
     _describe = describe
 
@@ -201,6 +205,9 @@ class Workspace:
 
     def _describe(self) -> str:
         return self._compiled._describe() if self._compiled._latest else self._plan.describe()
+
+    def _programs(self) -> list[tuple[str, Program]]:
+        return self._compiled._programs() or self._plan._programs()
 
 
 def _evaluate(

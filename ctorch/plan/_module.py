@@ -8,6 +8,7 @@ from typing import Any
 
 from ctorch.nn.modules.module import Module
 from ctorch.plan._function import CompiledFunction
+from ctorch.plan._program import Program
 
 
 def _forwarded(name: str) -> Any:
@@ -90,6 +91,9 @@ class CompiledModule(Module):
 
     def _describe(self) -> str:
         return self._compiled._describe()
+
+    def _programs(self) -> list[tuple[str, Program]]:
+        return self._compiled._programs()
 
     def named_modules(self, *args: Any, **kwargs: Any) -> Iterator[tuple[str, Module]]:
         """The module itself and its descendants, with their paths."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import gc
 from collections import Counter
 from collections.abc import Hashable, Iterable
@@ -85,6 +86,7 @@ class Ledger:
     def __init__(self) -> None:
         self.allocated: Counter[str] = Counter()  # by device
         self._entries: dict[Hashable, _Entry] = {}
+        atexit.register(self._entries.clear)  # or the callbacks would outlive the modules
 
     def __contains__(self, block: Block) -> bool:
         return block.identity in self._entries

@@ -29,6 +29,9 @@ class Interval(NamedTuple):
         return self.end - self.start
 
 
+_NEVER = Interval(0.0, 0.0)
+
+
 @dataclass(eq=False, repr=False, slots=True)
 class _Figures:
     """A figure that starts with `self_` leaves out the events inside. Memory is in net bytes."""
@@ -78,7 +81,7 @@ class FunctionEvent(_Figures):
     id: int = 0
     parent_id: int | None = None
     thread: int = 0
-    time_range: Interval = Interval(0.0, 0.0)
+    time_range: Interval = _NEVER
     is_backward: bool = False
     cpu_parent: FunctionEvent | None = None
     cpu_children: Sequence[FunctionEvent] = ()

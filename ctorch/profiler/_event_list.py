@@ -143,7 +143,8 @@ class EventList(list[Any]):
 def linked(recorded: Iterable[FunctionEvent]) -> list[FunctionEvent]:
     """Copies of the events in order, with their parents, children and inclusive figures.
 
-    Module calls are left out of the family, as they are out of a profile's `events`.
+    A profile's `events` leaves module calls out, so their children and their own figures go to
+    the event around them.
     """
     events = {each.id: replace(each) for each in sorted(recorded, key=attrgetter("id"))}
     for event in reversed(events.values()):
@@ -160,6 +161,9 @@ def linked(recorded: Iterable[FunctionEvent]) -> list[FunctionEvent]:
         event.cpu_parent, event.cpu_children = parent, children.setdefault(event.id, [])
         if parent is not None and event.kind != "module":
             children[parent.id].append(event)
+        elif parent is not None:
+            for own in ("self_cpu_time_total", *INCLUSIVE.values()):
+                setattr(parent, own, getattr(parent, own) + getattr(event, own))
     return list(events.values())
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
@@ -109,10 +109,10 @@ def _of(kind: type, objects: Iterable[Any]) -> list[Any]:
 
 def _claims(objects: list[Any]) -> Iterator[tuple[str, Any, str, str]]:
     """The holder, the tensor, its module and its description, with the best claims first."""
-    modules = dict(_paths(_of(Module, objects)))
+    modules = list(_paths(_of(Module, objects)))
     homes: dict[int, str] = {}
     for table, holder in (("_parameters", "parameters"), ("_buffers", "buffers")):
-        for module, path in modules.items():
+        for module, path in modules:
             for tensor in vars(module).get(table, {}).values():
                 if tensor is not None:
                     yield holder, tensor, homes.setdefault(id(tensor), path), ""
@@ -135,12 +135,14 @@ def _claims(objects: list[Any]) -> Iterator[tuple[str, Any, str, str]]:
 
 def _paths(modules: list[Module]) -> Iterator[tuple[Module, str]]:
     """Each module with its path from the outermost one that has it."""
-    built = [each for each in modules if "_modules" in vars(each)]
-    children = {id(child) for each in built for child in each._modules.values()}
-    for root in built:
-        if id(root) not in children:
-            for path, module in root.named_modules(prefix=type(root).__name__):
-                yield module, path
+    children = {id(each): vars(each).get("_modules", {}) for each in modules}
+    inner = {id(child) for each in children.values() for child in each.values()}
+    waiting = deque((each, type(each).__name__) for each in modules if id(each) not in inner)
+    while waiting:
+        module, path = waiting.popleft()
+        if (members := children.pop(id(module), None)) is not None:
+            yield module, path
+            waiting += ((child, f"{path}.{name}") for name, child in members.items())
 
 
 def _described(tensor: Tensor) -> str:

@@ -241,7 +241,8 @@ class profile:
     def module_averages(self) -> ModuleTimes:
         """The time of each module that ran, forward and backward, slowest first."""
         totals = ModuleTotals()
-        for event in self._all_events():
+        for event in self._recorded:
+            self._clock.read(event)
             totals.add(event)
         return totals.rows()
 

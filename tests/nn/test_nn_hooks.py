@@ -81,3 +81,42 @@ def test_backward_hook_refuses_in_place_writes_and_wrong_counts(T):
     layer.inplace = False
     with pytest.raises(RuntimeError):
         layer(x).backward()
+
+
+def test_global_hooks_run_before_a_modules_own(T):
+    every, layer, seen = T.nn.modules.module, scaler(T), []
+    layer.register_forward_pre_hook(lambda _, args: args[0] * 10, prepend=True)
+    layer.register_forward_hook(lambda _, args, output: output * 10, prepend=True)
+    layer.register_full_backward_hook(lambda _, grads, __: (grads[0] * 10,))
+    x = T.ones((), requires_grad=True)
+    with (
+        every.register_module_forward_pre_hook(lambda _, args: args[0] + 1),
+        every.register_module_forward_hook(lambda _, a, k, out: out + k["by"], with_kwargs=True),
+        every.register_module_full_backward_pre_hook(lambda _, grads: seen.append(grads[0].item())),
+        every.register_module_full_backward_hook(lambda _, grads, __: (grads[0] + 1,)),
+    ):
+        y = layer(x, by=3)
+        y.backward()
+    assert (y.item(), x.grad.item(), seen) == (630, 3100, [1])
+    assert scaler(T)(x).item() == 2
+
+
+def test_a_global_hook_can_be_called_after_an_error(T):
+    seen, register = [], T.nn.modules.module.register_module_forward_hook
+    with register(lambda *args: seen.append(args[2]), always_call=True), pytest.raises(TypeError):
+        scaler(T)(None)
+    assert seen == [None]
+
+
+def test_global_hooks_see_and_replace_new_members(T):
+    every, seen = T.nn.modules.module, []
+    with (
+        every.register_module_parameter_registration_hook(lambda _, name, __: seen.append(name)),
+        every.register_module_buffer_registration_hook(lambda _, name, buffer: buffer + 1),
+        every.register_module_module_registration_hook(lambda *_: T.nn.Identity()),
+    ):
+        layer = T.nn.Linear(1, 1, bias=False)
+        layer.register_buffer("count", T.zeros(()))
+        layer.count = layer.count * 5
+        layer.child = T.nn.ReLU()
+    assert (seen, layer.count.item(), type(layer.child)) == (["weight"], 6, T.nn.Identity)

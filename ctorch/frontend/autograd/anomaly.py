@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from ctorch.frontend.autograd.graph import Node, Origin
+from ctorch.frontend.autograd.graph import Node, Origin, Output
 from ctorch.frontend.autograd.partial import dense
 from ctorch.frontend.core import handles
 from ctorch.frontend.core.lines import users_line
@@ -34,12 +34,8 @@ class AnomalyDetector:
         except Exception as error:
             error.add_note(f"The op behind {node.name()} was called {_place(node)}")
             raise
-        for position, (edge, grad) in enumerate(zip(node.edges, grads, strict=False)):
-            if self.check_nan and edge is not None and _has_nan(grad):
-                raise RuntimeError(
-                    f"Function '{node.name()}' returned nan values in its {position}th output. "
-                    f"Its op was called {_place(node)}{_forward_report([node, *node.edges])}"
-                )
+        if self.check_nan:
+            _check_gradients(node, grads)
         return grads
 
     def check_outputs(self, roots: Sequence[Node]) -> None:
@@ -48,11 +44,34 @@ class AnomalyDetector:
             raise RuntimeError(f"backward: the output has nan values.{report}")
 
 
+def _check_gradients(node: Node, grads: Sequence[Tensor | None]) -> None:
+    """Raise for a NaN. An infinity is no error, but is followed, since it often ends as one."""
+    infinity = None
+    if node.hooks is not None:
+        infinity, node.hooks.infinity = node.hooks.infinity, None
+    for position, (edge, grad) in enumerate(zip(node.edges, grads, strict=False)):
+        if edge is None or not _has(grad, lambda each: ~each.isfinite()):
+            continue
+        if _has_nan(grad):
+            cause = f"\nIts gradient had been infinite since {infinity}" if infinity else ""
+            raise RuntimeError(
+                f"Function '{node.name()}' returned nan values in its {position}th output. Its op "
+                f"was called {_place(node)}{cause}{_forward_report([node, *node.edges])}"
+            )
+        if edge.edges:
+            receiver = edge.source if type(edge) is Output else edge
+            receiver.attached().infinity = infinity or f"'{node.name()}', called {_place(node)}"
+
+
 def _has_nan(value: object) -> bool:
+    return _has(value, lambda each: each.isnan())
+
+
+def _has(value: object, test: Callable[[Tensor], Tensor]) -> bool:
     if not (isinstance(value, handles.Tensor) and value._key.backend.holds_values):
         return False
     plain = handles.wrap(value._handle, value._key)
-    return bool(call_with(None, lambda: plain.isnan().any().item()))
+    return bool(call_with(None, lambda: test(plain).any().item()))
 
 
 def _origin(node: Node) -> Origin | None:

@@ -120,13 +120,13 @@ class BackwardPass:
         targets, detector, visit = self._targets or (), self._detector, self._visit
         while ready:
             node = heappop(ready)[1]
-            if visit is not None:
-                visit(self, node)
             grad = pending.pop(node)
             if type(grad) is PartialGradient and (
                 not node.takes_partial_gradients or node.hooks is not None or node in targets
             ):
                 grad = grad.total()
+            if visit is not None:
+                visit(self, node)
             if node.hooks is not None:
                 grad = self._run_hooks(node.hooks, grad)
             edges = node.edges

@@ -61,6 +61,7 @@ class Hooks:
         self.before_node: dict[int, Callable[..., Any]] = {}
         self.after_node: dict[int, Callable[..., Any]] = {}
         self.origin: Origin | None = None
+        self.infinity: str | None = None  # the node from which its gradient has been infinite
 
 
 class Node:

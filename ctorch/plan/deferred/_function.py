@@ -16,6 +16,7 @@ from ctorch.frontend.core.modes import get_mode
 from ctorch.frontend.tensor import Tensor
 from ctorch.plan._compiler import Compiler
 from ctorch.plan._function import IS_PORTABLE, CompiledFunction, is_intercepted
+from ctorch.plan._program import Program
 from ctorch.plan.deferred._backward import Graph
 from ctorch.plan.deferred._call import Break, Ran, RecordedCall
 from ctorch.plan.deferred._history import Histories, History
@@ -128,10 +129,22 @@ class DeferringFunction(CompiledFunction):
             )
         return "\n".join(lines)
 
+    def _programs(self) -> list[tuple[str, Program]]:
+        passes = (("plan", self._events or ()), ("backward plan", self._backward_events))
+        return [
+            (title, self._program_of(event))
+            for title, events in passes
+            for event in events
+            if isinstance(event, Ran)
+        ]
+
+    def _program_of(self, event: Ran) -> Program:
+        return (event.tape.compiled or compile_tape(event.tape, self._compiler)).program
+
     def _described(self, event: Ran | Break) -> str:
         if isinstance(event, Break):
             return f"graph break at {event.line}, because {event.cause}:\n  {event.line.text}"
-        text = (event.tape.compiled or compile_tape(event.tape, self._compiler)).program.describe()
+        text = self._program_of(event).describe()
         if event.was_planned:
             return text
         return f"{text}\n  (these {event.size} ops ran one by one; a plan is for ops that repeat)"

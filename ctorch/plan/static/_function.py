@@ -19,6 +19,7 @@ from ctorch.frontend.tensor import Tensor
 from ctorch.plan._compiler import Compiler
 from ctorch.plan._errors import refusal
 from ctorch.plan._function import IS_PORTABLE, CompiledFunction, is_intercepted
+from ctorch.plan._program import Program
 from ctorch.plan.static._capture import ArgumentUsedOutside, Capture
 from ctorch.plan.static._keys import modes_key, outline, tensors_key
 from ctorch.plan.static._recording import Recording
@@ -146,11 +147,15 @@ class StaticFunction(CompiledFunction):
             del self._recordings[call]
 
     def _describe(self) -> str:
+        texts = [program.describe() for _, program in self._programs()]
+        return "\nbackward ".join(texts) or "no plan: it has not been called yet"
+
+    def _programs(self) -> list[tuple[str, Program]]:
         recording = self._latest
         if recording is None:
-            return "no plan: it has not been called yet"
-        text = recording.program.describe()
+            return []
+        programs = [("plan", recording.program)]
         if (gradients := recording.gradients) is not None:
             program, _ = gradients.backward.program((True,) * len(gradients.results))
-            text += f"\nbackward {program.describe()}"
-        return text
+            programs.append(("backward plan", program))
+        return programs

@@ -216,6 +216,18 @@ def test_a_failed_capture_warns_and_runs_node_by_node(monkeypatch):
     assert cuda.current_stream() == cuda.default_stream()
 
 
+def test_the_profiler_times_ops_by_events():
+    layer, x = ctorch.nn.Linear(4, 4).cuda(), randn(4, 4)
+    label = ctorch.profiler.record_function("step")
+    with ctorch.profiler.profile(profile_memory=True) as profile, label:
+        kept = layer(x).exp()
+    step, *ops = profile.events()
+    served = [each for each in ops if each.kernel != "decomposition"]
+    assert served and all(each.device_start is not None for each in served)
+    assert step.device_time_total == pytest.approx(sum(op.self_device_time_total for op in ops))
+    assert step.device_memory_usage >= kept.nbytes and not step.cpu_memory_usage
+
+
 def test_the_profiler_sees_each_node():
     x, function = randn(4, 4), compile_at_once(lambda x: (x @ x + 1).relu().sum())
     function(x)

@@ -86,6 +86,12 @@ def test_a_nan_result_names_the_first_op(power):
         (y if power == 1 else y * y).sum().backward()
 
 
+def test_a_nan_gradient_names_the_infinity_behind_it():
+    x = ctorch.zeros(2, 2, requires_grad=True)
+    with pytest.raises(RuntimeError, match="since 'SqrtBackward0', called at"), detect_anomaly():
+        (x * x)[0].max(0).values.sqrt().backward()
+
+
 def test_a_nan_that_is_masked_out_is_no_anomaly():
     x = ctorch.tensor([-1.0, 1.0], requires_grad=True)
     with detect_anomaly():
