@@ -45,7 +45,8 @@ def test_schedules_match_pytorchs(wait, warmup, more, repeat, skip, skips_wait):
         "skip_first": skip,
     }
     ours, theirs = (
-        T.profiler.schedule(**settings, skip_first_wait=skips_wait) for T in (ctorch, torch)
+        T.profiler.schedule(**settings, skip_first=skip, skip_first_wait=skips_wait)
+        for T in (ctorch, torch)
     )
     assert [ours(n).name for n in range(40)] == [theirs(n).name for n in range(40)]
 
