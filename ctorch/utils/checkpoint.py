@@ -19,6 +19,7 @@ from ctorch.frontend.core.pytree import containers, is_record
 from ctorch.frontend.ops.random.generator import Generator, generator_for
 from ctorch.frontend.ops.random.replay import Draws
 from ctorch.frontend.tensor import Tensor
+from ctorch.utils._samples import Samples
 from ctorch.utils.data._holdings import GLOBAL_GENERATORS, Holdings, read_state
 
 __all__ = [
@@ -57,7 +58,7 @@ def checkpoint(
     draws; a function that draws from NumPy or `random` keeps its activations and runs only once.
     Whatever else the function changes, such as running statistics, it changes twice.
     `context_fn()` gives a context manager for each run. It is an error if the second saves other
-    tensors, or, unless `determinism_check` is "none", other shapes; `debug` lists them all.
+    tensors or, unless `determinism_check` is "none", other shapes or values; `debug` lists them.
     `use_reentrant` and `early_stop` tune PyTorch's implementations; one serves for all here.
     """
     if determinism_check not in ("default", "none"):
@@ -130,6 +131,7 @@ class _Region:
         self._draws: Draws | None = None
         self._expected: list[str] = []
         self._recomputed: dict[int, Handle] = {}
+        self._samples: Samples | None = None
 
     def run_and_drop(self, preserve_rng_state: bool) -> Any:
         """Run the function, and drop the tensors that its ops saved."""
@@ -149,6 +151,8 @@ class _Region:
         if not self._is_repeatable:
             return result
         self._expected = list(map(self._described, saved))
+        if preserve_rng_state and self._checks_shapes and saved:
+            self._samples = Samples(_tensors_in(result), saved)
         for position, value in enumerate(saved):
             value.handle = Dropped(partial(self._take, position))
         return result
@@ -192,13 +196,15 @@ class _Region:
             self._draws.replaying() if self._draws else nullcontext(),
             self._second_context,
         ):
-            saved = self._run()[1]
+            result, saved = self._run()
         if (found := list(map(self._described, saved))) != self._expected:
             raise RuntimeError(
                 "checkpoint: the function ran different ops the second time; it must depend only "
                 "on its arguments, its parameters and ctorch's random streams"
                 + (f". It saved {self._expected}, and then {found}" if self._debug else "")
             )
+        if self._samples is not None:
+            self._samples.check(_tensors_in(result), saved)
         return saved
 
 

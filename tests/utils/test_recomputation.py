@@ -1,5 +1,6 @@
 """`checkpoint` repeats its draws, and frees its activations whatever it returns."""
 
+import itertools
 import random
 import threading
 import weakref
@@ -118,3 +119,42 @@ def test_other_shapes_in_the_second_run_are_refused():
     y = checkpoint(lambda x: x[: next(sizes)].sin(), ctorch.ones(2, requires_grad=True), debug=True)
     with pytest.raises(RuntimeError, match=r"different ops.*\[2\].*\[1\]"):
         y.sum().backward()
+
+
+class Hidden:
+    generator = np.random.default_rng()
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+@pytest.mark.parametrize(
+    "noisy",
+    [
+        lambda x: x * ctorch.tensor(np.random.default_rng().random(x.shape)).float(),
+        lambda x: (x - x.detach()) * ctorch.tensor(Hidden.generator.random(x.shape)).float(),
+        lambda x: x[ctorch.tensor(np.random.default_rng().permutation(len(x)))].sin(),
+        lambda x: (x + next(Hidden.counter)).sin(),
+    ],
+)
+def test_a_change_from_an_unseen_source_is_refused(noisy, compiled):
+    def step(x, **options):
+        checkpoint(noisy, x, **options).sum().backward()
+
+    step = ctorch.compile(step) if compiled else step
+    x, Hidden.counter = ctorch.rand(100, 100, requires_grad=True), itertools.count()
+    with pytest.raises(RuntimeError, match="other values the second time"):
+        step(x)
+    step(x, determinism_check="none")
+
+
+@pytest.mark.parametrize("lowered", [False, True])
+def test_running_statistics_and_masks_are_no_change(lowered):
+    layers = ctorch.nn.Linear(4, 4), ctorch.nn.BatchNorm1d(4), ctorch.nn.Dropout()
+    block, x = ctorch.nn.Sequential(*layers), ctorch.rand(8, 4, requires_grad=True)
+
+    def gradient(run):
+        ctorch.manual_seed(0)
+        with ctorch.autocast("cpu", enabled=lowered):
+            y = run(lambda x: block(x).masked_fill(x > 0.9, -ctorch.inf), x)
+        return ctorch.autograd.grad(y.exp().sum(), x)[0]
+
+    assert ctorch.equal(gradient(checkpoint), gradient(lambda function, x: function(x)))
