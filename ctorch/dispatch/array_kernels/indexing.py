@@ -46,7 +46,10 @@ def kernels(xp: Any) -> list[Kernel]:
         return index
 
     def index_select(input: Array, index: Array, dim: int) -> Array:
-        return input.take(within(index, input.shape[dim], IndexError), dim)
+        positions = within(index, input.shape[dim], IndexError)
+        if input.flags.c_contiguous or positions.size >= input.shape[dim]:
+            return input.take(positions, dim)
+        return c_order(input[(*[slice(None)] * dim, positions)])  # `take` would first copy it all
 
     def gather(input: Array, index: Array, dim: int) -> Array:
         part = tuple(slice(None if each == dim else size) for each, size in enumerate(index.shape))

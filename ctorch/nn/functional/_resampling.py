@@ -6,11 +6,12 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from ctorch.dispatch import uint8
 from ctorch.frontend.autograd.history import as_base
 from ctorch.frontend.calling.calls import call
 from ctorch.frontend.core.memory_formats import contiguous_format, in_layout_of
 from ctorch.frontend.core.size import SizeArgument, as_ints
-from ctorch.frontend.ops.nn.resizing import RESIZE, resize_antialiased
+from ctorch.frontend.ops.nn.resizing import RESIZE, resize_in_passes
 from ctorch.frontend.tensor import Tensor
 from ctorch.nn.functional._pooling import adaptive_avg_pool1d, adaptive_avg_pool2d
 from ctorch.nn.functional._volumes import adaptive_avg_pool3d
@@ -61,8 +62,9 @@ def interpolate(
         factors = _per_dim(None, input)
     scales = tuple([factor and float(factor) for factor in factors])
     arguments = input, sizes, scales, mode, bool(align_corners)
-    output = resize_antialiased(*arguments) if antialias else call(RESIZE, *arguments)
-    return in_layout_of(output, input)
+    if antialias or (input.dtype is uint8 and mode in ("bilinear", "bicubic")):
+        return in_layout_of(resize_in_passes(*arguments, antialias), input)
+    return in_layout_of(call(RESIZE, *arguments), input)
 
 
 def _per_dim(value: Any, input: Tensor) -> Sequence[Any]:

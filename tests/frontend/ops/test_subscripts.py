@@ -156,3 +156,17 @@ def test_a_diagonal_is_a_view_where_the_strides_allow():
     matrix.diagonal().add_(1)
     matrix.t().diagonal(1).fill_(2)
     assert matrix.tolist() == [[1, 0, 0], [2, 1, 0], [0, 2, 1]]
+
+
+@given(
+    st.permutations(range(4)),
+    st.lists(
+        st.sampled_from([slice(None), slice(None, None, 2), [2, 0], [[0, 1], [1, 2]]]),
+        min_size=4,
+        max_size=4,
+    ),
+)
+def test_index_tensors_keep_the_layout_as_pytorch_does(order, index):
+    values = np.arange(360.0).reshape(3, 4, 5, 6)
+    ours, theirs = (T.tensor(values).permute(order)[tuple(index)] for T in (ctorch, torch))
+    assert (ours.stride(), ours.tolist()) == (theirs.stride(), theirs.tolist())

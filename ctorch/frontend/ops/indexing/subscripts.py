@@ -40,7 +40,40 @@ def getitem(self: Tensor, index: Any) -> Tensor:
         images = call(INDEX, view.permute(CHANNELS_LAST_ORDER), indices)
         return as_base(images.permute(0, 3, 1, 2))
     result = call(INDEX, source, indices)
-    return result if order is None else as_base(result.permute(order).contiguous())
+    if order is not None:
+        result = result.permute(order)
+    if view.is_contiguous():
+        return result if order is None else as_base(result.contiguous())
+    first = 0 if order is None else order.index(0)
+    layout = _layout(result.shape, source.stride()[len(indices) :], first, indices[0].ndim)
+    if layout == sorted(layout):
+        return as_base(result.contiguous())
+    return as_base(result.permute(layout).contiguous().permute(_inverse(layout)))
+
+
+def _layout(shape: Shape, kept: Shape, first: int, rank: int) -> list[int]:
+    """The dimensions of a result, outermost first, as PyTorch orders them.
+
+    Those that were not indexed keep the order of their strides, `kept`. The `rank` others, from
+    `first`, have no stride to compare, so an insertion sort leaves each in the place it had.
+    """
+    strides = (*kept[:first], *[0] * rank, *kept[first:])
+    dims = list(range(len(shape)))[::-1]
+    for start in range(1, len(dims)):
+        moved = start
+        for place in reversed(range(start)):
+            inner, outer = dims[place], dims[moved]
+            if not (strides[inner] and strides[outer]):
+                continue
+            if strides[inner] < strides[outer]:
+                break
+            if strides[inner] > strides[outer] or shape[inner] > shape[outer]:
+                dims[place], dims[moved], moved = outer, inner, place
+    return dims[::-1]
+
+
+def _inverse(order: Sequence[int]) -> list[int]:
+    return [order.index(dim) for dim in range(len(order))]
 
 
 def setitem(self: Tensor, index: Any, value: Any) -> None:
@@ -89,7 +122,7 @@ def _put_advanced(
     value = _without_leading_ones(value, ndim)
     if order is not None and value.ndim <= ndim:
         value = value.view((1,) * (ndim - value.ndim) + value.shape)
-        value = value.permute([order.index(dim) for dim in range(ndim)])
+        value = value.permute(_inverse(order))
     put_(caller, target, value, indices, accumulate=accumulate)
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     from ctorch.frontend.tensor import Tensor
 
 Values = TypeVar("Values", HostArray, "Tensor")
+# For each output, a row of the pixels that it blends and a row of their shares.
+Taps: TypeAlias = tuple[HostArray, HostArray]
 
 # For each mode that picks one neighbour, the place within an output pixel that decides which.
 PICKING_OFFSETS = {"nearest": 0.0, "nearest-exact": 0.5}
@@ -81,34 +83,59 @@ def _narrowed(blend: Tensor, element: dtype) -> Tensor:
     return blend.to(element)
 
 
-def _filtered(
-    input: Tensor, dim: int, count: int, step: float, is_cubic: bool, in_fixed_point: bool
-) -> Tensor:
-    """Blend with a filter that is stretched to cover every pixel between two outputs.
+def _nearest_taps(
+    length: int, count: int, step: float, is_cubic: bool, align_corners: bool
+) -> Taps:
+    """The two or four pixels around each output. An edge takes the shares of those beyond it."""
+    outputs = np.arange(count)[:, None]
+    places = outputs * step if align_corners else (outputs + 0.5) * step - 0.5
+    places = places if is_cubic else places.clip(min=0)
+    below = np.floor(places).clip(max=length - 1)
+    offsets = np.arange(-1, 3) if is_cubic else np.arange(2)
+    distances = abs(offsets - (places - below).clip(max=1))
+    neighbours = (below + offsets).clip(0, length - 1)
+    first = neighbours[:, :1]
+    shares = np.zeros(distances.shape)
+    columns = (neighbours - first).astype(np.int64)
+    np.add.at(shares, (outputs, columns), cubic(distances) if is_cubic else 1 - distances)
+    return first + np.arange(len(offsets)), shares
 
-    `in_fixed_point` rounds the weights to 16 bits, as PyTorch does for bytes. One level's
-    difference in a few pixels is enough to move a classifier's scores in the third digit.
-    """
+
+def _stretched_taps(length: int, count: int, step: float, is_cubic: bool) -> Taps:
+    """A filter that is stretched to cover every pixel between two outputs."""
     stretch = max(step, 1)
     radius = stretch * (2 if is_cubic else 1)
     centres = (np.arange(count)[:, None] + 0.5) * step
     neighbours = np.floor(centres - radius + 0.5) + np.arange(np.ceil(2 * radius))
     distances = abs(neighbours + 0.5 - centres) / stretch
     shares = cubic(distances, -0.5) if is_cubic else 1 - distances
-    shares *= (distances * stretch < radius) & (neighbours >= 0) & (neighbours < input.shape[dim])
+    shares *= (distances * stretch < radius) & (neighbours >= 0) & (neighbours < length)
     totals = shares.sum(1, keepdims=True)
-    shares /= np.where(totals, totals, 1)
+    return neighbours, shares / np.where(totals, totals, 1)
+
+
+def _filtered(input: Tensor, dim: int, taps: Taps, in_fixed_point: bool) -> Tensor:
+    """Blend along `dim`. `in_fixed_point` rounds the weights to 16 bits, as PyTorch does for bytes.
+
+    One level's difference in a few pixels can move a classifier's scores in the third digit.
+    """
+    neighbours, shares = taps
     if in_fixed_point:
         unit = 2.0 ** min(np.ceil(np.log2(32767.5 / (shares.max() or 1))) - 1, 22)
         shares = np.trunc(shares * unit + np.copysign(0.5, shares)) / unit
     weights = input.new_tensor(shares.T)
-    taps = _at(input, dim, neighbours.T.ravel()).unflatten(dim, weights.shape)
-    return (taps * weights.view(*weights.shape, *[1] * (input.ndim - dim - 1))).sum(dim)
+    pixels = _at(input, dim, neighbours.T.ravel()).unflatten(dim, weights.shape)
+    return (pixels * weights.view(*weights.shape, *[1] * (input.ndim - dim - 1))).sum(dim)
 
 
 @autocasting(Precision.OWN, Precision.FULL)
-def resize_antialiased(
-    input: Tensor, sizes: Shape, factors: Sequence[float | None], mode: str, align_corners: bool
+def resize_in_passes(
+    input: Tensor,
+    sizes: Shape,
+    factors: Sequence[float | None],
+    mode: str,
+    align_corners: bool,
+    antialias: bool,
 ) -> Tensor:
     """Resize images as Pillow does: across and then down, rounding integers after each pass."""
     output = input
@@ -118,8 +145,9 @@ def resize_antialiased(
         if align_corners:
             step = (length - 1) / (count - 1) if count > 1 else 0
         if count != length:
-            kind = mode == "bicubic", input.dtype is uint8
-            output = _filtered(_widened(output, mode), dim, count, step, *kind)
+            job = length, count, step, mode == "bicubic"
+            taps = _stretched_taps(*job) if antialias else _nearest_taps(*job, align_corners)
+            output = _filtered(_widened(output, mode), dim, taps, input.dtype is uint8)
             output = output if input.is_floating_point() else _narrowed(output, input.dtype)
     return input.clone() if output is input else output.to(input.dtype)
 
