@@ -36,7 +36,7 @@ class ComposedOptimizer(BuiltInOptimizer):
     ) -> None:
         for param in params:
             kept = self._state_of(group, param)
-            state = {name: _working_copy(value, rate) for name, value in kept.items()}
+            state = self._working_state(param, kept, rate)
             if "step" in state:
                 state["step"] = state["step"] + 1
             assert param._grad is not None
@@ -45,6 +45,10 @@ class ComposedOptimizer(BuiltInOptimizer):
             moved = self._advance(group, _working_copy(param, rate), grad, state, rate)
             for old, new in [(param, moved), *((kept[name], state[name]) for name in kept)]:
                 commit(skip, (old, unpaired(new) if old.is_complex() else new))
+
+    def _working_state(self, param: Tensor, kept: State, rate: Tensor) -> State:
+        """Return what `_advance` gets in place of `kept`. Further entries are not stored."""
+        return {name: _working_copy(value, rate) for name, value in kept.items()}
 
     def _state_of(self, group: Group, param: Tensor) -> State:
         state: State = self.state[param]

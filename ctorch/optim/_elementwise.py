@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import math
 
+from ctorch.frontend.autograd.used_rows import used_rows, watch
 from ctorch.frontend.ops.optimizer_steps import bias_correction, descent_direction
 from ctorch.frontend.ops.pointwise.comparison import maximum, where
 from ctorch.frontend.tensor import Tensor
@@ -182,7 +183,7 @@ def _average_length(beta: float, step: Tensor) -> Tensor:
 
 
 class SparseAdam(ComposedOptimizer):
-    """Adam for tables, which leaves a row and its averages alone while its gradient is all zero."""
+    """Adam for tables, which leaves alone the rows that were not looked up, and their averages."""
 
     def __init__(
         self,
@@ -194,6 +195,16 @@ class SparseAdam(ComposedOptimizer):
     ) -> None:
         super().__init__(params, lr=lr, betas=betas, eps=eps, maximize=maximize)
 
+    def add_param_group(self, param_group: Group) -> None:
+        super().add_param_group(param_group)
+        for param in self.param_groups[-1]["params"]:
+            watch(param)
+
+    def _working_state(self, param: Tensor, kept: State, rate: Tensor) -> State:
+        watch(param)  # a copy of an optimizer has added no groups
+        state, looked_up = super()._working_state(param, kept, rate), used_rows(param)
+        return state if looked_up is None else {**state, "looked_up": looked_up}
+
     def _first_state(self, group: Group, param: Tensor) -> dict[str, float | Tensor]:
         return {"step": 0, "exp_avg": 0, "exp_avg_sq": 0}
 
@@ -201,6 +212,8 @@ class SparseAdam(ComposedOptimizer):
         self, group: Group, param: Tensor, grad: Tensor, state: State, lr: Tensor
     ) -> Tensor:
         is_used, earlier = (grad != 0).any(-1, True), dict(state)
+        if "looked_up" in state:
+            is_used = is_used | state["looked_up"].view(-1, *[1] * (grad.ndim - 1))
         mean, square = _moments(group, grad, state)
         for name in ("exp_avg", "exp_avg_sq"):
             state[name] = where(is_used, state[name], earlier[name])

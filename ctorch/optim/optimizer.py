@@ -12,6 +12,7 @@ from ctorch.dispatch import dtype as DType
 from ctorch.dispatch.dtypes import FLOATING
 from ctorch.frontend.autograd.hooks import Hooks, register, registered
 from ctorch.frontend.autograd.tracking import RemovableHandle
+from ctorch.frontend.autograd.used_rows import note_zeroed
 from ctorch.frontend.core.foreign import type_name
 from ctorch.frontend.tensor import Tensor
 
@@ -91,6 +92,7 @@ class Optimizer:
                     param._grad = None
                 elif param._grad is not None:
                     param._grad = param._grad.detach().zero_()
+                    note_zeroed(param)
 
     def state_dict(self) -> dict[str, Any]:
         """The groups and the live state, with each parameter replaced by its position."""

@@ -100,14 +100,27 @@ def test_an_overflow_changes_nothing(name):
 
 
 @pytest.mark.filterwarnings("ignore:Sparse invariant")
-def test_sparse_adam_moves_only_the_rows_in_use():
+@pytest.mark.parametrize("set_to_none", [False, True])
+@pytest.mark.parametrize("compiled", [{}, {"static": False}, {"static": True}])
+def test_sparse_adam_moves_exactly_the_rows_in_use(set_to_none, compiled):
     def run(T):
         table = T.nn.Embedding.from_pretrained(T.arange(8.0).view(4, 2), False, sparse=True)
         optimizer = T.optim.SparseAdam(table.parameters(), 0.1)
-        for rows in ([0, 1, 1], [2], [1, 2]):
-            optimizer.zero_grad()
-            table(T.tensor(rows)).sin().sum().backward()
+
+        def step(rows, weights):
+            optimizer.zero_grad(set_to_none)
+            (table(rows[:2]).sin() * weights[0]).sum().backward()
+            (table(rows[2:]) * weights[1] - table(rows[2:]) * weights[2]).sum().backward()
             optimizer.step()
+
+        step = ctorch.compile(step, **compiled) if compiled and T is ctorch else step
+        for rows, weights in [
+            ([0, 1, 3], [1.0, 2.0, 1.0]),
+            ([2, 2, 0], [1.0, 1.0, 1.0]),  # the gradients of row 0 cancel
+            ([1, 1, 2], [0.0, 0.0, 0.0]),
+            ([0, 0, 0], [1.0, 0.0, 0.0]),
+        ] * 2:
+            step(T.tensor(rows), T.tensor(weights))
         return table.weight.tolist()
 
     np.testing.assert_allclose(run(ctorch), run(torch), 0, 1e-6)

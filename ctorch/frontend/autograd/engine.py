@@ -47,7 +47,7 @@ class BackwardPass:
         self._retain_graph = retain_graph
         self._create_graph = create_graph
         self._targets = targets
-        self._accumulates = accumulates
+        self.accumulates = accumulates
         self._detector = cast("AnomalyDetector | None", get_observers().get("anomaly"))
         self._visit = visitor.get()
         self._roots: Sequence[Node] = ()
@@ -130,7 +130,7 @@ class BackwardPass:
             if node.hooks is not None:
                 grad = self._run_hooks(node.hooks, grad)
             edges = node.edges
-            if wanted is not None and not (self._accumulates and type(node) is AccumulateGrad):
+            if wanted is not None and not (self.accumulates and type(node) is AccumulateGrad):
                 if node in targets:
                     self.captured[node] = grad
                     self.share([grad])

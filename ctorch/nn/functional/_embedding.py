@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from ctorch.dispatch import int32, int64
 from ctorch.dispatch.dtypes import accumulation_dtype
+from ctorch.frontend.autograd.used_rows import note_look_up
 from ctorch.frontend.calling.calls import call
 from ctorch.frontend.ops.creation import arange
 from ctorch.frontend.ops.nn.embedding import EMBEDDING, padding_row
@@ -24,7 +25,8 @@ def embedding(
     """The row of `weight` for each index in `input`. Row `padding_idx` gets no gradient.
 
     With `max_norm`, the rows in use that are longer are first shortened in place. With
-    `scale_grad_by_freq`, a row's gradient is the mean over its uses. `sparse` is a speed hint.
+    `scale_grad_by_freq`, a row's gradient is the mean over its uses. With `sparse`, the gradient
+    is still dense, but `SparseAdam` learns which rows were looked up.
     """
     padding = padding_row(padding_idx, len(weight))
     indices = input.to(int64) if input.dtype is int32 else input
@@ -34,6 +36,8 @@ def embedding(
         norms = used.norm(norm_type, -1, True)
         table[indices] = where(norms > max_norm, used * (max_norm / (norms + 1e-7)), used)
     rows: Tensor = call(EMBEDDING, weight, indices, -1 if padding is None else padding)
+    if sparse:
+        note_look_up(weight, indices, padding, rows)
     if scale_grad_by_freq and rows.requires_grad:
         uses = _counts(indices.flatten(), len(weight))[indices].unsqueeze(-1)
         return rows.detach() + (rows - rows.detach()) / uses
@@ -66,7 +70,7 @@ def embedding_bag(
         raise ValueError(f"embedding_bag: mode must be sum, mean or max, got {mode!r}")
     bags, count = _bags(input, offsets, include_last_offset)
     indices, padding = input.flatten(), padding_row(padding_idx, len(weight))
-    rows = embedding(indices, weight, padding, max_norm, norm_type, scale_grad_by_freq)
+    rows = embedding(indices, weight, padding, max_norm, norm_type, scale_grad_by_freq, sparse)
     rows = rows.to(accumulation_dtype(rows.dtype))
     if per_sample_weights is not None:
         if mode != "sum":

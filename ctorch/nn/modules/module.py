@@ -10,6 +10,7 @@ from ctorch.dispatch import dtype as DType
 from ctorch.dispatch import dtypes
 from ctorch.dispatch.devices import DeviceLike
 from ctorch.frontend.autograd.tracking import RemovableHandle
+from ctorch.frontend.autograd.used_rows import note_zeroed
 from ctorch.frontend.core.foreign import framework_of, refuse_foreign_tensors, type_name
 from ctorch.frontend.core.memory_formats import memory_format as MemoryFormat
 from ctorch.frontend.core.memory_formats import preserve_format
@@ -366,6 +367,7 @@ class Module:
                 parameter._grad = None
             elif parameter._grad is not None:
                 parameter._grad.detach_().zero_()
+                note_zeroed(parameter)
 
     # State
 
