@@ -123,6 +123,7 @@ from ctorch.frontend.ops.reduction import scans as _scans
 from ctorch.frontend.ops.reduction import sorting as _sorting
 from ctorch.frontend.ops.reduction import statistics as _statistics
 from ctorch.frontend.ops.shape import combining as _combining
+from ctorch.frontend.ops.shape import conjugates as _conjugates
 from ctorch.frontend.ops.shape import diagonals as _diagonals
 from ctorch.frontend.ops.shape import joining as _joining
 from ctorch.frontend.ops.shape import overwriting as _overwriting
@@ -328,14 +329,14 @@ heaviside = _export.op(_comparison.heaviside)
 
 angle = _export.op(_complex_parts.angle)
 complex = _export.op(_complex_parts.complex)
-conj = _export.op(_complex_parts.conj)
+conj = _export.op(_conjugates.conj)
 conj_physical = _export.op(_complex_parts.conj, "conj_physical")
-is_conj = _export.function(_complex_parts.is_deferred, "is_conj")
-is_neg = _export.function(_complex_parts.is_deferred, "is_neg")
+is_conj = _export.function(_conjugates.is_conj)
+is_neg = _export.function(_conjugates.is_neg)
 isreal = _export.op(_complex_parts.isreal)
 polar = _export.op(_complex_parts.polar)
-resolve_conj = _export.function(_complex_parts.resolved, "resolve_conj")
-resolve_neg = _export.function(_complex_parts.resolved, "resolve_neg")
+resolve_conj = _export.function(_conjugates.resolve_conj)
+resolve_neg = _export.function(_conjugates.resolve_neg)
 sgn = _export.op(_complex_parts.sgn)
 
 exp = _export.op(_elementary.exp)
@@ -482,7 +483,7 @@ hstack = _export.op(_joining.hstack)
 stack = _export.op(_joining.stack)
 vstack = _export.op(_joining.vstack)
 
-adjoint = _export.function(_pairs.adjoint)
+adjoint = _export.function(_conjugates.adjoint)
 imag = _export.function(_pairs.imag)
 real = _export.function(_pairs.real)
 view_as_complex = _export.function(_pairs.view_as_complex)

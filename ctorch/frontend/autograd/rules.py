@@ -97,7 +97,7 @@ def holomorphic(rule: Rule) -> Rule:
 def conjugate(value: Any) -> Any:
     """The conjugate of a saved value. Only tensors are ever complex."""
     is_complex = isinstance(value, handles.Tensor) and value._key.dtype.is_complex
-    return value.conj() if is_complex else value
+    return value.conj_physical() if is_complex else value
 
 
 def node_name(op: Op) -> str:

@@ -44,6 +44,8 @@ def write(caller: str, target: Tensor, source: Tensor) -> Tensor:
     if type(target._key) is WrapperKey or type(source._key) is WrapperKey:
         check_write(caller, target, False)
         call(COPY_, target, source)  # the handler's writes to the parts are what is recorded
+        if stand_ins.live:
+            stand_ins.refresh([target])
         return target
     node = node_of(source) if target._key.dtype.is_differentiable else None
     recording = check_write(caller, target, node is not None)

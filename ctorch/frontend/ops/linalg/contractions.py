@@ -185,7 +185,7 @@ def inner(input: Tensor, other: Tensor) -> Tensor:
 @autocasting(Precision.LOWER, Precision.LOWER)
 def vecdot(x: Tensor, y: Tensor, *, dim: int = -1) -> Tensor:
     """The inner products along `dim` of `x`, conjugated, and `y`. They broadcast."""
-    return (x.conj() * y).sum(dim)
+    return (x.conj_physical() * y).sum(dim)
 
 
 def multi_dot(tensors: Sequence[Tensor]) -> Tensor:

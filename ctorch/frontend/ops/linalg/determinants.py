@@ -57,7 +57,7 @@ def _det(input: Tensor) -> Tensor:
 
 def _det_gradient(grad: Tensor, input: Tensor, result: Tensor) -> Tensor:
     inverted: Tensor = call(SOLVE, input, identity_like(input))
-    return (grad * result.conj())[..., None, None] * inverted.mH
+    return (grad * result.conj_physical())[..., None, None] * inverted.mH
 
 
 DET = Operation(
@@ -98,7 +98,7 @@ def _slogdet_gradient(grads: list[Tensor | None], input: Tensor, sign: Tensor) -
     """A singular matrix has no finite gradient, and must not stop the rest of its batch."""
     grad_sign, grad = grads
     if grad_sign is not None and sign.is_complex():  # the sign can turn
-        turn = (grad_sign * sign.conj()).imag * 1j
+        turn = (grad_sign * sign.conj_physical()).imag * 1j
         grad = turn if grad is None else grad + turn
     if grad is None:
         return input.new_zeros(input.shape)

@@ -77,7 +77,7 @@ def _svd_gradient(grads: list[Tensor | None], u: Tensor, s: Tensor, vh: Tensor) 
     if grad_s is not None:
         parts.append(u * grad_s.unsqueeze(-2) @ vh)
     if grad_vh is not None:
-        parts.append(_through_left_vectors(grad_vh.mH, vh.mH, s, u.mH).mH)
+        parts.append(_through_left_vectors(grad_vh.mH, vh.mH, s, u.mH).mT.conj_physical())
     return sum(parts[1:], parts[0])
 
 
@@ -124,7 +124,7 @@ def svd(input: Tensor, some: bool = True, compute_uv: bool = True) -> Factors:
     u, s, vh = call(SVD, input, not (some and compute_uv))
     if not compute_uv:
         u, vh = u.new_zeros(u.shape), vh.new_zeros(vh.shape)
-    return Factors(u, s, as_base(vh.mH.contiguous()))
+    return Factors(u, s, as_base(vh.mT.conj_physical().contiguous()))
 
 
 @autocasting(Precision.FULL, Precision.OWN)

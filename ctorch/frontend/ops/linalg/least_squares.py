@@ -81,7 +81,7 @@ def _pinv(input: Tensor, atol: Tensor, rtol: Tensor, hermitian: bool) -> Tensor:
 def _pinv_gradient(grad: Tensor, input: Tensor, result: Tensor) -> Tensor:
     """No product is a square of the longer side, which may be far larger than the matrix."""
     if input.shape[-2] < input.shape[-1]:
-        return _pinv_gradient(grad.mH, input.mH, result.mH).mH
+        return _pinv_gradient(grad.mH, input.mH, result.mH).mT.conj_physical()
     left, right = grad.mH @ (result @ result.mH), result.mH @ (result @ grad.mH)
     outside = (left - input @ (result @ left)) + (right - right @ (result @ input))
     return outside - result.mH @ (grad @ result.mH)
@@ -215,7 +215,7 @@ def svd_lowrank(
     for _ in range(2 if niter is None else niter):
         basis = qr(A @ qr(A.mH @ basis).Q).Q
     u, s, vh = linalg_svd(basis.mH @ A, False)
-    return basis @ u, s, vh.mH
+    return basis @ u, s, vh.mT.conj_physical()
 
 
 def pca_lowrank(

@@ -203,7 +203,7 @@ def lu_solve(
     """`solve` from the results of `lu_factor(A)`. With `adjoint`, it solves for `A.mH`."""
     check_system("lu_solve", LU, B, left)
     if not left:
-        return as_base(lu_solve(LU, pivots, B.mH, adjoint=not adjoint).mH)
+        return as_base(lu_solve(LU, pivots, B.mH, adjoint=not adjoint).mT.conj_physical())
     order = _order_of("lu_solve", LU, pivots)
     if adjoint:
         half = solve_triangular(LU.mH, B, upper=False)

@@ -45,8 +45,8 @@ MATMUL = Operation(
     _matmul_rule,
     dtypes=NUMERIC_DTYPES + COMPLEX_DTYPES,
     gradient=(
-        lambda grad, other: call(MATMUL, grad, other.mT.conj()),
-        lambda grad, input: call(MATMUL, input.mT.conj(), grad),
+        lambda grad, other: call(MATMUL, grad, other.mT.conj_physical()),
+        lambda grad, input: call(MATMUL, input.mT.conj_physical(), grad),
     ),
     computes_in_float32=True,
     autocast=Precision.LOWER,
@@ -97,7 +97,7 @@ def dot(input: Tensor, tensor: Tensor) -> Tensor:
 
 def vdot(input: Tensor, other: Tensor) -> Tensor:
     """The inner product of two vectors, of which the first is conjugated."""
-    return _product_of_ranks("vdot", input.conj(), other, (1, 1))
+    return _product_of_ranks("vdot", input.conj_physical(), other, (1, 1))
 
 
 @autocasting(Precision.WIDEST, Precision.LOWER)
@@ -214,8 +214,10 @@ def _linear_backward_by_matmul(
     count = prod(input.shape[:-1])
     rows = grad.reshape(count, weight.shape[0])
     return (
-        matmul(grad, weight.conj()) if needs[0] else None,
-        matmul(rows.t(), input.conj().reshape(count, weight.shape[1])) if needs[1] else None,
+        matmul(grad, weight.conj_physical()) if needs[0] else None,
+        matmul(rows.t(), input.conj_physical().reshape(count, weight.shape[1]))
+        if needs[1]
+        else None,
         rows.sum(0) if needs[2] else None,
     )
 

@@ -154,7 +154,7 @@ def _reflected(packed: Tensor, tau: Tensor, other: Tensor, adjoint: bool = False
     """`Q @ other`. All the reflections together are `1 - V @ T @ V.mH`, for a triangular T."""
     vectors = packed[..., : tau.shape[-1]]
     vectors = vectors.tril(-1) + identity_like(vectors)
-    scaled = (tau.conj() if adjoint else tau).unsqueeze(-1) * vectors.mH
+    scaled = (tau.conj_physical() if adjoint else tau).unsqueeze(-1) * vectors.mH
     weights = solve_triangular(
         scaled @ vectors, scaled @ other, upper=not adjoint, unitriangular=True
     )
@@ -190,4 +190,4 @@ def ormqr(
     _check_reflections("ormqr", input, tau)
     if left:
         return _reflected(input, tau, other, transpose)
-    return as_base(_reflected(input, tau, other.mH, not transpose).mH)
+    return as_base(_reflected(input, tau, other.mH, not transpose).mT.conj_physical())

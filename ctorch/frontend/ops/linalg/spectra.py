@@ -104,10 +104,10 @@ def _eig_gradient(grads: list[Tensor | None], values: Tensor, vectors: Tensor) -
     grad_values, grad_vectors = grads
     parts = [] if grad_values is None else [diag_embed(grad_values)]
     if grad_vectors is not None:
-        along = real_part((vectors.conj() * grad_vectors).sum(-2, True))
+        along = real_part((vectors.conj_physical() * grad_vectors).sum(-2, True))
         overlap = vectors.mH @ (grad_vectors - vectors * along)
         on_diagonal = eye(values.shape[-1], device=values.device) == 1
-        gaps = where(on_diagonal, 1, values.unsqueeze(-2) - values.unsqueeze(-1)).conj()
+        gaps = where(on_diagonal, 1, values.unsqueeze(-2) - values.unsqueeze(-1)).conj_physical()
         parts.append(where(on_diagonal, 0, overlap / gaps))
     return call(SOLVE, vectors.mH, sum(parts[1:], parts[0]) @ vectors.mH)
 

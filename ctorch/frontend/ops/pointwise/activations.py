@@ -87,7 +87,7 @@ ELU = activation(
 
 SIGMOID = pointwise(
     "sigmoid(input)",
-    gradient=(lambda grad, result: binary(SIGMOID_BACKWARD, grad, result.conj()),),
+    gradient=(lambda grad, result: binary(SIGMOID_BACKWARD, grad, result.conj_physical()),),
     decomposition=lambda input: 1 / (1 + (-input).exp()),
     dtypes=INEXACT_DTYPES,
     promotion=to_float,

@@ -80,16 +80,6 @@ def conj(input: Tensor) -> Tensor:
     return unary(CONJ, input) if input._key.dtype.is_complex else input
 
 
-def resolved(input: Tensor) -> Tensor:
-    """`input` itself. ctorch never defers a conjugation or a negation, so none is pending."""
-    return input
-
-
-def is_deferred(input: Tensor) -> bool:
-    """False, because ctorch never defers a conjugation or a negation."""
-    return False
-
-
 def angle(input: Tensor) -> Tensor:
     """Each element's angle from the positive real axis, from -pi to pi."""
     if input.is_complex():

@@ -107,8 +107,8 @@ def _logaddexp(input: Tensor, other: Tensor) -> Tensor:
 LOGADDEXP = pointwise(
     "logaddexp(input, other)",
     gradient=(
-        lambda grad, input, other: grad * (input - other).sigmoid().conj(),
-        lambda grad, input, other: grad * (other - input).sigmoid().conj(),
+        lambda grad, input, other: grad * (input - other).sigmoid().conj_physical(),
+        lambda grad, input, other: grad * (other - input).sigmoid().conj_physical(),
     ),
     decomposition=_logaddexp,
     dtypes=INEXACT_DTYPES,

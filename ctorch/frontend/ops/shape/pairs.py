@@ -11,7 +11,7 @@ from ctorch.frontend.calling.schema import ViewOperation
 from ctorch.frontend.core import handles, storage
 from ctorch.frontend.core.autocast import Precision, autocasting
 from ctorch.frontend.core.modes import capturing
-from ctorch.frontend.core.stand_ins import ReadOnlyCounter, standing_in
+from ctorch.frontend.core.stand_ins import standing_in
 from ctorch.frontend.core.wrappers import handler_of
 from ctorch.frontend.ops.pointwise import complex_parts
 from ctorch.frontend.ops.pointwise.complex_parts import imaginary_part, real_part
@@ -48,12 +48,16 @@ def _retyped(op: ViewOperation, input: Tensor) -> Tensor:
     spec = op.rule(handles.spec_of(input))
     offset = storage.allocation_of(op.name, input).offset // spec.dtype.itemsize
     result = storage.alias(op.name, input, spec, offset)
+    result._history, result._version_counter = _step_to(result, op, input), input._version_counter
+    return result
+
+
+def _step_to(result: Tensor, op: ViewOperation, input: Tensor) -> View:
     # A view that changes nothing gives the step its place in the chain.
     step = input.permute(tuple(range(input.ndim)))._history
     assert isinstance(step, View)
     step.op, step.attributes, step.handle = op, (), result._handle
-    result._history, result._version_counter = step, input._version_counter
-    return result
+    return step
 
 
 def _as_real_rule(input: Spec) -> Spec:
@@ -90,13 +94,43 @@ VIEW_AS_COMPLEX: ViewOperation = ViewOperation(
 del OPS[VIEW_AS_REAL.name], OPS[VIEW_AS_COMPLEX.name]
 
 
-def _stand_in(input: Tensor, copy: Callable[[Tensor], Tensor]) -> Tensor:
-    """A copy in the place of a view. It is read-only, so that no write is lost."""
-    result = copy(input)
-    if not handler_of(input):
-        return standing_in(result, input, copy)
-    result._version_counter = ReadOnlyCounter([0])
-    return result
+def copying_step(
+    name: str,
+    copy: Callable[[Tensor], Tensor],
+    backward: Callable[[Tensor], Tensor],
+    retype: Callable[[dtype], dtype],
+) -> ViewOperation:
+    """A step of a view that is always a stand-in, so that only gradients go through it."""
+    op = ViewOperation(
+        f"{name}(input)",
+        lambda input: Spec.dense(input.shape, retype(input.dtype)),
+        backward=lambda grad, source_shape: backward(grad),
+        locate=lambda gradient: None,
+        decomposition=copy,
+        retype=retype,
+    )
+    del OPS[op.name]
+    return op
+
+
+_REAL = copying_step("real_view", real_part, lambda grad: grad + 0j, dtype.to_real)
+_IMAG = copying_step(
+    "imag_view",
+    imaginary_part,
+    lambda grad: complex_parts.complex(grad.new_zeros(()), grad),
+    dtype.to_real,
+)
+
+
+def stand_in(op: ViewOperation, input: Tensor, *, is_writable: bool = False) -> Tensor:
+    """A copy in the place of the view `op`, whose values and gradient follow writes to `input`."""
+    copy, handler = op.decomposition, handler_of(input)
+    assert copy is not None
+    if handler and not handler.has_own_graph:  # autograd records the ops on its parts
+        return standing_in(copy(input), input, copy)
+    result = copy(input if handler else input.detach())
+    result._history = _step_to(result, op, input)
+    return standing_in(result, input, copy, is_writable=is_writable)
 
 
 def _check_complex(caller: str, input: Tensor) -> None:
@@ -107,7 +141,7 @@ def _check_complex(caller: str, input: Tensor) -> None:
 def view_as_real(input: Tensor) -> Tensor:
     """A view of a complex tensor with one more dimension, for the real and imaginary parts."""
     _check_complex("view_as_real", input)
-    return _retyped(VIEW_AS_REAL, input) if _can_alias(input) else _stand_in(input, paired)
+    return _retyped(VIEW_AS_REAL, input) if _can_alias(input) else stand_in(VIEW_AS_REAL, input)
 
 
 @autocasting(Precision.FULL)
@@ -119,7 +153,7 @@ def view_as_complex(input: Tensor) -> Tensor:
             f"{input.dtype.name} {list(input.shape)}"
         )
     if not _can_alias(input):
-        return _stand_in(input, unpaired)
+        return stand_in(VIEW_AS_COMPLEX, input)
     if not _has_whole_pairs(input):
         raise RuntimeError(
             "view_as_complex: the last dimension must have stride 1, and the other strides and the "
@@ -133,7 +167,7 @@ def real(input: Tensor) -> Tensor:
     """A view of the real parts, or `input` itself if it is real."""
     if not input.is_complex():
         return input
-    return view_as_real(input).select(-1, 0) if _can_alias(input) else _stand_in(input, real_part)
+    return view_as_real(input).select(-1, 0) if _can_alias(input) else stand_in(_REAL, input)
 
 
 def imag(input: Tensor) -> Tensor:
@@ -141,7 +175,7 @@ def imag(input: Tensor) -> Tensor:
     _check_complex("imag", input)
     if _can_alias(input):
         return view_as_real(input).select(-1, 1)
-    return _stand_in(input, imaginary_part)
+    return stand_in(_IMAG, input)
 
 
 def set_real(self: Tensor, value: Tensor | float) -> None:
@@ -158,8 +192,3 @@ def set_imag(self: Tensor, value: Tensor | float) -> None:
         imag(self).copy_(value)
     else:
         self.copy_(complex_parts.complex(real_part(self), imaginary_part(self).copy_(value)))
-
-
-def adjoint(input: Tensor) -> Tensor:
-    """The conjugate, with the last two dimensions swapped."""
-    return complex_parts.conj(input.mT if input.ndim else input)

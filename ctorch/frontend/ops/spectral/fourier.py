@@ -142,7 +142,7 @@ def from_real(
     lengths = _lengths(caller, input, dims, wanted)
     signal = _resized(_as_floats(input), dims, lengths)
     result: Tensor = call(RFFT, signal, dims, _scale(caller, norm, lengths, inverse))
-    return result.conj() if inverse else result
+    return result.conj_physical() if inverse else result
 
 
 def to_real(
@@ -155,7 +155,7 @@ def to_real(
         wanted[-1] = 2 * (input.shape[dims[-1]] - 1)
     *outer, length = lengths = _lengths(caller, input, dims, wanted)
     half = _resized(
-        _as_complex(input if inverse else input.conj()), dims, [*outer, length // 2 + 1]
+        _as_complex(input if inverse else input.conj_physical()), dims, [*outer, length // 2 + 1]
     )
     return call(IRFFT, half, dims, length, _scale(caller, norm, lengths, inverse))
 

@@ -9,7 +9,7 @@ from ctorch.frontend.calling.mutation import in_place
 from ctorch.frontend.ops import conversion
 from ctorch.frontend.ops.linalg import products
 from ctorch.frontend.ops.pointwise import complex_parts
-from ctorch.frontend.ops.shape import pairs
+from ctorch.frontend.ops.shape import conjugates, pairs
 from ctorch.frontend.ops.spectral import short_time
 from ctorch.frontend.tensor import host
 
@@ -41,22 +41,23 @@ class ComplexMethods:
     @property
     def mH(self: Any) -> Tensor:
         """The conjugate, with the last two dimensions swapped."""
-        return pairs.adjoint(self)
+        return conjugates.adjoint(self)
 
     @property
     def H(self: Any) -> Tensor:
         """The conjugate transpose of a matrix."""
         if self.ndim not in (0, 2):
             raise RuntimeError(f"H: needs a matrix, got {list(self.shape)}; for a batch use mH")
-        return pairs.adjoint(self)
+        return conjugates.adjoint(self)
 
-    adjoint = pairs.adjoint
+    adjoint = conjugates.adjoint
     angle = complex_parts.angle
-    conj = conj_physical = complex_parts.conj
+    conj = conjugates.conj
+    conj_physical = complex_parts.conj
     conj_physical_ = in_place(complex_parts.conj)
-    is_conj = is_neg = complex_parts.is_deferred
+    is_conj, is_neg = conjugates.is_conj, conjugates.is_neg
     isreal = complex_parts.isreal
-    resolve_conj = resolve_neg = complex_parts.resolved
+    resolve_conj, resolve_neg = conjugates.resolve_conj, conjugates.resolve_neg
     sgn, sgn_ = complex_parts.sgn, in_place(complex_parts.sgn)
 
     vdot = products.vdot
