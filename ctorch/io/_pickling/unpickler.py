@@ -53,7 +53,8 @@ class Unpickler(pickle._Unpickler):
         """Read one pickle. Unlike pickle's own loop, this makes no Python call but each step's."""
         self.metastack, self.stack, self.proto = [], [], 0
         self.append = self.stack.append
-        read, steps, count = self._read_opcode, self.dispatch, 0
+        steps: Any = self.dispatch
+        read, count = self._read_opcode, 0
         try:
             while True:
                 for count in range(_STEPS_PER_CHARGE):  # noqa: B007 (the handler reads it)

@@ -367,7 +367,9 @@ class Capture:
                 while view.parent is not None and id(view.parent) not in tracked:
                     view, steps = view.parent, [(view.op, view.attributes), *steps]
                 base = view.base if view.parent is None else tracked[id(view.parent)]
-                found[place] = base, [(view.op, view.attributes), *steps]
+                steps = [(view.op, view.attributes), *steps]
+                if not any(op.retype for op, _ in steps):  # in a plan, those steps copy
+                    found[place] = base, steps
         sharers = Counter([*self._made_places, *(id(base) for base, _ in found.values())])
         return [
             TrackedView(place, self._reference(base), steps)

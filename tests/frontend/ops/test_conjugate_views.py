@@ -93,3 +93,10 @@ def test_a_stand_in_follows_writes_under_any_transform(view, transformed):
         return transformed(T, function, T.tensor(VALUES.real)).numpy()
 
     np.testing.assert_allclose(run(ctorch), run(torch))
+
+
+def test_a_static_plan_returns_a_stand_in_with_its_gradient():
+    step = ctorch.compile(lambda x: x.mH[0].imag, static=True)
+    for _ in range(3):
+        gradient = backward_of(lambda x: step(x).sum(), ctorch.tensor([[1j, 2j]]))
+        assert gradient.tolist() == [[-1j, 0]]
