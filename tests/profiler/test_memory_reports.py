@@ -18,7 +18,6 @@ def _no_garbage():
     gc.collect()
     with registry.without("cpu_numba"):
         yield
-    gc.collect()
     gc.freeze()  # as conftest.py does, since these tools undo it
 
 

@@ -1,5 +1,6 @@
 """The profiler's events, schedules, tables and traces."""
 
+import gc
 import gzip
 import json
 import threading
@@ -23,6 +24,7 @@ from ctorch.utils.checkpoint import checkpoint
 def _leaves_nothing_on():
     with registry.without("cpu_numba"):
         yield
+    gc.freeze()  # as conftest.py does, since profile_memory undoes it
     assert (get_mode().interceptor, visitor.get(), GLOBAL_HOOKS) == (None, None, {})
 
 
@@ -37,13 +39,7 @@ def counts(prof):
 @pytest.mark.filterwarnings("ignore:Profiler won't be using warmup")
 @given(*[st.integers(0, 3)] * 5, st.booleans())
 def test_schedules_match_pytorchs(wait, warmup, more, repeat, skip, skips_wait):
-    settings = {
-        "wait": wait,
-        "warmup": warmup,
-        "active": more + 1,
-        "repeat": repeat,
-        "skip_first": skip,
-    }
+    settings = {"wait": wait, "warmup": warmup, "active": more + 1, "repeat": repeat}
     ours, theirs = (
         T.profiler.schedule(**settings, skip_first=skip, skip_first_wait=skips_wait)
         for T in (ctorch, torch)
