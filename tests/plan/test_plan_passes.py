@@ -198,6 +198,21 @@ def test_a_write_is_in_place_unless_the_old_value_is_still_needed(x):
     assert_close(results(plans[1], x), [function(x, True)])
 
 
+@pytest.mark.parametrize("keeps", [False, True])
+def test_an_indexed_write_to_a_view_copies_the_whole_only_if_that_is_still_needed(keeps):
+    def function(cache, place, row):
+        old = cache.clone()
+        cache.index_copy_(1, place, row)
+        cache[:, place + 1] = -row
+        return cache + old if keeps else cache + 1
+
+    cache, *others = ctorch.randn(2, 5, 3), ctorch.tensor([2]), ctorch.randn(2, 1, 3)
+    plan, twin = passes.tidy(raw(function, cache, *others)), cache.clone()
+    assert bool({"clone", "write"} & {*titles(passes.place_writes(plan))}) == keeps
+    assert_close(results(plan, cache, *others), [function(twin, *others)])
+    assert_close(cache, twin)
+
+
 def test_a_chain_needs_two_buffers_however_long(x):
     plan = passes.place_writes(capture(lambda a: a.exp().sin().cos().tanh().exp().neg(), [x]))
     assert passes.assign_offsets(passes.lifetimes(plan), alignment=1)[1] == 2 * x.nbytes

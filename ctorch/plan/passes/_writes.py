@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Mapping
+from itertools import pairwise
 from typing import Any
 
 from ctorch.plan._builder import Builder, Results, rewrite
-from ctorch.plan._ir import WRITE, Node, Plan, Value, map_values, values_in
+from ctorch.plan._ir import WRITE, Node, Plan, Steps, Value, map_values, values_in
 from ctorch.plan.passes._buffers import memory_of
 from ctorch.plan.passes._cleanup import remove_dead_code
 
@@ -44,18 +46,27 @@ def place_writes(plan: Plan) -> Plan:
     viewed, last_read = _last_reads(plan)
     positions = {node: position for position, node in enumerate(plan.nodes)}
     untouchable = {*plan.constants, *plan.inputs} - plan.updates.keys()
+    write_backs = _write_backs(plan)
+    written: dict[Node, Value | None] = {}  # for a write-back, what holds its source already
 
     def visit(builder: Builder, node: Node, arguments: tuple[Any, ...]) -> Results | None:
         if not node.op.mutated:
             return None
+        if written.get(node) is arguments[0] and node.op is WRITE:
+            return arguments[:1]
         readers = Counter(viewed.get(each, each) for each in node.operands)
-        olds = iter(node.targets)
+        write = write_backs.get(node)
+        last = write or node  # The two count as one write to the whole.
+        olds = iter(last.targets)
 
         def writable(new: Value) -> Value:
             old = next(olds)
-            is_needed = readers[old] > 1 or last_read[viewed.get(old, old)] > positions[node]
-            is_own = old not in viewed and old not in untouchable
-            return new if is_own and not is_needed else builder.call("clone", new)
+            is_needed = readers[old] > 1 or last_read[viewed.get(old, old)] > positions[last]
+            if is_needed or old in viewed or old in untouchable:
+                return builder.call("clone", new)
+            if write:
+                written[write] = _base(builder.producers, new, write["steps"])
+            return new
 
         changed = list(arguments)
         for position in node.op.mutated:
@@ -85,6 +96,31 @@ def place_writes(plan: Plan) -> Plan:
     for state, value in pending.items():
         updates[state] = builder.call(WRITE, state, value, ())
     return Plan(plan.inputs, tuple(builder.nodes), outputs, updates, builder.constants)
+
+
+def _write_backs(plan: Plan) -> dict[Node, Node]:
+    """For each op that writes to a view, such as a row of a cache, the write that puts it back."""
+    users, kept, producers = plan.users(), plan.kept, plan.producers()
+    return {
+        node: write
+        for node, write in pairwise(plan.nodes)
+        if write.op is WRITE
+        and len(node.targets) == 1
+        and write["source"] is node.result
+        and users[node.result] == [write]
+        and node.result not in kept
+        and _base(producers, node.targets[0], write["steps"]) is write["target"]
+    }
+
+
+def _base(producers: Mapping[Value, Node], view: Value, steps: Steps) -> Value | None:
+    """The value from which `steps` lead to `view`, if they are what made it."""
+    for name, attributes in reversed(steps):
+        node = producers.get(view)
+        if node is None or (node.name, node.arguments[1:]) != (name, tuple(attributes)):
+            return None
+        view = node.arguments[0]
+    return view
 
 
 def _last_reads(plan: Plan) -> tuple[dict[Value, Value], dict[Value, int]]:
