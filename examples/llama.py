@@ -60,9 +60,8 @@ class Attention(nn.Module):
         self.keys[places], self.values[places] = rotate(key, cos, sin), value
         # The heads that share a key head count as its further queries, so the cache is not copied.
         query = rotate(query, cos, sin).reshape(groups, -1, size)
-        scores = query @ self.keys.mT * size**-0.5 + mask
-        heads = (scores.softmax(-1) @ self.values).reshape(-1, len(x), size)
-        return self.o_proj(heads.transpose(0, 1).flatten(1))
+        heads = F.scaled_dot_product_attention(query, self.keys, self.values, mask)
+        return self.o_proj(heads.reshape(-1, len(x), size).transpose(0, 1).flatten(1))
 
 
 class FeedForward(nn.Module):
@@ -128,15 +127,18 @@ def step_inputs(tokens, start):
 
 
 @ctorch.no_grad()
-def generate(model, prompt, limit, stop=None):
-    """Yield the likeliest next token, until `stop` comes, or `limit` or the context is reached."""
-    tokens, start = prompt, 0
+def generate(model, prompt, limit, stop=None, step=None):
+    """Yield the likeliest next token, until `stop` comes, or `limit` or the context is reached.
+
+    After the prompt, the tokens go one at a time to `step`, if that is given: the model, compiled.
+    """
+    tokens, start, run = prompt, 0, model
     for _ in range(min(limit, model.context - len(prompt))):
-        token = model(*step_inputs(tokens, start)).argmax().item()
+        token = run(*step_inputs(tokens, start)).argmax().item()
         if token == stop:
             return
         yield token
-        tokens, start = [token], start + len(tokens)
+        tokens, start, run = [token], start + len(tokens), step or model
 
 
 class Tokenizer:

@@ -68,6 +68,29 @@ def test_causal_mask_takes_lengths_or_tensors():
     assert_close(attend(q, k, k, mask), attend(q, k, k, is_causal=True))
 
 
+@pytest.mark.parametrize("length", [1, 3])
+@pytest.mark.parametrize("mask", [None, (1, 5), (3, 5), (6, 1, 5), (2, 1, 1, 5), (2, 6, 3, 1)])
+def test_a_few_grouped_queries(length, mask):
+    def run(T):
+        q = numbers(T, 2, length, 6, 4).requires_grad_()
+        k, v = (each.requires_grad_() for each in numbers(T, 2, 2, 2, 5, 4))
+        terms = mask and numbers(T, *(length if size == 3 else size for size in mask))
+        attend = T.nn.functional.scaled_dot_product_attention
+        out = attend(q.transpose(1, 2), k, v, terms, enable_gqa=True)
+        return out, T.autograd.grad(out.square().sum(), (q, k, v))
+
+    out, grads = run(ctorch)
+    assert_close((out, grads), run(torch))
+    assert out.transpose(1, 2).is_contiguous()
+
+
+def test_a_few_grouped_queries_copy_no_key():
+    q, k = numbers(ctorch, 1, 6, 2, 4).requires_grad_(), numbers(ctorch, 1, 2, 50, 4)
+    with ctorch.profile(quiet=True) as profile:
+        F.scaled_dot_product_attention(q, k, k, enable_gqa=True)
+    assert not {"clone", "contiguous", "copy_"} & {row.op for row in profile.rows}
+
+
 def test_attention_keeps_nothing_quadratic_for_backward():
     q = numbers(ctorch, 1, 1, 64, 4).requires_grad_()
     node = F.scaled_dot_product_attention(q, q, q, is_causal=True).grad_fn
