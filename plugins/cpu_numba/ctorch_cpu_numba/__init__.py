@@ -81,6 +81,7 @@ OTHER_DTYPES = {"uniform": (int64,), "normal": (int64,), "cast": FLOAT_DTYPES}
 OTHER_DTYPES["dequantize"] = int8, uint8
 SERVING_HALVES = (
     *("matmul", "linear", "linear_backward", "quantized_linear"),
+    *("conv2d", "conv2d_backward_input", "conv2d_backward_weight"),
     *("attention", "attention_backward", "embedding"),
 )
 OTHER_DTYPES |= dict.fromkeys(SERVING_HALVES, FLOAT_DTYPES)

@@ -15,6 +15,7 @@ from ctorch.frontend.calling.calls import call
 from ctorch_cpu_numba import KERNELS
 from ctorch_cpu_numba.codegen import simd, tasks
 from ctorch_cpu_numba.kernels.conv import (
+    choose,
     correlation,
     direct,
     filter_gradient,
@@ -75,6 +76,17 @@ def threads(count: int) -> Iterator[None]:
         yield
     finally:
         tasks.set_num_threads(before)
+
+
+@contextmanager
+def preferring(*methods):
+    """Serve by the first of these that can, or as usual if there are none."""
+    with pytest.MonkeyPatch.context() as patch:
+        if methods:
+            patch.setattr(choose, "_cycles", lambda *given: [*methods, given[2]].index(given[2]))
+        tasks.forget_plans()
+        yield
+    tasks.forget_plans()
 
 
 @pytest.fixture(

@@ -1,7 +1,5 @@
 """Matrix products and convolutions against the reference."""
 
-from contextlib import contextmanager
-
 import numpy as np
 import pytest
 from hypothesis import given
@@ -13,6 +11,7 @@ from numba_support import (
     generators,
     operand,
     pick,
+    preferring,
     reference,
     sizes,
     threads,
@@ -21,9 +20,7 @@ from numba_support import (
 )
 from numba_support import dtype as dtype
 
-from ctorch_cpu_numba.codegen import tasks
 from ctorch_cpu_numba.codegen.values import select
-from ctorch_cpu_numba.kernels.conv import choose as choices
 from ctorch_cpu_numba.kernels.conv.choose import Method
 from ctorch_cpu_numba.kernels.conv.layouts import is_channels_last
 from ctorch_cpu_numba.kernels.matmul.epilogues import Epilogue
@@ -57,17 +54,6 @@ def either_layout(rng, dtype, *shape):
     if pick(rng, True, False):
         return operand(rng, dtype, *shape)
     return rng.standard_normal((shape[0], *shape[2:], shape[1])).astype(dtype).transpose(0, 3, 1, 2)
-
-
-@contextmanager
-def preferring(*methods):
-    """Serve by the first of these that can, or as usual if there are none."""
-    with pytest.MonkeyPatch.context() as patch:
-        if methods:
-            patch.setattr(choices, "_cycles", lambda *given: [*methods, given[2]].index(given[2]))
-        tasks.forget_plans()
-        yield
-    tasks.forget_plans()
 
 
 def check_convolution(rng, dtype, shape, weight_shape, *settings, by=()):

@@ -60,6 +60,12 @@ def to_float16(x: Value) -> Value:
 HALVES = {"bfloat16": Half(from_bfloat16, to_bfloat16), "float16": Half(from_float16, to_float16)}
 
 
+def pair(first: Value, second: Value, has_second: Value) -> Value:
+    """Join the bits of two vectors of bfloat16 lane by lane, with zeros for a missing second."""
+    low = first.unsigned(INT32)
+    return select(has_second, low | second.unsigned(INT32) << 16, low).reinterpret()
+
+
 def add_pair_products(left: Value, right: Value, addend: Value) -> Value:
     """Add the two products of each lane, which holds a pair of bfloat16. It needs AVX512-BF16."""
     pairs = (each.bitcast(INT32).raw for each in (left, right))

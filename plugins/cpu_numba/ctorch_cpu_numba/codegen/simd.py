@@ -80,6 +80,15 @@ class Simd(NamedTuple):
         return cls(itemsize, unit.width // itemsize, unit.registers, half)
 
     @property
+    def dtype(self) -> np.dtype[Any]:
+        """This is the dtype that is computed in, which temporary arrays have."""
+        return np.dtype(f"f{self.itemsize}")
+
+    @property
+    def multiplies_pairs(self) -> bool:
+        return self.half == "bfloat16" and vector_unit().multiplies_pairs
+
+    @property
     def stored(self) -> ir.Type:
         return HALVES[self.half] if self.half else self.element
 

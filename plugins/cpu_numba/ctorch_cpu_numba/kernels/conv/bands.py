@@ -5,15 +5,16 @@ with the padding written out. Kernels that work on planes are the same for every
 """
 
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from ...codegen.control import blocks, cases, loop
+from ...codegen.halves import pair
 from ...codegen.routines import call_routine, routine
-from ...codegen.simd import Simd, transpose
+from ...codegen.simd import Mask, Simd, transpose
 from ...codegen.tasks import Size, ceil_div, even_block
-from ...codegen.values import INT64, Index, Pointer, Value, maximum, minimum, select, stack
+from ...codegen.values import FLOAT32, INT64, Index, Pointer, Value, maximum, minimum, select, stack
 from ...runtime.layout import LINE_BYTES
 from ..loops.lookahead import Lookahead
 from ..loops.walks import Array
@@ -22,6 +23,10 @@ from ..matmul.panels import aligned, spread_pitch
 from .patches import Window
 
 RUN = 128  # pixels that are turned together, so that each channel is then written in one run
+# For a tile that takes pairs, a plane's element joins two neighbours along the axis that is summed.
+UNPAIRED, CHANNEL_PAIRS, IMAGE_PAIRS = range(3)
+
+Reader: TypeAlias = Callable[[Index, Index, Mask], Value]  # It loads at a row and a column.
 
 
 class Block(NamedTuple):
@@ -67,6 +72,7 @@ class Blocks(NamedTuple):
 class Frame(NamedTuple):
     """How an operand's blocks lie in a plane. Its tables hold offsets in elements."""
 
+    images: Size
     channels: Size
     height: Size
     width: Size
@@ -83,8 +89,16 @@ class Frame(NamedTuple):
 
     @classmethod
     def of(
-        cls, simd: Simd, channels: int, rows: Window, columns: Window, cut: Blocks, is_last: bool
+        cls,
+        simd: Simd,
+        counts: tuple[int, int],
+        windows: tuple[Window, Window],
+        cut: Blocks,
+        is_last: bool,
+        pairing: int = UNPAIRED,
     ) -> "Frame":
+        """The counts are those of the images and of their channels."""
+        rows, columns = windows
         top, first = min(rows.offsets), min(columns.offsets)
         height = (cut.band - 1) * rows.stride + max(rows.offsets) - top + 1
         left, last = max(-first, 0), (cut.columns - 1) * columns.stride + max(columns.offsets)
@@ -96,14 +110,14 @@ class Frame(NamedTuple):
         cells = places[:, :: rows.stride, left + first :: columns.stride]
         margin = np.delete(places[0], inside, axis=1)
         return cls(
-            *(channels, rows.inputs, columns.inputs, top, cut.band * rows.stride, height),
+            *(*counts, rows.inputs, columns.inputs, top, cut.band * rows.stride, height),
             width * simd.lanes,
             spread_pitch(simd, (places.size + 1) * simd.lanes),
             pixels,
             cells[:, : cut.band, : cut.columns].copy(),
             margin,
             margin.size,
-            routine(load_plane, simd, is_last, more=len(Block._fields + cls._fields)),
+            routine(load_plane, simd, is_last, pairing, more=len(Block._fields + cls._fields)),
         )
 
     def filled(self, block: Block) -> Value:
@@ -125,6 +139,7 @@ class Images(NamedTuple):
     frame: Frame
     is_last: bool  # whether the channels are
     corner: Pointer
+    pairing: int = UNPAIRED  # With IMAGE_PAIRS, a block counts pairs of images.
 
     def load(self, block: Block, channel: Value, count: Value, plane: Pointer) -> None:
         """Lanes beyond the count hold zeros."""
@@ -135,23 +150,52 @@ class Images(NamedTuple):
         skipped, stop, pixel, length = self._extent(block)
         places = frame.pixels + skipped * frame.width
         for image in loop(block.images):
-            source = self._at(block.image + image, channel, pixel)
+            read = self._reader(block.image + image, channel, count, pixel)
             to = plane + image * frame.rows * frame.pitch
 
             def put(number: Value, more: int, vector: Value, to: Pointer = to) -> None:
                 simd.store(to + (places + number)[more], vector)
 
             if self.is_last:
-                for mask in simd.masks(count):
+                for mask in self._channels.masks(count):
                     for number in loop(length):
-                        put(number, 0, simd.load(source + number * frame.channels, mask))
+                        put(number, 0, read(number, 0, mask))
             else:
-                turn(simd, source, frame.height * frame.width, (count, length), put)
+                rows = ceil_div(count, 2) if self.pairing == CHANNEL_PAIRS else count
+                turn_rows(simd, read, (rows, length), put)
             for number in loop(frame.margin_size):
                 simd.store(to + frame.margin[number], simd.splat(0))
             for first, last in (0, skipped), (stop, frame.rows):
                 for at in loop(frame.pitch * last, frame.pitch * first, simd.lanes):
                     simd.store(to + at, simd.splat(0))
+
+    @property
+    def _channels(self) -> Simd:
+        """A vector of the channels in a plane."""
+        simd = self.simd
+        return simd._replace(lanes=2 * simd.lanes) if self.pairing == CHANNEL_PAIRS else simd
+
+    def _reader(self, image: Value, channel: Value, count: Value, pixel: Value) -> Reader:
+        """Its rows are pixels if the channels are last, and else channels or pairs of them."""
+        simd, area = self.simd, self.frame.height * self.frame.width
+        pitch = self.frame.channels if self.is_last else area
+        first = 2 * image if self.pairing == IMAGE_PAIRS else image
+        source = self._at(first, channel, pixel)
+
+        def read(row: Index, column: Index, mask: Mask) -> Value:
+            place = source + pitch * row + column
+            if self.pairing == UNPAIRED:
+                return simd.load(place, mask)
+            if self.pairing == IMAGE_PAIRS:
+                has_second, gap = first + 1 < self.frame.images, self.frame.channels * area
+            elif self.is_last:
+                return self._channels.load(place.bits, mask).bitcast(FLOAT32)
+            else:
+                place, has_second, gap = place + pitch * row, count > 2 * row + 1, pitch
+            places = place.bits, place.bits + select(has_second, gap, 0)
+            return pair(simd.load(places[0], mask), simd.load(places[1], mask), has_second)
+
+        return read
 
     def store(
         self,
@@ -189,8 +233,9 @@ class Images(NamedTuple):
             run, rows, pitch = count, length, frame.channels
         is_whole = run.equals(pitch)
         run, rows = select(is_whole, run * rows, run), select(is_whole, 1, rows)
-        for image in loop(block.images):
-            ahead.add(self._at(block.image + image, channel, pixel), run, rows, pitch)
+        together = 2 if self.pairing == IMAGE_PAIRS else 1
+        for image in loop(together * (block.image + block.images), together * block.image):
+            ahead.add(self._at(image, channel, pixel), run, rows, pitch)
 
     def _extent(self, block: Block) -> tuple[Value, Value, Value, Value]:
         """The plane's rows that lie in the image, from and to; their first pixel, and how many."""
@@ -209,6 +254,7 @@ class Images(NamedTuple):
 def load_plane(
     simd: Simd,
     is_last: bool,
+    pairing: int,
     corner: Value,
     channel: Value,
     count: Value,
@@ -218,7 +264,7 @@ def load_plane(
     block, frame = Block(*rest[: len(Block._fields)]), Frame(*rest[len(Block._fields) :])
     pixels, margin = Pointer.at(frame.pixels, INT64), Pointer.at(frame.margin, INT64)
     frame = frame._replace(pixels=pixels, margin=margin)
-    images = Images(simd, frame, is_last, Pointer.at(corner, simd.element))
+    images = Images(simd, frame, is_last, Pointer.at(corner, simd.stored), pairing)
     images.emit_load(block, channel, count, Pointer.at(plane, simd.element))
 
 
@@ -233,12 +279,18 @@ def turn(
 
     Other lanes hold zeros, as do the columns that fill up the last square.
     """
+    turn_rows(simd, lambda row, at, mask: simd.load(source + pitch * row + at, mask), extents, put)
+
+
+def turn_rows(
+    simd: Simd, read: Reader, extents: tuple[Value, Value], put: Callable[[Value, int, Value], None]
+) -> None:
+    """`turn`, for the rows that `read` loads."""
     rows, columns = extents
     for is_full in cases(rows >= simd.lanes):
-        numbers = (row if is_full else minimum(rows - 1, row) for row in range(simd.lanes))
-        lines = [source + pitch * number for number in numbers]
+        numbers = [row if is_full else minimum(rows - 1, row) for row in range(simd.lanes)]
         for column, mask in simd.spans(columns) if is_full else _masked_spans(simd, columns):
-            square = transpose([simd.load(line + column, mask) for line in lines])
+            square = transpose([read(number, column, mask) for number in numbers])
             for more, vector in enumerate(square):
                 put(column, more, vector if is_full else select(simd.first(rows), vector, 0))
 

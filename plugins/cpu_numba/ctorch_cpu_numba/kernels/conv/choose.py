@@ -42,6 +42,12 @@ def choose(geometry: Geometry, backward: bool | None) -> Method:
 
 def _is_possible(geometry: Geometry, backward: bool | None, method: Method) -> bool:
     _, channels, rows, columns, layouts = geometry
+    # These two add up in their results. The third masks each load, which for 16 bits needs AVX-512.
+    if geometry.simd.half and (
+        method in (Method.PATCHES, Method.LINKS)
+        or (method is Method.STENCIL and geometry.simd.lanes < 16)
+    ):
+        return False
     if method is Method.STENCIL:
         return backward is not None and is_stencil(channels, rows, columns)
     if method is Method.LINKS:
@@ -76,6 +82,9 @@ def _cycles(geometry: Geometry, backward: bool | None, method: Method) -> float:
         work = round_up(cells, 4) * (filters * SUM + slots * sum(planes) * TRANSFORM)
         return float(groups * (work + moves + filters * (15 if filters < NEAR_VECTORS else 45)))
     filters = geometry.taps * round_up(depth, 4) * width
+    if geometry.pairs:  # Either two channels or, for the weight's gradient, two images are joined.
+        share = ceil_div(images, 2) / images if backward is None else 0.5
+        pixels, moves = pixels * share, moves * (1 + share) / 2
     if method is Method.LINKS:
         share = _unpadded_share(geometry)
         return float(pixels * filters * SUM * share + 4 * moves + filters * 50 + 200_000)

@@ -19,7 +19,7 @@ from ..loops.lookahead import Lookahead
 from ..loops.walks import Array
 from ..matmul.epilogues import Ending, Finisher, Recipe
 from ..matmul.tiles import Tile, strided
-from .bands import Block, Blocks, Frame, Images
+from .bands import CHANNEL_PAIRS, IMAGE_PAIRS, UNPAIRED, Block, Blocks, Frame, Images
 from .filter_panels import FilterPanels, plan_packing
 from .geometry import (
     Geometry,
@@ -59,15 +59,19 @@ def _windows(window: Window, backward: bool) -> tuple[Window, Window, list[int]]
 
 
 def _lay_out(
-    geometry: Geometry, backward: bool, cells: int
+    geometry: Geometry, backward: bool, cells: int, pairing: int
 ) -> tuple[Blocks, tuple[Frame, Frame], Phases, Array]:
     """The last is the tap in each slot."""
     simd, (images, groups, *_) = geometry.simd, geometry.channels
     rows, columns = (_windows(each, backward) for each in (geometry.rows, geometry.columns))
-    cut, (inputs, outputs) = Blocks.of(images, rows[0], columns[0], cells), geometry.sides(backward)
-    read = Frame.of(simd, groups * inputs, rows[0], columns[0], cut, geometry.layouts[backward])
-    made = Frame.of(
-        simd, groups * outputs, rows[1], columns[1], cut, geometry.layouts[not backward]
+    cut = Blocks.of(
+        ceil_div(images, 2) if pairing == IMAGE_PAIRS else images, rows[0], columns[0], cells
+    )
+    layouts = geometry.layouts[::-1] if backward else geometry.layouts
+    sides = zip(geometry.sides(backward), rows[:2], columns[:2], layouts, strict=True)
+    read, made = (
+        Frame.of(simd, (images, groups * count), (down, along), cut, is_last, pairing)
+        for count, down, along, is_last in sides
     )
     places = made.taps(simd, rows[1], columns[1]).ravel()
     owners = np.add.outer(np.multiply(rows[2], columns[1].stride), columns[2]).ravel()
@@ -77,11 +81,13 @@ def _lay_out(
     return cut, (read, made), Phases(len(places), table, taps), order
 
 
-def _filters(geometry: Geometry, tile: Tile, backward: bool, multiple: int) -> FilterPanels:
+def _filters(
+    geometry: Geometry, tile: Tile, backward: bool, multiple: int, pairs: bool = False
+) -> FilterPanels:
     groups, taps = geometry.channels.groups, geometry.taps
     if geometry.is_depthwise:
         return FilterPanels.of(tile, (1, 1, groups, taps), 1, None)
-    return FilterPanels.of(tile, (groups, *geometry.sides(backward), taps), multiple, None)
+    return FilterPanels.of(tile, (groups, *geometry.sides(backward), taps), multiple, None, pairs)
 
 
 def plan_direct(geometry: Geometry, backward: bool, ending: Ending) -> Launch:
@@ -90,17 +96,20 @@ def plan_direct(geometry: Geometry, backward: bool, ending: Ending) -> Launch:
     # Blocks leave the order of each sum alone, so they may follow the number of threads.
     area = geometry.rows.stride * geometry.columns.stride
     cells = min(CELLS // area**0.5, max(geometry.pixels // pool.size(), 48))
-    cut, frames, phases, order = _lay_out(geometry, backward, int(cells))
+    pairs = geometry.pairs
+    pairing, depth = (CHANNEL_PAIRS, ceil_div(inputs, 2)) if pairs else (UNPAIRED, inputs)
+    cut, frames, phases, order = _lay_out(geometry, backward, int(cells), pairing)
     if geometry.is_depthwise:
         tile, run = Tile(simd, DEPTHWISE_ROWS, 1), 1
     else:
-        tile, run = best_tile(simd, CELLS, outputs, (4, 6, 8)), min(4, simd.lanes)
-    filters = _filters(geometry, tile, backward, run)
-    pack = plan_packing(geometry.dtype, filters, backward and run > 1, None, order)
+        tile = best_tile(simd, CELLS, outputs, (4, 6, 8))._replace(pairs=pairs)
+        run = 2 if pairs and depth <= 2 else min(4, simd.lanes)
+    filters = _filters(geometry, tile, backward, run, pairs)
+    pack = plan_packing(geometry.dtype, filters, backward and run > 1, None, order, pairs)
     shares = panel_shares(cut.total * filters.groups, filters.panels)
     plane, lane = np.divmod(np.arange(0, filters.depth, run), simd.lanes)
     phases = phases._replace(taps=np.add.outer(phases.taps, plane * frames[0].size + lane))
-    scratch = ceil_div(inputs, simd.lanes) * frames[0].size + tile.vectors * frames[1].size
+    scratch = ceil_div(depth, simd.lanes) * frames[0].size + tile.vectors * frames[1].size
     cycles = cut.total * cut.cells * filters.size / simd.lanes
     launch = correlate_block.bind(
         tile,
@@ -123,11 +132,14 @@ def plan_direct_gradient(geometry: Geometry) -> Callable[[Array, Array, Array], 
     """A function of (grad, input, out): the weight's gradient."""
     simd, (_, _, inputs, outputs) = geometry.simd, geometry.channels
     area = geometry.rows.stride * geometry.columns.stride
-    cut, frames, phases, _ = _lay_out(geometry, False, int(CELLS // area**0.5))
+    pairing = IMAGE_PAIRS if geometry.pairs else UNPAIRED
+    cut, frames, phases, _ = _lay_out(geometry, False, int(CELLS // area**0.5), pairing)
     if geometry.is_depthwise:
         tile = Tile(simd, min(geometry.taps, DEPTHWISE_ROWS + 1), 1)
     else:
-        tile = best_tile(simd, inputs, outputs, dividing_heights(simd))
+        tile = best_tile(simd, inputs, outputs, dividing_heights(simd))._replace(
+            pairs=geometry.pairs
+        )
     filters = _filters(geometry, tile, False, tile.rows)
     cycles = cut.total * cut.cells * filters.size / simd.lanes
     shares = gradient_shares(simd, filters, cut, cycles, processor.second_level_bytes() // 3)
@@ -165,7 +177,7 @@ def correlate_block(
 ) -> None:
     """An entry of the taps' table serves a `run` of channels. If that is 1, it is depthwise."""
     simd, lanes, (read, made) = tile.simd, tile.simd.lanes, frames
-    input, weight, bias = task.pointers(simd.element, 3)
+    input, weight, bias = map(task.pointer, (simd.stored, simd.element, simd.stored))
     finisher, ahead = Finisher(task, simd, recipe, ending), Lookahead.empty()
     source, target = map(partial(Images, simd), frames, layouts, (input, finisher.out))
     share, group, number = task.coordinates(filters.groups, cut.total)
@@ -175,8 +187,9 @@ def correlate_block(
     first_input, first_output = group * filters.inputs, group * filters.outputs
     first, last = start * tile.columns, minimum(stop * tile.columns, filters.outputs)
     if run > 1:
-        for channel, count in blocks(filters.inputs, lanes):
-            source.load(block, first_input + channel, count, planes + channel // lanes * read.size)
+        held = 2 * lanes if tile.pairs else lanes  # channels in a plane
+        for channel, count in blocks(filters.inputs, held):
+            source.load(block, first_input + channel, count, planes + channel // held * read.size)
         source.queue(cut.open(number + 1), first_input, filters.inputs, ahead)
     target.queue(block, first_output + first, last - first, ahead)
 
@@ -224,8 +237,9 @@ def sum_taps(
 ) -> None:
     """The tile's rows are channels at one tap, or else the taps of a depthwise filter."""
     simd, lanes, (read, made) = tile.simd, tile.simd.lanes, frames
-    grad, input, out = task.pointers(simd.element, 3)
-    source, target = map(partial(Images, simd), frames, layouts, (input, grad))
+    grad, input, out = map(task.pointer, (simd.stored, simd.stored, simd.element))
+    images = partial(Images, simd, pairing=IMAGE_PAIRS if tile.pairs else UNPAIRED)
+    source, target = map(images, frames, layouts, (input, grad))
     part, ahead = shares.open(task, simd, cut, filters), Lookahead.empty()
     slopes = task.scratch(simd.element)
     planes = slopes + made.size * tile.vectors

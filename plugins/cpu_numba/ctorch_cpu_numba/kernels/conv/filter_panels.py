@@ -13,7 +13,7 @@ import numpy as np
 from ...codegen.control import cases, loop
 from ...codegen.simd import Simd
 from ...codegen.tasks import Effort, Size, Staged, Task, ceil_div, round_up
-from ...codegen.values import INT64, Index, Pointer, Value, maximum, minimum
+from ...codegen.values import INT64, Index, Pointer, Value, maximum, minimum, select
 from ...runtime.arrays import empty
 from ...runtime.layout import LINE_BYTES
 from ..loops.walks import Array, DType
@@ -31,17 +31,23 @@ class FilterPanels(NamedTuple):
     inputs: Size
     outputs: Size
     taps: Size
-    depth: Size  # the inputs, padded with zeros
+    depth: Size  # the inputs, or pairs of them, padded with zeros
     columns: Size
     slots: Size
     pitch: Size  # from slot to slot
 
     @classmethod
     def of(
-        cls, tile: Tile, shape: tuple[int, int, int, int], multiple: int, points: Points | None
+        cls,
+        tile: Tile,
+        shape: tuple[int, int, int, int],
+        multiple: int,
+        points: Points | None,
+        pairs: bool = False,
     ) -> "FilterPanels":
         """The shape has the first four fields."""
-        depth, slots = round_up(shape[1], multiple), points.inputs**2 if points else shape[3]
+        depth = round_up(ceil_div(shape[1], 2) if pairs else shape[1], multiple)
+        slots = points.inputs**2 if points else shape[3]
         pitch = spread_pitch(tile.simd, depth * tile.columns) if points else depth * tile.columns
         return cls(*shape, depth, tile.columns, slots, pitch)
 
@@ -57,12 +63,12 @@ class FilterPanels(NamedTuple):
         return aligned(memory) + (group * self.panels + number) * self.slots * self.pitch
 
     def empty(self, dtype: DType, copies: int = 1) -> Array:
-        return empty(copies * self.size + LINE_BYTES, dtype)
+        return empty(copies * self.size + LINE_BYTES, f"f{max(dtype.itemsize, 4)}")
 
     def effort(self, simd: Simd, cycles: int) -> Effort:
         """For a unit that `open` describes."""
         vectors = self.groups * self.panels * self.columns // simd.lanes
-        scratch = (TOGETHER * self.taps + simd.lanes) * simd.lanes * simd.itemsize
+        scratch = (2 * TOGETHER * self.taps + simd.lanes) * simd.lanes * simd.itemsize
         units = vectors * ceil_div(self.depth, TOGETHER)
         return Effort(units, self.size // simd.lanes * cycles, scratch)
 
@@ -76,7 +82,12 @@ class FilterPanels(NamedTuple):
 
 
 def plan_packing(
-    dtype: DType, filters: FilterPanels, backward: bool, points: Points | None, order: Array
+    dtype: DType,
+    filters: FilterPanels,
+    backward: bool,
+    points: Points | None,
+    order: Array,
+    pairs: bool = False,
 ) -> Callable[..., Array]:
     """A function that packs a dense weight, whose taps it takes in this order.
 
@@ -84,7 +95,8 @@ def plan_packing(
     """
     simd = Simd.of(dtype)
     sizes = {"filters": filters, "order": np.asarray(order, np.int64)}
-    launch = pack_filters.bind(simd, backward, points, effort=filters.effort(simd, 10), **sizes)
+    effort = filters.effort(simd, 10)
+    launch = pack_filters.bind(simd, backward, points, pairs, effort=effort, **sizes)
 
     def pack(*operands: Array) -> Array:
         memory = filters.empty(dtype)
@@ -109,16 +121,18 @@ def pack_filters(
     simd: Simd,
     backward: bool,
     points: Points | None,
+    pairs: bool,
     *,
     filters: FilterPanels,
     order: Pointer,
 ) -> None:
     corner, group, output, first = filters.open(task, simd)
     taps, plain = filters.taps, task.scratch(simd.element)  # a vector for each [input, tap]
-    weight = task.pointer(simd.element) + group * filters.inputs * filters.outputs * taps
-    outputs = filters.outputs - output
-    inputs = minimum(filters.inputs - first, TOGETHER) * (outputs > 0).unsigned(first.element)
-    inputs = maximum(inputs, 0)
+    weight = task.pointer(simd.stored) + group * filters.inputs * filters.outputs * taps
+    outputs, depth = filters.outputs - output, minimum(filters.depth - first, TOGETHER)
+    joined = 2 if pairs else 1  # inputs in one line of the panel
+    first *= joined
+    inputs = select(outputs > 0, maximum(minimum(filters.inputs - first, joined * TOGETHER), 0), 0)
 
     def put(start: Value, number: Value, more: int, vector: Value) -> None:
         simd.store(plain + (start + number) * simd.lanes + more * simd.lanes, vector)
@@ -134,14 +148,17 @@ def pack_filters(
     else:
         source, pitch = weight + (output * filters.inputs + first) * taps, filters.inputs * taps
         turn(simd, source, pitch, (outputs, inputs * taps), partial(put, first * 0))
-    depth = minimum(filters.depth - first, TOGETHER)
-    simd.clear(plain + inputs * taps * simd.lanes, (depth - inputs) * taps * simd.lanes)
+    simd.clear(plain + inputs * taps * simd.lanes, (joined * depth - inputs) * taps * simd.lanes)
     if points:
         Guard(simd, task.pointer(INT64)).inspect(1, plain, depth * taps * simd.lanes)
 
     def fill(line: Pointer, filter: Pointer) -> None:
         def read(tap: Index) -> Value:
-            return simd.load(filter + order[tap] * simd.lanes)
+            first = simd.load(place := filter + order[tap] * simd.lanes)
+            if not pairs:
+                return first
+            second = simd.load(place + taps * simd.lanes)
+            return (second.reinterpret() | first.reinterpret() >> 16 & 0xFFFF).reinterpret()
 
         if points is None:
             for slot in loop(taps):
@@ -152,7 +169,7 @@ def pack_filters(
             simd.store(place, value * points.scale(row, column))
 
     for input in loop(depth):
-        fill(corner + input * filters.columns, plain + input * taps * simd.lanes)
+        fill(corner + input * filters.columns, plain + joined * input * taps * simd.lanes)
 
 
 @Staged
@@ -162,7 +179,7 @@ def unpack_filters(
     corner, group, output, first = filters.open(task, simd)
     taps, plain = filters.taps, task.scratch(simd.element)
     inputs, outputs = minimum(filters.inputs - first, TOGETHER), filters.outputs - output
-    weight = task.pointer(simd.element)
+    weight = task.pointer(simd.stored)
     weight += ((group * filters.outputs + output) * filters.inputs + first) * taps
 
     for chunk in loop(chunks, 1):

@@ -46,6 +46,11 @@ class Geometry(NamedTuple):
     def is_depthwise(self) -> bool:
         return bool(self.channels.inputs == self.channels.outputs == 1)
 
+    @property
+    def pairs(self) -> bool:
+        """Whether the direct method multiplies pairs of bfloat16."""
+        return self.simd.multiplies_pairs and not self.is_depthwise
+
     def sides(self, backward: bool) -> tuple[int, int]:
         """How many channels of a group are read, and how many are produced."""
         _, _, inputs, outputs = self.channels

@@ -66,7 +66,7 @@ def set_limits(task: Task, simd: Simd, *, sizes: tuple[Value, Value]) -> None:
     words, zero = task.pointer(INT64), simd.splat(0).lane(0)
     words[0] = 0
     for position, size in enumerate(sizes, 1):
-        values, limit = task.pointer(simd.element), Variable(zero + LARGEST)
+        values, limit = task.pointer(simd.stored), Variable(zero + LARGEST)
         for group in loop(GROUPS):
             peak = Variable(zero)
             for sample in loop(SAMPLES):

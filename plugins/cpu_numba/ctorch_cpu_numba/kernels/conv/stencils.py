@@ -62,7 +62,7 @@ def plan_stencil(
         Reach.of(columns, backward),
         ending.recipe,
         ending=ending.strides,
-        effort=Effort(planes, cycles, scratch * dtype.itemsize),
+        effort=Effort(planes, cycles, scratch * simd.itemsize),
         groups=channels.groups,
         source=source,
         target=target,
@@ -107,7 +107,7 @@ def sweep_plane(
     target: tuple[Value, Value],
 ) -> None:
     (height, width), (out_height, out_width) = source, target
-    input, weight, bias = task.pointers(simd.element, 3)
+    input, weight, bias = task.pointers(simd.stored, 3)
     finisher, (image, group) = Finisher(task, simd, recipe, ending), task.coordinates(groups)
     input += task.unit * height * width
     out = finisher.out + task.unit * out_height * out_width

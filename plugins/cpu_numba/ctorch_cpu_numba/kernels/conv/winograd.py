@@ -89,7 +89,7 @@ def _frames(
     layouts = geometry.layouts[::-1] if backward else geometry.layouts
     sides = zip(geometry.sides(backward), rows, columns, layouts, strict=True)
     return cut, tuple(
-        Frame.of(simd, groups * count, down, along, cut, is_last)
+        Frame.of(simd, (images, groups * count), (down, along), cut, is_last)
         for count, down, along, is_last in sides
     )
 
@@ -180,7 +180,7 @@ def convolve_block(
 ) -> None:
     simd, lanes, (read, made) = tile.simd, tile.simd.lanes, spectra
     guard = Guard(simd, task.pointer(INT64))
-    input, weight, bias = task.pointers(simd.element, 3)
+    input, weight, bias = map(task.pointer, (simd.stored, simd.element, simd.stored))
     finisher, ahead = Finisher(task, simd, recipe, ending), Lookahead.empty()
     source, target = map(partial(Images, simd), frames, layouts, (input, finisher.out))
     share, group, number = task.coordinates(filters.groups, cut.total)
@@ -231,7 +231,7 @@ def sum_blocks(
 ) -> None:
     simd, lanes, (read, made) = tile.simd, tile.simd.lanes, spectra
     guard = Guard(simd, task.pointer(INT64))
-    grad, input, out = task.pointers(simd.element, 3)
+    grad, input, out = map(task.pointer, (simd.stored, simd.stored, simd.element))
     source, target = map(partial(Images, simd), frames, layouts, (input, grad))
     (factors, slopes, plane), ahead = _carve(task, simd, spectra), Lookahead.empty()
     part = shares.open(task, simd, cut, filters)

@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...codegen import simd as vectors
 from ...codegen.control import blocks, loop, when
 from ...codegen.simd import Simd
 from ...codegen.tasks import Effort, Size, Staged, Task, ceil_div, even_block, round_up
@@ -62,7 +61,7 @@ def plan_blocks(
     group_size: int = 0,
 ) -> Launch:
     """A launch like `plan_gemm`'s, which gives a result for each of `chunks` parts of the depth."""
-    pairs = simd.half == "bfloat16" and vectors.vector_unit().multiplies_pairs
+    pairs = simd.multiplies_pairs
     (rows, columns, depth), tile = extents, Tile.widest(simd, 6)._replace(pairs=pairs)
     packing = packing._replace(is_partial=packing.is_partial and bool(simd.half))
     together = 2 if pairs else 1  # elements of the depth in one line of a panel

@@ -111,7 +111,7 @@ def _chunks(extents: Shape, batches: int) -> int:
 
 def _summing(launch: Launch, dtype: DType, chunks: int, *sizes: int) -> Launch:
     adders = [plan_sum(dtype, chunks, size, is_widened=True) for size in sizes]
-    wide = np.float32 if dtype.itemsize == 2 else dtype
+    wide = Simd.of(dtype).dtype
 
     def run(*operands: Array | None) -> None:
         partials = [empty((chunks, size), wide) for size in sizes]

@@ -4,9 +4,10 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from ...codegen.control import blocks, cases, loop, subroutine
+from ...codegen.halves import pair
 from ...codegen.simd import Mask, Simd, prefetch, transpose
 from ...codegen.tasks import Size, ceil_div, round_up
-from ...codegen.values import FLOAT32, INT32, INT64, Index, Pointer, Value, minimum, select, staged
+from ...codegen.values import FLOAT32, INT64, Index, Pointer, Value, minimum, staged
 from ...runtime.layout import LINE_BYTES
 from ..loops.lookahead import Lookahead
 from .tiles import Destination, Extents, Tile, strided
@@ -75,10 +76,10 @@ class Panels(NamedTuple):
             if not self.pairs:
                 return simd.load(source + k * pitch + column, mask)
             low, high = (
-                simd.load(source.bits + each * pitch + column, mask).unsigned(INT32)
+                simd.load(source.bits + each * pitch + column, mask)
                 for each in (2 * k, minimum(2 * k + 1, depth - 1))
             )
-            return select(2 * k + 1 < depth, low | high << 16, low).reinterpret()
+            return pair(low, high, 2 * k + 1 < depth)
 
         for top, lines in blocks(self.lines(depth), LINES_TOGETHER // taken):
             for start in loop(self.length, step=self.width):
