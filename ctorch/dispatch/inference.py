@@ -14,9 +14,12 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 from ctorch.dispatch.contract import HostArray
 from ctorch.dispatch.dtypes import dtype as DType
+from ctorch.dispatch.spec import Shape
 
 Performance: TypeAlias = Literal["latency", "throughput"]
 OpenShape: TypeAlias = tuple[int | None, ...]
+# For each dimension of a padded value, the position of each of its real entries.
+Places: TypeAlias = list[HostArray]
 
 
 class Port(NamedTuple):
@@ -108,6 +111,13 @@ class ModelSource(ABC):
     def outputs_for(self, input_shapes: Sequence[OpenShape]) -> Sequence[Port]:
         """The outputs for inputs of these shapes, without compiling. Only buckets need this."""
         raise NotImplementedError("this device has no buckets; compile a model for each shape")
+
+    def real_entries(self, shapes: Sequence[Shape], padded: Sequence[Shape]) -> Sequence[Places]:
+        """Where each output for inputs of `shapes` lies in that for the same inputs, `padded`.
+
+        Raises `ValueError` if padding at the inputs' ends would change it, whatever the value.
+        """
+        raise NotImplementedError("this device cannot pad; add a bucket for each shape")
 
 
 class ModelCompiler(ABC):

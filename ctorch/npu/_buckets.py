@@ -7,7 +7,7 @@ import operator
 import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -73,7 +73,7 @@ class Buckets(Executable):
     ) -> None:
         self._source, self._options, self._buckets = source, options, buckets
         self.pad_values = _pad_values(source.inputs, padding)
-        self.outputs_for = lru_cache(1024)(source.outputs_for)
+        self.crops_for = lru_cache(1024)(partial(_crops, source))
         spans = tuple(_span(shapes) for shapes in zip(*buckets, strict=True))
         declared = [port.shape for port in source.inputs]
         self._shared = spans if may_share and all(map(fits, spans, declared)) else None
@@ -93,7 +93,7 @@ class Buckets(Executable):
             x._replace(shape=shape) for x, shape in zip(source.inputs, taken, strict=True)
         ]
         cases = buckets if taken == spans else [*buckets, taken]
-        outputs = zip(*map(self.outputs_for, cases), strict=True)
+        outputs = zip(*map(source.outputs_for, cases), strict=True)
         self.outputs = [x[0]._replace(shape=_span([port.shape for port in x])) for x in outputs]
         first = self.executable_for(buckets[0])
         self.optimal_request_count = first.optimal_request_count
@@ -126,10 +126,18 @@ class Buckets(Executable):
         return shape == room or (position in self.pad_values and _is_within(shape, room))
 
 
-def _is_within(shape: Any, room: Any) -> bool:
-    """Whether both shapes are fixed, and the first is nowhere larger."""
-    is_comparable = is_fixed(shape) and is_fixed(room) and len(shape) == len(room)
-    return is_comparable and all(map(operator.le, shape, room))
+def _is_within(shape: Shape, room: Shape) -> bool:
+    return len(shape) == len(room) and all(map(operator.le, shape, room))
+
+
+def _crops(source: ModelSource, shapes: Shapes, bucket: Shapes) -> list[tuple[Any, ...]]:
+    """For each output, the index of its real entries. Slices do where those come first."""
+    return [
+        tuple(slice(len(each)) for each in places)
+        if all(np.array_equal(each, range(len(each))) for each in places)
+        else np.ix_(*places)
+        for places in source.real_entries(shapes, bucket)
+    ]
 
 
 def _span(shapes: Sequence[OpenShape | None]) -> Any:
@@ -141,7 +149,7 @@ def _span(shapes: Sequence[OpenShape | None]) -> Any:
 
 
 class _BucketRunner(Runner):
-    """Pads the inputs at their ends, and cuts the outputs to their shapes without that."""
+    """Pads the inputs at their ends, and takes the real entries out of the outputs."""
 
     def __init__(self, buckets: Buckets) -> None:
         self._buckets = buckets
@@ -150,7 +158,7 @@ class _BucketRunner(Runner):
         self._runners: dict[Executable, Runner] = {}
         self._current: Any = None  # the runner of the last run
         self._holds_state = False
-        self._crops: list[tuple[slice, ...]] | None = None
+        self._crops: list[tuple[Any, ...]] | None = None
 
     def bind_input(self, index: int, array: HostArray) -> None:
         self._inputs[index] = array
@@ -161,7 +169,7 @@ class _BucketRunner(Runner):
     def start(self) -> None:
         shapes = tuple(self._inputs[index].shape for index in range(len(self._inputs)))
         bucket = self._buckets.bucket_for(shapes)
-        crops = None if shapes == bucket else self._crops_for(shapes, bucket)
+        crops = None if shapes == bucket else self._buckets.crops_for(shapes, bucket)
         executable = self._buckets.executable_for(bucket)
         if executable not in self._runners:
             self._runners[executable] = executable.create_runner()
@@ -196,20 +204,3 @@ class _BucketRunner(Runner):
         padded = np.full(shape, self._buckets.pad_values[index])
         padded[tuple(map(slice, array.shape))] = array
         return padded
-
-    def _crops_for(self, shapes: Shapes, bucket: Shapes) -> list[tuple[slice, ...]]:
-        crops = []
-        outputs_for = self._buckets.outputs_for
-        for port, padded, wanted in zip(
-            self._buckets.outputs, outputs_for(bucket), outputs_for(shapes), strict=True
-        ):
-            if not _is_within(wanted.shape, padded.shape) or (
-                is_fixed(port.shape) and wanted.shape != port.shape
-            ):
-                raise ValueError(
-                    f"padding cannot be taken off output {port.name!r}, which is "
-                    f"{shown(padded.shape)} with it and {shown(wanted.shape)} without; add a "
-                    "bucket for these very shapes"
-                )
-            crops.append(tuple(map(slice, wanted.shape or ())))
-        return crops

@@ -7,19 +7,21 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ctorch.dispatch import DeviceUnavailableError, registry
+from ctorch.dispatch import DeviceUnavailableError, Shape, registry
 from ctorch.dispatch.inference import (
     CompileOptions,
     Executable,
     ModelCompiler,
     ModelSource,
     OpenShape,
+    Places,
     Port,
 )
 from ctorch_npu_openvino.cache import verified_cache
 from ctorch_npu_openvino.guards import Guards
 from ctorch_npu_openvino.library import core, gate, openvino, reason
 from ctorch_npu_openvino.metadata import Bounds, make_variables, written_inputs
+from ctorch_npu_openvino.padding import real_entries
 from ctorch_npu_openvino.ports import describe
 from ctorch_npu_openvino.runner import OpenVinoRunner
 
@@ -76,6 +78,9 @@ class OpenVinoSource(ModelSource):
 
     def outputs_for(self, input_shapes: Sequence[OpenShape]) -> Sequence[Port]:
         return describe(self._reshaped(input_shapes).outputs)
+
+    def real_entries(self, shapes: Sequence[Shape], padded: Sequence[Shape]) -> Sequence[Places]:
+        return real_entries(self._reshaped(shapes), self._reshaped(padded))
 
     def compile(self, options: CompileOptions) -> OpenVinoExecutable:
         model = self._reshaped(options.input_shapes)

@@ -3,12 +3,14 @@
 from concurrent.futures import ThreadPoolExecutor
 
 import npu_support as models
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import ctorch
 from ctorch import nn
+from ctorch.nn import functional as F
 from ctorch.npu import CompiledModel
 from ctorch_npu_openvino.compiler import OpenVinoCompiler
 
@@ -133,3 +135,78 @@ def test_state_follows_a_request_from_bucket_to_bucket(compiles):
     for _ in range(2):
         assert [request(ctorch.ones(n))[-1].item() for n in (1, 7, 3, 2)] == [2, 9, 12, 14]
         request.reset_state()
+
+
+def layers():
+    ctorch.manual_seed(0)
+    return nn.Linear(4, 3), nn.GRU(4, 2, batch_first=True), nn.GRU(4, 2, 1, True, True, 0, True)
+
+
+LINEAR, FORWARD, BOTH_WAYS = layers()
+MOVED = {
+    "flatten": lambda x: (x + 1).flatten(),
+    "merge": lambda x: LINEAR(x.flatten(0, 1)).tanh(),
+    "merge the last": lambda x: x.mT.flatten(1),
+    "merge and split": lambda x: LINEAR(x.reshape(-1, 4)).view(len(x), -1, 3).cumsum(1),
+    "flip": lambda x: x.flip(0, 1) + 1,
+    "join": lambda x: ctorch.cat([x, x.new_ones(len(x), 1, 4), -x], 1),
+    "repeat": lambda x: x.repeat(2, 2, 1),
+    "interleave": lambda x: x.repeat_interleave(2, 1),
+    "pad": lambda x: F.pad(x, (1, 0, 1, 2), value=7),
+    "crop": lambda x: (x[:, ::2], x[:, 0], x[..., -1], x.mean(-1), x.sum(1)),
+    "positions": lambda x: x + ctorch.arange(x.shape[1])[:, None],
+    "recurrence": lambda x: FORWARD(x)[0],
+}
+CHANGED = {
+    "last": lambda x: x[:, -1],
+    "tail": lambda x: x[:, -2:].sum(1),
+    "mean": lambda x: x.mean(1),
+    "variance": lambda x: x.var(1, correction=0),
+    "by the length": lambda x: x.sum(1) / x.shape[1],
+    "the length": lambda x: ctorch.full((1,), x.shape[1]),
+    "norm": lambda x: F.group_norm(x.mT, 1),
+    "flip and add": lambda x: x.flip(1) + x,
+    "flip and scan": lambda x: x.flip(1).cumsum(1),
+    "flat position": lambda x: x.flatten().argmax(),
+    "regroup": lambda x: x.reshape(len(x), 4, -1).amax(2),
+    "resize": lambda x: F.interpolate(x.mT, 5, mode="linear"),
+    "reflect": lambda x: F.pad(x.mT, (0, 1), "replicate"),
+    "final state": lambda x: FORWARD(x)[1],
+    "both ways": lambda x: BOTH_WAYS(x)[0],
+}
+
+
+def padded(function):
+    buckets = [[[2, 4, 4]], [[3, 8, 4]]]
+    return ctorch.npu.compile(
+        function, ctorch.ones(2, 4, 4), "CPU", buckets=buckets, padding={0: 0}
+    )
+
+
+@pytest.mark.parametrize("name", MOVED)
+def test_real_entries_are_found_wherever_the_padding_has_moved(name):
+    served = padded(function := MOVED[name])
+    for batch, length in (1, 1), (2, 3), (1, 4), (3, 5), (2, 8):
+        x = ctorch.randn(batch, length, 4)
+        ctorch.testing.assert_close(served(x), function(x), atol=1e-5, rtol=1e-5)
+
+
+@pytest.mark.parametrize("name", CHANGED)
+def test_padding_that_no_value_makes_harmless_is_refused(name):
+    served = padded(function := CHANGED[name])
+    with pytest.raises(ValueError, match=r"padding would change the result.*Add a bucket"):
+        served(ctorch.randn(2, 3, 4))
+    x = ctorch.randn(3, 8, 4)
+    ctorch.testing.assert_close(served(x), function(x), atol=1e-5, rtol=1e-5)
+
+
+def test_a_foreign_files_split_and_pad_are_followed(tmp_path):
+    nodes = [
+        models.node("Pad", ["x", "pads"], ["wide"]),
+        models.node("Split", ["wide"], ["left", "right"], axis=1, num_outputs=2),
+        models.node("Flatten", ["right"], ["y"], axis=0),
+    ]
+    ports = [models.port("x", ("n", 2))], [models.port("y", (1, "m"))]
+    path = models.write(tmp_path / "m.onnx", nodes, *ports, pads=np.array([1, 0, 1, 0]))
+    served = CompiledModel(path, "CPU", buckets=[{"x": [4, 2]}], padding={"x": 9})
+    assert served(ctorch.tensor([[1.0, 2], [3, 4]])).tolist() == [[0, 2, 4, 0]]

@@ -133,27 +133,28 @@ def _index_guard(node: Node) -> dict[Any, Guard]:
     if all(shape[dim].is_static for dim in dims):
         key: Any = tuple(shape[dim].get_length() for dim in dims)
         sizes, dims = ops.constant(np.array(key, np.int64)), [*range(len(dims))]
-        if len(dims) == 1 and (given := _kept_from_wrapping(index.node, *key)) is not None:
-            index, may_be_negative = _origin(given), False
+        if len(dims) == 1 and (given := index_kept_from_wrapping(index.node)) is not None:
+            past = index.node.input_value(1).node
+            if kind(past) == "Constant" and (past.data >= key[0]).all():
+                index, may_be_negative = _origin(given), False
     else:
         key, sizes = (data, *dims), ops.shape_of(data)
     check = partial(_check_index, named(node), dims, may_be_negative)
     return {(index, may_be_negative, key): Guard(check, [index, sizes.output(0)])}
 
 
-def _kept_from_wrapping(node: Node, size: int) -> Value | None:
+def index_kept_from_wrapping(node: Node) -> Value | None:
     """The index in `Select(index < 0, size, index)`, so that an input is checked before the run.
 
     ctorch's exporter writes that where an index may not count from the end.
     """
     if kind(node) != "Select":
         return None
-    condition, substitute, given = operands(node)
+    condition, _, given = operands(node)
     if kind(condition.node) != "Less" or condition.node.input_value(0) != given:
         return None
-    zero, past = condition.node.input_value(1).node, substitute.node
-    is_match = kind(zero) == kind(past) == "Constant" and not zero.data.any()
-    return given if is_match and (past.data >= size).all() else None
+    zero = condition.node.input_value(1).node
+    return given if kind(zero) == "Constant" and not zero.data.any() else None
 
 
 def _refuse_wide_constants(flow: Flow) -> None:
