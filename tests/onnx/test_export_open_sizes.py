@@ -1,6 +1,9 @@
 """An export with open sizes is right at every size, or is refused."""
 
 import json
+import math
+from bisect import bisect
+from collections import defaultdict
 
 import onnx
 import pytest
@@ -235,3 +238,63 @@ def test_dynamic_shapes_are_nested_like_the_arguments(path, capsys):
 def test_a_branch_on_a_table_of_sizes_is_refused(special):
     with pytest.raises(ExportError, match="batch = 224"):
         export(lambda x: x * 2 if len(x) in special else x, ctorch.ones(4), dynamic_batch=True)
+
+
+SCALES = {224: 2.0}
+SPARSE = [1.0] * 200 + [2.0] + [1.0] * 99
+BY_SHAPE = {("image", 61, 47): 2.0}
+
+
+def area(x):
+    return math.prod(x.shape)
+
+
+def in_steps(x):
+    count, width = x.shape
+    total = count * width
+    total += 11
+    match total:
+        case 2011:
+            return -x
+    return x
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        lambda x: -x if x.numel() == 600 else x,
+        lambda x: -x if x.numel() == 1009 else x,
+        lambda x: -x if area(x) == 600 else x,
+        lambda x: -x if 3 * len(x) + 1 == 232 else x,
+        lambda x: -x if len(x) ** 2 == 151_321 else x,
+        lambda x: -x if x.size(1) // 16 == 41 else x,
+        lambda x: -x if 3000 < x.nbytes < 3100 else x,
+        lambda x: -x if x.numel() % 1009 == 0 else x,
+        lambda x: x if len(x) - 77 else -x,
+        lambda x: -x if x.shape == (61, 47) else x,
+        lambda x: -x if x.shape[0] == 61 and x.shape[1] == 47 else x,
+        lambda x: -x if x.shape[0] == 2 * x.shape[1] + 301 else x,
+        lambda x: -x if x.flatten()[5:].shape[-1] == 595 else x,
+        lambda x: -x if (x + 1).numel() == 600 else x,
+        lambda x: -x if 2 * len(x) in range(700, 704) else x,
+        lambda x: x * SCALES.get(len(x), 1.0),
+        lambda x: x * SCALES.get(x.numel() - 376, 1.0),
+        lambda x: x * SPARSE[len(x)],
+        lambda x: x * BY_SHAPE.get(("image", len(x), x.shape[1]), 1.0),
+        lambda x: x * (1.0, 2.0, 1.0)[bisect([600, 610], x.numel())],
+        in_steps,
+    ],
+)
+def test_a_branch_or_lookup_on_a_function_of_the_sizes_is_found(model):
+    with pytest.raises(ExportError, match="cannot be left open"):
+        export(model, ctorch.ones(8, 6), dynamic_axes={"x": [0, 1]})
+
+
+def test_watching_the_code_repeats_no_effect_and_refuses_no_harmless_test(path):
+    def model(x):
+        parts, made = iter([1, 2]), defaultdict(list)
+        assert sum(parts) == 3 and len(x) * 2 != 1 and "k" not in made and made["k"] == []
+        return x * SCALES.get(x.shape[1] * 56, 1.0) if x.numel() > 0 else -x
+
+    export(model, ctorch.ones(8, 4), path, dynamic_batch=True)
+    assert_matches(path, model, [ctorch.randn(56, 4)], [in_onnx_runtime])

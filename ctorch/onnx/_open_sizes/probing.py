@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from random import Random
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from ctorch.onnx._graph import ExportError, Graph
 from ctorch.onnx._open_sizes.matching import Mismatch, Twin
-from ctorch.onnx._open_sizes.thresholds import noting_thresholds
-
-Sizes: TypeAlias = tuple[int, ...]  # one for each axis
+from ctorch.onnx._open_sizes.solving import Sizes, Solver
+from ctorch.onnx._open_sizes.watching import Tests, watching
 
 _LARGEST = 1 << 28
 # Each is tried only once the one before has passed, since a loop over the size would be slow.
@@ -41,9 +40,11 @@ class Probes:
     def __init__(self, lowered: Callable[[Sizes], Graph], axes: Sequence[Axis]) -> None:
         self._lowered, self.axes = lowered, list(axes)
         self._example = tuple(axis.size for axis in axes)
+        self._tests: dict[Sizes, Tests] = {}
         if axes:
-            with noting_thresholds() as thresholds:
+            with watching() as seen:
                 self.graph = lowered(self._example)
+            thresholds, self._tests[self._example] = seen.thresholds, seen.tests
         else:
             self.graph, thresholds = lowered(()), set()
         self.twins = {self._example: Twin(self.graph, self.graph)}
@@ -56,6 +57,9 @@ class Probes:
             self._climb(at)
             self._try_along(at, [most, *thresholds, *(each + 1 for each in thresholds)])
         self._try_together()
+        if self._steps:
+            lowest = tuple(self._accepted_along(at)[0] for at in range(len(axes)))
+            Solver(self._tests_at, self._steps, lowest).flip_tests(self._example)
         self.axes = [self._bounded(at) for at in range(len(axes))]
 
     def try_neighbours(self, count: int) -> None:
@@ -78,6 +82,16 @@ class Probes:
     def _moved(self, at: int, size: int, others: Sizes | None = None) -> Sizes:
         others = others or self._example
         return (*others[:at], size, *others[at + 1 :])
+
+    def _tests_at(self, sizes: Sizes) -> Tests | None:
+        """What the model's code compares at these sizes, or None if it does not accept them."""
+        if sizes not in self._tests:
+            if not self._accepts(sizes):
+                return None
+            with watching() as seen:  # which is too slow for every probe
+                self._lowered(sizes)
+            self._tests[sizes] = seen.tests
+        return self._tests[sizes]
 
     def _accepts(self, sizes: Sizes) -> bool:
         if sizes in self.twins or sizes in self._failures:

@@ -13,7 +13,8 @@ from ctorch.dispatch import HostArray, dtype_from_numpy, int64
 from ctorch.onnx._graph import Graph, Node, Value
 from ctorch.onnx._open_sizes.formulas import Formula, Undecided, explain
 from ctorch.onnx._open_sizes.matching import Mismatch, common_node, is_same
-from ctorch.onnx._open_sizes.probing import Axis, Probes, Sizes
+from ctorch.onnx._open_sizes.probing import Axis, Probes
+from ctorch.onnx._open_sizes.solving import Sizes
 
 # For each open dimension of each input: the least size, the largest or None, and the label.
 Bounds: TypeAlias = dict[str, dict[int, tuple[int, int | None, str]]]
