@@ -26,7 +26,7 @@ def tied(seed=0):
 
 @settings(max_examples=40, deadline=None)
 @given(st.sampled_from([8, 4]), st.integers(1, 19), st.sampled_from([None, 2, 6, 64]))
-def test_each_weight_is_within_half_a_step_of_its_group(bits, columns, group_size):
+def test_no_group_is_further_off_than_by_plain_rounding(bits, columns, group_size):
     ctorch.manual_seed(columns)
     weight = ctorch.randn(3, columns) * ctorch.tensor([[1e-6], [0], [1e6]])
     layer = nn.Linear.from_tensors(weight.clone())
@@ -34,9 +34,17 @@ def test_each_weight_is_within_half_a_step_of_its_group(bits, columns, group_siz
     size = group_size or columns
     for group, decoded in zip(weight.split(size, 1), layer.weight.split(size, 1), strict=True):
         step = group.abs().amax(1, keepdim=True) / (2 ** (bits - 1) - 1)
-        assert ((group - decoded).abs() <= 0.5001 * step).all()
+        plain = ((group / step).round() * step).nan_to_num()
+        error, plain_error = ((group - each).norm(dim=1) for each in (decoded, plain))
+        assert (error <= plain_error + 1e-4 * step[:, 0]).all()
     x = ctorch.randn(2, columns)
     assert layer(x).equal(F.linear(x, layer.weight))
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_four_bits_use_all_sixteen_codes(sign):
+    weight = sign * ctorch.arange(-8.0, 8)[None] / 4
+    assert ctorch.quantize(nn.Linear.from_tensors(weight.clone()), 4).weight.equal(weight)
 
 
 def test_four_bit_codes_are_packed_as_in_onnx():

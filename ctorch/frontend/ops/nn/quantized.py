@@ -22,22 +22,46 @@ from ctorch.frontend.ops.shape.joining import cat, stack
 if TYPE_CHECKING:
     from ctorch.frontend.tensor import Tensor
 
+_EXTREMES = (-7, -7.5, -8, -8.5, -9)
+
 
 def encode(matrix: Tensor, bits: int, group_size: int) -> tuple[Tensor, Tensor]:
-    """The codes and scales nearest to `matrix`. A group's largest magnitude has the last code."""
+    """Codes and scales whose products are near `matrix`. At 4 bits a scale may be negative."""
     rows, columns = matrix.shape
     groups, largest = -(-columns // group_size), 2 ** (bits - 1) - 1
     filled = cat([matrix, matrix.new_zeros(rows, groups * group_size - columns)], 1)
     grouped = filled.reshape(rows, groups, group_size)
     if matrix.dtype.itemsize < float32.itemsize:
         grouped = grouped.to(float32)
-    scales = (grouped.abs().amax(-1) / largest).to(matrix.dtype)
-    steps = where(scales > 0, scales, 1).unsqueeze(-1)
-    codes = (grouped / steps).round().clamp(-largest, largest)
+    scales = grouped.abs().amax(-1) / largest if bits == 8 else _fitted_scales(grouped)
+    scales = scales.to(matrix.dtype)
+    codes = (grouped / where(scales != 0, scales, 1).unsqueeze(-1)).round()
     if bits == 8:
-        return codes.to(int8), scales
+        return codes.clamp(-largest, largest).to(int8), scales
+    codes = codes.clamp(-8, 7)
     nibbles = where(codes < 0, codes + 16, codes)
     return (nibbles[..., 0::2] + 16 * nibbles[..., 1::2]).to(uint8), scales
+
+
+def _fitted_scales(grouped: Tensor) -> Tensor:
+    """For each group, the 4-bit scale with the least squared error among a few.
+
+    The weight of largest magnitude is put at each of `_EXTREMES`, on the negative side because that
+    has one more code, and the scale is then fitted to the resulting codes by least squares.
+    """
+    high, low = grouped.amax(-1), grouped.amin(-1)
+    extreme = where(high > -low, high, low)
+    extreme = where(extreme != 0, extreme, 1)
+    unit = grouped / extreme.unsqueeze(-1)
+    best = most_explained = extreme.new_zeros(())
+    for place in _EXTREMES:
+        codes = (unit * place).round().clamp(-8, 7)
+        norm = (codes * codes).sum(-1).clamp(min=1)
+        fitted = (codes * grouped).sum(-1) / norm
+        explained = (fitted / extreme).square() * norm  # the more, the less squared error is left
+        best = where(explained <= most_explained, best, fitted)  # which keeps a NaN
+        most_explained = explained.maximum(most_explained)
+    return best
 
 
 def _dequantize_rule(codes: Spec, scales: Spec, rows: Spec | None) -> Spec:
