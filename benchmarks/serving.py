@@ -1,6 +1,7 @@
 """Serve SmolLM2-135M to concurrent clients through ctorch.npu and through OpenVINO's own API.
 
-Both read one exported file, each in a process of its own, and take turns at the same prompts.
+Both read one exported file, each in a process of its own, and take short turns at the same prompts,
+so that a noisy machine slows both alike. With --folder, later runs use the same file again.
 """
 
 from __future__ import annotations
@@ -16,7 +17,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -27,8 +28,8 @@ Generate = Callable[[list[list[int]], int], list[list[int]]]
 _generate: Generate  # that of this process
 
 
-def export(path: Path, bits: int | None) -> list[list[int]]:
-    """Write the model, and return the prompts."""
+def export(path: Path, bits: int | None) -> None:
+    """Write the model, and then its prompts beside it."""
     import llama
     import serve_llama
 
@@ -38,7 +39,8 @@ def export(path: Path, bits: int | None) -> list[list[int]]:
     if bits:
         ctorch.quantize(model, bits)
     serve_llama.export(model, path)
-    return [tokenizer.chat(question) for question in serve_llama.QUESTIONS]
+    prompts = [tokenizer.chat(question) for question in serve_llama.QUESTIONS]
+    path.with_suffix(".json").write_text(json.dumps(prompts))
 
 
 def raw(path: Path, device: str) -> Generate:
@@ -101,11 +103,20 @@ def load(build: Callable[[Path, str], Generate], path: Path, device: str) -> Non
     _generate = build(path, device)
 
 
-def timed(prompts: list[list[int]], limit: int) -> tuple[list[list[int]], float, float]:
+class Turn(NamedTuple):
     """The answers, and the tokens generated in a second of the clock's and of the processor's."""
+
+    answers: list[list[int]]
+    per_second: float
+    per_cpu_second: float
+
+
+def timed(prompts: list[list[int]], limit: int) -> Turn:
     start, used, count = time.perf_counter(), time.process_time(), len(prompts) * limit
     answers = _generate(prompts, limit)
-    return answers, count / (time.perf_counter() - start), count / (time.process_time() - used)
+    return Turn(
+        answers, count / (time.perf_counter() - start), count / (time.process_time() - used)
+    )
 
 
 def peak_megabytes() -> float:
@@ -122,29 +133,45 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="CPU")
     parser.add_argument("--bits", type=int, choices=[8, 4])
-    parser.add_argument("--tokens", type=int, default=48)
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--folder", type=Path, help="where to keep the exported model")
+    parser.add_argument("--tokens", type=int, default=16, help="for each client, in each round")
+    parser.add_argument("--seconds", type=float, default=20, help="how long to take turns for")
     options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder, process() as first, process() as second:
-        path = Path(folder, "model.onnx")
-        with process() as exporter:
-            prompts = exporter.submit(export, path, options.bits).result()
+    with tempfile.TemporaryDirectory() as spare, process() as first, process() as second:
+        path = Path(options.folder or spare, f"smollm2_{options.bits or 32}_bits.onnx")
+        if not path.with_suffix(".json").exists():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with process() as exporter:
+                exporter.submit(export, path, options.bits).result()
+        prompts = json.loads(path.with_suffix(".json").read_text())
         sides = {"OpenVINO": first, "ctorch": second}
-        for side, build in zip(sides.values(), (raw, ours), strict=True):
-            side.submit(load, build, path, options.device).result()
+        builds = zip(sides.values(), (raw, ours), strict=True)
+        for loading in [side.submit(load, build, path, options.device) for side, build in builds]:
+            loading.result()
+        for side in sides.values():
             side.submit(timed, prompts, 2).result()
-        rounds = [
-            [side.submit(timed, prompts, options.tokens).result() for side in sides.values()]
-            for _ in range(options.rounds)
-        ]
+        turns: dict[str, list[Turn]] = {name: [] for name in sides}
+        order, end = [*sides], time.monotonic() + options.seconds
+        while time.monotonic() < end or len(turns["ctorch"]) < 2:
+            for name in order:
+                turns[name].append(sides[name].submit(timed, prompts, options.tokens).result())
+            order.reverse()
         peaks = [side.submit(peak_megabytes).result() for side in sides.values()]
+    report(turns, peaks)
+
+
+def report(turns: dict[str, list[Turn]], peaks: list[float]) -> None:
     print(f"{'':9} tokens/s  per CPU second  peak MB")
-    for name, results, peak in zip(sides, zip(*rounds, strict=True), peaks, strict=True):
-        wall, cpu = (statistics.median(each[at] for each in results) for at in (1, 2))
+    for (name, each), peak in zip(turns.items(), peaks, strict=True):
+        wall = statistics.median(turn.per_second for turn in each)
+        cpu = statistics.median(turn.per_cpu_second for turn in each)
         print(f"{name:9} {wall:8.1f} {cpu:15.1f} {peak:8.0f}")
-    wall, cpu = (statistics.median(our[at] / their[at] for their, our in rounds) for at in (1, 2))
+    rounds = list(zip(*turns.values(), strict=True))
+    low, wall, high = statistics.quantiles([our.per_second / x.per_second for x, our in rounds])
+    cpu = statistics.median(our.per_cpu_second / x.per_cpu_second for x, our in rounds)
     print(f"{'ratio':9} {wall:8.2f} {cpu:15.2f} {peaks[1] / peaks[0]:8.2f}")
-    print("same tokens:", all(our[0] == their[0] for their, our in rounds))
+    print(f"half of the {len(rounds)} rounds have a ratio from {low:.2f} to {high:.2f}")
+    print("same tokens:", all(our.answers == their.answers for their, our in rounds))
 
 
 if __name__ == "__main__":

@@ -57,7 +57,7 @@ class Server:
                 for first in range(0, len(tokens), self._piece):
                     piece = tokens[first : first + self._piece]
                     scores = await request.infer_async(*llama.step_inputs(piece, start + first))
-                token = scores.argmax().item()
+                token = int(scores.numpy().argmax())  # which spares a server the CPU kernels
                 if token == stop:
                     return
                 yield token
