@@ -1,7 +1,7 @@
 """Reading the operands of a running function's tests and lookups.
 
-A tracer cannot see Python's stack, so each operand is rebuilt from the bytecode before the test, and
-evaluated again. Only what has no side effects is: an operand with anything else in it raises.
+A tracer cannot see Python's stack, so each operand is rebuilt from the bytecode before the test,
+and evaluated again. An operand raises instead if that could have side effects.
 """
 
 from __future__ import annotations

@@ -17,7 +17,7 @@ _MOST_ITERATIONS = 32
 class Solver:
     """Tries the sizes that make the two sides of each test equal, and those beside them.
 
-    `tests_at` is what tries sizes, and raises if the graph changes. `steps` has the least move along
+    `tests_at` tries sizes, and raises if the graph changes. `steps` has the least move along
     each axis that can move, and `lowest` the least size of every axis.
     """
 

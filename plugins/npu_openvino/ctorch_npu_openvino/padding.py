@@ -247,7 +247,7 @@ class _Walk:
         return places
 
     def _is_only_a_guard(self, node: Node) -> bool:
-        """Whether this is the exporter's `Select(index < 0, size, index)`, whose size only fails."""
+        """Whether this is the exporter's `Select(index < 0, size, index)`, which only fails."""
         return index_kept_from_wrapping(node) is not None and node.input_value(1) in self._sizes
 
     def _check_lengths_unused(self, node: Node, value: Value) -> None:

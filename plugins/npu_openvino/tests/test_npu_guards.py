@@ -101,6 +101,9 @@ FLOAT_FUNCTIONS = {
     "root": lambda x: x.sqrt().clamp(max=5),
     "quotient": lambda x: (x / x.sum()).relu(),
     "cancelling": lambda x: (x - x.mean()).relu(),
+    "elu": F.elu,
+    "selu": F.selu,
+    "log_softmax": lambda x: x.log_softmax(-1),
     "selected": lambda x: ctorch.where(x[:, :1] < 0, 1, x).relu(),
 }
 
@@ -118,6 +121,93 @@ def test_nan_is_passed_on_or_refused(name):
         else:
             assert ctorch.allclose(result, function(x), atol=1e-5, equal_nan=True), row
     assert ctorch.allclose(served(fine), function(fine), atol=1e-5)
+
+
+AT_INFINITY = {
+    "amax": lambda x: x.amax(-1),
+    "amin": lambda x: x.amin(-1),
+    "masked": lambda x: x.new_zeros(()).masked_fill(x < 9, -INF).amax(-1),
+    "pool": lambda x: F.max_pool1d(x[None], 2),
+    "gelu": F.gelu,
+    "gelu by tanh": lambda x: F.gelu(x, approximate="tanh"),
+    "softmax": lambda x: x.softmax(-1),
+    "softmax of columns": lambda x: (x * 2).softmax(0),
+    "log_softmax": lambda x: x.log_softmax(-1),
+    "attention": lambda x: x.softmax(-1) @ ctorch.ones(4, 2),
+}
+
+
+@pytest.mark.parametrize("name", AT_INFINITY)
+def test_infinities_give_eagers_results(name):
+    lowest = ctorch.finfo().min
+    rows = [[INF, 1, 2, 3], [-INF, 1, 2, 3], [-INF] * 4, [INF] * 4, [lowest] * 4, [3e38, 0, 9, 20]]
+    x, function = ctorch.tensor(rows), AT_INFINITY[name]
+    assert ctorch.allclose(serve(function, x)(x), function(x), atol=1e-5, equal_nan=True)
+
+
+def amplifier(gain, depth):
+    model = nn.Sequential(*(x for _ in range(depth) for x in (nn.Linear(4, 4), nn.ReLU())))
+    for layer in model[::2]:
+        layer.weight.detach().copy_(gain * ctorch.tensor([[1.0, -1, 1, 1], [1, 1, -1, 1]] * 2))
+    return model
+
+
+OVERFLOWING = {
+    "deep": amplifier(1e4, 12),
+    "huge weights": amplifier(1e30, 2),
+    "layers": mlp(),
+    "difference": lambda x: (x * x - x.flip(-1) ** 2).relu(),
+    "quotient": lambda x: (x.exp() / (x.exp() + 1)).clamp(0, 1),
+    "product": lambda x: (x.exp() * x.sign().relu().flip(-1)).amax(),
+    "sum": lambda x: (x**3).sum().relu(),
+    "sine": lambda x: (x * x).sin().relu(),
+    "norm": lambda x: F.rms_norm(x * 1e30, [4]).relu(),
+    "softmax": lambda x: (x * x).softmax(-1).relu(),
+    "attention": lambda x: ((x * x).softmax(-1) @ ctorch.ones(4, 2)).relu(),
+}
+
+
+@pytest.mark.parametrize("name", OVERFLOWING)
+def test_a_nan_that_comes_of_overflow_is_never_hidden(name):
+    function = OVERFLOWING[name]
+    served = serve(function, ctorch.ones(1, 4))
+
+    @settings(max_examples=40, deadline=None)
+    @given(
+        st.lists(st.sampled_from([0, 1, -1, 100, 1e12, 1e20, -1e20, 3e38]), min_size=4, max_size=4)
+    )
+    def check(row):
+        x = ctorch.tensor([row], dtype=ctorch.float32)
+        try:
+            result = served(x)
+        except ValueError as error:
+            assert "NaN" in str(error)
+            assert any(row) or name in ("deep", "huge weights")
+        else:
+            assert result.isnan().equal(function(x).isnan())
+
+    check()
+
+
+def test_state_that_grows_is_watched():
+    total = ctorch.ones(1, 4)
+    model = mlp()
+    request = serve(lambda x: model(total.mul_(x)), total.clone()).create_request()
+    assert request(ctorch.full((1, 4), 1e9)).isfinite().all()
+    with pytest.raises(ValueError, match=r"beyond 2\*\*48"):
+        request(ctorch.full((1, 4), 1e9))
+
+
+def test_masks_of_the_lowest_number_are_not_taken_for_overflow():
+    model, x = mlp(), ctorch.randn(4, 4)
+
+    def attend(x, keep):
+        scores = x @ x.T + (1 - keep) * ctorch.finfo().min
+        weights = (scores / 2 - scores.amax(-1, keepdim=True) / 2).exp()
+        return model(scores.softmax(-1) @ x + weights @ x)
+
+    keep = ctorch.ones(4, 4).tril()
+    assert ctorch.allclose(serve(attend, x, keep)(x, keep), attend(x, keep), atol=1e-5)
 
 
 def test_a_nan_that_softmax_would_not_spread_is_refused():
@@ -155,7 +245,8 @@ def test_a_nan_cannot_wait_in_the_state_for_a_later_run():
 
 
 def test_normalisations_need_no_guard():
-    model = nn.Sequential(nn.RMSNorm(4), nn.LayerNorm(4), mlp())
+    model = nn.Sequential(*(x for _ in range(20) for x in (nn.RMSNorm(4), nn.Linear(4, 4))))
+    model.extend([nn.LayerNorm(4), mlp()])
     assert len(serve(model, ctorch.ones(1, 4))._executable._compiled.outputs) == 1
 
 

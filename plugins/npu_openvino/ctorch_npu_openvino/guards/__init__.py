@@ -1,7 +1,7 @@
 """Refusing the runs for which OpenVINO would give a wrong answer and no error.
 
 A guard names a few values of the graph, and checks them on the host. Those that are not inputs
-become extra outputs. No arithmetic is added to the graph, so the checks hold on every device.
+become extra outputs. Those for overflow first reduce their value to one number, on the device.
 """
 
 from __future__ import annotations
@@ -10,9 +10,11 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from ctorch.dispatch import HostArray
-from ctorch_npu_openvino.guards.floats import float64_guards, nan_guards
+from ctorch_npu_openvino.guards.floats import float64_guards, nan_fates, nan_guards
 from ctorch_npu_openvino.guards.flow import Flow, Value, kind
 from ctorch_npu_openvino.guards.integers import integer_guards
+from ctorch_npu_openvino.guards.magnitudes import Magnitudes
+from ctorch_npu_openvino.guards.overflow import mend_infinities, overflow_guards
 from ctorch_npu_openvino.library import openvino
 from ctorch_npu_openvino.ports import contents
 
@@ -27,6 +29,8 @@ class _Place(NamedTuple):
 class Guards:
     """The checks for the runs of `model`, to which this adds the outputs that they need.
 
+    It also mends the ops of `model` that would mishandle an infinity.
+
     With `allows_float32`, the caller has agreed that float64 is computed in a narrower type.
     """
 
@@ -38,9 +42,12 @@ class Guards:
         }
         self._before: list[tuple[Callable[..., None], list[Any]]] = []
         self._after: list[tuple[Callable[..., None], list[Any]]] = []
-        guards = [*integer_guards(flow), *nan_guards(flow)]
+        fates = nan_fates(flow)
+        sizes = Magnitudes(flow, fates)
+        guards = [*integer_guards(flow), *nan_guards(flow, fates)]
         if not allows_float32:
             guards += float64_guards(flow)
+        guards += overflow_guards(flow, fates, sizes)
         for check, values in guards:
             operands = [self._locate(model, value) for value in values]
             places = [each for each in operands if isinstance(each, _Place)]
@@ -49,6 +56,7 @@ class Guards:
             else:
                 stage = self._after if any(each.is_output for each in places) else self._before
                 stage.append((check, operands))
+        mend_infinities(flow, sizes)
         self._places.clear()  # which would keep the whole graph alive
 
     def _locate(self, model: Any, value: Value) -> _Place | HostArray:

@@ -1,7 +1,7 @@
 """Guards for floats. OpenVINO computes float64 in float32, and some of its ops drop a NaN.
 
 Watching every such op would stop OpenVINO from fusing layers. So the guards watch where a NaN can
-begin: in an input, a weight, or an op outside its domain.
+begin: in an input, a weight, or an op outside its domain. `overflow` sees to the rest.
 """
 
 from __future__ import annotations
@@ -14,6 +14,7 @@ import numpy as np
 
 from ctorch.dispatch import HostArray
 from ctorch_npu_openvino.guards.flow import (
+    MIXING,
     RESHAPES,
     Flow,
     Guard,
@@ -30,12 +31,8 @@ from ctorch_npu_openvino.ports import contents
 # These turn a NaN into a number, or compare it wrongly. The last two are not looked into.
 _HIDING = frozenset({
     *("AdaptiveMaxPool", "Clamp", "Exp", "Greater", "GreaterEqual", "HSigmoid", "MaxPool"),
-    *("Maximum", "Minimum", "ReduceMax", "ReduceMin", "Relu", "Softmax", "TopK", "If", "Loop"),
-})  # fmt: skip
-# These spread a NaN over many elements, and make one out of infinities.
-_MIXING = frozenset({
-    *("Convolution", "ConvolutionBackpropData", "GroupConvolution", "Einsum", "MatMul", "MVN"),
-    *("GroupConvolutionBackpropData", "GroupNormalization", "GRUSequence", "LSTMSequence"),
+    *("Elu", "LogSoftmax", "Maximum", "Minimum", "ReduceMax", "ReduceMin", "Relu", "Selu"),
+    *("Softmax", "TopK", "If", "Loop"),
 })  # fmt: skip
 # These make a NaN out of two infinities, or one and a zero.
 _SUMMING = frozenset({"CumSum", "ReduceMean", "ReduceSum"})
@@ -86,7 +83,7 @@ def _check_fits_float32(name: str, array: HostArray) -> None:
             raise ValueError(f"{name} needs the digits of float64, {_FLOAT64_ADVICE}")
 
 
-class _Fate(NamedTuple):
+class Fate(NamedTuple):
     """The op, if any, that would hide a NaN of a value, or the NaN that its infinity leads to.
 
     A Select may be the model's way of removing them, so `nan` and `infinity` stop at one.
@@ -97,13 +94,13 @@ class _Fate(NamedTuple):
     mixed_nan: str | None = None
 
 
-def nan_guards(flow: Flow) -> Iterator[Guard]:
+def nan_guards(flow: Flow, fates: dict[Value, Fate]) -> Iterator[Guard]:
     """A guard for each value whose NaN would be hidden, unless an earlier guard covers it."""
-    fates, signs = _fates(flow), _Signs()
+    signs = _Signs()
     unmixed: set[Value] = set()  # which hold the elements of a suspect, mapped one by one
     for node in flow.nodes:
         op = kind(node)
-        reads_suspect = op not in _MIXING and not unmixed.isdisjoint(operands(node))
+        reads_suspect = op not in MIXING and not unmixed.isdisjoint(operands(node))
         is_suspect = reads_suspect if op == "Select" else _may_begin_nan(node, signs)
         if not (is_suspect or reads_suspect):
             continue
@@ -116,9 +113,9 @@ def nan_guards(flow: Flow) -> Iterator[Guard]:
                 yield Guard(partial(_check_finite, named(node), fate), [value])
 
 
-def _fates(flow: Flow) -> dict[Value, _Fate]:
+def nan_fates(flow: Flow) -> dict[Value, Fate]:
     """The fate of each float value from which an op that hides NaN can be reached."""
-    fates: dict[Value, _Fate] = {}
+    fates: dict[Value, Fate] = {}
     reads = [node for node in flow.nodes if kind(node) == "ReadValue"]
     assigns = [node for node in flow.nodes if kind(node) == "Assign"]
     _trace_back(flow, fates)
@@ -132,23 +129,23 @@ def _fates(flow: Flow) -> dict[Value, _Fate]:
     return fates
 
 
-def _trace_back(flow: Flow, fates: dict[Value, _Fate]) -> None:
+def _trace_back(flow: Flow, fates: dict[Value, Fate]) -> None:
     for node in reversed(flow.nodes):
         for value in node.outputs():
             if value.element_type.is_real():
                 columns = zip(*(_fate_in(x, fates, flow) for x in readers(value)), strict=True)
-                fate = _Fate(*(min(filter(None, ops), default=None) for ops in columns))
+                fate = Fate(*(min(filter(None, ops), default=None) for ops in columns))
                 if fate.mixed_nan:
                     fates[value] = fate
 
 
-def _fate_in(reader: Node, fates: dict[Value, _Fate], flow: Flow) -> _Fate:
+def _fate_in(reader: Node, fates: dict[Value, Fate], flow: Flow) -> Fate:
     op = kind(reader)
-    after = fates.get(reader.output(0), _Fate())
-    if op in _MIXING:
-        return _Fate(after.mixed_nan, after.mixed_nan, after.mixed_nan)
+    after = fates.get(reader.output(0), Fate())
+    if op in MIXING:
+        return Fate(after.mixed_nan, after.mixed_nan, after.mixed_nan)
     if op == "Select":
-        return _Fate(mixed_nan=after.mixed_nan)
+        return Fate(mixed_nan=after.mixed_nan)
     may_cancel = op in _SUMMING or (op in _CANCELLING and flow.data.issuperset(operands(reader)))
     if may_cancel and after.nan not in ("Exp", "Softmax"):  # which may take masked scores
         after = after._replace(infinity=after.infinity or after.nan)
@@ -204,7 +201,7 @@ class _Signs:
         return high if op == "Maximum" or (op == "Add" and low) else low
 
 
-def _check_finite(name: str, fate: _Fate, array: HostArray) -> None:
+def _check_finite(name: str, fate: Fate, array: HostArray) -> None:
     if np.isfinite(array).all():
         return
     flaw, op = ("NaN", fate.nan) if np.isnan(array).any() else ("an infinity", fate.infinity)

@@ -10,6 +10,11 @@ Value: TypeAlias = Any  # an output of a node
 
 # These keep the elements of their first operand, and their order.
 RESHAPES = frozenset({"Identity", "Reshape", "Squeeze", "Unsqueeze"})
+# These spread a NaN over many elements, and make one out of infinities.
+MIXING = frozenset({
+    *("Convolution", "ConvolutionBackpropData", "GroupConvolution", "Einsum", "MatMul", "MVN"),
+    *("GroupConvolutionBackpropData", "GroupNormalization", "GRUSequence", "LSTMSequence"),
+})  # fmt: skip
 _SOURCES = frozenset({"Parameter", "ReadValue", "RandomUniform"})
 
 

@@ -25,6 +25,7 @@ from ctorch_npu_openvino.library import openvino
 
 _INT32_BITS = 31
 _FLOAT32_BITS = 24
+_FEW = 64  # indices, which Python checks faster than NumPy, as for one token
 
 # For each op that indexes, the position of its axis operand, if it has one.
 _AXIS_OPERAND = {
@@ -202,8 +203,13 @@ def _check_index(
 ) -> None:
     if not index.size:
         return
-    for dim, column in zip(dims, index.reshape(-1, len(dims)).T, strict=True):
+    columns = index.reshape(-1, len(dims)).T
+    if index.size <= _FEW:
+        extremes = [(min(each), max(each)) for each in columns.tolist()]
+    else:
+        extremes = [(int(each.min()), int(each.max())) for each in columns]
+    for dim, ends in zip(dims, extremes, strict=True):
         size = int(shape[dim])
-        for extreme in int(column.min()), int(column.max()):
+        for extreme in ends:
             if not (-size if may_be_negative else 0) <= extreme < size:
                 raise IndexError(f"index {extreme} is out of range for size {size}, in {name}")
