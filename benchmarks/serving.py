@@ -135,7 +135,7 @@ def main() -> None:
     parser.add_argument("--bits", type=int, choices=[8, 4])
     parser.add_argument("--folder", type=Path, help="where to keep the exported model")
     parser.add_argument("--tokens", type=int, default=16, help="for each client, in each round")
-    parser.add_argument("--seconds", type=float, default=20, help="how long to take turns for")
+    parser.add_argument("--seconds", type=float, default=15, help="how long to take turns for")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as spare, process() as first, process() as second:
         path = Path(options.folder or spare, f"smollm2_{options.bits or 32}_bits.onnx")

@@ -168,6 +168,7 @@ class _Walk:
         if index in self._data:
             if not _is_leading(places[dim]):
                 raise _Changed("indexes entries that the padding has moved")
+            self._check_from_the_front(node, [dim])
             return [*places[:dim], *self.places(index), *places[dim + 1 :]]
         sizes = (shape[dim] for shape in self._shapes(source))
         exact, padded = map(np.mod, self._numbers(index), sizes)
@@ -264,11 +265,49 @@ class _Walk:
             dims = [1]
         elif op in _NESTING or op in ("ReverseSequence", "StridedSlice"):
             dims = range(len(exact))
-        elif op.startswith(("Gather", "Scatter")) and node.input_value(1) not in self._data:
-            counts_back = (self._numbers(node.input_value(1))[0] < 0).any()
-            dims = range(len(exact)) if counts_back else ()
+        elif op.startswith(("Gather", "Scatter")):
+            self._check_from_the_front(node, self._indexed_dims(node))
+        elif op in _WINDOWED and not self._may_hold_padding_value(node.input_value(0)):
+            spreads = "Backprop" in op  # then every entry reaches back to earlier ones
+            ends = enumerate(attributes.get("pads_end", ()), 2)
+            if any(exact[dim] != padded[dim] for dim, end in ends if end or spreads):
+                raise _Changed("reads past the real entries, where earlier layers left results")
         if any(exact[dim] != padded[dim] for dim in dims):
             raise _Changed("depends on the length of a padded dimension")
+
+    def _may_hold_padding_value(self, value: Value) -> bool:
+        """Whether the padded entries are as the caller gave them, or the model has masked them."""
+        while kind(value.node) in RESHAPES | {"Convert", "Transpose"}:
+            value = value.node.input_value(0)
+        op = kind(value.node)
+        if op == "Multiply":
+            return any(map(self._may_hold_padding_value, self._data & {*operands(value.node)}))
+        return op in ("Parameter", "Select") or value.element_type.is_integral()
+
+    def _indexed_dims(self, node: Node) -> Sequence[int]:
+        if "ND" in kind(node):
+            first = node.get_attributes().get("batch_dims", 0)
+            return range(first, first + self._shapes(node.input_value(1))[0][-1])
+        if kind(node) == "GatherElements":
+            return [node.get_attributes()["axis"]]
+        return [self._numbers(operands(node)[-1])[0].item()]
+
+    def _check_from_the_front(self, node: Node, dims: Sequence[int]) -> None:
+        """Refuse an index into a padded dimension that may be negative."""
+        (exact, padded), index = self._shapes(node.input_value(0)), node.input_value(1)
+        if any(exact[dim] != padded[dim] for dim in dims) and self._may_be_negative(index):
+            raise _Changed(
+                "takes an index that may count from the end of a padded dimension, as gather() "
+                "and index_select() never do"
+            )
+
+    def _may_be_negative(self, index: Value) -> bool:
+        if index not in self._data:
+            return bool((self._numbers(index)[0] < 0).any())
+        node, op = index.node, kind(index.node)
+        if op in RESHAPES or op in ("Broadcast", "Concat", "Convert"):
+            return any(map(self._may_be_negative, operands(node)[: None if op == "Concat" else 1]))
+        return op != "TopK" and index_kept_from_wrapping(node) is None
 
 
 _RULES: dict[str, Callable[..., Places]] = {

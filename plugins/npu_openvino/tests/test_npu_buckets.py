@@ -155,6 +155,9 @@ MOVED = {
     "pad": lambda x: F.pad(x, (1, 0, 1, 2), value=7),
     "crop": lambda x: (x[:, ::2], x[:, 0], x[..., -1], x.mean(-1), x.sum(1)),
     "positions": lambda x: x + ctorch.arange(x.shape[1])[:, None],
+    "picked": lambda x: x.gather(1, x[:, :1].abs().clamp(max=0).long()),
+    "masked window": lambda x: F.avg_pool1d(x.cos().masked_fill(x == 0, 0).mT, 3, 1, 1),
+    "causal window": lambda x: F.avg_pool1d(F.pad(x.cos().mT, (2, 0)), 3, 1),
     "recurrence": lambda x: FORWARD(x)[0],
 }
 CHANGED = {
@@ -171,6 +174,8 @@ CHANGED = {
     "regroup": lambda x: x.reshape(len(x), 4, -1).amax(2),
     "resize": lambda x: F.interpolate(x.mT, 5, mode="linear"),
     "reflect": lambda x: F.pad(x.mT, (0, 1), "replicate"),
+    "window": lambda x: F.avg_pool1d(x.cos().mT, 3, 1, 1),
+    "negative index": lambda x: x[:, -1 - x[0, 0].abs().clamp(max=1).long()],
     "final state": lambda x: FORWARD(x)[1],
     "both ways": lambda x: BOTH_WAYS(x)[0],
 }

@@ -286,3 +286,14 @@ def test_the_indices_of_a_foreign_file_are_checked_against_an_open_size(tmp_path
     assert served(ctorch.arange(5.0), np.array([4, -5])).tolist() == [4, 0]
     with pytest.raises(IndexError, match="index 4 is out of range for size 4"):
         served(ctorch.arange(4.0), np.array([0, 4]))
+
+
+def test_an_impossible_shape_is_refused_every_time(tmp_path):
+    request = ctorch.npu.CompiledModel(
+        models.reshaping(tmp_path / "m.onnx"), "CPU"
+    ).create_request()
+    for good in [2, 3], [-1, 2]:
+        assert request(ctorch.ones(6), np.array(good)).shape == ctorch.ones(6).view(good).shape
+        for _ in range(3):
+            with pytest.raises(RuntimeError, match="inference failed"):
+                request(ctorch.ones(6), np.array([4, 4]))

@@ -59,6 +59,10 @@ def integer_guards(flow: Flow) -> Iterator[Guard]:
     for node in flow.nodes:
         if node.get_output_size() and node.output(0) in flow.varying:
             yield from _arithmetic_guards(node)
+        if kind(node) == "Reshape" and node.input_value(1) in flow.data:
+            # OpenVINO refuses an impossible shape only once, and then keeps the last good one.
+            shapes = (openvino().opset13.shape_of(x).output(0) for x in (node.input_value(0), node))
+            yield Guard(partial(_check_reshape, named(node)), [node.input_value(1), *shapes])
         if kind(node) in _AXIS_OPERAND:
             indices |= _index_guard(node)
     yield from indices.values()
@@ -191,6 +195,14 @@ def _check_formula(name: str, formula: Callable[..., Any], *arrays: HostArray) -
     with np.errstate(all="ignore"):
         exact = formula(*(each.astype(np.float64) for each in arrays))
     _check_width(name, _INT32_BITS, np.asarray(exact))
+
+
+def _check_reshape(name: str, wanted: HostArray, old: HostArray, new: HostArray) -> None:
+    is_as_wanted = wanted.size == new.size and ((wanted == new) | np.isin(wanted, (0, -1))).all()
+    if not is_as_wanted or old.prod() != new.prod() or (wanted == -1).sum() > 1:
+        raise RuntimeError(
+            f"inference failed: {name} cannot give shape {wanted.tolist()} to {old.tolist()}"
+        )
 
 
 def _check_divisor(name: str, divisor: HostArray) -> None:
