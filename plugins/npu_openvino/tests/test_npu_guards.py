@@ -297,3 +297,18 @@ def test_an_impossible_shape_is_refused_every_time(tmp_path):
         for _ in range(3):
             with pytest.raises(RuntimeError, match="inference failed"):
                 request(ctorch.ones(6), np.array([4, 4]))
+
+
+def test_equal_values_are_sorted_in_their_order():
+    def sorts(x):
+        return x.argsort(stable=True), x.argsort(stable=True, descending=True), x.argmin(1)
+
+    x = (ctorch.arange(600.0) ** 2 % 7).view(3, 200)
+    assert all(map(ctorch.equal, serve(sorts, x)(x), sorts(x)))
+
+
+def test_the_mean_of_nothing_is_refused():
+    served = serve(lambda x: x.mean(0), ctorch.ones(3, 2), dynamic_axes={"x": [0]})
+    assert served(ctorch.ones(1, 2)).tolist() == [1, 1]
+    with pytest.raises(ValueError, match="has no elements"):
+        serve(lambda x: x[3:].mean(0), ctorch.ones(6), dynamic_axes={"x": [0]})(ctorch.ones(2))

@@ -10,7 +10,12 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from ctorch.dispatch import HostArray
-from ctorch_npu_openvino.guards.floats import float64_guards, nan_fates, nan_guards
+from ctorch_npu_openvino.guards.floats import (
+    empty_mean_guards,
+    float64_guards,
+    nan_fates,
+    nan_guards,
+)
 from ctorch_npu_openvino.guards.flow import Flow, Value, kind
 from ctorch_npu_openvino.guards.integers import integer_guards
 from ctorch_npu_openvino.guards.magnitudes import Magnitudes
@@ -29,7 +34,7 @@ class _Place(NamedTuple):
 class Guards:
     """The checks for the runs of `model`, to which this adds the outputs that they need.
 
-    It also mends the ops of `model` that would mishandle an infinity.
+    It also mends the ops of `model` that would mishandle an infinity or a tie.
 
     With `allows_float32`, the caller has agreed that float64 is computed in a narrower type.
     """
@@ -44,7 +49,7 @@ class Guards:
         self._after: list[tuple[Callable[..., None], list[Any]]] = []
         fates = nan_fates(flow)
         sizes = Magnitudes(flow, fates)
-        guards = [*integer_guards(flow), *nan_guards(flow, fates)]
+        guards = [*integer_guards(flow), *nan_guards(flow, fates), *empty_mean_guards(flow)]
         if not allows_float32:
             guards += float64_guards(flow)
         guards += overflow_guards(flow, fates, sizes)
@@ -57,6 +62,7 @@ class Guards:
                 stage = self._after if any(each.is_output for each in places) else self._before
                 stage.append((check, operands))
         mend_infinities(flow, sizes)
+        _make_sorts_stable(flow)
         self._places.clear()  # which would keep the whole graph alive
 
     def _locate(self, model: Any, value: Value) -> _Place | HostArray:
@@ -80,3 +86,11 @@ class Guards:
 
         for check, operands in self._after:
             check(*(read(x) if isinstance(x, _Place) else x for x in operands))
+
+
+def _make_sorts_stable(flow: Flow) -> None:
+    """Have equal values keep their order, as ONNX says. OpenVINO's reader leaves that out."""
+    for node in flow.nodes:
+        attributes = node.get_attributes() if kind(node) == "TopK" else {}
+        if "stable" in attributes and attributes["sort"] == "value":
+            node.set_attribute("stable", True)

@@ -26,6 +26,7 @@ from ctorch_npu_openvino.guards.flow import (
     readers,
     type_name,
 )
+from ctorch_npu_openvino.library import openvino
 from ctorch_npu_openvino.ports import contents
 
 # These turn a NaN into a number, or compare it wrongly. The last two are not looked into.
@@ -111,6 +112,22 @@ def nan_guards(flow: Flow, fates: dict[Value, Fate]) -> Iterator[Guard]:
             unmixed.add(value)
             if is_suspect and (fate.nan or fate.infinity):
                 yield Guard(partial(_check_finite, named(node), fate), [value])
+
+
+def empty_mean_guards(flow: Flow) -> Iterator[Guard]:
+    """Guards against the mean of no elements, which is NaN, and for OpenVINO 0."""
+    for node in flow.nodes:
+        if kind(node) == "ReduceMean" and kind((axes := node.input_value(1)).node) == "Constant":
+            input, dims = node.input_value(0), contents(axes.node).ravel().tolist()
+            shape = input.partial_shape
+            if shape.rank.is_dynamic or not all(shape[dim].get_min_length() for dim in dims):
+                sizes = openvino().opset13.shape_of(input).output(0)
+                yield Guard(partial(_check_not_empty, named(node), dims), [sizes])
+
+
+def _check_not_empty(name: str, dims: list[int], shape: HostArray) -> None:
+    if not shape[dims].all() and np.delete(shape, dims).all():
+        raise ValueError(f"{name} has no elements, and OpenVINO would give 0 in place of NaN")
 
 
 def nan_fates(flow: Flow) -> dict[Value, Fate]:
