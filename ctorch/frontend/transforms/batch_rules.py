@@ -84,7 +84,7 @@ def rule_for(op: Operation) -> Rule:
     return _decomposed if is_defined_by_others else _each_in_turn
 
 
-@_rule("cross_entropy index_select")
+@_rule("cell_argmax cross_entropy grid_sample group_norm index_select nll_loss")
 def _decomposed(batch: Batch, **_: Any) -> Any:
     return NotImplemented
 
@@ -116,6 +116,7 @@ def _copy(batch: Batch, target: Tensor, source: Tensor) -> None:
     cumsum det eigh fft flip gather inverse irfft log_softmax log_softmax_backward matmul mean prod
     qr rfft scatter_add select slice slogdet softmax softmax_backward sum svd top_indices var
     vector_norm cholesky_ex eig frexp geqrf lu_factor matrix_exp pinv row_order signbit
+    decaying_sum glu resample roll running_argmax scatter scatter_extreme
 """)
 def _leading(batch: Batch, **arguments: Any) -> Any:
     """These ops treat a further leading dimension as a batch, once their own move on by one."""

@@ -10,11 +10,13 @@ from typing import ParamSpec
 from ctorch.dispatch import dtype
 from ctorch.dispatch.dtypes import accumulation_dtype
 from ctorch.frontend.autograd.graph import next_order
+from ctorch.frontend.calling.calls import call
 from ctorch.frontend.calling.fastpaths import unary
 from ctorch.frontend.calling.mutation import adopt, before_write
 from ctorch.frontend.calling.promotion import to_float
 from ctorch.frontend.calling.schema import Operation
 from ctorch.frontend.core.autocast import Precision, autocasting
+from ctorch.frontend.core.size import wrap_dim
 from ctorch.frontend.ops.creation import empty_like, zeros_like
 from ctorch.frontend.ops.pointwise import activations
 from ctorch.frontend.ops.pointwise.comparison import where
@@ -146,14 +148,14 @@ def softsign(input: Tensor) -> Tensor:
 
 def hardshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
     """`input`, but 0 where it is within `lambd` of that."""
-    return where(input.abs() <= lambd, 0.0, input)
+    return _selected(activations.HARDSHRINK, input, False, lambd)
 
 
 def softshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
     """`input`, moved towards 0 by up to `lambd`."""
     if lambd < 0:
         raise RuntimeError(f"softshrink: lambd cannot be negative, got {lambd}")
-    return where(input.abs() <= lambd, 0.0, input - input.detach().sign() * lambd)
+    return _selected(activations.SOFTSHRINK, input, False, lambd)
 
 
 def tanhshrink(input: Tensor) -> Tensor:
@@ -179,10 +181,9 @@ def rrelu(
 
 def glu(input: Tensor, dim: int = -1) -> Tensor:
     """The first half of `dim`, times the sigmoid of the second."""
-    half, odd = divmod(input.size(dim), 2)
-    if odd:
-        raise RuntimeError(f"glu: dimension {dim} of shape {list(input.shape)} must be even")
-    return input.narrow(dim, 0, half) * input.narrow(dim, half, half).sigmoid()
+    if not input.ndim:
+        raise RuntimeError("glu: a rank-0 tensor has no dimension to halve")
+    return call(activations.GLU, input.to(to_float(input.dtype)), wrap_dim("glu", dim, input.ndim))
 
 
 def _class_dim(caller: str, input: Tensor, dim: int | None, stacklevel: int) -> int:

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import operator
 from math import prod
 
 from ctorch.dispatch import int64, uint8
-from ctorch.dispatch.dtypes import accumulation_dtype
 from ctorch.frontend.autograd.history import as_base
+from ctorch.frontend.autograd.tracking import is_differentiated
 from ctorch.frontend.calling.calls import call
 from ctorch.frontend.core.autocast import Precision, autocast_operand, autocasting
-from ctorch.frontend.ops.nn.softmax import CROSS_ENTROPY, at_labels, check_labels
+from ctorch.frontend.core.handles import spec_of
+from ctorch.frontend.ops.nn.label_losses import NLL_LOSS, nll_loss_by_picking
+from ctorch.frontend.ops.nn.softmax import CROSS_ENTROPY
 from ctorch.frontend.ops.pointwise.comparison import where
 from ctorch.frontend.ops.shape.reshaping import atleast_2d
 from ctorch.frontend.tensor import Tensor
@@ -166,19 +169,21 @@ def _against_labels(
     reduction: str,
     smoothing: float,
 ) -> Tensor:
-    counted = labels != ignore_index
-    weighted = _weighted(caller, logs, weight)
+    weight = None if weight is None else weight.to(logs.dtype)
+    arguments = logs, labels, weight, operator.index(ignore_index), reduction
     try:
-        check_labels(logs, labels)
-        losses = -at_labels(weighted, labels, counted)
+        if weight is not None and is_differentiated(weight):  # the op has no rule for that
+            NLL_LOSS.rule(*map(spec_of, (logs, labels, weight)), ignore_index, reduction)
+            loss, total = nll_loss_by_picking(*arguments)
+        else:
+            loss, total = call(NLL_LOSS, *arguments)
     except (IndexError, RuntimeError, ValueError) as error:
-        raise type(error)(f"{caller}: {error}") from None
-    if smoothing:
-        losses = (1 - smoothing) * losses - smoothing * weighted.mean(1)
-    shares = counted if weight is None else weight[where(counted, labels, 0)] * counted
-    # The sum of many half-precision losses would overflow before the division.
-    losses = where(counted, losses, 0.0).to(accumulation_dtype(logs.dtype))
-    return reduced(losses, reduction, shares.to(losses.dtype)).to(logs.dtype)
+        raise type(error)(f"{caller}: {str(error).removeprefix('nll_loss: ')}") from None
+    if not smoothing:
+        return loss
+    evenly = where(labels != ignore_index, -_weighted(caller, logs, weight).mean(1), 0.0)
+    evenly = reduced(evenly.to(total.dtype), reduction, total)
+    return ((1 - smoothing) * loss + smoothing * evenly).to(logs.dtype)
 
 
 def _against_probabilities(

@@ -6,8 +6,11 @@ import math
 import warnings
 
 from ctorch.frontend.calling.calls import call
+from ctorch.frontend.calling.fastpaths import binary
+from ctorch.frontend.calling.promotion import promote
 from ctorch.frontend.core.autocast import Precision, autocast_operand
-from ctorch.frontend.ops.nn.losses import BINARY_CROSS_ENTROPY
+from ctorch.frontend.ops.nn.losses import BINARY_CROSS_ENTROPY, HUBER, LOGIT_LOSS, SQUARED_ERROR
+from ctorch.frontend.ops.pointwise.arithmetic import sub
 from ctorch.frontend.ops.pointwise.comparison import where
 from ctorch.frontend.tensor import Tensor
 from ctorch.nn.functional._activations import logsigmoid
@@ -21,7 +24,7 @@ def _operands(
     return autocast_operand(precision, input), autocast_operand(precision, target)
 
 
-def _errors(caller: str, input: Tensor, target: Tensor, weight: Tensor | None = None) -> Tensor:
+def _pair(caller: str, input: Tensor, target: Tensor, weight: Tensor | None = None) -> list[Tensor]:
     # With weights, PyTorch writes the other losses in plain ops, which the CPU does not autocast.
     is_one_op = weight is None or caller == "huber_loss"
     precision = Precision.FULL if is_one_op else Precision.FULL_ON_ACCELERATORS
@@ -38,7 +41,7 @@ def _errors(caller: str, input: Tensor, target: Tensor, weight: Tensor | None = 
         )
     if weight is not None:
         _check_same_shape(caller, "weight", input, weight)
-    return input - target
+    return [input, target] if input._key is target._key else promote(caller, input, target)
 
 
 def _check_same_shape(caller: str, name: str, input: Tensor, other: Tensor) -> None:
@@ -63,8 +66,8 @@ def mse_loss(
 ) -> Tensor:
     """The squared error."""
     reduction = chosen_reduction("mse_loss", reduction, size_average, reduce)
-    errors = _errors("mse_loss", input, target, weight)
-    return reduced(_times(errors * errors, weight), reduction, weight)
+    squares = binary(SQUARED_ERROR, *_pair("mse_loss", input, target, weight))
+    return reduced(_times(squares, weight), reduction, weight)
 
 
 def l1_loss(
@@ -77,15 +80,8 @@ def l1_loss(
 ) -> Tensor:
     """The absolute error."""
     reduction = chosen_reduction("l1_loss", reduction, size_average, reduce)
-    distances = _errors("l1_loss", input, target, weight).abs()
+    distances = sub(*_pair("l1_loss", input, target, weight)).abs()
     return reduced(_times(distances, weight), reduction, weight)
-
-
-def _huber(errors: Tensor, delta: float) -> Tensor:
-    distances = errors.abs()
-    is_near = distances < delta
-    near = where(is_near, errors, 0.0)  # so that an infinite error has a finite gradient
-    return where(is_near, 0.5 * near * near, delta * (distances - 0.5 * delta))
 
 
 def huber_loss(
@@ -99,7 +95,7 @@ def huber_loss(
     reduction = chosen_reduction("huber_loss", reduction)
     if delta <= 0:
         raise RuntimeError(f"huber_loss: delta must be positive, got {delta}")
-    losses = _huber(_errors("huber_loss", input, target, weight), delta)
+    losses = call(HUBER, *_pair("huber_loss", input, target, weight), float(delta), 1.0)
     return reduced(_times(losses, weight), reduction)
 
 
@@ -115,8 +111,11 @@ def smooth_l1_loss(
     reduction = chosen_reduction("smooth_l1_loss", reduction, size_average, reduce)
     if beta < 0:
         raise RuntimeError(f"smooth_l1_loss: beta cannot be negative, got {beta}")
-    errors = _errors("smooth_l1_loss", input, target)
-    return reduced(_huber(errors, beta) / beta if beta else errors.abs(), reduction)
+    input, target = _pair("smooth_l1_loss", input, target)
+    losses = (
+        call(HUBER, input, target, float(beta), 1 / float(beta)) if beta else (input - target).abs()
+    )
+    return reduced(losses, reduction)
 
 
 def kl_div(
@@ -162,6 +161,12 @@ def binary_cross_entropy(
     return reduced(_times(call(BINARY_CROSS_ENTROPY, input, target), weight), reduction)
 
 
+def _logit_losses(caller: str, input: Tensor, target: Tensor, pos_weight: Tensor | None) -> Tensor:
+    if pos_weight is None:
+        return call(LOGIT_LOSS, *promote(caller, input, target), None)
+    return call(LOGIT_LOSS, *promote(caller, input, target, pos_weight))
+
+
 def binary_cross_entropy_with_logits(
     input: Tensor,
     target: Tensor,
@@ -176,8 +181,7 @@ def binary_cross_entropy_with_logits(
     reduction = chosen_reduction(name, reduction, size_average, reduce)
     input, target = _operands(name, input, target)
     _check_same_shape(name, "target", input, target)
-    losses = (target - 1) * logsigmoid(-input) - _times(target, pos_weight) * logsigmoid(input)
-    return reduced(_times(losses, weight), reduction)
+    return reduced(_times(_logit_losses(name, input, target, pos_weight), weight), reduction)
 
 
 def soft_margin_loss(
@@ -205,7 +209,7 @@ def multilabel_soft_margin_loss(
     name = "multilabel_soft_margin_loss"
     reduction = chosen_reduction(name, reduction, size_average, reduce)
     check_tensors(name, input, target)
-    losses = (target - 1) * logsigmoid(-input) - target * logsigmoid(input)
+    losses = _logit_losses(name, input, target, None)
     return reduced(_times(losses, weight).mean(-1), reduction)
 
 

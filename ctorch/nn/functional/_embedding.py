@@ -125,10 +125,11 @@ def one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
         if not tensor.numel():
             raise RuntimeError("one_hot: there are no labels to count classes in; pass num_classes")
         num_classes = int(tensor.amax()) + 1
-    classes = arange(num_classes, device=tensor.device)
+    zeros = tensor.new_zeros(()).expand(*tensor.shape, num_classes)
+    labels = tensor.unsqueeze(-1)
     try:
-        # A look-up checks the range on the device, so that no value has to be read here.
-        labels = call(EMBEDDING, classes.unsqueeze(1), tensor, -1)
-    except IndexError:
+        return zeros.scatter_add(-1, labels, tensor.new_ones(()).expand(labels.shape))
+    except RuntimeError as error:
+        if type(error) is not RuntimeError:  # such as running out of memory
+            raise
         raise RuntimeError(f"one_hot: every label must be in [0, {num_classes - 1}]") from None
-    return (labels == classes).to(int64).contiguous()

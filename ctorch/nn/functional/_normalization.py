@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Sequence
 from math import prod
 
@@ -14,10 +15,11 @@ from ctorch.frontend.autograd.history import as_base
 from ctorch.frontend.calling.calls import call
 from ctorch.frontend.calling.limits import finfo
 from ctorch.frontend.core.autocast import Precision, autocasting
-from ctorch.frontend.core.memory_formats import in_layout_of
+from ctorch.frontend.core.memory_formats import in_layout_of, is_like_channels_last
 from ctorch.frontend.core.modes import no_grad
 from ctorch.frontend.core.size import Dims, as_ints
 from ctorch.frontend.ops.nn.batch_norm import batch_norm
+from ctorch.frontend.ops.nn.group_norm import GROUP_NORM
 from ctorch.frontend.ops.nn.layer_norm import LAYER_NORM
 from ctorch.frontend.ops.nn.pooling import avg_pool2d
 from ctorch.frontend.ops.pointwise.comparison import maximum
@@ -78,18 +80,12 @@ def rms_norm(
 
 
 def _by_group(
-    caller: str, input: Tensor, groups: int, weight: Tensor | None, bias: Tensor | None, eps: float
-) -> tuple[Tensor, Tensor]:
-    """The normalised input, and the input as [batch, group, element]."""
-    batch, channels, *rest = input.shape
-    _check_parameters(caller, (channels,), weight, bias)
-    rows = input.reshape(batch, groups, channels // groups * prod(rest))
-    rows = rows.to(accumulation_dtype(input.dtype))
-    output = as_base(call(LAYER_NORM, rows, None, None, float(eps))[0].view(input.shape))
-    per_channel = (channels, *[1] * len(rest))
-    output = output if weight is None else output * weight.view(per_channel)
-    output = output if bias is None else output + bias.view(per_channel)
-    return output.to(input.dtype), rows
+    input: Tensor, groups: int, weight: Tensor | None, bias: Tensor | None, eps: float
+) -> Tensor:
+    wide = accumulation_dtype(input.dtype)
+    operands = [None if each is None else each.to(wide) for each in (input, weight, bias)]
+    output: Tensor = call(GROUP_NORM, *operands, operator.index(groups), float(eps))[0]
+    return output.to(input.dtype)
 
 
 @autocasting(accelerators=Precision.FULL)
@@ -101,12 +97,8 @@ def group_norm(
     eps: float = 1e-5,
 ) -> Tensor:
     """Normalise each group of channels of each example, then scale and shift each channel."""
-    if input.ndim < 2 or num_groups < 1 or input.shape[1] % num_groups:
-        raise RuntimeError(
-            f"group_norm: expected [batch, channels, ...] with channels divisible into "
-            f"{num_groups} groups, got shape {list(input.shape)}"
-        )
-    return in_layout_of(_by_group("group_norm", input, num_groups, weight, bias, eps)[0], input)
+    output = _by_group(input, num_groups, weight, bias, eps)
+    return in_layout_of(output, input) if is_like_channels_last(input) else output.contiguous()
 
 
 def instance_norm(
@@ -127,9 +119,12 @@ def instance_norm(
         raise ValueError(
             f"instance_norm: needs more than 1 value per channel, got shape {list(input.shape)}"
         )
-    _check_parameters("instance_norm", input.shape[1:2], running_mean, running_var)
-    output, rows = _by_group("instance_norm", input, input.shape[1], weight, bias, eps)
+    _check_parameters("instance_norm", input.shape[1:2], running_mean, running_var, weight, bias)
+    output = _by_group(input, input.shape[1], weight, bias, eps).contiguous()
+    if running_mean is None and running_var is None:
+        return output
     with no_grad():
+        rows = input.flatten(2).to(accumulation_dtype(input.dtype))
         if running_mean is not None:
             running_mean.add_((rows.mean((0, 2)) - running_mean) * momentum)
         if running_var is not None:

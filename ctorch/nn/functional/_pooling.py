@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Sequence
 from math import inf, prod
 from typing import Any, TypeAlias
 
+from ctorch.dispatch.filters import Filter
 from ctorch.frontend.autograd.history import as_base
+from ctorch.frontend.calling.calls import call
 from ctorch.frontend.core.autocast import Precision, autocasting
 from ctorch.frontend.core.memory_formats import in_layout_of
 from ctorch.frontend.core.size import SizeArgument
+from ctorch.frontend.ops.nn.cells import CELL_ARGMAX, cell_means
+from ctorch.frontend.ops.nn.filtering import filtered
 from ctorch.frontend.ops.nn.pooling import avg_pool2d, max_pool2d
 from ctorch.frontend.ops.pointwise.comparison import where
-from ctorch.frontend.ops.shape.joining import cat
 from ctorch.frontend.tensor import Tensor
 from ctorch.nn.functional._ranks import as_image, check_rank, from_image, one_row, per_dimension
 
@@ -60,61 +64,52 @@ def avg_pool1d(
     return from_image(avg_pool2d(image, *window, ceil_mode, count_include_pad))
 
 
-def _cells(caller: str, input: Tensor, output_size: OutputSize) -> list[list[slice]]:
-    """The rows, and the columns, that each output covers. Neighbours may overlap."""
+def _grid(caller: str, input: Tensor, output_size: OutputSize) -> list[tuple[int, int, int]]:
+    """For the rows and for the columns: the dimension, its length and its number of cells."""
     check_rank(caller, input, 2)
     sizes = output_size if isinstance(output_size, Sequence) else (output_size, output_size)
     if len(sizes) != 2 or any(size is not None and size < 1 for size in sizes):
         raise RuntimeError(f"{caller}: output_size must be one or two sizes, got {output_size}")
     if 0 in input.shape[-2:]:
         raise RuntimeError(f"{caller}: cannot pool an empty image, of shape {list(input.shape)}")
-    counts = [size or length for size, length in zip(sizes, input.shape[-2:], strict=True)]
     return [
-        [slice(i * length // count, -(-(i + 1) * length // count)) for i in range(count)]
-        for count, length in zip(counts, input.shape[-2:], strict=True)
+        (dim, input.shape[dim], operator.index(size or input.shape[dim]))
+        for dim, size in enumerate(sizes, input.ndim - 2)
     ]
 
 
-def _even_kernel(input: Tensor, cells: list[list[slice]]) -> list[int] | None:
+def _even_kernel(grid: list[tuple[int, int, int]]) -> list[int] | None:
     """The size of the cells, if they tile the image."""
-    axes = [divmod(length, len(each)) for length, each in zip(input.shape[-2:], cells, strict=True)]
+    axes = [divmod(length, count) for _, length, count in grid]
     return None if any(left_over for _, left_over in axes) else [size for size, _ in axes]
 
 
 def adaptive_avg_pool2d(input: Tensor, output_size: OutputSize) -> Tensor:
     """The means of an even grid of cells over the image."""
-    rows, columns = cells = _cells("adaptive_avg_pool2d", input, output_size)
-    if len(rows) == len(columns) == 1:
+    grid = _grid("adaptive_avg_pool2d", input, output_size)
+    if all(count == 1 for _, _, count in grid):
         return input.mean((-2, -1), True)
-    if kernel := _even_kernel(input, cells):
+    if kernel := _even_kernel(grid):
         return avg_pool2d(input, kernel)
-    bands = cat([input[..., part, :].mean(-2, True) for part in rows], -2)
-    return in_layout_of(cat([bands[..., part].mean(-1, True) for part in columns], -1), input)
+    if not input.is_floating_point():
+        raise RuntimeError(
+            f"adaptive_avg_pool2d: needs floats, got {input.dtype.name}; convert with float()"
+        )
+    filters = {dim: Filter(cell_means, n, count) for dim, n, count in grid if n != count}
+    return filtered(input, filters)
 
 
 def adaptive_max_pool2d(
     input: Tensor, output_size: OutputSize, return_indices: bool = False
 ) -> Any:
     """The largest elements of an even grid of cells over the image."""
-    rows, columns = cells = _cells("adaptive_max_pool2d", input, output_size)
-    if kernel := _even_kernel(input, cells):
+    grid = _grid("adaptive_max_pool2d", input, output_size)
+    if kernel := _even_kernel(grid):
         return max_pool2d(input, kernel, return_indices=return_indices)
-
-    def pooled(down: slice, across: slice) -> tuple[Tensor, Tensor]:
-        cell = input[..., down, across]
-        best, index = max_pool2d(cell, cell.shape[-2:], return_indices=True)
-        row, column = (
-            index // cell.shape[-1] + down.start,
-            index.fmod(cell.shape[-1]) + across.start,
-        )
-        return best, row * input.shape[-1] + column
-
-    grid = [[pooled(down, across) for across in columns] for down in rows]
-    output, indices = (
-        in_layout_of(cat([cat([each[i] for each in row], -1) for row in grid], -2), input)
-        for i in (0, 1)
-    )
-    return (output, indices) if return_indices else output
+    indices = call(CELL_ARGMAX, input, tuple([count for _, _, count in grid]))
+    output = as_base(input.flatten(-2).gather(-1, indices.flatten(-2)).view(indices.shape))
+    output = in_layout_of(output, input)
+    return (output, in_layout_of(indices, input)) if return_indices else output
 
 
 def adaptive_avg_pool1d(input: Tensor, output_size: SizeArgument) -> Tensor:

@@ -41,9 +41,13 @@ _LOOK_UPS = {
     "index_put": ("indices", "input"),
     "index_put_": ("indices", "target"),
     "index_select": ("index", "input"),
+    "nll_loss": ("target", "input"),
+    "scatter": ("index", "input"),
     "scatter_add": ("index", "input"),
+    "scatter_extreme": ("index", "input"),
 }
-_KEEP_ELEMENTS = {"cast", "clone", "contiguous", "flip", "gather", "index", "index_select"}
+_OF_LABELS = ("cross_entropy", "nll_loss")
+_KEEP_ELEMENTS = {"cast", "clone", "contiguous", "flip", "gather", "index", "index_select", "roll"}
 _ARITHMETIC: dict[str, Callable[[int, int], int]] = {
     "add": operator.add,
     "sub": operator.sub,
@@ -82,7 +86,7 @@ def hazard_of(node: Node) -> Hazard | None:
         divisor = node.arguments[1]
         return Hazard(divisor=divisor) if type(divisor) is Value else None if divisor else Hazard()
     if node.name in _LOOK_UPS and (ranges := list(_ranges(node))):
-        return Hazard(ranges, node["ignore_index"] if node.name == "cross_entropy" else None)
+        return Hazard(ranges, node["ignore_index"] if node.name in _OF_LABELS else None)
     return Hazard() if node.name in _CHECK_REALS else None
 
 
@@ -93,7 +97,7 @@ def _ranges(node: Node) -> Iterator[tuple[Value, int, int]]:
         for each, size in zip(positions, indexed.shape, strict=False):
             yield each, -size, size
     elif positions is not None:
-        dim = node["dim"] if "dim" in node.op.attributes else int(node.name == "cross_entropy")
+        dim = node["dim"] if "dim" in node.op.attributes else int(node.name in _OF_LABELS)
         yield positions, 0, indexed.shape[dim]
 
 
@@ -128,8 +132,10 @@ class _Analysis:
             ignored = None  # it might turn into a position
         if node.is_view or name in _KEEP_ELEMENTS:
             return self.bounds(first, ignored)
-        if name in ("argmax", "argsort", "top_indices"):
+        if name in ("argmax", "argsort", "running_argmax", "top_indices"):
             return 0, first.shape[node["dim"]] - 1
+        if name == "cell_argmax":
+            return 0, prod(first.shape[-2:]) - 1
         if name in ("arange", "nonzero"):
             return 0, (first if name == "arange" else prod(first.shape)) - 1
         if name == "full":

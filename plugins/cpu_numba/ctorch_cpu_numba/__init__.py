@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ctorch.dispatch import (
+    ALL_DTYPES,
     FLOAT_DTYPES,
     Kernel,
     Plugin,
@@ -16,6 +17,7 @@ from ctorch.dispatch import (
 )
 
 from .codegen import tasks
+from .kernels.axes import cells, indexing, resampling, scans, sorting
 from .kernels.conv import averaging, convolution
 from .kernels.elementwise import casts, derived, optimizers, pointwise, sampling
 from .kernels.elementwise.reductions import REDUCTIONS
@@ -24,7 +26,10 @@ from .kernels.layers import (
     batch_norm,
     cross_entropy,
     embedding,
+    grid_sample,
+    group_norm,
     layer_norm,
+    nll_loss,
     pooling,
     recurrence,
 )
@@ -32,14 +37,21 @@ from .kernels.layers.softmax import SOFTMAXES
 from .kernels.matmul import linear, quantized
 from .runtime import launcher, memory
 
+# These decline the dtypes that they do not serve.
+OF_ANY_DTYPE: dict[str, Callable[..., Any]] = {
+    **pointwise.COPIES,
+    **indexing.KERNELS,
+    **scans.KERNELS,
+    **sorting.KERNELS,
+    "cell_argmax": cells.cell_argmax,
+    "resample": resampling.resample,
+}
 KERNELS: dict[str, Callable[..., Any]] = {
     **derived.KERNELS,
     **REDUCTIONS,
     **SOFTMAXES,
-    "clone": pointwise.clone,
-    "contiguous": pointwise.contiguous,
-    "copy_": pointwise.copy_,
-    "cat": pointwise.cat,
+    **grid_sample.KERNELS,
+    **OF_ANY_DTYPE,
     "cast": casts.cast,
     "matmul": linear.matmul,
     "linear": linear.linear,
@@ -58,8 +70,12 @@ KERNELS: dict[str, Callable[..., Any]] = {
     "avg_pool2d_backward": averaging.avg_pool2d_backward,
     "cross_entropy": cross_entropy.cross_entropy,
     "cross_entropy_backward": cross_entropy.cross_entropy_backward,
+    "nll_loss": nll_loss.nll_loss,
+    "nll_loss_backward": nll_loss.nll_loss_backward,
     "layer_norm": layer_norm.layer_norm,
     "layer_norm_backward": layer_norm.layer_norm_backward,
+    "group_norm": group_norm.group_norm,
+    "group_norm_backward": group_norm.group_norm_backward,
     "attention": attention.attention,
     "attention_backward": attention.attention_backward,
     "gru": recurrence.gru,
@@ -85,6 +101,8 @@ SERVING_HALVES = (
     *("attention", "attention_backward", "embedding"),
 )
 OTHER_DTYPES |= dict.fromkeys(SERVING_HALVES, FLOAT_DTYPES)
+OTHER_DTYPES |= dict.fromkeys(OF_ANY_DTYPE, ALL_DTYPES)
+OTHER_DTYPES |= dict.fromkeys(derived.SERVING_INTEGERS, (*REALS, int64))
 
 
 @hookimpl

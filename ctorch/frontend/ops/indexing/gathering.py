@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import TYPE_CHECKING
 
 from ctorch.dispatch import Shape, Spec, bool_, int32, int64
@@ -93,7 +94,7 @@ def _gather_gradient(grad: Tensor, input_shape: Shape, index: Tensor, dim: int) 
         grad,
         input_shape,
         lambda total: _scatter_into(total, index, grad, dim, accumulate=True),
-        lambda: call(SCATTER_ADD, grad._full_like(input_shape, 0.0), index, grad, dim),
+        lambda: call(SCATTER_ADD, grad._full_like((), 0.0).expand(input_shape), index, grad, dim),
     )
 
 
@@ -133,7 +134,7 @@ def take_along_dim(input: Tensor, indices: Tensor, dim: int | None = None) -> Te
     return gather(input, dim, positions)
 
 
-def _scatter_rule(input: Spec, index: Spec, src: Spec, dim: int) -> Spec:
+def scatter_rule(input: Spec, index: Spec, src: Spec, dim: int, *_: object) -> Spec:
     check_same_dtype(input, src)
     _check_within(index.shape, "input", input.shape, dim)
     return Spec.dense(input.shape, input.dtype)
@@ -144,18 +145,36 @@ def _scatter_into(target: Tensor, index: Tensor, src: Tensor, dim: int, accumula
         put_("scatter", target, src, _coordinates(positions, dim), accumulate=accumulate)
 
 
-def _scatter_add_by_putting(input: Tensor, index: Tensor, src: Tensor, dim: int) -> Tensor:
+def _scatter_by_putting(
+    input: Tensor, index: Tensor, src: Tensor, dim: int, accumulate: bool = False
+) -> Tensor:
     result = input.clone(memory_format=contiguous_format)
-    _scatter_into(result, index, src, dim, True)
+    _scatter_into(result, index, src, dim, accumulate)
     return result
 
 
-# `src` has the shape of `index`.
+def _source_gradient(grad: Tensor, index: Tensor, dim: int) -> Tensor:
+    return call(GATHER, grad, index, dim)
+
+
+# In both, `src` has the shape of `index`.
+SCATTER = Operation(
+    "scatter(input, index, src; dim)",
+    scatter_rule,
+    gradient=(
+        lambda grad, index, dim: call(
+            SCATTER, grad, index, grad._full_like((), 0.0).expand(index.shape), dim
+        ),
+        None,
+        _source_gradient,
+    ),
+    decomposition=_scatter_by_putting,
+)
 SCATTER_ADD = Operation(
     "scatter_add(input, index, src; dim)",
-    _scatter_rule,
-    gradient=(passed_on, None, lambda grad, index, dim: call(GATHER, grad, index, dim)),
-    decomposition=_scatter_add_by_putting,
+    scatter_rule,
+    gradient=(passed_on, None, _source_gradient),
+    decomposition=partial(_scatter_by_putting, accumulate=True),
     computes_in_float32=True,
 )
 
@@ -178,12 +197,19 @@ def _scattered_part(src: Tensor, index: Tensor) -> Tensor:
 @autocasting(accelerators=Precision.WIDEST)
 def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
     """`input`, with each element of `src` added where `gather` would read it."""
-    target, dim, index = _canonical("scatter_add", input, dim, index)
+    return call_scatter(SCATTER_ADD, input, dim, index, src)
+
+
+def call_scatter(
+    op: Operation, input: Tensor, dim: int, index: Tensor, src: Tensor, *attributes: object
+) -> Tensor:
+    """Call an op that takes the arguments of `SCATTER_ADD`, and then `attributes`."""
+    target, dim, index = _canonical(op.name, input, dim, index)
     if not index.numel():
         return input.clone()
-    with _named("scatter_add"):
+    with _named(op.name):
         src = _scattered_part(src, index)
-    result = call(SCATTER_ADD, target, index, src, dim)
+    result = call(op, target, index, src, dim, *attributes)
     return result if input.ndim else as_base(result.view(()))
 
 
@@ -213,7 +239,7 @@ def scatter_(
     if not isinstance(src, handles.Tensor):
         src = _as_scalar("scatter", self, value if src is None else src).expand(index.shape)
     with _named("scatter"):
-        _scatter_rule(handles.spec_of(target), handles.spec_of(index), handles.spec_of(src), dim)
+        scatter_rule(handles.spec_of(target), handles.spec_of(index), handles.spec_of(src), dim)
         src = _scattered_part(src, index)
     if reduce == "multiply":
         target.scatter_reduce_(dim, index, src, "prod")
@@ -232,6 +258,8 @@ def scatter(
     reduce: str | None = None,
 ) -> Tensor:
     """A copy of `input` after `Tensor.scatter_`."""
+    if isinstance(src, handles.Tensor) and value is None and reduce is None:
+        return call_scatter(SCATTER, input, dim, index, src)
     return scatter_(_packed_copy(input), dim, index, src, value=value, reduce=reduce)
 
 

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeAlias
 
-from ctorch.dispatch import HALF_DTYPES, int64
+from ctorch.dispatch import ALL_DTYPES, HALF_DTYPES, Shape, int64
 from ctorch.frontend.autograd.history import as_base
-from ctorch.frontend.autograd.tracking import is_differentiated
+from ctorch.frontend.calling.schema import Operation
 from ctorch.frontend.core.size import wrap_dim
-from ctorch.frontend.ops.indexing.gathering import scatter_add
+from ctorch.frontend.ops.indexing.gathering import call_scatter, scatter_add, scatter_rule
 from ctorch.frontend.ops.pointwise.arithmetic import mul
 from ctorch.frontend.ops.pointwise.comparison import maximum, minimum, where
 from ctorch.frontend.ops.shape.joining import cat
@@ -18,7 +18,7 @@ from ctorch.frontend.ops.shape.views import replaced
 if TYPE_CHECKING:
     from ctorch.frontend.tensor import Tensor
 
-_COMBINE = {"prod": mul, "amax": maximum, "amin": minimum}
+Combine: TypeAlias = Callable[["Tensor", "Tensor"], "Tensor"]
 
 
 def scatter_reduce(
@@ -28,7 +28,7 @@ def scatter_reduce(
 
     Without `include_self`, an element of `input` counts only where nothing arrives.
     """
-    if reduce not in ("sum", "mean", *_COMBINE):
+    if reduce not in ("sum", "mean", "prod", "amax", "amin"):
         raise RuntimeError(
             f"scatter_reduce: reduce must be sum, mean, prod, amax or amin, got {reduce!r}"
         )
@@ -46,32 +46,56 @@ def scatter_reduce(
         return as_base(result.to(input.dtype).view(input.shape))
     if not index.numel():
         return input.clone()
+    if reduce in ("amax", "amin"):
+        options = reduce == "amax", bool(include_self)
+        return call_scatter(SCATTER_EXTREME, input, dim, index, src, *options)
     # This also checks the shapes and the index.
-    counts = _totals(input, dim, index, src.new_ones((), dtype=int64).expand(src.shape))
+    counts = _arrivals(input, dim, index, src.shape)
     src = src[tuple(map(slice, index.shape))]
     takes_part = (counts == 0) | bool(include_self)
-    if reduce in ("sum", "mean"):
+    if reduce != "prod":
         total = scatter_add(input.masked_fill(~takes_part, 0), dim, index, src)
         rounding = None if input.is_floating_point() else "floor"
         return total if reduce == "sum" else total.div(counts + takes_part, rounding_mode=rounding)
+    return _combined(mul, input, index, src, dim, include_self)
 
-    def combined(own: Tensor, sent: Tensor) -> Tensor:
-        arrived = _by_place(_COMBINE[reduce], own, dim, index, sent)
-        merged = _COMBINE[reduce](own, arrived) if include_self else arrived
-        return where(counts == 0, own, merged)
 
-    if reduce == "prod":
-        return combined(input, src)
-    best = combined(input.detach(), src.detach())
-    if not (is_differentiated(input) or is_differentiated(src)):
-        return best
-    # Tied winners share the gradient evenly. It travels on terms whose value is zero.
-    own_wins, sent_wins = takes_part & (input == best), src == best.gather(dim, index)
-    carrier = scatter_add(_zero_at(own_wins, input), dim, index, _zero_at(sent_wins, src))
-    winners = scatter_add(own_wins.to(int64), dim, index, sent_wins.to(int64))
-    # An infinity has no such term, but it is the exact sum of its winners.
-    total = scatter_add(where(own_wins, input, 0), dim, index, where(sent_wins, src, 0))
-    return where(best.isinf(), total / winners.clamp(min=1), best + carrier / winners.clamp(min=1))
+def _combined(
+    combine: Combine, input: Tensor, index: Tensor, src: Tensor, dim: int, include_self: bool
+) -> Tensor:
+    is_alone = _arrivals(input, dim, index, src.shape) == 0
+    arrived = _by_place(combine, input, dim, index, src)
+    return where(is_alone, input, combine(input, arrived) if include_self else arrived).contiguous()
+
+
+def _extreme_gradient(
+    grad: Tensor,
+    input: Tensor,
+    index: Tensor,
+    src: Tensor,
+    result: Tensor,
+    dim: int,
+    include_self: bool,
+) -> tuple[Tensor, None, Tensor]:
+    """Tied winners share the gradient evenly."""
+    own_wins, sent_wins = input == result, src == result.detach().gather(dim, index)
+    if not include_self:
+        own_wins = own_wins & (_arrivals(input, dim, index, src.shape) == 0)
+    winners = scatter_add(own_wins.to(grad.dtype), dim, index, sent_wins.to(grad.dtype))
+    share = grad / winners.clamp(min=1)
+    return where(own_wins, share, 0.0), None, where(sent_wins, share.gather(dim, index), 0.0)
+
+
+# `scatter_add` with the largest or the smallest in place of the sum.
+SCATTER_EXTREME = Operation(
+    "scatter_extreme(input, index, src; dim, largest, include_self)",
+    scatter_rule,
+    dtypes=ALL_DTYPES,
+    gradient=_extreme_gradient,
+    decomposition=lambda input, index, src, dim, largest, include_self: _combined(
+        maximum if largest else minimum, input, index, src, dim, include_self
+    ),
+)
 
 
 def index_reduce(
@@ -86,7 +110,7 @@ def index_reduce(
     """`index_add` with any of "mean", "prod", "amax" and "amin". See `scatter_reduce`."""
     dim = wrap_dim("index_reduce", dim, input.ndim)
     expected = replaced(input.shape, dim, index.numel())[: input.ndim]
-    if reduce not in ("mean", *_COMBINE) or index.ndim > 1 or source.shape != expected:
+    if reduce not in ("mean", "prod", "amax", "amin") or index.ndim > 1 or source.shape != expected:
         raise RuntimeError(
             f"index_reduce: needs mean, prod, amax or amin, a vector of indices and a source of "
             f"shape {list(expected)}; got {reduce!r}, {list(index.shape)} and {list(source.shape)}"
@@ -101,14 +125,12 @@ def _totals(like: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
     return scatter_add(src.new_zeros(like.shape), dim, index, src)
 
 
-def _zero_at(mask: Tensor, values: Tensor) -> Tensor:
-    finite = where(mask & values.isfinite(), values, 0)
-    return finite - finite.detach()
+def _arrivals(like: Tensor, dim: int, index: Tensor, shape: Shape) -> Tensor:
+    """How many elements of a source of `shape` go to each place."""
+    return _totals(like, dim, index, like.new_ones((), dtype=int64).expand(shape))
 
 
-def _by_place(
-    combine: Callable[[Tensor, Tensor], Tensor], like: Tensor, dim: int, index: Tensor, src: Tensor
-) -> Tensor:
+def _by_place(combine: Combine, like: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
     """All that goes to each place, combined; zero where nothing does."""
     places, order = index.sort(dim)
     running, length, reach = src.gather(dim, order), index.shape[dim], 1

@@ -7,14 +7,24 @@ from typing import TYPE_CHECKING, TypeAlias, TypeVar
 
 import numpy as np
 
-from ctorch.dispatch import HostArray, Shape, Spec, dtype, float32, int8, int16, int64, uint8
+from ctorch.dispatch import (
+    FLOAT_DTYPES,
+    HostArray,
+    Shape,
+    Spec,
+    dtype,
+    float32,
+    int8,
+    int16,
+    int64,
+    uint8,
+)
 from ctorch.dispatch.dtypes import accumulation_dtype
-from ctorch.frontend.autograd.history import as_base
+from ctorch.dispatch.filters import Filter
 from ctorch.frontend.calling.limits import iinfo
 from ctorch.frontend.calling.schema import Operation
 from ctorch.frontend.core.autocast import Precision, autocasting
-from ctorch.frontend.core.memory_formats import contiguous_format
-from ctorch.frontend.ops.shape.views import replaced
+from ctorch.frontend.ops.nn.filtering import filtered
 
 if TYPE_CHECKING:
     from ctorch.frontend.tensor import Tensor
@@ -27,19 +37,12 @@ Taps: TypeAlias = tuple[HostArray, HostArray]
 PICKING_OFFSETS = {"nearest": 0.0, "nearest-exact": 0.5}
 
 
-def _at(input: Tensor, dim: int, positions: HostArray) -> Tensor:
-    inside = positions.clip(0, input.shape[dim] - 1).astype(np.int64)
-    return input.index_select(dim, input.new_tensor(inside, dtype=int64))
-
-
-def _picked(input: Tensor, dim: int, count: int, step: float, offset: float) -> Tensor:
-    length = input.shape[dim]
-    if count % length == 0 and step == length / count:  # a repeat's gradient is a plain sum
-        repeated = input.unsqueeze(dim + 1).expand(replaced(input.shape, dim, -1, count // length))
-        copy = repeated.clone(memory_format=contiguous_format)
-        return as_base(copy.view(replaced(input.shape, dim, count)))
-    # In float32, so that a position on a pixel's edge rounds to the same side as in PyTorch.
-    return _at(input, dim, np.floor((np.arange(count, dtype=np.float32) + offset) * step))
+def _nearest(length: int, count: int, step: float, offset: float) -> Taps:
+    if count % length == 0 and step == length / count:
+        sources = np.arange(count) // (count // length)
+    else:  # In float32, so that a position on a pixel's edge rounds to the same side as in PyTorch.
+        sources = np.floor((np.arange(count, dtype=np.float32) + offset) * step).astype(np.int64)
+    return sources.clip(0, length - 1)[:, None], np.ones((count, 1))
 
 
 def cubic(distance: Values, slope: float = -0.75) -> Values:
@@ -49,21 +52,15 @@ def cubic(distance: Values, slope: float = -0.75) -> Values:
     return near * (distance <= 1) + far * (distance > 1)
 
 
-def _blended(
-    input: Tensor, dim: int, count: int, step: float, align_corners: bool, is_cubic: bool
-) -> Tensor:
-    length = input.shape[dim]
-    if align_corners or (count == length and not is_cubic):
-        places = np.linspace(0, length - 1, count)
-    else:
-        places = (np.arange(count) + 0.5) * step - 0.5
-    terms = []
-    for offset in range(-1, 3) if is_cubic else range(2):
-        neighbours = np.floor(places) + offset
-        distances = abs(places - neighbours)
-        shares = input.new_tensor(cubic(distances) if is_cubic else 1 - distances)
-        terms.append(_at(input, dim, neighbours) * shares.view(-1, *[1] * (input.ndim - dim - 1)))
-    return sum(terms[1:], terms[0])
+def _blend(length: int, count: int, step: float, align_corners: bool, is_cubic: bool) -> Taps:
+    places = (
+        np.linspace(0, length - 1, count)
+        if align_corners
+        else (np.arange(count) + 0.5) * step - 0.5
+    )
+    neighbours = np.floor(places)[:, None] + (np.arange(-1, 3) if is_cubic else np.arange(2))
+    distances = abs(places[:, None] - neighbours)
+    return neighbours.clip(0, length - 1), cubic(distances) if is_cubic else 1 - distances
 
 
 def _widened(input: Tensor, mode: str) -> Tensor:
@@ -114,18 +111,26 @@ def _stretched_taps(length: int, count: int, step: float, is_cubic: bool) -> Tap
     return neighbours, shares / np.where(totals, totals, 1)
 
 
-def _filtered(input: Tensor, dim: int, taps: Taps, in_fixed_point: bool) -> Tensor:
-    """Blend along `dim`. `in_fixed_point` rounds the weights to 16 bits, as PyTorch does for bytes.
+def _pass(
+    length: int,
+    count: int,
+    step: float,
+    is_cubic: bool,
+    align_corners: bool,
+    antialias: bool,
+    in_fixed_point: bool,
+) -> Taps:
+    """One pass. `in_fixed_point` rounds the weights to 16 bits, as PyTorch does for bytes.
 
     One level's difference in a few pixels can move a classifier's scores in the third digit.
     """
-    neighbours, shares = taps
+    job = length, count, step, is_cubic
+    neighbours, shares = _stretched_taps(*job) if antialias else _nearest_taps(*job, align_corners)
+    sources = np.where(shares != 0, neighbours, -1)
     if in_fixed_point:
         unit = 2.0 ** min(np.ceil(np.log2(32767.5 / (shares.max() or 1))) - 1, 22)
         shares = np.trunc(shares * unit + np.copysign(0.5, shares)) / unit
-    weights = input.new_tensor(shares.T)
-    pixels = _at(input, dim, neighbours.T.ravel()).unflatten(dim, weights.shape)
-    return (pixels * weights.view(*weights.shape, *[1] * (input.ndim - dim - 1))).sum(dim)
+    return sources, shares
 
 
 @autocasting(Precision.OWN, Precision.FULL)
@@ -138,31 +143,43 @@ def resize_in_passes(
     antialias: bool,
 ) -> Tensor:
     """Resize images as Pillow does: across and then down, rounding integers after each pass."""
-    output = input
+    filters = {}
     for dim in (3, 2):
         length, count, factor = input.shape[dim], sizes[dim - 2], factors[dim - 2]
         step = length / count if factor is None else 1 / factor
         if align_corners:
             step = (length - 1) / (count - 1) if count > 1 else 0
         if count != length:
-            job = length, count, step, mode == "bicubic"
-            taps = _stretched_taps(*job) if antialias else _nearest_taps(*job, align_corners)
-            output = _filtered(_widened(output, mode), dim, taps, input.dtype is uint8)
-            output = output if input.is_floating_point() else _narrowed(output, input.dtype)
-    return input.clone() if output is input else output.to(input.dtype)
+            settings = step, mode == "bicubic", align_corners, antialias, input.dtype is uint8
+            filters[dim] = Filter(_pass, length, count, settings)
+    if not filters:
+        return input.clone()
+    if input.is_floating_point():
+        return filtered(_widened(input, mode), filters).to(input.dtype)
+    for dim, each in filters.items():
+        input = _narrowed(filtered(_widened(input, mode), {dim: each}), input.dtype)
+    return input
 
 
 def _resize(
     input: Tensor, sizes: Shape, factors: Sequence[float | None], mode: str, align_corners: bool
 ) -> Tensor:
-    output = input if mode in PICKING_OFFSETS else _widened(input, mode)
+    filters = {}
     for dim, (count, factor) in enumerate(zip(sizes, factors, strict=True), 2):
-        step = input.shape[dim] / count if factor is None else 1 / factor
+        length = input.shape[dim]
+        step = length / count if factor is None else 1 / factor
         if mode in PICKING_OFFSETS:
-            output = _picked(output, dim, count, step, PICKING_OFFSETS[mode])
-        else:
-            output = _blended(output, dim, count, step, align_corners, mode == "bicubic")
-    return output if mode in PICKING_OFFSETS else _narrowed(output, input.dtype)
+            if count != length or step != 1:
+                filters[dim] = Filter(_nearest, length, count, (step, PICKING_OFFSETS[mode]))
+        elif count != length or mode == "bicubic":
+            filters[dim] = Filter(_blend, length, count, (step, align_corners, mode == "bicubic"))
+    if mode not in PICKING_OFFSETS:
+        return _narrowed(filtered(_widened(input, mode), filters), input.dtype)
+    if input.dtype in FLOAT_DTYPES or not filters:
+        return filtered(input, filters)
+    for dim, each in filters.items():
+        input = input.index_select(dim, input.new_tensor(each.taps().sources, dtype=int64))
+    return input
 
 
 # `sizes` are those after the batch and the channels. Where a factor is None, the ratio of the new

@@ -5,16 +5,20 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING
 
-from ctorch.dispatch import FLOAT_DTYPES, NUMERIC_DTYPES
+from ctorch.dispatch import FLOAT_DTYPES, NUMERIC_DTYPES, Spec
 from ctorch.dispatch.dtypes import INEXACT_DTYPES
 from ctorch.frontend.calling.fastpaths import binary, unary
 from ctorch.frontend.calling.promotion import to_float
+from ctorch.frontend.calling.schema import Operation
 from ctorch.frontend.ops.pointwise.comparison import where
 from ctorch.frontend.ops.pointwise.declaring import (
     activation,
     complex_function,
+    fused_rule,
     pointwise,
 )
+from ctorch.frontend.ops.shape.joining import cat
+from ctorch.frontend.ops.shape.views import replaced
 
 if TYPE_CHECKING:
     from ctorch.frontend.tensor import Tensor
@@ -62,6 +66,18 @@ HARDSWISH = activation(
     "hardswish(input)",
     lambda input: input * unary(HARDSIGMOID, input),
     lambda grad, input: where(input <= -3, 0.0, where(input >= 3, grad, grad * (input / 3 + 0.5))),
+)
+HARDSHRINK = activation(
+    "hardshrink(input; lambd)",
+    lambda input, lambd: where(input.abs() <= lambd, 0.0, input),
+    lambda grad, input, lambd: where(input.abs() <= lambd, 0.0, grad),
+)
+SOFTSHRINK = activation(
+    "softshrink(input; lambd)",
+    lambda input, lambd: where(
+        input.abs() <= lambd, 0.0, where(input < 0, input + lambd, input - lambd)
+    ),
+    lambda grad, input, lambd: where(input.abs() <= lambd, 0.0, grad),
 )
 SOFTSIGN = activation(
     "softsign(input)",
@@ -123,6 +139,44 @@ def _silu_backward(grad: Tensor, input: Tensor) -> Tensor:
 
 
 SILU = activation("silu(input)", lambda input: input * sigmoid(input), _silu_backward)
+
+
+GATE = pointwise(
+    "gate(input, other)",
+    decomposition=lambda input, other: input * sigmoid(other),
+    dtypes=FLOAT_DTYPES,
+)
+_gate_gradient = fused_rule(
+    "gate_backward",
+    lambda grad, input, other: binary(SIGMOID_BACKWARD, grad * input, sigmoid(other)),
+    "input",
+    "other",
+)
+
+
+def _halves(input: Tensor, dim: int) -> tuple[Tensor, Tensor]:
+    half = input.shape[dim] // 2
+    return input.narrow(dim, 0, half), input.narrow(dim, half, half)
+
+
+def _glu_rule(input: Spec, dim: int) -> Spec:
+    if input.shape[dim] % 2:
+        raise RuntimeError(f"dimension {dim} of shape {list(input.shape)} must be even")
+    return Spec.dense(replaced(input.shape, dim, input.shape[dim] // 2), input.dtype)
+
+
+def _glu_gradient(grad: Tensor, input: Tensor, dim: int) -> Tensor:
+    values, gates = _halves(input, dim)
+    return cat([binary(GATE, grad, gates), _gate_gradient(grad, values, gates)], dim)
+
+
+GLU = Operation(
+    "glu(input; dim)",
+    _glu_rule,
+    dtypes=FLOAT_DTYPES,
+    gradient=(_glu_gradient,),
+    decomposition=lambda input, dim: binary(GATE, *_halves(input, dim)),
+)
 
 
 def _above_ramp(input: Tensor) -> Tensor:

@@ -31,6 +31,7 @@ from ctorch.frontend.ops.pointwise.complex_parts import imaginary_part, real_par
 from ctorch.frontend.ops.pointwise.declaring import (
     ComplexOperand,
     Operand,
+    fused_rule,
     passed_on,
     pointwise,
     zero_gradient,
@@ -54,11 +55,23 @@ MUL = pointwise(
     dtypes=ALL_DTYPES + COMPLEX_DTYPES,
     scales=True,
 )
+_real_divisor_gradient = fused_rule(
+    "div_backward", lambda grad, input, other: -grad * (input / other / other), "input", "other"
+)
+
+
+def _divisor_gradient(grad: Tensor, input: Any, other: Tensor) -> Tensor:
+    if grad._key.dtype.is_complex:
+        return -grad * conjugate(input / other / other)
+    gradient: Tensor = _real_divisor_gradient(grad, input, other)
+    return gradient
+
+
 DIV = pointwise(
     "div(input, other)",
     gradient=(
         lambda grad, other: grad / conjugate(other),
-        lambda grad, input, other: -grad * conjugate(input / other / other),
+        _divisor_gradient,
     ),
     dtypes=INEXACT_DTYPES,
     promotion=to_float,

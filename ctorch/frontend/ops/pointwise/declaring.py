@@ -107,20 +107,31 @@ def activation(signature: str, decomposition: Callable[..., Tensor], gradient: R
     that it needs. It is the decomposition of a second op, `name_backward`. Higher derivatives
     differentiate it, so no branch of a `where` in it may overflow, even where it is not taken.
     """
-    name, (_, *read) = signature.partition("(")[0], inspect.signature(gradient).parameters
-    tensors = ["grad", *(each for each in read if each in ("input", "result"))]
-    attributes = read[len(tensors) - 1 :]
-    if not set(attributes).isdisjoint(tensors):
-        raise ValueError(f"the gradient of {name} must take its tensors before its attributes")
-    listed = ", ".join(tensors) + (f"; {', '.join(attributes)}" if attributes else "")
-    backward = pointwise(f"{name}_backward({listed})", decomposition=gradient, dtypes=FLOAT_DTYPES)
-    route: Callable[..., Tensor] = binary if len(tensors) == 2 and not attributes else call
+    rule = fused_rule(f"{signature.partition('(')[0]}_backward", gradient, "input", "result")
+    return pointwise(signature, gradient=(rule,), decomposition=decomposition, dtypes=FLOAT_DTYPES)
+
+
+def fused_rule(name: str, gradient: Rule, *tensors: str) -> Rule:
+    """A gradient rule that is one pointwise op of floats, `name`, which `gradient` decomposes.
+
+    `tensors` are the parameters that may be operands, each with a `?` if it may be None. The other
+    parameters are attributes.
+    """
+    _, *read = inspect.signature(gradient).parameters
+    marked = {each.rstrip("?"): each for each in tensors}
+    operands = ["grad", *(marked[each] for each in read if each in marked)]
+    attributes = read[len(operands) - 1 :]
+    if not marked.keys().isdisjoint(attributes):
+        raise ValueError(f"{name} must take its tensors before its attributes")
+    listed = ", ".join(operands) + (f"; {', '.join(attributes)}" if attributes else "")
+    backward = pointwise(f"{name}({listed})", decomposition=gradient, dtypes=FLOAT_DTYPES)
+    route: Callable[..., Tensor] = binary if len(operands) == 2 and not attributes else call
 
     @wraps(gradient)  # for its parameters' names, which say what to save
     def rule(*arguments: Any) -> Tensor:
         return route(backward, *arguments)
 
-    return pointwise(signature, gradient=(rule,), decomposition=decomposition, dtypes=FLOAT_DTYPES)
+    return rule
 
 
 def passed_on(grad: Tensor) -> Tensor:

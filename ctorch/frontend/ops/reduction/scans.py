@@ -5,15 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from ctorch.dispatch import Spec, bool_, dtype, int64
+from ctorch.dispatch import ALL_DTYPES, Spec, bool_, dtype, int64
 from ctorch.dispatch.dtypes import INEXACT_DTYPES
 from ctorch.frontend.autograd.history import as_base
 from ctorch.frontend.autograd.rules import holomorphic
+from ctorch.frontend.calling.calls import call
 from ctorch.frontend.calling.promotion import to_long
 from ctorch.frontend.calling.schema import Operation
 from ctorch.frontend.core.autocast import Precision, autocasting
 from ctorch.frontend.core.size import taking_axis, wrap_dim
-from ctorch.frontend.ops.pointwise.comparison import maximum, minimum, where
+from ctorch.frontend.ops.pointwise.comparison import maximum, where
 from ctorch.frontend.ops.pointwise.elementary import logaddexp
 from ctorch.frontend.ops.reduction.reductions import (
     in_dtype,
@@ -21,6 +22,7 @@ from ctorch.frontend.ops.reduction.reductions import (
     reduced_shape,
     reduction_arguments,
     reduction_rule,
+    reversed_order,
 )
 from ctorch.frontend.ops.reduction.sorting import ValuesAndIndices
 from ctorch.frontend.ops.shape.joining import cat
@@ -42,24 +44,40 @@ def _scan(combine: Callable[[Tensor, Tensor], Tensor], input: Tensor, dim: int) 
 
 def _delayed(input: Tensor, dim: int, steps: int, fill: float) -> Tensor:
     """`input` moved on by `steps` entries, with `fill` in the gap."""
-    gap = input._full_like(replaced(input.shape, dim, steps), fill)
-    return cat([gap, input], dim).narrow(dim, 0, input.shape[dim])
+    kept = max(input.shape[dim] - steps, 0)
+    gap = input._full_like(replaced(input.shape, dim, input.shape[dim] - kept), fill)
+    return cat([gap, input.narrow(dim, 0, kept)], dim)
 
 
 def _product_before(input: Tensor, dim: int) -> Tensor:
     return cumprod(_delayed(input, dim, 1, 1.0), dim)
 
 
-def _cumprod_gradient(grad: Tensor, input: Tensor, dim: int) -> Tensor:
-    """Solves total[i] = grad[i] + input[i + 1] * total[i + 1] by doubling.
-
-    Dividing the result by the input would be shorter, but wrong wherever that is zero.
-    """
-    total, factor, reach = grad.flip(dim), _delayed(input.flip(dim), dim, 1, 0.0), 1
+def _decaying_sum(input: Tensor, factor: Tensor, dim: int) -> Tensor:
+    total, reach = cat([input], dim), 1
     while reach < input.shape[dim]:
         total = total + factor * _delayed(total, dim, reach, 0.0)
         factor = factor * _delayed(factor, dim, reach, 0.0)
         reach *= 2
+    return total.contiguous()
+
+
+# result[i] = input[i] + factor[i] * result[i - 1], from zero. The two have one shape and dtype.
+DECAYING_SUM = Operation(
+    "decaying_sum(input, factor; dim)",
+    lambda input, factor, dim: Spec.dense(input.shape, input.dtype),
+    dtypes=INEXACT_DTYPES,
+    decomposition=_decaying_sum,
+    computes_in_float32=True,
+)
+
+
+def _cumprod_gradient(grad: Tensor, input: Tensor, dim: int) -> Tensor:
+    """Solves total[i] = grad[i] + input[i + 1] * total[i + 1].
+
+    Dividing the result by the input would be shorter, but wrong wherever that is zero.
+    """
+    total = call(DECAYING_SUM, grad.flip(dim), _delayed(input.flip(dim), dim, 1, 0.0), dim)
     return _product_before(input, dim) * total.flip(dim)
 
 
@@ -116,27 +134,38 @@ def logcumsumexp(input: Tensor, dim: int) -> Tensor:
     return _scan(logaddexp, input, dim) if input.ndim else input.clone()
 
 
-def _running_extreme(
-    caller: str, better: Callable[[Tensor, Tensor], Tensor], input: Tensor, dim: int
-) -> ValuesAndIndices:
+def _last_maximum_so_far(input: Tensor, dim: int) -> Tensor:
+    is_record = (input == _scan(maximum, input, dim)) | input.isnan()
+    return _scan(maximum, where(is_record, positions_along(input, dim), 0), dim).contiguous()
+
+
+RUNNING_ARGMAX = Operation(
+    "running_argmax(input; dim)",
+    lambda input, dim: Spec.dense(input.shape, int64),
+    dtypes=ALL_DTYPES,
+    gradient=(),
+    decomposition=_last_maximum_so_far,
+)
+
+
+def _running_extreme(caller: str, input: Tensor, ranked: Tensor, dim: int) -> ValuesAndIndices:
     dim = wrap_dim(caller, dim, input.ndim)
     if not input.ndim:
         return ValuesAndIndices(input.clone(), input.new_zeros((), dtype=int64))
-    is_record = (input == _scan(better, input.detach(), dim)) | input.isnan()
-    indices = _scan(maximum, where(is_record, positions_along(input, dim), 0), dim)
+    indices = call(RUNNING_ARGMAX, ranked, dim)
     return ValuesAndIndices(input.gather(dim, indices), indices)
 
 
 @taking_axis
 def cummax(input: Tensor, dim: int) -> ValuesAndIndices:
     """The running maximum along `dim`, and where it was last reached."""
-    return _running_extreme("cummax", maximum, input, dim)
+    return _running_extreme("cummax", input, input.detach(), dim)
 
 
 @taking_axis
 def cummin(input: Tensor, dim: int) -> ValuesAndIndices:
     """The running minimum along `dim`, and where it was last reached."""
-    return _running_extreme("cummin", minimum, input, dim)
+    return _running_extreme("cummin", input, reversed_order(input.detach()), dim)
 
 
 @taking_axis

@@ -31,20 +31,24 @@ def eye(n: int, m: int | None = None, **options: Unpack[Options]) -> Tensor:
     return finished((_offsets("eye", n, n if m is None else m, device) == 0).to(element), options)
 
 
-def _offsets_in(caller: str, input: Tensor) -> Tensor:
+def _columns_and_edge(caller: str, input: Tensor, diagonal: int) -> tuple[Tensor, Tensor]:
+    """The number of each column, and for each row the column in which `diagonal` crosses it."""
     if input.ndim < 2:
         raise RuntimeError(f"{caller}: needs at least 2 dimensions, got shape {list(input.shape)}")
-    return _offsets(caller, input.shape[-2], input.shape[-1], input.device)
+    rows, columns = (arange(size, device=input.device) for size in input.shape[-2:])
+    return columns, rows.unsqueeze(1) + min(diagonal, 2**62)
 
 
 def tril(input: Tensor, diagonal: int = 0) -> Tensor:
     """Each matrix with zeros above its `diagonal`."""
-    return where(_offsets_in("tril", input) <= diagonal, input, False).contiguous()
+    columns, edge = _columns_and_edge("tril", input, diagonal)
+    return where(columns <= edge, input, False).contiguous()
 
 
 def triu(input: Tensor, diagonal: int = 0) -> Tensor:
     """Each matrix with zeros below its `diagonal`."""
-    return where(_offsets_in("triu", input) >= diagonal, input, False).contiguous()
+    columns, edge = _columns_and_edge("triu", input, diagonal)
+    return where(columns >= edge, input, False).contiguous()
 
 
 def _indices_of(mask: Tensor, element: dtype, options: Options) -> Tensor:

@@ -10,11 +10,16 @@ from ctorch.frontend.autograd.history import as_base
 from ctorch.frontend.calling.calls import call
 from ctorch.frontend.calling.schema import Operation
 from ctorch.frontend.core import handles
-from ctorch.frontend.core.memory_formats import contiguous_format, in_layout_of
+from ctorch.frontend.core.memory_formats import (
+    CHANNELS_LAST_ORDER,
+    contiguous_format,
+    in_layout_of,
+    is_like_channels_last,
+)
 from ctorch.frontend.core.size import Dims, SizeArgument, as_ints, taking_axis, wrap_dim, wrap_dims
 from ctorch.frontend.ops.creation import arange
 from ctorch.frontend.ops.indexing.indexed import require
-from ctorch.frontend.ops.shape.joining import cat
+from ctorch.frontend.ops.shape.joining import CAT
 from ctorch.frontend.ops.shape.views import replaced
 
 if TYPE_CHECKING:
@@ -66,6 +71,22 @@ def rot90(input: Tensor, k: int = 1, dims: SizeArgument = (0, 1)) -> Tensor:
     return as_base(flipped.transpose(*plane)) if k % 2 else flipped
 
 
+def _roll_by_joining(input: Tensor, shifts: Shape, dims: Shape) -> Tensor:
+    for step, dim in zip(shifts, dims, strict=True):
+        length = input.shape[dim]
+        kept = -step % length if length else 0
+        input = call(CAT, [input.narrow(dim, kept, length - kept), input.narrow(dim, 0, kept)], dim)
+    return input
+
+
+ROLL = Operation(
+    "roll(input; shifts, dims)",
+    lambda input, shifts, dims: Spec.dense(input.shape, input.dtype),
+    gradient=(lambda grad, shifts, dims: call(ROLL, grad, tuple([-n for n in shifts]), dims),),
+    decomposition=_roll_by_joining,
+)
+
+
 def roll(input: Tensor, shifts: SizeArgument, dims: Dims = None) -> Tensor:
     """A copy shifted cyclically along `dims`, or along the flattened tensor."""
     steps, axes = as_ints("roll", (shifts,)), as_ints("roll", (() if dims is None else dims,))
@@ -73,11 +94,14 @@ def roll(input: Tensor, shifts: SizeArgument, dims: Dims = None) -> Tensor:
         raise RuntimeError(f"roll: give one shift per dimension, got {shifts} for {dims}")
     if not axes:
         return as_base(roll(input.reshape(input.numel()), steps, 0).view(input.shape))
-    for step, dim in zip(steps, axes, strict=True):
-        length = input.size(dim)
-        kept = -step % length if length else 0
-        input = cat([input.narrow(dim, kept, length - kept), input.narrow(dim, 0, kept)], dim)
-    return input
+    if not input.ndim:
+        raise IndexError("roll: a rank-0 tensor has no dimension to shift; leave out dims")
+    wrapped = tuple([wrap_dim("roll", dim, input.ndim) for dim in axes])
+    if is_like_channels_last(input):
+        moved = tuple(map(CHANNELS_LAST_ORDER.index, wrapped))
+        images = call(ROLL, input.permute(CHANNELS_LAST_ORDER), steps, moved)
+        return as_base(images.permute(0, 3, 1, 2))
+    return call(ROLL, input, steps, wrapped)
 
 
 def _spelled_out(expanded: Tensor, shape: Shape) -> Tensor:

@@ -3,7 +3,7 @@
 from typing import Any
 
 from ctorch import plan
-from ctorch.dispatch import FLOAT_DTYPES, Op, Spec, bool_, float32, float64, registry
+from ctorch.dispatch import FLOAT_DTYPES, Op, Spec, bool_, float32, float64, int64, registry
 from ctorch.plan import Builder, Node, Plan, passes
 
 from ..kernels.elementwise import reductions
@@ -74,11 +74,12 @@ def _takes_epilogue(head: Node, group: Node) -> bool:
 def is_reduction(node: Node) -> bool:
     if node.name not in reductions.RULES:
         return False
-    return node["input"].dtype in REALS and bool(node["input"].nbytes and node["dims"])
+    return node["input"].dtype in (*REALS, int64) and bool(node["input"].nbytes and node["dims"])
 
 
 def _is_kept_whole(node: Node) -> bool:
-    return is_expressible(node) or bool(listing_plugins(node))
+    # The parts of `any` join a loop, where its own kernel would run from Python.
+    return is_expressible(node) or (node.name != "any" and bool(listing_plugins(node)))
 
 
 def listing_plugins(node: Node) -> list[str]:

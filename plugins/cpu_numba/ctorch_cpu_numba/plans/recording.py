@@ -21,15 +21,13 @@ from ..kernels.matmul.epilogues import Epilogue
 from ..runtime import recorder
 from ..runtime.arrays import empty
 from .expressions import express
-from .lowering import HEADS, REALS, is_reduction, listing_plugins
+from .lowering import HEADS, is_reduction, listing_plugins
 from .tape import Buffer, Tape
 
 _PARTS: dict[str, Callable[..., Any]] = {
     "dropout_mask": sampling.dropout_mask,
     "batch_moments": batch_moments,
 }
-# These kernels only move bits, or take a key first, so they serve more than the reals.
-_ANY_DTYPE = ("cat", "uniform", "normal", "dropout_mask")
 
 
 class Recorded(NamedTuple):
@@ -99,8 +97,7 @@ class Recording:
             or node.name in reductions.RULES
         ):
             return NotImplemented
-        is_served = node.operands[0].dtype in REALS or node.name in _ANY_DTYPE
-        if not (is_served or "cpu_numba" in listing_plugins(node)):
+        if node.name not in _PARTS and "cpu_numba" not in listing_plugins(node):
             return NotImplemented
         results = kernel(*arguments)
         if results is NotImplemented or node.op.mutated:
@@ -143,7 +140,8 @@ class Recording:
         divisor = math.prod(source.shape[dim] for dim in dims) if last.name == "mean" else 1
         operands = _operands(arrays, source.shape), _operands([out.reshape(kept)], source.shape)
         is_small = math.prod(source.shape) < reductions.SMALLEST
-        rule = reductions.RULES[last.name]._replace(terms=expression, widens=is_small)
+        rules = reductions.RULES if source.dtype.is_floating_point else reductions.INTEGER_RULES
+        rule = rules[last.name]._replace(terms=expression, widens=is_small)
         plan_reduction(rule, source.shape, *operands, divisor)(*arrays, out)
         return out
 

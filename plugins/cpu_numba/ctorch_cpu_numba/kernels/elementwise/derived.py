@@ -12,7 +12,7 @@ from ctorch.dispatch.expression import is_small_power
 from ...codegen.tasks import planner
 from ..loops.walks import Array, DType
 from .formulas import TARGET, VectorFormula
-from .pointwise import Layout, Loop, binary, is_small, plan_loop, run_loop, unary
+from .pointwise import Layout, Loop, binary, is_large_together, is_small, plan_loop, run_loop, unary
 
 SMALLEST_COMPARED = 1 << 17  # elements: NumPy is as fast on one thread
 
@@ -98,6 +98,7 @@ def _comparison(name: str) -> Callable[..., Any]:
     return lambda input, other, out=None: (
         NotImplemented
         if is_small(input, other, smallest=SMALLEST_COMPARED)
+        and not (type(input) is type(other) and is_large_together(input, other))
         else kernel(input, other, out=out)
     )
 
@@ -128,3 +129,4 @@ KERNELS = {
     **{name: _comparison(name) for name in ("eq", "ne", "lt", "le")},
     "pow": _power(),
 }
+SERVING_INTEGERS = ("where", "eq", "ne", "lt", "le")

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
-from ctorch.dispatch import FLOAT_DTYPES, HALF_DTYPES, bool_, float64, int64
+from ctorch.dispatch import FLOAT_DTYPES, HALF_DTYPES, bool_, float32, float64, int64
 from ctorch.dispatch import dtype as DType
 from ctorch.dispatch.expression import Expression, Target, Term
 
@@ -19,6 +19,7 @@ from ...codegen.values import (
     FLOAT64,
     INT64,
     Value,
+    builder,
     intrinsic,
     maximum,
     minimum,
@@ -53,6 +54,29 @@ def _gelu_backward(grad: Value, x: Value) -> Value:
     return grad * multiply_add(x, density, cumulative)
 
 
+def _divided(x: Value, divisor: Value) -> tuple[Value, Value]:
+    """The quotient of integers, rounded towards zero, and the rest. No operand makes it trap."""
+    is_awkward = divisor.equals(0) | divisor.equals(-1)
+    safe = Value(builder().sdiv(x.raw, select(is_awkward, 1, divisor).raw))
+    quotient = select(is_awkward, -x, safe)
+    return quotient, x - quotient * divisor
+
+
+def _floor_divide(x: Value, divisor: Value) -> Value:
+    quotient, rest = _divided(x, divisor)
+    return select(~rest.equals(0) & ((rest ^ divisor) < 0), quotient - 1, quotient)
+
+
+def _power(base: Value, exponent: Value) -> Value:
+    """It goes through float64, whose logarithm has enough spare digits for float32."""
+    size = elementary.exp(elementary.log(abs(base).to(FLOAT64)) * exponent).to(FLOAT32)
+    size = select(exponent.equals(0) | abs(base).equals(1), 1, size)
+    is_whole = intrinsic("floor", exponent).equals(exponent)
+    is_odd = is_whole & ~intrinsic("floor", exponent * 0.5).equals(exponent * 0.5)
+    has_no_value = (base < 0) & (base > -math.inf) & ~is_whole
+    return select(has_no_value, math.nan, select(is_odd, intrinsic("copysign", size, base), size))
+
+
 RULES = {
     "add": Rule(operator.add, NUMBERS),
     "sub": Rule(operator.sub, NUMBERS),
@@ -60,6 +84,9 @@ RULES = {
     "multiply_add": Rule(multiply_add),
     "neg": Rule(operator.neg, NUMBERS),
     "div": Rule(operator.truediv, cycles=4),
+    "floor_divide": Rule(_floor_divide, (int64,), 100),
+    "fmod": Rule(lambda x, divisor: _divided(x, divisor)[1], (int64,), 100),
+    "pow": Rule(_power, (float32, *HALF_DTYPES), 60),
     "abs": Rule(abs),
     "maximum": Rule(maximum, NUMBERS, 2),
     "minimum": Rule(minimum, NUMBERS, 2),
@@ -94,9 +121,7 @@ RULES = {
 
 
 def _converts(source: DType, result: DType) -> bool:
-    """Out of range, a real has no defined integer. And rounding twice could miss a half type."""
-    if result is int64 and source.is_floating_point:
-        return False
+    """Rounding twice could miss a half type."""
     if source in (float64, int64) and result in HALF_DTYPES:
         return False
     return source in DTYPES and result in DTYPES
@@ -155,6 +180,8 @@ def _converted(value: Value, dtype: DType) -> Value:
     is_condition = not value.is_real and value.element.width == 1
     if dtype is bool_:
         return value if is_condition else ~value.equals(0)
+    if dtype is int64 and value.is_real:  # Out of range, it gives what x86's own conversion does.
+        return select(abs(value) < 2.0**63, value.converted("fptosi", INT64), -(2**63))
     value = value.unsigned(INT64 if dtype is int64 else BYTE) if is_condition else value
     value = value.to({int64: INT64, float64: FLOAT64}.get(dtype, FLOAT32))
     return _FROM_BITS[dtype](_TO_BITS[dtype](value)) if dtype in _TO_BITS else value

@@ -1,6 +1,8 @@
 """From a formula to a pointwise kernel, and copies. NumPy starts small ones sooner."""
 
 from collections.abc import Callable
+from itertools import zip_longest
+from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,6 +21,8 @@ from ..loops.walks import Array, DType, Operand, Shape, is_walkable
 
 SMALLEST = 2048  # elements
 SMALLEST_PLAIN = 32768  # for what NumPy does in one vector instruction
+SMALLEST_BROADCAST = 1 << 17
+SMALLEST_FILLED = 1 << 19
 REAL_DTYPES = (np.dtype(np.float32), np.dtype(np.float64))
 BOOLEAN = np.dtype(np.bool_)
 
@@ -45,13 +49,25 @@ def binary(compute: Callable[..., Any], is_plain: bool) -> Callable[..., Any]:
 
     def kernel(input: Any, other: Any, out: Array | None = None) -> Any:
         smallest = SMALLEST_PLAIN if is_plain else SMALLEST
-        if (type(input) is not ndarray or input.size < smallest) and (
-            type(other) is not ndarray or other.size < smallest
+        if (
+            (type(input) is not ndarray or input.size < smallest)
+            and (type(other) is not ndarray or other.size < smallest)
+            and not (type(input) is type(other) and is_large_together(input, other))
         ):
             return NotImplemented
         return compute(input, other, out=out)
 
     return kernel
+
+
+def is_large_together(input: Array, other: Array) -> bool:
+    """Whether two small arrays broadcast to a large result, as a row and a column may."""
+    if input.size * other.size < SMALLEST_BROADCAST:
+        return False
+    return (
+        prod(map(max, zip_longest(input.shape[::-1], other.shape[::-1], fillvalue=1)))
+        >= SMALLEST_BROADCAST
+    )
 
 
 def is_small(*operands: Any, smallest: int = 0) -> bool:
@@ -69,20 +85,58 @@ def as_arrays(*operands: Any) -> tuple[Array, ...]:
         return tuple(np.asarray(each, getattr(each, "dtype", dtype)) for each in operands)
 
 
+def _copy(source: Array, target: Array | None) -> Any:
+    """Convert between float32 and float64, or move the bits of any one dtype."""
+    if target is None or source.dtype == target.dtype:
+        return apply(
+            identity, 0, (source,), target, takes=(source.dtype,) * (1 + (target is not None))
+        )
+    return apply(identity, 0, (source,), target)
+
+
+def _is_small_copy(array: Array, smallest: int) -> bool:
+    """NumPy keeps single bytes, of which a vector here holds only as many as of float32."""
+    return (array.size < smallest or array.itemsize == 1) and not recorder.is_on()
+
+
 def clone(input: Array) -> Any:
-    return NotImplemented if input.size < SMALLEST_PLAIN else apply(identity, 1, (input,))
+    return NotImplemented if _is_small_copy(input, SMALLEST_PLAIN) else _copy(input, None)
 
 
 def copy_(target: Array, source: Array) -> Any:
-    if target.size < SMALLEST_PLAIN or apply(identity, 0, (source,), target) is NotImplemented:
+    if _is_small_copy(target, SMALLEST_PLAIN) or _copy(source, target) is NotImplemented:
         return NotImplemented
     return None
 
 
 def contiguous(input: Array) -> Any:
-    if input.size < SMALLEST:
+    if _is_small_copy(input, SMALLEST if input.dtype in REAL_DTYPES else SMALLEST_PLAIN):
         return NotImplemented
-    return apply(identity, 0, (input,), empty(input.shape, input.dtype))
+    return _copy(input, empty(input.shape, input.dtype))
+
+
+def full(shape: Shape, value: float, dtype: Any, device: Any) -> Any:
+    if (prod(shape) < SMALLEST_FILLED or dtype.itemsize == 1) and not recorder.is_on():
+        return NotImplemented
+    element, out = np.empty((), dtype.numpy), empty(shape, dtype.numpy)
+    with np.errstate(all="ignore"):
+        element.fill(value)
+    return _copy(element, out)
+
+
+def flip(input: Array, dims: Shape) -> Any:
+    if _is_small_copy(input, SMALLEST_PLAIN // 4) or not input.size:
+        return NotImplemented
+    if not is_walkable(input.itemsize, *input.strides):
+        return NotImplemented
+    source, out = np.flip(input, dims), empty(input.shape, input.dtype)
+    _plan_flip(input.itemsize, input.shape, source.strides)(source, out)
+    return out
+
+
+@planner
+def _plan_flip(itemsize: int, shape: Shape, strides: Shape) -> Launch:
+    return plan_map(identity, shape, [Operand(itemsize, strides)], [Operand.dense(itemsize, shape)])
 
 
 def cat(tensors: list[Array], dim: int) -> Any:
@@ -98,15 +152,15 @@ def cat(tensors: list[Array], dim: int) -> Any:
     return out
 
 
+COPIES = {each.__name__: each for each in (clone, copy_, contiguous, full, flip, cat)}
+
+
 def assign(target: Array, source: Array) -> None:
     """Copy by whichever way is faster."""
-    if not recorder.is_on():
-        if copy_(target, source) is NotImplemented:
-            target[...] = source
-    elif target.size:
-        takes = None if source.dtype != target.dtype else (source.dtype, target.dtype)
-        if apply(identity, 0, (source,), target, takes=takes) is NotImplemented:
+    if target.size and copy_(target, source) is NotImplemented:
+        if recorder.is_on():
             raise recorder.UnrecordableError
+        target[...] = source
 
 
 def dense(array: Array) -> Array:
@@ -189,7 +243,7 @@ def plan_loop(
     if not (dtypes == takes if takes else all(dtype in REAL_DTYPES for dtype in dtypes)):
         return None
     for dtype, shape, strides in given:
-        if 0 in shape or not is_walkable(dtype.itemsize, *strides):
+        if 0 in shape or dtype.itemsize > 8 or not is_walkable(dtype.itemsize, *strides):
             return None
     # NumPy does the broadcasting and picks the layout, on stand-ins that are never read.
     arrays = [as_strided(np.empty(1, dtype), shape, strides) for dtype, shape, strides in inputs]

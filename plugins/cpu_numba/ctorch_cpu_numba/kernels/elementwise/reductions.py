@@ -11,7 +11,7 @@ from ctorch.dispatch import host_memory
 
 from ...codegen.tasks import planner
 from ...codegen.values import maximum, minimum
-from ..loops.reduce import Reduction, plan_reduction
+from ..loops.reduce import Reduction, add_integers, larger_integer, plan_reduction, smaller_integer
 from ..loops.walks import Array, Operand, Shape, is_walkable
 
 SMALLEST = 4096  # elements
@@ -54,6 +54,11 @@ RULES = {
     "mean": Reduction(),
     "amax": Reduction(maximum, -math.inf),
     "amin": Reduction(minimum, math.inf),
+}
+INTEGER_RULES = {
+    "sum": Reduction(add_integers, 0),
+    "amax": Reduction(larger_integer, -(2**63)),
+    "amin": Reduction(smaller_integer, 2**63 - 1),
 }
 REDUCTIONS = {op: reduction(rule, averages=op == "mean") for op, rule in RULES.items()}
 

@@ -74,7 +74,7 @@ def batch_norm_backward(
     return out, grad_weight, grad_bias
 
 
-def _shifted_moments(x: Value, sample: Value) -> tuple[Value, Value]:
+def shifted_moments(x: Value, sample: Value) -> tuple[Value, Value]:
     """Moments about a sample of the channel, so that a large mean cancels nothing."""
     return x - sample, (x - sample) * (x - sample)
 
@@ -90,11 +90,11 @@ def _statistics(
     return mean, variance, _scale(weight, variance, eps)
 
 
-def _normalise(x: Value, mean: Value, scale: Value, shift: Value) -> Value:
+def normalise(x: Value, mean: Value, scale: Value, shift: Value) -> Value:
     return multiply_add(x - mean, scale, shift)
 
 
-def _gradient_terms(grad: Value, x: Value, mean: Value) -> tuple[Value, Value]:
+def gradient_terms(grad: Value, x: Value, mean: Value) -> tuple[Value, Value]:
     return grad, grad * (x - mean)
 
 
@@ -106,10 +106,18 @@ def _slopes(
     return moment / sqrt(spread), total, scale, slope, level
 
 
-def _input_gradient(
+def input_gradient(
     grad: Value, x: Value, mean: Value, scale: Value, slope: Value, level: Value
 ) -> Value:
     return multiply_add(grad, scale, multiply_add(x - mean, slope, level))
+
+
+def result_strides(itemsize: int, shape: Shape, strides: Shape) -> Shape:
+    """Return dense strides, which are channels-last if the input's `strides` are."""
+    channels_last = len(shape) == 4 and itemsize == strides[1] < strides[3] <= strides[2]
+    order = [0, 2, 3, 1] if channels_last else list(range(len(shape)))
+    steps = {axis: prod(shape[i] for i in order[n + 1 :]) for n, axis in enumerate(order)}
+    return tuple(steps[axis] * itemsize for axis in range(len(shape)))
 
 
 class _Frame:
@@ -123,11 +131,7 @@ class _Frame:
         self.sample = self.along_channels(dtype.itemsize, strides[1])
         self.narrow = self.along_channels(dtype.itemsize, dtype.itemsize)
         self.wide, self.scalar = self.along_channels(8, 8), self.along_channels(8, 0)
-        channels_last = len(shape) == 4 and dtype.itemsize == strides[1] < strides[3] <= strides[2]
-        order = [0, 2, 3, 1] if channels_last else list(range(len(shape)))
-        steps = {axis: prod(shape[i] for i in order[n + 1 :]) for n, axis in enumerate(order)}
-        strides = tuple(steps[axis] * dtype.itemsize for axis in range(len(shape)))
-        self.result = Operand(dtype.itemsize, strides)
+        self.result = Operand(dtype.itemsize, result_strides(dtype.itemsize, shape, strides))
 
     def along_channels(self, itemsize: int, stride: int) -> Operand:
         return Operand(itemsize, (0, stride) + (0,) * (len(self.shape) - 2))
@@ -170,10 +174,10 @@ def _plan_forward(dtype: DType, shape: Shape, strides: Shape, eps: float) -> _Tr
     return _Training(
         frame,
         plan_reduction(
-            Reduction(terms=_shifted_moments), shape, sources, [wide, wide], int(frame.count)
+            Reduction(terms=shifted_moments), shape, sources, [wide, wide], int(frame.count)
         ),
         frame.per_channel(_statistics, [frame.sample, wide, wide, narrow, frame.scalar], 3),
-        frame.per_element(_normalise, [frame.input, narrow, narrow, narrow]),
+        frame.per_element(normalise, [frame.input, narrow, narrow, narrow]),
     )
 
 
@@ -185,7 +189,7 @@ def _plan_inference(
         return None
     frame = _Frame(dtype, shape, strides, eps)
     rescale = frame.per_channel(_scale, [frame.narrow, frame.narrow, frame.scalar], 1)
-    return frame, rescale, frame.per_element(_normalise, [frame.input] + [frame.narrow] * 3)
+    return frame, rescale, frame.per_element(normalise, [frame.input] + [frame.narrow] * 3)
 
 
 @planner
@@ -199,7 +203,7 @@ def _plan_backward(
     sources = [Operand(dtype.itemsize, grad_strides), frame.input, narrow]
     return _Training(
         frame,
-        plan_reduction(Reduction(terms=_gradient_terms), shape, sources, [wide, wide]),
+        plan_reduction(Reduction(terms=gradient_terms), shape, sources, [wide, wide]),
         frame.per_channel(_slopes, [wide, wide, narrow, narrow, scalar, scalar], 5),
-        frame.per_element(_input_gradient, sources + [narrow] * 3),
+        frame.per_element(input_gradient, sources + [narrow] * 3),
     )

@@ -16,7 +16,7 @@ from ctorch.dispatch.spec import Axis
 from ...codegen.control import loop
 from ...codegen.simd import Combine, Mask, Simd, reduce_lanes
 from ...codegen.tasks import Effort, Staged, Task, even_block
-from ...codegen.values import FLOAT64, Index, Value, Variable, select, staged
+from ...codegen.values import FLOAT64, Index, Value, Variable, maximum, minimum, select, staged
 from ...runtime.arrays import empty
 from ...runtime.launcher import Launch
 from .maps import Formula, as_tuple
@@ -31,17 +31,37 @@ def unchanged(*values: Value) -> tuple[Value, ...]:
     return values
 
 
+# The loops load four or eight bytes as a real, whatever they hold.
+def add_integers(left: Value, right: Value) -> Value:
+    return (left.reinterpret() + right.reinterpret()).reinterpret()
+
+
+def larger_integer(left: Value, right: Value) -> Value:
+    return maximum(left.reinterpret(), right.reinterpret()).reinterpret()
+
+
+def smaller_integer(left: Value, right: Value) -> Value:
+    return minimum(left.reinterpret(), right.reinterpret()).reinterpret()
+
+
 class Reduction(NamedTuple):
     """A reduction merges terms with `combine`, starting from `identity`.
 
     `terms` maps one element of each input to one term for each output. With `widens`, even
-    neighbouring terms are merged in float64.
+    neighbouring terms are merged in float64. If `identity` is an int, they are int64 instead.
     """
 
     combine: Combine = Value.__add__
     identity: float = 0.0
     terms: Formula = unchanged
     widens: bool = False
+
+    def start(self) -> Value:
+        start = staged(self.identity)
+        return start if start.is_real else start.reinterpret()
+
+    def finish(self, total: Value, divisor: Value) -> Value:
+        return total if type(self.identity) is int else total / divisor
 
 
 def plan_reduction(
@@ -147,12 +167,12 @@ def reduce_columns(
     """Reduce each row of a block to one total, with vectors along the reduced axis."""
     rows, columns, cursors = open_block(task, simd, accesses, walk)
     stride = GROUP * simd.lanes
-    totals = [Variable(staged(rule.identity).splat(simd.lanes)) for _ in cursors[inputs:]]
+    totals = [Variable(rule.start().splat(simd.lanes)) for _ in cursors[inputs:]]
 
     def accumulate(row: Value, column: Value, vectors: int, mask: Mask) -> None:
         places = [(row, column + vector * simd.lanes) for vector in range(vectors)]
         for total, term in zip(totals, _group(rule, cursors[:inputs], places, mask), strict=True):
-            kept = term if mask is None else select(mask, term, rule.identity)
+            kept = term if mask is None else select(mask, term, rule.start())
             total.value = rule.combine(total.value, kept)
 
     for row in loop(rows):
@@ -161,8 +181,8 @@ def reduce_columns(
         for column, mask in simd.spans(columns, columns & -stride):
             accumulate(row, column, 1, mask)
         for total, output in zip(totals, cursors[inputs:], strict=True):
-            output.pointer(row)[0] = reduce_lanes(total.value, rule.combine) / divisor
-            total.value = rule.identity
+            output.pointer(row)[0] = rule.finish(reduce_lanes(total.value, rule.combine), divisor)
+            total.value = rule.start()
 
 
 @Staged
@@ -181,7 +201,7 @@ def reduce_rows(
     outputs, pitch = cursors[inputs:], (columns + simd.lanes - 1) & -simd.lanes
     totals = [task.scratch(FLOAT64) + pitch * position for position in range(len(outputs))]
     for column in loop(pitch * len(outputs), step=simd.lanes):
-        simd.store(totals[0] + column, simd.splat(rule.identity))
+        simd.store(totals[0] + column, rule.start().splat(simd.lanes))
     for start, stop, height in ((0, rows & -GROUP, GROUP), (rows & -GROUP, rows, 1)):
         for row in loop(stop, start, height):
             for column, mask in simd.spans(columns):
@@ -191,4 +211,4 @@ def reduce_rows(
                     simd.store(total + column, rule.combine(simd.load(total + column), term))
     for total, output in zip(totals, outputs, strict=True):
         for column, mask in simd.spans(columns):
-            output.store(0, column, simd.load(total + column) / divisor, mask)
+            output.store(0, column, rule.finish(simd.load(total + column), divisor), mask)

@@ -40,7 +40,7 @@ class Access(NamedTuple):
     """These facts about an operand are compile-time constants of a kernel."""
 
     itemsize: int
-    step: int | None  # The column stride in elements if it is 0 or 1, and otherwise None.
+    step: int | None  # The column stride in elements if it is -1, 0 or 1, and otherwise None.
 
 
 def loop_axes(shape: Shape, operands: Sequence[Operand], guide: int) -> list[Axis]:
@@ -75,7 +75,7 @@ class BlockedAxis(NamedTuple):
 
     def accesses(self, itemsizes: Sequence[int]) -> tuple[Access, ...]:
         pairs = zip(itemsizes, self.axis.strides, strict=True)
-        return tuple(Access(size, {0: 0, size: 1}.get(stride)) for size, stride in pairs)
+        return tuple(Access(size, {-size: -1, 0: 0, size: 1}.get(stride)) for size, stride in pairs)
 
 
 class Walk(NamedTuple):
@@ -112,10 +112,14 @@ class Cursor(NamedTuple):
     @property
     def step(self) -> Index:
         itemsize, known = self.access
-        return self.column_bytes // itemsize if known is None else known
+        return self.column_bytes >> itemsize.bit_length() - 1 if known is None else known
 
     def load(self, row: Index, column: Index, mask: Mask) -> Value:
-        return self.simd.load(self.pointer(row, column), mask, self.step)
+        if self.access.step != -1:
+            return self.simd.load(self.pointer(row, column), mask, self.step)
+        backwards = range(self.simd.lanes)[::-1]
+        mask = None if mask is None else mask.shuffle(backwards)
+        return self.simd.load(self.pointer(row, column + backwards[0]), mask).shuffle(backwards)
 
     def store(self, row: Index, column: Index, value: Value, mask: Mask) -> None:
         if self.access.step == 0:  # An output has this stride only if it has one column.

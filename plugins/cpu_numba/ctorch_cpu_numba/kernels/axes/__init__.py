@@ -1,0 +1,1 @@
+"""Kernels that work along an axis: indexing, scans, sorting and resampling."""
