@@ -276,6 +276,7 @@ def in_steps(x):
         lambda x: -x if x.shape[0] == 2 * x.shape[1] + 301 else x,
         lambda x: -x if x.flatten()[5:].shape[-1] == 595 else x,
         lambda x: -x if (x + 1).numel() == 600 else x,
+        lambda x: -x if 3 * len(x) == len(x) + 154 else x,
         lambda x: -x if 2 * len(x) in range(700, 704) else x,
         lambda x: x * SCALES.get(len(x), 1.0),
         lambda x: x * SCALES.get(x.numel() - 376, 1.0),

@@ -65,7 +65,7 @@ def tested_operands(code: CodeType) -> dict[int, list[tuple[Operand, Operand]]]:
     for each in dis.get_instructions(code):
         name, value, count = each.opname, each.argval, each.arg or 0
         pairs: list[Any] = []
-        if name in ("LOAD_CONST", "LOAD_SMALL_INT"):
+        if name in ("LOAD_CONST", "LOAD_COMMON_CONSTANT", "LOAD_SMALL_INT"):
             stack.append(partial(_constant, value))
         elif name.startswith(_VARIABLES):
             stack += [partial(_variable, x) for x in (value if type(value) is tuple else [value])]
@@ -169,7 +169,7 @@ def _called(function: Operand, arguments: list[Operand], scope: Scope) -> Any:
     if not any(getattr(callee, "__func__", callee) is each for each in _PURE):
         return scope.returned[callee.__code__]
     values = [each(scope) for each in arguments]
-    allowed = Real | tuple | list | range
+    allowed = Real, tuple, list, range
     if callee not in (len, numel) and not all(isinstance(each, allowed) for each in values):
         raise LookupError  # it could run an op, or use up an iterator
     return callee(*values)

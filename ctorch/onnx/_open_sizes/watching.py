@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dis
+import operator
 import sys
 from collections import Counter
 from collections.abc import Hashable, Iterator
@@ -90,9 +91,9 @@ def watching() -> Iterator[Seen]:
             for at, pair in enumerate(pairs if visits[place] <= _MOST_REPEATS else ()):
                 with suppress(Exception):  # the operand is unknown, or the code is about to raise
                     left, right = (operand(Scope(frame, returned)) for operand in pair)
-                    for side, (key, other) in enumerate([(left, right), (right, left)]):
-                        if numbers := _numbers(key):
-                            seen.tests[place, visits[place], at, side] = Test(numbers, other)
+                    for side, test in enumerate(_tests_of(left, right)):
+                        if test.key:
+                            seen.tests[place, visits[place], at, side] = test
         return step
 
     tracing = sys.gettrace()
@@ -106,6 +107,14 @@ def watching() -> Iterator[Seen]:
         if numbers:
             tests = any(x.opname in _TESTS or x.argrepr == "%" for x in dis.get_instructions(code))
             seen.thresholds.update(each for each in numbers if tests or each >= _LARGE)
+
+
+def _tests_of(left: Any, right: Any) -> Iterator[Test]:
+    """Either operand may be the one that depends on a size, or both may."""
+    first, second = _numbers(left), _numbers(right)
+    yield from (Test(first, right), Test(second, left))
+    if len(first) == len(second):
+        yield Test(tuple(map(operator.sub, first, second)), (0,) * len(first))
 
 
 def _numbers(value: Any) -> Numbers:

@@ -231,9 +231,9 @@ class _Walk:
         found: dict[tuple[int, int], list[HostArray]] = {}
         for each in read:
             self._check_same(each)
-            for places, *sizes in zip(self.places(each), *self._shapes(each), strict=True):
-                if sizes[0] != sizes[1] or not _is_leading(places):
-                    found.setdefault((sizes[0], sizes[1]), []).append(places)
+            for line, size, room in zip(self.places(each), *self._shapes(each), strict=True):
+                if size != room or not _is_leading(line):
+                    found.setdefault((size, room), []).append(line)
         known = {sizes: _agreed(places) for sizes, places in found.items()}
         is_elementwise = "auto_broadcast" in node.get_attributes() or (
             len(read) == 1 and not node.get_attributes()

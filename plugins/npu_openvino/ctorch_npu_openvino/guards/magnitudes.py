@@ -122,7 +122,7 @@ class Magnitudes:
             case "Range":
                 return max(map(self.__getitem__, read))
             case "Add" | "Subtract":
-                return float(np.logaddexp2(*real))
+                return float(np.logaddexp2(real[0], real[1]))
             case "Multiply":
                 return sum(real)
             case "PRelu":
