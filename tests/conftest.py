@@ -37,6 +37,8 @@ def toy():
         yield ctorch.device("toy", 0)
 
 
-def pytest_collection_finish():
-    """Captures and leak tests collect garbage, and need not walk the imported libraries."""
+@pytest.fixture(autouse=True, scope="module")
+def _frozen_heap():
+    """Captures and leak tests collect garbage, and need not walk what earlier tests left."""
+    gc.collect()
     gc.freeze()
