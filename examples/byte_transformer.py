@@ -21,26 +21,26 @@ class ByteTransformer(nn.Module):
             nn.init.normal_(table.weight, std=0.02)
 
     def forward(self, text):
-        length = text.shape[1]
-        hidden = self.bytes(text) + self.positions.weight[:length]
-        return self.head(self.encoder(hidden, F.causal_mask(length, length), is_causal=True))
+        hidden = self.bytes(text) + self.positions.weight[: text.shape[1]]
+        return self.head(self.encoder(hidden, F.causal_mask(hidden, hidden), is_causal=True))
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("text", type=Path)
     parser.add_argument("--steps", type=int, default=1000)
+    parser.add_argument("--device", default="cpu")
     options = parser.parse_args()
 
     ctorch.manual_seed(0)
-    model = ByteTransformer()
+    model = ByteTransformer().to(options.device)
     text = ctorch.tensor(list(options.text.read_bytes()))
     if len(text) <= model.context:
         parser.error(f"{options.text} must be longer than {model.context} bytes")
     optimizer = ctorch.optim.AdamW(model.parameters(), lr=3e-3)
     for step in range(1, options.steps + 1):
         starts = ctorch.randint(len(text) - model.context, (16, 1))
-        windows = text[starts + ctorch.arange(model.context + 1)]
+        windows = text[starts + ctorch.arange(model.context + 1)].to(options.device)
         loss = F.cross_entropy(model(windows[:, :-1]).flatten(0, 1), windows[:, 1:].flatten())
         optimizer.zero_grad()
         loss.backward()
@@ -50,7 +50,7 @@ def main():
             print(f"step {step}: loss {loss.item():.3f}")
 
     model.eval()
-    written = text[None, :8]
+    written = text[None, :8].to(options.device)
     with ctorch.no_grad():
         for _ in range(120):
             chances = model(written[:, -model.context :])[:, -1].softmax(-1)

@@ -58,14 +58,15 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("prompt", nargs="?", default="The best thing about a small library is")
     parser.add_argument("--tokens", type=int, default=30)
+    parser.add_argument("--device", default="cpu")
     options = parser.parse_args()
 
-    model = pretrained()
+    model = pretrained().to(options.device)
     tokenizer = Tokenizer.from_file(hf_hub_download(NAME, "tokenizer.json")).compile()
     tokens = tokenizer.encode(options.prompt).ids
     with ctorch.inference_mode():
         for _ in range(options.tokens):
-            recent = ctorch.tensor([tokens[-model.wpe.num_embeddings :]])
+            recent = ctorch.tensor([tokens[-model.wpe.num_embeddings :]], device=options.device)
             scores, candidates = model(recent)[0, -1].topk(20)
             tokens.append(candidates[ctorch.multinomial(scores.softmax(0), 1)].item())
     print(tokenizer.decode(tokens))

@@ -267,6 +267,7 @@ def test_threads_keep_their_own_results_and_errors(narrow):
         ({"kernel": "void $name() $body"}, r"must have \$name, \$parameters"),
         ({"int64": None}, "has_float64=False"),
         ({"missing_functions": ["exp"]}, "define exp in the prelude"),
+        ({"vector_length": 3}, "multiple of vector_length"),
         ({"tile": (0, 4)}, "at least 1"),
     ],
 )

@@ -28,8 +28,9 @@ class Dialect:
     one. `missing_functions` are those of `OPTIONAL_FUNCTIONS` that the language lacks.
 
     An item computes up to `run_length` neighbouring elements, or the rows and columns of one
-    `tile` of a matrix product. The defaults suit a GPU. `float_vector` names a type of as many
-    floats as a tile has columns, with `vector + float * vector`, if the language has one.
+    `tile` of a matrix product. The defaults suit a GPU. `float_vector` names a type with
+    `vector + float * vector`, if the language has one. It holds `vector_length` floats, by default
+    as many as a tile has columns.
     """
 
     kernel: str
@@ -43,6 +44,7 @@ class Dialect:
     run_length: int = 1
     tile: tuple[int, int] = (4, 4)
     float_vector: str | None = None
+    vector_length: int | None = None
 
     def __post_init__(self) -> None:
         used = set(Template(self.kernel).get_identifiers())
@@ -60,6 +62,8 @@ class Dialect:
             )
         if min(self.run_length, *self.tile) < 1:
             raise ValueError("Dialect: run_length and both sides of the tile must be at least 1")
+        if self.vector_length and self.tile[1] % self.vector_length:
+            raise ValueError("Dialect: the tile's columns must be a multiple of vector_length")
 
     @property
     def dtypes(self) -> tuple[dtype, ...]:

@@ -28,7 +28,7 @@ class Runtime:
         self.dialect = dialect
         self.target = operations_of(dialect)
         self.queue = Queue(driver, name, header(dialect), compiler)
-        self.pool = Pool(self.queue, np.iinfo(dialect.index_dtype.numpy).max)
+        self.pool = Pool(self.queue, np.iinfo(dialect.index_dtype.numpy).max - dialect.run_length)
         self.constant = lru_cache(PLANS_KEPT)(self._constant)
         self._clear_flags: list[SourceArray] = []
 

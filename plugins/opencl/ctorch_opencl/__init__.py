@@ -32,6 +32,7 @@ def dialect_of(hardware: cl.Device) -> Dialect:
     has_int64 = hardware.profile == "FULL_PROFILE" or "cles_khr_int64" in extensions
     has_float64 = has_int64 and "cl_khr_fp64" in extensions
     is_cpu = hardware.type & cl.device_type.CPU
+    lanes = max(hardware.native_vector_width_float, 4) if is_cpu else 4
     return Dialect(
         kernel=_KERNEL,
         prelude="#pragma OPENCL EXTENSION cl_khr_fp64 : enable" if has_float64 else "",
@@ -40,8 +41,9 @@ def dialect_of(hardware: cl.Device) -> Dialect:
         has_float64=has_float64,
         compare_and_swap="atomic_cmpxchg",
         run_length=4096 if is_cpu else 1,
-        tile=(8, 16) if is_cpu else (4, 4),
-        float_vector="float16" if is_cpu else "float4",
+        tile=(6, 2 * lanes) if is_cpu else (4, 4),  # 12 vectors leave room in 16 registers
+        float_vector=f"float{lanes}",
+        vector_length=lanes,
     )
 
 

@@ -14,6 +14,7 @@ from typing import Any
 
 from ctorch.dispatch.dtypes import accumulation_dtype, dtype, int32
 from ctorch.dispatch.expression import Expression, Term
+from ctorch.dispatch.source.dialect import Dialect
 from ctorch.dispatch.source.kernels.reductions import Reduction
 from ctorch.dispatch.source.loops import Counter, Loop, Operand
 from ctorch.dispatch.source.memory import Layout, SourceArray
@@ -22,6 +23,7 @@ from ctorch.dispatch.source.scalars import applied, computed_type, literal, load
 
 # Sums start again after this many terms, which bounds the rounding error of a long product.
 _LONGEST_SUM = 1024
+_SCALAR_TILE = 4, 4
 
 Routine = Callable[[SourceArray, SourceArray], SourceArray]
 
@@ -48,6 +50,12 @@ def _plan(runtime: Runtime, left: Layout, right: Layout) -> Routine:
         return output
 
     return routine
+
+
+def _tile_of(dialect: Dialect, element: dtype) -> tuple[int, int]:
+    """A tile that is sized for vectors would not fit in the registers as scalars."""
+    is_scalar = dialect.float_vector and computed_type(element) != "float"
+    return _SCALAR_TILE if is_scalar else dialect.tile
 
 
 def _distinct(layout: Layout) -> int:
@@ -83,7 +91,7 @@ def _panels_outermost(runtime: Runtime, rank: int) -> tuple[int, ...]:
 def _packing(runtime: Runtime, matrix: Layout) -> tuple[Loop, Layout]:
     """The loop that copies [..., depth, columns] to [..., panels, depth, width], padded with 0."""
     (*batch, depth, columns), (*steps, down, across) = matrix.shape, matrix.strides
-    width = runtime.dialect.tile[1]
+    width = _tile_of(runtime.dialect, matrix.dtype)[1]
     wide = accumulation_dtype(matrix.dtype)
     wide = int32 if computed_type(wide) == "int" else wide
     distinct = [size if step else 1 for size, step in zip(batch, steps, strict=True)]
@@ -110,7 +118,8 @@ def _packing(runtime: Runtime, matrix: Layout) -> tuple[Loop, Layout]:
 
 
 def _tiling(runtime: Runtime, matrix: Layout, panels: Layout, result: Layout) -> Loop:
-    (height, width), (*batch, rows, columns) = runtime.dialect.tile, result.shape
+    height, width = _tile_of(runtime.dialect, matrix.dtype)
+    *batch, rows, columns = result.shape
     shape, zeros = (*batch, -(-columns // width), -(-rows // height)), [0] * len(batch)
     (*steps, down, across), (*result_steps, next_row, next_column) = matrix.strides, result.strides
     operands: dict[str, Operand] = {
@@ -123,16 +132,19 @@ def _tiling(runtime: Runtime, matrix: Layout, panels: Layout, result: Layout) ->
         **{"down": down, "across": across, "panel_down": panels.strides[-2]},
         **{"next_row": next_row, "next_column": next_column},
     }
-    body = _tile_body(matrix.dtype, height, width, runtime.dialect.float_vector)
+    body = _tile_body(runtime, matrix.dtype)
     order, cost = _panels_outermost(runtime, len(shape)), height * width * matrix.shape[-1]
     return Loop(runtime, "matmul", body, shape, operands, order=order, cost=cost)
 
 
 @lru_cache
-def _tile_body(element: dtype, height: int, width: int, float_vector: str | None) -> str:
-    """A row of the tile is one vector, or else `width` scalars. Each has a variable of its own."""
-    held = computed_type(element)
-    unit, units = (float_vector, 1) if float_vector and held == "float" else (held, width)
+def _tile_body(runtime: Runtime, element: dtype) -> str:
+    """A row of the tile is a few vectors, or else scalars. Each has a variable of its own."""
+    dialect, held = runtime.dialect, computed_type(element)
+    height, width = _tile_of(dialect, element)
+    unit, units = held, width
+    if dialect.float_vector and held == "float":
+        unit, units = dialect.float_vector, width // (dialect.vector_length or width)
     rows, places = range(height), list(product(range(height), range(units)))
 
     def add(total: str, term: str) -> str:
