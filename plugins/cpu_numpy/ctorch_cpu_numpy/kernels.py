@@ -30,8 +30,9 @@ def kernels() -> list[Kernel]:
     computing = []
     library = ModuleType("numpy")
     vars(library).update(vars(np), empty=host_memory.empty)
-    shared = [each for each in array_kernels.compute_kernels(library) if each.op != "svd"]
-    for kernel in linalg.kernels() + shared:
+    own = linalg.kernels()
+    shared = array_kernels.compute_kernels(library)
+    for kernel in own + [each for each in shared if each.op not in ("inverse", "svd")]:
         function = _quietly(kernel.function)
         if kernel.op == "sum" and float32 in kernel.dtypes:
             function = _with_short_sums(function)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 from contextlib import suppress
 from math import prod
 from typing import Any
@@ -27,7 +26,7 @@ def kernels() -> list[Kernel]:
     """Most decline a matrix that LAPACK refuses, so that the decomposition words the error."""
     functions = (
         *(cholesky, cholesky_ex, geqrf, lu_factor, qr),
-        *(det, slogdet, solve, solve_triangular),
+        *(det, inverse, slogdet, solve, solve_triangular),
         *(eig, eigh, eigvals, eigvalsh, svd, svdvals),
     )
     return [
@@ -66,12 +65,18 @@ def cholesky_ex(input: HostArray) -> Any:
 def lu_factor(input: HostArray, pivot: bool) -> Any:
     if not (pivot and lapack.is_available and input.size):
         return NotImplemented
-    *batch, rows, columns = input.shape
-    packed = lapack.stacked(input.mT)
-    pivots = np.empty((len(packed), min(rows, columns)), np.int64)
-    for each, swaps in zip(packed, pivots, strict=True):
+    packed = lapack.transposed(input)
+    pivots = _eliminate(packed).astype(np.int32).reshape(*input.shape[:-2], -1)
+    return lapack.transposed(packed).reshape(input.shape), pivots
+
+
+def _eliminate(stack: HostArray) -> HostArray:
+    """Overwrite each matrix, read by columns, with its LU factors. Returns the pivots."""
+    count, columns, rows = stack.shape
+    pivots = np.empty((count, min(rows, columns)), np.int64)
+    for each, swaps in zip(stack, pivots, strict=True):
         lapack.call("getrf_work", each, lapack.BY_COLUMNS, rows, columns, each, rows, swaps)
-    return c_order(packed.mT).reshape(input.shape), pivots.astype(np.int32).reshape(*batch, -1)
+    return pivots
 
 
 def row_order(pivots: HostArray, rows: int) -> Any:
@@ -95,31 +100,62 @@ def qr(input: HostArray, complete: bool) -> Any:
     if complete or _is_small(input) or not lapack.is_available:
         return tuple(map(c_order, np.linalg.qr(input, "complete" if complete else "reduced")))
     *batch, rows, columns = input.shape
-    kept, packed = min(rows, columns), lapack.stacked(input.mT)
+    kept, packed = min(rows, columns), lapack.transposed(input)
     r, tau = np.empty((len(packed), kept, columns), input.dtype), np.empty(kept, input.dtype)
     for i, each in enumerate(packed):
         if lapack.call("geqrf", each, lapack.BY_COLUMNS, rows, columns, each, rows, tau):
             return NotImplemented
-        r[i] = np.triu(each[:, :kept].T)
+        r[i] = np.triu(lapack.transposed(each)[0, :kept])
         if lapack.call("orgqr", each, lapack.BY_COLUMNS, rows, kept, kept, each, rows, tau):
             return NotImplemented
-    return c_order(packed[:, :kept].mT).reshape(*batch, rows, kept), r.reshape(
-        *batch, kept, columns
-    )
+    q = lapack.transposed(packed[:, :kept])
+    return q.reshape(*batch, rows, kept), r.reshape(*batch, kept, columns)
 
 
 def det(input: HostArray) -> Any:
-    return c_order(np.asarray(np.linalg.det(input)))
+    if _is_small(input) or not lapack.is_available:
+        return c_order(np.asarray(np.linalg.det(input)))
+    sign, logarithm = _signed_logarithm(input)
+    return np.asarray(sign * np.exp(logarithm), input.dtype)
 
 
 def slogdet(input: HostArray) -> Any:
-    return tuple(c_order(np.asarray(each)) for each in np.linalg.slogdet(input))
+    if _is_small(input) or not lapack.is_available:
+        return tuple(c_order(np.asarray(each)) for each in np.linalg.slogdet(input))
+    sign, logarithm = _signed_logarithm(input)
+    return np.asarray(sign, input.dtype), np.asarray(logarithm, np.finfo(input.dtype).dtype)
+
+
+def _signed_logarithm(input: HostArray) -> tuple[HostArray, HostArray]:
+    """`slogdet`, with the pivots summed in double precision. A transpose has the same one."""
+    packed = lapack.stacked(input)
+    swaps = (_eliminate(packed) != np.arange(1, input.shape[-1] + 1)).sum(-1)
+    pivots = packed.diagonal(0, -2, -1).astype(np.result_type(input, float))
+    sign, logarithm = np.sign(pivots).prod(-1) * (-1) ** swaps, np.log(abs(pivots)).sum(-1)
+    return sign.reshape(input.shape[:-2]), logarithm.reshape(input.shape[:-2])
 
 
 def solve(matrices: HostArray, sides: HostArray) -> Any:
-    with suppress(np.linalg.LinAlgError):
-        return c_order(np.linalg.solve(matrices, sides))
-    return NotImplemented
+    batch = np.broadcast_shapes(matrices.shape[:-2], sides.shape[:-2])
+    if _is_small(matrices) or not lapack.is_available or not sides.size:
+        with suppress(np.linalg.LinAlgError):
+            return c_order(np.linalg.solve(matrices, sides))
+        return NotImplemented
+    rows, columns = sides.shape[-2:]
+    factors = lapack.transposed(np.broadcast_to(matrices, (*batch, rows, rows)))
+    solutions = lapack.transposed(np.broadcast_to(sides, (*batch, rows, columns)))
+    options, swaps = (lapack.BY_COLUMNS, rows, columns), np.empty(rows, np.int64)
+    for each, solution in zip(factors, solutions, strict=True):
+        if lapack.call("gesv_work", each, *options, each, rows, swaps, solution, rows):
+            return NotImplemented
+    return lapack.transposed(solutions).reshape(*batch, rows, columns)
+
+
+def inverse(input: HostArray) -> Any:
+    found = solve(input, np.eye(input.shape[-1], dtype=input.dtype))
+    if found is NotImplemented:
+        raise LinAlgError("inverse: a matrix is singular, so it has no inverse")
+    return found
 
 
 def solve_triangular(matrices: HostArray, sides: HostArray, upper: bool, unit: bool) -> Any:
@@ -134,9 +170,7 @@ def solve_triangular(matrices: HostArray, sides: HostArray, upper: bool, unit: b
     matrices = np.broadcast_to(c_order(matrices), (*batch, rows, rows))
     triangle, diagonal = _UPPER if upper else _LOWER, _UNIT_DIAGONAL if unit else _OWN_DIAGONAL
     options = lapack.BY_ROWS, _LEFT, triangle, _AS_IT_IS, diagonal, rows, columns
-    one: Any = np.ones(1, result.dtype)  # a complex factor is passed by its address
-    if result.dtype.kind == "f":
-        one = (ctypes.c_float if result.itemsize == 4 else ctypes.c_double)(1)
+    one = lapack.one(result)
     for at in np.ndindex(batch):
         lapack.call("trsm", result, *options, one, matrices[at], rows, result[at], columns)
     return result

@@ -66,6 +66,10 @@ def factored(T, a, b):
         la.eigvals(square).square().sum(-1),
         la.lstsq(a, b).solution,
         la.matrix_exp(square),
+        la.inv(square),
+        la.solve(square, sides),
+        (square / 3).det(),
+        *la.slogdet(square.flip(-1)),
         la.solve_ex(square, sides).result,
         la.solve_triangular(square, sides.mT, upper=True, left=False),
         T.cholesky_solve(sides, la.cholesky(positive)),
@@ -94,7 +98,7 @@ def test_small_factors_match_pytorch(shape, is_complex):
 
 @pytest.mark.parametrize("dtype", ["float32", "float64", "complex64", "complex128"])
 def test_large_factors_match_pytorch(dtype):
-    shape = (2, 50, 34) if dtype in ("float32", "complex128") else (35, 50)
+    shape = (2, 70, 66) if dtype in ("float32", "complex128") else (35, 50)
     assert_factors_match(shape, dtype, 1e-8 if dtype in ("float64", "complex128") else 2e-3)
 
 
