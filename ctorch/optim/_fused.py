@@ -67,12 +67,16 @@ class FusedOptimizer(BuiltInOptimizer):
             return [[] for _ in names]
         states = [self.state[param] for param in params]
         try:
-            return [[state[name] for state in states] if name else [] for name in names]
+            slots = [[state[name] for state in states] if name else [] for name in names]
         except KeyError:
             with first_use():
                 for param, state in zip(params, states, strict=True):
                     state.update(self._missing_slots(group, param, state, filter(None, names)))
             return self._slots(group, params, names)
+        # Programs that share the state between processes make each count as `zeros(1)`.
+        if states and "step" in names and getattr(states[0]["step"], "ndim", 0):
+            slots[names.index("step")] = [state["step"].view(()) for state in states]
+        return slots
 
     def _missing_slots(
         self, group: Group, param: Tensor, state: dict[str, Tensor], names: Iterable[str]

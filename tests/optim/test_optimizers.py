@@ -336,3 +336,12 @@ def test_functional_forms_check_their_arguments():
         optim.functional.sgd(weight, ctorch.ones(3))
     with pytest.raises(TypeError, match="momentum"):
         optim.functional.adam(weight, weight, momentum=0.9)
+
+
+def test_a_step_count_that_the_program_made_as_a_vector_is_used_in_place():
+    weight, count = ctorch.zeros(2, requires_grad=True), ctorch.zeros(1)
+    optimizer = ctorch.optim.Adam([weight], lr=0.5)
+    optimizer.state[weight]["step"] = count
+    weight.sum().backward()
+    optimizer.step()
+    assert count.tolist() == [1] and weight.tolist() == pytest.approx([-0.5, -0.5])
