@@ -77,6 +77,8 @@ def converted(value, twins):
         return getattr(ctorch, name_of(value))
     if isinstance(value, torch.device):
         return ctorch.device(str(value))
+    if isinstance(value, torch.nn.PairwiseDistance):
+        return ctorch.nn.PairwiseDistance(value.norm, value.eps, value.keepdim)
     if isinstance(value, dict):
         return {key: converted(each, twins) for key, each in value.items()}
     if isinstance(value, list | tuple):
@@ -86,7 +88,8 @@ def converted(value, twins):
 
 def copy_of(tensor):
     if tensor.layout is not torch.strided:
-        raise NotImplementedError(f"the sample is a {tensor.layout} tensor")
+        parts = tensor.crow_indices(), tensor.col_indices(), tensor.values()
+        return ctorch.sparse_csr_tensor(*map(copy_of, parts), tensor.shape)
     tensor = tensor.detach().resolve_conj().resolve_neg()
     count = tensor.untyped_storage().nbytes() // tensor.element_size()
     memory = ctorch.from_dlpack(tensor.as_strided((count,), (1,), 0)).clone()
@@ -116,8 +119,12 @@ def call(function, *arguments, **keywords):
     return function(*arguments, **keywords)
 
 
+def densified(results):
+    return [each.to_dense() if hasattr(each, "to_dense") else each for each in results]
+
+
 def as_array(tensor):
-    tensor = tensor.detach()
+    tensor = tensor.detach().to_dense()
     tensor = tensor.float() if name_of(tensor.dtype) == "bfloat16" else tensor
     return tensor.numpy(force=True)
 
@@ -165,6 +172,7 @@ def check(info, function, sample, tolerance):
     is_arbitrary = "empty" in info.name or not torch.equal(stream, torch.get_rng_state())
     ours = invariant(function(*arguments, **keywords))
     compare("result", ours, theirs, tolerance, values=not is_arbitrary)
+    ours, theirs = densified(ours), densified(theirs)
     tracked = [i for i, each in enumerate(theirs) if getattr(each, "requires_grad", False)]
     inputs = [x for x in flat([given, sample.kwargs]) if getattr(x, "requires_grad", False)]
     if is_arbitrary or not (tracked and inputs):

@@ -58,7 +58,7 @@ from ctorch.frontend.core.hardware import (
     set_float32_matmul_precision,
     use_deterministic_algorithms,
 )
-from ctorch.frontend.core.layouts import layout, sparse_coo, sparse_csr, strided
+from ctorch.frontend.core.layouts import layout, sparse_coo, sparse_csc, sparse_csr, strided
 from ctorch.frontend.core.memory_formats import (
     channels_last,
     contiguous_format,
@@ -96,6 +96,7 @@ from ctorch.frontend.ops.nn import convolution as _convolution
 from ctorch.frontend.ops.nn import softmax as _softmax
 from ctorch.frontend.ops.pointwise import activations as _activations
 from ctorch.frontend.ops.pointwise import arithmetic as _arithmetic
+from ctorch.frontend.ops.pointwise import bessel as _bessel
 from ctorch.frontend.ops.pointwise import comparison as _comparison
 from ctorch.frontend.ops.pointwise import complex_parts as _complex_parts
 from ctorch.frontend.ops.pointwise import elementary as _elementary
@@ -360,6 +361,7 @@ erfinv = _export.op(_error_function.erfinv)
 digamma = _export.op(_gamma.digamma)
 igamma = _export.op(_gamma.igamma)
 igammac = _export.op(_gamma.igammac)
+i0 = _export.op(_bessel.i0)
 lgamma = _export.op(_gamma.lgamma)
 mvlgamma = _export.op(_gamma.mvlgamma)
 polygamma = _export.op(_gamma.polygamma)
@@ -518,6 +520,7 @@ vsplit = _export.op(_splitting.vsplit)
 
 flatten = _export.op(_views.flatten)
 narrow = _export.op(_views.narrow)
+narrow_copy = _export.op(_views.narrow_copy)
 permute = _export.op(_views.permute)
 reshape = _export.op(_views.reshape)
 select = _export.op(_views.select)
@@ -528,7 +531,9 @@ unbind = _export.op(_views.unbind)
 as_strided = _export.op(_strided.as_strided)
 unsqueeze = _export.op(_views.unsqueeze)
 
+sparse_compressed_tensor = _export.function(_sparse.sparse_compressed_tensor)
 sparse_coo_tensor = _export.function(_sparse.sparse_coo_tensor)
+sparse_csc_tensor = _export.function(_sparse.sparse_csc_tensor)
 sparse_csr_tensor = _export.function(_sparse.sparse_csr_tensor)
 spmm = _export.op(_products.mm, "spmm")
 
@@ -592,6 +597,16 @@ if _typing.TYPE_CHECKING:
     from ctorch.amp import GradScaler
     from ctorch.func import vmap
     from ctorch.io import load, save
+    from ctorch.nn._spellings import (
+        batch_norm,
+        constant_pad_nd,
+        grid_sampler,
+        grid_sampler_2d,
+        grid_sampler_3d,
+        native_batch_norm,
+        native_group_norm,
+        native_layer_norm,
+    )
     from ctorch.nn._summary import summary
     from ctorch.nn.functional import (
         adaptive_avg_pool1d,
@@ -658,6 +673,7 @@ if _typing.TYPE_CHECKING:
         plan,
         profiler,
         random,
+        return_types,
         serialization,
         signal,
         sparse,
@@ -678,6 +694,19 @@ else:
         "stand_in": "_standin",
         "summary": "nn._summary",
         "vmap": "func",
+        **dict.fromkeys(
+            (
+                "batch_norm",
+                "constant_pad_nd",
+                "grid_sampler",
+                "grid_sampler_2d",
+                "grid_sampler_3d",
+                "native_batch_norm",
+                "native_group_norm",
+                "native_layer_norm",
+            ),
+            "nn._spellings",
+        ),
         **dict.fromkeys(
             (
                 "adaptive_avg_pool1d",
@@ -795,6 +824,7 @@ __all__ = [
     "avg_pool1d",
     "baddbmm",
     "bartlett_window",
+    "batch_norm",
     "bernoulli",
     "bfloat16",
     "bilinear",
@@ -844,6 +874,7 @@ __all__ = [
     "concatenate",
     "conj",
     "conj_physical",
+    "constant_pad_nd",
     "contiguous_format",
     "conv1d",
     "conv2d",
@@ -951,6 +982,9 @@ __all__ = [
     "gradient",
     "greater",
     "greater_equal",
+    "grid_sampler",
+    "grid_sampler_2d",
+    "grid_sampler_3d",
     "group_norm",
     "gt",
     "half",
@@ -964,6 +998,7 @@ __all__ = [
     "hsplit",
     "hstack",
     "hypot",
+    "i0",
     "igamma",
     "igammac",
     "iinfo",
@@ -1077,6 +1112,10 @@ __all__ = [
     "nanquantile",
     "nansum",
     "narrow",
+    "narrow_copy",
+    "native_batch_norm",
+    "native_group_norm",
+    "native_layer_norm",
     "ne",
     "neg",
     "negative",
@@ -1174,8 +1213,11 @@ __all__ = [
     "slogdet",
     "softmax",
     "sort",
+    "sparse_compressed_tensor",
     "sparse_coo",
     "sparse_coo_tensor",
+    "sparse_csc",
+    "sparse_csc_tensor",
     "sparse_csr",
     "sparse_csr_tensor",
     "split",

@@ -26,7 +26,7 @@ def function_named(name: str) -> Callable[..., Any] | None:
         return None
     if name.startswith(_FOREACH):
         function = _over_lists(name, method)
-    elif name.endswith("_") and (stem in ctorch.__all__ or stem == "zero"):
+    elif name.endswith("_") and (stem in ctorch.__all__ or stem in ("resize_as", "zero")):
         function = _calling(method)
     else:
         return None

@@ -9,6 +9,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any, NamedTuple, TypeVar
 
+from ctorch.frontend.core.pytree import containers
+from ctorch.frontend.ops.creation import zeros_like
 from ctorch.frontend.ops.random.generator import generator_for
 from ctorch.frontend.ops.random.keys import generator_of
 from ctorch.frontend.ops.shape.joining import stack
@@ -18,6 +20,7 @@ from ctorch.frontend.transforms.forward import jvp
 from ctorch.frontend.transforms.jacobians import hessian, jacfwd, jacrev
 from ctorch.frontend.transforms.reverse import grad, grad_and_value, vjp
 from ctorch.nn.modules._state import all_slots
+from ctorch.nn.modules.batchnorm import _BatchNorm
 from ctorch.nn.modules.module import Module
 
 __all__ = [
@@ -29,6 +32,8 @@ __all__ = [
     "jacfwd",
     "jacrev",
     "jvp",
+    "linearize",
+    "replace_all_batch_norm_modules_",
     "stack_module_state",
     "vjp",
     "vmap",
@@ -59,6 +64,22 @@ def functional_call(
         if isinstance(given, dict):  # a module may update a buffer by assigning to it
             given.update((s.path, s.tensor) for s in all_slots(module) if s.path in given)
     return output
+
+
+def linearize(func: Callable[..., Any], *primals: Any) -> tuple[Any, Callable[..., Any]]:
+    """`func(*primals)`, and a function from tangents of the primals to the output's tangent."""
+    output, pull_back = vjp(func, *primals)
+    _, push_forward = vjp(pull_back, containers.tree_map(zeros_like, output))
+    return output, lambda *tangents: push_forward(tangents)[0]
+
+
+def replace_all_batch_norm_modules_(root: Module) -> Module:
+    """Make each batch norm in `root` drop its running statistics, which `vmap` cannot share."""
+    for module in root.modules():
+        if isinstance(module, _BatchNorm):
+            module.running_mean = module.running_var = module.num_batches_tracked = None
+            module.track_running_stats = False
+    return root
 
 
 class State(NamedTuple):

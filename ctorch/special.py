@@ -1,7 +1,8 @@
-"""Special functions: the gamma and normal families, and the logarithms that statistics needs."""
+"""Special functions: the gamma, normal and modified Bessel families, and some logarithms."""
 
 from ctorch.frontend.ops.nn import softmax as _softmax
 from ctorch.frontend.ops.pointwise import activations as _activations
+from ctorch.frontend.ops.pointwise import bessel as _bessel
 from ctorch.frontend.ops.pointwise import elementary as _elementary
 from ctorch.frontend.ops.pointwise import error_function as _error_function
 from ctorch.frontend.ops.pointwise import gamma as _gamma
@@ -28,6 +29,13 @@ erfinv = _export.op(_error_function.erfinv)
 log_ndtr = _export.op(_error_function.log_ndtr)
 ndtr = _export.op(_error_function.ndtr)
 ndtri = _export.op(_error_function.ndtri)
+
+i0 = _export.op(_bessel.i0)
+i0e = _export.op(_bessel.i0e)
+i1 = _export.op(_bessel.i1)
+i1e = _export.op(_bessel.i1e)
+modified_bessel_i0 = _export.op(_bessel.i0, "modified_bessel_i0")
+modified_bessel_i1 = _export.op(_bessel.i1, "modified_bessel_i1")
 
 entr = _export.op(_elementary.entr)
 exp2 = _export.op(_elementary.exp2)
@@ -57,11 +65,17 @@ __all__ = [
     "gammainc",
     "gammaincc",
     "gammaln",
+    "i0",
+    "i0e",
+    "i1",
+    "i1e",
     "log1p",
     "log_ndtr",
     "log_softmax",
     "logit",
     "logsumexp",
+    "modified_bessel_i0",
+    "modified_bessel_i1",
     "multigammaln",
     "ndtr",
     "ndtri",

@@ -4,11 +4,12 @@ import importlib as _importlib
 import typing as _typing
 
 from ctorch.autograd import forward_ad, functional, graph
+from ctorch.autograd._grad import grad
 from ctorch.autograd._gradcheck import GradcheckError, gradcheck, gradgradcheck
 from ctorch.autograd._variable import Variable
 from ctorch.autograd.anomaly_mode import detect_anomaly, is_anomaly_enabled, set_detect_anomaly
 from ctorch.autograd.function import Function
-from ctorch.frontend.autograd.differentiate import backward, grad
+from ctorch.frontend.autograd.differentiate import backward
 from ctorch.frontend.core.modes import enable_grad, no_grad, set_grad_enabled
 
 __all__ = [

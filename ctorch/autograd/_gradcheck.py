@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import product
 from typing import Any
 
@@ -11,8 +12,9 @@ import numpy as np
 
 import ctorch
 from ctorch import Tensor
+from ctorch.autograd._grad import grad
 from ctorch.dispatch import HostArray
-from ctorch.frontend.autograd.differentiate import grad
+from ctorch.frontend.transforms.forward import jvp
 
 
 class GradcheckError(RuntimeError):
@@ -27,13 +29,18 @@ def gradcheck(
     atol: float = 1e-5,
     rtol: float = 1e-3,
     raise_exception: bool = True,
+    check_batched_grad: bool = False,
+    check_forward_ad: bool = False,
+    check_backward_ad: bool = True,
     fast_mode: bool = False,
 ) -> bool:
     """Whether the gradients of `func(*inputs)` match central differences of step `eps`.
 
     Inputs that require grad are checked, and should be float64 or complex128. Real and
     imaginary parts count as variables of their own. A mismatch raises `GradcheckError`, or gives
-    False without `raise_exception`. `fast_mode` is a speed hint.
+    False without `raise_exception`. The `check_` flags choose the ways to find the derivatives:
+    a batch of backward passes, forward mode, and plain backward passes.
+    `fast_mode` is a speed hint.
     """
     arguments = _as_tuple(inputs)
     checked = {i: each for i, each in enumerate(arguments) if _is_tracked(each)}
@@ -42,22 +49,27 @@ def gradcheck(
     if any(each.dtype.to_real() is not ctorch.float64 for each in checked.values()):
         warnings.warn("gradcheck: inputs that are not float64 will probably fail", stacklevel=2)
 
-    def evaluate() -> list[Tensor]:
-        outputs = _as_tuple(func(*arguments))
+    def evaluate(position: int = -1, value: Tensor | None = None) -> list[Tensor]:
+        outputs = _as_tuple(func(*(value if i == position else x for i, x in enumerate(arguments))))
         tensors = (each for each in outputs if isinstance(each, Tensor))
         return [_as_reals(each) for each in tensors if each.dtype.is_differentiable]
 
     for position, tensor in checked.items():
         expected = _numerical_jacobians(evaluate, tensor, eps)
         for number, (output, numerical) in enumerate(zip(evaluate(), expected, strict=True)):
-            analytical = _analytical_jacobian(output, tensor)
-            if np.allclose(analytical, numerical, rtol, atol):
+            found = [_backward_jacobian(output, tensor)] if check_backward_ad else []
+            if check_batched_grad and output.requires_grad:
+                found.append(_batched_jacobian(output, tensor))
+            if check_forward_ad:
+                found.append(_forward_jacobian(partial(evaluate, position), number, tensor))
+            wrong = [each for each in found if not np.allclose(each, numerical, rtol, atol)]
+            if not wrong:
                 continue
             if not raise_exception:
                 return False
             raise GradcheckError(
                 f"gradcheck: Jacobian mismatch for output {number} with respect to input "
-                f"{position}\nnumerical:\n{numerical}\nanalytical:\n{analytical}"
+                f"{position}\nnumerical:\n{numerical}\nanalytical:\n{wrong[0]}"
             )
     return True
 
@@ -137,7 +149,7 @@ def _numerical_jacobians(
     return jacobians
 
 
-def _analytical_jacobian(output: Tensor, tensor: Tensor) -> HostArray:
+def _backward_jacobian(output: Tensor, tensor: Tensor) -> HostArray:
     jacobian = np.zeros((_as_reals(tensor).numel(), output.numel()))
     for column in range(output.numel() if output.requires_grad else 0):
         seed = output.new_zeros(output.shape)
@@ -145,3 +157,21 @@ def _analytical_jacobian(output: Tensor, tensor: Tensor) -> HostArray:
         (slopes,) = grad(output, tensor, seed, retain_graph=True, materialize_grads=True)
         jacobian[:, column] = _flat(slopes)
     return jacobian
+
+
+def _batched_jacobian(output: Tensor, tensor: Tensor) -> HostArray:
+    count = output.numel()
+    seeds = ctorch.eye(count).to(output).view(count, *output.shape)
+    (slopes,) = grad(output, tensor, seeds, True, is_grads_batched=True, materialize_grads=True)
+    return _flat(slopes).reshape(count, _as_reals(tensor).numel()).T
+
+
+def _forward_jacobian(
+    evaluate: Callable[[Tensor], list[Tensor]], number: int, tensor: Tensor
+) -> HostArray:
+    rows = []
+    for row in range(_as_reals(tensor).numel()):
+        tangent = tensor.new_zeros(tensor.shape)
+        _as_reals(tangent).view(-1)[row] = 1
+        rows.append(_flat(jvp(evaluate, (tensor.detach(),), (tangent,))[1][number]))
+    return np.array(rows)

@@ -10,6 +10,7 @@ from typing import Any
 from ctorch.frontend.calling.custom import FunctionCtx, apply_custom
 from ctorch.frontend.core.modes import is_grad_enabled, no_grad
 from ctorch.frontend.tensor import Tensor
+from ctorch.frontend.transforms import custom
 
 __all__ = ["Function", "FunctionCtx", "once_differentiable"]
 
@@ -18,8 +19,12 @@ class Function:
     """Subclass with static `forward(ctx, *args)` and `backward(ctx, *grads)`, and call `apply`.
 
     `backward` gets a gradient per output and returns one, or None, per argument. A `forward`
-    without `ctx` goes with `setup_context(ctx, inputs, output)`.
+    without `ctx` goes with `setup_context(ctx, inputs, output)`. Forward mode needs `jvp`. Under
+    `vmap` the methods run on batched tensors, whatever `generate_vmap_rule` says, unless the class
+    has a `vmap` of its own.
     """
+
+    generate_vmap_rule = False
 
     @staticmethod
     def forward(*args: Any, **kwargs: Any) -> Any:
@@ -37,6 +42,16 @@ class Function:
         """Turn the outputs' gradients into the arguments'."""
         raise NotImplementedError("a Function must define a static backward method to be trained")
 
+    @staticmethod
+    def jvp(ctx: Any, *grad_inputs: Any, **kwargs: Any) -> Any:
+        """Turn the arguments' tangents into the outputs'."""
+        raise NotImplementedError("a Function must define a static jvp method for forward mode")
+
+    @staticmethod
+    def vmap(info: Any, in_dims: Any, *args: Any, **kwargs: Any) -> Any:
+        """Give `(outputs, out_dims)` for arguments that have `info.batch_size` along `in_dims`."""
+        raise NotImplementedError("this Function has no vmap rule of its own")
+
     @classmethod
     def apply(cls, *args: Any, **kwargs: Any) -> Any:
         """Run `forward`, and record `backward` as its gradient."""
@@ -47,14 +62,15 @@ class Function:
             if bound.kwargs:
                 raise TypeError(f"{cls.__name__}: forward cannot have keyword-only arguments")
             args = bound.args[takes_context:]
-
-        def forward_then_save(ctx: FunctionCtx, *inputs: Any) -> Any:
-            output = cls.forward(*inputs)
-            cls.setup_context(ctx, inputs, output)
-            return output
-
-        forward = cls.forward if takes_context else forward_then_save
-        return apply_custom(f"{cls.__name__}Backward", args, forward, cls.backward, exact=False)
+        definition = custom.Definition(
+            f"{cls.__name__}Backward",
+            cls.forward,
+            None if takes_context else cls.setup_context,
+            cls.backward,
+            cls.jvp,
+            None if cls.vmap is Function.vmap else cls.vmap,
+        )
+        return custom.apply(definition, args)
 
 
 def once_differentiable(backward: Callable[..., Any]) -> Callable[..., Any]:

@@ -17,6 +17,7 @@ from ctorch.distributions.utils import (
     logits_to_probs,
     probs_to_logits,
 )
+from ctorch.frontend.transforms.levels import holds_throughout
 
 
 class Distribution:
@@ -184,7 +185,7 @@ class Distribution:
         return value
 
     def _require(self, constraint: constraints.Constraint, value: Tensor, what: str) -> None:
-        if not value.is_meta and not constraint.check(value).all():
+        if not value.is_meta and not holds_throughout(constraint.check(value)):
             raise ValueError(
                 f"{type(self).__name__}: expected {what} to satisfy {constraint}, but found "
                 f"invalid values:\n{value}"

@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 from ctorch.dispatch import DeviceUnavailableError, OutOfMemoryError, device
 from ctorch.dispatch.devices import DeviceLike
 from ctorch.frontend.tensor import Tensor
+from ctorch.frontend.tensor.copying import rebuild_sparse_tensor
 from ctorch.io._limits import Limits, UnreadableError
 
 MapLocation: TypeAlias = DeviceLike | Mapping[Any, DeviceLike] | Callable[[Any, str], Any] | None
@@ -34,6 +35,12 @@ class Reading:
         device(saved_on)  # a bad name is the file's fault
         with self.callers_code():
             return _mapped(tensor, saved_on, self._map_location)
+
+    def sparse_tensor(self, cls: Any, layout: Any, arguments: Any, requires_grad: Any) -> Tensor:
+        """`rebuild_sparse_tensor`, whose checks take memory for each entry, within the limits."""
+        parts = [each for each in arguments if isinstance(each, Tensor)]
+        self.limits.tensors.spend(sum(8 * max((x.numel(), *x.shape[:1])) for x in parts))
+        return rebuild_sparse_tensor(cls, layout, arguments, requires_grad)
 
     @contextmanager
     def callers_code(self) -> Iterator[None]:

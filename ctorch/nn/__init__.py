@@ -1,6 +1,16 @@
 """Layers, losses and the `Module` that models are built from."""
 
-from ctorch.nn import attention, common_types, functional, init, modules, parallel, parameter, utils
+from ctorch.nn import (
+    attention,
+    common_types,
+    functional,
+    grad,
+    init,
+    modules,
+    parallel,
+    parameter,
+    utils,
+)
 from ctorch.nn.modules import (
     CELU,
     ELU,
@@ -331,6 +341,7 @@ __all__ = [
     "attention",
     "common_types",
     "functional",
+    "grad",
     "init",
     "modules",
     "parallel",

@@ -372,7 +372,7 @@ def test_what_cannot_be_read_is_named():
     packed = torch.ones(1, dtype=torch.uint8).view(torch.float4_e2m1fn_x2)
     with pytest.raises(RuntimeError, match="'w' in a dtype that ctorch lacks"):
         ctorch.load(io.BytesIO(safetensors.torch.save({"w": packed})))
-    for value in (torch.ones(1).to_sparse(), torch.Generator()):
+    for value in (torch.ones(2, 2).to_sparse_bsr(1), torch.Generator()):
         with pytest.raises(pickle.UnpicklingError, match="state_dict"):
             ctorch.load(written(value, torch.save), weights_only=False)
     with pytest.raises(RuntimeError, match="starts with b'<!DOCTYPE'"):

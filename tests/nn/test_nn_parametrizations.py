@@ -3,6 +3,7 @@
 import copy
 import io
 
+import numpy as np
 import pytest
 import torch
 from nn_twins import assert_close, numbers, twins, with_gradients
@@ -75,6 +76,26 @@ def test_a_layer_with_a_hook_is_saved_whole(source):
     ctorch.save(layer, file)
     file.seek(0)
     assert_close(twice(ctorch, ctorch.load(file, weights_only=False)), twice(ctorch, layer))
+
+
+@pytest.mark.parametrize("trivialization", [True, False])
+@pytest.mark.parametrize("kind", ["matrix_exp", "cayley", "householder"])
+@pytest.mark.parametrize("shape", [(3, 3), (2, 4), (4, 2)])
+def test_orthogonal_weights_start_and_load_as_pytorchs_do(shape, kind, trivialization):
+    def made(T):
+        layer = T.nn.Linear(*shape, bias=False)
+        layer.weight.data = (
+            T.arange(1, layer.weight.numel() + 1).double().square().sin().view(shape[::-1])
+        )
+        orthogonal = T.nn.utils.parametrizations.orthogonal
+        return orthogonal(layer, orthogonal_map=kind, use_trivialization=trivialization)
+
+    ours, theirs = made(ctorch), made(torch)
+    np.testing.assert_allclose(ours.weight.detach(), theirs.weight.detach(), atol=1e-5)
+    theirs.weight.sum().backward()
+    torch.optim.SGD(theirs.parameters(), 0.3).step()
+    ours.load_state_dict({k: ctorch.tensor(v.numpy()) for k, v in theirs.state_dict().items()})
+    np.testing.assert_allclose(ours.weight.detach(), theirs.weight.detach(), atol=1e-5)
 
 
 def test_the_newer_weight_norm_loads_the_older_state():

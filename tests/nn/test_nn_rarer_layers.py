@@ -218,3 +218,23 @@ def test_data_parallel_moves_inputs_and_refuses_several_devices():
     assert nn.DataParallel(layer)(input=ctorch.ones(2)).is_meta
     with pytest.raises(NotImplementedError, match="use DistributedDataParallel"):
         nn.DataParallel(layer, ["meta", "cpu"])(ctorch.ones(2))
+
+
+def test_convolution_gradients_and_top_level_spellings():
+    def results(T):
+        x, w = T.arange(50.0).sin().view(1, 2, 5, 5), T.arange(54.0).cos().view(3, 2, 3, 3)
+        grad = T.arange(12.0).view(1, 3, 2, 2)
+        with T.no_grad():
+            yield T.nn.grad.conv2d_input(x.shape, w, grad, stride=2)
+        yield T.nn.grad.conv2d_weight(x, w.shape, grad, stride=2)
+        yield T.constant_pad_nd(x, (1, -1), 2.0)
+        yield T.grid_sampler(x, grad.sin(), 0, 2, True)
+        yield T.batch_norm(x, None, None, None, None, True, 0.1, 1e-5, False)
+        yield from T.native_batch_norm(x, None, None, None, None, True, 0.1, 1e-5)
+        yield from T.native_layer_norm(x, (5, 5), None, None, 1e-5)
+        yield from T.native_group_norm(x, None, None, 1, 2, 25, 2, 1e-5)
+        assert isinstance(x.max(1), T.return_types.max)
+        assert isinstance(T.linalg.svd(x), T.return_types.linalg_svd)
+
+    for ours, theirs in zip(results(ctorch), results(torch), strict=True):
+        np.testing.assert_allclose(ours, theirs, atol=1e-4, strict=True)

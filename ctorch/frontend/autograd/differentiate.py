@@ -38,7 +38,7 @@ def backward(
     if inputs is None:
         _run("backward", tensors, grad_tensors, retain_graph, create_graph, None)
         return
-    receivers = {_node("backward", "an input", each): each for each in _as_tuple(inputs)}
+    receivers = {_node("backward", "an input", each): each for each in as_tuple(inputs)}
     done = _run("backward", tensors, grad_tensors, retain_graph, create_graph, list(receivers))
     with set_grad_enabled(create_graph):
         for node, grad in done.captured.items():
@@ -57,16 +57,12 @@ def grad(
     *,
     materialize_grads: bool = False,
 ) -> tuple[Any, ...]:
-    """The gradients of `outputs` with respect to each of `inputs`. No `grad` attribute changes.
-
-    An input that the outputs do not depend on is an error; it gives None with `allow_unused`, and
-    zeros with `materialize_grads`. The other arguments are those of `backward`.
-    """
+    """`autograd.grad`, for one seed of each output."""
     if not only_inputs:
         raise ValueError("grad: only_inputs must be True; use backward() to reach other leaves")
     if materialize_grads and allow_unused is False:
         raise ValueError("grad: materialize_grads=True contradicts allow_unused=False")
-    inputs = _as_tuple(inputs)
+    inputs = as_tuple(inputs)
     nodes = [_node("grad", "an input", each) for each in inputs]
     captured = _run("grad", outputs, grad_outputs, retain_graph, create_graph, nodes).captured
     grads = [captured.get(node) for node in nodes]
@@ -88,7 +84,7 @@ def grad_values(output: Tensor, inputs: Tensors, seed: Tensor | None = None) -> 
 
     No `grad` attribute changes. An output of several elements needs a `seed` of its shape.
     """
-    inputs = _as_tuple(inputs)
+    inputs = as_tuple(inputs)
     tracked = [each for each in inputs if each.requires_grad]
     if not (tracked and output.requires_grad):
         return (None,) * len(inputs)
@@ -104,8 +100,8 @@ def _run(
     create_graph: bool,
     targets: list[Node] | None,
 ) -> BackwardPass:
-    outputs = _as_tuple(outputs)
-    given = (None,) * len(outputs) if seeds is None else _as_tuple(seeds)
+    outputs = as_tuple(outputs)
+    given = (None,) * len(outputs) if seeds is None else as_tuple(seeds)
     if len(given) != len(outputs):
         raise RuntimeError(f"{caller}: got {len(outputs)} outputs but {len(given)} seeds")
     if targets is not None and not targets:
@@ -128,7 +124,7 @@ def _run(
     return backward_pass
 
 
-def _as_tuple(tensors: Any) -> tuple[Any, ...]:
+def as_tuple(tensors: Any) -> tuple[Any, ...]:
     is_one = isinstance(tensors, handles.Tensor) or is_foreign_tensor(tensors)
     return (tensors,) if is_one else tuple(tensors)
 

@@ -15,7 +15,7 @@ from ctorch.frontend.calling.mutation import check_fits, check_write, record_wri
 from ctorch.frontend.core import handles
 from ctorch.frontend.core.foreign import type_name
 from ctorch.frontend.core.modes import enable_grad, is_grad_enabled, no_grad
-from ctorch.frontend.core.wrappers import Handler, innermost_handler, parts_of
+from ctorch.frontend.core.wrappers import Handler, handler_of, innermost_handler, parts_of
 
 if TYPE_CHECKING:
     from ctorch.frontend.tensor import Tensor
@@ -30,6 +30,7 @@ class FunctionCtx:
         self.needs_input_grad = needs_input_grad
         self.input_count = len(needs_input_grad)
         self._tensors: tuple[Tensor | None, ...] = ()
+        self._for_forward: tuple[Tensor | None, ...] = ()
         self._dirty: tuple[Tensor, ...] = ()
         self._constant: tuple[Tensor, ...] = ()
         self._materialize = True
@@ -43,6 +44,10 @@ class FunctionCtx:
                     "keep other values as attributes of ctx"
                 )
         self._tensors = tensors
+
+    def save_for_forward(self, *tensors: Tensor | None) -> None:
+        """Keep `tensors` for `jvp`, which finds them in `saved_tensors`."""
+        self._for_forward = tensors
 
     @property
     def saved_tensors(self) -> tuple[Any, ...]:
@@ -143,13 +148,30 @@ def apply_custom(
     """`forward(ctx, *inputs)`, recorded as one node. `exact` gradients must match their inputs."""
     if handler := innermost_handler(inputs):
         _check_backward_is_reached(name, handler, inputs)
-    edges = [node_of(each) if isinstance(each, handles.Tensor) else None for each in inputs]
+    return record_custom(name, inputs, forward, backward, exact=exact)
+
+
+def record_custom(
+    name: str,
+    inputs: Sequence[Any],
+    forward: Callable[..., Any],
+    backward: Callable[..., Any],
+    *,
+    exact: bool,
+    level: Handler | None = None,
+) -> Any:
+    """`apply_custom` without its check. The node joins the graph of `level` alone, if given."""
+    edges = [
+        node_of(each) if (level.owns(each) if level else isinstance(each, handles.Tensor)) else None
+        for each in inputs
+    ]
     context = FunctionCtx(tuple(edge is not None for edge in edges))
     with no_grad():
         returned = forward(context, *inputs)
     outputs = list(returned) if isinstance(returned, tuple) else [returned]
     to_save, dirty, constant = context._tensors, context._dirty, context._constant
-    context._tensors = context._dirty = context._constant = ()  # or they would make a cycle
+    # Left in the context, they would make a cycle.
+    context._tensors = context._for_forward = context._dirty = context._constant = ()
     for tensor in dirty:
         if _position(tensor, inputs) is None or _position(tensor, outputs) is None:
             raise RuntimeError(f"{name}: a tensor marked dirty must be an input, and be returned")
@@ -164,6 +186,8 @@ def apply_custom(
             continue
         history: Node | None = None
         if node and output.dtype.is_differentiable and _position(output, constant) is None:
+            if (handler := handler_of(output)) and not handler.level:
+                handler.refuse(f"the result of {name}")
             history = node if len(outputs) == 1 else Output(node, position, output)
             if _position(output, dirty) is not None or _position(output, inputs) is None:
                 differentiable[id(output)] = position
@@ -184,7 +208,8 @@ def apply_custom(
 def _check_backward_is_reached(name: str, handler: Handler, inputs: Sequence[Any]) -> None:
     """The node joins only the innermost wrappers' graph, so no other may need a derivative."""
     for value in inputs:
-        if isinstance(value, handles.Tensor):
+        # A storage format, whose level is 0, leaves the graph of plain tensors as it is.
+        if isinstance(value, handles.Tensor) and (handler.level or handler_of(value)):
             is_own = handler.has_own_graph and handler.owns(value)
             if any(map(is_differentiated, parts_of(value) if is_own else (value,))):
                 handler.refuse(name)
@@ -203,7 +228,11 @@ def custom_vjp(
 
 
 def _with_history(output: Tensor, history: Node | None, inputs: Sequence[Any]) -> Tensor:
-    result = output.detach()
+    if (handler := handler_of(output)) and handler.has_own_graph:
+        # `detach` would also take its parts out of the graphs below.
+        result = handles.wrap(output._handle, output._key, output._version_counter)
+    else:
+        result = output.detach()
     result._history = history
     tensors = (each for each in inputs if isinstance(each, handles.Tensor))
     if history is None or all(

@@ -55,6 +55,7 @@ class Handler(ABC):
     name: str  # an adjective for messages, such as "batched"
     has_own_graph = False  # whether `call` records nodes for the wrappers themselves
     carries_tangents = False
+    holds_samples = False  # whether a wrapper has other values for each of several samples
 
     def __init__(self, level: int | None = None) -> None:
         self.level = _next_level() if level is None else level
@@ -157,6 +158,13 @@ def parts_of(wrapper: Tensor) -> tuple[Tensor, ...]:
     """The tensors that `wrapper` was made of."""
     contents: Contents = wrapper._handle
     return contents.parts
+
+
+def is_batched(value: object) -> bool:
+    """Whether `value` has other values for each sample of a `vmap`, and so cannot be read."""
+    if not (isinstance(value, handles.Tensor) and type(value._key) is WrapperKey):
+        return False
+    return value._key.handler.holds_samples or any(map(is_batched, parts_of(value)))
 
 
 def lifted(like: Tensor | None, fresh: Tensor) -> Tensor:

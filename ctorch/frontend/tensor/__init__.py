@@ -18,6 +18,7 @@ from ctorch.frontend.autograd.history import View
 from ctorch.frontend.core import defaults, dlpack, handles, hardware
 from ctorch.frontend.core.modes import call_with
 from ctorch.frontend.core.size import Size, wrap_dim
+from ctorch.frontend.core.wrappers import is_batched
 from ctorch.frontend.ops import conversion, creation, declare_all
 from ctorch.frontend.ops.random import distributions, sampling
 from ctorch.frontend.ops.shape import views
@@ -214,7 +215,7 @@ class Tensor(
         return builtins.bool(self.eq(value).any())
 
     def __format__(self, spec: str) -> str:
-        is_number = not self.ndim and self._key.backend.holds_values
+        is_number = not self.ndim and self._key.backend.holds_values and not is_batched(self)
         return format(self.item(), spec) if is_number else object.__format__(self, spec)
 
     __repr__ = printing.to_text

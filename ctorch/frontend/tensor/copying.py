@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 import copy
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from ctorch.dispatch import HostArray, Shape, Spec, device
 from ctorch.dispatch.spec import inverse_permutation
 from ctorch.frontend.autograd.history import as_base
 from ctorch.frontend.autograd.tracking import detach
+from ctorch.frontend.core import handles
 from ctorch.frontend.core.handles import spec_of
 from ctorch.frontend.core.memory_formats import order_for, preserve_format
 from ctorch.frontend.ops.conversion import clone
 from ctorch.frontend.ops.creation import empty
+from ctorch.frontend.ops.sparse.functions import constructor_arguments, from_constructor_arguments
+from ctorch.frontend.ops.sparse.layouts import sparse_handler
 from ctorch.frontend.tensor.host import from_data, values_of
 from ctorch.frontend.tensor.ties import Place, place_of
 
@@ -42,6 +46,9 @@ def deepcopy(self: Tensor, memo: dict[int, Any]) -> Tensor:
 
 
 def reduce(self: Tensor) -> tuple[Any, ...]:
+    if sparse_handler(self):
+        sparse = type(self), self.layout._name, constructor_arguments(self), self.requires_grad
+        return rebuild_sparse_tensor, sparse, user_attributes(self) or None
     order = order_for("pickle", self, preserve_format)
     has_values = self._key.backend.holds_values
     values = values_of(self).transpose(order) if has_values else spec_of(self.permute(order))
@@ -67,6 +74,16 @@ def rebuild(
     if place:
         place.tie(twin)
     return twin
+
+
+def rebuild_sparse_tensor(
+    cls: type[Tensor], layout: str, arguments: Sequence[Any], requires_grad: bool
+) -> Tensor:
+    """Pickles and files name this function, so its place and arguments must stay as they are."""
+    if not issubclass(cls, handles.Tensor):
+        raise TypeError("a sparse tensor needs a class of tensors")
+    tensor = from_constructor_arguments(layout, arguments)
+    return tensor._make_subclass(cls, tensor, bool(requires_grad))
 
 
 def user_attributes(tensor: Tensor) -> dict[str, Any]:

@@ -23,10 +23,11 @@ class Batched(Level):
     """Wraps a tensor whose first dimension runs over `size` samples, and shows one sample."""
 
     name = "batched"
+    holds_samples = True
 
     def __init__(self, size: int, randomness: str) -> None:
         super().__init__()
-        self.size, self._randomness = size, randomness
+        self.size, self.randomness = size, randomness
 
     def of(self, part: Tensor, *others: Tensor) -> Tensor:
         wrapper = self.wrap(part.shape[1:], part, strides=part.stride()[1:])
@@ -64,11 +65,11 @@ class Batched(Level):
 
     def counter_for_draw(self, counter: Tensor) -> Tensor:
         """A batched counter makes a random op draw for each sample."""
-        if self._randomness == "error":
+        if self.randomness == "error":
             raise RuntimeError(
                 "vmap: the function draws random numbers; pass randomness='different' or 'same'"
             )
-        return counter if self._randomness == "same" else self.of(counter.expand(self.size))
+        return counter if self.randomness == "same" else self.of(counter.expand(self.size))
 
     def whole(self, output: Any, dim: int | None) -> Any:
         """The samples of `output` along `dim`, or `output` itself if that is None."""
@@ -105,7 +106,7 @@ def vmap(
     @functools.wraps(func, updated=())
     def mapped(*args: Any, **kwargs: Any) -> Any:
         inputs, structure = containers.tree_flatten(args)
-        dims = _dim_of_each_leaf(
+        dims = dim_of_each_leaf(
             "in_dims", tuple(in_dims) if type(in_dims) is list else in_dims, args
         )
         batches = {
@@ -129,7 +130,7 @@ def vmap(
                 counter_hooks.reset(token)
             outputs, form = containers.tree_flatten(returned)
             is_one = isinstance(returned, Tensor) and type(out_dims) is tuple and len(out_dims) == 1
-            places = _dim_of_each_leaf("out_dims", out_dims[0] if is_one else out_dims, returned)
+            places = dim_of_each_leaf("out_dims", out_dims[0] if is_one else out_dims, returned)
             chunks.append(list(map(level.whole, outputs, places)))
         return form.unflatten(
             pieces[0] if dim is None or len(pieces) == 1 else cat(pieces, dim)
@@ -139,7 +140,7 @@ def vmap(
     return mapped
 
 
-def _dim_of_each_leaf(name: str, dims: Any, tree: Any) -> list[int | None]:
+def dim_of_each_leaf(name: str, dims: Any, tree: Any) -> list[int | None]:
     """`dims` has the upper levels of `tree`, and each of its leaves holds for a whole subtree."""
     given, structure = containers.tree_flatten(dims)
     if not all(dim is None or type(dim) is int for dim in given):

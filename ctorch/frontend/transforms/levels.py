@@ -10,7 +10,7 @@ from typing import Any
 from ctorch.dispatch import HostArray
 from ctorch.frontend.core.foreign import type_name
 from ctorch.frontend.core.pytree import TreeSpec, containers
-from ctorch.frontend.core.wrappers import Contents, Handler, parts_of
+from ctorch.frontend.core.wrappers import Contents, Handler, handler_of, parts_of
 from ctorch.frontend.tensor import Tensor
 
 is_transforming: ContextVar[bool] = ContextVar("ctorch_is_transforming", default=False)
@@ -69,3 +69,10 @@ def split_aux(caller: str, returned: Any, has_aux: bool) -> tuple[Any, Any]:
     if not (isinstance(returned, tuple) and len(returned) == 2):
         raise RuntimeError(f"{caller}: with has_aux=True, the function must return (output, aux)")
     return returned
+
+
+def holds_throughout(condition: Tensor) -> bool:
+    """Whether every element of `condition` is true, and under `vmap` for every sample."""
+    while isinstance(handler_of(condition), Level):
+        condition = parts_of(condition)[0]
+    return bool(condition.all())

@@ -36,7 +36,7 @@ class Tracked(Level):
 
     def __init__(self) -> None:
         super().__init__()
-        self.is_recording, self._outer_grad = True, is_grad_enabled()
+        self.is_recording, self.outer_grad = True, is_grad_enabled()
 
     def leaf(self, value: Tensor) -> Tensor:
         """A wrapper of `value` at which this level's graph starts."""
@@ -70,7 +70,7 @@ class Tracked(Level):
         return self.of(part) if self.is_recording else part
 
     def _below(self, op: Operation, arguments: tuple[Any, ...]) -> Any:
-        with set_grad_enabled(self._outer_grad and is_grad_enabled()):
+        with set_grad_enabled(self.outer_grad and is_grad_enabled()):
             return redispatch(op, *self.unwrap(arguments))
 
     def _write(self, target: Tensor, source: Tensor) -> None:

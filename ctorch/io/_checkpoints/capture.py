@@ -11,6 +11,7 @@ from typing import Any
 
 from ctorch.dispatch.registry import backend_for
 from ctorch.frontend.core.defaults import HOST
+from ctorch.frontend.core.layouts import strided
 from ctorch.frontend.core.pytree import containers
 from ctorch.frontend.ops.random.generator import Generator, default_generators
 from ctorch.frontend.tensor import Tensor
@@ -51,12 +52,14 @@ def clone_state(state: Any) -> Any:
     leaves, tree = containers.tree_flatten(
         state.state_dict() if isinstance(state, Module) else state
     )
-    copies = host_copies(each for each in leaves if isinstance(each, Tensor))
-    cloned = [
-        copies[memory_of(each)] if isinstance(each, Tensor) else copy.deepcopy(each)
-        for each in leaves
-    ]
-    return tree.unflatten(cloned)
+    copies = host_copies(x for x in leaves if isinstance(x, Tensor) and x.layout is strided)
+
+    def cloned(leaf: Any) -> Any:
+        if not isinstance(leaf, Tensor):
+            return copy.deepcopy(leaf)
+        return copies[memory_of(leaf)] if leaf.layout is strided else leaf.detach().cpu().clone()
+
+    return tree.unflatten(map(cloned, leaves))
 
 
 def capture_checkpoint(

@@ -20,7 +20,14 @@ from ctorch.frontend.tensor.storages import untyped_storage
 from ctorch.io._dtypes import stored_dtype
 from ctorch.io._limits import UnreadableError, counts, parse_json
 from ctorch.io._native.container import Contents
-from ctorch.io._native.encoding import BYTES, COLLECTIONS, MAPPINGS, REBUILD_TENSOR, rebuild_tensor
+from ctorch.io._native.encoding import (
+    BYTES,
+    COLLECTIONS,
+    MAPPINGS,
+    REBUILD_SPARSE,
+    REBUILD_TENSOR,
+    rebuild_tensor,
+)
 from ctorch.io._pickling.gate import Gate
 from ctorch.io._pickling.names import resolve
 from ctorch.io._pickling.unpickler import Unpickler
@@ -64,7 +71,7 @@ class _Decoder:
         self._arrays = arrays
         self._structure = parse_json(structure.encode())
         self._reading = reading
-        self._gate = Gate(_KNOWN, reading.weights_only)
+        self._gate = Gate(_KNOWN | {REBUILD_SPARSE: reading.sparse_tensor}, reading.weights_only)
         self._placed: dict[int, Tensor] = {}
         self._blocks: dict[int, Block] = {}
         self._tensors = [self._tensor(record) for record in self._structure["tensors"]]

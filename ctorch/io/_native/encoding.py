@@ -17,9 +17,10 @@ import numpy as np
 from ctorch.dispatch import device, dtype
 from ctorch.frontend.core.defaults import HOST
 from ctorch.frontend.core.handles import spec_of
+from ctorch.frontend.core.layouts import strided
 from ctorch.frontend.core.size import Size
 from ctorch.frontend.tensor import Tensor
-from ctorch.frontend.tensor.copying import user_attributes
+from ctorch.frontend.tensor.copying import rebuild_sparse_tensor, reduce, user_attributes
 from ctorch.frontend.tensor.storages import UntypedStorage
 from ctorch.io._dtypes import NAMES_BY_CODE
 from ctorch.io._native.container import METADATA
@@ -35,7 +36,8 @@ COLLECTIONS: dict[str, Any] = {"tuple": tuple, "size": Size, "set": set, "frozen
 BYTES: dict[str, Any] = {"bytes": bytes, "bytearray": bytearray}
 _TAGS = {kind: tag for tag, kind in (MAPPINGS | COLLECTIONS | BYTES).items()}
 
-REBUILD_TENSOR = "rebuild_tensor"  # the name of that function in files
+# The names of those functions in files.
+REBUILD_TENSOR, REBUILD_SPARSE = "rebuild_tensor", "rebuild_sparse_tensor"
 
 _MOST_DEPTH = 64  # anything deeper is left to pickle, so that any JSON parser can read the rest
 _MOST_REPEATED = 256  # the length up to which an immutable value is simply written again
@@ -107,7 +109,10 @@ class _Encoder:
 
     @cached_property
     def names(self) -> dict[int, str]:
-        return public_names() | {id(rebuild_tensor): REBUILD_TENSOR}
+        return public_names() | {
+            id(rebuild_tensor): REBUILD_TENSOR,
+            id(rebuild_sparse_tensor): REBUILD_SPARSE,
+        }
 
     def is_unnamed_tuple(self, value: Any) -> bool:
         """Whether `value` is a result such as (values, indices), whose class has no public name."""
@@ -157,7 +162,7 @@ class _Encoder:
         kind = type(value)
         if path is None:  # "~" sorts last, so a tensor that also has a real path is named by that
             path = f"~{len(self._memories) + len(self.entries)}"
-        if kind in (Tensor, Parameter) and not user_attributes(value):
+        if kind in (Tensor, Parameter) and value.layout is strided and not user_attributes(value):
             return {"tensor": self._tensor(value, path or "tensor")}
         if kind is UntypedStorage:
             return {"storage": self._tensor(value._bytes, path or "storage")}
@@ -269,5 +274,7 @@ class _Pickler(pickle.Pickler):
             return str, (str(value),)
         if not isinstance(value, Tensor):
             return NotImplemented
+        if value.layout is not strided:
+            return reduce(value)
         arguments = type(value), plain(value), value.requires_grad
         return rebuild_tensor, arguments, user_attributes(value) or None

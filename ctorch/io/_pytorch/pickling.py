@@ -13,6 +13,8 @@ from ctorch.dispatch import Spec, device, dtype
 from ctorch.dispatch.naming import is_standing_in
 from ctorch.frontend.core.handles import spec_of
 from ctorch.frontend.core.size import Size
+from ctorch.frontend.ops.sparse.functions import constructor_arguments
+from ctorch.frontend.ops.sparse.layouts import sparse_handler
 from ctorch.frontend.tensor import Tensor
 from ctorch.frontend.tensor.copying import user_attributes
 from ctorch.frontend.tensor.storages import UntypedStorage
@@ -190,6 +192,12 @@ class _Pickler(pickle._Pickler):
 def _tensor_call(tensor: Tensor) -> _Call:
     kind, attributes = type(tensor), user_attributes(tensor)
     values = _Call(_Hole(tensor, "function"), _Hole(tensor, "arguments"))
+    if sparse_handler(tensor):
+        layout = _Call(
+            _Global("torch.serialization", "_get_layout"), (f"torch.{tensor.layout._name}",)
+        )
+        function = _Global("torch._utils", "_rebuild_sparse_tensor")
+        values = _Call(function, (layout, constructor_arguments(tensor)))
     if kind is Parameter:
         arguments = values, tensor.requires_grad, _NO_HOOKS
         if not attributes:

@@ -63,12 +63,14 @@ class PyTorchUnpickler(Unpickler):
             "torch._utils._rebuild_tensor_v2": self._tensor,
             "torch._utils._rebuild_tensor_v3": self._typed_tensor,
             "torch._utils._rebuild_meta_tensor_no_storage": _tensor_without_values,
+            "torch._utils._rebuild_sparse_tensor": self._sparse_tensor,
         }
         known = self._rebuilders | {
             "torch.Tensor": Tensor,
             "torch.Size": Size,
             "torch.device": device,
             "torch.nn.parameter.Parameter": Parameter,
+            "torch.serialization._get_layout": lambda name: str.removeprefix(name, "torch."),
             "torch.torch_version.TorchVersion": str,
             "torch._utils._rebuild_parameter": _parameter,
             "torch._utils._rebuild_parameter_with_state": _parameter,
@@ -179,6 +181,11 @@ class PyTorchUnpickler(Unpickler):
                 self.reading.limits.tensors.spend(size_of(values))
                 values = -values
         return rebuild_tensor(Tensor, values, requires_grad)
+
+    def _sparse_tensor(self, layout: Any, arguments: Any) -> Tensor:
+        if layout not in ("sparse_coo", "sparse_csr", "sparse_csc"):
+            _refuse("a sparse tensor of blocks")
+        return self.reading.sparse_tensor(Tensor, layout, arguments, False)
 
     def _tensor_with_attributes(self, rebuild: Any, kind: Any, arguments: Any, state: Any) -> Any:
         is_rebuilder = any(rebuild is each for each in self._rebuilders.values())

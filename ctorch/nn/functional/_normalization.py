@@ -124,7 +124,7 @@ def instance_norm(
     if running_mean is None and running_var is None:
         return output
     with no_grad():
-        rows = input.flatten(2).to(accumulation_dtype(input.dtype))
+        rows = input.detach().flatten(2).to(accumulation_dtype(input.dtype))
         if running_mean is not None:
             running_mean.add_((rows.mean((0, 2)) - running_mean) * momentum)
         if running_var is not None:

@@ -22,6 +22,10 @@ SAMPLES = [
     calling("special.log_ndtr", of(5, low=-6, high=0), dtypes=(float64,)),
     calling("special.ndtri", of(2, 3, low=0.01, high=0.99), dtypes=_WIDE),
     *(calling(f"special.{name}", _EDGES, dtypes=_WIDE) for name in ("gammaln", "psi", "ndtri")),
+    *(
+        calling(f"special.{name}", of(2, 3, low=-25, high=25), dtypes=_WIDE)
+        for name in ("i0", "i0e", "i1", "i1e")
+    ),
     calling("special.xlog1py", of(2, 1), of(3, low=-0.5)),
     calling("mvlgamma", of(4, low=1.5), 3, dtypes=_SINGLE),
     calling("Tensor.polygamma", _POSITIVE, 2, dtypes=_WIDE),

@@ -13,6 +13,7 @@ import numpy as np
 
 from ctorch.dispatch import HostArray, dtype
 from ctorch.frontend.core.defaults import HOST
+from ctorch.frontend.core.layouts import strided
 from ctorch.frontend.tensor import Tensor
 from ctorch.frontend.tensor.host import from_numpy
 
@@ -22,6 +23,8 @@ _SIZE = struct.Struct("<Q")
 class _Pickler(pickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
         if type(value) is not Tensor or value.device is not HOST or value.requires_grad:
+            return NotImplemented
+        if value.layout is not strided:  # its parts come by here in turn
             return NotImplemented
         content = value.contiguous().numpy().reshape(-1).view(np.uint8)
         return _tensor_on, (content, value.dtype, tuple(value.shape))

@@ -1,6 +1,10 @@
 """Sparse tensors against the same calls on dense ones, and against PyTorch's conventions."""
 
 import copy
+import functools
+import io
+import math
+import pickle
 import tracemalloc
 
 import numpy as np
@@ -10,6 +14,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import ctorch
+
+# PyTorch gives each of these once, in whichever test comes first.
+pytestmark = pytest.mark.filterwarnings("ignore:Sparse ", "ignore:torch.sparse.SparseTensor")
 
 CALLS = {
     "times dense": lambda a, b, dense: a @ dense.T,
@@ -103,3 +110,125 @@ def test_memory_grows_with_the_entries():
 def test_bad_calls_are_refused(call, message):
     with pytest.raises(RuntimeError, match=message):
         call()
+
+
+def twins(layout="coo"):
+    """One uncoalesced matrix in each framework, or its compressed form."""
+    for framework in (ctorch, torch):
+        places, values = [[0, 2, 0, 3, 2], [1, 0, 1, 2, 2]], [1.0, -2.0, 3.0, 4.0, 5.0]
+        matrix = framework.sparse_coo_tensor(places, values, (4, 3), check_invariants=True)
+        yield framework, matrix if layout == "coo" else getattr(matrix, f"to_sparse_{layout}")()
+
+
+def outline(tensor):
+    return str(tensor.layout).rpartition(".")[2], tensor.detach().to_dense().tolist()
+
+
+def counting(T, *shape):
+    return T.arange(float(math.prod(shape))).view(shape)
+
+
+def updated(T, a):
+    a += T.eye(4, 3).to_sparse()
+    a.mul_(2)
+    return a
+
+
+def trained(T, a):
+    weight = T.nn.Parameter(a.coalesce())
+    optimizer = T.optim.SGD([weight], 0.5)
+    for _ in range(2):
+        optimizer.zero_grad()
+        T.sparse.mm(weight, counting(T, 3, 2)).sum().backward()
+        optimizer.step()
+    return weight
+
+
+@pytest.mark.parametrize(
+    ("layout", "function"),
+    [
+        ("coo", lambda T, a: a.index_select(0, T.tensor([2, 0, 2, -1]))),
+        ("coo", lambda T, a: a[2]),
+        ("coo", lambda T, a: a[0, 1]),
+        ("coo", lambda T, a: a.narrow_copy(1, 1, 2)),
+        ("coo", lambda T, a: T.cat([a, a * 2], 1)),
+        ("coo", lambda T, a: T.bmm(T.stack([a, a * 2]), counting(T, 2, 3, 2))),
+        ("coo", lambda T, a: T.sparse.FloatTensor(a._indices(), a._values(), a.shape)),
+        ("coo", lambda T, a: pickle.loads(pickle.dumps(a))),
+        ("coo", updated),
+        ("coo", trained),
+        ("csr", lambda T, a: a.t()),
+        ("csr", lambda T, a: T.sparse.mm(a, counting(T, 3, 2), "amax")),
+        ("csr", lambda T, a: T.sparse.sampled_addmm(a, counting(T, 4, 2), counting(T, 2, 3))),
+        ("csc", lambda T, a: T.cat([a.ccol_indices(), a.row_indices()])),
+        ("csc", lambda T, a: a @ counting(T, 3, 2)),
+    ],
+)
+def test_rearranging_and_updating_follow_pytorch(layout, function):
+    ours, theirs = (outline(function(*pair)) for pair in twins(layout))
+    assert ours == theirs
+
+
+def test_an_assignment_to_a_part_is_refused_rather_than_lost():
+    (_, matrix), _ = twins()
+    with pytest.raises(NotImplementedError, match="setitem"):
+        matrix[0, 1] = 7.0
+
+
+@pytest.mark.parametrize("layout", ["coo", "csr", "csc"])
+def test_files_hold_sparse_tensors_in_both_formats(layout):
+    (_, ours), (_, theirs) = twins(layout)
+    for value, save, load in [
+        (ours, ctorch.save, ctorch.load),
+        (ours, functools.partial(ctorch.save, format="pytorch"), torch.load),
+        (theirs, torch.save, ctorch.load),
+    ]:
+        file = io.BytesIO()
+        save({"a": value}, file)
+        file.seek(0)
+        assert outline(load(file)["a"]) == outline(theirs)
+
+
+def test_a_checkpoint_restores_a_sparse_buffer(tmp_path):
+    (_, matrix), _ = twins()
+    saved, fresh = ctorch.nn.Module(), ctorch.nn.Module()
+    saved.register_buffer("edges", matrix)
+    fresh.register_buffer("edges", ctorch.eye(4, 3).to_sparse())
+    ctorch.io.save_checkpoint(tmp_path / "run", ctorch.io.capture_checkpoint(saved))
+    ctorch.io.restore_checkpoint(ctorch.io.load_checkpoint(tmp_path / "run"), fresh)
+    assert outline(fresh.edges) == outline(matrix)
+
+
+def test_a_small_file_cannot_claim_a_huge_number_of_entries():
+    count = 1 << 24
+    places, values = torch.zeros(1, 1).long().expand(1, count), torch.ones(1).expand(count)
+    file = io.BytesIO()
+    torch.save(torch.sparse_coo_tensor(places, values, (1,), check_invariants=False), file)
+    file.seek(0)
+    with pytest.raises(RuntimeError, match="past the limit"):
+        ctorch.load(file)
+
+
+def test_grad_takes_a_sparse_input_and_a_custom_function_a_sparse_constant():
+    class Product(ctorch.autograd.Function):
+        @staticmethod
+        def forward(ctx, matrix, dense):
+            ctx.matrix = matrix
+            return matrix @ dense
+
+        @staticmethod
+        def backward(ctx, grad):
+            return None, ctx.matrix.t() @ grad
+
+    values, dense = ctorch.ones(2, requires_grad=True), counting(ctorch, 2, 1).requires_grad_()
+    matrix = ctorch.sparse_coo_tensor([[0, 1], [1, 1]], values, (2, 2))
+    (found,) = ctorch.autograd.grad((matrix @ dense).sum() + values.sum(), matrix)
+    assert outline(found) == ("sparse_coo", [[0, 1], [0, 1]])
+    Product.apply(matrix.detach(), dense).sum().backward()
+    assert dense.grad.tolist() == [[0], [2]]
+
+
+def test_a_loaders_workers_send_sparse_samples():
+    (_, matrix), _ = twins()
+    (found,) = ctorch.utils.data.DataLoader([matrix], batch_size=None, num_workers=1)
+    assert outline(found) == outline(matrix)

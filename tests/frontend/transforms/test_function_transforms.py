@@ -205,3 +205,42 @@ def test_a_custom_gradient_is_never_passed_over():
 def test_what_cannot_be_batched_is_refused(function, arguments, error, message):
     with pytest.raises(error, match=message):
         ctorch.vmap(function)(*map(ctorch.ones, arguments))
+
+
+def test_a_batched_integer_indexes_as_an_int_does():
+    x, rows, some = ctorch.randn(3, 4, 5, 6), ctorch.tensor([1, 3, 0]), ctorch.tensor([2, 0])
+    for pick in (
+        lambda x, i: x[i],
+        lambda x, i: x[i, :, some],
+        lambda x, i: x[some, :, i],
+        lambda x, i: x[:, some, i],
+    ):
+        assert ctorch.func.vmap(pick)(x, rows).equal(ctorch.stack(list(map(pick, x, rows))))
+
+
+def test_distributions_check_every_sample_under_vmap():
+    density = ctorch.func.vmap(
+        lambda scale: ctorch.distributions.Normal(0.0, scale).log_prob(scale)
+    )
+    scales = ctorch.tensor([1.0, 2.0])
+    assert density(scales).allclose(ctorch.distributions.Normal(0.0, scales).log_prob(scales))
+    with pytest.raises(ValueError, match="scale"):
+        density(scales - 1.5)
+
+
+def test_batched_seeds_and_linearize_give_the_jacobian():
+    x, unused = ctorch.randn(3, requires_grad=True), ctorch.ones(1, requires_grad=True)
+    rows, nothing = ctorch.autograd.grad(
+        x.sin(), (x, unused), ctorch.eye(3), allow_unused=True, is_grads_batched=True
+    )
+    assert nothing is None and rows.allclose(x.cos().diag())
+    assert ctorch.func.linearize(ctorch.sin, x)[1](ctorch.ones(3)).allclose(x.cos())
+    assert ctorch.autograd.gradcheck(
+        ctorch.sin, x.double(), check_batched_grad=True, check_forward_ad=True
+    )
+
+
+def test_batch_norm_keeps_its_running_statistics_in_forward_mode():
+    dual, plain, x = ctorch.nn.BatchNorm1d(2), ctorch.nn.BatchNorm1d(2), ctorch.randn(4, 2)
+    assert ctorch.func.jvp(dual, (x,), (x.cos(),))[0].allclose(plain(x))
+    assert dual.running_var.allclose(plain.running_var)

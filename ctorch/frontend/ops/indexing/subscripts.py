@@ -17,7 +17,9 @@ from ctorch.frontend.core import handles
 from ctorch.frontend.core.autocast import Precision, autocasting
 from ctorch.frontend.core.defaults import HOST
 from ctorch.frontend.core.foreign import type_name
+from ctorch.frontend.core.layouts import strided
 from ctorch.frontend.core.memory_formats import CHANNELS_LAST_ORDER, is_like_channels_last
+from ctorch.frontend.core.wrappers import WrapperKey, is_batched
 from ctorch.frontend.ops.creation import fill_value
 from ctorch.frontend.ops.indexing.indexed import INDEX, broadcast_indices, nonzero_indices, put_
 from ctorch.frontend.ops.shape.views import SELECT, select, slice_along, unsqueeze
@@ -77,6 +79,8 @@ def _inverse(order: Sequence[int]) -> list[int]:
 
 
 def setitem(self: Tensor, index: Any, value: Any) -> None:
+    if type(self._key) is WrapperKey and self.layout is not strided:  # its parts are copies
+        self._key.handler.refuse("setitem")
     view, tensors = _apply_basic(self, index)
     value = _as_value(self, value)
     if not tensors:
@@ -199,7 +203,7 @@ def _canonical(input: Tensor, item: Any) -> Any:
         raise IndexError(f"index: an index tensor cannot be {item.dtype.name}; convert with long()")
     if item.dtype is uint8:
         item = item.to(bool_)
-    if not item.ndim:
+    if not item.ndim and (item.dtype is bool_ or not is_batched(item)):
         return item.item()
     return item.to(input.device) if item.device is HOST else item
 
@@ -233,8 +237,10 @@ def _advanced(view: Tensor, tensors: list[tuple[int, Tensor]]) -> _Advanced:
         return _Advanced(view, indices, None)
     others = [dim for dim in range(view.ndim) if dim not in by_dim]
     source = view.permute(dims + others)
-    if dims[-1] - dims[0] >= len(dims):  # indices that are not side by side leave theirs in front
+    # The number of other dimensions before each index. One of rank 0 is as an int, and has no say.
+    places = {dim - count for count, dim in enumerate(dims) if by_dim[dim].ndim}
+    if len(places) != 1:  # indices that are not side by side leave theirs in front
         return _Advanced(source, indices, None)
-    rank, first = indices[0].ndim, dims[0]
+    rank, first = indices[0].ndim, places.pop()
     order = (*range(rank, rank + first), *range(rank), *range(rank + first, rank + len(others)))
     return _Advanced(source, indices, order)

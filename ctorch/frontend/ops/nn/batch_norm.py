@@ -14,6 +14,7 @@ from ctorch.frontend.calling.schema import Operation
 from ctorch.frontend.core import handles
 from ctorch.frontend.core.memory_formats import in_layout_of
 from ctorch.frontend.core.modes import no_grad
+from ctorch.frontend.core.wrappers import handler_of
 from ctorch.frontend.ops.linalg.products import check_same_dtype
 from ctorch.frontend.ops.nn.fused import check_saved
 
@@ -190,6 +191,8 @@ def batch_norm(
                 f"batch_norm: an input of shape {list(shape)} has {shape[1]} channels, but the "
                 f"running statistics have shape {list(running_mean.shape)}"
             )
+        if handler_of(mean):  # no_grad does not stop tangents
+            mean, variance = mean.detach(), variance.detach()
         statistics = running_mean, running_var, mean, variance
         with no_grad():
             if isinstance(momentum, handles.Tensor):

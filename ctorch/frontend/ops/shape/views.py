@@ -121,6 +121,11 @@ def narrow(input: Tensor, dim: int, start: int, length: int) -> Tensor:
     return take_view(SLICE, input, dim, start, start + length, 1)
 
 
+def narrow_copy(input: Tensor, dim: int, start: int, length: int) -> Tensor:
+    """`narrow`, in memory of its own. Sparse tensors take it too."""
+    return narrow(input, dim, start, length).clone().contiguous()
+
+
 def select(input: Tensor, dim: int, index: int) -> Tensor:
     """A view of entry `index` of dimension `dim`, without that dimension."""
     shape = input._handle.shape

@@ -6,6 +6,7 @@ import math
 from typing import TYPE_CHECKING, NamedTuple
 
 from ctorch.dispatch import Shape
+from ctorch.frontend.autograd.history import as_base
 from ctorch.frontend.ops.creation import arange
 from ctorch.frontend.ops.indexing.searching import searchsorted, unique
 from ctorch.frontend.ops.shape.joining import cat, stack
@@ -74,6 +75,36 @@ class Entries(NamedTuple):
         shape = tuple(self.shape[dim] for dim in dims)
         return Entries(self.indices[list(dims[:count])], values, shape)
 
+    def reshaped(self, shape: Shape) -> Entries | None:
+        """The same elements in `shape`; None unless that keeps the dense dimensions."""
+        count = len(shape) - (self.values.ndim - 1)
+        if count < 1 or tuple(shape[count:]) != self.values.shape[1:]:
+            return None
+        rest, indices = self.positions(), list["Tensor"]()
+        for size in reversed(shape[:count]):
+            indices.insert(0, rest % max(size, 1))
+            rest = rest // max(size, 1)
+        return Entries(stack(indices), self.values, tuple(shape), self.is_coalesced)
+
+    def taken(self, dim: int, index: Tensor) -> Entries:
+        """The slices along `dim` that the vector `index` names, in its order."""
+        shape = (*self.shape[:dim], len(index), *self.shape[dim + 1 :])
+        if dim >= len(self.indices):
+            values = self.values.index_select(dim - len(self.indices) + 1, index)
+            return self._replace(values=values, shape=shape)
+        keys, order = self.indices[dim].sort()
+        places, found = _matches(index, keys)
+        indices = self.indices[:, order[found]]
+        indices[dim] = places
+        return Entries(indices, self.values[order[found]], shape)
+
+    def padded(self, dim: int, before: int, size: int) -> Entries:
+        """The tensor moved on by `before` along the sparse `dim`, which grows to `size`."""
+        indices = self.indices.clone()
+        indices[dim] += before
+        shape = (*self.shape[:dim], size, *self.shape[dim + 1 :])
+        return self._replace(indices=indices, shape=shape)
+
     def plus(self, other: Entries) -> Entries:
         """The sum of two tensors of one shape."""
         indices = cat([self.indices, other.indices], 1)
@@ -95,11 +126,20 @@ class Entries(NamedTuple):
         values = self.values.sum(inner) if inner else self.values
         return Entries(indices, values, tuple(self.shape[dim] for dim in kept)).coalesced()
 
-    def matmul_dense(self, dense: Tensor) -> Tensor:
-        """This matrix times a dense one."""
-        rows, columns = self.indices
-        products = self.values.unsqueeze(1) * dense.index_select(0, columns)
-        return products.new_zeros((self.shape[0], dense.shape[1])).index_add_(0, rows, products)
+    def matmul_dense(self, dense: Tensor, reduce: str = "sum") -> Tensor:
+        """These matrices times as many dense ones. `reduce` combines the products of a row."""
+        (*batch, height, depth), width = self.shape, dense.shape[-1]
+        rows, columns = self.indices[-2:]
+        if batch:  # as one matrix, which has the others along its diagonal
+            matrix = self._replace(indices=self.indices[:-2]).positions()
+            rows, columns = matrix * height + rows, matrix * depth + columns
+        products = self.values.unsqueeze(1) * dense.flatten(0, -2).index_select(0, columns)
+        result = products.new_zeros((math.prod(batch) * height, width))
+        if reduce == "sum":
+            result.index_add_(0, rows, products)
+        else:
+            result = result.index_reduce(0, rows, products, reduce, include_self=False)
+        return as_base(result.view(*batch, height, width)) if batch else result
 
     def matmul_sparse(self, other: Entries) -> Entries:
         """This matrix times another sparse one."""

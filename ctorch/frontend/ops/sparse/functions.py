@@ -8,24 +8,27 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 from ctorch.dispatch import int32, int64
 from ctorch.frontend.core import handles
-from ctorch.frontend.core.layouts import layout, sparse_coo, sparse_csr
+from ctorch.frontend.core.layouts import layout, sparse_coo, sparse_csc, sparse_csr
 from ctorch.frontend.core.size import wrap_dim
 from ctorch.frontend.core.wrappers import parts_of
-from ctorch.frontend.ops.creation import Options, finished, placement
+from ctorch.frontend.ops.creation import Options, finished, new_spec, placement
 from ctorch.frontend.ops.indexing.indexed import require
 from ctorch.frontend.ops.indexing.searching import unique
 from ctorch.frontend.ops.sparse.entries import Entries
-from ctorch.frontend.ops.sparse.layouts import CSR, entries_of, packed, sparse_handler
+from ctorch.frontend.ops.sparse.layouts import CSC, CSR, PLACES, entries_of, packed, sparse_handler
 
 if TYPE_CHECKING:
     from ctorch.frontend.tensor import Tensor
 
 
-def _values(caller: str, values: Any, options: Options) -> Tensor:
+def _values(caller: str, values: Any, options: Options, layout: layout) -> Tensor:
+    if options.get("layout") is layout:
+        options = {**options, "layout": None}
     given = values if isinstance(values, handles.Tensor) else None
     like = handles.Tensor._from_data(values) if given is None else given
     element, device = placement(caller, options, like.dtype, given)
-    return like.to(device, element)
+    # A view has a node of its own, so that only the sparse tensor's gradient reaches it.
+    return (like.view(like.shape) if like.requires_grad else like).to(device, element)
 
 
 def _index(caller: str, data: Any, like: Tensor) -> Tensor:
@@ -37,6 +40,7 @@ def _index(caller: str, data: Any, like: Tensor) -> Tensor:
 
 def _check_places(caller: str, entries: Entries) -> None:
     indices, values, shape, _ = entries
+    new_spec(shape, values.dtype)
     if values.shape != (indices.shape[1], *shape[len(indices) :]) or len(shape) < len(indices):
         raise RuntimeError(
             f"{caller}: indices of shape {list(indices.shape)} and values of shape "
@@ -62,7 +66,7 @@ def sparse_coo_tensor(
     are always checked, whatever `check_invariants` says, and so is the claim `is_coalesced`.
     """
     name = "sparse_coo_tensor"
-    stored = _values(name, values, options)
+    stored = _values(name, values, options, sparse_coo)
     places = _index(name, indices, stored).long()
     if places.ndim != 2:
         raise RuntimeError(f"{name}: indices must be a matrix, got shape {list(places.shape)}")
@@ -74,6 +78,22 @@ def sparse_coo_tensor(
     if is_coalesced:
         require((entries.positions().diff() > 0).all(), f"{name}: the indices are not coalesced")
     return finished(packed(entries, sparse_coo), options)
+
+
+def sparse_compressed_tensor(
+    compressed_indices: Any,
+    plain_indices: Any,
+    values: Any,
+    size: Sequence[int] | None = None,
+    *,
+    check_invariants: bool | None = None,
+    **options: Unpack[Options],
+) -> Tensor:
+    """`sparse_csr_tensor` or `sparse_csc_tensor`, as `layout` says."""
+    wanted = options.get("layout")
+    if wanted not in (sparse_csr, sparse_csc):
+        raise RuntimeError(f"sparse_compressed_tensor: needs the layout CSR or CSC, got {wanted}")
+    return _compressed(wanted, compressed_indices, plain_indices, values, size, options)
 
 
 def sparse_csr_tensor(
@@ -89,22 +109,68 @@ def sparse_csr_tensor(
 
     `col_indices` has the column of each value. The indices are always checked.
     """
-    name = "sparse_csr_tensor"
-    stored = _values(name, values, options)
-    starts, columns = _index(name, crow_indices, stored), _index(name, col_indices, stored)
-    if starts.ndim != 1 or not len(starts) or columns.shape != stored.shape[:1]:
-        raise RuntimeError(f"{name}: needs vectors of indices, with a column for each value")
+    return _compressed(sparse_csr, crow_indices, col_indices, values, size, options)
+
+
+def sparse_csc_tensor(
+    ccol_indices: Any,
+    row_indices: Any,
+    values: Any,
+    size: Sequence[int] | None = None,
+    *,
+    check_invariants: bool | None = None,
+    **options: Unpack[Options],
+) -> Tensor:
+    """`sparse_csr_tensor`, with columns in the place of rows."""
+    return _compressed(sparse_csc, ccol_indices, row_indices, values, size, options)
+
+
+def _compressed(
+    layout: layout,
+    starts: Any,
+    places: Any,
+    values: Any,
+    size: Sequence[int] | None,
+    options: Options,
+) -> Tensor:
+    name, dim = f"{layout._name}_tensor", int(layout is sparse_csc)
+    stored = _values(name, values, options, layout)
+    starts, places = _index(name, starts, stored), _index(name, places, stored)
+    if starts.ndim != 1 or not len(starts) or places.shape != stored.shape[:1]:
+        raise RuntimeError(f"{name}: needs vectors of indices, with a place for each value")
     if size is None:
-        size = (len(starts) - 1, int(columns.max()) + 1 if len(columns) else 0, *stored.shape[1:])
+        sides = len(starts) - 1, int(places.max()) + 1 if len(places) else 0
+        size = (sides[dim], sides[1 - dim], *stored.shape[1:])
     require(
         (starts.diff() >= 0).all() & (starts[0] == 0) & (starts[-1] == len(stored)),
-        f"{name}: crow_indices must rise from 0 to the number of values",
+        f"{name}: {PLACES[layout][0]} must rise from 0 to the number of values",
     )
-    if len(starts) != size[0] + 1:
-        raise RuntimeError(f"{name}: {size[0]} rows need {size[0] + 1} crow_indices")
-    result = CSR.wrap(size, stored, starts, columns)
+    if len(starts) != size[dim] + 1:
+        raise RuntimeError(f"{name}: shape {list(size)} needs {size[dim] + 1} {PLACES[layout][0]}")
+    result = (CSC if dim else CSR).wrap(size, stored, starts, places)
     _check_places(name, entries_of(result))
     return finished(result, options)
+
+
+def constructor_arguments(tensor: Tensor) -> tuple[Any, ...]:
+    """The indices, values and size, and for COO whether it is coalesced, as files hold them."""
+    values, *places = parts_of(tensor)
+    claim = [tensor.is_coalesced()] if tensor.is_sparse else []
+    return *places, values.detach(), tensor.shape, *claim
+
+
+def from_constructor_arguments(layout_name: str, arguments: Sequence[Any]) -> Tensor:
+    """The tensor that `constructor_arguments` describes, which is checked as any new one is."""
+    layout = next((each for each in PLACES if each._name == layout_name), None)
+    if layout is None:
+        raise ValueError(f"there is no sparse layout {layout_name!r:.40}; only COO, CSR and CSC")
+    count = len(PLACES[layout]) + 1
+    parts, (size, *claim) = arguments[:count], arguments[count:]
+    if not all(isinstance(each, handles.Tensor) and not sparse_handler(each) for each in parts):
+        raise TypeError("a sparse tensor needs dense tensors for its indices and values")
+    if layout is sparse_coo:
+        return sparse_coo_tensor(parts[0], parts[1], size, is_coalesced=any(claim))
+    return _compressed(layout, parts[0], parts[1], parts[2], size, {})
 
 
 def to_sparse(
@@ -115,8 +181,8 @@ def to_sparse(
     dense_dim: int | None = None,
 ) -> Tensor:
     """This tensor in a sparse `layout`, whose last `dense_dim` dimensions are stored whole."""
-    if layout not in (sparse_coo, sparse_csr):
-        raise RuntimeError(f"to_sparse: the layout must be sparse_coo or sparse_csr, got {layout}")
+    if layout not in PLACES:
+        raise RuntimeError(f"to_sparse: the layout must be COO, CSR or CSC, got {layout}")
     count = self.ndim - (dense_dim or 0) if sparse_dim is None else sparse_dim
     if not 0 <= count <= self.ndim:
         raise RuntimeError(f"to_sparse: cannot make {count} of {self.ndim} dimensions sparse")
@@ -131,6 +197,11 @@ def to_sparse(
 def to_sparse_csr(self: Tensor, dense_dim: int | None = None) -> Tensor:
     """This matrix in the CSR layout."""
     return to_sparse(self, layout=sparse_csr, dense_dim=dense_dim)
+
+
+def to_sparse_csc(self: Tensor, dense_dim: int | None = None) -> Tensor:
+    """This matrix in the CSC layout."""
+    return to_sparse(self, layout=sparse_csc, dense_dim=dense_dim)
 
 
 def to_dense(self: Tensor) -> Tensor:
@@ -167,7 +238,7 @@ def _coalesced_parts(caller: str, tensor: Tensor) -> tuple[Tensor, ...]:
 
 
 def values(self: Tensor) -> Tensor:
-    """The stored elements of a coalesced COO tensor or a CSR one, in its own memory."""
+    """The stored elements of a coalesced COO tensor or a compressed one, in its own memory."""
     return _coalesced_parts("values", self)[0]
 
 
@@ -204,6 +275,18 @@ def col_indices(self: Tensor) -> Tensor:
     return parts_of(self)[2]
 
 
+def ccol_indices(self: Tensor) -> Tensor:
+    """Where each column of a CSC matrix starts among its values, and then their number."""
+    _entries("ccol_indices", self, sparse_csc)
+    return parts_of(self)[1]
+
+
+def row_indices(self: Tensor) -> Tensor:
+    """The row of each value of a CSC matrix."""
+    _entries("row_indices", self, sparse_csc)
+    return parts_of(self)[2]
+
+
 def dense_dim(self: Tensor) -> int:
     """The number of trailing dimensions that are stored whole."""
     return parts_of(self)[0].ndim - 1 if sparse_handler(self) else self.ndim
@@ -218,6 +301,34 @@ def sparse_mask(self: Tensor, mask: Tensor) -> Tensor:
     """The elements of this dense tensor at the places that the sparse `mask` stores."""
     places = _entries("sparse_mask", mask).coalesced()
     return packed(places._replace(values=places.pick(self)), mask.layout)
+
+
+def mm(sparse: Tensor, dense: Tensor, reduce: str = "sum") -> Tensor:
+    """The matrix product. `reduce` may be "mean", "amax" or "amin", over a row's stored entries."""
+    if reduce == "sum":
+        return sparse.mm(dense)
+    if sparse.ndim != 2 or dense.ndim != 2 or sparse.shape[1] != len(dense):
+        raise RuntimeError(
+            f"sparse.mm: shapes {list(sparse.shape)} and {list(dense.shape)} cannot be multiplied"
+        )
+    reduce = {"max": "amax", "min": "amin"}.get(reduce, reduce)
+    return _entries("sparse.mm", sparse, sparse_csr).matmul_dense(dense, reduce)
+
+
+def sampled_addmm(
+    input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: complex = 1, alpha: complex = 1
+) -> Tensor:
+    """`beta * input + alpha * mat1 @ mat2`, computed only at the places that `input` stores."""
+    entries = _entries("sampled_addmm", input, sparse_csr)
+    if mat1.ndim != 2 or mat2.shape != (mat1.shape[1], input.shape[1]) or len(mat1) != len(input):
+        raise RuntimeError(
+            f"sampled_addmm: shapes {list(mat1.shape)} and {list(mat2.shape)} do not multiply to "
+            f"{list(input.shape)}"
+        )
+    rows, columns = entries.indices
+    products = (mat1[rows] * mat2.T[columns]).sum(1) * alpha
+    values = products + entries.values * beta if beta else products
+    return CSR.wrap(input.shape, values, *parts_of(input)[1:])
 
 
 def sum(input: Tensor, dim: int | Sequence[int] | None = None, dtype: Any = None) -> Tensor:

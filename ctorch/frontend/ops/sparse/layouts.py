@@ -1,25 +1,28 @@
-"""The COO and CSR layouts, and what each op means for them."""
+"""The COO, CSR and CSC layouts, and what each op means for them."""
 
 from __future__ import annotations
 
 import weakref
+from itertools import accumulate
 from typing import TYPE_CHECKING, Any, NoReturn
 
+from ctorch.frontend.calling.mutation import COPY_, check_write
 from ctorch.frontend.calling.redispatch import redispatch
 from ctorch.frontend.calling.schema import Operation
 from ctorch.frontend.core import handles
-from ctorch.frontend.core.layouts import layout, sparse_coo, sparse_csr
+from ctorch.frontend.core.layouts import layout, sparse_coo, sparse_csc, sparse_csr
+from ctorch.frontend.core.modes import is_grad_enabled
 from ctorch.frontend.core.wrappers import Handler, handler_of, parts_of
 from ctorch.frontend.ops.creation import arange
 from ctorch.frontend.ops.indexing.searching import searchsorted
-from ctorch.frontend.ops.shape.joining import stack
+from ctorch.frontend.ops.shape.joining import cat, stack
 from ctorch.frontend.ops.sparse.entries import Entries
 
 if TYPE_CHECKING:
     from ctorch.frontend.tensor import Tensor
 
 # Ops that act on each entry alone, since they distribute over the sum of entries at one place.
-_LINEAR = ("neg", "clone", "contiguous", "real", "imag", "conj")
+_LINEAR = ("neg", "contiguous", "real", "imag", "conj")
 # Other ops of one operand that keep a zero a zero.
 _ZERO_PRESERVING = (
     *("abs", "asin", "asinh", "atan", "atanh", "cast", "ceil", "erf", "erfinv", "expm1", "floor"),
@@ -39,6 +42,18 @@ class Sparse(Handler):
 
     def call(self, op: Operation, arguments: tuple[Any, ...]) -> Any:
         first, *others = arguments
+        if op is COPY_:
+            return self._write(*arguments)
+        if op.mutated and op.decomposition:
+            return NotImplemented
+        if op.name == "permute" and self.layout is not sparse_coo and others[0][:2] == (1, 0):
+            values, *places = parts_of(first)
+            values = values.permute(0, *(dim - 1 for dim in others[0][2:]))
+            return (CSC if self is CSR else CSR).wrap(
+                [first.shape[dim] for dim in others[0]], values, *places
+            )
+        if op.name == "clone":
+            return self.wrap(first.shape, *(each.clone() for each in parts_of(first)))
         if op.name == "transfer":
             return self.wrap(first.shape, *(redispatch(op, x, *others) for x in parts_of(first)))
         if op.name in _LINEAR or op.name in _ZERO_PRESERVING or _is_positive_power(op, others):
@@ -49,6 +64,27 @@ class Sparse(Handler):
         if result is None:
             self.refuse(op.name)
         return packed(result, self.layout) if isinstance(result, Entries) else result
+
+    def _write(self, target: Tensor, source: Tensor) -> None:
+        """Write into the values where the places stay, so that aliases follow; else take copies."""
+        if not (sparse_handler(source) or source.ndim or source.item()):
+            parts_of(target)[0].zero_()
+            return
+        if not (sparse_handler(target) and sparse_handler(source) and target.shape == source.shape):
+            self.refuse("copy_ from another shape, or between dense and sparse")
+        source = source.to(target.dtype)
+        if source.layout is not target.layout:
+            source = packed(entries_of(source), target.layout)
+        (values, *places), (new, *new_places) = parts_of(target), parts_of(source)
+        if values.shape == new.shape and all(
+            old.equal(each.to(old.dtype)) for old, each in zip(places, new_places, strict=True)
+        ):
+            values.copy_(new)
+            return
+        check_write("copy_", values, False)
+        handles.rebind(target, source.clone())
+        if values.requires_grad and not is_grad_enabled():
+            target.requires_grad_()
 
     def lift(self, like: Tensor, fresh: Tensor) -> Tensor:
         return fresh
@@ -63,12 +99,7 @@ class Sparse(Handler):
         def hand_on(leaf: Tensor) -> None:
             assert leaf.grad is not None
             if (whole := owner()) is not None:
-                # Entries at one place all get that place's gradient, so their mean is taken.
-                total, repeats = (
-                    entries_of(whole)._replace(values=each).coalesced()
-                    for each in (leaf.grad, leaf.grad.new_ones(leaf.shape))
-                )
-                grad = packed(total._replace(values=total.values / repeats.values), self.layout)
+                grad = gradient_for(whole, leaf.grad)
                 whole._grad = grad if whole._grad is None else whole._grad + grad
             leaf.grad = None
 
@@ -77,9 +108,9 @@ class Sparse(Handler):
 
     def describe(self, tensor: Tensor) -> str:
         values, *places = parts_of(tensor)
-        names = ("indices",) if self.layout is sparse_coo else ("crow_indices", "col_indices")
-        fields = [f"{name}={part}" for name, part in zip(names, places, strict=True)]
-        fields += [f"values={values.detach()}", f"size={tuple(tensor.shape)}, nnz={len(values)}"]
+        named = zip((*PLACES[self.layout], "values"), (*places, values.detach()), strict=True)
+        fields = [f"{name}={x}".replace("\n", "\n " + " " * len(name)) for name, x in named]
+        fields.append(f"size={tuple(tensor.shape)}, nnz={len(values)}")
         return (
             "tensor(" + ",\n".join(fields).replace("\n", "\n       ") + f", layout={self.layout})"
         )
@@ -91,7 +122,13 @@ class Sparse(Handler):
 
 
 COO, COALESCED_COO = Sparse(sparse_coo, False), Sparse(sparse_coo, True)
-CSR = Sparse(sparse_csr, True)
+CSR, CSC = Sparse(sparse_csr, True), Sparse(sparse_csc, True)
+# The names of the parts that follow the values.
+PLACES = {
+    sparse_coo: ("indices",),
+    sparse_csr: ("crow_indices", "col_indices"),
+    sparse_csc: ("ccol_indices", "row_indices"),
+}
 
 
 def sparse_handler(value: object) -> Sparse | None:
@@ -103,14 +140,14 @@ def sparse_handler(value: object) -> Sparse | None:
 def entries_of(tensor: Tensor) -> Entries:
     """The entries of a sparse tensor."""
     handler, shape = handler_of(tensor), tuple(tensor.shape)
-    if handler is not CSR:
+    if handler not in (CSR, CSC):
         values, indices = parts_of(tensor)
         return Entries(indices, values, shape, handler is COALESCED_COO)
     values, starts, columns = parts_of(tensor)
     slots = arange(len(values), device=values.device)
     rows = searchsorted(starts.long(), slots, right=True) - 1
     # The columns of a row may have been given in any order.
-    return Entries(stack([rows, columns.long()]), values, shape)
+    return Entries(stack([rows, columns.long()][:: 1 if handler is CSR else -1]), values, shape)
 
 
 def packed(entries: Entries, layout: layout) -> Tensor:
@@ -119,10 +156,23 @@ def packed(entries: Entries, layout: layout) -> Tensor:
         handler = COALESCED_COO if entries.is_coalesced else COO
         return handler.wrap(entries.shape, entries.values, entries.indices)
     if len(entries.indices) != 2:
-        raise RuntimeError(f"the CSR layout needs 2 sparse dimensions, got {len(entries.indices)}")
+        raise RuntimeError(f"{layout} needs 2 sparse dimensions, got {len(entries.indices)}")
+    if layout is sparse_csc:
+        transpose = entries.transposed((1, 0, *range(2, len(entries.shape))))
+        return CSC.wrap(entries.shape, *parts_of(packed(transpose, sparse_csr)))
     (rows, columns), values, shape, _ = entries.coalesced()
     starts = searchsorted(rows, arange(shape[0] + 1, device=rows.device))
     return CSR.wrap(shape, values, starts, columns)
+
+
+def gradient_for(tensor: Tensor, grad: Tensor) -> Tensor:
+    """The gradient of a sparse `tensor`, given that of its values."""
+    # Entries at one place all get that place's gradient, so their mean is taken.
+    total, repeats = (
+        entries_of(tensor)._replace(values=each).coalesced()
+        for each in (grad, grad.new_ones(grad.shape))
+    )
+    return packed(total._replace(values=total.values / repeats.values), tensor.layout)
 
 
 def _is_positive_power(op: Operation, others: list[Any]) -> bool:
@@ -160,14 +210,12 @@ def _div(input: Any, other: Any) -> Any:
 
 
 def _matmul(input: Tensor, other: Tensor) -> Any:
-    if input.ndim != 2 or any(
-        parts_of(x)[0].ndim > 1 for x in filter(sparse_handler, (input, other))
-    ):
+    if any(parts_of(x)[0].ndim > 1 for x in filter(sparse_handler, (input, other))):
         return None
     if not sparse_handler(input):
-        return entries_of(other).transposed((1, 0)).matmul_dense(input.T).T.contiguous()
+        return entries_of(other.mT).matmul_dense(input.mT).mT.contiguous()
     if sparse_handler(other):
-        return entries_of(input).matmul_sparse(entries_of(other))
+        return entries_of(input).matmul_sparse(entries_of(other)) if input.ndim == 2 else None
     return entries_of(input).matmul_dense(other)
 
 
@@ -183,10 +231,55 @@ def _permute(input: Tensor, dims: tuple[int, ...]) -> Entries | None:
 
 
 def _sum(input: Tensor, dims: tuple[int, ...], keepdim: bool) -> Any:
-    if keepdim:
-        return None
     total = entries_of(input).summed(dims)
-    return packed(total, sparse_coo) if len(total.indices) else total.dense()
+    if not keepdim:
+        return _as_tensor(total)
+    return total.reshaped(tuple(1 if dim in dims else n for dim, n in enumerate(input.shape)))
+
+
+def _cat(tensors: list[Tensor], dim: int) -> Entries | None:
+    if not all(
+        sparse_handler(x) and dim < x.sparse_dim() == tensors[0].sparse_dim() for x in tensors
+    ):
+        return None
+    *starts, size = accumulate((each.shape[dim] for each in tensors), initial=0)
+    pieces = [entries_of(x).padded(dim, at, size) for x, at in zip(tensors, starts, strict=True)]
+    indices, values = cat([x.indices for x in pieces], 1), cat([x.values for x in pieces])
+    return Entries(indices, values, pieces[0].shape)
+
+
+def _index_select(input: Tensor, index: Tensor, dim: int) -> Entries | None:
+    if sparse_handler(index):
+        return None
+    size = input.shape[dim]
+    if ((index < -size) | (index >= size)).any():
+        raise IndexError(f"index_select: an index is out of range for a dimension of size {size}")
+    return entries_of(input).taken(dim, index.long().flatten() % max(size, 1))
+
+
+def _select(input: Tensor, dim: int, index: int) -> Tensor:
+    taken = entries_of(input).taken(dim, arange(index, index + 1, device=input.device))
+    return _as_tensor(taken.summed((dim,)))
+
+
+def _slice(input: Tensor, dim: int, *bounds: int) -> Entries:
+    return entries_of(input).taken(dim, arange(*bounds, device=input.device))
+
+
+def _view(input: Tensor, shape: tuple[int, ...]) -> Any:
+    entries = entries_of(input).reshaped(shape)
+    return entries and packed(entries, input.layout if len(entries.indices) == 2 else sparse_coo)
+
+
+def _vector_norm(input: Tensor, order: float, dims: tuple[int, ...], keepdim: bool) -> Any:
+    if keepdim or order <= 0 or len(dims) != input.ndim:
+        return None
+    values = entries_of(input).coalesced().values.flatten()
+    return cat([values, values.new_zeros(1)]).norm(order)
+
+
+def _as_tensor(entries: Entries) -> Tensor:
+    return packed(entries, sparse_coo) if len(entries.indices) else entries.dense()
 
 
 _RULES: dict[str, Any] = {
@@ -198,4 +291,10 @@ _RULES: dict[str, Any] = {
     "linear": _linear,
     "permute": _permute,
     "sum": _sum,
+    "vector_norm": _vector_norm,
+    "cat": _cat,
+    "index_select": _index_select,
+    "select": _select,
+    "slice": _slice,
+    "view": _view,
 }

@@ -10,6 +10,7 @@ from ctorch.frontend.ops.linalg import products
 from ctorch.frontend.ops.pointwise import (
     activations,
     arithmetic,
+    bessel,
     comparison,
     elementary,
     error_function,
@@ -106,6 +107,7 @@ class PointwiseMethods:
     digamma, digamma_ = gamma.digamma, in_place(gamma.digamma)
     igamma, igamma_ = gamma.igamma, in_place(gamma.igamma)
     igammac, igammac_ = gamma.igammac, in_place(gamma.igammac)
+    i0, i0_ = bessel.i0, in_place(bessel.i0)
     lgamma, lgamma_ = gamma.lgamma, in_place(gamma.lgamma)
     mvlgamma, mvlgamma_ = gamma.mvlgamma, in_place(gamma.mvlgamma)
     polygamma, polygamma_ = gamma.polygamma_method, in_place(gamma.polygamma_method)
@@ -179,6 +181,7 @@ class PointwiseMethods:
     __imul__: ClassVar[Operator] = mul_
     __truediv__: ClassVar[Operator] = of_op(arithmetic.DIV)
     __rtruediv__: ClassVar[Operator] = reflected(div)
+    __rdiv__: ClassVar[Operator] = reflected(div)
     __itruediv__: ClassVar[Operator] = div_
     __floordiv__: ClassVar[Operator] = forward(floor_divide)
     __rfloordiv__: ClassVar[Operator] = reflected(floor_divide)

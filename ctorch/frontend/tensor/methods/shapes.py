@@ -23,6 +23,7 @@ class ShapeMethods:
     expand_as = checked(views.expand_as)
     flatten = views.flatten
     narrow = views.narrow
+    narrow_copy = views.narrow_copy
     permute = views.permute
     reshape = views.reshape
     select = views.select

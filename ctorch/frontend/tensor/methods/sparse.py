@@ -26,16 +26,19 @@ class SparseMethods:
         """Whether the layout is CSR."""
         return self.layout is layouts.sparse_csr
 
+    ccol_indices = functions.ccol_indices
     coalesce = functions.coalesce
     col_indices = functions.col_indices
     crow_indices = functions.crow_indices
     dense_dim = functions.dense_dim
     indices = functions.indices
     is_coalesced = functions.is_coalesced
+    row_indices = functions.row_indices
     sparse_dim = functions.sparse_dim
     sparse_mask = functions.sparse_mask
     to_dense = functions.to_dense
     to_sparse = to_sparse_coo = functions.to_sparse
+    to_sparse_csc = functions.to_sparse_csc
     to_sparse_csr = functions.to_sparse_csr
     values = functions.values
     _indices = functions.raw_indices

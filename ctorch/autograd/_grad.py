@@ -1,0 +1,56 @@
+"""`autograd.grad`, which also takes sparse inputs and batches of seeds."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ctorch.frontend.autograd import differentiate
+from ctorch.frontend.autograd.differentiate import Seeds, Tensors, as_tuple
+from ctorch.frontend.core.pytree import containers
+from ctorch.frontend.core.wrappers import parts_of
+from ctorch.frontend.ops.sparse.layouts import gradient_for, sparse_handler
+from ctorch.frontend.transforms.batching import vmap
+
+
+def grad(
+    outputs: Tensors,
+    inputs: Tensors,
+    grad_outputs: Seeds = None,
+    retain_graph: bool | None = None,
+    create_graph: bool = False,
+    only_inputs: bool = True,
+    allow_unused: bool | None = None,
+    is_grads_batched: bool = False,
+    materialize_grads: bool = False,
+) -> tuple[Any, ...]:
+    """The gradients of `outputs` with respect to each of `inputs`. No `grad` attribute changes.
+
+    An input that the outputs do not depend on is an error; it gives None with `allow_unused`, and
+    zeros with `materialize_grads`. With `is_grads_batched`, the first dimension of the seeds and
+    of the results runs over several passes. The other arguments are those of `backward`.
+    """
+    inputs = as_tuple(inputs)
+    targets = [parts_of(x)[0] if sparse_handler(x) and x.requires_grad else x for x in inputs]
+    options = retain_graph, create_graph, only_inputs, allow_unused
+
+    def one_pass(seeds: Seeds) -> tuple[Any, ...]:
+        found = differentiate.grad(
+            outputs, targets, seeds, *options, materialize_grads=materialize_grads
+        )
+        return tuple(
+            each if each is None or target is input else gradient_for(input, each)
+            for each, target, input in zip(found, targets, inputs, strict=True)
+        )
+
+    if not is_grads_batched:
+        return one_pass(grad_outputs)
+    if any(each is None for each in containers.tree_leaves(grad_outputs)):
+        raise RuntimeError("grad: with is_grads_batched=True, each output needs a batch of seeds")
+    grads: list[Any] = []
+
+    def used(seeds: Seeds) -> list[Any]:
+        grads.extend(one_pass(seeds))
+        return [each for each in grads if each is not None]
+
+    batches = iter(vmap(used)(grad_outputs))
+    return tuple(None if each is None else next(batches) for each in grads)
