@@ -1,8 +1,13 @@
-"""The OpenCL device: its matrix product beside a hand-written kernel, and a compiled step."""
+"""The OpenCL device: its product beside a hand-written kernel, compiled steps, and its start."""
 
 import argparse
+import os
+import subprocess
+import sys
+import tempfile
 import time
 from collections.abc import Callable
+from pathlib import Path
 
 import numpy as np
 import pyopencl as cl
@@ -25,6 +30,17 @@ kernel void product(global const float *a, global const float *b, global float *
     #pragma unroll
     for (int i = 0; i < 8; ++i) vstore16(sums[i], 0, c + (row + i) * n + column);
 }
+"""
+FIRST_STEP = f"""
+import os, runpy, ctorch
+
+def step_then_leave(optimizer, step=ctorch.optim.Adam.step):
+    step(optimizer)
+    ctorch.zeros((), device="opencl").item()  # waits for the step
+    os._exit(0)
+
+ctorch.optim.Adam.step = step_then_leave
+runpy.run_path({str(Path(__file__).parent.parent / "examples/digits.py")!r}, run_name="__main__")
 """
 BACKEND = registry.backend_for("opencl")
 
@@ -93,12 +109,25 @@ def compare_steps(repeats: int) -> None:
         print(f"{name}:", ", ".join(f"{way} {each * 1e3:.1f} ms" for way, each in best.items()))
 
 
+def time_first_step() -> None:
+    """From the start of Python, first with ctorch's and PoCL's caches empty."""
+    with tempfile.TemporaryDirectory() as cache:
+        variables = {**os.environ, "CTORCH_CACHE_DIR": cache, "POCL_CACHE_DIR": cache}
+        for state in ("cold", "warm", "warm"):
+            start = time.perf_counter()
+            command = [sys.executable, "-c", FIRST_STEP, "--device", "opencl"]
+            subprocess.run(command, env=variables, capture_output=True, check=True)
+            print(f"the digits example's first step, {state}: {time.perf_counter() - start:.1f} s")
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", choices=["matmul", "steps"])
-    parser.add_argument("--repeats", type=int, default=20)
+    parser.add_argument("--only", choices=["matmul", "steps", "start"])
+    parser.add_argument("--repeats", type=int, default=100)
     options = parser.parse_args()
-    if options.only != "steps":
+    if options.only in (None, "matmul"):
         compare_products(512, options.repeats)
-    if options.only != "matmul":
+    if options.only in (None, "steps"):
         compare_steps(options.repeats)
+    if options.only in (None, "start"):
+        time_first_step()
