@@ -38,9 +38,10 @@ def overflow_guards(flow: Flow, fates: Mapping[Value, Fate], sizes: Magnitudes) 
     """Guards that the watched values stay small, and that no op makes a NaN that gets hidden."""
     ops = openvino().opset13
     for value in sizes.watched:
-        is_input = kind(value.node) == "Parameter"
         check = partial(_check_small, named(value.node))
-        yield Guard(check, [value if is_input else _largest(ops.abs(value).output(0))])
+        if kind(value.node) != "Parameter":
+            value = _largest(value if is_not_negative(value) else ops.abs(value).output(0))
+        yield Guard(check, [value])
     for node in flow.nodes:
         value = node.output(0)
         if value in flow.data and value in fates and _may_make_nan(node, sizes):
