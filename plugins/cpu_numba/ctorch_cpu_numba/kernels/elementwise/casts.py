@@ -2,16 +2,28 @@
 
 from typing import Any
 
+import numpy as np
+
 from ...codegen.halves import HALVES
 from ..loops.walks import Array
-from .pointwise import apply, identity, is_small
+from .pointwise import apply, dense, identity, is_small
 
+SINGLE = np.dtype(np.float32)
 _FORMULAS = {
     ("float32", "float64"): identity,
     ("float64", "float32"): identity,
     **{("float32", name): half.narrow for name, half in HALVES.items()},
     **{(name, "float32"): half.widen for name, half in HALVES.items()},
 }
+
+
+def widened(parameter: Array) -> Array:
+    """A dense array of the same values, in float32 if they are of a half type."""
+    parameter, half = dense(parameter), HALVES.get(parameter.dtype.type.__name__)
+    if half is None:
+        return parameter
+    wide: Array = apply(half.widen, 1, (parameter,), takes=(parameter.dtype,), gives=SINGLE)
+    return wide
 
 
 def cast(input: Array, dtype: Any) -> Any:

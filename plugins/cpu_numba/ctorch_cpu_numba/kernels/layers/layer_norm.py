@@ -19,6 +19,7 @@ from ...codegen.values import (
 )
 from ...runtime.arrays import empty
 from ...runtime.launcher import Launch
+from ..elementwise.casts import widened
 from ..elementwise.pointwise import dense
 from ..elementwise.reductions import plan_row_sum
 from ..loops.walks import Array, DType
@@ -30,44 +31,44 @@ FEWEST_CHUNKS, CHUNK_ROWS = 8, 64
 
 
 def layer_norm(input: Array, weight: Array | None, bias: Array | None, eps: float) -> Any:
-    if not _is_served(input, weight, bias):
+    if not input.size:
         return NotImplemented
     dtype, features = input.dtype, input.shape[-1]
-    out = empty(input.shape, dtype)
-    mean, rstd = empty(input.shape[:-1], dtype), empty(input.shape[:-1], dtype)
-    launch = _plan_forward(dtype, mean.size, features, weight is not None, bias is not None)
-    launch(dense(input), _dense_or_none(weight), _dense_or_none(bias), out, mean, rstd, float(eps))
+    problem = dtype, input.size // features, features, weight is not None, bias is not None
+    (launch, wide), out = _plan_forward(*problem), empty(input.shape, dtype)
+    mean, rstd = empty(input.shape[:-1], wide), empty(input.shape[:-1], wide)
+    launch(dense(input), out, _wide_or_none(weight), _wide_or_none(bias), mean, rstd, float(eps))
     return out, mean, rstd
 
 
 def layer_norm_backward(
     grad: Array, input: Array, weight: Array | None, mean: Array, rstd: Array, eps: float
 ) -> Any:
-    if not _is_served(input, weight, grad, mean, rstd):
+    if not input.size:
         return NotImplemented
     dtype, features = input.dtype, input.shape[-1]
     launch, chunks, add_chunks = _plan_backward(dtype, mean.size, features, weight is not None)
-    out, partials = empty(input.shape, dtype), empty((2, chunks, features), dtype)
-    launch(*map(_dense_or_none, (grad, input, weight, mean, rstd)), out, partials)
-    totals = empty(features, dtype), empty(features, dtype)
+    out, partials = empty(input.shape, dtype), empty((2, chunks, features), mean.dtype)
+    launch(
+        dense(grad), dense(input), out, _wide_or_none(weight), dense(mean), dense(rstd), partials
+    )
+    totals = empty(features, mean.dtype), empty(features, mean.dtype)
     for partial, total in zip(partials, totals, strict=True):
         add_chunks(partial, total)
     return out, *totals
 
 
-def _is_served(input: Array, *others: Array | None) -> bool:
-    return input.size > 0 and all(each is None or each.dtype == input.dtype for each in others)
-
-
-def _dense_or_none(array: Array | None) -> Array | None:
-    return array if array is None else dense(array)
+def _wide_or_none(parameter: Array | None) -> Array | None:
+    return parameter if parameter is None else widened(parameter)
 
 
 @planner
-def _plan_forward(dtype: DType, rows: int, features: int, scales: bool, shifts: bool) -> Launch:
+def _plan_forward(
+    dtype: DType, rows: int, features: int, scales: bool, shifts: bool
+) -> tuple[Launch, DType]:
     simd = Simd.of(dtype)
     effort = Effort(rows, rows * (80 + 8 * features / simd.lanes))
-    return normalise_row.bind(simd, scales, shifts, effort=effort, features=features)
+    return normalise_row.bind(simd, scales, shifts, effort=effort, features=features), simd.dtype
 
 
 @planner
@@ -79,7 +80,7 @@ def _plan_backward(
     effort = Effort(chunks, rows * (60 + 10 * features / simd.lanes))
     sizes = {"rows": rows, "features": features, "chunk": chunk}
     launch = chunk_gradients.bind(simd, scales, effort=effort, **sizes)
-    return launch, chunks, plan_row_sum(dtype.itemsize, chunks, features)
+    return launch, chunks, plan_row_sum(simd.itemsize, chunks, features)
 
 
 def _means(
@@ -99,7 +100,8 @@ def _means(
 
 @Staged
 def normalise_row(task: Task, simd: Simd, scales: bool, shifts: bool, *, features: Value) -> None:
-    input, weight, bias, out, means, rstds = task.pointers(simd.element, 6)
+    input, out = task.pointers(simd.stored, 2)
+    weight, bias, means, rstds = task.pointers(simd.element, 4)
     input, out = input + task.unit * features, out + task.unit * features
     # Deviations from the first element are small where the mean is large, so they sum accurately.
     sample = input[0]
@@ -122,7 +124,8 @@ def normalise_row(task: Task, simd: Simd, scales: bool, shifts: bool, *, feature
 def chunk_gradients(
     task: Task, simd: Simd, scales: bool, *, rows: Value, features: Value, chunk: Value
 ) -> None:
-    grad, input, weight, means, rstds, out, partials = task.pointers(simd.element, 7)
+    grad, input, out = task.pointers(simd.stored, 3)
+    weight, means, rstds, partials = task.pointers(simd.element, 4)
     grad_weight = partials + task.unit * features
     grad_bias = grad_weight + ceil_div(rows, chunk) * features
     simd.clear(grad_weight, features)

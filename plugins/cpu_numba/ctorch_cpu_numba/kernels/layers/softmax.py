@@ -71,9 +71,18 @@ class Line:
 
 
 def _softmax(line: Line, input: Pointer, out: Pointer) -> None:
-    scale = 1 / line.store_exponentials(input, line.peak(input), out)
+    simd, peak = line.simd, line.peak(input)
+
+    def exponential(at: Value, mask: Mask) -> Value:
+        return decay(simd.load(input + at, mask) - peak)
+
+    # A half type would round the exponentials, so they are computed twice.
+    scale = 1 / (
+        line.total(exponential) if simd.half else line.store_exponentials(input, peak, out)
+    )
     for at, mask in line:
-        line.simd.store(out + at, line.simd.load(out + at, mask) * scale, mask)
+        power = exponential(at, mask) if simd.half else simd.load(out + at, mask)
+        simd.store(out + at, power * scale, mask)
 
 
 def _log_softmax(line: Line, input: Pointer, out: Pointer) -> None:
@@ -141,7 +150,7 @@ def each_line(
     length: Value,
     inner: Value,
 ) -> None:
-    pointers = task.pointers(simd.element, operands)
+    pointers = task.pointers(simd.stored, operands)
     if contiguous:
         body(Line(simd, task.unit * length, length), *pointers)
         return
