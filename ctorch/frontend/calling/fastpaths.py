@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from ctorch.dispatch.dtypes import BOOLEAN, FLOATING, HALF_DTYPES, int64
+from ctorch.dispatch.dtypes import BOOLEAN, FLOATING, HALF_DTYPES, float32, int64
 from ctorch.dispatch.host_memory import out_of_memory
 from ctorch.dispatch.registry import Key
 from ctorch.frontend.autograd.history import MADE_UNDER_NO_GRAD, View
@@ -81,7 +81,7 @@ def binary(op: Operation, input: Any, other: Any) -> Tensor:
         elif needs_no_promotion(other, key):
             right, second = other, None
         else:
-            return promoted_call(op, (input, other))
+            return _mixed_binary(op, input, other)
     elif isinstance(other, Tensor) and needs_no_promotion(input, other._key):
         key, left, first, right, second = other._key, input, None, other._handle, other._history
     else:
@@ -116,6 +116,18 @@ def binary(op: Operation, input: Any, other: Any) -> Tensor:
                     return in_layout_of(result, input)  # NumPy prefers C order if the two differ
                 return result
     return call(op, input, other)
+
+
+def _mixed_binary(op: Operation, input: Tensor, other: Any) -> Tensor:
+    """Half types meet float32 all the time in mixed precision, so that needs no promotion rules."""
+    if isinstance(other, handles.Tensor) and input._handle.shape and other._handle.shape:
+        left, right = input._key, other._key
+        if left.device is right.device:
+            if left.dtype is float32 and right.dtype in HALF_DTYPES:
+                return binary(op, input, other.to(float32))
+            if right.dtype is float32 and left.dtype in HALF_DTYPES:
+                return binary(op, input.to(float32), other)
+    return promoted_call(op, (input, other))
 
 
 def _binary_by_call(op: Operation, input: Any, other: Any) -> Tensor:

@@ -143,8 +143,16 @@ def to(
 
     With `non_blocking`, synchronize before writing to a pinned source or reading a host result.
     """
-    where, element, flags = parse_destination("to", arguments, device, dtype)
     source = self._key
+    is_bare = device is None and dtype is None and not copy and memory_format is preserve_format
+    if is_bare and len(arguments) == 1 and type(element := arguments[0]) is type(source.dtype):
+        # This commonest call takes half as long here.
+        if element is source.dtype:
+            return self
+        if element.is_floating_point and element in source.backend.dtypes:
+            cast: Tensor = call(CAST, self, element)
+            return cast
+    where, element, flags = parse_destination("to", arguments, device, dtype)
     target = key_for(where or source.device, element or source.dtype)
     result = self
     if target is not source:

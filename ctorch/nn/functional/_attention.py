@@ -77,14 +77,11 @@ def scaled_dot_product_attention(
     `enable_gqa`, each head of the keys and values serves a group of the query's heads.
     """
     if enable_gqa:
-        if not is_causal and _can_stack_groups(query, key, value, attn_mask):
-            return _attend_by_group(query, key, value, attn_mask, dropout_p, scale)
+        if not (is_causal or dropout_p) and _can_stack_groups(query, key, value, attn_mask):
+            return _attend_by_group(query, key, value, attn_mask, scale)
         key, value = (_for_each_head(each, query.size(-3)) for each in (key, value))
     batch = _batch_shape(query, key, value, attn_mask)
-    mask = attn_mask
-    if mask is not None:
-        mask = additive(~mask if mask.dtype is bool_ else mask, query)
-    scale = 1 / math.sqrt(query.shape[-1] or 1) if scale is None else float(scale)
+    mask, scale = _terms(attn_mask, query), _scale(scale, query)
     is_learned = mask is not None and is_differentiated(mask)
     if dropout_p or is_learned or len(batch) > 2 or not query.numel() * value.numel():
         return attend_with_weights(query, key, value, mask, dropout_p, is_causal, scale)[0]
@@ -101,40 +98,44 @@ def scaled_dot_product_attention(
     return as_base(output.contiguous().view(*batch, *output.shape[2:]))
 
 
+def _terms(mask: Tensor | None, query: Tensor) -> Tensor | None:
+    return mask if mask is None else additive(~mask if mask.dtype is bool_ else mask, query)
+
+
+def _scale(scale: float | None, query: Tensor) -> float:
+    return 1 / math.sqrt(query._handle.shape[-1] or 1) if scale is None else float(scale)
+
+
 def _can_stack_groups(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None) -> bool:
     """Whether the queries are few, and all shapes fit. An export must not branch on a length."""
-    queries, keys, values = shapes = [each._handle.shape for each in (query, key, value)]
-    if any(len(shape) != 4 or 0 in shape for shape in shapes) or is_exporting():
+    queries, keys, values = query._handle.shape, key._handle.shape, value._handle.shape
+    if not len(queries) == len(keys) == len(values) == 4 or 0 in (*queries, *values):
         return False
-    terms, scores = () if mask is None else mask._handle.shape, (*queries[:3], keys[2])
-    pairs = zip(reversed(terms), reversed(scores), strict=False)
-    return (
-        queries[2] <= FEW_QUERIES
-        and (queries[0], queries[1] % keys[1], queries[3]) == (keys[0], 0, keys[3])
-        and keys[:3] == values[:3]
-        and len(terms) <= 4
-        and all(size in (1, whole) for size, whole in pairs)
-    )
+    if is_exporting() or queries[2] > FEW_QUERIES or keys[:3] != values[:3]:
+        return False
+    if (queries[0], queries[1] % keys[1], queries[3]) != (keys[0], 0, keys[3]):
+        return False
+    if mask is None:
+        return True
+    pairs = zip(reversed(mask.shape), (keys[2], *queries[2::-1]), strict=False)
+    fits = mask.ndim <= 4 and all(size in (1, whole) for size, whole in pairs)
+    return fits and not is_differentiated(mask)
 
 
 def _attend_by_group(
-    query: Tensor,
-    key: Tensor,
-    value: Tensor,
-    mask: Tensor | None,
-    dropout_p: float,
-    scale: float | None,
+    query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, scale: float | None
 ) -> Tensor:
     """The heads that share keys count as further queries of one head, so no key is copied."""
-    (batch, heads, length, dim), groups = query.shape, key.shape[1]
-    if mask is not None and math.prod(mask.shape[-3:-1]) > 1:
+    (batch, heads, length, dim), groups = query._handle.shape, key._handle.shape[1]
+    if (mask := _terms(mask, query)) is not None:
         mask = mask[(None,) * (4 - mask.ndim)]
-        distinct = groups if mask.shape[1] > 1 else 1
-        mask = mask.expand(-1, heads // groups * distinct, length, -1)
-        mask = mask.reshape(len(mask), distinct, -1, mask.shape[3])
-    stacked = query.reshape(batch, groups, -1, dim)
-    output = scaled_dot_product_attention(stacked, key, value, mask, dropout_p, scale=scale)
-    output = output.reshape(batch, heads, length, -1)
+        if mask.shape[1:3] != (1, 1):
+            distinct = groups if mask.shape[1] > 1 else 1
+            mask = mask.expand(-1, heads // groups * distinct, length, -1)
+            mask = mask.reshape(len(mask), distinct, -1, mask.shape[3])
+    stacked = query.reshape(batch, groups, heads // groups * length, dim)
+    output = call(ATTENTION, stacked, key, value, mask, False, _scale(scale, query))[0]
+    output = output.reshape(batch, heads, length, value._handle.shape[3])
     return as_base(output if length == 1 else laid_out_like(output, query))
 
 

@@ -70,12 +70,14 @@ def tensor_list(caller: str, tensors: Sequence[Tensor]) -> list[Tensor]:
 def cat(tensors: Sequence[Tensor], dim: int = 0, *, axis: int | None = None) -> Tensor:
     """The tensors joined along an existing dimension."""
     parts = tensor_list("cat", tensors)
-    if not all(each.ndim for each in parts):
+    shapes = [each._handle.shape for each in parts]
+    if () in shapes:
         raise RuntimeError("cat: rank-0 tensors have no dimension to join; use stack()")
-    common = reduce(promote_types, {each.dtype for each in parts})
-    # An empty vector joins anything, so that a loop can start from `tensor([])`.
-    parts = [each for each in parts if each.shape != (0,)] or parts
-    parts = [each if each.dtype is common else each.to(common) for each in parts]
+    if len(dtypes := {each._key.dtype for each in parts}) > 1:
+        common = reduce(promote_types, dtypes)
+        parts = [each.to(common) for each in parts]
+    if (0,) in shapes:  # An empty vector joins anything, so that a loop can start from one.
+        parts = [each for each in parts if each.shape != (0,)] or parts
     dim = wrap_dim("cat", dim if axis is None else axis, parts[0].ndim)
     if not all(map(is_like_channels_last, parts)):
         return call(CAT, parts, dim)

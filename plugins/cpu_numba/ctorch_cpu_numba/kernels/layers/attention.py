@@ -30,9 +30,9 @@ def attention(
     out = _laid_out_like(query, value.shape[3])
     logsumexp = empty(query.shape[:3], np.float32 if query.itemsize == 2 else query.dtype)
     if mask is not None and _are_few(query.shape[2], keys := key.shape[2]):
-        mask = _in_rows(
-            mask if mask.shape[3] == keys else np.broadcast_to(mask, (*mask.shape[:3], keys))
-        )
+        if mask.shape[3] != keys:
+            mask = np.broadcast_to(mask, (*mask.shape[:3], keys))
+        mask = _in_rows(mask)
     _run(False, [*map(_in_rows, (query, key, value)), out], mask, logsumexp, is_causal, scale)
     return out, logsumexp
 
@@ -65,14 +65,24 @@ def _is_readable(array: Array | None) -> bool:
 
 
 def _in_rows(array: Array) -> Array:
-    has_rows = array.strides[3] == array.itemsize and _is_readable(array)
-    return array if has_rows else dense_copy(array)
+    return array if _has_rows(array.itemsize, array.strides) else dense_copy(array)
+
+
+@planner
+def _has_rows(itemsize: int, strides: Shape) -> bool:
+    return strides[3] == itemsize and is_walkable(itemsize, *strides)
 
 
 def _laid_out_like(operand: Array, dim: int) -> Array:
-    shape, order = (*operand.shape[:3], dim), memory_order(operand.shape, operand.strides)
-    strides = dense_strides(shape, order if order[3] == 3 else None)
-    return empty(shape, operand.dtype, tuple(operand.itemsize * each for each in strides))
+    shape, strides = _layout_like(operand.itemsize, operand.shape, operand.strides, dim)
+    return empty(shape, operand.dtype, strides)
+
+
+@planner
+def _layout_like(itemsize: int, like: Shape, strides: Shape, dim: int) -> tuple[Shape, Shape]:
+    shape, order = (*like[:3], dim), memory_order(like, strides)
+    steps = dense_strides(shape, order if order[3] == 3 else None)
+    return shape, tuple(itemsize * each for each in steps)
 
 
 def _spread(mask: Array) -> Shape:
