@@ -22,14 +22,14 @@ from .panels import Factor, Matrix
 from .rows import Coding, Encoding, Reals, Rows, take_rows
 from .tiles import Extents, accumulate
 
-MOST_TOKENS = 12  # With more, packing the matrix pays.
+MOST_TOKENS = 16  # With more, packing the matrix pays.
 LEAST_SIDE, MOST_DEPTH_PER_COLUMN = 32, 128
 TOKENS_TOGETHER = 4
 UNITS_PER_THREAD = 4
 DOTTED_COLUMNS = 64  # A unit that takes dot products makes at most this many columns.
 SUMS_BYTES = 16 << 10  # A unit that adds up rows keeps its sums in the first-level cache.
 ROWS_TOGETHER = 8  # It adds this many rows at a time, few enough for the prefetcher.
-AHEAD_BYTES = 2048  # This is how far ahead of the rows that are being read a unit prefetches.
+AHEAD_BYTES = 4096  # This is how far ahead of the rows that are being read a unit prefetches.
 BYTES_PER_CYCLE = 8
 
 
