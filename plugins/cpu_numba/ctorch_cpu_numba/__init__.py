@@ -6,6 +6,7 @@ from typing import Any
 from ctorch.dispatch import (
     ALL_DTYPES,
     FLOAT_DTYPES,
+    HALF_DTYPES,
     Kernel,
     Plugin,
     float32,
@@ -99,6 +100,8 @@ SERVING_HALVES = (
     *("matmul", "linear", "linear_backward", "quantized_linear"),
     *("conv2d", "conv2d_backward_input", "conv2d_backward_weight"),
     *("attention", "attention_backward", "embedding"),
+    *("batch_norm", "batch_norm_backward", "batch_norm_inference"),
+    *("layer_norm", "layer_norm_backward", *SOFTMAXES, *REDUCTIONS),
 )
 OTHER_DTYPES |= dict.fromkeys(SERVING_HALVES, FLOAT_DTYPES)
 OTHER_DTYPES |= dict.fromkeys(OF_ANY_DTYPE, ALL_DTYPES)
@@ -109,15 +112,17 @@ OTHER_DTYPES |= dict.fromkeys(derived.SERVING_INTEGERS, (*REALS, int64))
 def ctorch_plugin() -> Plugin:
     launcher.check_object_layout()
     memory.retain_freed_pages()
+    listed = (
+        Kernel(op, function, OTHER_DTYPES.get(op, REALS), accepts_out=op in derived.KERNELS)
+        for op, function in KERNELS.items()
+    )
+    halves = (Kernel(*each, HALF_DTYPES, accepts_out=True) for each in derived.HALF_KERNELS.items())
     return Plugin(
         name="cpu_numba",
         api_version=1,
         device_type="cpu",
         priority=10,
-        kernels=[
-            Kernel(op, function, OTHER_DTYPES.get(op, REALS), accepts_out=op in derived.KERNELS)
-            for op, function in KERNELS.items()
-        ],
+        kernels=[*listed, *halves],
         derive_kernel=derived.derive_kernel,
         set_num_threads=tasks.set_num_threads,
         compile_plan=_compile_plan,

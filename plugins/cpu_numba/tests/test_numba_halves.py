@@ -6,6 +6,8 @@ from hypothesis import given
 from numba_support import check, examples, generators, operand, pick, preferring, sizes
 from numba_support import dtype as dtype
 
+import ctorch.testing
+from ctorch import nn
 from ctorch_cpu_numba.kernels.conv.choose import Method
 from ctorch_cpu_numba.kernels.conv.layouts import relaid
 
@@ -68,6 +70,36 @@ def test_convolution(dtype, method, is_last, rng):
         grad = laid_out(result.shape)
         check("conv2d_backward_input", grad, weight, shape, *settings)
         check("conv2d_backward_weight", grad, input, weight_shape, *settings)
+
+
+@pytest.mark.parametrize("dtype", [("HOST", "bfloat16")], indirect=True, ids="-".join)
+@examples(5)
+@given(rng=generators)
+def test_norms_softmax_and_sums(dtype, rng):
+    shape = np.add(2, sizes(rng, 5, 20, 70)).tolist()
+    input, grad = rng.standard_normal((2, *shape)).astype(dtype)
+    for op, size in ("batch_norm", shape[1]), ("layer_norm", shape[2]):
+        weight, bias = rng.standard_normal((2, size)).astype(pick(rng, dtype, np.float32))
+        _, *statistics = check(op, input, weight, bias, 1e-5)
+        check(f"{op}_backward", grad, input, weight, *statistics, 1e-5)
+    moments = rng.random((2, shape[1])).astype(dtype)
+    check("batch_norm_inference", input, None, None, *moments, 1e-5)
+    check("softmax_backward", grad, check("softmax", input, 2), 2)
+    check("mean", input, pick(rng, (2,), (0,)), False)
+
+
+def test_a_plan_in_a_half_type_leaves_nothing_to_python():
+    ctorch.manual_seed(0)
+    model = nn.Sequential(nn.Linear(40, 48), nn.SiLU(), nn.BatchNorm1d(48), nn.Softmax(1))
+    model, x = model.bfloat16().eval().requires_grad_(False), ctorch.randn(3, 40).bfloat16()
+
+    def function(x):
+        return (model(x) * x[:, :1]).sum(0)
+
+    compiled = ctorch.compile(function, static=True)
+    ctorch.testing.assert_close(compiled(x), function(x))
+    assert "fused[linear" in ctorch.describe(compiled)
+    assert "[eager]" not in ctorch.describe(compiled)
 
 
 @halves

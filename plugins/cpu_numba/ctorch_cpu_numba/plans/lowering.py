@@ -3,7 +3,18 @@
 from typing import Any
 
 from ctorch import plan
-from ctorch.dispatch import FLOAT_DTYPES, Op, Spec, bool_, float32, float64, int64, registry
+from ctorch.dispatch import (
+    FLOAT_DTYPES,
+    HALF_DTYPES,
+    Op,
+    Spec,
+    bool_,
+    float32,
+    float64,
+    int64,
+    registry,
+)
+from ctorch.dispatch.dtypes import accumulation_dtype
 from ctorch.plan import Builder, Node, Plan, passes
 
 from ..kernels.elementwise import reductions
@@ -21,7 +32,7 @@ DROPOUT_MASK = Op(
 )
 BATCH_MOMENTS = Op(
     "batch_moments(input, weight?; eps) -> (mean, variance, scale)",
-    lambda input, *_: (Spec.dense(input.shape[1:2], input.dtype),) * 3,
+    lambda input, *_: (Spec.dense(input.shape[1:2], accumulation_dtype(input.dtype)),) * 3,
 )
 MULTIPLY_ADD = Op(
     "multiply_add(input, factor, addend)", lambda input, *_: Spec.dense(input.shape, input.dtype)
@@ -60,7 +71,8 @@ def _follows_layout(node: Node) -> bool:
 
 def _is_cheap(group: Node) -> bool:
     assert group.body is not None
-    return all(node.name in ("add", "sub", "mul", "multiply_add") for node in group.body.nodes)
+    cheap = "add", "sub", "mul", "multiply_add", "cast"
+    return all(node.name in cheap for node in group.body.nodes)
 
 
 def _takes_epilogue(head: Node, group: Node) -> bool:
@@ -91,17 +103,25 @@ def listing_plugins(node: Node) -> list[str]:
 
 
 def _split(builder: Builder, node: Node, arguments: tuple[Any, ...]) -> Any:
-    if node.name not in ("dropout", "batch_norm", "batch_norm_inference"):
+    if node.name not in ("dropout", "batch_norm", "batch_norm_inference", *reductions.RULES):
         return None
     input, call = arguments[0], builder.call
-    if input.dtype not in REALS or not input.nbytes:
+    if input.dtype not in FLOAT_DTYPES or not input.nbytes:
         return None
+
+    def wide(value: plan.Value) -> plan.Value:
+        return call("cast", value, float32) if value.dtype in HALF_DTYPES else value
+
+    if node.name in reductions.RULES:  # The first cast joins the reduction's loop.
+        if input.dtype in REALS:
+            return None
+        return (call("cast", call(node.op, wide(input), *arguments[1:]), input.dtype),)
     if node.name == "dropout":
         kept = call(DROPOUT_MASK, *arguments[1:3], input.shape, node["p"])
         return builder.laid_out(call("dropout_backward", input, kept, node["p"]), node.result), kept
 
     def spread(per_channel: plan.Value) -> plan.Value:
-        return call("view", per_channel, per_channel.shape + (1,) * len(input.shape[2:]))
+        return call("view", wide(per_channel), per_channel.shape + (1,) * len(input.shape[2:]))
 
     is_training = node.name == "batch_norm"
     weight, bias = arguments[1:3]
@@ -111,14 +131,15 @@ def _split(builder: Builder, node: Node, arguments: tuple[Any, ...]) -> Any:
         )
     else:
         mean, variance = arguments[3:5]
-        scale = _scale(builder, weight, variance, node["eps"])
-    centred = call("sub", input, spread(mean))
-    result = plan.Value(node.result.spec, input.device)
+        scale = _scale(builder, weight, wide(variance), node["eps"])
+    centred = call("sub", wide(input), spread(mean))
+    result = plan.Value(node.result.spec._replace(dtype=centred.dtype), input.device)
     builder.add(
         Node(
             MULTIPLY_ADD, (centred, spread(scale), 0.0 if bias is None else spread(bias)), (result,)
         )
     )
+    result = result if input.dtype in REALS else call("cast", result, input.dtype)
     return (result, mean, variance) if is_training else (result,)
 
 

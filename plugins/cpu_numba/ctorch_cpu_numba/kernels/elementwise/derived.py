@@ -15,6 +15,7 @@ from .formulas import TARGET, VectorFormula
 from .pointwise import Layout, Loop, binary, is_large_together, is_small, plan_loop, run_loop, unary
 
 SMALLEST_COMPARED = 1 << 17  # elements: NumPy is as fast on one thread
+SMALLEST_HALVES = 128
 
 
 class _Call(NamedTuple):
@@ -103,6 +104,16 @@ def _comparison(name: str) -> Callable[..., Any]:
     )
 
 
+def _for_halves(name: str) -> Callable[..., Any]:
+    """NumPy computes a half type between two casts, so it keeps only the very smallest."""
+    kernel = _kernel(OPS[name], len(OPS[name].operands))
+    return lambda *operands, out=None: (
+        NotImplemented
+        if is_small(*operands, smallest=SMALLEST_HALVES)
+        else kernel(*operands, out=out)
+    )
+
+
 def _power() -> Callable[..., Any]:
     op = OPS["pow"]
     kernel = _kernel(op, 1)
@@ -128,5 +139,12 @@ KERNELS = {
     **{name: _when_large(name) for name in _OTHERS},
     **{name: _comparison(name) for name in ("eq", "ne", "lt", "le")},
     "pow": _power(),
+}
+# NumPy has no kernel of these for the half types, which so get the derived one at any size.
+_UNLISTED = ("rsqrt", "sigmoid", "sigmoid_backward", "tanh_backward")
+HALF_KERNELS = {
+    name: kernel if name == "pow" else _for_halves(name)
+    for name, kernel in KERNELS.items()
+    if name not in _UNLISTED
 }
 SERVING_INTEGERS = ("where", "eq", "ne", "lt", "le")

@@ -12,7 +12,7 @@ from ctorch.dispatch import host_memory
 from ...codegen.tasks import planner
 from ...codegen.values import maximum, minimum
 from ..loops.reduce import Reduction, add_integers, larger_integer, plan_reduction, smaller_integer
-from ..loops.walks import Array, Operand, Shape, is_walkable
+from ..loops.walks import Array, DType, Operand, Shape, is_walkable
 
 SMALLEST = 4096  # elements
 
@@ -38,7 +38,7 @@ def reduction(rule: Reduction, averages: bool = False) -> Callable[..., Any]:
             if adds:
                 return _quiet.copy().run(_small_total, input, dims, keepdim, averages)
             return NotImplemented
-        plan = _plan(rule, averages, input.itemsize, input.shape, input.strides, dims, keepdim)
+        plan = _plan(rule, averages, input.dtype, input.shape, input.strides, dims, keepdim)
         if plan is None:
             return NotImplemented
         run, shape = plan
@@ -73,16 +73,19 @@ def plan_row_sum(itemsize: int, rows: int, columns: int) -> Callable[..., None]:
 def _plan(
     rule: Reduction,
     averages: bool,
-    itemsize: int,
+    dtype: DType,
     shape: Shape,
     strides: Shape,
     dims: Shape,
     keepdim: bool,
 ) -> tuple[Callable[..., None], Shape] | None:
-    if not dims or dims[-1] >= len(shape) or not is_walkable(itemsize, *strides):
+    if not dims or dims[-1] >= len(shape) or not is_walkable(dtype.itemsize, *strides):
         return None
     kept = tuple(1 if axis in dims else size for axis, size in enumerate(shape))
     divisor = math.prod(shape[axis] for axis in dims) if averages else 1
-    operands = [Operand(itemsize, strides)], [Operand.dense(itemsize, kept)]
+    operands = (
+        [Operand.of(dtype, strides)],
+        [Operand.of(dtype, Operand.dense(dtype.itemsize, kept).strides)],
+    )
     dropped = tuple(size for axis, size in enumerate(shape) if axis not in dims)
     return plan_reduction(rule, shape, *operands, divisor), kept if keepdim else dropped

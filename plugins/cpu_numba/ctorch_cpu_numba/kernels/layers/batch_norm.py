@@ -7,10 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...codegen.elementary import sqrt
+from ...codegen.simd import Simd
 from ...codegen.tasks import planner
 from ...codegen.values import Value, maximum, multiply_add
 from ...runtime.arrays import empty
 from ...runtime.launcher import Launch
+from ..elementwise.casts import widened
 from ..elementwise.pointwise import dense
 from ..loops.maps import Formula, plan_map
 from ..loops.reduce import Reduction, plan_reduction
@@ -53,8 +55,8 @@ def batch_norm_inference(
     frame, rescale, apply = plan
     (scale,), out = frame.vectors(1), frame.output()
     weight, bias = frame.affine(weight, bias)
-    rescale(weight, dense(variance), frame.eps, scale)
-    apply(input, dense(mean), scale, bias, out)
+    rescale(weight, widened(variance), frame.eps, scale)
+    apply(input, widened(mean), scale, bias, out)
     return out
 
 
@@ -126,12 +128,13 @@ class _Frame:
     def __init__(self, dtype: DType, shape: Shape, strides: Shape, eps: float) -> None:
         self.dtype, self.shape, self.channels = dtype, shape, shape[1]
         self.eps, self.count = np.array(float(eps)), np.array(prod(shape) / shape[1])
-        self.ones, self.zeros = np.ones(shape[1], dtype), np.zeros(shape[1], dtype)
-        self.input = Operand(dtype.itemsize, strides)
-        self.sample = self.along_channels(dtype.itemsize, strides[1])
-        self.narrow = self.along_channels(dtype.itemsize, dtype.itemsize)
+        self.computed = computed = Simd.of(dtype).dtype  # of the parameters and statistics
+        self.ones, self.zeros = np.ones(shape[1], computed), np.zeros(shape[1], computed)
+        self.input = Operand.of(dtype, strides)
+        self.sample = self.along_channels(dtype.itemsize, strides[1])._replace(half=self.input.half)
+        self.narrow = self.along_channels(computed.itemsize, computed.itemsize)
         self.wide, self.scalar = self.along_channels(8, 8), self.along_channels(8, 0)
-        self.result = Operand(dtype.itemsize, result_strides(dtype.itemsize, shape, strides))
+        self.result = Operand.of(dtype, result_strides(dtype.itemsize, shape, strides))
 
     def along_channels(self, itemsize: int, stride: int) -> Operand:
         return Operand(itemsize, (0, stride) + (0,) * (len(self.shape) - 2))
@@ -140,11 +143,11 @@ class _Frame:
         return empty(self.shape, self.dtype, self.result.strides)
 
     def vectors(self, number: int) -> list[Array]:
-        return [empty(self.channels, self.dtype) for _ in range(number)]
+        return [empty(self.channels, self.computed) for _ in range(number)]
 
     def affine(self, weight: Array | None, bias: Array | None) -> tuple[Array, Array]:
-        scale = self.ones if weight is None else dense(weight)
-        return scale, self.zeros if bias is None else dense(bias)
+        scale = self.ones if weight is None else widened(weight)
+        return scale, self.zeros if bias is None else widened(bias)
 
     def per_channel(self, formula: Formula, inputs: list[Operand], outputs: int) -> Launch:
         shape = (1, self.channels) + (1,) * (len(self.shape) - 2)
@@ -200,7 +203,7 @@ def _plan_backward(
         return None
     frame = _Frame(dtype, shape, strides, eps)
     narrow, wide, scalar = frame.narrow, frame.wide, frame.scalar
-    sources = [Operand(dtype.itemsize, grad_strides), frame.input, narrow]
+    sources = [Operand.of(dtype, grad_strides), frame.input, narrow]
     return _Training(
         frame,
         plan_reduction(Reduction(terms=gradient_terms), shape, sources, [wide, wide]),

@@ -31,7 +31,7 @@ def plan_map(
     """Return a launch of (*inputs, *outputs) that applies `formula` to each element.
 
     It computes in the widest operand's type, and the formula sees operands of one or two bytes as
-    integers. `cost` is the formula's rough cost in cycles for one vector.
+    integers, unless they name a half type. `cost` is the formula's rough cycles for one vector.
     """
     operands = [*inputs, *outputs]
     itemsizes = [operand.itemsize for operand in operands]
@@ -53,7 +53,7 @@ def plan_map(
         rows, even_block(rows.size, height, simd.lanes if any(transposed) else 1)
     )
     walk, units = Walk.of(outer, row_blocks, column_blocks)
-    accesses = column_blocks.accesses(itemsizes)
+    accesses = column_blocks.accesses(itemsizes, [operand.half for operand in operands])
     gathers = sum(access.step is None for access in accesses)
     effort = Effort(units, prod(shape) * ((cost + len(operands)) / simd.lanes + gathers))
     return map_block.bind(simd, formula, accesses, tuple(transposed), effort=effort, walk=walk)

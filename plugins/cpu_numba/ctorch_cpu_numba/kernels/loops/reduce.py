@@ -86,21 +86,18 @@ def plan_reduction(
     width = min(width, axes[-1].size)
     block = width if along_columns else even_block(axes[position].size, 4 * BLOCK_ELEMENTS // width)
     left = tuple(-(-n // block) if i == position else n for i, (n, _) in enumerate(axes))
-    itemsizes = [operand.itemsize for operand in operands]
     if len(reduced) == 1 and left[position] == 1:
-        return _plan_stage(
-            simd, rule, axes, position, block, width, itemsizes, len(inputs), divisor
-        )
+        return _plan_stage(simd, rule, axes, position, block, width, operands, len(inputs), divisor)
 
     partial = [Operand.dense(8, left)] * len(outputs)
-    final = [Operand(each.itemsize, tuple(axis.strides[-1] for axis in axes)) for each in outputs]
+    final = [each._replace(strides=tuple(axis.strides[-1] for axis in axes)) for each in outputs]
     rest = plan_reduction(rule._replace(terms=unchanged), left, partial, final, divisor)
     axes = [
         Axis(size, strides[: len(inputs)] + (stride,) * len(outputs))
         for (size, strides), stride in zip(axes, partial[0].strides, strict=True)
     ]
-    itemsizes[len(inputs) :] = [8] * len(outputs)
-    first = _plan_stage(simd, rule, axes, position, block, width, itemsizes, len(inputs), 1)
+    operands[len(inputs) :] = partial
+    first = _plan_stage(simd, rule, axes, position, block, width, operands, len(inputs), 1)
     count = len(inputs)
 
     def run(*arrays: Array) -> None:
@@ -118,7 +115,7 @@ def _plan_stage(
     position: int,
     block: int,
     width: int,
-    itemsizes: list[int],
+    operands: Sequence[Operand],
     inputs: int,
     divisor: int,
 ) -> Launch:
@@ -127,7 +124,7 @@ def _plan_stage(
     Along that axis, the outputs' strides lead from one block's total to the next. `width` is the
     block size of the innermost axis, and the first `inputs` operands are read.
     """
-    size, strides = axes[position]
+    (size, strides), itemsizes = axes[position], [operand.itemsize for operand in operands]
     blocked = BlockedAxis.of(Axis(size, strides[:inputs] + (0,) * len(strides[inputs:])), block)
     blocked = blocked._replace(block_strides=blocked.block_strides[:inputs] + strides[inputs:])
     *outer, kept = axes[:position] + axes[position + 1 :] or [Axis(1, strides)]
@@ -139,7 +136,7 @@ def _plan_stage(
     walk, units = Walk.of(outer, rows, columns)
     cycles = math.prod(axis.size for axis in axes) * len(itemsizes) / simd.lanes
     scratch = 8 * len(itemsizes) * (width + simd.lanes) if stage is reduce_rows else 0
-    constants = simd, rule, columns.accesses(itemsizes), inputs
+    constants = simd, rule, columns.accesses(itemsizes, [each.half for each in operands]), inputs
     return stage.bind(*constants, effort=Effort(units, cycles, scratch), walk=walk, divisor=divisor)
 
 

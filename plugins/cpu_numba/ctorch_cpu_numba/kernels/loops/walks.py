@@ -4,6 +4,7 @@ All strides here count bytes, as NumPy's do.
 """
 
 from collections.abc import Sequence
+from itertools import zip_longest
 from math import prod
 from typing import Any, NamedTuple, TypeAlias
 
@@ -12,6 +13,7 @@ import numpy as np
 from ctorch.dispatch.spec import Axis, merge_axes
 
 from ...codegen.control import loop
+from ...codegen.halves import HALVES
 from ...codegen.simd import ELEMENTS, Mask, Simd
 from ...codegen.tasks import Size, Task, ceil_div
 from ...codegen.values import Index, Pointer, Value, Variable, minimum
@@ -24,10 +26,18 @@ SHORT_AXIS, LONG_AXIS = 3, 32
 
 
 class Operand(NamedTuple):
-    """This is an array's element size, and its stride along each axis of the iteration."""
+    """This is an array's element size, and its stride along each axis of the iteration.
+
+    If `half` names its half type, a formula sees it as reals, and not as bits.
+    """
 
     itemsize: int
     strides: Shape
+    half: str | None = None
+
+    @classmethod
+    def of(cls, dtype: DType, strides: Shape) -> "Operand":
+        return cls(dtype.itemsize, strides, Simd.of(dtype).half)
 
     @classmethod
     def dense(cls, itemsize: int, shape: Shape) -> "Operand":
@@ -41,6 +51,7 @@ class Access(NamedTuple):
 
     itemsize: int
     step: int | None  # The column stride in elements if it is -1, 0 or 1, and otherwise None.
+    half: str | None = None
 
 
 def loop_axes(shape: Shape, operands: Sequence[Operand], guide: int) -> list[Axis]:
@@ -73,9 +84,13 @@ class BlockedAxis(NamedTuple):
         """This is the axis that steps from one block to the next."""
         return Axis(ceil_div(self.axis.size, self.block), self.block_strides)
 
-    def accesses(self, itemsizes: Sequence[int]) -> tuple[Access, ...]:
-        pairs = zip(itemsizes, self.axis.strides, strict=True)
-        return tuple(Access(size, {-size: -1, 0: 0, size: 1}.get(stride)) for size, stride in pairs)
+    def accesses(
+        self, itemsizes: Sequence[int], halves: Sequence[str | None] = ()
+    ) -> tuple[Access, ...]:
+        return tuple(
+            Access(size, {-size: -1, 0: 0, size: 1}.get(stride), half)
+            for size, stride, half in zip_longest(itemsizes, self.axis.strides, halves)
+        )
 
 
 class Walk(NamedTuple):
@@ -106,12 +121,14 @@ class Cursor(NamedTuple):
     column_bytes: Value
 
     def pointer(self, row: Index, column: Index = 0) -> Pointer:
-        start = Pointer.at(self.origin + self.row_bytes * row, ELEMENTS[self.access.itemsize])
+        itemsize, _, half = self.access
+        element = HALVES[half] if half else ELEMENTS[itemsize]
+        start = Pointer.at(self.origin + self.row_bytes * row, element)
         return start + self.step * column
 
     @property
     def step(self) -> Index:
-        itemsize, known = self.access
+        itemsize, known, _ = self.access
         return self.column_bytes >> itemsize.bit_length() - 1 if known is None else known
 
     def load(self, row: Index, column: Index, mask: Mask) -> Value:

@@ -6,7 +6,6 @@ from ...codegen.simd import Simd
 from ...codegen.values import Value
 from ...runtime.arrays import empty
 from ...runtime.launcher import Launch
-from ..elementwise.reductions import plan_row_sum
 from ..loops.maps import plan_map
 from ..loops.reduce import Reduction, plan_reduction
 from ..loops.walks import Array, DType, Operand, Shape
@@ -81,20 +80,11 @@ def plan_sum(dtype: DType, rows: int, columns: int, is_widened: bool = False) ->
 
     A half type is added in float32, which the matrix already holds if it `is_widened`.
     """
-    simd = Simd.of(dtype)
-    if not simd.half:
-        return plan_row_sum(dtype.itemsize, rows, columns)
-    wide, narrow = (Operand.dense(size, (1, columns)) for size in (4, 2))
-    rule = Reduction() if is_widened else Reduction(terms=simd.stored.widen)
-    matrix = Operand.dense(4 if is_widened else 2, (rows, columns))
-    add_rows = plan_reduction(rule, (rows, columns), [matrix], [wide])
-    round_off = plan_map(simd.stored.narrow, (1, columns), [wide], [narrow])
-
-    def run(matrix: Array, total: Array) -> None:
-        add_rows(matrix, sums := empty(columns, np.float32))
-        round_off(sums, total)
-
-    return run
+    matrix, total = (
+        Operand.of(each, Operand.dense(each.itemsize, (height, columns)).strides)
+        for each, height in ((Simd.of(dtype).dtype if is_widened else dtype, rows), (dtype, 1))
+    )
+    return plan_reduction(Reduction(), (rows, columns), [matrix], [total])
 
 
 def _is_matrix_vector(extents: Shape, batches: int) -> bool:
