@@ -33,6 +33,8 @@ CASES = {
     "adaptive_avg_pool": "F.adaptive_avg_pool2d(images, 6)",
     "adaptive_avg_pool to 1": "F.adaptive_avg_pool2d(images, 1)",
     "adaptive_max_pool": "F.adaptive_max_pool2d(images, 6)",
+    "adaptive_avg_pool, even": "F.adaptive_avg_pool2d(images, 7)",
+    "adaptive_max_pool to 1": "F.adaptive_max_pool2d(images, 1)",
     "unfold": "F.unfold(images[:2], 3, padding=1)",
     # Gathering, scattering and indexing.
     "gather": "x.gather(1, columns)",
@@ -90,6 +92,7 @@ CASES = {
     "abs": "x.abs()",
     "maximum": "T.maximum(x, y)",
     "pow": "chances ** 1.7",
+    "remainder": "x % 1.5",
     "softmax of channels": "images.softmax(1)",
     # Losses.
     "mse_loss": "F.mse_loss(x, target)",
@@ -159,6 +162,7 @@ OPERANDS = {
     "shifts": _normal(32),
 }
 WITHOUT_GRADIENT = {"target"}
+TURNS = 3
 
 
 def prepared(library: ModuleType, expression: str) -> Callable[[], list[Any]]:
@@ -229,7 +233,9 @@ def main() -> None:
         runs = [prepared(library, CASES[name]) for library in (ctorch, torch)]
         check_agreement(name, *(run() for run in runs))
         # They take turns, so that noise meets both.
-        turns = [[best_seconds(run, options.seconds / 4) for run in runs] for _ in range(2)]
+        turns = [
+            [best_seconds(run, options.seconds / (2 * TURNS)) for run in runs] for _ in range(TURNS)
+        ]
         ours, theirs = map(min, zip(*turns, strict=True))
         ratios[name] = ours / theirs
         print(f"{name:28}{ours * 1e3:8.3f}{theirs * 1e3:9.3f}{ratios[name]:7.2f}", flush=True)

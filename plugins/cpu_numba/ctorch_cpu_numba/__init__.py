@@ -18,7 +18,7 @@ from ctorch.dispatch import (
 )
 
 from .codegen import tasks
-from .kernels.axes import cells, indexing, resampling, scans, sorting
+from .kernels.axes import indexing, resampling, scans, sorting, windows
 from .kernels.conv import averaging, convolution
 from .kernels.elementwise import casts, derived, optimizers, pointwise, sampling
 from .kernels.elementwise.reductions import REDUCTIONS
@@ -44,7 +44,7 @@ OF_ANY_DTYPE: dict[str, Callable[..., Any]] = {
     **indexing.KERNELS,
     **scans.KERNELS,
     **sorting.KERNELS,
-    "cell_argmax": cells.cell_argmax,
+    "cell_argmax": windows.cell_argmax,
     "resample": resampling.resample,
 }
 KERNELS: dict[str, Callable[..., Any]] = {

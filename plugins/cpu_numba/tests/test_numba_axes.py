@@ -33,6 +33,7 @@ SMALL_BLOCKS = [
     (pointwise, "SMALLEST_PLAIN", 1),
     (indexing, "FEWEST_INDICES", 0),
     (indexing, "FEWEST_SUMS", 0),
+    (indexing, "FEWEST_GATHERED", 0),
     (indexed, "BLOCK_ELEMENTS", 64),
     (indexed, "BLOCK_COLUMNS", 20),
     (indexed, "WRITTEN_BYTES", 16),
@@ -233,15 +234,16 @@ def test_group_norm(dtype, rng):
 @pytest.mark.parametrize(
     ("rank", "settings"),
     [
-        (2, ("bilinear", "zeros", False)),
-        (2, ("bicubic", "reflection", False)),
-        (2, ("nearest", "border", True)),
-        (3, ("bilinear", "reflection", True)),
+        (2, ("bilinear", "zeros")),
+        (2, ("bicubic", "reflection")),
+        (2, ("nearest", "border")),
+        (3, ("bilinear", "reflection")),
     ],
 )
 @examples(6)
 @given(generators)
 def test_grid_sample(rank, settings, rng):
+    settings = *settings, pick(rng, True, False)
     batch, channels, *image = sizes(rng, 2, 20, *[6] * rank)
     input = operand(rng, "f8", batch, channels, *image)
     grid = operand(rng, "f8", batch, *sizes(rng, 20, 12, 2)[:rank], rank)
@@ -264,6 +266,32 @@ def test_an_infinite_edge_does_not_show_outside_the_image(disabled):
 def test_adaptive_maxima_are_the_first_or_the_last_nan(dtype, rng):
     input = with_ties(rng, dtype, sizes(rng, 3, 12, 50))
     check_exactly("cell_argmax", input, sizes(rng, 5, 5))
+
+
+@examples(15)
+@given(generators)
+def test_pooling_over_windows_that_are_far_apart(dtype, rng):
+    kernel, stride = (int(rng.integers(1, 6)), int(rng.integers(4, 25))), (pick(rng, 1, 3), 5)
+    padding = tuple(int(rng.integers(size // 2 + 1)) for size in kernel)
+    shape, ceil_mode = (
+        (2, 3, *(size + int(rng.integers(20)) for size in kernel)),
+        pick(rng, True, False),
+    )
+    odd = np.ascontiguousarray(with_ties(rng, dtype, shape))
+    check("max_pool2d", odd, kernel, stride, padding, (1, 1), ceil_mode)
+    settings = kernel, stride, padding, ceil_mode, pick(rng, True, False), pick(rng, None, None, 3)
+    means = check("avg_pool2d", operand(rng, dtype, *shape), *settings)
+    check("avg_pool2d_backward", means, shape, *settings)
+
+
+def test_remainders_of_float32_are_exact():
+    rng = np.random.default_rng(0)
+    x, y = rng.integers(0, 2**32, (2, 20000), np.uint32).view(np.float32)
+    x[:10000], y[:10000] = rng.standard_normal((2, 10000)) * [[100], [1]]
+    x[:36], y[:36] = np.repeat(ODD_VALUES, 6), np.tile(ODD_VALUES, 6)
+    x[36:42], y[42:48] = ODD_VALUES, ODD_VALUES
+    check_exactly("fmod", x, y)
+    check_exactly("remainder", x, y)
 
 
 @examples(12)

@@ -82,11 +82,6 @@ def test_average_pooling(dtype, rng):
     check("avg_pool2d_backward", grad, input.shape, *settings)
 
 
-def test_average_pooling_declines_windows_that_overshoot():
-    settings = (2, 2), (2, 2), (0, 0), True, True, None
-    assert KERNELS["avg_pool2d"](np.ones((1, 1, 5, 4)), *settings) is NotImplemented
-
-
 @pytest.mark.parametrize("op", ["softmax", "log_softmax"])
 @examples(12)
 @given(rng=generators)

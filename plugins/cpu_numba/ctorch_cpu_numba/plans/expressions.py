@@ -15,7 +15,8 @@ DIVISIONS = ("floor_divide", "fmod", "remainder")
 def is_expressible(node: plan.Node) -> bool:
     """Whether a node can be part of a formula."""
     # A loop cannot raise for a division by zero.
-    if node.name in DIVISIONS and (isinstance(node["other"], plan.Value) or not node["other"]):
+    is_integral = node.name in DIVISIONS and not node.result.dtype.is_floating_point
+    if is_integral and (isinstance(node["other"], plan.Value) or not node["other"]):
         return False
     return passes.is_expressible(node, TARGET) and node.result.nbytes > 0
 

@@ -12,7 +12,7 @@ from ...codegen.values import Value, maximum, minimum, select
 from ...runtime import recorder
 from ...runtime.arrays import empty, is_negative
 from ...runtime.launcher import Launch
-from ..elementwise.pointwise import SMALLEST_FILLED, Layout, dense_copy, overlaps_itself
+from ..elementwise.pointwise import Layout, dense_copy, overlaps_itself
 from ..loops.indexed import Action, Index, plan_check, plan_indexed
 from ..loops.maps import plan_map
 from ..loops.reduce import add_integers, larger_integer, smaller_integer
@@ -20,6 +20,7 @@ from ..loops.walks import Array, Operand, Shape, is_walkable
 
 # NumPy copies whole rows at the speed of one thread, but is slow for each index and each sum.
 FEWEST_INDICES, FEWEST_BYTES, FEWEST_SUMS = 8192, 4 << 20, 2048
+FEWEST_GATHERED = 1024
 
 
 _OF_REALS: dict[str, Combine] = {"sum": Value.__add__, "amax": maximum, "amin": minimum}
@@ -50,7 +51,7 @@ def index_select(input: Array, index: Array, dim: int) -> Any:
 
 
 def gather(input: Array, index: Array, dim: int) -> Any:
-    if _is_small(index.size, 0):
+    if index.size < FEWEST_GATHERED and not recorder.is_on():
         return NotImplemented
     return _read(Action(), index.shape, input, [index], _Axes(_but(input, dim), dim, 0))
 
@@ -95,7 +96,7 @@ def scatter_extreme(
 def _scatter(
     input: Array, index: Array, src: Array, dim: int, passes: Sequence[Combine | None]
 ) -> Any:
-    if index.size < FEWEST_SUMS and input.size < SMALLEST_FILLED and not recorder.is_on():
+    if index.size + input.size < FEWEST_GATHERED and not recorder.is_on():
         return NotImplemented
     out = dense_copy(input)
     axes = _Axes(_but(input, dim), dim, 0)

@@ -116,12 +116,14 @@ def _for_halves(name: str) -> Callable[..., Any]:
 
 def _power() -> Callable[..., Any]:
     op = OPS["pow"]
-    kernel = _kernel(op, 1)
-    return lambda input, exponent, out=None: (
-        kernel(input, exponent, out=out)
-        if not is_small(input) and is_small_power(op, (input, exponent))
-        else NotImplemented
-    )
+    small, general = _kernel(op, 1), _kernel(op, 2)
+
+    def kernel(input: Any, exponent: Any, out: Array | None = None) -> Any:
+        if not is_small_power(op, (input, exponent)):  # at any size, so that plans round alike
+            return general(input, exponent, out=out)
+        return NotImplemented if is_small(input) else small(input, exponent, out=out)
+
+    return kernel
 
 
 # The ops that NumPy has a kernel for, or a quick way to, and that these kernels beat when large.
@@ -131,7 +133,7 @@ _HYPERBOLIC = ("sinh", "asinh", "acosh", "atanh")
 _OTHERS = (
     *("div", "maximum", "minimum", "clamp", "where", "sqrt", "rsqrt"),
     *("exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "sin", "cos", "tan"),
-    *("cosh", "tanh", "hypot"),
+    *("cosh", "tanh", "hypot", "fmod", "remainder"),
     *("relu", "relu_backward", "sigmoid", "sigmoid_backward", "tanh_backward"),
 )
 KERNELS = {

@@ -12,13 +12,16 @@ from ctorch.dispatch import dtype as DType
 from ctorch.dispatch.expression import Expression, Target, Term
 
 from ...codegen import elementary
+from ...codegen.control import loop, when
 from ...codegen.halves import HALVES
+from ...codegen.simd import reduce_lanes
 from ...codegen.values import (
     BYTE,
     FLOAT32,
     FLOAT64,
     INT64,
     Value,
+    Variable,
     builder,
     intrinsic,
     maximum,
@@ -31,6 +34,7 @@ from ...codegen.values import (
 NUMBERS = (*FLOAT_DTYPES, int64)
 BITS = (bool_, int64)
 DTYPES = (*NUMBERS, bool_)
+QUOTIENT_BITS, FLOAT32_OCTAVES = 28, 277
 HALF_ROUNDING_CYCLES = 8
 
 
@@ -67,6 +71,26 @@ def _floor_divide(x: Value, divisor: Value) -> Value:
     return select(~rest.equals(0) & ((rest ^ divisor) < 0), quotient - 1, quotient)
 
 
+def _fmod(x: Value, divisor: Value) -> Value:
+    """Exact for float32, since float64 holds its product with a quotient of `QUOTIENT_BITS`."""
+    if not x.is_real:
+        return _divided(x, divisor)[1]
+    rest, unit = Variable(abs(x).to(FLOAT64)), abs(divisor).to(FLOAT64)
+
+    def reduce(step: Value) -> None:
+        left = rest.value - intrinsic("floor", rest.value / step) * step
+        rest.value = select(rest.value < step, rest.value, left)
+
+    with when(reduce_lanes(rest.value > unit * 2.0**QUOTIENT_BITS, operator.or_)):
+        rounds = math.ceil(FLOAT32_OCTAVES / QUOTIENT_BITS) - 1
+        step = Variable(unit * 2.0 ** (rounds * QUOTIENT_BITS))
+        for _ in loop(rounds):
+            reduce(step.value)
+            step.value *= 2.0**-QUOTIENT_BITS
+    reduce(unit)
+    return intrinsic("copysign", rest.value.to(FLOAT32), x)
+
+
 def _power(base: Value, exponent: Value) -> Value:
     """It goes through float64, whose logarithm has enough spare digits for float32."""
     size = elementary.exp(elementary.log(abs(base).to(FLOAT64)) * exponent).to(FLOAT32)
@@ -85,7 +109,7 @@ RULES = {
     "neg": Rule(operator.neg, NUMBERS),
     "div": Rule(operator.truediv, cycles=4),
     "floor_divide": Rule(_floor_divide, (int64,), 100),
-    "fmod": Rule(lambda x, divisor: _divided(x, divisor)[1], (int64,), 100),
+    "fmod": Rule(_fmod, (int64, float32, *HALF_DTYPES), 30),
     "pow": Rule(_power, (float32, *HALF_DTYPES), 60),
     "abs": Rule(abs),
     "maximum": Rule(maximum, NUMBERS, 2),

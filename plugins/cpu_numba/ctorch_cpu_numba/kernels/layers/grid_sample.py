@@ -35,13 +35,13 @@ class Sampling(NamedTuple):
     rank: int
     mode: str
     padding_mode: str
-    align_corners: bool
 
 
 class Sizes(NamedTuple):
     channels: Size
     points: Size
     image: Size
+    aligns_corners: Size
 
 
 def grid_sample(input: Array, grid: Array, *settings: Any) -> Any:
@@ -88,13 +88,13 @@ def _channels_first(array: Array) -> Array:
 @planner
 def _plan(stage: Staged, dtype: DType, shape: Shape, grid_shape: Shape, *settings: Any) -> Launch:
     simd, (batch, channels, *image) = Simd.of(dtype), shape
-    sizes = Sizes(channels, prod(grid_shape[1:-1]), tuple(image))
+    sizes = Sizes(channels, prod(grid_shape[1:-1]), tuple(image), settings[2])
     # Each thread goes through all the points, and adds to its own share of the image's rows.
     shares = min(ceil_div(pool.size(), batch), image[0])
     parts = shares if stage is spread_share else ceil_div(sizes.points, BLOCK_POINTS)
     effort = Effort(batch * parts, batch * sizes.points * (40 + 16 * channels / simd.lanes))
     return stage.bind(
-        simd, Sampling(len(image), *settings), effort=effort, sizes=sizes, parts=parts
+        simd, Sampling(len(image), *settings[:2]), effort=effort, sizes=sizes, parts=parts
     )
 
 
@@ -107,14 +107,16 @@ class _Tap(NamedTuple):
     slope: Value  # the derivative of the weight by the place
 
 
-def _padded(sampling: Sampling, pixel: Value, last: Value) -> tuple[Value, Value]:
-    """Return the place that stands for `pixel`, and its derivative by it."""
+def _padded(sampling: Sampling, pixel: Value, first: Value, last: Value) -> tuple[Value, Value]:
+    """Return the place that stands for `pixel`, and its derivative by it.
+
+    `first` is the place of the mirror before pixel 0, and `last` is the last pixel.
+    """
     slope = pixel.like(1)
     if sampling.padding_mode == "zeros":
         return pixel, slope
     if sampling.padding_mode == "reflection":
-        first, span = (0.0, last) if sampling.align_corners else (-0.5, last + 1)
-        distance = abs(pixel - first)
+        span, distance = last - 2 * first, abs(pixel - first)
         folded = distance - intrinsic("floor", distance / (2 * span)) * (2 * span)
         slope = select((pixel < first) ^ (folded >= span), -slope, slope)
         pixel = select(folded < span, folded, 2 * span - folded) + first
@@ -122,15 +124,15 @@ def _padded(sampling: Sampling, pixel: Value, last: Value) -> tuple[Value, Value
     return held, select((pixel > 0) & (pixel < last), slope, 0)
 
 
-def _taps(sampling: Sampling, place: Value, length: Value) -> Iterator[_Tap]:
+def _taps(sampling: Sampling, aligns: Value, place: Value, length: Value) -> Iterator[_Tap]:
     def tap(pixel: Value, weight: Value, slope: Value) -> _Tap:
         is_inside = (pixel >= 0) & (pixel <= last)
         position = select(is_inside, pixel, 0).converted("fptosi", INT64)
         return _Tap(minimum(position, length - 1), is_inside, weight, slope)
 
-    last = place.like(length - 1)
-    scale = (last if sampling.align_corners else last + 1) * 0.5
-    pixel = (place + 1) * scale if sampling.align_corners else (place + 1) * scale - 0.5
+    first, last = place.like(aligns - 1) * 0.5, place.like(length - 1)
+    scale = last * 0.5 - first
+    pixel = (place + 1) * scale + first
     if sampling.mode == "bicubic":
         for offset in range(-1, 3):
             neighbour, side = intrinsic("floor", pixel) + offset, 1 if offset < 1 else -1
@@ -139,9 +141,9 @@ def _taps(sampling: Sampling, place: Value, length: Value) -> Iterator[_Tap]:
                 weight, slope = (1.25 * d - 2.25) * d * d + 1, (3.75 * d - 4.5) * d
             else:
                 weight, slope = -0.75 * (d - 1) * (d - 2) * (d - 2), -0.75 * (d - 2) * (3 * d - 4)
-            yield tap(_padded(sampling, neighbour, last)[0], weight, slope * scale * side)
+            yield tap(_padded(sampling, neighbour, first, last)[0], weight, slope * scale * side)
         return
-    pixel, slope = _padded(sampling, pixel, last)
+    pixel, slope = _padded(sampling, pixel, first, last)
     if sampling.mode == "nearest":
         yield tap(intrinsic("rint", pixel), 1 + pixel * 0, pixel * 0)
         return
@@ -169,7 +171,10 @@ class _Corner(NamedTuple):
 
 def _corners(sampling: Sampling, sizes: Sizes, grid: Pointer, point: Value) -> list[_Corner]:
     places = [grid[point * sampling.rank + axis] for axis in reversed(range(sampling.rank))]
-    axes = [list(_taps(sampling, *pair)) for pair in zip(places, sizes.image, strict=True)]
+    axes = [
+        list(_taps(sampling, sizes.aligns_corners, *pair))
+        for pair in zip(places, sizes.image, strict=True)
+    ]
     corners = []
     for taps in product(*axes):
         pixel = taps[0].position

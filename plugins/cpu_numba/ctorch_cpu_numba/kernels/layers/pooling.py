@@ -10,6 +10,7 @@ from ...codegen.simd import Simd, known_step
 from ...codegen.tasks import Effort, Size, Staged, Task, ceil_div, planner
 from ...codegen.values import INT32, Value, Variable, maximum, minimum, select
 from ...runtime.launcher import Launch
+from ..axes.windows import plan_search
 from ..conv.layouts import image_result, is_channels_last, relaid
 from ..loops.walks import Array, DType, Shape
 from ..matmul.epilogues import Result
@@ -55,6 +56,11 @@ class Sweep(NamedTuple):
         # Rounding up must not add a window that starts beyond the input.
         return self._replace(outputs=last + (last * self.stride < self.inputs + self.padding))
 
+    def bounds(self, margin: int = 0) -> tuple[Array, Array]:
+        """Where each undilated window starts and stops, at most `margin` outside the input."""
+        starts = np.arange(self.outputs) * self.stride - self.padding
+        return np.maximum(starts, -margin), np.minimum(starts + self.kernel, self.inputs + margin)
+
     def first_inside(self, start: Value) -> Value:
         """Where windows from `start` leave the padding."""
         return start + ceil_div(maximum(-start, 0), self.dilation) * self.dilation
@@ -77,6 +83,11 @@ def _plan_forward(
         cycles = math.prod(pooled) / simd.lanes * (3 * rows.kernel * columns.kernel + 8)
         effort, sizes = Effort(shape[0] * rows.outputs, cycles), {"rows": rows, "columns": columns}
         return pool_row.bind(simd, effort=effort, channels=shape[1], **sizes), values, places
+    # Windows that are far apart or few would have to be gathered, or leave most lanes idle.
+    is_sparse = known_step(columns.stride) is None or columns.outputs < UNROLLED_TAPS
+    is_plain = rows.dilation == columns.dilation == 1 and shape[2] * shape[3] < 2**31
+    if is_sparse and is_plain and columns.kernel >= UNROLLED_TAPS:
+        return plan_search(dtype, shape, [rows.bounds(), columns.bounds()], True), values, places
     vectors = planes * rows.outputs * ceil_div(columns.outputs, simd.lanes)
     effort = Effort(planes, vectors * (4 * rows.kernel * columns.kernel + 8))
     taps = columns.kernel if columns.kernel <= UNROLLED_TAPS else 1
