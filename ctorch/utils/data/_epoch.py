@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, Any, Self
 from ctorch.frontend.ops.random.generator import default_generator
 from ctorch.utils.data._holdings import GLOBAL_GENERATORS, Snapshot
 from ctorch.utils.data._order import Journal, Order
-from ctorch.utils.data._sites import Site
 from ctorch.utils.data._streams import draw_seed
 from ctorch.utils.data._worker import Position
 from ctorch.utils.data.distributed import DistributedSampler
@@ -45,7 +44,6 @@ class Progress:
     positions: list[Position] = field(default_factory=list)
     inherited: Snapshot | None = None  # the generators of which the workers got copies
     is_newest: bool = True  # whether no other pass has begun since
-    site: Site | None = None
 
     def state_dict(self) -> dict[str, Any]:
         """What `Epoch` takes to go on from here."""
@@ -76,19 +74,15 @@ class IdleWorkers:
 class Epoch:
     """The iterator of a `DataLoader`. After an error, it carries on with the next batch."""
 
-    def __init__(
-        self, loader: DataLoader[Any], saved: Mapping[str, Any] | None, site: Site
-    ) -> None:
+    def __init__(self, loader: DataLoader[Any], saved: Mapping[str, Any] | None) -> None:
         self._loader, self._source = loader, loader._source()
         self._passes, self._idle = loader._passes, loader._idle
         # Tasks that were taken from the sampler, and whose batches have not been delivered.
         self._taken: deque[Any] = deque()
         self._pool: Pool | None = None
         self._batches: Iterator[Any] | None = None
-        self._is_unread = True
         self._has_ended = True  # until it has begun, which may fail
         self.progress = self._begin() if saved is None else self._resume(saved)
-        self.progress.site = site
         if loader.num_workers:
             self._batches = self._start()
         self._has_ended = False
@@ -187,14 +181,12 @@ class Epoch:
     def __next__(self) -> Any:
         if self._has_ended:
             raise StopIteration
-        if self._is_unread:
-            self._is_unread = False
-            return self._passes.first_batch(self.progress, self, self._loader)
+        self._passes.check(self)
         try:
             self._batches = self._batches or self._start()
             batch = next(self._batches)
         except StopIteration:
-            self._passes.finish(self.progress, self)
+            self._passes.finish(self.progress)
             self._end()
             raise
         except BaseException as error:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 import threading
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Mapping
@@ -23,9 +22,7 @@ from ctorch.frontend.core.pytree import containers
 from ctorch.frontend.ops.creation import empty
 from ctorch.frontend.tensor import Tensor
 from ctorch.utils.data._epoch import Epoch, Progress
-from ctorch.utils.data._looks import Restored
 from ctorch.utils.data._passes import Passes
-from ctorch.utils.data._sites import Site
 from ctorch.utils.data.dataloader import DataLoader
 
 
@@ -124,7 +121,6 @@ class _Lookahead:
     queue: deque[_Queued] = field(default_factory=deque)
     drained: bool = False  # the inner loader has nothing more
     cursor: int = 0
-    site: Site | None = None
     inner: Progress | None = None
 
 
@@ -154,10 +150,8 @@ class PrefetchLoader:
         return len(self.loader)
 
     def __iter__(self) -> Iterator[Any]:
-        site = Site(sys._getframe(1))
-        self._passes.prepare(self, site)
+        self._passes.prepare(self)
         lookahead, self._resumed = self._resumed or _Lookahead(), None
-        lookahead.site = site
         return _Pass(self, lookahead)
 
     def state_dict(self) -> dict[str, Any]:
@@ -166,9 +160,6 @@ class PrefetchLoader:
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Go back to `state_dict()`. If a pass was under way, the next loop finishes it."""
-        self._restore(state_dict, Site(sys._getframe(1)))
-
-    def _restore(self, state_dict: Mapping[str, Any], site: Site) -> None:
         queue = deque(map(self._send, state_dict["undelivered"]))
         self._stateful_loader().load_state_dict(state_dict["loader"])
         if isinstance(self.loader, DataLoader):  # reading ahead, this one must tell the looks
@@ -176,16 +167,11 @@ class PrefetchLoader:
         lookahead = _Lookahead(queue, state_dict["drained"], state_dict.get("cursor", 0))
         self._resumed = None if state_dict["finished"] else lookahead
         place = None if self._resumed is None else lookahead.cursor
-        self._passes = Passes(state_dict, Restored(deepcopy(state_dict), place, site))
-
-    def _forget_saved_pass(self) -> None:
-        self._resumed = None
-        if isinstance(self.loader, DataLoader):
-            self.loader._forget_saved_pass()
+        self._passes = Passes(deepcopy(state_dict), place)
 
     def _state_at(self, epoch: int, step: int) -> dict[str, Any]:
         """The state for a checkpoint that has these counts."""
-        self._passes.undo_look(self)
+        self._passes.undo_look(self, unless_open=True)
         current = self._resumed or self._passes.current(epoch, step)
         lookahead, loader = current or _Lookahead(), self._stateful_loader()
         if isinstance(loader, DataLoader):  # having read ahead, it cannot tell a look from a loop
@@ -200,7 +186,7 @@ class PrefetchLoader:
             "drained": lookahead.drained,
             "finished": current is None,
             "cursor": lookahead.cursor,
-            **self._passes.state_dict(current),
+            **self._passes.state_dict(),
         }
 
     def _mismatches(self, state_dict: Mapping[str, Any]) -> list[str]:
@@ -247,7 +233,7 @@ class PrefetchLoader:
 class _Pass:
     def __init__(self, owner: PrefetchLoader, lookahead: _Lookahead) -> None:
         self._owner, self._passes, self._lookahead = owner, owner._passes, lookahead
-        self._is_unread, self._has_ended = True, False
+        self._has_ended = False
         self._batches = iter(() if lookahead.drained else owner.loader)
         if isinstance(self._batches, Epoch):
             lookahead.inner = self._batches.progress
@@ -258,9 +244,7 @@ class _Pass:
 
     def __next__(self) -> Any:
         owner, lookahead = self._owner, self._lookahead
-        if self._is_unread:
-            self._is_unread = False
-            return self._passes.first_batch(lookahead, self, owner)
+        self._passes.check(self)
         while not lookahead.drained and len(lookahead.queue) <= owner.depth:
             try:
                 lookahead.queue.append(owner._send(next(self._batches)))
@@ -268,7 +252,7 @@ class _Pass:
                 lookahead.drained = True
         if not lookahead.queue:
             if not self._has_ended:
-                self._passes.finish(lookahead, self)
+                self._passes.finish(lookahead)
             self._has_ended = True
             raise StopIteration
         lookahead.cursor += 1

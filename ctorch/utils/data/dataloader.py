@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import sys
 from collections.abc import Callable, Iterable, Mapping, Sized
 from typing import Any, Generic, Protocol, TypeVar, cast
 
@@ -11,9 +10,7 @@ from ctorch.frontend.ops.random.generator import Generator
 from ctorch.utils.data._collate import default_collate, default_convert
 from ctorch.utils.data._epoch import Epoch, IdleWorkers, Progress
 from ctorch.utils.data._holdings import Holdings
-from ctorch.utils.data._looks import Restored
 from ctorch.utils.data._passes import Passes
-from ctorch.utils.data._sites import Site
 from ctorch.utils.data._source import Source
 from ctorch.utils.data._upgrade import upgraded
 from ctorch.utils.data._worker import get_worker_info
@@ -130,12 +127,11 @@ class DataLoader(Generic[_Item]):
         return len(batches)
 
     def __iter__(self) -> Epoch:
-        site = Site(sys._getframe(1))
-        self._passes.prepare(self, site)
+        self._passes.prepare(self)
         saved, self._resumed = self._resumed, None
         if self._newest is not None:
             self._newest.is_newest = False
-        epoch = Epoch(self, saved, site)
+        epoch = Epoch(self, saved)
         self._newest = epoch.progress
         return epoch
 
@@ -145,9 +141,6 @@ class DataLoader(Generic[_Item]):
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Go back to `state_dict()`. If a pass was under way, the next loop finishes it."""
-        self._restore(state_dict, Site(sys._getframe(1)))
-
-    def _restore(self, state_dict: Mapping[str, Any], site: Site) -> None:
         if mismatches := self._mismatches(state_dict):
             raise ValueError(
                 f"load_state_dict: {'; '.join(mismatches)}. Build the loader as the saved one was"
@@ -159,15 +152,12 @@ class DataLoader(Generic[_Item]):
             state = upgraded(state, listed, self.persistent_workers)
         holdings.restore(state["holdings"])
         self._resumed = saved = state["pass"]
-        self._passes = Passes(state, Restored(state, saved and saved["cursor"], site))
+        self._passes = Passes(state, saved and saved["cursor"])
         self._idle = IdleWorkers(**state["idle"])
-
-    def _forget_saved_pass(self) -> None:
-        self._resumed = None
 
     def _state_at(self, epoch: int, step: int) -> dict[str, Any]:
         """The state for a checkpoint that has these counts."""
-        self._passes.undo_look(self)
+        self._passes.undo_look(self, unless_open=True)
         return self._state_in(self._passes.current(epoch, step))
 
     def _state_in(self, progress: Progress | None) -> dict[str, Any]:
@@ -175,7 +165,7 @@ class DataLoader(Generic[_Item]):
             "version": _STATE_VERSION,
             "layout": self._layout(),
             "holdings": self._holdings().capture(),
-            **self._passes.state_dict(progress),
+            **self._passes.state_dict(),
             "idle": self._idle.state_dict(),
             "pass": self._resumed if progress is None else progress.state_dict(),
         }

@@ -22,6 +22,10 @@ MODEL = ctorch.nn.Identity()
 SHARED = np.random.default_rng()
 
 
+def backward():
+    ctorch.ones((), requires_grad=True).exp().backward()
+
+
 def global_draw():
     return ctorch.rand(()).item() + random.random() + np.random.randn()
 
@@ -121,6 +125,7 @@ def train(loader, plan, progress, seen, save):
         for batch in itertools.islice(loader, stop - step):
             step += 1
             seen.append((batch, global_draw(), SHARED.random()))
+            backward()
             if step == look:
                 seen.append(next(iter(loader)))
             save(epoch, step)
@@ -225,7 +230,7 @@ def look_and_hold(loader):
 
 
 def look_twice_and_save(loader):
-    assert len({next(iter(loader)) for _ in range(4)}) > 1
+    assert len({next(iter(loader)) for _ in range(4)}) == 1
     ctorch.io.restore_checkpoint(
         ctorch.io.capture_checkpoint(MODEL, loader=loader), MODEL, loader=loader
     )
@@ -235,7 +240,7 @@ def look_twice_and_save(loader):
 @pytest.mark.parametrize("name", ["shuffled", "stateful sampler", "global stream"])
 @pytest.mark.parametrize(
     ("look", "place"),
-    [(look_with_a_loop, 1), (look_and_hold, 2), (look_twice_and_save, 1), (look_twice_and_save, 3)],
+    [(look_with_a_loop, 1), (look_and_hold, 2), (look_twice_and_save, 1), (look_twice_and_save, 2)],
 )
 def test_a_look_after_a_restore_leaves_no_trace(look, place, name, prefetched):
     def make():
@@ -253,63 +258,62 @@ def test_a_look_after_a_restore_leaves_no_trace(look, place, name, prefetched):
     assert list(run(fresh, id)) == seen[place + 1 :]
 
 
-def glance(loader, count):
-    return list(itertools.islice(loader, count))
-
-
 def program(loader, shape, checkpoint, save):
     """A whole script, which reads its loader before the loop too, and runs again to resume."""
-    first_epoch, step, seen, weight = 0, 0, [], ctorch.ones((), requires_grad=True)
+    first_epoch, step, seen, held = 0, 0, [], []
     if checkpoint is not None:
         progress = ctorch.io.restore_checkpoint(checkpoint, MODEL, loader=loader)
         first_epoch, step = progress.epoch, progress.extra[0]
-        if shape["resumed_look"]:
-            list(itertools.islice(loader, shape["resumed_look"]))
-    length = len(glance(loader, shape["first_look"]))
+    for count, holds in shape["looks"]:
+        held.append(iter(loader))
+        list(itertools.islice(held[-1], count))
+        if not holds:
+            held.pop()
+    del held[:-1]
     for epoch in range(first_epoch, 3):
-        if shape["epoch_look"]:
-            list(itertools.islice(loader, shape["epoch_look"]))
-        batches = iter(loader)
-        for batch in itertools.islice(batches, shape["stop"] - step):
+        for batch in itertools.islice(loader, shape["stop"] - step):
+            held.clear()
             step += 1
             seen.append((batch, global_draw()))
-            weight.exp().backward()
-            save(epoch, step, len(seen))
+            backward()
+            if step < shape["stop"]:
+                save(epoch, step, len(seen))
         step = 0
         save(epoch + 1, step, len(seen))
-    return length, seen
+    return seen
 
 
-READS = st.sampled_from([0, 1, 3, 9])
-SHAPES = st.fixed_dictionaries(
-    {
-        "first_look": READS,
-        "epoch_look": READS,
-        "resumed_look": st.integers(0, 3),
-        "stop": st.integers(1, 6),
-    }
-)
+LOOKS = st.lists(st.tuples(st.sampled_from([1, 3, 9]), st.booleans()), max_size=2)
 
 
 @pytest.mark.filterwarnings("ignore:.*got only the rest of the saved pass")
 @pytest.mark.parametrize("name", ["shuffled", "stateful sampler", "global stream"])
 @settings(max_examples=15)
-@given(shape=SHAPES, prefetched=st.booleans(), place=st.integers(0, 20))
-def test_a_script_that_looks_anywhere_and_holds_its_iterator(name, shape, prefetched, place):
+@given(looks=LOOKS, stop=st.integers(1, 4), prefetched=st.booleans(), place=st.integers(0, 20))
+def test_a_script_that_looks_before_its_loop_resumes(name, looks, stop, prefetched, place):
     make = (lambda: PrefetchLoader(LOADERS[name](), "cpu")) if prefetched else LOADERS[name]
-    loader, saved = make(), []
+    loader, saved, shape = make(), [], {"looks": looks, "stop": stop}
 
     def save(epoch, *extra):
         saved.append(ctorch.io.capture_checkpoint(MODEL, loader=loader, epoch=epoch, extra=extra))
 
-    length, seen = program(loader, shape, None, save)
+    seen = program(loader, shape, None, save)
     checkpoint = through_a_file(saved[place % len(saved)])
-    rest = seen[checkpoint.extra[1] :]
-    assert program(make(), shape, checkpoint, lambda *_: None) == (length, rest)
+    assert program(make(), shape, checkpoint, lambda *_: None) == seen[checkpoint.extra[1] :]
 
 
-@pytest.mark.parametrize("trains", [False, True])
-def test_an_iterator_that_outlasts_epochs_goes_on(trains):
+def test_a_look_in_every_epoch_keeps_its_draws():
+    def run(loader, epochs):
+        for _ in range(epochs):
+            seen = [next(iter(loader)), *((batch, backward()) for batch in loader)]
+            yield seen, ctorch.io.capture_checkpoint(MODEL, loader=loader)
+
+    _, (_, checkpoint), (last, _) = run(LOADERS["shuffled"](), 3)
+    ctorch.io.restore_checkpoint(checkpoint, MODEL, loader=(fresh := LOADERS["shuffled"]()))
+    assert next(run(fresh, 1))[0] == last
+
+
+def test_an_iterator_that_outlasts_epochs_goes_on():
     def run(loader, first_epoch):
         batches = iter(loader)
         for epoch in range(first_epoch, 6):
@@ -319,8 +323,7 @@ def test_an_iterator_that_outlasts_epochs_goes_on(trains):
                     batches = iter(loader)
                     batch = next(batches)
                 seen.append(batch)
-                if trains:
-                    ctorch.ones((), requires_grad=True).exp().backward()
+                backward()
             yield seen, ctorch.io.capture_checkpoint(MODEL, loader=loader, epoch=epoch + 1)
 
     whole = list(run(LOADERS["shuffled"](), 0))
@@ -330,20 +333,20 @@ def test_an_iterator_that_outlasts_epochs_goes_on(trains):
 
 
 @pytest.mark.parametrize("prefetched", [False, True])
-@pytest.mark.parametrize("steps", [2, 7])
-def test_a_cycle_is_refused_unless_it_has_ended(steps, prefetched):
+def test_a_cycle_and_an_iterator_that_lost_its_pass_are_refused(prefetched):
     loader = DataLoader(range(5), None)
     loader = PrefetchLoader(loader, "cpu") if prefetched else loader
-    batches = itertools.cycle(enumerate(loader))
-    list(itertools.islice(batches, steps))
-    during = loader.state_dict()
-    del batches
-    after = loader.state_dict()
-    loader.load_state_dict(during)
+    batches = itertools.cycle(loader)
+    next(batches)
+    state = loader.state_dict()
+    loader.load_state_dict(state)
     with pytest.raises(RuntimeError, match="yield from loader"):
         next(itertools.cycle(loader))
-    loader.load_state_dict(after)
-    assert list(itertools.islice(itertools.cycle(loader), 6)) == [0, 1, 2, 3, 4, 0]
+    loader.load_state_dict(state)
+    look = iter(loader)
+    assert [next(look), *loader] == [1, 1, 2, 3, 4]
+    with pytest.raises(RuntimeError, match="gone to a newer one"):
+        next(look)
 
 
 def test_one_batch_that_is_trained_on_is_no_look():
@@ -410,14 +413,3 @@ def test_a_state_of_version_1_resumes(name):
     loader.load_state_dict(saved["state"])
     ctorch.set_rng_state(saved["rng"])
     assert [*loader, *loader] == saved["batches"]
-
-
-def test_a_look_gets_a_batch_though_the_saved_pass_has_none_left():
-    def run(loader):
-        for index in loader:
-            yield index, loader.state_dict()
-
-    loader = DataLoader(range(3), None)
-    loader.load_state_dict(list(run(loader))[-1][1])
-    assert next(iter(loader)) == 0
-    assert [len(list(run(loader))) for _ in range(2)] == [0, 3]
