@@ -39,12 +39,12 @@ def test_channels_last_is_kept_where_pytorch_keeps_it(call):
 
 @pytest.mark.parametrize("mode", ["nearest", "bilinear", "bicubic"])
 @pytest.mark.parametrize("size", [(9, 9), (4, 3)])
-def test_bytes_are_resized_as_their_values(mode, size):
-    image = np.random.default_rng(0).integers(0, 256, (1, 3, 6, 6)).astype(np.uint8)
+def test_signed_bytes_are_resized_as_their_values(mode, size):
+    image = np.random.default_rng(0).integers(-128, 128, (1, 3, 6, 6)).astype(np.int8)
     got = ctorch.nn.functional.interpolate(ctorch.tensor(image), size, mode=mode)
     exact = torch.nn.functional.interpolate(torch.tensor(image).double(), size, mode=mode)
-    assert got.dtype is ctorch.uint8
-    np.testing.assert_allclose(got.numpy(), exact.clamp(0, 255).numpy(), atol=0.501)
+    assert got.dtype is ctorch.int8
+    np.testing.assert_allclose(got.numpy(), exact.clamp(-128, 127).numpy(), atol=0.501)
 
 
 @pytest.mark.parametrize("dtype", [ctorch.int64, ctorch.bool])
