@@ -76,7 +76,7 @@ def test_python_runs_only_the_ops_without_a_kernel():
     for x in (ctorch.randn(6, 6), ctorch.randn(6, 6)):
         assert_close(compiled(x), function(x))
     lines = [line for line in ctorch.describe(compiled).splitlines() if "[eager]" in line]
-    assert [line.split(" = ")[1].split("(")[0] for line in lines] == ["atan", "cumsum", "asin"]
+    assert [line.split(" = ")[1].split("(")[0] for line in lines] == ["atan", "asin"]
 
 
 def test_a_bad_index_stops_the_replay_before_any_read():

@@ -128,9 +128,11 @@ class Staged:
         return str(module)
 
 
-def planner(plan: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
-    """Remember the launches that `plan` makes for recent shapes and strides."""
-    _planners.append(lru_cache(PLANS_KEPT)(plan))
+def planner(
+    plan: Callable[Parameters, Result], kept: int = PLANS_KEPT
+) -> Callable[Parameters, Result]:
+    """Remember the launches that `plan` makes for the `kept` most recent shapes and strides."""
+    _planners.append(lru_cache(kept)(plan))
     return cast(Callable[Parameters, Result], _planners[-1])
 
 

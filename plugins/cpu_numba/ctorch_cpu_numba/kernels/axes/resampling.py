@@ -21,18 +21,20 @@ from .scans import FEWEST_ROWS, row_starts
 BLOCK_ELEMENTS, BLOCK_COLUMNS = 4096, 1024
 BLOCK_OUTPUTS = 128  # along the last axis; a multiple of every vector's lanes
 WIDEST_WINDOW = 8192  # A block of outputs that reads more does without transposing.
+# A plan holds its filter's tables, so signals of many lengths could fill the memory.
+LONGEST_SHORT, LONG_PLANS_KEPT = 4096, 16
 
 
 def resample(input: Array, dim: int, filter: Filter) -> Any:
     if not input.size:
         return NotImplemented
-    launch, weights = _plan(input.dtype, input.shape, dim, filter)
+    plan = _plan_short if sum(filter.sizes) <= LONGEST_SHORT else _plan_long
+    launch, weights = plan(input.dtype, input.shape, dim, filter)
     out = empty((*input.shape[:dim], filter.sizes[1], *input.shape[dim + 1 :]), input.dtype)
     launch(dense(input), out, weights)
     return out
 
 
-@planner
 def _plan(dtype: DType, shape: Shape, dim: int, filter: Filter) -> tuple[Launch, Array]:
     simd, (length, count), (starts, sources, weights) = Simd.of(dtype), filter.sizes, filter.taps()
     outer, inner = prod(shape[:dim]), prod(shape[dim + 1 :])
@@ -56,6 +58,9 @@ def _plan(dtype: DType, shape: Shape, dim: int, filter: Filter) -> tuple[Launch,
     effort = Effort(units, outer * work * ceil_div(inner, simd.lanes))
     launch = blend_columns.bind(simd, effort=effort, **sizes, inner=inner, block=(height, width))
     return launch, weights
+
+
+_plan_short, _plan_long = planner(_plan), planner(_plan, LONG_PLANS_KEPT)
 
 
 def _blend(

@@ -49,11 +49,10 @@ def binary(compute: Callable[..., Any], is_plain: bool) -> Callable[..., Any]:
 
     def kernel(input: Any, other: Any, out: Array | None = None) -> Any:
         smallest = SMALLEST_PLAIN if is_plain else SMALLEST
-        if (
-            (type(input) is not ndarray or input.size < smallest)
-            and (type(other) is not ndarray or other.size < smallest)
-            and not (type(input) is type(other) and is_large_together(input, other))
-        ):
+        left = input.size if type(input) is ndarray else 0
+        right = other.size if type(other) is ndarray else 0
+        is_short = left < smallest and right < smallest
+        if is_short and (left * right < SMALLEST_BROADCAST or not is_large_together(input, other)):
             return NotImplemented
         return compute(input, other, out=out)
 
