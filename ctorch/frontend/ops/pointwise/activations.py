@@ -175,7 +175,7 @@ GLU = Operation(
     _glu_rule,
     dtypes=FLOAT_DTYPES,
     gradient=(_glu_gradient,),
-    decomposition=lambda input, dim: binary(GATE, *_halves(input, dim)),
+    decomposition=lambda input, dim: binary(GATE, *_halves(input, dim)).contiguous(),
 )
 
 
