@@ -7,6 +7,7 @@ from ctorch.dispatch.dtypes import accumulation_dtype
 from ctorch.frontend.autograd.used_rows import note_look_up
 from ctorch.frontend.calling.calls import call
 from ctorch.frontend.ops.creation import arange
+from ctorch.frontend.ops.indexing.gathering import SCATTER_ADD
 from ctorch.frontend.ops.nn.embedding import EMBEDDING, padding_row
 from ctorch.frontend.ops.pointwise.comparison import where
 from ctorch.frontend.tensor import Tensor
@@ -125,10 +126,12 @@ def one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
         if not tensor.numel():
             raise RuntimeError("one_hot: there are no labels to count classes in; pass num_classes")
         num_classes = int(tensor.amax()) + 1
-    zeros = tensor.new_zeros(()).expand(*tensor.shape, num_classes)
+    if num_classes < 0:
+        raise RuntimeError(f"one_hot: num_classes must be positive, or -1, got {num_classes}")
     labels = tensor.unsqueeze(-1)
+    zeros = tensor._full_like((), 0).expand((*tensor.shape, num_classes))
     try:
-        return zeros.scatter_add(-1, labels, tensor.new_ones(()).expand(labels.shape))
+        return call(SCATTER_ADD, zeros, labels, tensor._full_like(labels.shape, 1), tensor.ndim)
     except RuntimeError as error:
         if type(error) is not RuntimeError:  # such as running out of memory
             raise

@@ -213,9 +213,11 @@ def test_any_filter_and_its_transpose(dtype, rng):
 
 @examples(10)
 @given(generators)
-def test_flips(dtype, rng):
+def test_flips_and_rolls(dtype, rng):
     shape, dim = shape_with_dim(rng)
     check_exactly("flip", operand(rng, dtype, *shape), tuple({dim, len(shape) - 1}))
+    shifts = tuple(rng.integers(-50, 50, 3).tolist())
+    check_exactly("roll", operand(rng, dtype, *shape), shifts, (0, dim, len(shape) - 1))
 
 
 @examples(10)

@@ -13,6 +13,7 @@ from ctorch.frontend.calling.schema import Operation
 from ctorch.frontend.ops.pointwise.comparison import where
 from ctorch.frontend.ops.pointwise.declaring import (
     activation,
+    broadcast_rule,
     complex_function,
     fused_rule,
     pointwise,
@@ -162,7 +163,7 @@ def _halves(input: Tensor, dim: int) -> tuple[Tensor, Tensor]:
 def _glu_rule(input: Spec, dim: int) -> Spec:
     if input.shape[dim] % 2:
         raise RuntimeError(f"dimension {dim} of shape {list(input.shape)} must be even")
-    return Spec.dense(replaced(input.shape, dim, input.shape[dim] // 2), input.dtype)
+    return broadcast_rule(input._replace(shape=replaced(input.shape, dim, input.shape[dim] // 2)))
 
 
 def _glu_gradient(grad: Tensor, input: Tensor, dim: int) -> Tensor:

@@ -24,7 +24,11 @@ FEWEST_GATHERED = 1024
 
 
 _OF_REALS: dict[str, Combine] = {"sum": Value.__add__, "amax": maximum, "amin": minimum}
-_OF_INTEGERS = {"sum": add_integers, "amax": larger_integer, "amin": smaller_integer}
+_OF_INTEGERS: dict[str, Combine] = {
+    "sum": add_integers,
+    "amax": larger_integer,
+    "amin": smaller_integer,
+}
 
 
 def _combiner(array: Array, reduce: str) -> Combine | None:
@@ -181,7 +185,7 @@ def _plan(
     return checks, plan_indexed(action, shape, operand, steps, described)
 
 
-KERNELS = {
+KERNELS: dict[str, Callable[..., Any]] = {
     "index": index,
     "index_select": index_select,
     "gather": gather,

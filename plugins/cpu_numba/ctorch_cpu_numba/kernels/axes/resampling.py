@@ -128,12 +128,12 @@ def blend_rows(
         for offset, column in enumerate(square):
             simd.store(window + (at + offset) * lanes, column)
     for at, mask in simd.spans(minimum((block + 1) * BLOCK_OUTPUTS, count), block * BLOCK_OUTPUTS):
-        for offset in loop(minimum(count - at, lanes)):
-            taps = starts[at + offset], starts[at + offset + 1]
+        for output in loop(minimum(count - at, lanes)):
+            taps = starts[at + output], starts[at + output + 1]
             total = _blend(
                 simd, taps, weights, lambda tap: simd.load(window + sources[tap] * lanes)
             )
-            simd.store(results + offset * lanes, total)
+            simd.store(results + output * lanes, total)
         square = transpose([simd.load(results + offset * lanes) for offset in range(lanes)])
         for row, values in zip(to_rows, square, strict=True):
             simd.store(out + row + at, values, mask)

@@ -69,7 +69,11 @@ def argmax(input: Array, dim: int, keepdim: bool) -> Any:
     return places.reshape((*input.shape[:dim], *[1] * keepdim, *after))
 
 
-KERNELS = {"argsort": argsort, "top_indices": top_indices, "argmax": argmax}
+KERNELS: dict[str, Callable[..., Any]] = {
+    "argsort": argsort,
+    "top_indices": top_indices,
+    "argmax": argmax,
+}
 
 
 def _top(lines: Array, k: int, largest: bool) -> Array:
@@ -254,7 +258,7 @@ def _deal(
 
 def _sort_together(lines: Array, order: Order, descending: bool) -> Array:
     """Sort a byte at a time. All chunks count their digits, and then all deal out their entries."""
-    chunks, load, passes = _plan_together(order, *lines.shape, descending)
+    chunks, load, passes = _plan_together(order, len(lines), lines.shape[1], descending)
     kinds = f"i{order.simd.itemsize}", np.int64
     source, target = ([empty(lines.shape, kind) for kind in kinds] for _ in range(2))
     counts = empty((len(lines), chunks, DIGITS), np.int64)

@@ -1,7 +1,7 @@
 """From a formula to a pointwise kernel, and copies. NumPy starts small ones sooner."""
 
 from collections.abc import Callable
-from itertools import zip_longest
+from itertools import product, zip_longest
 from math import prod
 from typing import Any, NamedTuple
 
@@ -22,6 +22,7 @@ from ..loops.walks import Array, DType, Operand, Shape, is_walkable
 SMALLEST = 2048  # elements
 SMALLEST_PLAIN = 32768  # for what NumPy does in one vector instruction
 SMALLEST_BROADCAST = 1 << 17
+MOST_ROLLED_AXES = 6
 SMALLEST_FILLED = 1 << 19
 REAL_DTYPES = (np.dtype(np.float32), np.dtype(np.float64))
 BOOLEAN = np.dtype(np.bool_)
@@ -151,7 +152,23 @@ def cat(tensors: list[Array], dim: int) -> Any:
     return out
 
 
-COPIES = {each.__name__: each for each in (clone, copy_, contiguous, full, flip, cat)}
+def roll(input: Array, shifts: Shape, dims: Shape) -> Any:
+    """Each shifted axis has two parts, and each combination of parts is one copy."""
+    if not input.size or len(set(dims)) > MOST_ROLLED_AXES:
+        return NotImplemented
+    parts = []
+    for axis, length in enumerate(input.shape):
+        step = sum(n for n, dim in zip(shifts, dims, strict=True) if dim == axis) % length
+        kept, wrapped = (slice(step, None), slice(length - step)), (slice(step), slice(-step, None))
+        parts.append([kept, wrapped] if step else [kept])
+    out = empty(input.shape, input.dtype)
+    for combination in product(*parts):
+        target, source = zip(*combination, strict=True)
+        assign(out[target], input[source])
+    return out
+
+
+COPIES = {each.__name__: each for each in (clone, copy_, contiguous, full, flip, cat, roll)}
 
 
 def assign(target: Array, source: Array) -> None:
