@@ -40,6 +40,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
     test.add_argument("device")
     test.set_defaults(run=_test)
 
+    new = commands.add_parser("new-device", help="write a working device package to start from")
+    new.add_argument("name", help="the device type, as in device='NAME'")
+    new.add_argument("directory", nargs="?", default=".", type=Path, help="where its folder goes")
+    new.add_argument("--source", action="store_true", help="start from a device that compiles C")
+    new.set_defaults(run=_new_device)
+
     build = commands.add_parser("build-c", help="build the C library and print the compiler flags")
     build.add_argument("directory", nargs="?", default="build", type=Path, help="default: build")
     only = build.add_mutually_exclusive_group()
@@ -69,7 +75,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except BrokenPipeError:  # the reader, such as `head`, has seen enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes at exit
         return 1
-    except (RuntimeError, ValueError) as error:
+    except (OSError, RuntimeError, ValueError) as error:
         print(f"ctorch: {error}", file=sys.stderr)
         return 2
 
@@ -149,9 +155,25 @@ def _op_named(name: str) -> Op:
 
 def _test(options: argparse.Namespace) -> int:
     chosen = [dtype_named(name) for name in options.dtype] if options.dtype else KNOWN_DTYPES
-    report = ctorch.testing.check_device(options.device, dtypes=chosen)
+    report = ctorch.testing.check_device(options.device, dtypes=chosen, progress=_show_progress)
     print(report)
     return 0 if report.passed else 1
+
+
+def _show_progress(element: ctorch.dtype, done: int, count: int) -> None:
+    """Write a line for each dtype, which gains a dot for each case."""
+    text = "." if done else f"{element.name}, {count} cases "
+    print(text, end="\n" if done == count else "", file=sys.stderr, flush=True)
+
+
+def _new_device(options: argparse.Namespace) -> int:
+    from ctorch._new_device import write_package
+
+    folder = write_package(options.name, options.directory, compiles_c=options.source)
+    print(f"Wrote {folder}. To install and test it:")
+    print(f"  pip install -e {shlex.quote(str(folder.resolve()))}")
+    print(f"  ctorch test {options.name} --dtype float32")
+    return 0
 
 
 def _build_c(options: argparse.Namespace) -> int:

@@ -1,6 +1,6 @@
 """Linear algebra on matrices and batches of them."""
 
-from ctorch.dispatch.array_kernels.linalg import LinAlgError
+from ctorch.dispatch import LinAlgError
 from ctorch.frontend.ops.linalg import cholesky as _cholesky
 from ctorch.frontend.ops.linalg import contractions as _contractions
 from ctorch.frontend.ops.linalg import determinants as _determinants

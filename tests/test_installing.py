@@ -60,6 +60,8 @@ def test_the_core_alone_says_what_to_install(installed):
     done = installed(["core"], "-c", script, check=False)
     assert done.stdout == "ctorch.Size([])\n"
     assert re.search("no plugin for device 'cpu'.*pip install.*plugins/cpu_numpy", done.stderr)
+    done = installed(["core"], "-c", "import ctorch; ctorch.ones(2, device='cuda')", check=False)
+    assert re.search("no plugin for device 'cuda'.*pip install.*plugins/cuda_cupy", done.stderr)
 
 
 @pytest.mark.parametrize(
@@ -82,6 +84,16 @@ def test_the_example_device_passes_the_suite_by_command(installed):
     done = installed(["core", "numpy", "toy"], "-m", "ctorch", "test", "toy", "--dtype=float32")
     assert "toy: passed" in done.stdout
     assert len((PROJECTS["toy"] / "ctorch_toy_device.py").read_text().splitlines()) < 150
+
+
+def test_a_new_device_installs_and_passes_at_once(installed):
+    installed(["core"], "-m", "ctorch", "new-device", "my_npu2")
+    offline = ["--no-deps", "--no-index", "--quiet", "--no-build-isolation"]
+    folder = installed.home / "my_npu2_device"
+    python("-m", "pip", "install", *offline, "--target", installed.home / "new", folder)
+    tests = ["-m", "pytest", "-q", "-k", "int16 or complex64-copies", folder]
+    done = installed(["core", "numpy", "new"], *tests, PYTEST_DISABLE_PLUGIN_AUTOLOAD="1")
+    assert int(re.search(r"(\d+) passed", done.stdout)[1]) > 50
 
 
 # Tools must find this mistake and no other, which shows that they did see ctorch's types.

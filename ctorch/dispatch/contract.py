@@ -226,6 +226,10 @@ class DeviceUnavailableError(RuntimeError):
     """No working plugin serves a device."""
 
 
+class LinAlgError(RuntimeError):
+    """A matrix is singular, or its factorization failed."""
+
+
 class MissingDtypeError(TypeError):
     """A device cannot hold a dtype."""
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -11,6 +11,7 @@ import numpy as np
 from ctorch.dispatch import (
     OPS,
     HostArray,
+    LinAlgError,
     Shape,
     Spec,
     bfloat16,
@@ -29,9 +30,14 @@ from ctorch.frontend.core.memory_formats import CHANNELS_LAST_ORDER
 from ctorch.frontend.core.storage import byte_range
 from ctorch.frontend.tensor import Tensor
 from ctorch.frontend.tensor.host import from_data, values_of
+from ctorch.testing._outcome import Skips
 
 # Relative to the largest expected value, or to 1 if that is less. Other dtypes must be equal.
 _TOLERANCE = {float16: 2e-3, bfloat16: 1.6e-2, float32: 1e-5, float64: 1e-11}
+
+
+class SkippedOp(Exception):
+    """A sample has reached an op that must not run. The message is the reason."""
 
 
 class Snapshot(NamedTuple):
@@ -58,6 +64,29 @@ class Observation:
     error: Exception | None = None
     parts: list[Observation] = field(default_factory=list)  # what its decomposition called
 
+    @staticmethod
+    def of(op: Operation, arguments: Sequence[Any]) -> Observation:
+        """The start of a call, with the arguments as they are now."""
+        return Observation(op, _map(Snapshot.of, list(arguments)))
+
+    def finish(self, arguments: Sequence[Any], results: list[Any]) -> None:
+        """Note what the call has returned, and what it has left in its arguments."""
+        self.results, self.after = _map(Snapshot.of, results), _map(Snapshot.of, list(arguments))
+
+    def run_on(self, where: device) -> tuple[list[Any], list[Any]]:
+        """Make the call again on dense copies, and return those arguments and the results."""
+        arguments = _map(lambda each: from_data(each.values, where=where), self.before, Snapshot)
+        arguments = [where if isinstance(each, device) else each for each in arguments]
+        return arguments, as_list(call(self.op, *arguments))
+
+    def repeated_on(self, where: device) -> Observation:
+        """The observation of `run_on`."""
+        arguments, results = self.run_on(where)
+        before = _map(lambda each: each._replace(memory=range(0)), self.before, Snapshot)
+        again = Observation(self.op, before, parts=self.parts)
+        again.finish(arguments, results)
+        return again
+
     @property
     def dtype(self) -> dtype:
         return next((each.spec.dtype for each in _snapshots(self.before)), None) or self.before[-2]
@@ -77,23 +106,23 @@ class Observation:
 
     def fault(self) -> str | None:
         """How the call broke the contract, if it did. The host must run the reference alone."""
-        arguments = _map(lambda each: from_data(each.values), self.before, Snapshot)
-        arguments = [HOST if isinstance(each, device) else each for each in arguments]
         try:
-            expected = _as_list(call(self.op, *arguments))
+            arguments, expected = self.run_on(HOST)
         except Exception as refusal:
             if isinstance(self.error, type(refusal)):
                 return None
-            return f"should raise {type(refusal).__name__}, but gave {self.error!r}"
+            # NumPy has an error of the same name as the contract's.
+            home = "ctorch.dispatch." if isinstance(refusal, LinAlgError) else ""
+            return f"should raise {home}{type(refusal).__name__}, but gave {self.error!r}"
         if self.error is not None:
             return f"raised {self.error!r}"
         return next(self._faults(_map(Snapshot.of, arguments), _map(Snapshot.of, expected)), None)
 
     def _faults(self, arguments: list[Any], expected: list[Any]) -> Iterator[str]:
         for left, proper in zip(_snapshots(self.after), _snapshots(arguments), strict=True):
-            if difference := _difference(left.values, proper):
-                yield f"left an operand with {difference}"
-        specs = _as_list(self.op.infer(*_map(lambda each: each.spec, self.before, Snapshot)))
+            if text := difference(left.values, proper):
+                yield f"left an operand with {text}"
+        specs = as_list(self.op.infer(*_map(lambda each: each.spec, self.before, Snapshot)))
         for found, wanted, spec in zip(self.results, expected, specs, strict=True):
             if found is None or spec is None:
                 continue
@@ -103,8 +132,8 @@ class Observation:
             yield from self._layout_faults(found, spec)
             if self.op.name in ("svd", "eigh"):  # the sign of each vector is free
                 found, wanted = (each._replace(values=abs(each.values)) for each in (found, wanted))
-            if self.op.name != "empty" and (difference := _difference(found.values, wanted)):
-                yield f"returned {difference}"
+            if self.op.name != "empty" and (text := difference(found.values, wanted)):
+                yield f"returned {text}"
 
     def _layout_faults(self, result: Snapshot, spec: Spec) -> Iterator[str]:
         shape, _, strides = result.spec
@@ -130,7 +159,8 @@ class Observation:
 class Observer:
     """An interceptor that keeps each distinct call, the parts of a decomposition before it."""
 
-    def __init__(self) -> None:
+    def __init__(self, skips: Skips) -> None:
+        self._skips = skips
         self.observations: list[Observation] = []
         self._open: list[Observation] = []
         self._seen: dict[str, Observation] = {}
@@ -147,8 +177,10 @@ class Observer:
         signature = repr((op.name, _map(spec_of, list(arguments))))
         is_new = signature not in self._seen
         if is_new:
-            self._seen[signature] = Observation(op, _map(Snapshot.of, list(arguments)))
+            self._seen[signature] = Observation.of(op, arguments)
         observation = self._seen[signature]
+        if reason := self._skips.reason(op.name, observation.dtype):
+            raise SkippedOp(reason)
         if self._open:
             self._open[-1].parts.append(observation)
         if not is_new:
@@ -156,8 +188,7 @@ class Observer:
         self._open.append(observation)
         try:
             result = proceed()
-            observation.results = _map(Snapshot.of, _as_list(result))
-            observation.after = _map(Snapshot.of, list(arguments))
+            observation.finish(arguments, as_list(result))
             return result
         except Exception as error:
             observation.error = error
@@ -185,7 +216,8 @@ def _snapshots(values: list[Any]) -> Iterator[Snapshot]:
             yield each
 
 
-def _as_list(result: Any) -> list[Any]:
+def as_list(result: Any) -> list[Any]:
+    """The results of an op, however many it has."""
     return list(result) if type(result) is tuple else [] if result is None else [result]
 
 
@@ -193,7 +225,8 @@ def _is_contiguous(spec: Spec) -> bool:
     return is_dense(spec.shape, spec.strides)
 
 
-def _difference(found: HostArray, wanted: Snapshot) -> str | None:
+def difference(found: HostArray, wanted: Snapshot, roundings: int = 1) -> str | None:
+    """Where `found` is first wrong by more than the error of so many ops, if it is."""
     expected = wanted.values
     if found.tobytes() == expected.tobytes():
         return None
@@ -203,7 +236,7 @@ def _difference(found: HostArray, wanted: Snapshot) -> str | None:
         with np.errstate(all="ignore"):
             found, expected = found.astype(wide), expected.astype(wide)
             scale = np.abs(expected[np.isfinite(expected)]).max(initial=1)
-            same = np.isclose(found, expected, 0, tolerance * scale, True)
+            same = np.isclose(found, expected, 0, roundings * tolerance * scale, True)
     if same.all():
         return None
     where = tuple(np.argwhere(~same)[0].tolist())

@@ -70,9 +70,10 @@ class Sample:
         *,
         requires_grad: bool = False,
         strided: bool = False,
+        seed: int = 0,
     ) -> list[Any]:
         """The inputs as leaves. If `strided`, they have gaps and their dimensions lie reversed."""
-        random = np.random.default_rng(0)
+        random = np.random.default_rng(seed)
         tensors = []
         for each in self.inputs:
             spec = each if isinstance(each, Input) else Input(each)

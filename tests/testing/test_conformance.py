@@ -2,11 +2,13 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from support import TOY, registered, toy_plugin
+from support import ROOT, TOY, python, registered, toy_plugin
 
 import ctorch
-from ctorch.dispatch import OPS, Kernel, registry
+from ctorch._cli import main
+from ctorch.dispatch import OPS, Kernel, LinAlgError, registry
 from ctorch.testing import Input, Sample, check_device
+from ctorch.testing._samples import all_samples
 
 SAMPLES = [
     Sample("sigmoid", lambda T, x: T.sigmoid(x[1:]), [(3, 4)]),
@@ -19,20 +21,21 @@ SAMPLES = [
 ]
 
 
-def report_with(op, function):
+def report_with(op, function, samples=SAMPLES, **options):
     """The report on the example device, with its kernel for `op` replaced or taken away."""
     kernels = [each for each in toy_plugin().kernels if each.op != op]
     kernels += [Kernel(op, TOY["on_toy"](function))] if function else []
     with registered(toy_plugin(kernels=kernels)):
-        return check_device("toy", dtypes=[ctorch.float32], samples=SAMPLES)
+        return check_device("toy", dtypes=[ctorch.float32], samples=samples, **options)
 
 
 def test_the_host_passes_and_the_samples_reach_every_op(monkeypatch):
     # Optimizers call `must_skip` only on a backend that defers errors.
     monkeypatch.setattr(registry.backend_for("cpu"), "defers_errors", True)
-    report = check_device("cpu")
+    report = check_device("cpu", skips={"plans": "tests/plan compiles more than these"})
     assert report.passed, str(report)
     assert [name for name, op in report.ops.items() if not op.calls] == []
+    assert report.features["dlpack"] == "passed"
     assert report.ops["matmul"].plugins == ["cpu_numba", "cpu_numpy"]
 
 
@@ -82,3 +85,71 @@ def test_a_backend_that_shares_host_memory_is_caught():
         report = check_device("toy", dtypes=[ctorch.float32], samples=[])
     assert not report.passed
     assert "contiguous copy" in str(report)
+
+
+def test_an_error_that_a_decomposition_magnifies_is_blamed_on_its_kernel():
+    def exp(x):  # within the tolerance, until softplus takes the logarithm of it
+        return np.exp(x) + np.float32(5e-6)
+
+    sample = Sample(
+        "softplus", lambda T, x: T.nn.functional.softplus(x, 1e-3), [Input(values=-3e4)]
+    )
+    report = report_with("exp", exp, [sample])
+    assert report.named("failing") == ["exp"]
+    assert "exp is inexact, so that softplus" in str(report)
+
+
+def test_a_tanh_that_stops_short_of_one_fails_no_other_op():
+    def tanh(x):
+        return np.tanh(x).clip(np.float32(-1 + 2**-24), np.float32(1 - 2**-24))
+
+    samples = [each for each in all_samples() if "tanh" in each.name]
+    assert {*report_with("tanh", tanh, samples).named("failing")} <= {"tanh"}
+
+
+def test_a_singular_matrix_must_raise_the_contracts_error():
+    assert LinAlgError is ctorch.linalg.LinAlgError
+    samples = [each for each in all_samples() if each.raises is LinAlgError]
+    report = report_with("inverse", np.linalg.inv, samples)
+    assert report.named("failing") == ["inverse"]
+    assert "should raise ctorch.dispatch.LinAlgError" in str(report)
+
+
+def test_optional_ops_are_reported_apart():
+    report = report_with("svd", None, [Sample("svd", lambda T, x: T.linalg.svd(x), [(2, 2)])])
+    lines = dict(line.split(": ", 1) for line in str(report).splitlines())
+    having = [title.split(" (")[0] for title, ops in lines.items() if "svd" in ops.split(", ")]
+    assert report.passed and having == ["optional, absent"]
+    assert report.skipped == {"svd": "the optional op svd is absent"}
+
+
+def test_a_skipped_kernel_never_runs():
+    report = report_with("exp", lambda x: pytest.exit("it ran"), skips={"e?p:float*": "it hangs"})
+    assert report.passed and report.skipped == {"sigmoid": "e?p:float*: it hangs"}
+    assert not report_with("exp", np.sin, skips={"exp:float16": "another dtype"}).passed
+    for pattern in ("epx", "exp:float"):
+        with pytest.raises(ValueError, match="matches nothing"):
+            report_with("exp", np.exp, skips={pattern: "a slip"})
+
+
+def test_a_dtype_that_the_device_lacks_is_no_pass(toy):
+    with pytest.raises(ValueError, match="holds none of these dtypes"):
+        check_device(toy, dtypes=[ctorch.complex64])
+
+
+def test_without_the_reference_the_suite_stops_at_once():
+    script = """if True:
+        import ctorch, ctorch_toy_device
+        ctorch.dispatch.registry.register(ctorch_toy_device.ctorch_plugin())
+        ctorch.testing.check_device("toy")
+    """
+    options = {"path": [ROOT / "examples/toy_device"], "check": False}
+    done = python("-c", script, **options, CTORCH_DISABLE_PLUGINS="cpu_numpy,cpu_numba")
+    assert "DeviceUnavailableError: device 'cpu' is unavailable" in done.stderr
+
+
+def test_the_command_shows_progress_apart_from_the_report(toy, capsys):
+    assert main(["test", "toy", "--dtype=bool"]) == 0
+    report, progress = capsys.readouterr()
+    assert progress == f"bool, {progress.count('.')} cases {'.' * progress.count('.')}\n"
+    assert "copies: passed, dlpack: not tested, streams: not tested, plans: not tested" in report

@@ -6,15 +6,11 @@ from math import factorial
 from typing import Any
 
 from ctorch.dispatch.array_kernels.support import Array, c_order, widened
-from ctorch.dispatch.contract import Kernel
+from ctorch.dispatch.contract import Kernel, LinAlgError
 from ctorch.dispatch.dtypes import COMPLEX_DTYPES, NUMERIC_DTYPES, float32, float64
 
 # The dtypes that LAPACK and its like take.
 FACTORED_DTYPES = (float32, float64, *COMPLEX_DTYPES)
-
-
-class LinAlgError(RuntimeError):
-    """A matrix is singular, or its factorization failed."""
 
 
 def kernels(xp: Any) -> list[Kernel]:

@@ -12,6 +12,10 @@ HOST = device("cpu")
 registry.install_hints[HOST.type] = (
     "From a clone of ctorch, run: pip install . ./plugins/cpu_numpy ./plugins/cpu_numba"
 )
+registry.install_hints["cuda"] = (
+    "From a clone of ctorch, run: pip install './plugins/cuda_cupy[cuda13]', or [cuda12] for an "
+    "older driver"
+)
 registry.install_hints["opencl"] = "From a clone of ctorch, run: pip install ./plugins/opencl"
 registry.install_hints["npu"] = (
     "From a clone of ctorch, run: pip install '.[onnx]' ./plugins/npu_openvino. "

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.linalg import _umath_linalg
 
-from ctorch.dispatch import HostArray, Kernel, int32
-from ctorch.dispatch.array_kernels.linalg import FACTORED_DTYPES, LinAlgError
+from ctorch.dispatch import HostArray, Kernel, LinAlgError, int32
+from ctorch.dispatch.array_kernels.linalg import FACTORED_DTYPES
 from ctorch.dispatch.array_kernels.support import c_order
 from ctorch_cpu_numpy import lapack
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from ctorch.dispatch import int32
-from ctorch.dispatch.array_kernels.linalg import FACTORED_DTYPES, LinAlgError
+from ctorch.dispatch import LinAlgError, int32
+from ctorch.dispatch.array_kernels.linalg import FACTORED_DTYPES
 from ctorch.frontend.ops.indexing.indexed import require
 from ctorch.frontend.ops.pointwise.comparison import where
 from ctorch.frontend.ops.pointwise.complex_parts import real_part

@@ -6,8 +6,8 @@ import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
-from ctorch.dispatch import Spec
-from ctorch.dispatch.array_kernels.linalg import FACTORED_DTYPES, LinAlgError
+from ctorch.dispatch import LinAlgError, Spec
+from ctorch.dispatch.array_kernels.linalg import FACTORED_DTYPES
 from ctorch.dispatch.spec import broadcast_shapes
 from ctorch.frontend.autograd.history import as_base
 from ctorch.frontend.calling.calls import call
