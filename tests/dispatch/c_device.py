@@ -1,15 +1,14 @@
-"""A `SourceBackend` on the system's C compiler, for any dialect."""
+"""The guide's C device in any dialect, which counts what it is asked to do."""
 
-import ctypes
-import subprocess
-import tempfile
-from pathlib import Path
+import runpy
 
 import numpy as np
+from support import ROOT
 
-from ctorch.dispatch import Dialect, SourceBackend
+from ctorch.dispatch import Dialect
 
-KERNEL = "void $name($parameters) { for (Index item = 0; item < $count; ++item) $body }"
+EXAMPLE = runpy.run_path(str(ROOT / "examples/c_device/ctorch_c_device.py"))
+KERNEL = EXAMPLE["DIALECT"].kernel
 # Any use of a 64-bit type is an error, and the loops are those of a GPU.
 NARROW = Dialect(
     kernel=KERNEL,
@@ -20,37 +19,20 @@ NARROW = Dialect(
 )
 
 
-class CBackend(SourceBackend):
+class CBackend(EXAMPLE["CBackend"]):
+    command = ("gcc", "-std=c99", "-Werror=implicit", "-shared", "-fPIC", "-pipe")
+
     def __init__(self, name, dialect=NARROW):
-        super().__init__(name, dialect, "gcc for tests")
+        super().__init__(name, dialect)
         self.compiled, self.launches = [], 0
 
     def allocate(self, nbytes):
         return np.full(nbytes, 0xA5, np.uint8)  # so that reading unset memory shows
 
-    def upload(self, data):
-        return data.copy()
-
-    def download(self, buffer, offset, data):
-        data[:] = buffer[offset : offset + len(data)]
-
     def compile(self, source):
         self.compiled.append(source)
-        with tempfile.TemporaryDirectory() as folder:
-            library = Path(folder, "kernels.so")
-            options = ["-std=c99", "-Werror=implicit", "-shared", "-fPIC", "-pipe", "-xc"]
-            command = ["gcc", *options, "-", "-o", library, "-lm"]
-            done = subprocess.run(command, input=source, capture_output=True, text=True)
-            if done.returncode:
-                raise RuntimeError(done.stderr)
-            return library.read_bytes()
-
-    def load(self, code):
-        with tempfile.TemporaryDirectory() as folder:
-            library = Path(folder, "kernels.so")
-            library.write_bytes(code)
-            return ctypes.CDLL(str(library)).__getitem__
+        return super().compile(source)
 
     def launch(self, kernel, count, buffers):
         self.launches += 1
-        kernel(*[ctypes.c_void_p(each.ctypes.data) for each in buffers])
+        super().launch(kernel, count, buffers)

@@ -109,7 +109,7 @@ def test_a_tanh_that_stops_short_of_one_fails_no_other_op():
 
 def test_a_singular_matrix_must_raise_the_contracts_error():
     assert LinAlgError is ctorch.linalg.LinAlgError
-    samples = [each for each in all_samples() if each.raises is LinAlgError]
+    samples = [each for each in all_samples() if each.raises and "linalg.inv" in each.name]
     report = report_with("inverse", np.linalg.inv, samples)
     assert report.named("failing") == ["inverse"]
     assert "should raise ctorch.dispatch.LinAlgError" in str(report)

@@ -1,10 +1,11 @@
 """The suite's checks of plans, DLPack and streams, each on a device that has the fault."""
 
+import runpy
 import threading
 
 import numpy as np
 import pytest
-from support import TOY, registered, toy_plugin
+from support import ROOT, TOY, needs_system, registered, toy_plugin
 
 import ctorch
 from ctorch.dispatch import Kernel, streams
@@ -70,6 +71,14 @@ def test_a_wrong_plan_compiler_is_caught(compiler, fault):
         [],
     )
     assert fault in str(report)
+
+
+@needs_system("gcc", "cc")
+def test_the_guides_c_device_passes_with_its_fused_plans():
+    example = runpy.run_path(str(ROOT / "examples/c_device/ctorch_c_device.py"))
+    with registered(example["ctorch_plugin"]()):
+        report = check_device("c", dtypes=[ctorch.int8])
+    assert report.passed and report.features["plans"] == "passed", str(report)
 
 
 def with_wrong_mul():

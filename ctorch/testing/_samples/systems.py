@@ -73,6 +73,7 @@ SAMPLES = [
     refusing(RuntimeError, "det", of(2, 3)),
     refusing(RuntimeError, "det", of(2, 2), dtypes=(int64,)),
     refusing(RuntimeError, "linalg.solve", _SINGULAR, of(3)),
+    refusing(RuntimeError, "linalg.inv", _SINGULAR),
     refusing(RuntimeError, "linalg.solve", _REGULAR, of(2, 2)),
     refusing(RuntimeError, "linalg.cholesky", holding([[1, 2], [2, 1]]), dtypes=(float32,)),
     refusing(RuntimeError, "linalg.qr", of(2, 2), "thin"),

@@ -37,7 +37,8 @@ def _seeded_and_on_the_reference():
 
 @pytest.mark.parametrize("dtype", ALL_DTYPES + COMPLEX_DTYPES, ids=lambda each: each.name)
 def test_conformance(dtype):
-    report = check_device("cuda", dtypes=[dtype])
+    skips = {} if dtype is ctorch.float32 else {"plans": "the plan tests cover other dtypes"}
+    report = check_device("cuda", dtypes=[dtype], skips=skips)
     assert report.passed, str(report)
 
 
