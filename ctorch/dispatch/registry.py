@@ -19,7 +19,7 @@ from ctorch.dispatch.contract import (
     PluginError,
 )
 from ctorch.dispatch.devices import device
-from ctorch.dispatch.dtypes import dtype
+from ctorch.dispatch.dtypes import bool_, dtype, int32, int64
 from ctorch.dispatch.forking import hold_across_fork
 from ctorch.dispatch.loader import DISABLED_NAMES, InstalledPlugin, installed_plugins
 from ctorch.dispatch.meta import META, rule_kernels
@@ -57,6 +57,10 @@ def register(plugin: Plugin) -> None:
     """Put a plugin to use. Installed plugins need no call; they register on first use."""
     with _lock:
         _check(plugin, plugins_for(plugin.device_type))
+        if plugin.backend and {bool_, int32, int64} - {*plugin.backend.dtypes} == {int64}:
+            from ctorch.dispatch.int64_emulation import with_int64  # few devices need it
+
+            plugin = with_int64(plugin)
         if plugin.set_num_threads is not None:
             plugin.set_num_threads(get_num_threads())
         _plugins[plugin.name] = plugin
