@@ -91,7 +91,7 @@ def check_plan(program: Sample, where: device, element: dtype, skips: Skips) -> 
 
     def runs(function: Callable[..., list[Tensor]], strided: bool) -> dict[str, Snapshot]:
         """Every run ends before any is read, so one that overwrites another's results shows."""
-        kept = {}
+        kept: dict[str, Tensor] = {}
         for run in range(1, _RUNS + 1):
             inputs = program.tensors(
                 ctorch, element, where, requires_grad=True, strided=strided, seed=run

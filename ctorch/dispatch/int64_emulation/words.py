@@ -73,7 +73,7 @@ class Array:
 
     hardware: Hardware
     handle: Handle
-    dtype: dtype
+    element: dtype
 
     __add__, __sub__, __mul__ = map(_operator, ("add", "sub", "mul"))
     __and__, __or__ = map(_operator, ("bitwise_and", "bitwise_or"))
@@ -82,8 +82,8 @@ class Array:
     def apply(self, op: str, *others: Any) -> Array:
         """The result of the primitive `op`, with this as its first operand."""
         rest = [each.handle if isinstance(each, Array) else each for each in others]
-        result = self.hardware.run(op, self.dtype, self.handle, *rest)
-        return Array(self.hardware, result, bool_ if op in ("lt", "eq") else self.dtype)
+        result = self.hardware.run(op, self.element, self.handle, *rest)
+        return Array(self.hardware, result, bool_ if op in ("lt", "eq") else self.element)
 
     def __invert__(self) -> Array:
         return self.equals(False)
@@ -116,7 +116,7 @@ class Pair:
     @staticmethod
     def of(source: Array) -> Pair:
         """Any other dtype as int64. Floats lose their fraction."""
-        if not source.dtype.is_floating_point:
+        if not source.element.is_floating_point:
             low = source.to(int32)
             return Pair(low, (low < 0).to(int32) * -1)
         value = source.to(source.hardware.widest_float)
