@@ -8,12 +8,13 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 
 import ctorch
-from ctorch.dispatch import HostArray, device, dtype, registry
+from ctorch.dispatch import HostArray, bool_, device, dtype, registry
 from ctorch.dispatch.dlpack import VERSION, Capsule
 
 
 def _values(element: dtype) -> HostArray:
-    return np.array([1, 2, 4, 0.5, 16, 0]).reshape(2, 3).astype(element.numpy)
+    last = 0 if element is bool_ else 32  # one of the 8-bit floats has only powers of two
+    return np.array([1, 2, 4, 0.5, 16, last]).reshape(2, 3).astype(element.numpy)
 
 
 def copy_faults(where: device, element: dtype) -> Iterator[str]:
