@@ -116,11 +116,16 @@ def test_activations_with_corners(dtype, setting):
     check(f"{op}_backward", grad, input, *numbers)
 
 
-def test_small_whole_powers(dtype):
+def test_powers(dtype):
     values = np.array(SPECIAL, dtype)
     check("pow", values, 2)
     check("pow", values, 3.0)
-    assert KERNELS["pow"](values, 2.5) is KERNELS["pow"](2, values) is NotImplemented
+    check("pow", values, 0.5)
+    if dtype == np.float32:
+        check("pow", values, 2.5)
+        check("pow", 2, values)
+    else:
+        assert KERNELS["pow"](values, 2.5) is KERNELS["pow"](2, values) is NotImplemented
 
 
 @examples(4)

@@ -176,7 +176,7 @@ GLU = Operation(
     _glu_rule,
     dtypes=FLOAT_DTYPES,
     gradient=(_glu_gradient,),
-    decomposition=lambda input, dim: binary(GATE, *_halves(input, dim)).contiguous(),
+    decomposition=lambda input, dim: binary(GATE, *_halves(input, dim)),
 )
 
 

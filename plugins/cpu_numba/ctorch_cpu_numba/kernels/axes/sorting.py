@@ -33,7 +33,7 @@ from ..loops.walks import Array
 from . import indexing, scans
 from .keys import Order
 
-SMALLEST = 2048  # elements
+SMALLEST = 8192  # elements
 SMALLEST_SEARCHED = 1 << 17  # for argmax along rows, where NumPy is as fast on one thread
 SHORTEST_SEARCHED = 64  # Shorter rows are scanned, one in each lane.
 LONGEST_RANKED = 96
