@@ -1,9 +1,9 @@
-"""Draw docs/steps.svg from the table of training steps in docs/performance.md."""
+"""Draw steps.svg from the table of training steps in docs/reference/performance.md."""
 
 import re
 from pathlib import Path
 
-DOCS = Path(__file__).parent.parent / "docs"
+DOCS = Path(__file__).parent.parent / "docs/reference"
 LEFT, SPAN, TOP, ROW, BAR = 130, 440, 44, 34, 13  # pixels; SPAN is the length of a ratio of 1
 SERIES = {"eager": "#8fb4d9", "compiled": "#1f5fa6"}
 

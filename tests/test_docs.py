@@ -5,7 +5,7 @@ import re
 import pytest
 from support import ROOT, python
 
-PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
 
 
 def code_in(page):

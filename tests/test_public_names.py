@@ -18,7 +18,6 @@ from support import ROOT
 import ctorch
 
 LIST = Path(__file__).with_name("public_names.txt")
-DOCS_OF_INTERNALS = {"architecture.md", "cpu-kernels.md"}
 MISSING = object()
 
 
@@ -98,8 +97,8 @@ def signature(path):
 
 def words_in_the_user_docs():
     """Every identifier in the code that the manual and the examples show."""
-    pages = [ROOT / "README.md", *ROOT.glob("docs/*.md")]
-    text = "".join(page.read_text() for page in pages if page.name not in DOCS_OF_INTERNALS)
+    pages = [ROOT / "README.md", *ROOT.glob("docs/**/*.md")]
+    text = "".join(page.read_text() for page in pages if page.parent.name != "internals")
     code = re.findall(r"```.*?```|`[^`]+`", text, re.DOTALL)
     code += [example.read_text() for example in ROOT.glob("examples/**/*.py")]
     return set(re.findall(r"\w+", " ".join(code)))

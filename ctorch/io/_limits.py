@@ -1,4 +1,4 @@
-"""What a file may demand of the process that reads it. docs/files.md states these limits."""
+"""What a file may demand of the process that reads it. The manual states these limits."""
 
 from __future__ import annotations
 

@@ -56,7 +56,7 @@ def assemble(
     state_names: Sequence[str],
     bounds: Bounds,
 ) -> ONNXProgram:
-    """The model of `graph`, which ONNX's checker has passed. docs/onnx.md has its metadata."""
+    """The model of `graph`, which ONNX's checker has passed. The manual has its metadata."""
     names = {value.name: port.name for value, port in zip(graph.inputs, inputs, strict=True)}
     names.update(zip(graph.state, state_names, strict=True))
     copies = []

@@ -56,7 +56,9 @@ def test_regression(example):
 
 def test_the_program_in_the_docs(flags, tmp_path):
     source = tmp_path / "page.c"
-    source.write_text(re.search(r"```c\n(.*?)```", (ROOT / "docs/c-api.md").read_text(), re.S)[1])
+    source.write_text(
+        re.search(r"```c\n(.*?)```", (ROOT / "docs/guides/c-api.md").read_text(), re.S)[1]
+    )
     assert run(compiled(source, flags, tmp_path)).stdout == "7 10 15 22\n"
 
 

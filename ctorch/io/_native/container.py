@@ -1,4 +1,4 @@
-"""The safetensors container, with a checksum over every byte. See docs/file-format.md.
+"""The safetensors container, with a checksum over every byte. See "The file format" in the manual.
 
 The `safetensors` library is not used: it cannot stream a tensor in pieces, checksum what it writes
 or work on file objects, and its NumPy interface lacks bfloat16.

@@ -1,4 +1,4 @@
-"""Putting a saved value together from its structure and entries. See docs/file-format.md."""
+"""Putting a saved value together from its structure and entries."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""From any value to a JSON structure and named entries. See docs/file-format.md."""
+"""From any value to a JSON structure and named entries."""
 
 from __future__ import annotations
 
