@@ -74,7 +74,7 @@ class FusedOptimizer(BuiltInOptimizer):
                     state.update(self._missing_slots(group, param, state, filter(None, names)))
             return self._slots(group, params, names)
         # Programs that share the state between processes make each count as `zeros(1)`.
-        if states and "step" in names and getattr(states[0]["step"], "ndim", 0):
+        if states and "step" in names and getattr(states[0]["step"], "ndim", 0) > 0:
             slots[names.index("step")] = [state["step"].view(()) for state in states]
         return slots
 
