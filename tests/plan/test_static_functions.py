@@ -81,6 +81,30 @@ def test_an_argument_that_is_also_in_the_closure(tracked):
     assert_like_eager(script, static)
 
 
+@pytest.mark.parametrize("change", ["layout", "tracking", "hook", "sharing", "argument"])
+def test_a_change_is_noticed_after_many_equal_calls(change):
+    weight, x = nn.Parameter(ctorch.ones(2, 2), change == "hook"), ctorch.ones(2, 2)
+    runs = []
+
+    @ctorch.compile(static=True)
+    def function(x):
+        runs.append(None)
+        return x * weight
+
+    for _ in range(4):
+        function(x)
+    before = len(runs)
+    if change == "layout":
+        weight.data = ctorch.arange(4.0).view(2, 2).T
+    elif change == "tracking":
+        weight.requires_grad_()
+    elif change == "hook":
+        weight.register_hook(lambda grad: grad)
+    else:
+        x = weight.detach() if change == "sharing" else ctorch.arange(4.0).view(2, 2).T
+    assert function(x).tolist() == (x * weight).tolist() and len(runs) > before
+
+
 def test_modules_are_followed_through_any_method():
     class Decoder(nn.Dropout):
         def __init__(self):

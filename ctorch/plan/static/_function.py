@@ -79,7 +79,7 @@ class StaticFunction(CompiledFunction):
                 self._forget(recording)
                 continue
             given = tensors + found
-            if difference is None and tensors_key(given) == recording.key:  # type: ignore[arg-type]
+            if difference is None and recording.fits(tensors, found, given):  # type: ignore[arg-type]
                 self._recent.move_to_end(recording)
                 return recording, given
             change = difference or "the layout, gradient or sharing of a tensor changed"

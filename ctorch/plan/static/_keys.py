@@ -5,10 +5,11 @@ from __future__ import annotations
 import enum
 import numbers
 from collections.abc import Hashable
-from itertools import repeat
-from operator import attrgetter
+from itertools import chain, repeat
+from operator import attrgetter, call, is_
 from pathlib import PurePath
 from typing import Any
+from weakref import ref
 
 import numpy as np
 
@@ -24,6 +25,8 @@ from ctorch.plan._arguments import has_identity
 from ctorch.plan._compiler import kernel_settings
 from ctorch.plan._errors import refusal
 
+_fields_of = attrgetter("_grad", "_key", "_history", "_version_counter", "__class__")
+_hooks_of = attrgetter("hooks")
 _PLAIN = (
     *(type(None), str, bytes, numbers.Number, np.generic, enum.Enum, range, PurePath, type(...)),
     *(dtype, device, memory_format, frozenset),
@@ -92,6 +95,49 @@ def tensors_key(tensors: list[Tensor]) -> tuple[Any, ...]:
     return layouts, _sharing(tensors)
 
 
+class Sighting:
+    """The tensors of a call that fitted a key, by which the next call is recognised sooner.
+
+    A model's weights are the same objects from call to call, and there are hundreds. Comparing
+    their identities takes a third as long as making their key. No memory is kept alive.
+    """
+
+    def __init__(self, arguments: list[Tensor], others: list[Tensor]) -> None:
+        self._arguments = tensors_key(list(arguments))
+        self._handles = list(map(ref, map(_handle_of, others)))
+        self._fields = list(chain.from_iterable(map(_fields_of, others)))
+        self._leaves = [each._history for each in others if each._history is not None]
+        self._memories = set(map(id, _memories(others)))
+
+    @classmethod
+    def of(cls, arguments: list[Tensor], others: list[Tensor]) -> Sighting | None:
+        """None, unless the others are plain leaves without gradients."""
+        for tensor in others:
+            history, is_plain = tensor._history, type(tensor._version_counter) is list
+            is_leaf = history is None or type(history) is AccumulateGrad
+            if tensor._grad is not None or not (is_plain and is_leaf):
+                return None
+            if not type(tensor._handle).__weakrefoffset__:
+                return None
+        sighting = cls(arguments, others)
+        return sighting if sighting.matches(arguments, others) else None
+
+    def matches(self, arguments: list[Tensor], others: list[Tensor]) -> bool:
+        """If this is true, the tensors have the same key as those that were seen."""
+        return (
+            all(map(is_, chain.from_iterable(map(_fields_of, others)), self._fields))
+            and all(map(is_, map(_handle_of, others), map(call, self._handles)))
+            and all(map(is_, map(_hooks_of, self._leaves), repeat(None)))
+            and all(each._grad is None for each in arguments)
+            and self._memories.isdisjoint(map(id, _memories(arguments)))
+            and tensors_key(arguments) == self._arguments
+        )
+
+
+def _memories(tensors: list[Tensor]) -> list[Any]:
+    return [*map(_handle_of, tensors), *map(_counter_of, tensors)]
+
+
 def _tracking(tensor: Tensor) -> Hashable:
     node = tensor._history
     if type(node) is not AccumulateGrad:
@@ -102,7 +148,7 @@ def _tracking(tensor: Tensor) -> Hashable:
 
 def _sharing(tensors: list[Tensor]) -> Hashable:
     """Which earlier tensor is the same object, has the same handle, or the same memory."""
-    parts = [*map(_handle_of, tensors), *map(_counter_of, tensors)]
+    parts = _memories(tensors)
     if len(set(map(id, parts))) == len(parts):
         return None
     first: dict[int, int] = {}

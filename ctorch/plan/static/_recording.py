@@ -20,8 +20,11 @@ from ctorch.plan._ir import Steps
 from ctorch.plan._memory import Memory, known, learn, span_of, written_overlaps
 from ctorch.plan._program import Program, run_program
 from ctorch.plan.static._gradients import Backward, CompiledBackward
+from ctorch.plan.static._keys import Sighting, tensors_key
 from ctorch.plan.static._references import MADE, Reference, resolved
 from ctorch.plan.static._watching import Surroundings
+
+MOST_SIGHTINGS = 4
 
 # Where a gradient goes: a fixed node, or one of the run's tensors and whether that is a leaf.
 Edge: TypeAlias = graph.Node | tuple[Reference, bool]
@@ -120,6 +123,20 @@ class Recording:
         self.draws = any("counter" in node.op.operands for node in plan.nodes)
         self._new_grads = [each.position for each in self.effects if each.action is None]
         self._are_written = [at in self.writes for at in self.inputs]
+        self._sighting: Sighting | None = None
+        self._sightings_left = MOST_SIGHTINGS
+
+    def fits(self, arguments: list[Tensor], others: list[Tensor], given: list[Tensor]) -> bool:
+        """Whether the tensors have this key. `given` has both lists, and gains their gradients."""
+        if self._sighting and self._sighting.matches(arguments, others):
+            return True
+        if tensors_key(given) != self.key:
+            return False
+        # Where the tensors change with every call, a new sighting would only add to the time.
+        if self._sightings_left:
+            self._sightings_left -= 1
+            self._sighting = Sighting.of(arguments, others)
+        return True
 
     def run(self, tensors: list[Any]) -> Any:
         """What the function would return. `tensors` are the given ones, and are used up."""

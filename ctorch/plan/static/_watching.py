@@ -242,7 +242,9 @@ class Surroundings:
         self._modules, self._flags = [each for each, _ in flags], [each for _, each in flags]
         tables: list[Any] = [(x._parameters, x._buffers, x._modules) for x in self._modules]
         tables += [(each.state, *each.state.values()) for each in optimizers]
-        self._tables = [x.values() for x in chain.from_iterable(tables) if isinstance(x, dict)]
+        tables = [x for x in chain.from_iterable(tables) if isinstance(x, dict)]
+        # Most tables are empty, which is quicker to see than that their members are the same.
+        self._tables, self._empty = [x.values() for x in tables if x], [x for x in tables if not x]
         self._optimizers = [(each, each.state, len(each.param_groups)) for each in optimizers]
         self._members = self._present_members()
         free = {(id(each.optimizer), each.group) for each in rates}
@@ -263,7 +265,8 @@ class Surroundings:
         if [each.training for each in self._modules] != self._flags:
             return "a module's training flag changed"
         members = self._present_members()
-        if len(members) != len(self._members) or not all(map(operator.is_, members, self._members)):
+        is_as_long = len(members) == len(self._members) and not any(self._empty)
+        if not (is_as_long and all(map(operator.is_, members, self._members))):
             return REPLACED
         for optimizer, state, count in self._optimizers:
             if optimizer.state is not state or len(optimizer.param_groups) != count:
