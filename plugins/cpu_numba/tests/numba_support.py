@@ -106,6 +106,11 @@ def dtype(request: pytest.FixtureRequest) -> Iterator[np.dtype[Any]]:
         yield np.dtype(code)
 
 
+def on(*units: tuple[str, str]) -> Any:
+    """Run a test with these values of the fixture `dtype`, in place of its usual ones."""
+    return pytest.mark.parametrize("dtype", units, indirect=True, ids="-".join)
+
+
 def examples(count: int) -> settings:
     return settings(
         max_examples=count,

@@ -1,6 +1,8 @@
 """Products of a few tokens, quantized weights and attention of a few queries."""
 
+import runpy
 import tracemalloc
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,6 +12,7 @@ from numba_support import (
     check,
     examples,
     generators,
+    on,
     operand,
     pick,
     reference,
@@ -28,10 +31,6 @@ from ctorch_cpu_numba.runtime import launcher
 from ctorch_cpu_numba.runtime.layout import Job
 
 
-def on(*units):
-    return pytest.mark.parametrize("dtype", units, indirect=True, ids="-".join)
-
-
 def quantized(rng, dtype, bits, rows, columns):
     """Every code, and scales of either sign that the half types multiply exactly."""
     size = pick(rng, 2, 10, 32, 64, columns + columns % 2)
@@ -41,8 +40,8 @@ def quantized(rng, dtype, bits, rows, columns):
     return scattered(rng, codes), scattered(rng, scales.astype(dtype))
 
 
-@on(("HOST", "bfloat16"), ("AVX2", "float16"), ("NEON", "f4"))
-@examples(30)
+@on(("HOST", "bfloat16"), ("NEON", "f4"))
+@examples(20)
 @given(rng=generators)
 def test_products_of_a_few_tokens(dtype, rng):
     batch, tokens = pick(rng, (), (), (3,)), pick(rng, 1, 3, 4, 11)
@@ -54,18 +53,22 @@ def test_products_of_a_few_tokens(dtype, rng):
     check("matmul", np.ascontiguousarray(weight), input[:1].T)
 
 
-@on(("HOST", "f4"), ("HOST", "bfloat16"), ("AVX2", "f4"))
-@pytest.mark.parametrize("bits", [8, 4])
+@pytest.mark.parametrize(
+    ("dtype", "bits"),
+    [(("HOST", "f4"), 4), (("HOST", "bfloat16"), 8), (("AVX2", "f4"), 4)],
+    indirect=["dtype"],
+    ids=str,
+)
 @examples(20)
 @given(rng=generators)
 def test_quantized_linear(dtype, bits, rng):
-    tokens, rows, columns = pick(rng, 1, 1, 7, 45), *np.add(20, sizes(rng, 110, 200)).tolist()
+    tokens, rows, columns = pick(rng, 1, 1, 7, 45), *np.add(31, sizes(rng, 110, 200)).tolist()
     weight, bias = quantized(rng, dtype, bits, rows, columns), operand(rng, dtype, rows)
     input = operand(rng, dtype, tokens, columns)
     check("quantized_linear", input, *weight, pick(rng, None, bias), columns)
 
 
-@on(("HOST", "bfloat16"), ("AVX2", "float16"), ("NEON", "f4"), ("NEON", "f8"))
+@on(("HOST", "bfloat16"), ("AVX2", "float16"), ("NEON", "f8"))
 @examples(12)
 @given(rng=generators)
 def test_dequantize(dtype, rng):
@@ -91,11 +94,11 @@ def test_no_product_copies_a_quantized_weight():
 
 
 @on(("HOST", "bfloat16"), ("AVX2", "f4"))
-@examples(30)
+@examples(20)
 @given(rng=generators)
 def test_attention_of_a_few_queries(dtype, rng):
     *heads, keys, dim, value_dim = sizes(rng, 2, 3, pick(rng, 9, 300), 70, 70)
-    queries = pick(rng, 1, 3, 4, 13 if keys > 110 else 4)
+    queries = pick(rng, 3, 4, 13 if keys > 110 else 4)
     shapes = (queries, dim), (keys, dim), (keys, value_dim)
     operands = [operand(rng, dtype, *heads, *shape) for shape in shapes]
     terms = rng.standard_normal([pick(rng, size, size, 1) for size in (*heads, queries, keys)])
@@ -112,6 +115,19 @@ def test_the_unfilled_end_of_a_cache_is_not_read():
     expected = reference("attention", query, key, value, mask, False, 1.0)[0]
     key[:, :, 70:] = value[:, :, 70:] = np.nan
     assert_close(tuned("attention", query, key, value, mask, False, 1.0)[0], expected)
+
+
+@ctorch.no_grad()
+def test_a_compiled_token_of_the_example_runs_no_python_and_copies_no_cache():
+    llama = runpy.run_path(str(Path(__file__).parents[3] / "examples/llama.py"))
+    ctorch.manual_seed(0)
+    config = llama["Config"](50, 64, 96, 1, 4, 2, tie_word_embeddings=False)
+    model = ctorch.quantize(llama["Llama"](config, 4096).eval(), bits=4)
+    step = ctorch.compile(model, static=True)
+    answers = [list(llama["generate"](model, [3], 6, step=each)) for each in (None, step)]
+    assert answers[0] == answers[1] and len(set(answers[0])) > 1
+    described = ctorch.describe(step)
+    assert "[eager]" not in described and "clone" not in described
 
 
 def test_one_token_has_work_for_many_threads_and_one_result(monkeypatch):

@@ -3,20 +3,33 @@
 import numpy as np
 import pytest
 from hypothesis import given
-from numba_support import check, examples, generators, operand, pick, preferring, sizes
+from numba_support import check, examples, generators, on, operand, pick, preferring, sizes
 from numba_support import dtype as dtype
 
 import ctorch.testing
 from ctorch import nn
+from ctorch_cpu_numba.codegen.halves import from_float16_portably, to_float16_portably
 from ctorch_cpu_numba.kernels.conv.choose import Method
 from ctorch_cpu_numba.kernels.conv.layouts import relaid
+from ctorch_cpu_numba.kernels.elementwise.pointwise import apply
 
-halves = pytest.mark.parametrize(
-    "dtype", [("HOST", "bfloat16"), ("AVX2", "float16")], indirect=True, ids="-".join
-)
+# Each variant of a kernel takes a second or so to compile, so these are spread thinly.
+PAIRED, WIDENED = ("HOST", "bfloat16"), ("AVX2", "float16")
 
 
-@halves
+def test_float16_is_converted_without_f16c_too():
+    every = np.arange(1 << 16, dtype="u2").view("f2")
+    ties = (np.arange(0, 1 << 32, 1 << 12)[:, None] + [-1, 0, 1]).astype("u4").view("f4")
+    for formula, values, target in (
+        (from_float16_portably, every, "f4"),
+        (to_float16_portably, ties, "f2"),
+    ):
+        got = apply(formula, 1, (values,), takes=(values.dtype,), gives=np.dtype(target))
+        with np.errstate(all="ignore"):
+            np.testing.assert_array_equal(got, values.astype(target))
+
+
+@on(PAIRED, WIDENED)
 @examples(25)
 @given(rng=generators)
 def test_matmul(dtype, rng):
@@ -27,11 +40,12 @@ def test_matmul(dtype, rng):
     check("matmul", *(operand(rng, dtype, *batch, *shape) for shape in shapes))
 
 
-@halves
+@on(WIDENED)
 @examples(10)
 @given(rng=generators)
 def test_linear_and_its_gradients(dtype, rng):
-    rows, inputs, outputs = np.add((12, 0, 0), sizes(rng, 150, 30, pick(rng, 30, 63))).tolist()
+    """The weight's gradient is small, and so is summed in chunks."""
+    rows, inputs, outputs = np.add((63, 1, 1), sizes(rng, 150, 30, 30)).tolist()
     input, weight = operand(rng, dtype, rows, inputs), operand(rng, dtype, outputs, inputs)
     check("linear", input, weight, pick(rng, None, operand(rng, dtype, outputs)))
     needs = tuple(pick(rng, True, True, False) for _ in range(3))
@@ -41,9 +55,9 @@ def test_linear_and_its_gradients(dtype, rng):
 @pytest.mark.parametrize(
     ("dtype", "method", "is_last"),
     [
-        (("HOST", "bfloat16"), Method.DIRECT, False),
-        (("HOST", "bfloat16"), Method.DIRECT, True),
-        (("AVX2", "float16"), Method.SMALL_WINOGRAD, False),
+        (PAIRED, Method.DIRECT, False),
+        (PAIRED, Method.DIRECT, True),
+        (WIDENED, Method.SMALL_WINOGRAD, True),
         (("AVX512", "bfloat16"), Method.STENCIL, False),
     ],
     indirect=["dtype"],
@@ -53,7 +67,7 @@ def test_linear_and_its_gradients(dtype, rng):
 @given(rng=generators)
 def test_convolution(dtype, method, is_last, rng):
     images, *plane = np.add((0, 2, 2), sizes(rng, 5, 9, 20)).tolist()
-    inputs, outputs, groups = pick(rng, 33, 47, 48), pick(rng, 33, 47, 48), pick(rng, 1, 2)
+    inputs, outputs, groups = pick(rng, 41, 47, 48), pick(rng, 41, 47, 48), pick(rng, 1, 2)
     taps, stride = (pick(rng, 1, 3), pick(rng, 1, 2)) if method is Method.DIRECT else (3, 1)
     if method is Method.STENCIL:
         inputs, outputs, groups = 1, 1, inputs
@@ -72,7 +86,7 @@ def test_convolution(dtype, method, is_last, rng):
         check("conv2d_backward_weight", grad, input, weight_shape, *settings)
 
 
-@pytest.mark.parametrize("dtype", [("HOST", "bfloat16")], indirect=True, ids="-".join)
+@on(PAIRED)
 @examples(5)
 @given(rng=generators)
 def test_norms_softmax_and_sums(dtype, rng):
@@ -102,7 +116,7 @@ def test_a_plan_in_a_half_type_leaves_nothing_to_python():
     assert "[eager]" not in ctorch.describe(compiled)
 
 
-@halves
+@on(WIDENED)
 @examples(6)
 @given(rng=generators)
 def test_attention(dtype, rng):

@@ -34,6 +34,14 @@ def _converts_float16() -> bool:
 def from_float16(half: Value) -> Value:
     if _converts_float16():
         return half.bitcast(ir.HalfType()).converted("fpext", FLOAT32)
+    return from_float16_portably(half)
+
+
+def to_float16(x: Value) -> Value:
+    return x.to(ir.HalfType()).bitcast(INT16) if _converts_float16() else to_float16_portably(x)
+
+
+def from_float16_portably(half: Value) -> Value:
     bits = half.unsigned(INT32)
     size = bits & 0x7FFF
     moved = size << DROPPED_BITS
@@ -44,9 +52,7 @@ def from_float16(half: Value) -> Value:
     ).reinterpret()
 
 
-def to_float16(x: Value) -> Value:
-    if _converts_float16():
-        return x.to(ir.HalfType()).bitcast(INT16)
+def to_float16_portably(x: Value) -> Value:
     size = abs(x)
     normal = _rounded(size.reinterpret() - (BIAS_GAP << 23), DROPPED_BITS)
     # The last place of 0.5 is the spacing of the denormals, so adding it rounds to one of them.
