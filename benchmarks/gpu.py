@@ -1,16 +1,18 @@
-"""Test the CUDA plugin on this machine's GPU, then time training steps beside PyTorch's.
+"""Test the CUDA plugin on this machine's GPU, then time large ops and steps beside PyTorch's.
 
-    python benchmarks/gpu.py                  everything, in under 8 minutes
-    python benchmarks/gpu.py --no-tests mlp   one workload's timings
+    python benchmarks/gpu.py                   everything, in under 8 minutes
+    python benchmarks/gpu.py --no-tests gpt2   one workload's timings
+    python benchmarks/gpu.py --no-tests ops    the large ops' timings
 
 It runs the checkout's code, installs nothing and needs no network. Whatever has not finished in
-time is stopped and shown as missing. The exit status is 1 if a test fails, a step of ctorch's is
+time is stopped and shown as missing. The exit status is 1 if a test fails, a timing of ctorch's is
 missing, or its losses differ from PyTorch's.
 """
 
 from __future__ import annotations
 
 import argparse
+import gc
 import json
 import os
 import signal
@@ -21,7 +23,7 @@ import tempfile
 import time
 import tomllib
 from concurrent.futures import ThreadPoolExecutor
-from importlib import metadata, util
+from importlib import import_module, metadata, util
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -35,13 +37,16 @@ TESTS = {
     "runtime, streams, DLPack": "test_cuda_runtime",
     "kernels, mixed precision": "test_cuda_kernels and not test_conformance",
     "plans": "test_cuda_plans",
+    "fusion": "test_cuda_fusion",
+    "late errors, odd values": "test_cuda_edges",
     **{f"conformance {name}": f"test_conformance[{name}]" for name in FLOATS},
     "conformance integers": "test_conformance and not float",
 }
 LOSS_TOLERANCE = {"float32": 2e-3, "bfloat16": 5e-2}
-# When each stage must have ended, as a share of the time allowed.
-TESTS_END, OURS_END = 0.5, 0.7
+# Each stage's share of the time allowed. What one leaves over goes to those after it.
+SHARES = {"tests": 0.35, "ops": 0.1, "full size": 0.35, "small": 0.2}
 SLICES, SLICE_STEPS = 7, 20
+FULL_SIZE_SLICES, FULL_SIZE_STEPS = 3, 8
 
 PROBE = """
 import ctorch
@@ -94,42 +99,69 @@ def run_tests(deadline: float, label: str) -> bool:
     return status == 0
 
 
+def precisions(name: str) -> list[str]:
+    from full_size import FULL_SIZE
+
+    return ["bfloat16"] if name in FULL_SIZE else list(LOSS_TOLERANCE)
+
+
 def setups(package: str, name: str, mode: str, precision: str) -> list[str]:
     """PyTorch gets both layouts when eager, and the one that suits the precision when compiled."""
     base, last = f"{package}+{precision}+{mode}", "+channels_last"
-    if package == "ctorch" or name not in ("mnist_cnn", "resnet20"):
+    if package == "ctorch" or name not in ("mnist_cnn", "resnet20", "resnet50"):
         return [base]
     return [base, base + last] if mode == "eager" else [base + last * (precision == "bfloat16")]
 
 
-def work(package: str, modes: list[str], args: argparse.Namespace) -> None:
-    """In a child: print a line for each set-up. One that fails does not stop the others."""
+def time_step(setup: str, name: str, args: argparse.Namespace) -> dict[str, Any]:
+    from full_size import GPU_SCALES
     from steps import CHECKED_STEPS, build_step
 
-    for mode, name, precision in product(modes, args.names, LOSS_TOLERANCE):
-        for setup in setups(package, name, mode, precision):
-            try:
-                if package == "torch":  # or the shapes of one model would make the next's dynamic
-                    __import__("torch").compiler.reset()
-                step, times = build_step(setup, name, "cuda", args.scale), []
-                losses = [step(index).item() for index in range(CHECKED_STEPS)]
-                for _ in range(SLICES):
-                    start = time.perf_counter()
-                    for index in range(SLICE_STEPS - 1):
-                        step(index)
-                    step(SLICE_STEPS - 1).item()
-                    times.append((time.perf_counter() - start) * 1e3 / SLICE_STEPS)
-                row = {"ms": statistics.median(times), "losses": losses}
-            except Exception as error:
-                row = {"error": f"{setup} {name}: {error!r}"[:600]}
-            print("RESULT", json.dumps([name, precision, mode, row]))
+    T, is_large = import_module(setup.partition("+")[0]), name in GPU_SCALES
+    if T.__name__ == "torch":  # or the shapes of one model would make the next's dynamic
+        T.compiler.reset()
+    gc.collect()
+    T.cuda.empty_cache()
+    scale = args.scale * GPU_SCALES.get(name, 1)
+    step, times = build_step(setup + "+static" * args.static, name, "cuda", scale), []
+    losses = [step(index).item() for index in range(CHECKED_STEPS)]
+    slices, steps = (FULL_SIZE_SLICES, FULL_SIZE_STEPS) if is_large else (SLICES, SLICE_STEPS)
+    for _ in range(slices):
+        start = time.perf_counter()
+        for index in range(steps - 1):
+            step(index)
+        step(steps - 1).item()
+        times.append((time.perf_counter() - start) * 1e3 / steps)
+    return {"ms": statistics.median(times), "losses": losses, "gb": T.cuda.memory_reserved() / 1e9}
+
+
+def work(package: str, modes: list[str], args: argparse.Namespace) -> None:
+    """In a child: print a line for each timing. One that fails does not stop the others."""
+    import gpu_ops
+
+    def attempt(key: list[str], function: Any, *arguments: Any) -> None:
+        try:
+            row = function(*arguments)
+        except Exception as error:
+            row = {"error": f"{package} {' '.join(key)}: {error!r}"[:600]}
+        print("RESULT", json.dumps([*key, row]))
+
+    if args.names == ["ops"]:
+        T = import_module(package)
+        for name, case in gpu_ops.cases(T).items():
+            attempt([name], lambda case: {"ms": gpu_ops.milliseconds(T, *case)}, case)
+        return
+    for mode, name in product(modes, args.names):
+        for precision in precisions(name):
+            for setup in setups(package, name, mode, precision):
+                attempt([name, precision, mode], time_step, setup, name, args)
 
 
 def measure(
-    deadline: float, package: str, modes: str, names: list[str], scale: int
+    deadline: float, package: str, modes: str, names: list[str], args: argparse.Namespace
 ) -> tuple[dict[tuple[str, ...], Any], list[str]]:
-    """The fastest set-up by (workload, precision, mode), and what went wrong."""
-    options = ["--worker", package, modes, "--scale", scale]
+    """The fastest set-up by (workload, precision, mode) or by op, and what went wrong."""
+    options = ["--worker", package, modes, "--scale", args.scale, *["--static"] * args.static]
     status, output = python(deadline, __file__, *names, *options)
     fastest: dict[tuple[str, ...], Any] = {}
     problems = [] if status == 0 else [f"{package}: " + (output[-1500:] if status else "stopped")]
@@ -145,36 +177,57 @@ def measure(
     return fastest, problems
 
 
+def report_ops(ours: dict[Any, Any], theirs: dict[Any, Any]) -> None:
+    print(f"\n{'ms, with the gradient':22}{'ctorch':>9}{'PyTorch':>9}{'ratio':>7}")
+    ratios = []
+    for key in ours | theirs:
+        mine, peer = (each.get(key) for each in (ours, theirs))
+        ratios += [mine["ms"] / peer["ms"]] if mine and peer else []
+        print(f"{key[0]:22}{cell(mine, peer)}")
+    if ratios:
+        print(f"{'geomean':22}{statistics.geometric_mean(ratios):25.2f}")
+
+
+def cell(mine: Any, peer: Any) -> str:
+    times = "".join(f"{each['ms']:9.3f}" if each else f"{'-':>9}" for each in (mine, peer))
+    return times + (f"{mine['ms'] / peer['ms']:7.2f}" if mine and peer else " " * 7)
+
+
 def report(names: list[str], ours: dict[Any, Any], theirs: dict[Any, Any]) -> bool:
     """Print the table. Returns whether all of ctorch's steps ran, with PyTorch's losses."""
     modes, is_right = ("eager", "compile"), True
-    print(f"\n{'ms a step':20}", *(f"{mode:>9}{'PyTorch':>9}{'ratio':>7}" for mode in modes))
+    print(
+        f"\n{'ms a step':20}",
+        *(f"{mode:>9}{'PyTorch':>9}{'ratio':>7}" for mode in modes),
+        "reserved, compiled",
+    )
     for precision, tolerance in LOSS_TOLERANCE.items():
         ratios: dict[str, list[float]] = {mode: [] for mode in modes}
-        for name in names:
+        if not (chosen := [name for name in names if precision in precisions(name)]):
+            continue
+        for name in chosen:
             cells, notes = [], []
             expected = theirs.get((name, precision, "eager"), {}).get("losses", [])
             for mode in modes:
                 mine, peer = (each.get((name, precision, mode)) for each in (ours, theirs))
-                cell = "".join(
-                    f"{each['ms']:9.3f}" if each else f"{'-':>9}" for each in (mine, peer)
-                )
                 if mine and peer:
                     ratios[mode].append(mine["ms"] / peer["ms"])
-                cells.append(cell + (f"{ratios[mode][-1]:7.2f}" if mine and peer else " " * 7))
+                cells.append(cell(mine, peer))
                 pairs = zip(mine["losses"] if mine else [], expected, strict=False)
                 if not all(abs(a - b) <= tolerance * abs(b) for a, b in pairs):
                     notes.append(f"{mode} losses {mine['losses']} differ from {expected}")
                 is_right &= bool(mine) and not notes
-            print(f"{name:10}{precision:10}", *cells, *notes)
+            memory = "/".join(f"{each['gb']:.1f}" if each else "-" for each in (mine, peer))
+            print(f"{name:10}{precision:10}", *cells, f"{memory} GB", *notes)
         means = (f"{statistics.geometric_mean(r):.2f}" if r else "-" for r in ratios.values())
         print(f"{'geomean':10}{precision:10}", *(f"{mean:>25}" for mean in means))
     return is_right
 
 
-def main(args: argparse.Namespace) -> bool:
+def main(args: argparse.Namespace, stages: dict[str, list[str]]) -> bool:
+    """`stages` has the names to time in each stage after the tests."""
     start = time.monotonic()
-    tests_end, ours_end, end = (start + args.seconds * share for share in (TESTS_END, OURS_END, 1))
+    tests_end, end = start + args.seconds * SHARES["tests"], start + args.seconds
     status, output = python(tests_end, "-c", PROBE)
     print(output.strip().rpartition("\n")[2])
     if status != 0:
@@ -188,37 +241,50 @@ def main(args: argparse.Namespace) -> bool:
     # PyTorch fills its compile cache while the tests run, and is timed later, alone.
     with ThreadPoolExecutor(max(2, os.cpu_count() or 0)) as pool:
         tests = [pool.submit(run_tests, tests_end, label) for label in TESTS if args.tests]
-        for name in args.names * has_peer:
-            pool.submit(measure, tests_end, "torch", "compile", [name], args.scale)
-    ours, problems = measure(ours_end, "ctorch", "eager,compile", args.names, args.scale)
-    theirs, more = (
-        measure(end, "torch", "eager,compile", args.names, args.scale) if has_peer else ({}, [])
-    )
-    is_right = report(args.names, ours, theirs)
-    print(*problems, *more, f"{time.monotonic() - start:.0f} s", sep="\n")
-    return is_right and all(each.result() for each in tests)
+        for name in (stages.get("full size", []) + stages.get("small", [])) * has_peer:
+            pool.submit(measure, tests_end, "torch", "compile", [name], args)
+    is_right = all(each.result() for each in tests)
+    for place, (stage, names) in enumerate(stages.items()):
+        now, left = time.monotonic(), sum(SHARES[each] for each in list(stages)[place:])
+        seconds = (end - now) * SHARES[stage] / left
+        halfway = now + seconds / (1 + has_peer)
+        ours, problems = measure(halfway, "ctorch", "eager,compile", names, args)
+        theirs, more = (
+            measure(now + seconds, "torch", "eager,compile", names, args) if has_peer else ({}, [])
+        )
+        if stage == "ops":
+            report_ops(ours, theirs)
+        is_right &= not problems if stage == "ops" else report(names, ours, theirs)
+        print(*problems, *more, sep="\n", flush=True)
+    print(f"{time.monotonic() - start:.0f} s")
+    return is_right
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    parser.add_argument("names", nargs="*", help="workloads; default: all")
+    parser.add_argument("names", nargs="*", help="workloads, or ops; default: all")
     parser.add_argument("--scale", type=int, default=1, help="multiplies the batch size")
     parser.add_argument("--seconds", type=float, default=460, help="the time allowed")
+    parser.add_argument("--static", action="store_true", help="compile with static=True")
     parser.add_argument("--no-tests", dest="tests", action="store_false")
     parser.add_argument("--worker", nargs=2, help=argparse.SUPPRESS)
     args = parser.parse_args()
     if missing := [name for name in NEEDED if util.find_spec(name) is None]:
         sys.exit(f"this Python lacks {', '.join(missing)}; install them or put them on PYTHONPATH")
+    from full_size import FULL_SIZE
     from workloads import WORKLOADS
 
-    args.names = args.names or list(WORKLOADS)
-    if unknown := set(args.names) - set(WORKLOADS):
-        parser.error(f"no workload is called {unknown.pop()}; there are {', '.join(WORKLOADS)}")
+    known = ["ops", *FULL_SIZE, *WORKLOADS]
+    args.names = args.names or known
+    if unknown := set(args.names) - set(known):
+        parser.error(f"no workload is called {unknown.pop()}; there are {', '.join(known)}")
+    kinds = {"ops": ["ops"], "full size": FULL_SIZE, "small": WORKLOADS}
+    stages = {stage: [each for each in args.names if each in kind] for stage, kind in kinds.items()}
     if args.worker:
         work(args.worker[0], args.worker[1].split(","), args)
     else:
         with tempfile.TemporaryDirectory() as scratch:
             use_checkout(Path(scratch))
-            sys.exit(0 if main(args) else 1)
+            sys.exit(0 if main(args, {k: names for k, names in stages.items() if names}) else 1)
