@@ -12,7 +12,14 @@ from ctorch.plan.passes._constants import fold_constants
 from ctorch.plan.passes._decomposing import decompose
 from ctorch.plan.passes._expressions import express, is_expressible
 from ctorch.plan.passes._folding import fold_batch_norm
-from ctorch.plan.passes._fusion import attach_epilogues, fuse, recompute, split_gradients, unfuse
+from ctorch.plan.passes._fusion import (
+    attach_epilogues,
+    fuse,
+    make_group,
+    recompute,
+    split_gradients,
+    unfuse,
+)
 from ctorch.plan.passes._layouts import use_channels_last
 from ctorch.plan.passes._rematerialize import shorten_lifetimes
 from ctorch.plan.passes._tidying import tidy
@@ -30,6 +37,7 @@ __all__ = [
     "fuse",
     "is_expressible",
     "lifetimes",
+    "make_group",
     "memory_of",
     "merge_duplicates",
     "place_writes",

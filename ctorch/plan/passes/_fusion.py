@@ -40,7 +40,7 @@ def fuse(
         last_of[node] = last
         groups.setdefault(last, []).insert(0, node)
     nodes = [
-        _group(groups[node], list(values_in(node.results))) if node in groups else node
+        make_group(groups[node], list(values_in(node.results))) if node in groups else node
         for node in plan.nodes
         if last_of.get(node, node) is node
     ]
@@ -71,7 +71,7 @@ def recompute(plan: Plan, is_cheap: Callable[[Node], bool]) -> Plan:
         if len(merged) == len(readers) and loops_alike and all(map(_has_room, merged)):
             replaced[node] = None
             for reader, nodes in zip(readers, merged, strict=True):
-                replaced[reader] = _group(nodes, [reader.result])
+                replaced[reader] = make_group(nodes, [reader.result])
     return _with_replacements(plan, replaced)
 
 
@@ -97,7 +97,10 @@ def attach_epilogues(plan: Plan, takes: Callable[[Node, Node], bool]) -> Plan:
             ):
                 is_shared = len(users[value]) > 1 or value in kept
                 results = [*values_in(group.results), *[value] * is_shared]
-                replaced[head], replaced[group] = None, _group([head, *group.body.nodes], results)
+                replaced[head], replaced[group] = (
+                    None,
+                    make_group([head, *group.body.nodes], results),
+                )
                 break
     return _with_replacements(plan, replaced)
 
@@ -141,6 +144,7 @@ def _has_room(nodes: Sequence[Node]) -> bool:
     return len(nodes) <= _MOST_NODES and len(_inputs(nodes)) <= _MOST_INPUTS
 
 
-def _group(nodes: Sequence[Node], results: Sequence[Value]) -> Node:
+def make_group(nodes: Sequence[Node], results: Sequence[Value]) -> Node:
+    """The `fused` node that runs `nodes`, which are in order, and gives `results`."""
     inputs = _inputs(nodes)
     return Node(FUSED, (inputs, Plan(tuple(inputs), tuple(nodes), tuple(results))), tuple(results))

@@ -55,7 +55,8 @@ def _on_its_device(function: Callable[..., Any]) -> Callable[..., Any]:
     """Kernels allocate and launch on the current device, so make that their operands'."""
 
     def kernel(*arguments: Any, **options: Any) -> Any:
-        index = _device_of(arguments)
+        first = arguments[0]
+        index = first.layout.device if type(first) is Array else _device_of(arguments)
         if index is None or index == runtime.getDevice():
             return function(*arguments, **options)
         with Device(index):

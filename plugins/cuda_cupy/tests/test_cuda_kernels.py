@@ -2,6 +2,7 @@
 
 import pytest
 from cuda_support import (
+    EVERYTHING,
     Images,
     Run,
     Text,
@@ -23,6 +24,7 @@ from ctorch.frontend.calling.fastpaths import unary
 from ctorch.frontend.ops.pointwise.declaring import activation
 from ctorch.nn import functional as F
 from ctorch.testing import check_device
+from ctorch.testing._samples import all_samples
 
 pytestmark = needs_device
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=20)
@@ -37,8 +39,10 @@ def _seeded_and_on_the_reference():
 
 @pytest.mark.parametrize("dtype", ALL_DTYPES + COMPLEX_DTYPES, ids=lambda each: each.name)
 def test_conformance(dtype):
+    """Most kernels for bfloat16 and int64 differ from float32's only in their types."""
+    step = 3 if emulator and not EVERYTHING and dtype in (bfloat16, ctorch.int64) else 1
     skips = {} if dtype is ctorch.float32 else {"plans": "the plan tests cover other dtypes"}
-    report = check_device("cuda", dtypes=[dtype], skips=skips)
+    report = check_device("cuda", dtypes=[dtype], samples=all_samples()[::step], skips=skips)
     assert report.passed, str(report)
 
 

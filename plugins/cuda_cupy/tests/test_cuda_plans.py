@@ -233,7 +233,7 @@ def test_the_profiler_sees_each_node():
     function(x)
     with ctorch.profile() as profile:
         function(x)
-    assert {row[0] for row in profile.rows} == {"matmul", "fused[add, relu, sum]"}
+    assert {row[0] for row in profile.rows} == {"matmul", "fused[add, relu, sum]", "view"}
 
 
 def test_deferred_ops_are_queued_before_the_stream_changes():

@@ -2,10 +2,16 @@
 
 import ast
 import inspect
+import json
 import platform
 import re
+import subprocess
+from collections import Counter
 from functools import reduce
+from importlib import metadata
+from itertools import zip_longest
 from pathlib import Path
+from textwrap import dedent
 
 import pytest
 from cuda_support import EVERYTHING
@@ -16,12 +22,14 @@ from ctorch.dispatch import array_kernels, registry
 
 HERE = Path(__file__).parent
 cupy = pytest.importorskip("cupy")
+needs_emulator = pytest.mark.skipif(platform.machine() != "x86_64", reason="it needs x86-64")
 USUAL = "not test_conformance or float32 or bfloat16 or int64 or bool or complex64"
 
 
-@pytest.mark.skipif(platform.machine() != "x86_64", reason="the emulator needs x86-64")
+@needs_emulator
 @needs_system("g++", "g++", "nm")
 def test_the_device_tests_pass_in_the_emulator_and_their_kernels_compile_for_sm_90(tmp_path):
+    from ctorch_cuda_cupy.generate.source import header
     from ctorch_cuda_cupy.runtime import compiler
 
     options = ["-p", "cuda_emulator", "-m", "gpu", "-q", "-k", "" if EVERYTHING else USUAL]
@@ -31,10 +39,65 @@ def test_the_device_tests_pass_in_the_emulator_and_their_kernels_compile_for_sm_
     by_name = {}
     for source in sorted(path.read_text() for path in tmp_path.glob("*.cu")):
         by_name.setdefault(re.search(r"^ctorch_(\w+)", source, re.MULTILINE)[1], []).append(source)
-    for name, sources in by_name.items():
-        # The longest variant has the most types and operands in it.
-        for source in sources if EVERYTHING else [max(sources, key=len)]:
-            assert compiler.machine_code(source, 90).startswith(b"\x7fELF"), name
+    # The longest variant has the most types and operands in it.
+    chosen = [sources if EVERYTHING else [max(sources, key=len)] for sources in by_name.values()]
+    # Starting NVRTC costs more than a small kernel does, so a program has one of each name.
+    shared = header("scalars")
+    for sources in zip_longest(*chosen, fillvalue=shared):
+        parts = [
+            f"namespace n{at} {{ {s.removeprefix(shared)} }}\n" for at, s in enumerate(sources)
+        ]
+        assert compiler.machine_code(shared + "".join(parts), 90).startswith(b"\x7fELF")
+
+
+# It prints the source of each kernel that these calls launch, on a device that executes nothing.
+LARGE_CALLS = """
+    import json, ctorch, cuda_emulator
+    from ctorch.nn import functional as F
+
+    cuda_emulator.install(dry=True)
+
+    def learnt(*shape, dtype=ctorch.bfloat16, **options):
+        return ctorch.empty(shape, dtype=dtype, device="cuda", **options).requires_grad_()
+
+    @ctorch.compile(static=True)
+    def step(images, residual, change, scale, logits, labels):
+        normal = F.batch_norm(images, None, None, training=True).relu()
+        total = residual + change
+        rows = F.layer_norm(total, (768,), scale, scale).bfloat16()
+        results = [normal, total, rows, F.cross_entropy(logits.float(), labels)]
+        return results, ctorch.grad(results, [images, residual, change, scale, logits], seeds)
+
+    images = learnt(128, 64, 56, 56, memory_format=ctorch.channels_last)
+    residual, scale = learnt(8192, 768, dtype=ctorch.float32), learnt(768, dtype=ctorch.float32)
+    change, labels = learnt(8192, 768), ctorch.empty(8192, dtype=ctorch.int64, device="cuda")
+    seeds = [ctorch.empty_like(each) for each in (images, residual, change, scale[0])]
+    step(images, residual, change, scale, learnt(8192, 50304), labels)
+    residual.grad = seeds[1]
+    ctorch.optim.AdamW([residual]).step()
+    print(json.dumps([(code.name, code.source) for code in cuda_emulator.compiling.codes.values()]))
+"""
+MEMORY_BOUND = "fused|fused_rows|fused_reduction|cross_entropy|cross_entropy_backward|adam_step_"
+
+
+@needs_emulator
+@needs_system("g++", "g++", "nm")
+def test_large_kernels_move_16_bytes_at_a_time_and_spill_nothing(tmp_path):
+    from ctorch_cuda_cupy.runtime import compiler
+
+    tool = next(each for each in metadata.files("nvidia-cuda-nvdisasm") if each.name == "nvdisasm")
+    sources = json.loads(python("-c", dedent(LARGE_CALLS), path=[HERE]).stdout)
+    chosen = [each for each in sources if re.fullmatch(f"ctorch_({MEMORY_BOUND})", each[0])]
+    assert len({name for name, _ in chosen}) == len(MEMORY_BOUND.split("|"))
+    for name, source in chosen:
+        # CuPy drops a cubin's last byte, a zero that Python's bytes keep for the driver.
+        (tmp_path / "kernel").write_bytes(compiler.machine_code(source, 90) + b"\0")
+        code = subprocess.check_output([tool.locate(), "-c", tmp_path / "kernel"], text=True)
+        moves = Counter(re.findall(r"\b(?:LD|ST)[GL]\b[.\w]*", code))
+        assert not any(each.startswith(("LDL", "STL")) for each in moves), (name, moves)
+        assert moves["LDG.E.128"] and (moves["STG.E.128"] or "entropy" in name), (name, moves)
+        # Cross-entropy reads the label's score alone.
+        assert moves["LDG.E.U16"] <= ("entropy" in name) and not moves["STG.E.U16"], (name, moves)
 
 
 def test_a_gpu_newer_than_the_compiler_gets_ptx_and_code_is_cached(tmp_path, monkeypatch):

@@ -1,15 +1,5 @@
-// A row is shared by the threads of one `threadIdx.y`: a warp, or a whole block of warps.
-
-#define FOR_COLUMNS for (Index column = threadIdx.x; column < columns; column += blockDim.x)
-
-template <class T> struct Row {
-    T* start;
-    Index step;
-    INLINE auto operator[](Index column) const { return widen(start[column * step]); }
-    template <class From> INLINE void set(Index column, From value) const {
-        store(start[column * step], value);
-    }
-};
+// A row is shared by the threads of one `threadIdx.y`: a warp, or several. A block has at most 512
+// threads. Where a row has several warps, all of the block's threads must make the same calls.
 
 template <class Total> INLINE Total over_warp(Total total) {
     constexpr int WORDS = sizeof(Total) / 4;
@@ -31,10 +21,21 @@ template <class Total> INLINE Total over_warp(Total total) {
 template <class Total> INLINE Total over_row(Total total) {
     total = over_warp(total);
     if (blockDim.x == 32) return total;
-    __shared__ Total warps[32];
-    const unsigned lane = threadIdx.x % 32;
+    __shared__ Total warps[16];
+    const unsigned lane = threadIdx.x % 32, count = blockDim.x / 32, first = threadIdx.y * count;
     __syncthreads();
-    if (lane == 0) warps[threadIdx.x / 32] = total;
+    if (lane == 0) warps[first + threadIdx.x / 32] = total;
     __syncthreads();
-    return over_warp(lane < blockDim.x / 32 ? warps[lane] : Total::none());
+    return over_warp(lane < count ? warps[first + lane] : Total::none());
+}
+
+// The sum of `value` over the block's rows, for the threads of its first row.
+template <class T> INLINE T over_block_rows(T value) {
+    __shared__ T shares[512];
+    __syncthreads();
+    shares[threadIdx.y * blockDim.x + threadIdx.x] = value;
+    __syncthreads();
+    for (unsigned row = 1; threadIdx.y == 0 && row < blockDim.y; ++row)
+        value += shares[row * blockDim.x + threadIdx.x];
+    return value;
 }

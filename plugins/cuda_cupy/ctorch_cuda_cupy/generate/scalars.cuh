@@ -35,8 +35,12 @@ template <class From> INLINE void store(Half& to, From value) {
 }
 template <class From> INLINE void store(BFloat& to, From value) {
     const float number = (float)value;
+#if __CUDA_ARCH__ >= 800
+    asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(to.bits) : "f"(number));
+#else
     const unsigned bits = __float_as_uint(number);
     to.bits = number != number ? 0x7fc0 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+#endif
 }
 
 // `value` as it is after a round trip through memory of type T.
@@ -50,6 +54,30 @@ template <class T, class From> INLINE Wide<T> rounded(From value) {
 template <class T, int N> struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16) Pack {
     T lanes[N];
 };
+template <int N, class T> INLINE Pack<T, N> load(const T* from) { return *(const Pack<T, N>*)from; }
+template <int N, class T> INLINE void save(T* to, Pack<T, N> pack) { *(Pack<T, N>*)to = pack; }
+
+// The first `count` lanes. They go one by one, unless they are a whole pack and aligned.
+template <int N, class T> INLINE Pack<T, N> load_some(const T* from, int count, bool is_whole) {
+    if (is_whole) return load<N>(from);
+    Pack<T, N> pack = {};
+    #pragma unroll
+    for (int lane = 0; lane < N; ++lane)
+        if (lane < count) pack.lanes[lane] = from[lane];
+    return pack;
+}
+template <int N, class T> INLINE void save_some(T* to, int count, bool is_whole, Pack<T, N> pack) {
+    if (is_whole) return save(to, pack);
+    #pragma unroll
+    for (int lane = 0; lane < N; ++lane)
+        if (lane < count) to[lane] = pack.lanes[lane];
+}
+
+// A product that is rounded before it is used. `a * b - c` may compile to one instruction, and
+// then x * s - max(x * s) can exceed 0.
+template <class A, class B> INLINE auto times(A a, B b) { return a * b; }
+INLINE float times(float a, float b) { return __fmul_rn(a, b); }
+INLINE double times(double a, double b) { return __dmul_rn(a, b); }
 
 // Both pass NaN on.
 template <class T> INLINE T larger(T a, T b) { return a > b || a != a ? a : b; }

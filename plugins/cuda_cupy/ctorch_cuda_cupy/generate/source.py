@@ -8,10 +8,10 @@ travel in one struct, which is packed once. Every other parameter is a pointer, 
 from __future__ import annotations
 
 import struct
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from importlib.resources import files
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from cupy.cuda import runtime
@@ -122,14 +122,23 @@ def kernel(
     fixed = np.void(struct.pack("".join(codes.values()), *constants.values()))
     moved = bytes_of(operands) if nbytes is None else nbytes
 
-    def launch(*arguments: Any) -> None:
-        if (counts := counting.active.get()) is not None:
-            counts.add(name, moved)
-        values = [each.pointer if type(each) is Array else each for each in arguments]
-        values.append(fixed)
-        function(grid, block, values)
+    return _launcher(len(parameters))(function, grid, block, fixed, name, moved)
 
-    return launch
+
+@cache
+def _launcher(count: int) -> Callable[..., Routine]:
+    """What makes the launches of `count` arguments. Written out, they cost the host less."""
+    names = [f"a{at}" for at in range(count)]
+    values = "".join(f"{each}.pointer if type({each}) is Array else {each}, " for each in names)
+    source = f"""def make(function, grid, block, fixed, name, nbytes):
+        def launch({", ".join(names)}):
+            if (counts := get_counts()) is not None:
+                counts.add(name, nbytes)
+            function(grid, block, ({values}fixed,))
+        return launch"""
+    scope = {"Array": Array, "get_counts": counting.active.get}
+    exec(source, scope)
+    return cast(Callable[..., Routine], scope["make"])
 
 
 def _threads(block: Shape) -> int:

@@ -68,3 +68,24 @@ template <class T> struct Exponentials {
         return {other.top, other.total + total * ratio};
     }
 };
+
+// Two totals of the same elements.
+template <class A, class B> struct Both {
+    A first;
+    B second;
+    static INLINE Both none() { return {A::none(), B::none()}; }
+    INLINE Both operator+(Both other) const { return {first + other.first, second + other.second}; }
+};
+
+// `total + term`, where `term` is one element and the total's `count`th.
+template <class Total> INLINE Total extended(Total total, Total term, int count) {
+    return total + term;
+}
+// Welford's update. A thread's lanes have the same count, so they share the one division.
+template <class T> INLINE Moments<T> extended(Moments<T> total, Moments<T> term, int count) {
+    const T gap = term.mean - total.mean, mean = total.mean + gap * (1 / T(count));
+    return {mean, total.squares + gap * (term.mean - mean), T(count)};
+}
+template <class A, class B> INLINE Both<A, B> extended(Both<A, B> total, Both<A, B> term, int count) {
+    return {extended(total.first, term.first, count), extended(total.second, term.second, count)};
+}

@@ -1,8 +1,9 @@
-"""From a thread's number to the offset of its element in each operand."""
+"""From a thread's number to the offset of its elements in each operand."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+import re
+from collections.abc import Collection, Iterable, Mapping
 from math import prod
 
 from ctorch.dispatch import Shape
@@ -10,10 +11,11 @@ from ctorch.dispatch.spec import Axis, merge_axes
 from ctorch_cuda_cupy.generate.operands import C_TYPES, Counter, Operand, Update, Write, wide_type
 from ctorch_cuda_cupy.runtime.arrays import ALIGNMENT, Layout
 
-LANES = 4  # neighbours that a thread takes at once, where it can
 # Below this many elements speed is the launch's, so all layouts share one general kernel.
 _FEWEST_TUNED = 1 << 14
 _GENERAL_RANK = 4
+_MOST_PACK_BYTES = 32
+_USUAL_LANES = 4
 
 
 def walked(operands: Mapping[str, Operand]) -> dict[str, Layout | Counter]:
@@ -24,12 +26,54 @@ def walked(operands: Mapping[str, Operand]) -> dict[str, Layout | Counter]:
     return {key: each for key, each in found.items() if isinstance(each, Layout | Counter)}
 
 
+def named_in(source: str, operands: Mapping[str, Operand]) -> dict[str, Operand]:
+    """The operands that `source` uses."""
+    words = set(re.findall(r"(?<![\w.])\w+", source))
+    return {key: each for key, each in operands.items() if key in words}
+
+
 def strides_over(shape: Shape, operand: Layout | Counter) -> Shape:
     """The operand's strides once it is broadcast to `shape`."""
     if isinstance(operand, Counter):
         return operand.strides
     steps = zip(operand.shape, operand.strides, strict=True)
     return (0,) * (len(shape) - len(operand.shape)) + tuple(0 if n == 1 else s for n, s in steps)
+
+
+def is_tuned(shape: Shape) -> bool:
+    """Whether a loop is long enough to deserve a kernel for its own layouts."""
+    return prod(shape) >= _FEWEST_TUNED
+
+
+def most_lanes(itemsizes: Collection[int]) -> int:
+    """How many neighbours a thread should take, so that each array comes 16 bytes at a time."""
+    wanted = ALIGNMENT // min(itemsizes, default=ALIGNMENT)
+    return max(_USUAL_LANES, min(wanted, _MOST_PACK_BYTES // max(itemsizes, default=1)))
+
+
+def lanes_for(size: int, arrays: Collection[tuple[Layout, Shape]]) -> int:
+    """How many neighbours a thread can take at once, along an axis of `size` elements.
+
+    Each array comes with its strides, of which the last is along that axis.
+    """
+    stepping = [(layout, steps) for layout, steps in arrays if steps[-1]]
+
+    def fits(lanes: int) -> bool:
+        return size % lanes == 0 and all(
+            steps[-1] == 1
+            and not any(step % lanes for step in steps[:-1])
+            and layout.misalignment % min(ALIGNMENT, lanes * layout.dtype.itemsize) == 0
+            for layout, steps in stepping
+        )
+
+    most = most_lanes([layout.dtype.itemsize for layout, _ in stepping])
+    return next((lanes for lanes in (16, 8, 4, 2) if lanes <= most and fits(lanes)), 1)
+
+
+def for_lanes(lanes: int, *statements: str) -> str:
+    """An unrolled loop over `_lane`. An array that it indexes can then stay in registers."""
+    head = f"\n#pragma unroll\nfor (int _lane = 0; _lane < {lanes}; ++_lane) {{"
+    return "\n".join([head, *statements, "}"])
 
 
 class Walk:
@@ -40,7 +84,7 @@ class Walk:
     ) -> None:
         self._label = label
         self._operands = walked(operands)
-        self._is_tuned = prod(shape) >= _FEWEST_TUNED
+        self._is_tuned = is_tuned(shape)
         self.lanes = 1
         full = [strides_over(shape, each) for each in self._operands.values()]
         axes = merge_axes(Axis(shape[dim], tuple(steps[dim] for steps in full)) for dim in dims)
@@ -57,18 +101,14 @@ class Walk:
         """How many steps it takes, each of `lanes` elements."""
         return prod(self.sizes) // self.lanes
 
-    def vectorize(self, *outer: Walk) -> None:
-        """Take `LANES` elements a step, if each array has them side by side or all the same."""
-        if not self._is_tuned or self.sizes[-1] % LANES:
-            return
-        for key, operand in self._operands.items():
-            if isinstance(operand, Layout) and self.strides[key][-1]:
-                steps = [step for walk in (*outer, self) for step in walk.strides[key]]
-                alignment = min(ALIGNMENT, LANES * operand.dtype.itemsize)
-                is_aligned = not any(step % LANES for step in steps[:-1])
-                if steps[-1] != 1 or not is_aligned or operand.misalignment % alignment:
-                    return
-        self.lanes = LANES
+    def vectorize(self, *others: Walk) -> None:
+        """Take several elements a step, if each array has them side by side or all the same."""
+        arrays = [
+            (each, tuple(step for walk in (*others, self) for step in walk.strides.get(key, ())))
+            for key, each in self._operands.items()
+            if isinstance(each, Layout)
+        ]
+        self.lanes = lanes_for(self.sizes[-1], arrays) if self._is_tuned else 1
 
     def constants(self) -> dict[str, int]:
         label = self._label
@@ -90,29 +130,38 @@ class Walk:
             lines.append(f"const Index {label}_{key} = {' + '.join(terms)};")
         return "\n".join(lines)
 
-    def each_lane(self, body: str, operands: Mapping[str, Operand], *outer: Walk) -> str:
-        """Statements that load the located step's elements, run `body` on each, and store."""
+    def loads(self, operands: Mapping[str, Operand], *others: Walk) -> str:
+        """Statements that define `_<name>_pack`, a step's elements of each array that is read."""
+        return "\n".join(
+            f"auto _{key}_pack = load<{self._lanes_of(key)}>(_{key} + {self._offset(key, others)});"
+            for key, each in operands.items()
+            if isinstance(each, Layout | Update)
+        )
+
+    def each_lane(self, body: str, operands: Mapping[str, Operand], *others: Walk) -> str:
+        """Statements that run `body` on each of the loaded elements, and store what it assigns."""
         before, inside, after, last = [], [], [], []
         for key, operand in walked(operands).items():
-            offset = " + ".join(f"{walk._label}_{key}" for walk in (*outer, self))
+            offset = self._offset(key, others)
             if isinstance(operand, Counter):
                 step = f"{self._label}_{key}_stride{len(self.sizes) - 1}"
-                inside.append(f"const Index {key} = {offset} + _lane * {step};")
+                moves = self._lanes_of(key) > 1  # or else the lanes can share what follows from it
+                inside.append(f"const Index {key} = {offset}{f' + _lane * {step}' * moves};")
                 continue
-            lanes = self.lanes if self.strides[key][-1] else 1
-            pack, is_written = (
-                f"Pack<{C_TYPES[operand.dtype]}, {lanes}>",
-                isinstance(operands[key], Write),
-            )
+            lanes = self._lanes_of(key)
             element = f"_{key}_pack.lanes[_lane % {lanes}]"
-            if is_written and not isinstance(operands[key], Update):
-                before.append(f"{pack} _{key}_pack;")
-                inside.append(f"{wide_type(operand.dtype)} {key};")
-            else:
-                before.append(f"{pack} _{key}_pack = *(const {pack}*)(_{key} + {offset});")
+            if isinstance(operands[key], Layout | Update):
                 inside.append(f"auto {key} = widen({element});")
-            if is_written:
+            else:
+                before.append(f"Pack<{C_TYPES[operand.dtype]}, {lanes}> _{key}_pack;")
+                inside.append(f"{wide_type(operand.dtype)} {key};")
+            if isinstance(operands[key], Write):
                 after.append(f"store({element}, {key});")
-                last.append(f"*({pack}*)(_{key} + {offset}) = _{key}_pack;")
-        loop = ["#pragma unroll", f"for (int _lane = 0; _lane < {self.lanes}; ++_lane) {{"]
-        return "\n".join([*before, *loop, *inside, "{", body, "}", *after, "}", *last])
+                last.append(f"save(_{key} + {offset}, _{key}_pack);")
+        return "\n".join([*before, for_lanes(self.lanes, *inside, "{", body, "}", *after), *last])
+
+    def _lanes_of(self, key: str) -> int:
+        return self.lanes if self.strides[key][-1] else 1
+
+    def _offset(self, key: str, others: Iterable[Walk]) -> str:
+        return " + ".join(f"{walk._label}_{key}" for walk in (*others, self))

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from ctorch.dispatch import FLOAT_DTYPES, Kernel, float64
+from ctorch.dispatch import FLOAT_DTYPES, Kernel
 from ctorch.dispatch.dtypes import accumulation_dtype
 from ctorch_cuda_cupy.cudnn import attention as fused
-from ctorch_cuda_cupy.generate.loops import rowwise
 from ctorch_cuda_cupy.generate.operands import Counter, Operand, Write
+from ctorch_cuda_cupy.generate.rows import Columns, PerRow, rowwise
 from ctorch_cuda_cupy.kernels.copies import converting
 from ctorch_cuda_cupy.kernels.products import product, readable
 from ctorch_cuda_cupy.kernels.softmax import exponentials, row_sum
@@ -14,20 +14,13 @@ from ctorch_cuda_cupy.runtime.arrays import Array, Layout, dense, empty
 from ctorch_cuda_cupy.runtime.planning import Routine, filling, first_of, planned
 
 
-def _softmax(scores: Layout, mask: Layout | None) -> str:
-    """Statements that define `weight(column)`. A row that sees no key has weights of 0."""
-    # A plain product could fuse with the subtraction of `top`, and so round otherwise than it did.
-    times = "__dmul_rn" if scores.dtype is float64 else "__fmul_rn"
-    return f"""
-        const auto score = [&](Index column) -> Real {{
-            if (is_causal && column > query) return -infinity();
-            return {times}(scores[column], scale) {"+ mask[column]" if mask else ""};
-        }};
-        {exponentials("score(column)")}
-        const bool is_blind = powers.top == -infinity() && powers.total == powers.total;
-        const auto weight = [&](Index column) -> Real {{
-            return is_blind ? 0 : exp(score(column) - powers.top) / powers.total;
-        }};"""
+def _softmax(mask: Layout | None) -> tuple[list[str], str]:
+    """The start of a row's body, and then a column's weight. A row that sees no key has zeros."""
+    seen = f"times(scores, scale) {'+ mask' if mask else ''}"
+    score = f"(is_causal && column > query ? Real(-infinity()) : Real({seen}))"
+    blind = "const bool is_blind = powers.top == -infinity() && powers.total == powers.total;"
+    weight = f"(is_blind ? Real(0) : exp({score} - powers.top) / powers.total)"
+    return ["Exponentials<Real> powers;", *exponentials(score), blind], weight
 
 
 def _settings(is_causal: bool, scale: float) -> dict[str, Operand]:
@@ -54,11 +47,11 @@ def _attention(
 ) -> Routine:
     scores, score = _scoring(query, key)
     weights, logsumexp = dense(scores.shape, query.dtype), dense(query.shape[:3], scores.dtype)
-    body = f"""{_softmax(scores, mask)}
-        FOR_COLUMNS weights.set(column, weight(column));
-        if (threadIdx.x == 0) logsumexp.set(0, is_blind ? 0 : powers.top + log(powers.total));"""
+    body, weight = _softmax(mask)
+    body.append(Columns(f"weights = {weight};"))
+    body.append("logsumexp = is_blind ? 0 : powers.top + log(powers.total);")
     operands = {"scores": scores, "mask": mask, **_settings(is_causal, scale)}
-    operands |= {"weights": Write(weights), "logsumexp": Write(logsumexp.unsqueezed(3))}
+    operands |= {"weights": Write(weights), "logsumexp": PerRow(logsumexp.unsqueezed(3))}
     weigh = filling(rowwise("attention", scores.shape, body, **operands), 2, weights, logsumexp)
     mix = _mixing(weights, value, query)
 
@@ -87,12 +80,9 @@ def _attention_backward(
     (grads, take_grad), (queries, take_query), (keys, take_key) = map(readable, (grad, query, key))
     (scores, score), (_, score_values) = _scoring(queries, keys), _scoring(grads, value)
     narrow = dense(scores.shape, query.dtype)
-    body = f"""{_softmax(scores, mask)}
-        {row_sum("shared", "weight(column) * slopes[column]")}
-        FOR_COLUMNS {{
-            weights.set(column, weight(column));
-            grad_scores.set(column, weight(column) * (slopes[column] - shared) * scale);
-        }}"""
+    body, weight = _softmax(mask)
+    body += row_sum("shared", f"{weight} * slopes")
+    body.append(Columns(f"weights = {weight}; grad_scores = weights * (slopes - shared) * scale;"))
     operands = {"scores": scores, "slopes": scores, "mask": mask, **_settings(is_causal, scale)}
     operands |= {"weights": Write(narrow), "grad_scores": Write(narrow)}
     weigh = rowwise("attention_backward", scores.shape, body, **operands)

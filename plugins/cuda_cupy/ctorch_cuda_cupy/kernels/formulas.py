@@ -21,7 +21,7 @@ _NAMESAKES = (
     *("asinh", "acosh", "atanh"),
 )
 _OPERATORS = {
-    **{"add": "+", "sub": "-", "mul": "*", "div": "/"},
+    **{"add": "+", "sub": "-", "div": "/"},
     **{"eq": "==", "ne": "!=", "lt": "<", "le": "<="},
     **{"bitwise_and": "&", "bitwise_or": "|", "bitwise_xor": "^"},
 }
@@ -30,6 +30,7 @@ _OPERATORS = {
 FORMULAS = {
     **{name: f"{name}({{0}})" for name in _NAMESAKES},
     **{name: f"{{0}} {sign} {{1}}" for name, sign in _OPERATORS.items()},
+    "mul": "times({0}, {1})",
     "atan2": "atan2({0}, {1})",
     "hypot": "hypot({0}, {1})",
     "round": "rint({0})",
@@ -50,20 +51,24 @@ TARGET = Target({name: OPS[name].dtypes for name in FORMULAS})
 
 
 class Body:
-    """An expression as C `statements`, which read `operands` and leave their value in `result`.
+    """An expression as C `statements`, which read `operands` and leave their values in `results`.
 
-    `layouts` has those of its first inputs, with None for a number. The rest are numbers too.
+    `inputs` stands for the expression's first inputs. Each is a layout, None for a number, or C
+    for a value that the kernel has already. The rest are numbers.
     """
 
-    def __init__(self, expression: Expression, layouts: Sequence[Layout | None]) -> None:
+    def __init__(self, expression: Expression, inputs: Sequence[Layout | str | None]) -> None:
         self.operands: dict[str, Operand] = {}
         self._lines: list[str] = []
-        inputs = []
+        names = []
         for place, element in enumerate(expression.inputs):
-            name, layout = f"input{place}", layouts[place] if place < len(layouts) else None
-            self.operands[name] = layout or Number(element)
-            inputs.append(name if layout else self._define(name, element))
-        (self.result,) = expression.render(inputs, self._render)
+            name, given = f"input{place}", inputs[place] if place < len(inputs) else None
+            if isinstance(given, str):
+                names.append(given)
+            else:
+                self.operands[name] = given or Number(element)
+                names.append(name if given else self._define(name, element))
+        self.results = expression.render(names, self._render)
         self.statements = "\n".join(self._lines)
         if "by_zero" in self.statements:
             self.operands["by_zero"] = _DIVISION_BY_ZERO

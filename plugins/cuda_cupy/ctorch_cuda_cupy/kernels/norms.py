@@ -7,15 +7,16 @@ from math import prod
 
 from ctorch.dispatch import FLOAT_DTYPES, Kernel, Shape
 from ctorch.dispatch.dtypes import accumulation_dtype
-from ctorch_cuda_cupy.generate.loops import elementwise, reduction, rowwise
+from ctorch_cuda_cupy.generate.loops import elementwise, reduction
 from ctorch_cuda_cupy.generate.operands import Operand, Write
+from ctorch_cuda_cupy.generate.rows import MOST_SUMMED_COLUMNS, Columns, ColumnSum, PerRow, rowwise
 from ctorch_cuda_cupy.kernels.softmax import row_sum
 from ctorch_cuda_cupy.runtime.arrays import Array, Layout, dense
 from ctorch_cuda_cupy.runtime.planning import Routine, declined, filling, planned
 
 
-def _affine(value: str, weight: Layout | None, bias: Layout | None = None, at: str = "") -> str:
-    return value + (f" * weight{at}" if weight else "") + (f" + bias{at}" if bias else "")
+def _affine(value: str, weight: Layout | None, bias: Layout | None = None) -> str:
+    return value + (" * weight" if weight else "") + (" + bias" if bias else "")
 
 
 def _parameter_gradients(
@@ -30,15 +31,14 @@ def _parameter_gradients(
 def _layer_norm(input: Layout, weight: Layout | None, bias: Layout | None, eps: float) -> Routine:
     result = dense(input.shape, input.dtype)
     statistic = dense(input.shape[:-1], accumulation_dtype(input.dtype))
-    per_row = Write(statistic.unsqueezed(len(statistic.shape)))
-    value = _affine("(input[column] - centre) * scale", weight, bias, "[column]")
-    body = f"""
-        {row_sum("total", "input[column]")}
-        const Real centre = total / columns;
-        {row_sum("squares", "(input[column] - centre) * (input[column] - centre)")}
-        const Real scale = rsqrt(squares / columns + eps);
-        FOR_COLUMNS result.set(column, {value});
-        if (threadIdx.x == 0) {{ mean.set(0, centre); rstd.set(0, scale); }}"""
+    per_row = PerRow(statistic.unsqueezed(len(statistic.shape)))
+    body = [
+        *row_sum("total", "input"),
+        "mean = total / columns;",
+        *row_sum("squares", "(input - mean) * (input - mean)"),
+        "rstd = rsqrt(squares / columns + eps);",
+        Columns(f"result = {_affine('(input - mean) * rstd', weight, bias)};"),
+    ]
     launch = rowwise(
         "layer_norm",
         input.shape,
@@ -66,27 +66,36 @@ def _layer_norm_backward(
         "mean": mean.unsqueezed(last),
         "rstd": rstd.unsqueezed(last),
     }
-    scaled = _affine("grad[column]", weight, at="[column]")
-    body = f"""
-        const Real centre = mean[0], scale = rstd[0];
-        auto sums = Sums<Real>::none();
-        FOR_COLUMNS sums = sums + Sums<Real>{{{scaled}, {scaled} * (input[column] - centre)}};
-        sums = over_row(sums);
-        const Real shift = sums.first / columns, tilt = sums.second * scale * scale / columns;
-        FOR_COLUMNS
-            result.set(column, ({scaled} - shift - (input[column] - centre) * tilt) * scale);"""
-    to_input = rowwise(
-        "layer_norm_backward", shape, body, **saved, weight=weight, result=Write(result)
-    )
-    written = {"grad_weight": Write(feature), "grad_bias": Write(feature)}
+    scaled = _affine("grad", weight)
+    body = [
+        "auto sums = Sums<Real>::none();",
+        Columns(f"sums = sums + Sums<Real>{{{scaled}, {scaled} * (input - mean)}};"),
+        "sums = over_row(sums);",
+        "const Real shift = sums.first / columns, tilt = sums.second * rstd * rstd / columns;",
+        Columns(f"result = ({scaled} - shift - (input - mean) * tilt) * rstd;"),
+    ]
+    operands: dict[str, Operand] = {"grad": grad, "input": input, "weight": weight}
+    operands |= {**saved, "result": Write(result)}
+    names = ("grad_weight", "grad_bias")
+    if shape[-1] <= MOST_SUMMED_COLUMNS:
+        body.append(Columns("grad_weight = grad * (input - mean) * rstd; grad_bias = grad;"))
+        operands |= dict.fromkeys(names, ColumnSum(feature))
+        at_once = rowwise("layer_norm_backward", shape, body, **operands)
+        return filling(at_once, 5, result, feature, feature)
+    to_input = rowwise("layer_norm_backward", shape, body, **operands)
     to_parameters = _parameter_gradients(
-        "layer_norm_sums", shape, range(last), "rstd", **saved, **written
+        "layer_norm_sums",
+        shape,
+        range(last),
+        "rstd",
+        **saved,
+        **dict.fromkeys(names, Write(feature)),
     )
 
     def launch(
         grad: Array, input: Array, weight: Array, mean: Array, rstd: Array, *out: Array
     ) -> None:
-        to_input(grad, input, mean, rstd, weight, out[0])
+        to_input(grad, input, weight, mean, rstd, out[0])
         to_parameters(grad, input, mean, rstd, *out[1:])
 
     return filling(launch, 5, result, feature, feature)

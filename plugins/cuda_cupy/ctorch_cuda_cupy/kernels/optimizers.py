@@ -9,10 +9,10 @@ import math
 from functools import partial
 from typing import Any
 
-from ctorch.dispatch import FLOAT_DTYPES, OPS, Kernel, Op, bool_, int64
+from ctorch.dispatch import FLOAT_DTYPES, OPS, Kernel, Op, bool_, float32, int64
 from ctorch_cuda_cupy.generate.operands import C_TYPES, Number, Operand, Whole
 from ctorch_cuda_cupy.generate.source import kernel
-from ctorch_cuda_cupy.generate.tables import TensorTable
+from ctorch_cuda_cupy.generate.tables import Tensors, TensorTable
 from ctorch_cuda_cupy.kernels.copies import converting
 from ctorch_cuda_cupy.runtime import faults
 from ctorch_cuda_cupy.runtime.arrays import Array, Layout, dense
@@ -59,22 +59,13 @@ _BODIES = {
 }
 
 
-def _source(op: Op, present: list[str]) -> str:
-    """The kernel's body, for a table whose rows are the lists called `present`."""
-    loads, stores = [], []
-    for position in op.lists:
-        name = op.operands[position]
-        loads.append(f"constexpr bool has_{name} = {str(name in present).lower()};")
-        if name not in present:
-            loads.append(f"Real {name} = 0;")
-            continue
-        address = f"table.addresses[{present.index(name)}][tensor]"
-        element = f"*(float*){address}" if name == "steps" else f"((Element*){address})[at]"
-        loads.append(f"Real {name} = widen({element});")
-        if position in op.mutated and name != "steps":
-            stores.append(f"store({element}, {name});")
-    skipping = ["if (skip && *skip) return;"] * ("skip" in op.operands)
-    return "\n".join([*skipping, *loads, _BODIES[op.name], *stores])
+def _start(op: Op, present: list[str]) -> tuple[str, str]:
+    """What a thread runs once, and before each element. Only the lists called `present` exist."""
+    names = [op.operands[at] for at in op.lists]
+    once = [f"constexpr bool has_{name} = {str(name in present).lower()};" for name in names]
+    once += ["if (skip && *skip) return;"] * ("skip" in op.operands)
+    once += ["const Real steps = *_steps;"] * ("steps" in present)
+    return "\n".join(once), "".join(f"Real {name} = 0;" for name in names if name not in present)
 
 
 def _settings(op: Op, attributes: tuple[Any, ...]) -> dict[str, Operand]:
@@ -87,25 +78,22 @@ def _settings(op: Op, attributes: tuple[Any, ...]) -> dict[str, Operand]:
 
 def _launches(op: Op, arguments: tuple[Any, ...], present: list[str]) -> list[Routine]:
     """Each takes the lists that are present, then the other operands, then None."""
-    element, table = (
-        arguments[0][0].dtype,
-        TensorTable([x.size for x in arguments[0]], len(present)),
-    )
+    element, written = arguments[0][0].dtype, [op.operands[at] for at in op.mutated]
+    lists = {name: Tensors(element, True, name in written) for name in present}
+    if "steps" in present:
+        lists["steps"] = Tensors(float32, is_read=False)
+    table = TensorTable([each.size for each in arguments[0]], lists)
     others = {name: arguments[at] for at, name in enumerate(op.operands) if at not in op.lists}
     operands: dict[str, Operand] = {name: each and Whole(each) for name, each in others.items()}
     operands["_element"] = Whole(dense((), element))  # unused, but `Real` follows it
     settings = _settings(op, arguments[len(op.operands) :])
-    support = f"typedef {C_TYPES[element]} Element;"
-    passes = sum(1 + (op.operands.index(name) in op.mutated) for name in present if name != "steps")
-    update = table.each_element(
-        op.name, _source(op, present), operands | settings, passes * element.itemsize, support
-    )
+    support, (once, absent) = [f"typedef {C_TYPES[element]} Element;"], _start(op, present)
+    body = absent + _BODIES[op.name]
+    update = table.each_element(op.name, body, operands | settings, support, once)
     if "steps" not in present:
         return [update]
     # The counts go up in a launch of their own, once every block has read them.
-    count = (
-        f"if (!(skip && *skip)) *(float*)table.addresses[{present.index('steps')}][tensor] += 1;"
-    )
+    count = "if (!(skip && *skip)) *_steps += 1;"
     return [update, table.each_tensor("count_steps", count, operands)]
 
 

@@ -31,23 +31,27 @@ def _plan(op: Op, *key: Any) -> Routine:
     result = out or dense(shape, expression.dtypes[expression.outputs[0]], order)
 
     body = Body(expression, [each if type(each) is Layout else None for each in given])
-    source = f"{body.statements}\nresult = {body.result};"
+    source = f"{body.statements}\nresult = {body.results[0]};"
     name, support = op.name.replace(".", "_"), [header("arithmetic")]
     launch = elementwise(name, shape, source, support, **body.operands, result=Write(result))
     numbers = list(map(as_number, derivation.numbers, expression.inputs[len(given) :]))
     convert = float if layouts[0].dtype.is_floating_point else int
-    has_only_arrays = len(layouts) == len(arguments)
 
-    def routine(arguments: tuple[Any, ...], out: Array | None) -> Array:
+    def on_arrays(arguments: tuple[Any, ...], out: Array | None) -> Array:
         out = empty(result) if out is None else out
-        if has_only_arrays:
-            launch(*arguments, out)
-        else:
-            operands = [each for each in arguments[:count] if each is not None]
-            launch(*[a if type(a) is Array else convert(a) for a in operands], *numbers, out)
+        launch(*arguments, out)
         return out
 
-    return routine
+    def on_any(arguments: tuple[Any, ...], out: Array | None) -> Array:
+        out = empty(result) if out is None else out
+        operands = []
+        for each in arguments[:count]:
+            if each is not None:
+                operands.append(each if type(each) is Array else convert(each))
+        launch(*operands, *numbers, out)
+        return out
+
+    return on_arrays if len(layouts) == len(arguments) else on_any
 
 
 @cache
@@ -58,6 +62,10 @@ def derive_kernel(op: Op) -> Kernel:
     def kernel(*arguments: Any, out: Array | None = None) -> Array:
         if out is not None:
             arguments = tuple([apart_from(out, a) if type(a) is Array else a for a in arguments])
+        elif count == 2 == len(arguments):  # the commonest call, which needs no loop
+            first, second = arguments
+            if type(first) is type(second) is Array:
+                return routines[first.layout, second.layout, None, None](arguments, None)
         # An operand that is a number is given at launch, so only its type is part of the key.
         key = [
             each.layout if (kind := type(each)) is Array else kind if kind in NUMBER_TYPES else each

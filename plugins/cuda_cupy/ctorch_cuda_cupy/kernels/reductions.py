@@ -30,6 +30,7 @@ RECIPES = {
     "amin": Recipe("Extreme<{}, false>", "{input, true}"),
     "any": Recipe("Sum<{}>", "{input}"),
 }
+VARIANCE = Recipe("Moments<{}>", "Total::of(input)", "total.squares / count")
 _NORMS = {
     1.0: Recipe("Sum<{}>", "{fabs(input)}"),
     2.0: Recipe("Sum<{}>", "{input * input}", "sqrt(total.value)"),
@@ -47,6 +48,7 @@ def _reduced(
     dims: Shape,
     keepdim: bool,
     element: dtype | None = None,
+    correction: float = 0,
     **others: Operand,
 ) -> Routine:
     kept = dense(with_ones(input.shape, dims), element or input.dtype)
@@ -60,7 +62,7 @@ def _reduced(
         f"result = {recipe.result};",
         input=input,
         result=Write(kept),
-        count=float(prod(input.shape[dim] for dim in dims)),
+        count=float(max(prod(input.shape[dim] for dim in dims) - correction, 0)),
         **others,
     )
     return filling(launch, 1, dense(shape, kept.dtype))
@@ -88,9 +90,7 @@ def _prod(input: Layout, dim: int) -> Routine:
 
 @planned
 def _var(input: Layout, dims: Shape, keepdim: bool, correction: float) -> Routine:
-    recipe = Recipe("Moments<{}>", "Total::of(input)", "total.squares / freedom")
-    freedom = float(max(prod(input.shape[dim] for dim in dims) - correction, 0))
-    return _reduced("var", recipe, input, dims, keepdim, freedom=freedom)
+    return _reduced("var", VARIANCE, input, dims, keepdim, correction=correction)
 
 
 @planned

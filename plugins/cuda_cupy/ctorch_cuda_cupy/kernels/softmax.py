@@ -5,10 +5,11 @@ from __future__ import annotations
 from functools import partial
 from typing import Any
 
-from ctorch.dispatch import FLOAT_DTYPES, Kernel, int64
+from ctorch.dispatch import FLOAT_DTYPES, HALF_DTYPES, Kernel, dtype, int64
 from ctorch.dispatch.dtypes import accumulation_dtype
-from ctorch_cuda_cupy.generate.loops import reduction, rowwise
+from ctorch_cuda_cupy.generate.loops import reduction
 from ctorch_cuda_cupy.generate.operands import Write
+from ctorch_cuda_cupy.generate.rows import Columns, PerRow, rowwise
 from ctorch_cuda_cupy.generate.source import nothing
 from ctorch_cuda_cupy.runtime.arrays import Array, Layout, dense, empty
 from ctorch_cuda_cupy.runtime.faults import Fault
@@ -17,32 +18,33 @@ from ctorch_cuda_cupy.runtime.planning import Routine, declined, filling, planne
 _LABEL = Fault(IndexError, "cross_entropy: target {value} is out of bounds for {size} classes")
 
 
-def exponentials(value: str) -> str:
-    """Statements that define `powers` for the row of `value`, an expression in `column`."""
-    return f"""
-        auto powers = Exponentials<Real>::none();
-        FOR_COLUMNS powers = powers + Exponentials<Real>::of({value});
-        powers = over_row(powers);"""
+def exponentials(value: str) -> list[str]:
+    """The parts of a row's body that set `powers`, which is declared, from each `value`."""
+    return [
+        "powers = Exponentials<Real>::none();",
+        Columns(f"powers = powers + Exponentials<Real>::of({value});"),
+        "powers = over_row(powers);",
+    ]
 
 
-def row_sum(name: str, value: str) -> str:
-    """Statements that define `name`, the row's sum of `value`."""
-    return f"""
-        Real {name} = 0;
-        FOR_COLUMNS {name} += {value};
-        {name} = over_row(Sum<Real>{{{name}}}).value;"""
+def row_sum(name: str, value: str) -> list[str]:
+    """The parts of a row's body that define `name`, the sum of each `value`."""
+    total = f"{name} = over_row(Sum<Real>{{{name}}}).value;"
+    return [f"Real {name} = 0;", Columns(f"{name} += {value};"), total]
 
 
-_POWERS = exponentials("input[column]")
+_POWERS = ["Exponentials<Real> powers;", *exponentials("input")]
 _BODIES = {
-    "softmax": _POWERS
-    + "FOR_COLUMNS result.set(column, exp(input[column] - powers.top) / powers.total);",
-    "log_softmax": _POWERS
-    + "FOR_COLUMNS result.set(column, input[column] - powers.top - log(powers.total));",
-    "softmax_backward": row_sum("shared", "grad[column] * output[column]")
-    + "FOR_COLUMNS result.set(column, output[column] * (grad[column] - shared));",
-    "log_softmax_backward": row_sum("shared", "grad[column]")
-    + "FOR_COLUMNS result.set(column, grad[column] - exp(output[column]) * shared);",
+    "softmax": [*_POWERS, Columns("result = exp(input - powers.top) / powers.total;")],
+    "log_softmax": [*_POWERS, Columns("result = input - powers.top - log(powers.total);")],
+    "softmax_backward": [
+        *row_sum("shared", "grad * output"),
+        Columns("result = output * (grad - shared);"),
+    ],
+    "log_softmax_backward": [
+        *row_sum("shared", "grad"),
+        Columns("result = grad - exp(output) * shared;"),
+    ],
 }
 
 
@@ -57,27 +59,31 @@ def _along_rows(name: str, *arguments: Any) -> Routine:
     return filling(launch, len(layouts), result)
 
 
-_LOSSES = f"""{_POWERS}
-    if (threadIdx.x) return;
-    const long long label = target[0];
-    const bool counts = label != ignored && labels.within(label, columns);
-    losses.set(0, counts ? log(powers.total) - (input[label] - powers.top) : 0);
-    logsumexp.set(0, powers.top + log(powers.total));"""
-# The saved log-sum-exp would lose digits beside large scores, and the row is read anyway.
-_SLOPES = f"""{_POWERS}
-    const long long label = target[0];
-    Real weight = grad[0];
-    if constexpr (is_mean) weight /= counted[0];
-    FOR_COLUMNS {{
-        const Real slope = exp(input[column] - powers.top) / powers.total - (column == label);
-        result.set(column, label == ignored ? 0 : slope * weight);
-    }}"""
+_LOSSES = [
+    *_POWERS,
+    """const bool counts = target != ignored && !threadIdx.x && labels.within(target, columns);
+    losses = counts ? log(powers.total) - (input_at(target) - powers.top) : 0;
+    logsumexp = powers.top + log(powers.total);""",
+]
+# The saved log-sum-exp spares a pass over the row, unless it is so large that it has lost digits.
+_SLOPES = [
+    "Exponentials<Real> powers = {logsumexp, 1}; if (!(fabs(logsumexp) < largest_exact)) {",
+    *exponentials("input"),
+    "} const Real weight = is_mean ? grad / counted : grad, share = 1 / powers.total;",
+    Columns("""
+        const Real slope = exp(input - powers.top) * share - (column == target);
+        result = target == ignored ? 0 : slope * weight;"""),
+]
+_LARGEST_EXACT, _LARGEST_EXACT_FOR_HALVES = 16.0, 256.0
 
 
 @planned
-def _cross_entropy(input: Layout, target: Layout, ignored: int, how: str) -> Routine:
+def cross_entropy(
+    input: Layout, target: Layout, ignored: int, how: str, element: dtype | None = None
+) -> Routine:
+    """The op's kernel. `element` is the dtype of the loss, if that is not the input's."""
     per_row = dense(target.shape, accumulation_dtype(input.dtype))
-    loss = dense(target.shape if how == "none" else (), input.dtype)
+    loss = dense(target.shape if how == "none" else (), element or input.dtype)
     losses = loss if how == "none" else per_row
     each_row = rowwise(
         "cross_entropy",
@@ -85,8 +91,8 @@ def _cross_entropy(input: Layout, target: Layout, ignored: int, how: str) -> Rou
         _LOSSES,
         input=input,
         target=target.unsqueezed(1),
-        losses=Write(losses.unsqueezed(1)),
-        logsumexp=Write(per_row.unsqueezed(1)),
+        losses=PerRow(losses.unsqueezed(1)),
+        logsumexp=PerRow(per_row.unsqueezed(1)),
         ignored=ignored,
         labels=_LABEL,
     )
@@ -115,10 +121,17 @@ def _cross_entropy(input: Layout, target: Layout, ignored: int, how: str) -> Rou
 
 
 @planned
-def _cross_entropy_backward(
-    grad: Layout, input: Layout, target: Layout, _: Layout, ignored: int, how: str
+def cross_entropy_backward(
+    grad: Layout,
+    input: Layout,
+    target: Layout,
+    logsumexp: Layout,
+    ignored: int,
+    how: str,
+    element: dtype | None = None,
 ) -> Routine:
-    result, counted = dense(input.shape, input.dtype), dense((), int64)
+    """The op's kernel. `element` is the dtype of the result, if that is not the input's."""
+    result, counted = dense(input.shape, element or input.dtype), dense((), int64)
     count: Routine = nothing
     if how == "mean":
         recipe = "Sum<Index>", "term = {target != ignored};", "counted = total.value;"
@@ -138,22 +151,24 @@ def _cross_entropy_backward(
         grad=grad.unsqueezed(len(grad.shape)),
         input=input,
         target=target.unsqueezed(1),
+        logsumexp=logsumexp.unsqueezed(1),
         counted=counted,
         result=Write(result),
+        largest_exact=_LARGEST_EXACT_FOR_HALVES if result.dtype in HALF_DTYPES else _LARGEST_EXACT,
         ignored=ignored,
         is_mean=how == "mean",
     )
 
-    def launch(grad: Array, input: Array, target: Array, result: Array) -> None:
+    def launch(grad: Array, input: Array, target: Array, logsumexp: Array, result: Array) -> None:
         total = empty(counted)
         count(target, total)
-        each_row(grad, input, target, total, result)
+        each_row(grad, input, target, logsumexp, total, result)
 
-    return filling(launch, 3, result)
+    return filling(launch, 4, result)
 
 
 KERNELS = [
     *(Kernel(name, planned(partial(_along_rows, name)), FLOAT_DTYPES) for name in _BODIES),
-    Kernel("cross_entropy", _cross_entropy, FLOAT_DTYPES),
-    Kernel("cross_entropy_backward", _cross_entropy_backward, FLOAT_DTYPES),
+    Kernel("cross_entropy", cross_entropy, FLOAT_DTYPES),
+    Kernel("cross_entropy_backward", cross_entropy_backward, FLOAT_DTYPES),
 ]

@@ -14,6 +14,9 @@ from cupy.cuda import Device, get_current_stream, runtime
 from ctorch_cuda_cupy.runtime import cublas, memory
 from ctorch_cuda_cupy.runtime.arrays import Array
 
+# Making room for one block waits for the device, which less memory than this is not worth.
+_FEWEST_RESERVED_BYTES = 1 << 26
+
 
 @cache
 def _capturing_stream(device: int) -> Any:
@@ -24,10 +27,11 @@ def _capturing_stream(device: int) -> Any:
 class Graph:
     """What `work` launches, recorded and not run. Each `launch` fills `results` anew.
 
-    A graph knows only addresses, so all that `work` allocates comes from a private pool.
+    A graph knows only addresses, so all that `work` allocates comes from a private pool. That
+    starts as one block of `workspace_bytes`, so that freed neighbours merge and serve any size.
     """
 
-    def __init__(self, work: Callable[[], list[Array]]) -> None:
+    def __init__(self, work: Callable[[], list[Array]], workspace_bytes: int = 0) -> None:
         self._device = runtime.getDevice()
         home, stream = get_current_stream(), _capturing_stream(self._device)
         allocator = cupy.cuda.get_allocator()
@@ -46,6 +50,10 @@ class Graph:
         with memory.capture_lock, cupy.cuda.using_allocator(self._pool.malloc):
             stream.use()
             try:
+                if workspace_bytes >= _FEWEST_RESERVED_BYTES:
+                    memory.free_unused_blocks()  # those of the first run, which are too small
+                    with suppress(MemoryError):  # the pieces may fit where the whole does not
+                        self._pool.malloc(workspace_bytes)
                 self._record(work, stream)
             finally:
                 self._workspace = cublas.take_workspace()

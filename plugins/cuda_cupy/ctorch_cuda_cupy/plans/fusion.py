@@ -1,63 +1,161 @@
-"""One kernel for a group of pointwise nodes, which may end in a reduction."""
+"""The kernel of a group of pointwise nodes and reductions."""
 
 from __future__ import annotations
 
+import re
+from collections.abc import Sequence
 from math import prod
 from typing import Any
 
-from ctorch.plan import Node, Plan, passes
-from ctorch_cuda_cupy.generate.loops import elementwise, reduction
-from ctorch_cuda_cupy.generate.operands import Write, wide_type
+from ctorch.dispatch import Shape, dtype
+from ctorch.dispatch.dtypes import accumulation_dtype
+from ctorch.plan import Node, Plan, Value, passes
+from ctorch_cuda_cupy.generate.loops import elementwise, joined, reduction
+from ctorch_cuda_cupy.generate.operands import C_TYPES, Number, Operand, Write, wide_type
+from ctorch_cuda_cupy.generate.rows import Columns, ColumnSum, PerRow, rowwise
 from ctorch_cuda_cupy.generate.source import header
 from ctorch_cuda_cupy.kernels.copies import as_number
 from ctorch_cuda_cupy.kernels.formulas import TARGET, Body
-from ctorch_cuda_cupy.kernels.reductions import RECIPES
-from ctorch_cuda_cupy.runtime.arrays import Layout, dense
-from ctorch_cuda_cupy.runtime.planning import Routine, filling, planned
+from ctorch_cuda_cupy.plans import forms
+from ctorch_cuda_cupy.plans.forms import RECIPES, Form
+from ctorch_cuda_cupy.runtime.arrays import Array, Layout, dense, empty
+from ctorch_cuda_cupy.runtime.planning import Routine, planned
 
 
-def is_pointwise(node: Node) -> bool:
-    # A group's kernel is planned from its operands, and `full` has none.
-    return bool(node.operands) and passes.is_expressible(node, TARGET)
+class _Kernel:
+    """A group's source. Each part of it computes what it needs from the arrays and the totals."""
 
+    def __init__(self, body: Plan, layouts: Sequence[Layout]) -> None:
+        self._body = body
+        self._totals = [node for node in body.nodes if node.name in RECIPES]
+        self._shape: Shape = (self._totals[0]["input"] if self._totals else body.outputs[0]).shape
+        self._names = {value: f"input{at}" for at, value in enumerate(body.inputs)}
+        self._operands: dict[str, Operand] = dict(zip(self._names.values(), layouts, strict=True))
+        self._names |= {node.result: f"reduced{at}" for at, node in enumerate(self._totals)}
+        self._targets = {value: f"result{at}" for at, value in enumerate(body.outputs)}
+        self._number_names: dict[tuple[str, dtype], str] = {}
+        self.numbers: list[float] = []
+        self.layouts = {each: dense(each.shape, each.dtype, each.order) for each in body.outputs}
+        self.written: dict[Value, Write] = {k: Write(each) for k, each in self.layouts.items()}
+        form = forms.form_of(body.nodes, self._shape)
+        assert form is not None
+        loops = {
+            Form.ELEMENTS: self._elements,
+            Form.REDUCTION: self._reduction,
+            Form.ROWS: self._rows,
+        }
+        self.launch = loops[form]()
 
-def is_reduction(node: Node) -> bool:
-    return node.name in RECIPES
+    def _arrays(self) -> dict[str, Operand]:
+        """The kernel's operands: the inputs, then the numbers, then the `written` arrays."""
+        return self._operands | {self._targets[key]: each for key, each in self.written.items()}
+
+    def _number(self, value: float, element: dtype) -> str:
+        """C for a number that is given at launch, once however many passes use it."""
+        number = as_number(value, element)
+        key = repr(number), element
+        if key not in self._number_names:
+            self._number_names[key] = name = f"number{len(self.numbers)}"
+            self._operands[name] = Number(element)
+            self.numbers.append(number)
+        return f"rounded<{C_TYPES[element]}>({self._number_names[key]})"
+
+    def _computed(self, values: Sequence[Value]) -> tuple[str, list[str]]:
+        """Statements that compute `values`, and the C for each."""
+        needed, nodes = set(values), []
+        for node in reversed(self._body.nodes):
+            if node.result in needed and node.result not in self._names:
+                needed.update(node.operands)
+                nodes.append(node)
+        inputs = [each for each in self._names if each in needed]
+        expression, given = passes.express(nodes[::-1], inputs, values, TARGET)
+        names = [self._names[each] for each in inputs]
+        names += map(self._number, given, expression.inputs[len(inputs) :])
+        body = Body(expression, names)
+        self._operands |= body.operands
+        return body.statements, body.results
+
+    def _assigning(self, results: Sequence[Value], sources: Sequence[Value] = ()) -> str:
+        """A block that assigns each of `results` its own value, or that of one of `sources`."""
+        statements, values = self._computed(sources or results)
+        pairs = zip(results, values, strict=True)
+        return f"{{ {statements} {' '.join(f'{self._targets[a]} = {b};' for a, b in pairs)} }}"
+
+    def _merging(self, totals: Sequence[Node], total: str) -> tuple[str, str, str]:
+        """The type of `total`, a block that sets `term`, and statements that name the results."""
+        statements, inputs = self._computed([node["input"] for node in totals])
+        kinds = [RECIPES[e.name].total.format(wide_type(e["input"].dtype)) for e in totals]
+        terms = [
+            RECIPES[node.name].term.replace("input", input).replace("Total", kind)
+            for node, input, kind in zip(totals, inputs, kinds, strict=True)
+        ]
+        kind, term, parts = joined(list(zip(kinds, terms, strict=True)))
+        lines = []
+        for node, part in zip(totals, parts, strict=True):
+            name, result = self._names[node.result], RECIPES[node.name].result
+            result = re.sub(r"\btotal\b", part.replace("total", total), result)
+            if "count" in result:
+                correction = node["correction"] if node.name == "var" else 0
+                count = max(prod(self._shape[dim] for dim in node["dims"]) - correction, 0)
+                divisor = self._number(count, accumulation_dtype(node.result.dtype))
+                result = result.replace("count", divisor)
+            lines.append(f"const auto {name} = rounded<{C_TYPES[node.result.dtype]}>({result});")
+        return kind, f"{{ {statements} term = {term}; }}", "\n".join(lines)
+
+    def _elements(self) -> Routine:
+        source = self._assigning(self._body.outputs)
+        return elementwise("fused", self._shape, source, [header("arithmetic")], **self._arrays())
+
+    def _reduction(self) -> Routine:
+        reduced, outputs = forms.reduced_values(self._body.nodes), self._body.outputs
+        total, term, finish = self._merging(self._totals, "total")
+        term += self._assigning([each for each in outputs if each not in reduced])
+        finish += self._assigning([each for each in outputs if each in reduced])
+        dims = [dim for dim, size in enumerate(self._totals[0].result.shape) if size == 1]
+        recipe = total, term, finish, [header("arithmetic")]
+        return reduction("fused_reduction", self._shape, dims, *recipe, **self._arrays())
+
+    def _rows(self) -> Routine:
+        row, outputs = (*self._shape[:-1], 1), self._body.outputs
+        sums = {node.result: node["input"] for node in self._totals if node.result.shape != row}
+        # A reduction shares a pass over the row with all that have as many others before them.
+        depths: dict[Value, int] = {}
+        passes_by_depth: dict[int, list[Node]] = {}
+        for node in self._body.nodes:
+            depths[node.result] = max(depths.get(each, 0) for each in node.operands)
+            if node.name in RECIPES and node.result not in sums:
+                passes_by_depth.setdefault(depths[node.result], []).append(node)
+                depths[node.result] += 1
+        parts: list[str] = []
+        for depth, totals in sorted(passes_by_depth.items()):
+            total = f"total{depth}"
+            kind, term, finish = self._merging(totals, total)
+            parts.append(f"auto {total} = {kind}::none();")
+            parts.append(Columns(f"{kind} term; {term} {total} = {total} + term;"))
+            parts.append(f"{total} = over_row({total}); {finish}")
+        per_row = [each for each in outputs if each.shape == row]
+        if others := [each for each in outputs if each.shape != row]:
+            parts.append(
+                Columns(self._assigning(others, [sums.get(each, each) for each in others]))
+            )
+        parts.append(self._assigning(per_row))
+        self.written |= {each: PerRow(self.layouts[each]) for each in per_row}
+        for each in filter(sums.__contains__, outputs):  # these go last
+            self.written[each] = ColumnSum(self.written.pop(each).layout)
+        return rowwise("fused_rows", self._shape, parts, [header("arithmetic")], **self._arrays())
 
 
 def _plan(body: Plan, *layouts: Layout) -> Routine:
-    last, support = body.nodes[-1], [header("arithmetic")]
-    nodes, output = body.nodes, last.result
-    if is_reduction(last):
-        nodes, output = nodes[:-1], last["input"]
-    expression, given = passes.express(nodes, body.inputs, [output], TARGET)
-    group = Body(expression, layouts)
-    numbers = list(map(as_number, given, expression.inputs[len(layouts) :]))
-    result = dense(last.result.shape, last.result.dtype, last.result.order)
-    if not is_reduction(last):
-        source = f"{group.statements}\nresult = {group.result};"
-        launch = elementwise(
-            "fused", result.shape, source, support, **group.operands, result=Write(result)
-        )
-    else:
-        recipe, (input, dims, keepdim) = RECIPES[last.name], last.arguments
-        launch = reduction(
-            "fused_reduction",
-            input.shape,
-            dims,
-            recipe.total.format(wide_type(input.dtype)),
-            f"{group.statements}\nconst auto input = {group.result}; term = {recipe.term};",
-            f"result = {recipe.result};",
-            support,
-            **group.operands,
-            result=Write(result if keepdim else result.unsqueezed(*dims)),
-            count=float(prod(input.shape[dim] for dim in dims)),
-        )
+    kernel = _Kernel(body, layouts)
+    launch, numbers, results = kernel.launch, kernel.numbers, list(kernel.layouts.values())
+    places = [body.outputs.index(each) for each in kernel.written]
 
-    def with_numbers(body: Plan, *arrays: Any) -> None:
-        launch(*arrays[:-1], *numbers, arrays[-1])
+    def routine(body: Plan, *arrays: Any) -> list[Array]:
+        made = [empty(each) for each in results]
+        launch(*arrays, *numbers, *[made[at] for at in places])
+        return made
 
-    return filling(with_numbers, 1 + len(layouts), result)
+    return routine
 
 
 def fused_kernel() -> Routine:

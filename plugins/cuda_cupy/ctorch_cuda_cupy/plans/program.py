@@ -9,16 +9,20 @@ from collections.abc import Callable, Sequence
 
 from cupy.cuda import Device, Event, get_current_stream
 
-from ctorch.plan import Node, Plan, Program, Value, passes, run_node, values_in
+from ctorch.dispatch import Op
+from ctorch.plan import Node, Plan, Program, Value, map_values, passes, run_node, values_in
+from ctorch_cuda_cupy.plans import batching, lowering
 from ctorch_cuda_cupy.plans.capture import Graph
 from ctorch_cuda_cupy.plans.fusion import fused_kernel
 from ctorch_cuda_cupy.plans.moves import moving
 from ctorch_cuda_cupy.runtime.arrays import Array, empty
 from ctorch_cuda_cupy.runtime.counting import Counts, counting
+from ctorch_cuda_cupy.runtime.planning import Routine
 
 # An input that moves after this many runs at one address is taken to have a new home, as a
 # replaced parameter has. One that moves sooner is taken to be new each time, as a batch is.
 _RUNS_TO_SETTLE = 16
+_OWN_KERNELS: dict[Op, Routine] = {**lowering.KERNELS, **batching.KERNELS}
 
 
 class GraphProgram(Program):
@@ -88,7 +92,13 @@ class GraphProgram(Program):
 
     def _run_node(self, node: Node, held: dict[Value, Array]) -> None:
         operands = [held[each] for each in node.operands]
-        results = [self._fused(node.body, *operands)] if node.body else run_node(node, operands)
+        if node.body:
+            results = self._fused(node.body, *operands)
+        elif node.op in _OWN_KERNELS:
+            made = _OWN_KERNELS[node.op](*map_values(held.__getitem__, node.arguments))
+            results = [made] if type(made) is Array else made
+        else:
+            results = run_node(node, operands)
         held.update(
             {v: array for v, array in zip(node.results, results, strict=True) if v and array}
         )
@@ -109,7 +119,9 @@ class GraphProgram(Program):
         del earlier  # so that its memory serves the new graph
         written = {at for at, value in enumerate(self.plan.inputs) if value in self.plan.updates}
         try:
-            self._replay = _Replay(self._interpret, inputs, sorted(staged), written)
+            self._replay = _Replay(
+                self._interpret, inputs, sorted(staged), written, self.workspace_bytes
+            )
         except RuntimeError as error:
             self._can_capture = False
             message = f"a plan runs node by node, because it cannot be a CUDA graph: {error}"
@@ -125,6 +137,7 @@ class _Replay:
         inputs: Sequence[Array],
         staged: list[int],
         written: set[int],
+        workspace_bytes: int,
     ) -> None:
         self._runs = 0
         self._staged = staged
@@ -132,7 +145,8 @@ class _Replay:
         self._addresses = [inputs[at].pointer for at in self._bound]
         self._copies = [empty(inputs[at].layout.reallocated()) for at in staged]
         fixed = dict(zip(staged, self._copies, strict=True))
-        self._graph = Graph(lambda: work([fixed.get(at, each) for at, each in enumerate(inputs)]))
+        given = [fixed.get(at, each) for at, each in enumerate(inputs)]
+        self._graph = Graph(lambda: work(given), workspace_bytes)
 
         self._written = [at for at in staged if at in written]
         self._updates = [fixed[at] for at in self._written]

@@ -37,11 +37,15 @@ def allocate_with(allocator: Callable[[int], Any], nbytes: int) -> Any:
 
 def allocate(nbytes: int, device: int) -> Any:
     """A `MemoryPointer` on `device`, which is the current one, for use on the current stream."""
-    try:
-        block = allocate_with(get_allocator(), nbytes)
+    allocator = get_allocator()
+    try:  # `allocate_with` and `_used_bytes` are written out, since nearly every op comes here
+        if nbytes <= _MOST_SMALL_BYTES and allocator == _default_allocator:
+            block = _small_pool.malloc(nbytes)
+        else:
+            block = allocator(nbytes)
     except (MemoryError, OverflowError):
         block = _allocate_after_waiting(nbytes)
-    if (used := _used_bytes()) > _peak_allocated[device]:
+    if (used := _pool.used_bytes() + _small_pool.used_bytes()) > _peak_allocated[device]:
         _peak_allocated[device] = used
     return block
 
@@ -50,7 +54,7 @@ def _allocate_after_waiting(nbytes: int) -> Any:
     for event, _ in list(_held):
         event.synchronize()
     release_finished()
-    _free_unused_blocks()
+    free_unused_blocks()
     try:
         return allocate_with(get_allocator(), nbytes)
     except (MemoryError, OverflowError):
@@ -67,7 +71,7 @@ def _used_bytes() -> int:
     return _pool.used_bytes() + _small_pool.used_bytes()
 
 
-def _free_unused_blocks() -> None:
+def free_unused_blocks() -> None:
     use()  # the pools shrink here, so this is where their peak must be noted
     _pool.free_all_blocks()
     _small_pool.free_all_blocks()
@@ -127,5 +131,5 @@ def empty_cache() -> None:
     release_finished()
     for index in devices_in_use():
         with Device(index):
-            _free_unused_blocks()
+            free_unused_blocks()
     cupy.get_default_pinned_memory_pool().free_all_blocks()

@@ -35,7 +35,9 @@ def planned(planner: Planner) -> Routine:
     routines = Routines(planner)
 
     def kernel(*arguments: Any) -> Any:
-        key = [each.layout if type(each) is Array else each for each in arguments]
+        key = []
+        for each in arguments:  # before Python 3.12, a comprehension costs a call
+            key.append(each.layout if type(each) is Array else each)
         key.append(preferences.current)
         return routines[tuple(key)](*arguments)
 

@@ -8,30 +8,16 @@ It changes CuPy for the whole process, so it needs one of its own.
 """
 
 import ctypes
-import hashlib
-import os
 import re
 import struct
 import subprocess
-import tempfile
 from functools import cache
-from pathlib import Path
 
 import numpy as np
 
-HERE = Path(__file__).parent
-# Name a directory in this variable to keep the compiled kernels, and their sources, between runs.
-DIRECTORY_VARIABLE = "CTORCH_EMULATOR_DIR"
-# A misaligned vector load ends the process, as it would end a GPU's context.
-KERNEL_FLAGS = (
-    "-fsanitize=alignment",
-    "-fsanitize-undefined-trap-on-error",
-    "-fwrapv",
-    "-nostdlib",
-)
+from cuda_emulator import compiling
 
 library = None
-sources_seen = []  # in a dry run
 
 
 def pytest_configure():
@@ -41,9 +27,7 @@ def pytest_configure():
 def install(dry=False):
     """With `dry`, no kernel is compiled or run and the device's 80 GiB are only addresses."""
     global library
-    sources = sorted(HERE.glob("*.cpp"))
-    text = "".join(path.read_text() for path in sources)
-    path = _built(text, "-O1", "-Wl,-soname,libcuda.so.1", *sources)
+    path = compiling.driver()
     ctypes.CDLL("libm.so.6", ctypes.RTLD_GLOBAL)
     library = ctypes.CDLL(path, ctypes.RTLD_GLOBAL)
     _redirect_runtime()
@@ -55,12 +39,12 @@ def install(dry=False):
     from ctorch_cuda_cupy.runtime import compiler, cublas
     from cuda_emulator import cudnn
 
-    if dry:
-        ctypes.c_long.in_dll(library, "emulator_is_dry").value = 1
-        compiler._cached = lambda source, architecture: sources_seen.append(source) or path.encode()
-    else:
-        compiler._cached = lambda source, architecture: _kernel_library(source).encode()
-        compiler.load = cache(_checking(compiler.load))
+    ctypes.c_long.in_dll(library, "emulator_is_dry").value = dry
+    compile_launched = ctypes.cast(compiling.compile_launched, ctypes.c_void_p).value
+    ctypes.c_void_p.in_dll(library, "emulator_compile").value = compile_launched
+    compiler._cached = lambda source, architecture: compiling.code_for(source).address
+    if not dry:
+        compiler.load = cache(compiling.checking(compiler.load))
     cublas.library = lambda: library
     graphs.frontend = lambda: cudnn
     shared.run_by_cupy = _run_by_numpy
@@ -81,25 +65,6 @@ def host_view(address, shape, dtype, strides):
     return np.ndarray(shape, dtype, block, 0, [step * dtype.itemsize for step in strides])
 
 
-@cache
-def _directory():
-    if os.environ.get(DIRECTORY_VARIABLE):
-        return Path(os.environ[DIRECTORY_VARIABLE])
-    _directory.owner = tempfile.TemporaryDirectory()
-    return Path(_directory.owner.name)
-
-
-def _built(text, *arguments, stdin=None):
-    path = _directory() / f"{hashlib.sha256(text.encode()).hexdigest()[:24]}.so"
-    if not path.exists():
-        draft = path.with_suffix(f".{os.getpid()}")
-        command = ["g++", "-std=c++17", "-shared", "-fPIC", "-pipe", "-w", "-o", draft, *arguments]
-        done = subprocess.run(command, input=stdin, text=True, capture_output=True)
-        assert done.returncode == 0, done.stderr[:3000]
-        draft.replace(path)
-    return str(path)
-
-
 def _redirect_runtime():
     """CuPy has the CUDA runtime linked in, so each function of ours is jumped to from its own."""
     from cupy_backends.cuda.api import runtime
@@ -115,46 +80,6 @@ def _redirect_runtime():
             jump = b"\xff\x25\0\0\0\0" + struct.pack("<Q", ours)
             assert protect(ctypes.c_void_p((base + offset) & ~4095), ctypes.c_size_t(8192), 7) == 0
             ctypes.memmove(base + offset, jump, len(jump))
-
-
-def _parameter_types(source):
-    name, parameters = re.search(r"^(ctorch_\w+)\((.*)\) \{$", source, re.MULTILINE).groups()
-    return name, [each.rsplit(" ", 1)[0] for each in parameters.split(", ")]
-
-
-@cache
-def _kernel_library(source):
-    name, types = _parameter_types(source)
-    arguments = ", ".join(f"*({kind}*)given[{at}]" for at, kind in enumerate(types))
-    sizes = ", ".join(f"sizeof({kind})" for kind in types)
-    text = f"""{(HERE / "device.h").read_text()}{source}
-        extern "C" void entry(void** given) {{ {name}({arguments}); }}
-        extern "C" const unsigned sizes[] = {{{sizes}, 0}};"""
-    path = _built(text, *KERNEL_FLAGS, "-fvisibility-inlines-hidden", "-xc++", "-", stdin=text)
-    Path(path).with_suffix(".cu").write_text(source)
-    return path
-
-
-def _checking(load):
-    """CuPy passes whatever it is given, so hold each launch against the kernel's parameters."""
-
-    def checked_load(source, name, device):
-        function, (_, types) = load(source, name, device), _parameter_types(source)
-        sizes = (ctypes.c_uint * len(types)).in_dll(ctypes.CDLL(_kernel_library(source)), "sizes")
-
-        def launch(grid, block, arguments):
-            for kind, size, argument in zip(types, sizes, arguments, strict=True):
-                if kind.endswith("*"):
-                    assert argument is None or type(argument) is int, (name, kind, argument)
-                elif kind in ("double", "long long"):
-                    assert type(argument) is (float if kind == "double" else int), (name, argument)
-                else:
-                    assert type(argument) is np.void and argument.nbytes == size, (name, kind)
-            function(grid, block, arguments)
-
-        return launch
-
-    return checked_load
 
 
 def _run_by_numpy(name, element, *arguments):

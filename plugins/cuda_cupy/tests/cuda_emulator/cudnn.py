@@ -4,9 +4,7 @@ It checks how operands are wired and laid out. test_cuda_cudnn.py puts the real 
 """
 
 import ctypes
-import gc
 import math
-from contextlib import contextmanager
 from enum import Enum
 from types import SimpleNamespace
 
@@ -136,7 +134,7 @@ class pygraph:
     get_workspace_size_plan_at_index = get_workspace_size
 
     def execute(self, addresses, workspace, index=None, *, handle):
-        @_no_collections()  # a destructor must not call the runtime from inside it
+        @cuda_emulator.compiling.no_collections()
         def work():
             import torch
 
@@ -152,15 +150,6 @@ class pygraph:
         cuda_emulator.library.emulator_enqueue(ctypes.c_void_p(handle.stream), _callbacks[-1])
 
     execute_plan_at_index = execute
-
-
-@contextmanager
-def _no_collections():
-    was_enabled = gc.isenabled()
-    gc.disable()
-    yield
-    if was_enabled:
-        gc.enable()
 
 
 def _scores(q, k, attn_scale, use_causal_mask):

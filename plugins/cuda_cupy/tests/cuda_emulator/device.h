@@ -7,6 +7,7 @@
 #define __shared__ static
 
 struct Place { unsigned x, y, z; };
+#pragma GCC visibility push(default)
 extern "C" {
 extern Place threadIdx, blockIdx, blockDim, gridDim;
 void __syncthreads();
@@ -17,6 +18,7 @@ double host_erfinv(double);
 float half_to_float(unsigned short);
 unsigned short float_to_half(float);
 }
+#pragma GCC visibility pop
 
 inline float __uint_as_float(unsigned bits) { return __builtin_bit_cast(float, bits); }
 inline unsigned __float_as_uint(float value) { return __builtin_bit_cast(unsigned, value); }

@@ -3,7 +3,6 @@
 // Work runs as late as the rules allow: only when the host waits for it, or for something that
 // waits for it. So a missing wait reads stale memory, and new memory is full of NaN.
 
-#include <dlfcn.h>
 #include <unistd.h>
 
 #include <chrono>
@@ -32,7 +31,10 @@ struct Stream {
     }
 };
 
-extern "C" { long emulator_waits, emulator_launches, emulator_graph_launches, emulator_is_dry; }
+extern "C" {
+long emulator_waits, emulator_launches, emulator_graph_launches, emulator_is_dry;
+void (*emulator_compile)();  // gives an entry to every kernel that has been launched
+}
 
 namespace {
 
@@ -42,7 +44,8 @@ size_t memory_bytes() { return (emulator_is_dry ? 80ul : 1ul) << 30; }
 
 struct Allocation { size_t bytes; int device; };  // -1 for pinned host memory
 struct Event { int device; Stream* stream; long count; std::shared_ptr<double> milliseconds; };
-struct Kernel { int device; void (*entry)(void**); const unsigned* sizes; };
+struct Code { void (*entry)(void**); const unsigned* sizes; };  // `sizes` ends with a 0
+struct Kernel { int device; const Code* code; };
 
 std::map<const char*, Allocation> allocations;
 std::vector<Stream*> streams = {new Stream{0}, new Stream{1}};
@@ -197,12 +200,9 @@ int cudaGraphLaunch(Graph* graph, Stream* stream) {
 
 int cuGetErrorName(int, const char** text) { return *text = "EMULATOR_ERROR", 0; }
 int cuGetErrorString(int, const char** text) { return *text = "the emulator refused", 0; }
-// The machine code of a module is the path of a shared library.
-int cuModuleLoadData(Kernel** module, const char* path) {
-    void* library = dlopen(path, RTLD_NOW);
-    if (!library) return INVALID_VALUE;
-    auto entry = (void (*)(void**))dlsym(library, "entry");
-    return *module = new Kernel{device, entry, (const unsigned*)dlsym(library, "sizes")}, 0;
+// The machine code of a module is the address of a `Code`, in decimal.
+int cuModuleLoadData(Kernel** module, const char* address) {
+    return *module = new Kernel{device, (const Code*)atol(address)}, 0;
 }
 int cuModuleGetFunction(Kernel** found, Kernel* module, const char*) { return *found = module, 0; }
 int cuModuleUnload(Kernel*) { return 0; }
@@ -213,14 +213,16 @@ int cuLaunchKernel(Kernel* kernel, unsigned x, unsigned y, unsigned z, unsigned 
     if (x >> 31 || y >> 16 || z != 1 || deep != 1 || across * down > 1024) return INVALID_VALUE;
     std::vector<std::vector<char>> values;
     size_t bytes = 0;
-    for (const unsigned* size = kernel->sizes; *size; bytes += *size++, ++given)
+    for (const unsigned* size = kernel->code->sizes; *size; bytes += *size++, ++given)
         values.emplace_back(*given, *given + *size);
     if (bytes > 4096) return INVALID_VALUE;
     ++emulator_launches;
     return enqueue(stream, [=]() mutable {
         std::vector<void*> arguments;
         for (auto& value : values) arguments.push_back(value.data());
-        run_grid(kernel->entry, arguments.data(), {x, y, 1}, {across, down, 1});
+        if (!kernel->code->entry) emulator_compile();
+        if (const auto entry = kernel->code->entry)
+            run_grid(entry, arguments.data(), {x, y, 1}, {across, down, 1});
     });
 }
 

@@ -1,0 +1,204 @@
+"""Fused kernels against the CPU, on arrays that are large enough for vector loads."""
+
+import re
+
+import pytest
+from cuda_support import EVERYTHING, assert_agrees, exact, needs_device
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import ctorch
+from ctorch import bfloat16, float32, float64, nn, randint, randn
+from ctorch.dispatch import registry
+from ctorch.nn import functional as F
+
+pytestmark = needs_device
+
+
+@pytest.fixture(autouse=True)
+def _seeded_and_on_the_reference():
+    ctorch.manual_seed(0)
+    with registry.without("cpu_numba"):
+        yield
+
+
+def compiled_as_on_cpu(function, *inputs, tolerance=None):
+    """Compare the results, the gradients and any writes. Returns the launches of each kernel."""
+
+    def whole(*tensors):
+        results = function(*tensors)
+        total = sum((each.float() * 0.5).sin().sum() for each in results)
+        wanted = [each for each in tensors if each.requires_grad]
+        grads = (
+            ctorch.autograd.grad(total, wanted, allow_unused=True) if total.requires_grad else ()
+        )
+        return [*results, *(each for each in grads if each is not None)]
+
+    def outcome(run, device):
+        tensors = [x.detach().to(device, copy=True).requires_grad_(x.requires_grad) for x in inputs]
+        with exact():
+            return [*run(*tensors), *tensors]
+
+    compiled = ctorch.compile(whole, static=True)
+    for found, expected in zip(outcome(compiled, "cuda"), outcome(whole, "cpu"), strict=True):
+        assert_agrees(found, expected, tolerance)
+    launches = re.findall(r"(\w+): (\d+) launches,", ctorch.describe(compiled))
+    return {name: int(count) for name, count in launches}
+
+
+def learnt(*shape, dtype=float32):
+    return randn(shape).to(dtype).requires_grad_()
+
+
+def rms_norm(x, shape, weight, bias):
+    return F.rms_norm(x, shape, weight) + bias
+
+
+@pytest.mark.parametrize(
+    ("norm", "rows", "columns", "dtype"),
+    [
+        (F.layer_norm, 23, 776, bfloat16),  # several warps to a row, and a last block of one row
+        (F.layer_norm, 170, 99, float32),  # one element at a time
+        (rms_norm, 130, 128, bfloat16),
+        (rms_norm, 5, 4096, float64),  # several packs of each column sum to a thread
+    ],
+)
+def test_a_residual_norm_and_its_casts_are_one_loop_each_way(norm, rows, columns, dtype):
+    wide = float64 if dtype is float64 else float32
+
+    def block(x, change, weight, bias):
+        total = x + change
+        return total, norm(total, (columns,), weight, bias).to(dtype)
+
+    x, change = learnt(rows, columns, dtype=wide), learnt(rows, columns, dtype=dtype)
+    parameters = [learnt(columns, dtype=wide) for _ in range(2)]
+    launches = compiled_as_on_cpu(
+        block, x, change, *parameters, tolerance=2e-2 if dtype is bfloat16 else 1e-4
+    )
+    assert 1 <= launches["fused_rows"] <= 3 and launches["column_sums"] <= 2
+
+
+def test_rows_too_long_for_registers():
+    compiled_as_on_cpu(
+        lambda x, w: [F.layer_norm(x, w.shape, w)], learnt(2, 16_384), learnt(16_384)
+    )
+
+
+@pytest.mark.parametrize("dtype", [float32, bfloat16], ids=str)
+@pytest.mark.parametrize("layout", [ctorch.contiguous_format, ctorch.channels_last], ids=str)
+def test_batch_norm_with_a_residual_and_an_activation(layout, dtype):
+    def block(x, skip, weight, bias, mean, variance):
+        normal = F.batch_norm(x, mean, variance, weight, bias, training=True)
+        return [F.batch_norm(F.softplus(normal + skip), bias.detach(), variance, weight)]
+
+    images = [(randn(9, 16, 16, 16) + 30).to(dtype, memory_format=layout) for _ in range(2)]
+    x, skip = images[0].requires_grad_(), (images[1] - 30).requires_grad_()
+    state = ctorch.zeros(16), ctorch.ones(16)
+    tolerance = 3e-2 if dtype is bfloat16 else 1e-3
+    compiled_as_on_cpu(block, x, skip, learnt(16), learnt(16), *state, tolerance=tolerance)
+
+
+@pytest.mark.parametrize("scale", [1, 3000], ids=["saved log-sum-exp", "large scores"])
+@pytest.mark.parametrize("reduction", ["mean", "none"])
+def test_cross_entropy_reads_half_logits_in_place(reduction, scale):
+    def loss(logits, labels):
+        return [F.cross_entropy(logits.float().flatten(0, 1), labels, reduction=reduction) / scale]
+
+    logits, labels = (randn(2, 3, 3000) * scale).bfloat16().requires_grad_(), randint(3000, (6,))
+    labels[1] = -100
+    launches = compiled_as_on_cpu(loss, logits, labels, tolerance=1e-2)
+    assert launches["cross_entropy"] == launches["cross_entropy_backward"] == 1
+    assert "copy" not in launches
+
+
+def test_a_layers_casts_bias_and_split_need_few_launches():
+    def layer(x, *parameters):
+        weight, bias, other_weight, other_bias = (each.bfloat16() for each in parameters)
+        first, second = F.linear(x, weight, bias).chunk(2, -1)
+        return [F.gelu(F.linear(first * second, other_weight, other_bias))]
+
+    parameters = [learnt(*shape) for shape in [(16, 4), (16,), (3, 8), (3,)]]
+    launches = compiled_as_on_cpu(
+        layer, learnt(2, 5, 4, dtype=bfloat16), *parameters, tolerance=3e-2
+    )
+    assert launches["fused_batch"] == 2  # the parameters' casts, and those of the biases' gradients
+
+
+def test_many_small_updates_share_a_launch():
+    def update(*tensors):
+        for each in tensors:
+            each.mul_(0.5).add_(1)
+        return [tensors[0].sum()]
+
+    sizes = [1, 3, 4, 1023, 1024, 1025, 2050]
+    launches = compiled_as_on_cpu(update, *[randn(size) for size in sizes])
+    assert launches["move"] == 1 and launches["fused_batch"] == 1
+
+
+def test_a_long_chain_whose_every_value_is_saved_fits_its_launches():
+    def chain(x, y):
+        for turn in range(30):
+            x = (x * y + turn / 100).sin()
+        return [x.mean(0), (x > 0).sum()]
+
+    compiled_as_on_cpu(chain, learnt(3, 5), learnt(3, 5), tolerance=1e-3)
+
+
+def test_a_product_is_rounded_before_it_is_subtracted():
+    weights = ctorch.compile(lambda x: (x * 0.3 - x.amax(-1, True) * 0.3).exp(), static=True)
+    assert weights(randn(64, 64, device="cuda") * 1e10).amax().item() == 1
+
+
+def test_a_step_with_gradients_in_another_layout():
+    def trained(device, wrap):
+        ctorch.manual_seed(1)
+        layer, x = nn.Conv2d(2, 4, 3).to(device), randn(2, 2, 5, 5).to(device)
+        optimizer = ctorch.optim.SGD(layer.parameters(), 0.1, momentum=0.9)
+
+        @wrap
+        def step():
+            optimizer.zero_grad()
+            layer(x.contiguous(memory_format=ctorch.channels_last)).square().mean().backward()
+            optimizer.step()
+
+        with exact():
+            step(), step(), step()
+        return layer.weight
+
+    assert_agrees(trained("cuda", ctorch.compile(static=True)), trained("cpu", lambda step: step))
+
+
+# Each takes two earlier values, which broadcast to [2, rows, columns].
+STEPS = [
+    lambda a, b: a * b,
+    lambda a, b: a - b * 0.5,
+    lambda a, b: ctorch.tanh(a) + 1,
+    lambda a, b: a.mean(-1, True),
+    lambda a, b: a.mean((0, 1), True) + b,
+    lambda a, b: a.sum((0, 1))[None, None] * 0.01,
+    lambda a, b: a.amax(-1, True) - b,
+    lambda a, b: (a + b).var(1, keepdim=True, correction=0),
+    lambda a, b: a.mT.contiguous().mT,
+    lambda a, b: a.flip(0).expand_as(a + b),
+    lambda a, b: a.double().mean(-1, True).float(),
+    lambda a, b: F.layer_norm(a, a.shape[-1:], eps=0.1),
+    lambda a, b: a.clone().add_(b.mean()),
+]
+PLACES = st.integers(1, 4)
+
+
+@settings(derandomize=True, database=None, deadline=None, max_examples=100 if EVERYTHING else 8)
+@given(
+    st.lists(st.tuples(st.sampled_from(STEPS), PLACES, PLACES), min_size=4, max_size=10),
+    st.sampled_from([(3, 5), (3, 40), (130, 64)]),
+)
+def test_any_graph_of_pointwise_ops_and_reductions(steps, shape):
+    def graph(*inputs):
+        values = list(inputs)
+        for step, first, second in steps:
+            values.append(step(values[-first], values[-second]))
+        return values[-1], values[-2], values[-4]
+
+    ctorch.manual_seed(0)
+    inputs = learnt(1, 1, shape[1]), learnt(2, shape[0], 1), learnt(2, *shape), learnt(2, *shape)
+    compiled_as_on_cpu(graph, *inputs, tolerance=2e-3)
