@@ -61,18 +61,19 @@ LARGE_CALLS = """
         return ctorch.empty(shape, dtype=dtype, device="cuda", **options).requires_grad_()
 
     @ctorch.compile(static=True)
-    def step(images, residual, change, scale, logits, labels):
-        normal = F.batch_norm(images, None, None, training=True).relu()
+    def step(images, filters, residual, change, scale, logits, labels):
+        normal = F.batch_norm(F.conv2d(images, filters), None, None, training=True).relu()
         total = residual + change
         rows = F.layer_norm(total, (768,), scale, scale).bfloat16()
         results = [normal, total, rows, F.cross_entropy(logits.float(), labels)]
-        return results, ctorch.grad(results, [images, residual, change, scale, logits], seeds)
+        inputs = [filters, residual, change, scale, logits]
+        return results, ctorch.autograd.grad(results, inputs, seeds)
 
     images = learnt(128, 64, 56, 56, memory_format=ctorch.channels_last)
     residual, scale = learnt(8192, 768, dtype=ctorch.float32), learnt(768, dtype=ctorch.float32)
     change, labels = learnt(8192, 768), ctorch.empty(8192, dtype=ctorch.int64, device="cuda")
     seeds = [ctorch.empty_like(each) for each in (images, residual, change, scale[0])]
-    step(images, residual, change, scale, learnt(8192, 50304), labels)
+    step(images, learnt(64, 64, 1, 1), residual, change, scale, learnt(8192, 50304), labels)
     residual.grad = seeds[1]
     ctorch.optim.AdamW([residual]).step()
     print(json.dumps([(code.name, code.source) for code in cuda_emulator.compiling.codes.values()]))
