@@ -64,7 +64,7 @@ LARGE_CALLS = """
     def step(images, filters, residual, change, scale, logits, labels):
         normal = F.batch_norm(F.conv2d(images, filters), None, None, training=True).relu()
         total = residual + change
-        rows = F.layer_norm(total, (768,), scale, scale).bfloat16()
+        rows = F.layer_norm(total, (768,), scale).bfloat16()
         results = [normal, total, rows, F.cross_entropy(logits.float(), labels)]
         inputs = [filters, residual, change, scale, logits]
         return results, ctorch.autograd.grad(results, inputs, seeds)
