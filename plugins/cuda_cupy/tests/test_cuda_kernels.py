@@ -40,9 +40,10 @@ def _seeded_and_on_the_reference():
 @pytest.mark.parametrize("dtype", ALL_DTYPES + COMPLEX_DTYPES, ids=lambda each: each.name)
 def test_conformance(dtype):
     """Most kernels for bfloat16 and int64 differ from float32's only in their types."""
-    step = 3 if emulator and not EVERYTHING and dtype in (bfloat16, ctorch.int64) else 1
+    is_sampled = emulator and not EVERYTHING and dtype in (bfloat16, ctorch.int64)
+    samples = all_samples()[::3] if is_sampled else None
     skips = {} if dtype is ctorch.float32 else {"plans": "the plan tests cover other dtypes"}
-    report = check_device("cuda", dtypes=[dtype], samples=all_samples()[::step], skips=skips)
+    report = check_device("cuda", dtypes=[dtype], samples=samples, skips=skips)
     assert report.passed, str(report)
 
 
