@@ -6,6 +6,7 @@ that no view stands between it and its readers. Casts beside a kernel become par
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from math import prod
 from typing import Any
 
@@ -52,7 +53,7 @@ class _Lowering:
         self._already_cast: dict[Value, Value] = {}  # what the only readers of a value will give
         # For an array of zeros with slices written to it: each one's start, stop and contents.
         self._pieces: dict[tuple[Value, int], list[tuple[int, int, Value]]] = {}
-        self._rules = {
+        self._rules: dict[str, Callable[..., Results]] = {
             "layer_norm": self._layer_norm,
             "layer_norm_backward": self._layer_norm_backward,
             "batch_norm": self._batch_norm,
@@ -217,8 +218,9 @@ class _Lowering:
         return source if is_widened and source.spec.strides == value.spec.strides else None
 
     def _cross_entropy(self, node: Node, input: Value, *others: Any) -> Results:
-        narrow = self._narrow(input)
-        return narrow and list(self._builder.emit(_CROSS_ENTROPY, narrow, *others, input.dtype))
+        if (narrow := self._narrow(input)) is None:
+            return None
+        return list(self._builder.emit(_CROSS_ENTROPY, narrow, *others, input.dtype))
 
     def _cross_entropy_backward(
         self, node: Node, grad: Value, input: Value, *others: Any
