@@ -84,7 +84,7 @@ def _cycles(geometry: Geometry, backward: bool | None, method: Method) -> float:
     filters = geometry.taps * round_up(depth, 4) * width
     if geometry.pairs:  # Either two channels or, for the weight's gradient, two images are joined.
         share = ceil_div(images, 2) / images if backward is None else 0.5
-        pixels, moves = pixels * share, moves * (1 + share) / 2
+        pixels, moves = round(pixels * share), moves * (1 + share) / 2
     if method is Method.LINKS:
         share = _unpadded_share(geometry)
         return float(pixels * filters * SUM * share + 4 * moves + filters * 50 + 200_000)

@@ -11,7 +11,7 @@ import numpy as np
 
 from ...codegen.control import blocks, cases, loop, when
 from ...codegen.simd import Simd, prefetch, sum_each
-from ...codegen.tasks import Effort, Staged, Task, ceil_div, even_block, round_up
+from ...codegen.tasks import Effort, Size, Staged, Task, ceil_div, even_block, round_up
 from ...codegen.values import BYTE, Pointer, Value, Variable, minimum
 from ...runtime import pool
 from ...runtime.launcher import Launch
@@ -97,9 +97,9 @@ class Sweep(NamedTuple):
                         place = out.row(token) + start + at
                         simd.store(place, simd.load(place) + total.value)
 
-    def pitch(self, length: int | Value) -> Value:
+    def pitch(self, length: Size) -> Size:
         """Return a pitch for `out` that has room for the overhang."""
-        return round_up(length, self.width * self.simd.lanes)  # type: ignore[no-any-return]
+        return round_up(length, self.width * self.simd.lanes)
 
 
 def is_thin(extents: tuple[int, int, int], left: Factor) -> bool:
