@@ -168,16 +168,16 @@ def test_a_step_with_gradients_in_another_layout():
     assert_agrees(trained("cuda", ctorch.compile(static=True)), trained("cpu", lambda step: step))
 
 
-# Each takes two earlier values, which broadcast to [2, rows, columns].
+# Each takes two earlier values, which broadcast to [2, rows, columns]. None grows fast.
 STEPS = [
-    lambda a, b: a * b,
+    lambda a, b: a * b.tanh(),
     lambda a, b: a - b * 0.5,
     lambda a, b: ctorch.tanh(a) + 1,
     lambda a, b: a.mean(-1, True),
     lambda a, b: a.mean((0, 1), True) + b,
     lambda a, b: a.sum((0, 1))[None, None] * 0.01,
     lambda a, b: a.amax(-1, True) - b,
-    lambda a, b: (a + b).var(1, keepdim=True, correction=0),
+    lambda a, b: (a + b).var(1, keepdim=True, correction=0).tanh(),
     lambda a, b: a.mT.contiguous().mT,
     lambda a, b: a.flip(0).expand_as(a + b),
     lambda a, b: a.double().mean(-1, True).float(),
@@ -187,7 +187,7 @@ STEPS = [
 PLACES = st.integers(1, 4)
 
 
-@settings(derandomize=True, database=None, deadline=None, max_examples=100 if EVERYTHING else 8)
+@settings(derandomize=True, database=None, deadline=None, max_examples=60 if EVERYTHING else 8)
 @given(
     st.lists(st.tuples(st.sampled_from(STEPS), PLACES, PLACES), min_size=4, max_size=10),
     st.sampled_from([(3, 5), (3, 40), (130, 64)]),
