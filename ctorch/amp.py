@@ -36,6 +36,9 @@ class GradScaler:
 
     The scale lives on the device of the first loss. If `device` is named and missing from this
     machine, the scaler warns and is disabled. A disabled scaler passes everything through.
+
+    The scale starts at `init_scale`. An overflow multiplies it by `backoff_factor`, and
+    `growth_interval` updates in a row without one multiply it by `growth_factor`.
     """
 
     def __init__(

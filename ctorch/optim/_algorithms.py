@@ -15,7 +15,17 @@ from ctorch.optim.optimizer import Group, ParamsT
 
 
 class SGD(FusedOptimizer):
-    """Stochastic gradient descent, with optional momentum."""
+    """Stochastic gradient descent, with optional momentum.
+
+    Args:
+        params: The tensors to update, or groups of them; see `Optimizer`.
+        lr: The learning rate, by which the gradient or the velocity is multiplied.
+        momentum: The share of the velocity that is carried into the next step.
+        dampening: The share of each gradient that is left out of the velocity.
+        weight_decay: Adds this multiple of each parameter to its gradient.
+        nesterov: Steps by the gradient plus `momentum` times the new velocity.
+        maximize: Climbs the gradient.
+    """
 
     _op = optimizer_steps.SGD_STEP_
 
@@ -63,7 +73,18 @@ class SGD(FusedOptimizer):
 
 
 class Adam(FusedOptimizer):
-    """Steps scaled by running averages of the gradient and of its square."""
+    """Steps scaled by running averages of the gradient and of its square.
+
+    Args:
+        params: The tensors to update, or groups of them; see `Optimizer`.
+        lr: The learning rate, which is about how far an element can move in a step.
+        betas: The shares of the two averages that are carried into the next step.
+        eps: Is added to the root of the average square, which divides the step.
+        weight_decay: Adds this multiple of each parameter to its gradient.
+        amsgrad: Divides by the largest average square so far.
+        maximize: Climbs the gradient.
+        decoupled_weight_decay: Applies `weight_decay` as `AdamW` does.
+    """
 
     _op = optimizer_steps.ADAM_STEP_
 
@@ -105,7 +126,11 @@ class Adam(FusedOptimizer):
 
 
 class AdamW(Adam):
-    """Adam whose weight decay shrinks the parameters instead of joining the gradient."""
+    """Adam whose weight decay shrinks the parameters instead of joining the gradient.
+
+    Each step first multiplies a parameter by `1 - lr * weight_decay`. The other arguments are those
+    of `Adam`.
+    """
 
     def __init__(
         self,
@@ -145,7 +170,11 @@ class AdamW(Adam):
 
 
 class RMSprop(FusedOptimizer):
-    """Steps scaled by the running mean square of the gradient; if `centered`, by its variance."""
+    """Steps scaled by the running mean square of the gradient; if `centered`, by its variance.
+
+    `alpha` is the share of that mean that is carried into the next step, and `eps` is added to its
+    root. `lr`, `momentum`, `weight_decay` and `maximize` are as in `SGD`.
+    """
 
     _op = optimizer_steps.RMSPROP_STEP_
 
@@ -184,7 +213,11 @@ class RMSprop(FusedOptimizer):
 
 
 class Adagrad(FusedOptimizer):
-    """Steps scaled by the sum of all squared gradients so far."""
+    """Steps scaled by the sum of all squared gradients so far.
+
+    The sum starts at `initial_accumulator_value`, and `eps` is added to its root. After n steps the
+    rate is `lr / (1 + n * lr_decay)`. `weight_decay` and `maximize` are as in `SGD`.
+    """
 
     _op = optimizer_steps.ADAGRAD_STEP_
 
@@ -224,7 +257,11 @@ class Adagrad(FusedOptimizer):
 
 
 class Adadelta(FusedOptimizer):
-    """Steps scaled by the ratio of recent updates to recent gradients."""
+    """Steps scaled by the ratio of recent updates to recent gradients.
+
+    `rho` is the share of both mean squares that is carried into the next step, and `eps` is added
+    to each. `lr`, `weight_decay` and `maximize` are as in `SGD`.
+    """
 
     _op = optimizer_steps.ADADELTA_STEP_
 

@@ -48,6 +48,9 @@ class ReduceLROnPlateau(LRScheduler):
     """Multiplies the rate by `factor` once a metric has not improved for over `patience` steps.
 
     To count, an improvement must exceed `threshold`: as a fraction ("rel") or an amount ("abs").
+
+    `mode` is "min" if a lower metric is better, and otherwise "max". After a cut it waits
+    `cooldown` steps. The rate stays at least `min_lr`, and a cut smaller than `eps` is skipped.
     """
 
     def __init__(

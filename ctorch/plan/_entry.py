@@ -39,7 +39,8 @@ def compile(  # type: ignore[misc]
     With `fullgraph`, reading a value raises `CaptureError` instead.
 
     With `static`, the Python runs only to capture a plan, which later calls replay, as with
-    `jax.jit`. That is faster for tiny steps; docs/plans.md says what such a function must keep to.
+    `jax.jit`. That is faster for tiny steps. Such a function must not read a tensor's values,
+    and the Python state that it reads is frozen at capture, so pass what changes as a tensor.
 
     `backend="eager"` uses the device's ordinary kernels, unfused. `dynamic=True` says that shapes
     are meant to change, which silences `RecompileWarning`. `mode` is a speed hint. With `disable`,

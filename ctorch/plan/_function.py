@@ -72,7 +72,7 @@ class CompiledFunction(ABC):
 
     def _warn(self, fault: str) -> None:
         line = users_line()
-        message = f"compile: {self._name} {fault}. See docs/plans.md"
+        message = f"compile: {self._name} {fault}"
         warnings.warn_explicit(message, RecompileWarning, line.file, line.number)
 
 

@@ -246,7 +246,10 @@ def record_stream(self: Tensor, stream: Any) -> None:
 
 
 def copy_(self: Tensor, src: Tensor | handles.Number, non_blocking: bool = False) -> Tensor:
-    """Overwrite this tensor with `src`: broadcast, cast and moved as needed."""
+    """Overwrite this tensor with `src`: broadcast, cast and moved as needed.
+
+    With `non_blocking`, a copy between pinned memory and a GPU may finish after the call returns.
+    """
     if not isinstance(src, handles.Tensor):
         return fill_(self, src)
     if src._key.device is not self._key.device:

@@ -133,7 +133,11 @@ def empty(
     memory_format: memory_format = contiguous_format,
     **options: Unpack[Options],
 ) -> Tensor:
-    """A tensor whose values are whatever its memory held."""
+    """A tensor whose values are whatever its memory held.
+
+    The arguments are those of `zeros`. `memory_format` chooses the order of the dimensions in
+    memory.
+    """
     shape = shape_from("empty", sizes, size)
     unset = call(EMPTY, shape, *placement("empty", options))
     if memory_format is not contiguous_format:
@@ -144,19 +148,38 @@ def empty(
 def zeros(
     *sizes: SizeArgument, size: SizeArgument | None = None, **options: Unpack[Options]
 ) -> Tensor:
-    """A tensor of zeros."""
+    """A tensor of zeros.
+
+    The other functions that make tensors take the same keywords.
+
+    Args:
+        *sizes: The shape, as in `zeros(2, 3)` or `zeros((2, 3))`.
+        size: The shape, if it is passed by name.
+        dtype: The type of the elements; by default `get_default_dtype()`.
+        layout: Must be `strided`.
+        device: Where the elements live; by default `get_default_device()`.
+        requires_grad: Records the ops on the result, for a backward pass.
+        pin_memory: Asks for host memory that a GPU can read directly.
+    """
     return _filled("zeros", shape_from("zeros", sizes, size), 0, options)
 
 
 def ones(
     *sizes: SizeArgument, size: SizeArgument | None = None, **options: Unpack[Options]
 ) -> Tensor:
-    """A tensor of ones."""
+    """A tensor of ones.
+
+    The shape is given as in `ones(2, 3)` or `ones((2, 3))`, and the keywords are those of `zeros`.
+    """
     return _filled("ones", shape_from("ones", sizes, size), 1, options)
 
 
 def full(size: SizeArgument, fill_value: complex, **options: Unpack[Options]) -> Tensor:
-    """A tensor of one value, which also decides the default dtype."""
+    """A tensor of one value, which also decides the default dtype.
+
+    `size` is the shape, and `fill_value` the number in every element. The keywords are those of
+    `zeros`.
+    """
     options["dtype"] = options.get("dtype") or dtype_of_number(as_scalar("full", fill_value))
     return _filled("full", as_ints("full", (size,)), fill_value, options)
 
@@ -321,7 +344,11 @@ def _counts(count: int, where: device) -> Tensor:
 def arange(
     start: Number = 0, end: Number | None = None, step: Number = 1, **options: Unpack[Options]
 ) -> Tensor:
-    """The numbers from `start` up to but not including `end`. `arange(n)` counts from 0 to n."""
+    """The numbers from `start` up to but not including `end`. `arange(n)` counts from 0 to n.
+
+    Neighbours differ by `step`, which may be negative. The default dtype is int64 if all three are
+    integers. The keywords are those of `zeros`.
+    """
     given = (0, start, step) if end is None else (start, end, step)
     first, stop, step = bounds = [as_number("arange", each) for each in given]
     is_integral = float not in map(type, bounds)

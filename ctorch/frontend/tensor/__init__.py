@@ -276,7 +276,16 @@ class Tensor(
         create_graph: builtins.bool = False,
         inputs: differentiate.Tensors | None = None,
     ) -> None:
-        """Add this tensor's gradients to the `grad` of its leaves. See `autograd.backward`."""
+        """Add this tensor's gradients to the `grad` of its leaves. See `autograd.backward`.
+
+        Args:
+            gradient: The gradient of the final result with respect to this tensor. It may be left
+                out if this tensor has one element.
+            retain_graph: Keeps the saved tensors, so that another pass can use the graph. The
+                default is `create_graph`.
+            create_graph: Records the pass itself, for higher derivatives.
+            inputs: The only tensors whose `grad` is to change.
+        """
         differentiate.backward(self, gradient, retain_graph, create_graph, inputs=inputs)
 
     detach = tracking.detach

@@ -112,6 +112,9 @@ def tensor(data: Any, **options: Unpack[Options]) -> Tensor:
 
     The array or tensor may be one of NumPy, pandas, PyTorch, JAX or CuPy. The dtype follows the
     data, and Python floats become the default dtype. History is dropped.
+
+    `dtype`, `device` and the other keywords are as for `zeros`. To avoid the copy, use `as_tensor`
+    or `from_numpy`.
     """
     data = _adopted(data)
     like = data if isinstance(data, handles.Tensor) and default_device() is HOST else None

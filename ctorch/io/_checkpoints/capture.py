@@ -81,6 +81,10 @@ def capture_checkpoint(
     one after that loop. `generators` and `schedulers` are dicts by name. `extra` is anything else.
     With `frozen=False`, only a checksum is kept of each parameter that does not require grad, and
     the model must hold the same values when it is restored.
+
+    `step` counts the batches so far, and comes back with `epoch` and `extra` from
+    `restore_checkpoint`. The `optimizer`, the `loader` and a `GradScaler` as `scaler` are captured
+    if they are passed.
     """
     check_parts("capture_checkpoint", model, optimizer, loader, generators, schedulers, scaler)
     # This comes first, since it takes back the draws of a look at one batch.

@@ -19,6 +19,10 @@ class MultiheadAttention(Module):
 
     Inputs are [length, batch, features], [batch, length, features] if `batch_first`, or unbatched.
     `add_bias_kv` appends a learned key and value, and `add_zero_attn` one of zeros.
+
+    The queries and the result have `embed_dim` features, which `num_heads` must divide. Keys have
+    `kdim` and values `vdim`, by default as many. `dropout` applies to the attention weights, and
+    `bias` says whether the projections have one.
     """
 
     def __init__(

@@ -112,6 +112,14 @@ class BatchNorm1d(_BatchNorm):
 
     Training uses the batch's statistics and updates the running ones, which evaluation uses.
     With `momentum=None` those are the plain average of all batches.
+
+    Args:
+        num_features: The number of channels.
+        eps: Is added to the variance before its root is taken.
+        momentum: The share of each new batch in the running statistics.
+        affine: Whether to learn a scale and a shift for each channel.
+        track_running_stats: If false, evaluation uses the batch's statistics too.
+        bias: If false, only the scale is learned.
     """
 
     _ranks = (2, 3)

@@ -115,19 +115,40 @@ class _Conv(_ConvNd):
 
 
 class Conv1d(_Conv):
-    """Learned filters slid over [batch, channels, length]."""
+    """Learned filters slid over [batch, channels, length].
+
+    The arguments are those of `Conv2d`, for one axis.
+    """
 
     _rank, _function = 1, F.conv1d
 
 
 class Conv2d(_Conv):
-    """Learned filters slid over [batch, channels, height, width]."""
+    """Learned filters slid over [batch, channels, height, width].
+
+    A size is one integer for both axes, or a pair (height, width).
+
+    Args:
+        in_channels: The number of channels in the input.
+        out_channels: The number of filters, and so of channels in the result.
+        kernel_size: The size of a filter.
+        stride: How far a filter moves from one output to the next.
+        padding: How much is added on each side. "valid" adds nothing, and "same" keeps the size.
+        dilation: The distance between neighbouring taps of a filter.
+        groups: Splits the channels into so many parts, and each filter reads only its own part. It
+            must divide both counts of channels.
+        bias: Whether to learn a number that is added to each channel of the result.
+        padding_mode: What is added: "zeros", "reflect", "replicate" or "circular".
+    """
 
     _rank, _function = 2, F.conv2d
 
 
 class Conv3d(_Conv):
-    """Learned filters slid over [batch, channels, depth, height, width]."""
+    """Learned filters slid over [batch, channels, depth, height, width].
+
+    The arguments are those of `Conv2d`, for three axes.
+    """
 
     _rank, _function = 3, F.conv3d
 
@@ -196,7 +217,11 @@ class ConvTranspose1d(_ConvTransposeNd):
 
 
 class ConvTranspose2d(_ConvTransposeNd):
-    """The transpose of `Conv2d`: with a stride, it enlarges an image."""
+    """The transpose of `Conv2d`: with a stride, it enlarges an image.
+
+    The arguments describe the `Conv2d` whose change of size it undoes, so `padding` crops the
+    result. Several sizes are possible with a stride, and `output_padding` chooses a larger one.
+    """
 
     _rank, _function = 2, F.conv_transpose2d
 

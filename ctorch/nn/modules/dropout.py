@@ -30,7 +30,10 @@ class _DropoutNd(Module):
 
 
 class Dropout(_DropoutNd):
-    """In training, zeroes each element with probability `p` and scales the rest by 1 / (1 - p)."""
+    """In training, zeroes each element with probability `p` and scales the rest by 1 / (1 - p).
+
+    In evaluation it returns its input. With `inplace`, it overwrites the input.
+    """
 
     _function = F.dropout
 

@@ -28,7 +28,15 @@ class Identity(Module):
 
 
 class Linear(Module):
-    """`input @ weight.T + bias`, over the last dimension."""
+    """`input @ weight.T + bias`, over the last dimension.
+
+    Args:
+        in_features: The size of the input's last dimension.
+        out_features: The size of the result's. `weight` is [out_features, in_features].
+        bias: Whether to learn a bias.
+        device: Where the parameters are made, as in every layer.
+        dtype: The parameters' dtype, as in every layer.
+    """
 
     weight = Shortcut()
     bias = Shortcut()

@@ -47,7 +47,11 @@ class _Loss(Module):
 
 
 class MSELoss(_Loss):
-    """The squared error."""
+    """The squared error.
+
+    As in the other losses, `reduction` is "mean" or "sum", or "none" for a loss per element.
+    `size_average` and `reduce` are an older way to choose it.
+    """
 
     def forward(self, input: Tensor, target: Tensor) -> Tensor:
         return F.mse_loss(input, target, reduction=self.reduction)
@@ -125,7 +129,11 @@ class BCELoss(_WeightedLoss):
 
 
 class BCEWithLogitsLoss(_WeightedLoss):
-    """`Sigmoid` and `BCELoss` in one, accurate for scores of any size."""
+    """`Sigmoid` and `BCELoss` in one, accurate for scores of any size.
+
+    `weight` scales the loss of each element, and `pos_weight` only its term for "yes", which suits
+    rare classes. Both broadcast against the target. `reduction` is as in `MSELoss`.
+    """
 
     def __init__(
         self,
@@ -145,7 +153,10 @@ class BCEWithLogitsLoss(_WeightedLoss):
 
 
 class NLLLoss(_WeightedLoss):
-    """The negative log-probability of each label, given log-probabilities."""
+    """The negative log-probability of each label, given log-probabilities.
+
+    `weight`, `ignore_index` and `reduction` are as in `CrossEntropyLoss`.
+    """
 
     def __init__(
         self,
@@ -163,7 +174,16 @@ class NLLLoss(_WeightedLoss):
 
 
 class CrossEntropyLoss(_WeightedLoss):
-    """The negative log-probability of each label, given raw scores with classes at dimension 1."""
+    """The negative log-probability of each label, given raw scores with classes at dimension 1.
+
+    The target holds int64 labels, or probabilities in the shape of the scores.
+
+    Args:
+        weight: A factor for each class. A mean over labels is weighted by it.
+        ignore_index: A label that adds no loss and does not count toward the mean, as for padding.
+        reduction: "mean", "sum", or "none" for the loss of each label.
+        label_smoothing: The share of the target's probability that is spread over all classes.
+    """
 
     def __init__(
         self,

@@ -342,7 +342,10 @@ class Module:
     # Modes and gradients
 
     def train(self, mode: bool = True) -> Self:
-        """Choose between training and evaluation, as dropout and batch norm see it."""
+        """Choose between training and evaluation, as dropout and batch norm see it.
+
+        `mode=False` is `eval()`. It applies to the children too, and returns this module.
+        """
         if not isinstance(mode, bool):
             raise ValueError(f"train: the mode must be True or False, got {mode!r}")
         self.training = mode
@@ -408,6 +411,8 @@ class Module:
 
         If it does not fit, the error names every mismatch and nothing changes. Any one path of a
         shared tensor is enough to load it.
+
+        With `strict=False`, names may be missing or unexpected, and the result lists them.
         """
         return _loading.load(self, state_dict, strict, assign)
 

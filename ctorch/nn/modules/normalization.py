@@ -15,7 +15,11 @@ __all__ = ["GroupNorm", "LayerNorm", "LocalResponseNorm", "RMSNorm"]
 
 
 class LayerNorm(Affine):
-    """Gives the last dimensions mean 0 and variance 1, then a learned scale and shift."""
+    """Gives the last dimensions mean 0 and variance 1, then a learned scale and shift.
+
+    `normalized_shape` gives the sizes of those dimensions, and `eps` is added to the variance.
+    `bias=False` leaves out the shift, and `elementwise_affine=False` the scale too.
+    """
 
     def __init__(
         self,
@@ -40,7 +44,11 @@ class LayerNorm(Affine):
 
 
 class RMSNorm(Affine):
-    """Gives the last dimensions a mean square of 1, then a learned scale."""
+    """Gives the last dimensions a mean square of 1, then a learned scale.
+
+    `normalized_shape` gives the sizes of those dimensions. `eps` is added to the mean square, and
+    is by default the machine epsilon. `elementwise_affine=False` leaves out the scale.
+    """
 
     def __init__(
         self,
@@ -63,7 +71,11 @@ class RMSNorm(Affine):
 
 
 class GroupNorm(Affine):
-    """Normalises each group of channels, then gives each channel a learned scale and shift."""
+    """Normalises each group of channels, then gives each channel a learned scale and shift.
+
+    `num_groups` must divide `num_channels`, the size of dimension 1. `eps` is added to the
+    variance. `bias=False` leaves out the shift, and `affine=False` the scale too.
+    """
 
     def __init__(
         self,

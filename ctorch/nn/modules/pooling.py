@@ -68,7 +68,16 @@ class MaxPool1d(_MaxPoolNd):
 
 
 class MaxPool2d(_MaxPoolNd):
-    """The largest element of each window of an image. By default it halves both sides."""
+    """The largest element of each window of an image. By default it halves both sides.
+
+    Args:
+        kernel_size: The size of a window, as one integer or as (height, width).
+        stride: How far apart the windows begin; by default `kernel_size`.
+        padding: How much is added on each side. It never wins.
+        dilation: The distance between neighbouring elements of a window.
+        return_indices: Also returns where each maximum lay, for `MaxUnpool2d`.
+        ceil_mode: Keeps a last window that reaches past the edge.
+    """
 
     _function = F.max_pool2d
 
@@ -258,7 +267,11 @@ class _AvgPoolWithDivisor(_AvgPoolNd):
 
 
 class AvgPool2d(_AvgPoolWithDivisor):
-    """The mean of each window of an image."""
+    """The mean of each window of an image.
+
+    The windows are as in `MaxPool2d`. The padding is zeros, which count toward the mean unless
+    `count_include_pad` is false. `divisor_override` replaces the count altogether.
+    """
 
     _function = F.avg_pool2d
 

@@ -96,6 +96,15 @@ class RNNBase(_Recurrent):
     The input is [steps, batch, features], [batch, steps, features] if `batch_first`, unbatched, or
     packed. A call returns the last layer's output at every step, and the last state. A state is
     [layers * directions, batch, hidden_size] whatever `batch_first` is, and starts as zeros.
+
+    Args:
+        input_size: The number of features at each step of the input.
+        hidden_size: The number of features in the state.
+        num_layers: How many layers there are. Each reads the outputs of the one before.
+        bias: Whether to learn biases.
+        dropout: The probability of dropout between the layers, in training.
+        bidirectional: Adds a pass from the end, whose features follow the others in the output.
+        proj_size: For an LSTM, projects the hidden state to so many features, unless it is 0.
     """
 
     def __init__(

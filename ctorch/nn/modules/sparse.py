@@ -57,7 +57,12 @@ class _Table(Module):
 
 
 class Embedding(_Table):
-    """A learned vector for each integer. That of `padding_idx` starts at zero and stays so."""
+    """A learned vector for each integer. That of `padding_idx` starts at zero and stays so.
+
+    `weight` has `num_embeddings` rows of length `embedding_dim`, and the result has the input's
+    shape with that length appended. See `functional.embedding` for `max_norm`, whose norm is of
+    order `norm_type`, and for `scale_grad_by_freq` and `sparse`.
+    """
 
     @classmethod
     def from_pretrained(

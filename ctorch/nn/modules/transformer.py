@@ -106,7 +106,19 @@ def _attend(
 
 
 class TransformerEncoderLayer(_Layer):
-    """Self-attention, then a feed-forward network. `d_model` must be divisible by `nhead`."""
+    """Self-attention, then a feed-forward network. `d_model` must be divisible by `nhead`.
+
+    Args:
+        d_model: The number of features of a token, in the input and in the result.
+        nhead: The number of attention heads.
+        dim_feedforward: The width of the feed-forward network's hidden layer.
+        dropout: The probability of each dropout in the layer.
+        activation: "relu", "gelu" or a function, for the feed-forward network.
+        layer_norm_eps: The `eps` of the layer norms.
+        batch_first: Takes [batch, length, features] in place of [length, batch, features].
+        norm_first: Normalises before each block, and not after its residual sum.
+        bias: Whether the linear layers and the norms have biases.
+    """
 
     _attentions = ("self_attn",)
 
@@ -122,7 +134,10 @@ class TransformerEncoderLayer(_Layer):
 
 
 class TransformerDecoderLayer(_Layer):
-    """Self-attention, attention to an encoder's `memory`, then a feed-forward network."""
+    """Self-attention, attention to an encoder's `memory`, then a feed-forward network.
+
+    The arguments are those of `TransformerEncoderLayer`.
+    """
 
     _attentions = ("self_attn", "multihead_attn")
 
@@ -253,7 +268,11 @@ class TransformerDecoder(_Stack):
 
 
 class Transformer(Module):
-    """An encoder for the source sequence, and a decoder for the target that attends to it."""
+    """An encoder for the source sequence, and a decoder for the target that attends to it.
+
+    They have `num_encoder_layers` and `num_decoder_layers` layers, unless `custom_encoder` or
+    `custom_decoder` takes their place. The other arguments are those of `TransformerEncoderLayer`.
+    """
 
     def __init__(
         self,

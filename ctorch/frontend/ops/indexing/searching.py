@@ -141,7 +141,8 @@ def unique(
 ) -> Any:
     """The distinct elements, or entries of `dim`, always sorted.
 
-    On request, also where each of the input's lies among them, and how often each occurs.
+    `return_inverse` adds to the result where each of the input's lies among them, and
+    `return_counts` how often each occurs.
     """
     return _distinct("unique", input, dim, True, (return_inverse, return_counts))
 

@@ -124,7 +124,11 @@ def isclose(
 def allclose(
     input: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
 ) -> bool:
-    """Whether `isclose` holds for every element."""
+    """Whether `isclose` holds for every element.
+
+    That is `abs(input - other) <= atol + rtol * abs(other)`. Two NaNs are close only with
+    `equal_nan`.
+    """
     return bool(isclose(input, other, rtol, atol, equal_nan).all())
 
 

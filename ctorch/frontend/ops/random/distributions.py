@@ -156,7 +156,11 @@ def multinomial(
     *,
     generator: Generator | None = None,
 ) -> Tensor:
-    """Indices drawn in proportion to the weights in a vector, or in each row of a matrix."""
+    """Indices drawn in proportion to the weights in a vector, or in each row of a matrix.
+
+    Each row gives `num_samples` indices, which can repeat only with `replacement`. The weights must
+    not be negative, and need not sum to 1.
+    """
     _check_floats("multinomial", input)
     if input.ndim not in (1, 2) or num_samples < 1:
         raise RuntimeError(

@@ -120,7 +120,11 @@ def rand(
     generator: Generator | None = None,
     **options: Unpack[Options],
 ) -> Tensor:
-    """Numbers drawn uniformly from [0, 1). The two parts of a complex one are drawn apart."""
+    """Numbers drawn uniformly from [0, 1). The two parts of a complex one are drawn apart.
+
+    The shape and keywords are as for `zeros`. `generator` is the stream to draw from, by default
+    the device's own, which `manual_seed` seeds.
+    """
     return _drawn("rand", UNIFORM, shape_from("rand", sizes, size), generator, options)
 
 
@@ -133,6 +137,8 @@ def randn(
     """Numbers drawn from the normal distribution of mean 0 and variance 1.
 
     Each part of a complex one has half of that variance.
+
+    The arguments are those of `rand`.
     """
     return _drawn("randn", NORMAL, shape_from("randn", sizes, size), generator, options)
 
@@ -152,7 +158,10 @@ def randint(
     generator: Generator | None = None,
     **options: Unpack[Options],
 ) -> Tensor:
-    """Integers drawn uniformly from [low, high). `randint(high, size)` starts at 0."""
+    """Integers drawn uniformly from [low, high). `randint(high, size)` starts at 0.
+
+    `size` is the shape, and the default dtype is int64. The keywords are those of `rand`.
+    """
     if size is None:
         low, high, size = 0, low, high
     elif high is None:
@@ -173,7 +182,10 @@ def randint(
 
 
 def randperm(n: int, *, generator: Generator | None = None, **options: Unpack[Options]) -> Tensor:
-    """The integers from 0 to n - 1 in random order."""
+    """The integers from 0 to n - 1 in random order.
+
+    The default dtype is int64. The keywords are those of `rand`.
+    """
     element, device = placement("randperm", options, int64)
     shape = as_ints("randperm", [[n]])
     words = draw(generator_for("randperm", device, generator), RANDOM_BITS, (), shape)

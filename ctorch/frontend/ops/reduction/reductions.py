@@ -85,7 +85,11 @@ def sum(
     dtype: dtype | None = None,
     **aliases: Any,
 ) -> Tensor:
-    """The sum over `dim`, by default of everything. Integers and booleans add up as int64."""
+    """The sum over `dim`, by default of everything. Integers and booleans add up as int64.
+
+    `dim` is one dimension or several, and a negative one counts from the end. They vanish from the
+    result, or with `keepdim` stay with size 1. With `dtype`, the input is cast first.
+    """
     if dim is None and not (keepdim or dtype or aliases) and isinstance(input, handles.Tensor):
         return unary(SUM, input, all_dims(len(input._handle.shape)), False)  # see fastpaths.py
     dims, keepdim = reduction_arguments("sum", input, dim, keepdim, aliases)
@@ -134,7 +138,10 @@ def mean(
     dtype: dtype | None = None,
     **aliases: Any,
 ) -> Tensor:
-    """The mean over `dim`, by default of everything."""
+    """The mean over `dim`, by default of everything.
+
+    `dim`, `keepdim` and `dtype` are as for `sum`. Integers need a floating `dtype`.
+    """
     dims, keepdim = reduction_arguments("mean", input, dim, keepdim, aliases)
     input = input if dtype is None else input.to(dtype)
     if not input.dtype.is_differentiable:
@@ -232,7 +239,10 @@ def _position_of(
 
 
 def argmax(input: Tensor, dim: int | None = None, keepdim: bool = False, **aliases: Any) -> Tensor:
-    """The index of the first largest value along `dim`, or in the flattened tensor."""
+    """The index of the first largest value along `dim`, or in the flattened tensor.
+
+    With `keepdim`, that dimension stays in the result, with size 1.
+    """
     return _position_of("argmax", lambda values: values, input, dim, keepdim, aliases)
 
 

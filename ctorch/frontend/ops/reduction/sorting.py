@@ -64,7 +64,11 @@ def argsort(
 def sort(
     input: Tensor, dim: int = -1, descending: bool = False, *, stable: bool | None = False
 ) -> ValuesAndIndices:
-    """The elements sorted along `dim`. Equal elements always keep their order."""
+    """The elements sorted along `dim`. Equal elements always keep their order.
+
+    The result is the pair (values, indices), smallest first unless `descending`. `stable` changes
+    nothing.
+    """
     indices = argsort(input, wrap_dim("sort", dim, input.ndim), descending)
     return ValuesAndIndices(in_layout_of(input.gather(dim, indices), input), indices)
 
@@ -203,7 +207,11 @@ def max(
     input: Tensor, dim: int, keepdim: bool = False, *, out: Sequence[Tensor] | None = None
 ) -> ValuesAndIndices: ...
 def max(input: Tensor, dim: Any = None, keepdim: bool = False, **aliases: Any) -> Any:  # type: ignore[misc]
-    """The largest element; along `dim`, with the index of the first; or `maximum` with `other`."""
+    """The largest element; along `dim`, with the index of the first; or `maximum` with `other`.
+
+    With `dim`, the result is the pair (values, indices), in which `keepdim` keeps that dimension
+    with size 1. For several dimensions at once, use `amax`.
+    """
     return _extreme("max", (amax, maximum, argmax), input, dim, keepdim, aliases)
 
 
@@ -214,7 +222,10 @@ def min(
     input: Tensor, dim: int, keepdim: bool = False, *, out: Sequence[Tensor] | None = None
 ) -> ValuesAndIndices: ...
 def min(input: Tensor, dim: Any = None, keepdim: bool = False, **aliases: Any) -> Any:  # type: ignore[misc]
-    """The smallest element; along `dim`, with the index of the first; or `minimum` with `other`."""
+    """The smallest element; along `dim`, with the index of the first; or `minimum` with `other`.
+
+    With `dim`, the result is the pair (values, indices), as for `max`.
+    """
     return _extreme("min", (amin, minimum, argmin), input, dim, keepdim, aliases)
 
 

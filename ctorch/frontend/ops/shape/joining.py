@@ -68,7 +68,10 @@ def tensor_list(caller: str, tensors: Sequence[Tensor]) -> list[Tensor]:
 
 
 def cat(tensors: Sequence[Tensor], dim: int = 0, *, axis: int | None = None) -> Tensor:
-    """The tensors joined along an existing dimension."""
+    """The tensors joined along an existing dimension.
+
+    Their sizes must agree in every dimension but `dim`. `axis` is another name for `dim`.
+    """
     parts = tensor_list("cat", tensors)
     shapes = [each._handle.shape for each in parts]
     if () in shapes:
@@ -86,7 +89,10 @@ def cat(tensors: Sequence[Tensor], dim: int = 0, *, axis: int | None = None) -> 
 
 
 def stack(tensors: Sequence[Tensor], dim: int = 0, *, axis: int | None = None) -> Tensor:
-    """The tensors, all of one shape, joined along a new dimension."""
+    """The tensors, all of one shape, joined along a new dimension.
+
+    `dim` is the place of that dimension in the result. `axis` is another name for it.
+    """
     parts = tensor_list("stack", tensors)
     shape = parts[0].shape
     for position, each in enumerate(parts):

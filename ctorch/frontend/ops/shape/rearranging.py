@@ -88,7 +88,10 @@ ROLL = Operation(
 
 
 def roll(input: Tensor, shifts: SizeArgument, dims: Dims = None) -> Tensor:
-    """A copy shifted cyclically along `dims`, or along the flattened tensor."""
+    """A copy shifted cyclically along `dims`, or along the flattened tensor.
+
+    `shifts` has a number of places for each of `dims`. A positive one moves toward the end.
+    """
     steps, axes = as_ints("roll", (shifts,)), as_ints("roll", (() if dims is None else dims,))
     if not steps or len(steps) != max(len(axes), 1):
         raise RuntimeError(f"roll: give one shift per dimension, got {shifts} for {dims}")

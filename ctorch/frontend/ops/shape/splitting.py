@@ -30,7 +30,10 @@ def _between(input: Tensor, dim: int, cuts: Sequence[int]) -> tuple[Tensor, ...]
 def split(
     tensor: Tensor, split_size_or_sections: int | Sequence[int], dim: int = 0
 ) -> tuple[Tensor, ...]:
-    """Views of the listed lengths along `dim`, or all of one length but a shorter last."""
+    """Views of the listed lengths along `dim`, or all of one length but a shorter last.
+
+    `split_size_or_sections` is that one length, or a list of lengths that add up to the size.
+    """
     dim, length = _dim_and_length("split", tensor, dim)
     sizes = as_ints("split", (split_size_or_sections,))
     if not isinstance(split_size_or_sections, list | tuple):

@@ -38,7 +38,10 @@ PERMUTE = ViewOperation(
 
 
 def permute(input: Tensor, *order: SizeArgument, dims: SizeArgument | None = None) -> Tensor:
-    """A view with the dimensions in the given order."""
+    """A view with the dimensions in the given order.
+
+    Dimension `i` of the result is dimension `order[i]` of the input.
+    """
     ndim = len(input._handle.shape)
     given = as_ints("permute", order if dims is None else (*order, dims))
     wrapped = tuple([wrap_dim("permute", dim, ndim) for dim in given])
@@ -168,7 +171,11 @@ EXPAND = ViewOperation(
 
 
 def expand(input: Tensor, *sizes: SizeArgument, size: SizeArgument | None = None) -> Tensor:
-    """A view that repeats dimensions of size 1 and adds leading ones. -1 keeps a size."""
+    """A view that repeats dimensions of size 1 and adds leading ones. -1 keeps a size.
+
+    The sizes are those of the result. Repeated elements share their memory, so to write to them,
+    use `repeat`, which copies.
+    """
     shape = input._handle.shape
     wanted = as_ints("expand", sizes if size is None else (*sizes, size))
     added = len(wanted) - len(shape)
@@ -230,7 +237,11 @@ def _strides_allow(input: Tensor, shape: Shape) -> bool:
 def view(
     input: Tensor, *sizes: Any, size: SizeArgument | None = None, dtype: DType | None = None
 ) -> Tensor:
-    """The same memory in another shape, where one size may be -1, or as another dtype."""
+    """The same memory in another shape, where one size may be -1, or as another dtype.
+
+    The size given as -1 is worked out from the others. If the strides do not allow the shape, this
+    raises, where `reshape` would copy.
+    """
     if size is not None:
         sizes += (size,)
     if dtype is not None:
@@ -251,7 +262,10 @@ def view(
 
 
 def reshape(input: Tensor, *sizes: SizeArgument, shape: SizeArgument | None = None) -> Tensor:
-    """The same elements in another shape, where one size may be -1. Copies only if it must."""
+    """The same elements in another shape, where one size may be -1. Copies only if it must.
+
+    The size given as -1 is worked out from the others. Pass the sizes one by one or as a sequence.
+    """
     wanted = as_ints("reshape", sizes if shape is None else (*sizes, shape))
     new = _new_shape("reshape", input._handle.shape, wanted)
     if input._key.backend.is_contiguous(input._handle) or _strides_allow(input, new):
