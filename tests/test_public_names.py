@@ -98,7 +98,8 @@ def signature(path):
 def words_in_the_user_docs():
     """Every identifier in the code that the manual and the examples show."""
     pages = [ROOT / "README.md", *ROOT.glob("docs/**/*.md")]
-    text = "".join(page.read_text() for page in pages if page.parent.name != "internals")
+    pages = [page for page in pages if page.parent.name != "internals"]
+    text = "".join(page.read_text() for page in pages if page.name != "cpu-kernels.md")
     code = re.findall(r"```.*?```|`[^`]+`", text, re.DOTALL)
     code += [example.read_text() for example in ROOT.glob("examples/**/*.py")]
     return set(re.findall(r"\w+", " ".join(code)))
