@@ -196,8 +196,7 @@ NAMES: dict[str, dict[str, Any]] = {
     # Sharding
     "torch.distributed": {
         "is_torchelastic_launched": _NO,
-        **refusals("all_to_all_single", "get_process_group_ranks"),
-        **never("ProcessGroup"),
+        **refusals("all_to_all_single"),
         **_MESH,
     },
     "torch.distributed._composable.fsdp": refusals("fully_shard"),

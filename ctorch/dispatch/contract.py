@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 import numpy as np
 import pluggy
 
+from ctorch.dispatch.collectives import Communicator
 from ctorch.dispatch.devices import device
 from ctorch.dispatch.dlpack import Capsule
 from ctorch.dispatch.dtypes import ALL_DTYPES, dtype
@@ -167,6 +168,16 @@ class Backend(ABC):
     def reset_memory_peaks(self, device: device) -> None:
         """Start the peaks of `memory_use` again from the present use."""
         raise NotImplementedError(f"the plugin for {device.type!r} keeps no memory statistics")
+
+    def connect(
+        self, device: device, rank: int, size: int, share: Callable[[Any], list[Any]]
+    ) -> Communicator | None:
+        """Join `device` to those of a process group's other ranks, which call this at that time.
+
+        `share(value)` returns every rank's picklable value. All ranks return a communicator, or
+        all None, and then their tensors travel through the host.
+        """
+        return None
 
     def empty_cache(self) -> None:  # noqa: B027 (only pools need one)
         """Give memory that is kept for reuse back to the driver."""

@@ -1,8 +1,4 @@
-"""This process's part in the MPI job, which lasts from the first process group until exit.
-
-Before each collective the ranks exchange a line that describes it. So a mismatch, or a rank that
-has gone, is an error on all of them; MPI alone would hang or mix up their data.
-"""
+"""This process's part in the MPI job, which lasts from the first process group until exit."""
 
 from __future__ import annotations
 
@@ -11,9 +7,7 @@ import math
 import os
 import threading
 import time
-import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from ctorch.dispatch import registry
@@ -21,9 +15,8 @@ from ctorch.dispatch.threads import default_thread_count
 from ctorch.distributed._launcher import end_job, end_job_on_errors, flush_output
 from ctorch.frontend.core.modes import capturing
 
-_LINE_BYTES = 192
-_EXITING = "has ended"
 _SPIN_SECONDS = 0.002
+_SHORTEST_NAP_SECONDS = 0.0001
 _LONGEST_NAP_SECONDS = 0.02
 
 
@@ -39,82 +32,86 @@ class Job:
                 "`pip install mpi4py mpich` brings both, and mpiexec"
             ) from error
         self.mpi: Any = MPI
-        # A communicator of our own leaves the world's to the program.
-        self._ranks = MPI.COMM_WORLD.Dup()
-        self.rank: int = self._ranks.rank
-        self.size: int = self._ranks.size
-        self.timeout = math.inf
+        # Communicators of our own leave the world's to the program.
+        self.everyone = MPI.COMM_WORLD.Dup()
+        self._farewells = MPI.COMM_WORLD.Dup()
+        self.rank: int = self.everyone.rank
+        self.size: int = self.everyone.size
+        # Each tells one group that this rank has ended, and returns whether all its ranks have.
+        self.on_leaving: list[Callable[[], bool]] = []
+        self.abandoned: list[Any] = []  # requests that were given up, and whose buffers MPI holds
+        self._helpers: list[threading.Thread] = []
         self._pid = os.getpid()
-        self._lock = threading.Lock()
-        self._unanswered: Any = None  # an exchange that was given up, and whose buffers MPI holds
 
-        machine = self._ranks.Split_type(MPI.COMM_TYPE_SHARED)
+        machine = self.everyone.Split_type(MPI.COMM_TYPE_SHARED)
         self.local_rank: int = machine.rank
         self.local_size: int = machine.size
         _divide_cores(machine)
         machine.Free()
         if self.size > 1:
             end_job_on_errors()
-            atexit.register(self.leave)
+        atexit.register(self.leave)
 
-    @contextmanager
-    def collective(self, caller: str, details: str = "") -> Iterator[Any]:
-        """The communicator, once every rank has arrived with the same `caller` and `details`."""
+    def check_caller(self, caller: str) -> None:
+        """Raise if this is no place to communicate from."""
         if os.getpid() != self._pid:
             raise RuntimeError(
                 f"{caller}: a forked process, such as a DataLoader's worker, cannot communicate "
                 "with other ranks; do that in the training loop"
             )
         refuse_capture(caller)
-        with self._lock:
-            if self._unanswered is not None:
-                raise RuntimeError(
-                    f"{caller}: an earlier collective timed out or was interrupted, so the ranks "
-                    "are out of step; start the job again"
-                )
-            lines = self._exchange(f"is in {caller}{details and ': '}{details}", self.timeout)
-            if lines is None:
-                raise RuntimeError(
-                    f"{caller}: rank {self.rank} timed out after {self.timeout:g} seconds, waiting "
-                    "for the others. If they are only slow, raise init_process_group's timeout"
-                )
-            if len(set(lines)) > 1:
-                states = (f"rank {lines.index(line)} {line}" for line in dict.fromkeys(lines))
-                raise RuntimeError(
-                    f"{caller}: the ranks disagree. They must all make the same collective calls "
-                    "and backward passes, in the same order, but"
-                    + "".join(map("\n\t".__add__, states))
-                )
-            yield self._ranks
 
-    def _exchange(self, line: str, timeout: float) -> list[str] | None:
-        """Every rank's line, or None if they have not all come within `timeout`."""
-        ours = line.encode("ascii", "replace")
-        if len(ours) > _LINE_BYTES:
-            ours = ours[: _LINE_BYTES - 12] + b"... %08x" % zlib.crc32(ours)
-        theirs = bytearray(_LINE_BYTES * self.size)
-        self._unanswered = self._ranks.Iallgather(ours.ljust(_LINE_BYTES), theirs)
-        start = time.monotonic()
-        while not self._unanswered.Test():
-            waited = time.monotonic() - start
-            if waited > timeout:
-                return None
-            # MPI's own wait would keep a core busy, and would not hear Ctrl-C.
-            if waited > _SPIN_SECONDS:
-                time.sleep(min(waited / 100, _LONGEST_NAP_SECONDS))
-        self._unanswered = None
-        text = theirs.decode()
-        return [text[at : at + _LINE_BYTES].rstrip() for at in range(0, len(text), _LINE_BYTES)]
+    @property
+    def allows_threads(self) -> bool:
+        """Whether several threads may be inside MPI at once, as mpi4py asks for by default."""
+        return self.mpi.Query_thread() == self.mpi.THREAD_MULTIPLE
+
+    def start_thread(self, function: Callable[[], None]) -> None:
+        """Run `function` in the background. MPI stays up until it has returned."""
+        thread = threading.Thread(target=function, name="ctorch.distributed", daemon=True)
+        thread.start()
+        self._helpers = [*filter(threading.Thread.is_alive, self._helpers), thread]
+
+    def have_ended(self, ranks: Iterable[int]) -> bool:
+        """Whether the programs of all these ranks are over."""
+        return all(self._farewells.Iprobe(rank) for rank in ranks)
 
     def leave(self) -> None:
         """Answer every further collective of the others with our absence, until they end too."""
         if os.getpid() != self._pid or self.mpi.Is_finalized():
             return
-        if self._unanswered is not None:
-            end_job("left a collective unfinished")
+        self._end_if_abandoned()
         flush_output()
-        while self._exchange(_EXITING, math.inf) != [_EXITING] * self.size:
-            pass
+        ranks = range(self.size)
+        farewells = [self._farewells.Isend(b"", rank) for rank in ranks]
+
+        def is_over() -> bool:
+            self._end_if_abandoned()
+            self.on_leaving = [tell for tell in self.on_leaving if not tell()]
+            return not (self.on_leaving or any(each.is_alive() for each in self._helpers))
+
+        poll(is_over, math.inf)
+        self._end_if_abandoned()
+        farewells += [self._farewells.Irecv(bytearray(), rank) for rank in ranks]
+        self.mpi.Request.Waitall(farewells)
+
+    def _end_if_abandoned(self) -> None:
+        if self.abandoned:
+            end_job("left a collective unfinished")
+
+
+def poll(is_done: Callable[[], bool], timeout: float) -> bool:
+    """Whether `is_done()` within `timeout`. MPI's own wait keeps a core busy and ignores Ctrl-C."""
+    # A background thread that spins takes its core from the computation.
+    spin = 0 if threading.current_thread().daemon else _SPIN_SECONDS
+    start = time.monotonic()
+    while not is_done():
+        waited = time.monotonic() - start
+        if waited > timeout:
+            return False
+        if waited >= spin:
+            time.sleep(min(max(waited / 100, _SHORTEST_NAP_SECONDS), _LONGEST_NAP_SECONDS))
+    return True
 
 
 def refuse_capture(caller: str) -> None:

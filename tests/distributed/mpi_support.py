@@ -9,14 +9,21 @@ import sysconfig
 import pytest
 from support import ROOT
 
-MPIEXEC = shutil.which("mpiexec", path=sysconfig.get_path("scripts")) or shutil.which("mpiexec")
+# `make test-openmpi` names another launcher.
+MPIEXEC = (
+    os.environ.get("MPIEXEC")
+    or shutil.which("mpiexec", path=sysconfig.get_path("scripts"))
+    or shutil.which("mpiexec")
+)
 needs_mpi = pytest.mark.skipif(MPIEXEC is None, reason="pip install mpi4py mpich")
 
 
 def mpiexec(*arguments, ranks=2, check=True, cwd=None, **variables):
     """Run Python on each rank; with `ranks=None`, without a launcher. A hang fails the test."""
     environment = {key: value for key, value in os.environ.items() if key != "OMP_NUM_THREADS"}
-    environment |= {"UCX_TLS": "sm,self", "FI_PROVIDER": "shm", "PYTHONPATH": str(ROOT / "tests")}
+    environment |= {"UCX_TLS": "sm,self", "FI_PROVIDER": "shm"}
+    paths = [str(ROOT / "tests"), os.environ.get("PYTHONPATH")]
+    environment["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
     launcher = [MPIEXEC, "-n", str(ranks)] if ranks else []
     done = subprocess.run(
         [*launcher, sys.executable, *map(str, arguments)],

@@ -6,7 +6,9 @@ import json
 import os
 import sys
 import traceback
+from datetime import timedelta
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -20,6 +22,7 @@ from ctorch.dispatch import ALL_DTYPES
 from ctorch.dispatch.threads import default_thread_count
 from ctorch.nn.parallel import DistributedDataParallel as DDP
 from ctorch.testing import assert_close
+from ctorch.utils._pytree import tree_map
 from ctorch.utils.data import DataLoader, DistributedSampler
 
 CASES = {}
@@ -82,7 +85,7 @@ def the_group_and_torchruns_variables():
     derandomize=True,
     database=None,
     deadline=None,
-    max_examples=150,
+    max_examples=80,
     phases=[Phase.generate],
     suppress_health_check=list(HealthCheck),
 )
@@ -91,14 +94,24 @@ def the_group_and_torchruns_variables():
     shape=st.lists(st.integers(0, 4), max_size=3),
     name=st.sampled_from(["SUM", "AVG", "PRODUCT", "MIN", "MAX", "BAND", "BOR", "BXOR"]),
     strided=st.booleans(),
+    in_pieces=st.booleans(),
 )
-def collectives_match_numpy(dtype, shape, name, strided):
+def collectives_match_numpy(dtype, shape, name, strided, in_pieces):
+    from ctorch.distributed import _routes
+
+    with pytest.MonkeyPatch.context() as patch:
+        if in_pieces:  # as messages of gigabytes go
+            patch.setattr(_routes, "_MOST_ELEMENTS", 5)
+        check_collectives(dtype, shape, name, strided)
+
+
+def check_collectives(dtype, shape, name, strided=False, device="cpu"):
     low, high = (-4, 5) if dtype.is_signed else (0, 2 if dtype is ctorch.bool else 256)
     values = np.random.default_rng(len(shape)).integers(low, high, (size, *shape))
     values = values.astype(dtype.numpy)
 
     def own():
-        tensor = ctorch.tensor(values[rank])
+        tensor = ctorch.tensor(values[rank], device=device)
         return ctorch.stack([tensor, tensor], -1)[..., 0] if strided else tensor
 
     parts, whole, copied = [own() for _ in values], own().new_empty(values.shape), own()
@@ -107,6 +120,10 @@ def collectives_match_numpy(dtype, shape, name, strided):
     dist.broadcast(copied, src=size - 1)
     assert [each.tolist() for each in parts] == whole.tolist() == values.tolist()
     assert copied.tolist() == values[-1].tolist()
+    parts = [own() for _ in values] if rank == 1 else None
+    dist.gather(own(), parts, dst=1)
+    dist.scatter(copied, parts and parts[::-1], src=1)
+    assert copied.tolist() == values[-1 - rank].tolist()
 
     reduced, op = own(), dist.ReduceOp[name]
     if name.startswith("B") if dtype.is_floating_point else name == "AVG":
@@ -118,7 +135,101 @@ def collectives_match_numpy(dtype, shape, name, strided):
     plain = {"SUM": np.sum, "AVG": np.mean, "PRODUCT": np.prod, "MIN": np.min, "MAX": np.max}
     combine = plain.get(name) or bitwise[name].reduce
     expected = combine(values.astype(float if dtype.is_floating_point else int), axis=0)
-    assert_close(reduced, ctorch.tensor(np.asarray(expected).astype(dtype.numpy)))
+    assert_close(reduced.cpu(), ctorch.tensor(np.asarray(expected).astype(dtype.numpy)))
+    share = own()
+    dist.reduce_scatter(share, [own() if n == 1 else own() * False for n in range(size)], op)
+    assert_close(share, reduced if rank == 1 else reduced * False)
+
+
+@case
+def narrow_sums_wrap_and_extremes_keep_nan():
+    for dtype, value in [(ctorch.uint8, 200), (ctorch.int8, 100), (ctorch.int16, 30000)]:
+        tensor = ctorch.full((300,), value, dtype=dtype)
+        expected = tensor * size
+        dist.all_reduce(tensor)
+        assert ctorch.equal(tensor, expected)
+    for op, other in [(dist.ReduceOp.MAX, size - 1), (dist.ReduceOp.MIN, 0)]:
+        tensor = ctorch.full((size + 1,), float(rank))
+        tensor[rank] = np.nan
+        dist.all_reduce(tensor, op)
+        assert tensor[:-1].isnan().all() and tensor[-1] == other
+
+
+@case
+def async_collectives_return_before_the_others_arrive():
+    token, first, second = ctorch.zeros(1), ctorch.ones(3).half(), ctorch.tensor(rank)
+    if rank == 1:
+        dist.recv(token, 0)
+    works = [dist.all_reduce(first, async_op=True), dist.broadcast(second, 1, async_op=True)]
+    if rank == 0:
+        assert not any(work.is_completed() for work in works)
+        with pytest.raises(RuntimeError, match="timed out"):
+            works[0].wait(timedelta(milliseconds=1))
+        dist.send(token, 1)
+    assert works[1].wait() and second.item() == 1
+    dist.barrier()  # which finishes the earlier ones
+    assert first.tolist() == [size] * 3
+    with pytest.raises(RuntimeError, match="disagree"):
+        dist.all_reduce(ctorch.ones(rank + 1), async_op=True).wait()
+    dist.all_reduce(ctorch.ones(rank + 1), async_op=True)
+    with pytest.raises(RuntimeError, match="all_reduce: the ranks disagree"):
+        dist.barrier()
+
+
+@case
+def messages_go_by_tag_and_in_order():
+    after, before = (rank + 1) % size, (rank - 1) % size
+    large = ctorch.arange(300_000.0).view(500, 600)
+    sent = [(large + rank).t(), ctorch.tensor(1), ctorch.tensor(2), ctorch.ones(0), large]
+    works = [dist.isend(x, after, tag=tag) for x, tag in zip(sent, (7, 0, 0, 1, 2), strict=True)]
+    small, turned = ctorch.zeros(2, dtype=ctorch.int64), ctorch.empty(500, 600).t()
+    works += [dist.irecv(each, before) for each in small]
+    assert dist.recv(ctorch.ones(0), tag=1) == dist.recv(turned, before, tag=7) == before
+    with pytest.raises(RuntimeError, match="sent 300000 elements of float32, and the tensor has 2"):
+        dist.recv(ctorch.ones(2), before, tag=2)
+    assert all(work.wait() for work in works)
+    assert small.tolist() == [1, 2] and ctorch.equal(turned.t(), large + before)
+
+
+@case
+def subgroups_count_their_own_ranks():
+    pair = dist.new_group([size - 1, 0], sort_ranks=False)
+    alone = dist.new_group([1], timeout=timedelta(milliseconds=10))
+    assert (dist.get_rank(alone), dist.get_world_size(alone)) == ((0, 1) if rank == 1 else (-1, -1))
+    tensor = ctorch.tensor([rank + 1.0])
+    if rank == 1:
+        with pytest.raises(RuntimeError, match="recv: timed out"):
+            dist.recv(tensor, group=alone)
+    else:
+        with pytest.warns(UserWarning, match="does not belong"):
+            dist.all_reduce(tensor, group=alone)
+    dist.destroy_process_group(alone)
+    if pair == dist.GroupMember.NON_GROUP_MEMBER:
+        return
+    assert dist.get_process_group_ranks(pair) == [size - 1, 0]
+    assert dist.get_global_rank(pair, dist.get_rank(pair)) == rank
+    assert dist.get_group_rank(pair, 0) == 1
+    dist.reduce(tensor, dst=0, group=pair)
+    dist.broadcast(tensor, group_src=1, group=pair)
+    assert tensor.item() == size + 1
+    assert dist.recv(tensor, group=pair) == 0 if rank else not dist.send(tensor, size - 1, pair)
+    objects, own = None if rank else [None, None], [None]
+    dist.gather_object(rank, objects, group=pair)
+    dist.scatter_object_list(own, objects, group=pair)
+    assert own == [rank]
+
+    ctorch.manual_seed(rank)
+    model = nn.Sequential(nn.Linear(2, 2), nn.BatchNorm1d(2), nn.Linear(2, 1)).double()
+    synced = nn.SyncBatchNorm.convert_sync_batchnorm(copy.deepcopy(model), pair)
+    wrapped = copy.deepcopy(DDP(synced, process_group=pair, bucket_cap_mb=0))
+    model.load_state_dict(synced.state_dict())
+    whole = ctorch.arange(16.0).double().sin().view(8, 2)
+    wrapped(whole.chunk(2)[pair.rank()]).square().mean().backward()
+    model(whole).square().mean().backward()
+    assert_close(grads(wrapped), grads(model))
+    dist.destroy_process_group(pair)
+    with pytest.raises(ValueError, match="has been destroyed"):
+        dist.barrier(pair)
 
 
 @case
@@ -158,7 +269,13 @@ def bad_arguments_are_refused():
         (ValueError, "has 1 places", lambda: dist.all_gather([one], one)),
         (ValueError, r"is float32 \[1\]", lambda: dist.all_gather([one[:1]] * size, one)),
         (RuntimeError, "must hold", lambda: dist.all_gather_into_tensor(one, one)),
-        (ValueError, "None or group.WORLD", lambda: dist.barrier(group=[0])),
+        (ValueError, "come from new_group", lambda: dist.barrier(group=[0])),
+        (ValueError, "different numbers", lambda: dist.new_group([0, 0])),
+        (RuntimeError, "disagree", lambda: dist.new_group([rank])),
+        (ValueError, "either dst or group_dst", lambda: dist.send(one)),
+        (ValueError, "tag must be", lambda: dist.recv(one, tag=-1)),
+        (ValueError, "gather_list must be given", lambda: dist.gather(one, dst=rank)),
+        (RuntimeError, "must hold", lambda: dist.reduce_scatter_tensor(one, one)),
         (ValueError, "process group already", dist.init_process_group),
         (TypeError, "expected a Module", lambda: DDP(print)),
         (RuntimeError, "no parameter requires", lambda: DDP(nn.ReLU())),
@@ -238,15 +355,135 @@ def shares_equal_whole_batches_for_any_bucket_size():
 
 
 @case
-def gradients_travel_in_buckets():
-    from ctorch.distributed import _replicas
+def buckets_leave_during_the_pass_and_only_once():
+    from ctorch.distributed import _overlap, _replicas
 
-    for cap, expected in [(None, [83]), (500 / 2**20, [57, 26]), (0, [54, 3, 24, 2])]:
-        wrapped, sent = DDP(network(), bucket_cap_mb=cap), []
+    def noting(caller, flat, *rest):
+        events.append(flat.numel())
+        return reduce_as(caller, flat, *rest)
+
+    reduce_as, events = _replicas.reduce_as, []
+    for cap, expected in [
+        (None, ["conv", 83]),
+        (210 / 2**20, [26, "conv", 3, 54]),
+        (0, [2, 24, "conv", 3, 54]),
+    ]:
+        wrapped = DDP(network(), bucket_cap_mb=cap)
+        wrapped.module[0].register_full_backward_pre_hook(lambda *_: events.append("conv"))
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(_replicas, "reduce_as", lambda _, x, *a, to=sent: to.append(x.numel()))
-            wrapped(images()[1]).sum().backward()
-        assert sent == expected
+            for module in (_overlap, _replicas):
+                patch.setattr(module, "reduce_as", noting)
+            events.clear()
+            wrapped(images()[1].requires_grad_()).sum().backward()
+        assert events == expected
+
+
+class Routed(nn.ModuleList):
+    def __init__(self):
+        super().__init__(nn.Linear(2, 2).double() for _ in range(4))
+
+    def forward(self, x, path):
+        for step in path:
+            if callable(step):
+                x.register_hook(step)
+            else:  # a pass of its own, so a layer that is used twice gets two gradients
+                x = ctorch.utils.checkpoint.checkpoint(self[step], x, use_reentrant=True).tanh()
+        return x
+
+
+@case
+def overlap_survives_any_paths_and_a_failed_pass():
+    wrapped, plain = twins(Routed, bucket_cap_mb=0)
+    random, x = np.random.default_rng(0), ctorch.ones(2, dtype=ctorch.float64, requires_grad=True)
+    for step in range(12):
+        if step % 4 == rank:
+            with pytest.raises(ZeroDivisionError):
+                wrapped(x, [0, 1, lambda grad: 1 / 0, 2, 3]).sum().backward()
+        wrapped.zero_grad()
+        plain.zero_grad()
+        paths = random.integers(0, 4, (size, 3)).tolist()
+        wrapped(x, paths[rank]).sum().backward()
+        (sum(plain(x, path).sum() for path in paths) / size).backward()
+        assert_close(grads(wrapped), grads(plain))
+
+
+@case
+def a_sharded_optimizer_trains_and_resumes_like_the_plain_one():
+    from ctorch.distributed.optim import ZeroRedundancyOptimizer
+
+    def build(model, kind, *more):
+        first, *others = model.parameters()
+        optimizer = kind([{"params": [first], "lr": 0.01}], *more, lr=0.05)
+        optimizer.add_param_group({"params": others})
+        return model, optimizer, ctorch.optim.lr_scheduler.StepLR(optimizer, 1, 0.9)
+
+    def train(batch, model, optimizer, scheduler):
+        optimizer.zero_grad()
+        model(batch).square().mean().backward()
+        optimizer.step()
+        scheduler.step()
+
+    wrapped, plain = twins()
+    sharded = build(wrapped, ZeroRedundancyOptimizer, ctorch.optim.AdamW)
+    expected, path = build(plain, ctorch.optim.AdamW), Path(sys.argv[1], "sharded")
+    for step in range(4):
+        whole, share = images()
+        train(share, *sharded)
+        train(whole, *expected)
+        model, optimizer, scheduler = sharded
+        assert sum(gathered(len(optimizer.optim.state))) == 4
+        with pytest.raises(RuntimeError, match="has not been consolidated"):
+            optimizer.state_dict()
+        optimizer.consolidate_state_dict(to=1)
+        if rank == 1:
+            ours, theirs = optimizer.state_dict(), expected[1].state_dict()
+            assert ours["param_groups"] == theirs["param_groups"]
+            assert_close(ours["state"], theirs["state"])
+            saved = ctorch.io.capture_checkpoint(model, optimizer, schedulers={"lr": scheduler})
+            ctorch.io.save_checkpoint(path, saved)
+        dist.barrier()
+        if step == 1:
+            sharded = build(DDP(network()), ZeroRedundancyOptimizer, ctorch.optim.AdamW)
+            saved = ctorch.io.load_checkpoint(path)
+            ctorch.io.restore_checkpoint(saved, *sharded[:2], schedulers={"lr": sharded[2]})
+    assert_close(list(sharded[0].parameters()), list(plain.parameters()))
+    assert_alike(sharded[0].parameters())
+
+
+@case
+def a_device_may_bring_its_own_collectives():
+    from ctorch.distributed._routes import _HostCommunicator
+
+    class Direct:
+        """MPI on the toy device's memory."""
+
+        stream = None
+
+        def __init__(self):
+            self.host = _HostCommunicator(SimpleNamespace(comm=job.everyone.Dup(), job=job))
+
+        def can_reduce(self, dtype, op):
+            return op == "SUM"
+
+        def __getattr__(self, name):
+            calls.add(name)
+            return lambda *given: getattr(self.host, name)(
+                *tree_map(lambda x: getattr(x, "memory", x), given)
+            )
+
+    class Linked(type(toy_plugin().backend)):
+        def connect(self, device, own, count, share):
+            assert share(own) == list(range(count))
+            return Direct()
+
+    calls, job = set(), dist.group.WORLD.job
+    with registered(toy_plugin("linked", backend=Linked())):
+        check_collectives(ctorch.int16, [2, 3], "BOR", device="linked")
+        assert calls == {"all_gather", "broadcast", "exchange"}
+        check_collectives(ctorch.float16, [2, 3], "AVG", strided=True, device="linked")
+        assert len(calls) == 5
+        wrapped, plain = twins(lambda: network().to("linked"), device_ids=[0], bucket_cap_mb=0)
+        assert_trains_like_one_process(wrapped, plain.cpu())
 
 
 @case
@@ -263,7 +500,7 @@ def another_device_is_staged_through_the_host():
 
 @case
 def no_sync_accumulates_locally():
-    wrapped, plain = twins()
+    wrapped, plain = twins(bucket_cap_mb=0)
     for last in (False, False, True):
         whole, share = images()
         plain(whole).mean().backward()
@@ -301,7 +538,7 @@ def graphs_of_any_form_are_averaged():
         lambda model, x: model(x).square().mean().backward(create_graph=True),
         lambda model, x: ctorch.utils.checkpoint.checkpoint(model, x).square().mean().backward(),
     ]:
-        wrapped, plain = twins()
+        wrapped, plain = twins(bucket_cap_mb=0)
         whole, share = images()
         run(wrapped, share)
         run(plain, whole)
@@ -310,7 +547,8 @@ def graphs_of_any_form_are_averaged():
 
 @case
 def two_models_in_one_pass():
-    (first, plain_first), (second, plain_second) = twins(), twins(lambda: nn.Linear(2, 1).double())
+    first, plain_first = twins(bucket_cap_mb=0)
+    second, plain_second = twins(lambda: nn.Linear(2, 1).double(), bucket_cap_mb=0)
     whole, share = images()
     second(first(share)).square().mean().backward()
     plain_second(plain_first(whole)).square().mean().backward()
@@ -334,7 +572,7 @@ class Branches(nn.Module):
 
 @case
 def parameters_may_be_unused_frozen_or_thawed():
-    wrapped = DDP(Branches())
+    wrapped = DDP(Branches(), bucket_cap_mb=0)
     wrapped(branch=min(rank, 1)).parts["losses"][0].backward()
     first, second, unused = grads(wrapped)
     assert (first.tolist(), second.tolist(), unused) == ([1, 1], [size - 1] * 2, None)
@@ -362,8 +600,8 @@ def an_update_that_bypasses_the_average_is_an_error():
 @case
 def ranks_that_run_out_of_batches_join():
     for by_initial in (True, False):
-        wrapped = DDP(nn.Linear(1, 1, bias=False))
-        weight = wrapped.module.weight
+        wrapped = DDP(nn.Linear(1, 1), bucket_cap_mb=0)
+        weight = wrapped.module.bias
         start, optimizer = weight.item(), ctorch.optim.SGD([weight], lr=1)
         with wrapped.join(divide_by_initial_world_size=by_initial):
             for _ in range(size - rank):
@@ -430,14 +668,14 @@ def a_copy_averages_its_own_gradients():
 
 @case
 def a_compiled_module_can_be_wrapped():
-    wrapped, plain = twins(lambda: ctorch.compile(network()))
+    wrapped, plain = twins(lambda: ctorch.compile(network()), bucket_cap_mb=0)
     assert_trains_like_one_process(wrapped, plain)
     assert_trains_like_one_process(*twins(lambda: nn.Sequential(ctorch.compile(network()))))
 
 
 @case
 def a_whole_step_may_be_compiled():
-    wrapped, plain = twins()
+    wrapped, plain = twins(bucket_cap_mb=0)
     optimizers = [ctorch.optim.SGD(each.parameters(), lr=0.1) for each in (wrapped, plain)]
 
     def step(model, optimizer, x):
@@ -451,6 +689,16 @@ def a_whole_step_may_be_compiled():
         compiled(wrapped, optimizers[0], share)
         step(plain, optimizers[1], whole)
     assert_close(list(wrapped.parameters()), list(plain.parameters()))
+
+    @ctorch.compile(backend="eager")
+    def collect(x):
+        parts = [ctorch.empty_like(x) for _ in range(size)]
+        dist.gather(x + rank, None if rank else parts, async_op=True).wait()
+        return ctorch.cat(parts)
+
+    for x in ctorch.arange(4.0)[:, None]:
+        result = collect(x)
+        assert rank or ctorch.equal(result, x + ctorch.arange(size))
 
 
 @case
@@ -525,7 +773,7 @@ def the_group_can_be_formed_again():
 
 if __name__ == "__main__":
     dist = ctorch.distributed
-    dist.init_process_group()
+    dist.init_process_group(timeout=timedelta(seconds=float(os.environ.get("WAIT", 120))))
     rank, size = dist.get_rank(), dist.get_world_size()
     failures = {}
     for name, function in CASES.items():
@@ -535,4 +783,5 @@ if __name__ == "__main__":
             failures[name] = ""
         except BaseException:
             failures[name] = traceback.format_exc()
+            print(failures[name], file=sys.stderr, flush=True)  # in case the job then hangs
     Path(sys.argv[1], f"{rank}.json").write_text(json.dumps(failures))

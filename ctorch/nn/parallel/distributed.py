@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ctorch.dispatch import device
 from ctorch.dispatch.devices import DeviceLike
@@ -16,6 +16,10 @@ from ctorch.frontend.tensor import Tensor
 from ctorch.nn.modules.module import Module
 from ctorch.nn.parallel._pass_end import PassEnd
 
+if TYPE_CHECKING:
+    from ctorch.distributed._overlap import Overlap
+    from ctorch.distributed._process_group import ProcessGroup
+
 __all__ = ["DistributedDataParallel"]
 
 _DEFAULT_BUCKET_MB = 25
@@ -26,18 +30,27 @@ class _Join(NamedTuple):
     throw_on_early_termination: bool
 
 
+class _Exchange(NamedTuple):
+    source: int  # the rank whose buffers all get
+    divisor: int  # what the sum of the gradients is divided by
+    overlap: Overlap | None
+
+
 class DistributedDataParallel(Module):
-    """`module`, whose gradients are averaged over the ranks at the end of each backward pass.
+    """`module`, whose gradients are averaged over `process_group` in each backward pass.
 
     Every rank starts from rank 0's parameters and buffers, unless `init_sync` is False. With
     `broadcast_buffers`, each pass also ends with rank 0's buffers. Tensors travel in buckets of
-    `bucket_cap_mb` MiB. With `device_ids`, inputs are moved to the module's device.
+    `bucket_cap_mb` MiB, which leave as the pass fills them. With `device_ids`, inputs are moved to
+    the module's device.
 
     Unused parameters and changing graphs always work, so `find_unused_parameters` and
     `static_graph` are speed hints, as is `gradient_as_bucket_view`.
     """
 
     _join: _Join | None
+    _subgroup: ProcessGroup | None = None  # None for the world, so that the model can be saved
+    _number = 0  # tells the group's models apart
 
     def __init__(
         self,
@@ -53,10 +66,14 @@ class DistributedDataParallel(Module):
         gradient_as_bucket_view: bool = False,
         static_graph: bool = False,
     ) -> None:
-        from ctorch.distributed import _group, _replicas  # late: importing it sets RANK and its kin
+        from ctorch.distributed import (
+            _group,
+            _replicas,
+            _routes,
+        )  # late: this sets RANK and its kin
 
         super().__init__()
-        _group.joined("DistributedDataParallel", process_group)
+        group = _group.joined("DistributedDataParallel", process_group)
         if not isinstance(module, Module):
             raise TypeError(f"DistributedDataParallel: expected a Module, got {type_name(module)}")
         megabytes = _DEFAULT_BUCKET_MB if bucket_cap_mb is None else bucket_cap_mb
@@ -70,15 +87,28 @@ class DistributedDataParallel(Module):
         self.broadcast_buffers = broadcast_buffers
         self.bucket_bytes_cap = megabytes * 2**20
         self.require_backward_grad_sync = True
+        self._subgroup = None if group is _group.GroupMember.WORLD else group
         self._start_listening()
 
         shared = [
             *module.named_parameters(),
             *(module.named_buffers() if broadcast_buffers else ()),
         ]
-        _replicas.check_alike(shared)
+        _replicas.check_alike("DistributedDataParallel", group, shared)
+        self._number = next(group.model_numbers)
+        group.open_side()
+        if group.side is not None:  # now, because connecting waits for the other ranks
+            for parameter in module.parameters():
+                _routes.connect("DistributedDataParallel", group.side, parameter)
         if init_sync:
-            _replicas.copy_from(0, [tensor for _, tensor in shared], self.bucket_bytes_cap)
+            _replicas.copy_from(group, 0, [tensor for _, tensor in shared], self.bucket_bytes_cap)
+
+    @property
+    def process_group(self) -> ProcessGroup:
+        """The ranks that hold copies of the module."""
+        from ctorch.distributed._group import joined
+
+        return joined("DistributedDataParallel", self._subgroup)
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         """Call the module. This sends nothing, so one rank may evaluate alone."""
@@ -128,21 +158,24 @@ class DistributedDataParallel(Module):
             yield
             parameters = list(self.module.parameters())
             own_grads, idle_passes = [each.grad for each in parameters], 0
-            while training := _replicas.training_ranks(is_training=False):
+            group = self.process_group
+            while training := _replicas.training_ranks(group, is_training=False):
                 idle_passes += 1
                 for parameter in parameters:
                     parameter.grad = None
                 try:
-                    self._share(training)
+                    self._open(training)
+                    self._share()
                 finally:
                     for parameter, grad in zip(parameters, own_grads, strict=True):
                         parameter.grad = grad
-            _replicas.copy_from(_replicas.last_rank(idle_passes), parameters, self.bucket_bytes_cap)
+            last = _replicas.last_rank(group, idle_passes)
+            _replicas.copy_from(group, last, parameters, self.bucket_bytes_cap)
         finally:
             self._join = None
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_watch": None, "_pass_end": None}
+        return vars(self) | dict.fromkeys(("_watch", "_pass_end", "_exchange", "_unused"))
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
@@ -151,29 +184,57 @@ class DistributedDataParallel(Module):
     def _start_listening(self) -> None:
         self._join = None
         self._watch = _Watch()
-        self._pass_end = PassEnd(self._watch.stop, self._synchronize)
+        self._pass_end = PassEnd(self._begin, self._share)
+        self._exchange: _Exchange | None = None
+        self._unused: set[Tensor] = set()  # in the last pass, and so probably in the next
 
-    def _synchronize(self) -> None:
+    def _begin(self) -> None:
+        """Open an exchange, unless this pass has. One that a failed pass left open goes on."""
         from ctorch.distributed import _replicas
 
-        self._share(self._join and _replicas.training_ranks(is_training=True))
+        self._watch.stop()
+        overlap = self._exchange and self._exchange.overlap
+        if overlap and overlap.has_failed:
+            self._exchange = None
+            overlap.close()
+        if self._exchange is None:
+            group = self.process_group
+            self._open(self._join and _replicas.training_ranks(group, is_training=True))
 
-    def _share(self, training: list[int] | None) -> None:
-        """Exchange one pass's results. In a `join()` block, only the `training` ranks have any."""
-        from ctorch.distributed import _replicas, get_world_size
+    def _open(self, training: list[int] | None) -> None:
+        """Get ready for one pass's results. In a `join()` block, only `training` ranks have any."""
+        from ctorch.distributed._overlap import Overlap, early_buckets
 
-        source, count = 0, None
-        if self._join and training and len(training) < get_world_size():
+        group, parameters = self.process_group, list(self.module.parameters())
+        source, count, overlap = 0, group.size(), None
+        if self._join and training and len(training) < group.size():
             if self._join.throw_on_early_termination:
                 raise RuntimeError(
                     "DistributedDataParallel: at least one rank exhausted inputs; only ranks "
                     f"{training} have more. throw_on_early_termination stops them all"
                 )
             source = training[-1]
-            count = None if self._join.divide_by_initial_world_size else len(training)
-        _replicas.average_gradients(list(self.module.parameters()), self.bucket_bytes_cap, count)
+            count = count if self._join.divide_by_initial_world_size else len(training)
+        is_free = group.side is not None and group.side_user is None
+        if is_free and (planned := early_buckets(parameters, self.bucket_bytes_cap)):
+            overlap = Overlap(group, self._number, parameters, planned, self._unused)
+        self._exchange = _Exchange(source, count, overlap)
+
+    def _share(self) -> None:
+        """Finish the exchange, now that all the gradients are there."""
+        from ctorch.distributed import _replicas
+
+        if self._exchange is None:  # a pass within this one has finished the first
+            self._begin()
+        assert self._exchange is not None
+        (source, count, overlap), self._exchange = self._exchange, None
+        group, cap = self.process_group, self.bucket_bytes_cap
+        averages, changed = overlap.finish() if overlap else ({}, set())
+        self._unused = overlap.unused if overlap else set()
+        parameters = list(self.module.parameters())
+        _replicas.average_gradients(group, parameters, cap, count, averages, changed)
         if self.broadcast_buffers:
-            _replicas.copy_from(source, self.module.buffers(), self.bucket_bytes_cap)
+            _replicas.copy_from(group, source, self.module.buffers(), cap)
 
     def _moved(self, value: Any) -> Any:
         return value.to(self.device) if isinstance(value, Tensor) else value

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import cupy
@@ -19,6 +20,7 @@ from ctorch.dispatch import (
     dtype,
     dtype_from_numpy,
 )
+from ctorch.dispatch.collectives import Communicator
 from ctorch.dispatch.dlpack import Capsule
 from ctorch_cuda_cupy.kernels.copies import contiguous
 from ctorch_cuda_cupy.runtime import arrays, faults, memory
@@ -155,6 +157,13 @@ class CudaBackend(Backend):
     def reset_memory_peaks(self, device: device) -> None:
         with Device(device.index):
             memory.reset_peaks()
+
+    def connect(
+        self, device: device, rank: int, size: int, share: Callable[[Any], list[Any]]
+    ) -> Communicator | None:
+        from ctorch_cuda_cupy import collectives  # late: it loads NCCL
+
+        return collectives.connect(device, rank, size, share)
 
     def empty_cache(self) -> None:
         memory.empty_cache()
