@@ -7,7 +7,7 @@ PACKAGES := . plugins/cpu_numpy plugins/cpu_numba
 TESTED_PACKAGES := $(PACKAGES) plugins/cuda_cupy plugins/npu_openvino plugins/opencl
 TEST_REQUIREMENTS := requirements-test.txt $(wildcard plugins/*/requirements-test.txt)
 
-.PHONY: demo test test-avx2 test-newest test-libraries lint docs
+.PHONY: demo test test-avx2 test-newest test-openmpi test-libraries lint docs
 
 demo: $(VENV)/.installed
 	$(BIN)/python examples/digits.py $(ARGS)
@@ -34,6 +34,16 @@ test-newest:
 	$(NEWEST)/bin/python -m pip install --quiet --root-user-action ignore \
 		-e . -e plugins/cpu_numpy hypothesis pytest pytest-xdist
 	$(NEWEST)/bin/python -m pytest -n auto -q -k "not tuned" $(NEWEST_TESTS)
+
+# Runs the two-rank cases under Open MPI, as `make test` does under MPICH. The variables keep it on
+# shared memory, and let it run as root and on any number of cores.
+OPENMPI := $(abspath $(VENV)/openmpi)
+test-openmpi: $(VENV)/.test-tools
+	micromamba create --quiet --yes --prefix $(OPENMPI) --override-channels -c conda-forge openmpi
+	MPIEXEC=$(OPENMPI)/bin/mpiexec MPI4PY_LIBMPI=$(OPENMPI)/lib/libmpi.so.40 \
+	OMPI_MCA_pml=ob1 OMPI_MCA_btl=self,sm OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 \
+	PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe PRTE_MCA_hwloc_default_binding_policy=none \
+	CTORCH_DISABLE_PLUGINS=cpu_numba $(BIN)/pytest -q tests/distributed -k "two_ranks or ends_early"
 
 # Installs public libraries where there is no PyTorch, and compares their numbers with PyTorch's.
 # PROGRAMS may also be `published` or `architectures`.

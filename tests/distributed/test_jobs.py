@@ -54,7 +54,6 @@ def test_a_rank_that_raises_ends_the_job_with_its_error(others):
 @pytest.mark.parametrize(
     ("ending", "message"),
     [
-        ("sys.exit()", "rank 1 has ended"),
         ("sys.exit('out of data')", "out of data"),
         ("os.kill(os.getpid(), signal.SIGKILL)", ""),
     ],
@@ -62,6 +61,25 @@ def test_a_rank_that_raises_ends_the_job_with_its_error(others):
 def test_a_rank_that_ends_early_ends_the_job(ending, message):
     done = job(f"{ending} if rank == 1 else dist.barrier()", check=False)
     assert done.returncode != 0 and message in done.stderr
+
+
+def test_a_rank_that_has_ended_is_an_error_in_every_kind_of_wait():
+    source = """
+    import ctorch
+    group = dist.new_group()
+    waits = [
+        dist.barrier,
+        lambda: dist.barrier(group, async_op=True).wait(),
+        lambda: dist.recv(ctorch.ones(1)),
+    ]
+    for wait in waits if rank == 0 else ():
+        try:
+            wait()
+        except RuntimeError as error:
+            print(error)
+    dist.irecv(ctorch.ones(1))  # never answered, nor waited for
+    """
+    assert job(source).stdout.count("rank 1 has ended") == 3
 
 
 def test_a_rank_that_raises_before_the_group_ends_the_job():

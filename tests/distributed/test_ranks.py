@@ -9,11 +9,13 @@ from mpi_support import mpiexec, needs_mpi
 pytestmark = needs_mpi
 
 
-@pytest.mark.parametrize(("ranks", "left_out"), [(2, ""), (3, "cpu_numba")])
-def test_every_case_passes_on_every_rank(ranks, left_out, tmp_path):
-    mpiexec(
-        "-W", "error", rank_cases.__file__, tmp_path, ranks=ranks, CTORCH_DISABLE_PLUGINS=left_out
-    )
+@pytest.mark.parametrize(
+    ("ranks", "variables"),
+    [(2, {}), (3, {"CTORCH_DISABLE_PLUGINS": "cpu_numba"})],
+    ids=["two_ranks", "three_ranks"],
+)
+def test_every_case_passes_on_every_rank(ranks, variables, tmp_path):
+    mpiexec("-W", "error", rank_cases.__file__, tmp_path, ranks=ranks, **variables)
     reports = [json.loads((tmp_path / f"{rank}.json").read_text()) for rank in range(ranks)]
     assert all(list(report) == list(rank_cases.CASES) for report in reports)
     failures = [

@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from cupy.cuda import Device, Stream, nccl
+from cupy.cuda import Device, Stream, nccl, runtime
 
 from ctorch.dispatch import device, dtype
 from ctorch.dispatch.collectives import Communicator
@@ -31,11 +31,10 @@ def connect(
     device: device, rank: int, size: int, share: Callable[[Any], list[Any]]
 ) -> Communicator | None:
     """Join the ranks' GPUs. If any of them cannot, all go through the host, and rank 0 warns."""
-    with Device(device.index) as gpu:
+    place = socket.gethostname(), runtime.deviceGetPCIBusId(device.index)
+    with Device(device.index):
         key = nccl.get_unique_id() if nccl.available and rank == 0 else None
-        places, loaded, keys = zip(
-            *share(((socket.gethostname(), gpu.pci_bus_id), nccl.available, key)), strict=True
-        )
+        places, loaded, keys = zip(*share((place, nccl.available, key)), strict=True)
         if all(loaded) and len(set(places)) == size:
             stream = CudaStream(Stream(non_blocking=True, priority=_HIGH_PRIORITY), device)
             return NcclCommunicator(nccl.NcclCommunicator(size, keys[0], rank), stream)

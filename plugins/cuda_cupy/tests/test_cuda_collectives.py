@@ -55,6 +55,7 @@ def dist(monkeypatch):
 
     if emulator is not None:
         monkeypatch.setattr(collectives, "nccl", stand_in())
+        monkeypatch.setattr(collectives.runtime, "deviceGetPCIBusId", str)
     elif not collectives.nccl.available:
         pytest.skip("needs NCCL")
     with mock.patch.dict(os.environ, UCX_TLS="sm,self", FI_PROVIDER="shm"):
