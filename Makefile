@@ -43,7 +43,7 @@ test-openmpi: $(VENV)/.test-tools
 	MPIEXEC=$(OPENMPI)/bin/mpiexec MPI4PY_LIBMPI=$(OPENMPI)/lib/libmpi.so.40 \
 	OMPI_MCA_pml=ob1 OMPI_MCA_btl=self,sm OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 \
 	PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe PRTE_MCA_hwloc_default_binding_policy=none \
-	CTORCH_DISABLE_PLUGINS=cpu_numba $(BIN)/pytest -q tests/distributed -k "two_ranks or ends_early"
+	CTORCH_DISABLE_PLUGINS=cpu_numba $(BIN)/pytest -q tests/distributed -k "two_ranks or has_ended"
 
 # Installs public libraries where there is no PyTorch, and compares their numbers with PyTorch's.
 # PROGRAMS may also be `published` or `architectures`.

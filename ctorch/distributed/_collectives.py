@@ -39,8 +39,9 @@ def all_reduce(
     tensor: Tensor, op: ReduceOp = ReduceOp.SUM, group: Group = None, async_op: bool = False
 ) -> Work | None:
     """Replace `tensor` on every rank with the combination of all. Half types add in float32."""
-    ours = membership("all_reduce", group)
-    return ours and reduce_as("all_reduce", tensor, op, ours, async_op)
+    if not (ours := membership("all_reduce", group)):
+        return None
+    return reduce_as("all_reduce", tensor, op, ours, async_op)
 
 
 def reduce(
@@ -177,8 +178,9 @@ def barrier(
     group: Group = None, async_op: bool = False, device_ids: Sequence[int] | None = None
 ) -> Work | None:
     """Wait until every rank has called this. `device_ids` is a speed hint."""
-    ours = membership("barrier", group)
-    return ours and (ours.start if async_op else ours.run)("barrier")
+    if not (ours := membership("barrier", group)):
+        return None
+    return ours.start("barrier") if async_op else ours.run("barrier")
 
 
 def reduce_as(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from ctorch.distributed._group import Group, joined, peer
@@ -44,7 +45,7 @@ class ZeroRedundancyOptimizer(Optimizer):
         self.process_group = joined(_CALLER, process_group)
         self.rank, self.world_size = self.process_group.rank(), self.process_group.size()
         self._shares: list[list[Tensor]] = [[] for _ in range(self.world_size)]
-        self._make_local = lambda group: optimizer_class([group], **defaults)
+        self._make_local = partial(optimizer_class, **defaults)
         self._is_consolidated = False
         super().__init__(params, {})
         self.defaults = self.optim.defaults
@@ -65,7 +66,7 @@ class ZeroRedundancyOptimizer(Optimizer):
         own = set(self._shares[self.rank])
         local = _options(param_group) | {"params": [each for each in params if each in own]}
         if len(self.param_groups) == 1:
-            self.optim: Optimizer = self._make_local(local)
+            self.optim: Optimizer = self._make_local([local])
         else:
             self.optim.add_param_group(local)
         _copy_options(self.optim, self)

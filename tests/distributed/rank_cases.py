@@ -34,6 +34,19 @@ def case(function):
     return function
 
 
+def cases_for(ranks):
+    """Two ranks run them all. More run only those where a third rank is a new situation."""
+    words = (
+        "batch_norm",
+        "subgroups",
+        "messages",
+        "own_collectives",
+        "any_paths",
+        "out_of_batches",
+    )
+    return [name for name in CASES if ranks == 2 or any(word in name for word in words)]
+
+
 def gathered(value):
     values = [None] * size
     dist.all_gather_object(values, value)
@@ -776,10 +789,10 @@ if __name__ == "__main__":
     dist.init_process_group(timeout=timedelta(seconds=float(os.environ.get("WAIT", 120))))
     rank, size = dist.get_rank(), dist.get_world_size()
     failures = {}
-    for name, function in CASES.items():
+    for name in cases_for(size):
         try:
             ctorch.manual_seed(0)
-            function()
+            CASES[name]()
             failures[name] = ""
         except BaseException:
             failures[name] = traceback.format_exc()

@@ -17,10 +17,10 @@ pytestmark = needs_mpi
 def test_every_case_passes_on_every_rank(ranks, variables, tmp_path):
     mpiexec("-W", "error", rank_cases.__file__, tmp_path, ranks=ranks, **variables)
     reports = [json.loads((tmp_path / f"{rank}.json").read_text()) for rank in range(ranks)]
-    assert all(list(report) == list(rank_cases.CASES) for report in reports)
+    assert all(list(report) == rank_cases.cases_for(ranks) for report in reports)
     failures = [
         f"{name}, on rank {rank}:\n{trace}"
-        for name in rank_cases.CASES
+        for name in reports[0]
         for rank, report in enumerate(reports)
         if (trace := report[name])
     ]

@@ -7,12 +7,15 @@ import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from cupy.cuda import Device, Stream, nccl, runtime
+from cupy.cuda import Device, Stream, runtime
 
 from ctorch.dispatch import device, dtype
 from ctorch.dispatch.collectives import Communicator
 from ctorch_cuda_cupy.runtime.arrays import Array
 from ctorch_cuda_cupy.runtime.streams import CudaStream
+
+with warnings.catch_warnings(action="ignore"):  # `connect` tells of a missing NCCL, on one rank
+    from cupy.cuda import nccl
 
 # By name, since CuPy has NCCL's constants only where it finds the library.
 _OPS = {"SUM": "NCCL_SUM", "PRODUCT": "NCCL_PROD", "MIN": "NCCL_MIN", "MAX": "NCCL_MAX"}

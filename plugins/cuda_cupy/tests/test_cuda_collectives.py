@@ -1,5 +1,6 @@
 """Collectives in a group of one rank. The emulator has a stand-in for NCCL, which only copies."""
 
+import ctypes
 import os
 from types import SimpleNamespace
 from unittest import mock
@@ -14,16 +15,18 @@ pytestmark = needs_device
 
 def stand_in():
     """The parameters are those of CuPy's binding. Here a type's code is its size."""
-    from cupy.cuda import runtime
+    copies = []
 
     class NcclCommunicator:
         def __init__(self, ndev, commId, rank):
             assert (ndev, commId, rank) == (1, b"key", 0)
 
         def allGather(self, sendbuf, recvbuf, count, datatype, stream):
-            kind = runtime.memcpyDeviceToDevice
-            if sendbuf != recvbuf:
-                runtime.memcpyAsync(recvbuf, sendbuf, count * datatype, kind, stream)
+            copy = ctypes.CFUNCTYPE(None)(
+                lambda: ctypes.memmove(recvbuf, sendbuf, count * datatype)
+            )
+            copies.append(copy)  # which must outlive this call
+            emulator.library.emulator_enqueue(ctypes.c_void_p(stream), copy)
 
         def allReduce(self, sendbuf, recvbuf, count, datatype, op, stream):
             self.allGather(sendbuf, recvbuf, count, datatype, stream)
