@@ -1,4 +1,4 @@
-"""Chat with SmolLM2 on the CPU, with 8-bit weights. Needs huggingface_hub and tokenizers>=1."""
+"""Chat with SmolLM2 on the CPU, with 8-bit weights. Needs huggingface_hub and tokenizers."""
 
 import argparse
 import sys

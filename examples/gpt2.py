@@ -1,4 +1,4 @@
-"""Continue a text with distilgpt2's published weights. Needs huggingface_hub, tokenizers>=1."""
+"""Continue a text with distilgpt2's published weights. Needs huggingface_hub and tokenizers."""
 
 import argparse
 
@@ -54,6 +54,7 @@ def pretrained():
 def main():
     from huggingface_hub import hf_hub_download
     from tokenizers import Tokenizer
+    from tqdm import trange
 
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("prompt", nargs="?", default="The best thing about a small library is")
@@ -62,10 +63,12 @@ def main():
     options = parser.parse_args()
 
     model = pretrained().to(options.device)
-    tokenizer = Tokenizer.from_file(hf_hub_download(NAME, "tokenizer.json")).compile()
+    tokenizer = Tokenizer.from_file(hf_hub_download(NAME, "tokenizer.json"))
+    if hasattr(tokenizer, "compile"):  # tokenizers 1 needs this, and transformers' 0.23 lacks it
+        tokenizer = tokenizer.compile()
     tokens = tokenizer.encode(options.prompt).ids
     with ctorch.inference_mode():
-        for _ in range(options.tokens):
+        for _ in trange(options.tokens, unit="token"):
             recent = ctorch.tensor([tokens[-model.wpe.num_embeddings :]], device=options.device)
             scores, candidates = model(recent)[0, -1].topk(20)
             tokens.append(candidates[ctorch.multinomial(scores.softmax(0), 1)].item())

@@ -1,6 +1,6 @@
 """A Llama language model with a fixed-size KV cache, and SmolLM2's weights and tokenizer.
 
-`pretrained` needs huggingface_hub and tokenizers>=1.
+`pretrained` needs huggingface_hub and tokenizers.
 """
 
 import json
@@ -147,13 +147,20 @@ class Tokenizer:
     def __init__(self, path):
         import tokenizers
 
-        self.pieces = tokenizers.Tokenizer.from_file(path).compile()
+        self.pieces = tokenizers.Tokenizer.from_file(str(path))
+        # transformers needs tokenizers 0.23, whose interface is not that of version 1.
+        self._is_old = tokenizers.__version__.startswith("0.")
+        if self._is_old:
+            self.pieces.encode_special_tokens = True
+        else:
+            self.pieces = self.pieces.compile()
         self.stop = self.pieces.token_to_id("<|im_end|>")
         self._start = self.pieces.token_to_id("<|im_start|>")
 
     def encode(self, text):
         """The tokens of a text. A marker in it stays text, so a user cannot end their own turn."""
-        return self.pieces.encode(text, add_special_tokens=False, encode_special_tokens=True).ids
+        options = {} if self._is_old else {"encode_special_tokens": True}
+        return self.pieces.encode(text, add_special_tokens=False, **options).ids
 
     def chat(self, *turns):
         """The prompt for the assistant's answer to turns that alternate, from the user's first."""
@@ -165,6 +172,11 @@ class Tokenizer:
 
     def decoder(self):
         """A function from each token to its text, which holds back part of a character."""
+        if self._is_old:
+            from tokenizers.decoders import DecodeStream
+
+            stream = DecodeStream(skip_special_tokens=True)
+            return lambda token: stream.step(self.pieces, token) or ""
         stream = self.pieces.decode_stream()
         return lambda token: stream.step(token) or ""
 

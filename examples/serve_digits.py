@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 from digits import packaged_digits
+from tqdm import tqdm
 
 import ctorch
 from ctorch import nn
@@ -26,8 +27,8 @@ model = nn.Sequential(
     nn.Linear(8 * 12 * 12, 10),
 )
 optimizer = ctorch.optim.Adam(model.parameters(), lr=3e-3)
-for _ in range(3):
-    for images, labels in DataLoader(train, batch_size=64, shuffle=True):
+for epoch in range(1, 4):
+    for images, labels in tqdm(DataLoader(train, batch_size=64, shuffle=True), f"epoch {epoch}/3"):
         optimizer.zero_grad()
         nn.functional.cross_entropy(model(images), labels).backward()
         optimizer.step()

@@ -1,7 +1,8 @@
-"""Stream SmolLM2's answers to concurrent asyncio clients. Needs huggingface_hub, tokenizers>=1."""
+"""Stream SmolLM2's answers to concurrent asyncio clients. Needs huggingface_hub and tokenizers."""
 
 import argparse
 import asyncio
+import sys
 import tempfile
 from pathlib import Path
 
@@ -89,8 +90,10 @@ async def main():
     if options.bits:
         ctorch.quantize(model, options.bits)
     with tempfile.TemporaryDirectory() as folder:
+        print("exporting the model...", file=sys.stderr)
         export(model, path := Path(folder, "model.onnx"))
         lengths = LENGTHS if options.device.upper().startswith("NPU") else ()
+        print(f"compiling it for {options.device}...", file=sys.stderr)
         server = Server(path, model.context, options.device, lengths)
     answers = await asyncio.gather(*(
         client(number, server, tokenizer, question, options.tokens)
