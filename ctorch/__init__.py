@@ -160,7 +160,7 @@ from ctorch.frontend.tensor.typed_tensors import (
 )
 from ctorch.torch_version import TorchVersion as _TorchVersion
 
-__version__ = _TorchVersion("0.1.0")
+__version__ = _TorchVersion("0.2.0")
 
 half, float, double = float16, float32, float64
 cfloat, cdouble = complex64, complex128
