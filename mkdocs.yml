@@ -37,7 +37,7 @@ plugins:
             merge_init_into_class: true
             docstring_section_style: list
             docstring_options: {warn_missing_types: false}
-            show_bases: true
+            show_bases: false
             show_root_heading: true
             show_source: false
 

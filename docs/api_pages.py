@@ -19,7 +19,7 @@ PAGES = ["ctorch", "ctorch.Tensor", *(f"ctorch.{name}" for name in MODULES.split
 
 def page(path):
     if path == "ctorch.Tensor":
-        return f"::: {path}\n    options: {{inherited_members: true, show_bases: false}}"
+        return f"::: {path}\n    options: {{inherited_members: true}}"
     module = importlib.import_module(path)
     names = [
         name

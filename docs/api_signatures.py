@@ -1,10 +1,11 @@
 """An extension for Griffe, which reads the source and so takes `zeros = op(...)` for a variable.
 
-This gives each such function, and each method made in that way, its real signature and docstring.
+This gives the functions, methods and properties that are made by assignment their real signatures
+and docstrings. It looks only at the modules that `api_pages.py` has imported.
 """
 
 import inspect
-import pkgutil
+import sys
 
 import griffe
 
@@ -18,18 +19,35 @@ def parameter(found):
     )
 
 
-class RealSignatures(griffe.Extension):
-    def on_attribute(self, *, attr, loader, **_):
-        try:
-            value = pkgutil.resolve_name(attr.path)
-        except (AttributeError, ImportError):  # such as an attribute of instances
-            return
-        if not inspect.isfunction(value):
-            return
+def add_member(owner, name, value, loader):
+    if isinstance(value, property):
+        member = griffe.Attribute(name)
+        member.labels.add("property")
+    elif inspect.isfunction(value):
         parameters = [parameter(each) for each in inspect.signature(value).parameters.values()]
-        if attr.parent.is_class and parameters and "variadic" not in parameters[0].kind.value:
+        if owner.is_class and parameters and "variadic" not in parameters[0].kind.value:
             parameters[0].name = "self"  # an op that serves as a method calls it `input`
-        function = griffe.Function(attr.name, parameters=griffe.Parameters(*parameters))
-        if text := inspect.getdoc(value):
-            function.docstring = griffe.Docstring(text, parent=function)
-        attr.parent.set_member(attr.name, function)
+        member = griffe.Function(name, parameters=griffe.Parameters(*parameters))
+    else:
+        return
+    member.docstring = griffe.Docstring(
+        inspect.getdoc(value) or "",
+        parent=member,
+        parser=loader.docstring_parser,
+        parser_options=loader.docstring_options,
+    )
+    member.parent, owner.members[name] = owner, member
+
+
+class RealSignatures(griffe.Extension):
+    def on_module(self, *, mod, loader, **_):
+        module = sys.modules.get(mod.path)
+        for name in getattr(module, "__all__", ()):
+            if name not in mod.members or not mod.members[name].is_module:
+                add_member(mod, name, getattr(module, name), loader)
+
+    def on_class(self, *, cls, loader, **_):
+        found = getattr(sys.modules.get(cls.module.path), cls.name, object)
+        for name, value in vars(found).items():
+            if name[0] != "_" and (name not in cls.members or not cls.members[name].has_docstring):
+                add_member(cls, name, value, loader)
