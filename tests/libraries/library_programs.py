@@ -82,6 +82,21 @@ def generate(folder):
 
 
 @quick
+def pipeline_on_a_list(folder):
+    from tokenizers import Tokenizer, models, pre_tokenizers
+    from transformers import BertForTokenClassification, PreTrainedTokenizerFast, pipeline
+
+    words = Tokenizer(models.WordLevel({"?": 0, "runs": 1, "is": 2, "it": 3}, "?"))
+    words.pre_tokenizer = pre_tokenizers.Whitespace()
+    tokenizer = PreTrainedTokenizerFast(tokenizer_object=words, pad_token="?")
+    sizes = {"hidden_size": 12, "intermediate_size": 8, "num_hidden_layers": 1, "vocab_size": 4}
+    model = BertForTokenClassification(BertForTokenClassification.config_class(**sizes))
+    tagger = pipeline("token-classification", filled(model).eval(), tokenizer=tokenizer)
+    results = tagger(TEXTS) + tagger(TEXTS, batch_size=2)
+    return [[(each["entity"], float(each["score"])) for each in text] for text in results]
+
+
+@quick
 def compiled_transformer(folder):
     model = tiny_llama()
     compiled, results = torch.compile(model, backend="eager"), []

@@ -158,7 +158,8 @@ class BatchSampler(Sampler[list[int]]):
         self.drop_last = drop_last
 
     def __iter__(self) -> Iterator[list[int]]:
-        items = iter(self.sampler)
+        # islice calls `iter` for each batch, which restarts a stream that is its own iterator.
+        items = itertools.chain(self.sampler)
         while batch := list(itertools.islice(items, self.batch_size)):
             if len(batch) == self.batch_size or not self.drop_last:
                 yield batch

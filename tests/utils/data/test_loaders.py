@@ -295,3 +295,18 @@ def test_transfer_reports_a_changed_source_and_a_failed_copy():
         transfer.wait()
     with pytest.raises(NotImplementedError, match="no values"):
         ctorch.Transfer(ctorch.ones(1, device="meta"), "cpu").wait()
+
+
+@pytest.mark.parametrize("num_workers", [0, 1])
+def test_a_stream_that_is_its_own_iterator_is_started_once_in_a_pass(num_workers):
+    class Counter(data.IterableDataset):
+        def __iter__(self):
+            self.numbers = iter(range(5))
+            return self
+
+        def __next__(self):
+            return next(self.numbers)
+
+    loader = DataLoader(Counter(), batch_size=2, num_workers=num_workers)
+    for _ in range(2):
+        assert [batch.tolist() for batch in itertools.islice(loader, 9)] == [[0, 1], [2, 3], [4]]
