@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import mmap
 import sys
+from collections.abc import Callable
 from contextvars import Context
 from typing import Any
 
@@ -29,7 +30,7 @@ class _Handler(ctypes.Structure):
     )
 
 
-def _install_aligning_handler() -> None:
+def _install_aligning_handler() -> _Handler:
     """Make NumPy allocate by `memalign(ALIGNMENT, size)` in this context, and free as before."""
     pointer, value, text = ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p
     api = ctypes.pythonapi
@@ -44,6 +45,7 @@ def _install_aligning_handler() -> None:
     api.Py_IncRef(value((handler, _CAPSULE_NAME)))  # arrays may outlive this module
     capsule = new_capsule(ctypes.addressof(handler), _CAPSULE_NAME, None)
     ctypes.PYFUNCTYPE(value, value)(table[_SET_HANDLER])(capsule)
+    return handler
 
 
 # NumPy keeps its allocator in a context variable, so the program's own arrays are not affected.
@@ -51,9 +53,23 @@ _aligning = Context()
 if _IS_LINUX:
     _libc = ctypes.CDLL(None)
     _libc.madvise.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
-    _aligning.run(_install_aligning_handler)
+    _handler = _aligning.run(_install_aligning_handler)
 
 aligning_context = _aligning.copy
+
+
+def wrap_allocator(wrap: Callable[[int, int, int], tuple[int, int, int]]) -> None:
+    """Put native functions in front of the allocator of tensors. This is for Linux alone.
+
+    `wrap` maps the addresses of a context, `malloc(context, size)` and `free(context, block, size)`
+    to those that take their place. Blocks must stay ones that the C library can free or resize.
+    """
+    changed = _Handler.from_buffer_copy(_handler)
+    changed.context, changed.malloc, changed.free = wrap(
+        changed.context, changed.malloc, changed.free
+    )
+    # All three change at once, since the GIL is held here and whenever NumPy calls them.
+    ctypes.pointer(_handler)[0] = changed
 
 
 def empty(shape: Any, dtype: Any, strides: tuple[int, ...] | None = None) -> HostArray:

@@ -1,6 +1,7 @@
 """The thread pool, the disk cache, and compiling for other processors."""
 
 import os
+import platform
 import subprocess
 import sys
 import time
@@ -16,7 +17,7 @@ from ctorch_cpu_numba import KERNELS, OTHER_DTYPES, REALS
 from ctorch_cpu_numba.codegen import compiler, simd
 from ctorch_cpu_numba.kernels.loops.maps import plan_map
 from ctorch_cpu_numba.kernels.loops.walks import Operand
-from ctorch_cpu_numba.runtime import launcher, pool
+from ctorch_cpu_numba.runtime import arrays, launcher, memory, pool, spares
 from ctorch_cpu_numba.runtime.layout import LINE, Pool, WorkerSlot
 
 PRELUDE = """
@@ -110,6 +111,32 @@ def test_results_do_not_depend_on_the_number_of_threads():
     for count in 2, 7, 3:
         with threads(count):
             assert every_family() == expected
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="other allocators are left alone")
+def test_huge_blocks_are_reused_up_to_a_limit():
+    def kept():
+        return spares._record[spares.BYTES]
+
+    size = 40 << 20
+    memory.release_freed_pages()
+    first, second = (arrays.empty(size, np.uint8) for _ in range(2))
+    first[-1], view = 7, second[-5:]
+    del first, second
+    assert kept() == size  # The view holds the second.
+    other = arrays.empty(size + 64, np.uint8)
+    again = arrays.empty(size // 4, np.float32)
+    assert kept() == 0 and again.view(np.uint8)[-1] == 7
+    assert not np.may_share_memory(again, view) and not np.may_share_memory(again, other)
+    for more in range(40):
+        arrays.empty(size + more, np.uint8)
+    assert spares.BYTES_KEPT - 2 * size < kept() <= spares.BYTES_KEPT
+    with pytest.raises(ctorch.OutOfMemoryError):
+        arrays.empty(1 << 60, np.uint8)
+    assert kept() == 0
+    del again
+    memory.release_freed_pages()
+    assert kept() == 0
 
 
 def test_python_threads_can_share_the_pool():

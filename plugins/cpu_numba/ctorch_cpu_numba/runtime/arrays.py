@@ -10,7 +10,7 @@ import numpy as np
 
 from ctorch.dispatch import host_memory
 
-from . import recorder
+from . import memory, recorder
 
 
 def empty(shape: Any, dtype: Any, strides: tuple[int, ...] | None = None) -> np.ndarray:
@@ -18,6 +18,8 @@ def empty(shape: Any, dtype: Any, strides: tuple[int, ...] | None = None) -> np.
     array = host_memory.empty(shape, dtype, strides)
     if recorder.listener and recorder.is_on():
         recorder.listener.allocated(array)
+    elif array.nbytes > memory.LARGEST_HEAP_BLOCK:
+        memory.retain_huge_blocks()
     return array
 
 

@@ -1,0 +1,95 @@
+"""Keeps the last few huge blocks that tensors have freed, for the next tensors of the same sizes.
+
+glibc returns such a block to the system at once. Faulting its pages in again takes longer than
+most kernels take to fill them, and a training step asks for the same sizes each time.
+"""
+
+import ctypes
+from collections.abc import Callable
+from functools import cache, partial
+
+import numpy as np
+from llvmlite import ir
+
+from ctorch.dispatch import host_memory
+
+from ..codegen import compiler
+from ..codegen.control import function, loop, return_value, when
+from ..codegen.values import INT64, Pointer, Value, call_address, staged
+
+SMALLEST, BYTES_KEPT = 32 << 20, 768 << 20
+# The record begins with the allocator that lies behind this one, and the number and bytes of the
+# spare blocks. Their addresses and sizes follow, the oldest first.
+CONTEXT, MALLOC, FREE, COUNT, BYTES, BLOCKS = range(6)
+
+_record = np.zeros(BLOCKS + 2 * (BYTES_KEPT // SMALLEST + 1), np.int64)
+
+
+@cache
+def install() -> None:
+    """Start keeping blocks."""
+    take, give = (
+        compiler.load(stage.__name__, "", partial(_emit, stage, arity))
+        for stage, arity in ((take_block, 2), (give_block, 3))
+    )
+
+    def wrap(*behind: int) -> tuple[int, int, int]:
+        if behind[CONTEXT] != _record.ctypes.data:  # Another thread may have come first.
+            _record[:COUNT] = behind
+        return _record.ctypes.data, take, give
+
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(_record))  # Arrays may outlive this module.
+    host_memory.wrap_allocator(wrap)
+
+
+def release() -> None:
+    """Free the spare blocks."""
+    if _record[COUNT]:
+        address = compiler.load("free_blocks", "", partial(_emit, free_blocks, 1))
+        ctypes.PYFUNCTYPE(None, ctypes.c_void_p)(address)(_record.ctypes.data)  # keeps the GIL
+
+
+def take_block(record: Pointer, size: Value) -> None:
+    with when(size >= SMALLEST):
+        for position in loop(record[COUNT]):
+            with when(record[BLOCKS + 2 * position + 1].equals(size)):
+                return_value(_remove(record, position))
+    block = call_address(record[MALLOC], INT64, record[CONTEXT], size)
+    with when(block.equals(0)):
+        free_blocks(record)
+        return_value(call_address(record[MALLOC], INT64, record[CONTEXT], size))
+    return_value(block)
+
+
+def give_block(record: Pointer, block: Value, size: Value) -> None:
+    with when((size < SMALLEST) | (size > BYTES_KEPT) | block.equals(0)):
+        return_value(call_address(record[FREE], INT64, record[CONTEXT], block, size))
+    free_blocks(record, BYTES_KEPT - size)
+    place = record + BLOCKS + 2 * record[COUNT]
+    place[0], place[1] = block, size
+    record[COUNT] += 1
+    record[BYTES] += size
+
+
+def free_blocks(record: Pointer, bytes_left: Value | int = 0) -> None:
+    for _ in loop(record[COUNT]):
+        with when(record[BYTES] > bytes_left):
+            size = record[BLOCKS + 1]
+            call_address(record[FREE], INT64, record[CONTEXT], _remove(record, staged(0)), size)
+
+
+def _remove(record: Pointer, position: Value) -> Value:
+    blocks = record + BLOCKS
+    block = blocks[2 * position]
+    record[COUNT] -= 1
+    record[BYTES] -= blocks[2 * position + 1]
+    for word in loop(2 * record[COUNT], 2 * position):
+        blocks[word] = blocks[word + 2]
+    return block
+
+
+def _emit(stage: Callable[..., None], arity: int, symbol: str) -> str:
+    module = ir.Module()
+    with function(module, symbol, arity) as (record, *arguments):
+        stage(Pointer.at(record, INT64), *arguments)
+    return str(module)
