@@ -121,6 +121,24 @@ def test_inference_folds_batch_norm_and_ends_the_convolution_with_the_rest():
     assert "fused[conv2d, relu]" in ctorch.describe(compiled)
 
 
+def test_inference_with_many_1x1_filters_turns_channels_last_and_follows_its_weights():
+    layers = [nn.Conv2d(64, 64, 1, stride) for stride in (1, 2, 1) * 3]
+    model, x = nn.Sequential(*layers), ctorch.randn(2, 64, 19, 20)
+    compiled, lent = compile_at_once(model), layers[1].weight.detach().numpy()
+    changes = (
+        lambda: layers[0].weight.data.neg_(),
+        lambda: np.negative(lent, out=lent),
+        lambda: layers[-1].load_state_dict(layers[0].state_dict()),
+    )
+    with ctorch.no_grad():
+        for change in changes:
+            compiled(x)
+            change()
+            assert_close(result := compiled(x), model(x))
+            assert result.is_contiguous()
+    assert ctorch.describe(compiled).count("contiguous(") == 2  # into that layout, and back
+
+
 def test_a_kernel_laid_over_this_plugin_is_not_bypassed():
     kernels = [Kernel("relu", lambda input: np.full_like(input, 7))]
     registry.register(

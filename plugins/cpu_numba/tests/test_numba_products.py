@@ -118,8 +118,9 @@ def test_convolution_by_transforms(dtype, method, rng):
 @given(rng=generators)
 def test_pointwise_convolution(dtype, rng):
     *shape, outputs = sizes(rng, 3, 40, 9, 9, 70)
-    settings = (1, 1), (0, 0), (1, 1), 1
-    check_convolution(rng, dtype, tuple(shape), (outputs, shape[1], 1, 1), *settings)
+    for stride in (1, 1), (pick(rng, 1, 2, 3), 2):
+        settings = stride, (0, 0), (1, 1), 1
+        check_convolution(rng, dtype, tuple(shape), (outputs, shape[1], 1, 1), *settings)
 
 
 @pytest.mark.parametrize("by", [(Method.STENCIL, Method.PATCHES), (Method.DIRECT,)], ids=str)

@@ -21,6 +21,7 @@ from ..kernels.elementwise import reductions
 from .expressions import is_expressible
 
 REALS = float32, float64
+MANY_CHANNELS = 64
 HEADS = (
     *("linear", "linear_backward", "matmul", "quantized_linear"),
     *("conv2d", "conv2d_backward_input"),
@@ -41,8 +42,8 @@ MULTIPLY_ADD = Op(
 
 def lower(source: Plan) -> Plan:
     lowered = passes.decompose(source, _is_kept_whole)
-    # These convolutions are no faster channels-last, so images keep the layout they come in.
-    lowered = passes.use_channels_last(lowered, lambda node: False, _follows_layout, weights=False)
+    wanted = _faster_channels_last(lowered).__contains__
+    lowered = passes.use_channels_last(lowered, wanted, _follows_layout, weights=False)
     lowered = passes.tidy(plan.rewrite(passes.split_gradients(lowered), _split))
     fused = _fused(lowered)
     quick, repeating = _finished(fused), passes.shorten_lifetimes(fused)
@@ -63,6 +64,24 @@ def _workspace_bytes(finished: Plan) -> int:
 
 def _fused(source: Plan) -> Plan:
     return passes.recompute(passes.fuse(source, is_expressible, is_reduction), _is_cheap)
+
+
+def _faster_channels_last(source: Plan) -> set[Node]:
+    """The 1x1 convolutions of a forward pass with many of them, which are then plain products.
+
+    Other convolutions gain nothing from that layout, and grouped ones lose. Images that leave the
+    plan, as for a backward pass, would have to be copied back.
+    """
+    convolutions = [node for node in source.nodes if node.name.startswith("conv2d")]
+    if any(node.name != "conv2d" or node["groups"] > 1 for node in convolutions):
+        return set()
+    products = {
+        node
+        for node in convolutions
+        if node["weight"].shape[2:] == (1, 1) and min(node["weight"].shape[:2]) >= MANY_CHANNELS
+    }
+    images = sum(len(each.shape) == 4 for each in source.outputs)
+    return products if 2 * len(products) >= len(convolutions) > 4 * (images + 1) else set()
 
 
 def _follows_layout(node: Node) -> bool:

@@ -53,8 +53,10 @@ def _is_possible(geometry: Geometry, backward: bool | None, method: Method) -> b
     if method is Method.LINKS:
         return is_small_image(channels, rows, columns)
     if method is Method.PRODUCT:
-        is_plain = all(each.offsets == (0,) and each.stride == 1 for each in (rows, columns))
-        return is_plain and channels.groups == 1 and all(layouts)
+        is_plain = rows.offsets == columns.offsets == (0,)
+        # A strided gradient of the input would take two more passes, and no epilogue.
+        is_spread = backward and rows.stride * columns.stride > 1
+        return is_plain and not is_spread and channels.groups == 1 and all(layouts)
     if method is Method.LARGE_WINOGRAD and max(channels[2:]) > MOST_LARGE_CHANNELS:
         return False
     return method not in POINTS or (winograd.suits(geometry) and not geometry.is_depthwise)

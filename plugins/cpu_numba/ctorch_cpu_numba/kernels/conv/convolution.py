@@ -149,7 +149,9 @@ def _plan_method(
         extents, left = (geometry.pixels, width, depth), Factor(depth, 1)
         if ending.recipe and not takes_ending(extents, left):
             return None
-        return plan_gemm(dtype, extents, left, Factor(1, width) if backward else left, None, ending)
+        right = Factor(1, width) if backward else left
+        multiply = plan_gemm(dtype, extents, left, right, None, ending)
+        return lambda images, *rest: multiply(_sampled(geometry, images), *rest)
     if method is Method.LINKS:
         return None if ending.recipe else plan_linked_product(*geometry[:4], backward)
     if backward:
@@ -177,10 +179,16 @@ def _plan_backward_weight(
         outputs, inputs = weight_shape[:2]
         factors = Factor(1, outputs), Factor(1, inputs)
         launch = plan_gemm(dtype, (outputs, inputs, geometry.pixels), *factors)
-        return lambda grad, input, out: launch(grad, input, None, out), layouts
+        return lambda grad, input, out: launch(grad, _sampled(geometry, input), None, out), layouts
     if method is Method.LINKS:
         return plan_linked_gradient(*geometry[:4]), layouts
     return plan_filter_gradient(*geometry[:4]), (False, False)
+
+
+def _sampled(geometry: Geometry, images: Array) -> Array:
+    """The pixels that 1x1 filters read, of dense channels-last images, and in that form."""
+    down, along = geometry.rows.stride, geometry.columns.stride
+    return images if down == along == 1 else relaid(images[..., ::down, ::along], True)
 
 
 def _plan_phases(geometry: Geometry, ending: Ending) -> Launch | None:

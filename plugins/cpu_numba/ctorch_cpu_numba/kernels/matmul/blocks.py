@@ -20,6 +20,7 @@ DEPTH_BYTES = 1024  # of a row of the left operand: a strip of rows stays in the
 PACKED_SHARE = 0.3  # of the second-level cache, for a slab of the right operand
 UNIT_CYCLES = 20_000  # smaller blocks would spend too much of their time packing
 SPARE_LINES = 3  # after each packed panel, for overhanging stores and to spread over cache sets
+FETCHES = 2  # in a turn of the tile's loop: enough to bring in a slab that only 50 rows read
 STRIPS_TOGETHER = 4  # of a left operand that is read in place
 MOST_WIDENED_ROWS = 516  # of a block of a half type, whose sums wait in scratch as float32
 
@@ -205,7 +206,8 @@ def multiply_block(
                 streams = finisher.streams((0, top + row, first + column))
                 for place, line in [(corner, pitch)] * narrows + streams:
                     tile.prefetch(place, line)
-        tile.multiply(size, strip, strided(panels.at(column), 1, tile.columns), held, ahead)
+        panel = strided(panels.at(column), 1, tile.columns)
+        tile.multiply(size, strip, panel, held, ahead, FETCHES)
         if recipe or narrows:
             for line in loop(select(is_last, size[0], 0)):
                 at, finished = (
