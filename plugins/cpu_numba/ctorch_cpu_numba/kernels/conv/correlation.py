@@ -70,7 +70,8 @@ def plan_correlation(
     band = even_block(rows.outputs, limit, whole_vectors if limit >= whole_vectors else 1)
     band = min(band, rows.outputs)
     bands = ceil_div(rows.outputs, band)
-    limit = max(FILTERS_TOGETHER, outputs // ceil_div(shortage, bands))
+    fewest = min(FILTERS_TOGETHER, ceil_div(outputs * planes * bands, pool.size()))
+    limit = max(fewest, outputs // ceil_div(shortage, bands))
     share = even_block(outputs, limit, tile.rows)
 
     patches = Patches.of(simd, rows, columns, band)

@@ -26,8 +26,8 @@ from .geometry import (
     Shares,
     best_tile,
     bias_vector,
-    dividing_heights,
     gradient_shares,
+    gradient_tile,
     panel_shares,
     part_of,
     with_unpacking,
@@ -100,9 +100,12 @@ def plan_direct(geometry: Geometry, backward: bool, ending: Ending) -> Launch:
     pairing, depth = (CHANNEL_PAIRS, ceil_div(inputs, 2)) if pairs else (UNPAIRED, inputs)
     cut, frames, phases, order = _lay_out(geometry, backward, int(cells), pairing)
     if geometry.is_depthwise:
-        tile, run = Tile(simd, DEPTHWISE_ROWS, 1), 1
+        tile = widest = Tile(simd, DEPTHWISE_ROWS, 1)
+        run = 1
     else:
-        tile = best_tile(simd, CELLS, outputs, (4, 6, 8))._replace(pairs=pairs)
+        choose = partial(best_tile, simd, CELLS, outputs, (4, 6, 8))
+        tile = choose(cut.total * geometry.channels.groups)._replace(pairs=pairs)
+        widest = choose()  # Its slab orders the sums, and so must not follow the number of threads.
         run = 2 if pairs and depth <= 2 else min(4, simd.lanes)
     filters = _filters(geometry, tile, backward, run, pairs)
     pack = plan_packing(geometry.dtype, filters, backward and run > 1, None, order, pairs)
@@ -122,7 +125,7 @@ def plan_direct(geometry: Geometry, backward: bool, ending: Ending) -> Launch:
         filters=filters,
         phases=phases,
         shares=shares,
-        slab=max(1, SLAB_BYTES // (tile.columns * simd.itemsize * run)) * run,
+        slab=max(1, SLAB_BYTES // (widest.columns * simd.itemsize * run)) * run,
         ending=ending.strides,
     )
     return lambda input, weight, *rest: launch(input, pack(weight), *rest)
@@ -130,19 +133,17 @@ def plan_direct(geometry: Geometry, backward: bool, ending: Ending) -> Launch:
 
 def plan_direct_gradient(geometry: Geometry) -> Callable[[Array, Array, Array], None]:
     """A function of (grad, input, out): the weight's gradient."""
-    simd, (_, _, inputs, outputs) = geometry.simd, geometry.channels
+    simd, inputs = geometry.simd, geometry.channels.inputs
     area = geometry.rows.stride * geometry.columns.stride
     pairing = IMAGE_PAIRS if geometry.pairs else UNPAIRED
     cut, frames, phases, _ = _lay_out(geometry, False, int(CELLS // area**0.5), pairing)
     if geometry.is_depthwise:
         tile = Tile(simd, min(geometry.taps, DEPTHWISE_ROWS + 1), 1)
     else:
-        tile = best_tile(simd, inputs, outputs, dividing_heights(simd))._replace(
-            pairs=geometry.pairs
-        )
+        tile = gradient_tile(geometry, cut)._replace(pairs=geometry.pairs)
     filters = _filters(geometry, tile, False, tile.rows)
     cycles = cut.total * cut.cells * filters.size / simd.lanes
-    shares = gradient_shares(simd, filters, cut, cycles, processor.second_level_bytes() // 3)
+    shares = gradient_shares(simd, filters, cut, processor.second_level_bytes() // 3)
     planes = ceil_div(ceil_div(inputs, simd.lanes), shares.inputs)
     scratch = planes * frames[0].size + tile.vectors * frames[1].size
     launch = sum_taps.bind(

@@ -12,6 +12,7 @@ from ...codegen.control import blocks, loop, when
 from ...codegen.simd import Simd, reduce_lanes
 from ...codegen.tasks import Effort, Size, Staged, Task, ceil_div, even_block
 from ...codegen.values import Pointer, Value, minimum, select
+from ...runtime import pool
 from ...runtime.arrays import empty
 from ..elementwise.reductions import plan_row_sum
 from ..loops.walks import Array, DType
@@ -52,15 +53,22 @@ def plan_filter_gradient(
     chunks = min(total, ceil_div(UNITS, parts))
     size = channels.groups * channels.outputs * channels.inputs * area
     cycles = size * channels.images * (rows.outputs * columns.outputs / simd.lanes + 2)
+    # Each output has sums of its own, so their shares may follow the number of threads.
+    share = even_block(
+        channels.outputs, ceil_div(channels.outputs * chunks * parts, pool.size()), tile.rows
+    )
     launch = sum_patches.bind(
         tile,
         Method.of(rows, columns),
-        effort=Effort(chunks * parts, cycles, block * channel_bytes),
+        effort=Effort(
+            chunks * parts * ceil_div(channels.outputs, share), cycles, block * channel_bytes
+        ),
         channels=channels,
         patches=patches,
         slabs=Slabs(images, band, total, chunks),
         out_height=rows.outputs,
         block=block,
+        share=share,
         area=area,
         offsets=patches.tap_offsets(rows, columns, block),
     )
@@ -87,14 +95,16 @@ def sum_patches(
     slabs: Slabs,
     out_height: Value,
     block: Value,
+    share: Value,
     area: Value,
     offsets: Pointer,
 ) -> None:
     simd, (_, groups, inputs, outputs) = tile.simd, channels
     grad, input, out = task.pointers(simd.element, 3)
     packed, packed_image = task.scratch(simd.element), block * patches.channel_size
-    chunk, group, block_number = task.coordinates(groups, ceil_div(inputs, block))
-    first = block_number * block
+    grid = groups, ceil_div(inputs, block), ceil_div(outputs, share)
+    chunk, group, block_number, share_number = task.coordinates(*grid)
+    first, first_output = block_number * block, share_number * share
     count = minimum(inputs - first, block)
     plane, in_plane = out_height * patches.out_width, patches.height * patches.width
     out += ((chunk * groups + group) * outputs * inputs + first) * area
@@ -109,7 +119,8 @@ def sum_patches(
             source = input + (((image + i) * groups + group) * inputs + first) * in_plane
             patches.pack(simd, method, source, count, (top, rows), packed + i * packed_image)
         planes = grad + (image * groups + group) * outputs * plane + top * patches.out_width
-        for channel, height in blocks(outputs, tile.rows):
+        for offset, height in blocks(minimum(outputs - first_output, share), tile.rows):
+            channel = first_output + offset
             # Beyond an edge, the last row or tap is computed again and then dropped.
             grads = [planes + (channel + minimum(height - 1, i)) * plane for i in range(tile.rows)]
             for tap, width in blocks(count * area, tile.vectors):

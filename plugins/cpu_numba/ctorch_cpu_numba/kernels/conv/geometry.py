@@ -17,6 +17,7 @@ from .filter_panels import FilterPanels, plan_unpacking
 from .patches import Window
 from .transforms import Points
 
+MOST_VECTORS = 4  # across a tile
 MOST_CHUNKS = 16
 CHUNK_CYCLES = 400  # of work for each vector of a chunk's sums, which must be added up afterwards
 
@@ -111,9 +112,17 @@ def bias_vector(simd: Simd, bias: Pointer, channel: Value, count: Value) -> Valu
     return simd.load(bias + channel, simd.first(select(bias.present, count, 0)))
 
 
-def best_tile(simd: Simd, rows: int, columns: int, heights: tuple[int, ...]) -> Tile:
-    """The tile of one of these heights that covers a product soonest."""
-    tiles = (Tile(simd, *shape) for shape in product(heights, range(1, 5)))
+def best_tile(
+    simd: Simd, rows: int, columns: int, heights: tuple[int, ...], parts: int = 0
+) -> Tile:
+    """The tile of one of these heights that covers a product soonest.
+
+    Given the `parts` that the work has besides its panels, it is narrow enough for every thread
+    to have some.
+    """
+    shared = parts * ceil_div(columns, simd.lanes) // pool.size() if parts else MOST_VECTORS
+    widest = min(max(shared, 1), MOST_VECTORS)
+    tiles = (Tile(simd, *shape) for shape in product(heights, range(1, widest + 1)))
     fitting = (each for each in tiles if (each.rows + 1) * each.vectors < simd.registers)
 
     def cost(tile: Tile) -> float:
@@ -122,11 +131,6 @@ def best_tile(simd: Simd, rows: int, columns: int, heights: tuple[int, ...]) -> 
         return float(ceil_div(rows, tile.rows) * ceil_div(columns, tile.columns) * step)
 
     return min(fitting, key=cost)
-
-
-def dividing_heights(simd: Simd) -> tuple[int, ...]:
-    """For a tile whose rows are the lanes of a plane."""
-    return tuple(height for height in (2, 4, 8) if height <= simd.lanes)
 
 
 def panel_shares(blocks: int, panels: int) -> int:
@@ -138,13 +142,23 @@ def panel_shares(blocks: int, panels: int) -> int:
     )
 
 
-def gradient_shares(
-    simd: Simd, filters: FilterPanels, cut: Blocks, cycles: float, room: int
-) -> Shares:
-    """A unit's sums should fit in `room` bytes. The chunks order them, so they ignore threads."""
-    chunks = min(MOST_CHUNKS, cut.total, int(cycles * simd.lanes / filters.size / CHUNK_CYCLES))
-    chunks = 1 << max(chunks, 1).bit_length() - 1
-    planes, threads = ceil_div(filters.inputs, simd.lanes), pool.size()
+def gradient_tile(geometry: Geometry, cut: Blocks) -> Tile:
+    """The tile for a weight's gradient. Its rows are the lanes of a plane."""
+    simd, (_, groups, inputs, outputs) = geometry.simd, geometry.channels
+    heights = tuple(height for height in (2, 4, 8) if height <= simd.lanes)
+    parts = groups * _chunks(cut) * ceil_div(inputs, simd.lanes)
+    return best_tile(simd, inputs, outputs, heights, parts)
+
+
+def _chunks(cut: Blocks) -> int:
+    """Chunks order the sums of a weight's gradient, so they ignore the number of threads."""
+    chunks = int(min(MOST_CHUNKS, cut.total, cut.total * cut.cells // CHUNK_CYCLES))
+    return 1 << max(chunks, 1).bit_length() - 1
+
+
+def gradient_shares(simd: Simd, filters: FilterPanels, cut: Blocks, room: int) -> Shares:
+    """A unit's sums should fit in `room` bytes."""
+    chunks, planes, threads = _chunks(cut), ceil_div(filters.inputs, simd.lanes), pool.size()
 
     def cost(shares: Shares) -> float:
         inputs = ceil_div(planes, shares.inputs) * simd.lanes

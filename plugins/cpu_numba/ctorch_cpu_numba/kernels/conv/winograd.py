@@ -14,7 +14,7 @@ from ...codegen.routines import call_routine, routine
 from ...codegen.simd import Simd
 from ...codegen.tasks import Effort, Staged, Task, ceil_div, round_up
 from ...codegen.values import INT64, Pointer, Value, minimum
-from ...runtime import processor
+from ...runtime import pool, processor
 from ...runtime.launcher import Launch
 from ..loops.lookahead import Lookahead
 from ..matmul.epilogues import Ending, Finisher, Recipe
@@ -27,8 +27,8 @@ from .geometry import (
     Shares,
     best_tile,
     bias_vector,
-    dividing_heights,
     gradient_shares,
+    gradient_tile,
     panel_shares,
     part_of,
     with_unpacking,
@@ -39,6 +39,7 @@ from .spectra import Spectra, multiply_spectra, restore_cells, transform_cells
 from .transforms import Points
 
 FEWEST_CELLS, MOST_CELLS = 32, 64  # in a block: more where the filters come from afar
+LEAST_SHARED_CELLS = 8  # in a block, where threads would otherwise lack work
 GRADIENT_CELLS = 32  # fixed, as it orders the sums
 
 
@@ -103,9 +104,13 @@ def plan_winograd(geometry: Geometry, points: Points, backward: bool, ending: En
     )
     slots, planes = points.inputs**2, ceil_div(inputs, simd.lanes)
     is_distant = slots * inputs * outputs * simd.itemsize > processor.second_level_bytes() // 2
-    cells = MOST_CELLS if is_distant else FEWEST_CELLS
+    # Blocks leave the order of each sum alone, so they may follow the number of threads.
+    shared = (
+        geometry.pixels // points.outputs**2 * groups * outputs // (2 * simd.lanes * pool.size())
+    )
+    cells = min(MOST_CELLS if is_distant else FEWEST_CELLS, max(shared, LEAST_SHARED_CELLS))
     cut, frames = _frames(geometry, points, backward, cells)
-    tile = best_tile(simd, cut.cells, outputs, (4, 6, 8))
+    tile = best_tile(simd, cut.cells, outputs, (4, 6, 8), cut.total * groups)
     filters = FilterPanels.of(tile, (groups, inputs, outputs, 9), simd.lanes, points)
     pack = plan_packing(
         geometry.dtype, filters, backward, points, np.arange(9)[:: 1 - 2 * backward]
@@ -138,10 +143,10 @@ def plan_winograd_gradient(geometry: Geometry, points: Points) -> Launch:
     """A function of (guard, grad, input, out): the weight's gradient."""
     simd, (_, groups, inputs, outputs) = geometry.simd, geometry.channels
     cut, frames = _frames(geometry, points, False, GRADIENT_CELLS)
-    tile = best_tile(simd, inputs, outputs, dividing_heights(simd))
+    tile = gradient_tile(geometry, cut)
     filters = FilterPanels.of(tile, (groups, inputs, outputs, 9), simd.lanes, points)
     cycles = cut.total * cut.cells * filters.size / simd.lanes
-    shares = gradient_shares(simd, filters, cut, cycles, processor.second_level_bytes() // 2)
+    shares = gradient_shares(simd, filters, cut, processor.second_level_bytes() // 2)
     planes = ceil_div(ceil_div(inputs, simd.lanes), shares.inputs)
     spectra, scratch = _arrange(tile, filters, frames, cut.cells, planes, False)
     launch = sum_blocks.bind(

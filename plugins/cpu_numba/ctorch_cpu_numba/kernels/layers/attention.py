@@ -7,16 +7,20 @@ import numpy as np
 from ctorch.dispatch.spec import dense_strides, memory_order
 
 from ...codegen.simd import Simd
-from ...codegen.tasks import Effort, ceil_div, planner
+from ...codegen.tasks import Effort, ceil_div, even_block, planner, round_up
 from ...runtime import pool
 from ...runtime.arrays import empty
 from ...runtime.launcher import Launch
 from ..elementwise.pointwise import dense, dense_copy
 from ..loops.walks import Array, DType, Shape, is_walkable
+from ..matmul.tiles import Tile
 from .few_queries import plan_few_queries
-from .heads import Problem, attend, head_gradients, head_tile
+from .heads import Division, Problem, attend, head_gradients, head_tile
 
 UNITS_PER_THREAD = 4
+# Taking the gradients of the queries and of the keys apart makes this many times the work. It is
+# not worth two launches for a head of fewer cycles than the second number.
+APART_COST, LEAST_APART_CYCLES = 1.5, 100_000
 # So few queries would leave a block nearly empty. Up to the second number are few if each has
 # many keys, which a block would have to copy.
 FEW_QUERIES, FEW_AMONG_MANY, MANY_KEYS = 4, 16, 8
@@ -124,8 +128,42 @@ def _plan(
     tile = head_tile(simd)
     scratch = sum(problem.scratch(tile, backward)) * simd.itemsize
     if backward:
-        return head_gradients.bind(tile, effort=Effort(heads, 2.5 * cycles, scratch), **sizes)
+        return _plan_gradients(tile, Effort(heads, 2.5 * cycles, scratch), problem, tuple(steps))
     # A query's result is the same in any share, so shares may follow the number of threads.
     blocks = ceil_div(problem.queries, tile.columns)
     shares = min(ceil_div(UNITS_PER_THREAD * pool.size(), heads), blocks)
     return attend.bind(tile, effort=Effort(heads * shares, cycles, scratch), shares=shares, **sizes)
+
+
+def _plan_gradients(
+    tile: Tile, effort: Effort, problem: Problem, strides: tuple[Shape, ...]
+) -> Launch:
+    """A unit takes a whole head, as in `effort`, unless that would leave many threads idle."""
+    (heads, cycles, scratch), threads, block = effort, pool.size(), tile.columns
+    parts = ceil_div(UNITS_PER_THREAD * threads, heads)
+    shares = min(parts, ceil_div(problem.queries, block))
+    window = even_block(problem.keys, ceil_div(problem.keys, parts), block)
+    divisions = [Division(True, True, 1, problem.keys)]
+    is_short = APART_COST * heads / threads < ceil_div(heads, threads)
+    if is_short and shares > 1 and window < problem.keys and cycles > heads * LEAST_APART_CYCLES:
+        divisions = [Division(True, False, shares, problem.keys), Division(False, True, 1, window)]
+    launches = [
+        head_gradients.bind(
+            tile,
+            effort=Effort(
+                heads * ceil_div(problem.keys, each.window) * each.shares, cycles, scratch
+            ),
+            problem=problem,
+            strides=strides,
+            division=each,
+        )
+        for each in divisions
+    ]
+    size, dtype = 2 * heads * round_up(problem.queries, block), tile.simd.dtype
+
+    def run(*operands: Any) -> None:
+        statistics = empty(size, dtype)
+        for launch in launches:
+            launch(*operands, statistics)
+
+    return run

@@ -12,13 +12,14 @@ from typing import NamedTuple
 from ...codegen.control import blocks, cases, loop, when
 from ...codegen.elementary import decay, log
 from ...codegen.simd import Simd
-from ...codegen.tasks import Size, Staged, Task, round_up
+from ...codegen.tasks import Size, Staged, Task, ceil_div, round_up
 from ...codegen.values import (
     Index,
     Pointer,
     Value,
     Variable,
     larger,
+    maximum,
     minimum,
     select,
     stack,
@@ -32,6 +33,7 @@ from ..matmul.tiles import Tile, strided
 
 SLAB = 128  # keys, whose weights stay in the first-level cache
 SPARE = 16  # rows after each matrix in scratch, where tiles and squares overhang
+BY_KEY = 1, 2, 6, 7  # the operands with a row for each key: keys, values and their gradients
 
 
 def head_tile(simd: Simd) -> Tile:
@@ -67,12 +69,21 @@ class Problem(NamedTuple):
 
 
 class Head:
-    """One head's operands, and the steps that both directions take, while staging."""
+    """One head's operands, and the steps that both directions take, while staging.
+
+    The problem's keys are those from `first_key` on, which must be at the start of a block.
+    """
 
     def __init__(
-        self, task: Task, tile: Tile, problem: Problem, strides: Sequence[Shape], number: Value
+        self,
+        task: Task,
+        tile: Tile,
+        problem: Problem,
+        strides: Sequence[Shape],
+        number: Value,
+        first_key: Index = 0,
     ) -> None:
-        self.tile, self.simd, self.problem = tile, tile.simd, problem
+        self.tile, self.simd, self.problem, self.first_key = tile, tile.simd, problem, first_key
         self.offsets = range(0, tile.columns, tile.simd.lanes)
         element, backward = tile.simd.element, len(strides) > 5
         mask, logsumexp = task.pointer(tile.simd.stored), task.pointer(element)
@@ -81,14 +92,18 @@ class Head:
         self._sources = [
             *zip([mask, *task.pointers(mask.element, len(strides) - 1)], strides, strict=True)
         ]
-        mask_rows, *self.operands = self._matrices(number)
-        self.mask = mask_rows._replace(step=strides[0][3])
+        mask_rows, *operands = self._matrices(number)
+        self.operands = [
+            each.below(first_key) if position in BY_KEY else each
+            for position, each in enumerate(operands)
+        ]
+        self.mask = mask_rows._replace(step=strides[0][3]).turned.below(first_key).turned
         starts = accumulate(problem.scratch(tile, backward), initial=0)
         pitches = [pitch for _, pitch in problem.shapes(tile, backward)]
         places = zip(starts, pitches, strict=False)
         self.scratch = [Matrix(task.scratch(element) + start, pitch) for start, pitch in places]
         self.keys, self.values, self.scores, self.turned = self.scratch[:4]
-        seen = problem.seen(problem.queries)
+        seen = problem.seen(maximum(problem.queries - first_key, 0))
         self.copy(self.operands[1], seen, problem.dim, self.keys)
         self.copy(self.operands[2], seen, problem.value_dim, self.values)
         for matrix in self.keys, self.values:
@@ -203,9 +218,10 @@ class Head:
                         source = mask.row(offset) + key * mask.step
                         step = 0 if is_shared else mask.pitch
                         add(place, simd.load(source, simd.first(rows - offset), step))
-        first = select(self.problem.is_causal > 0, top + 1, seen)
+        diagonal = top - self.first_key
+        first = select(self.problem.is_causal > 0, diagonal + 1, seen)
         for key, offset, place in self.vectors(scores, seen, first):
-            is_hidden = simd.positions() < key - top - offset
+            is_hidden = simd.positions() < key - diagonal - offset
             simd.store(place, select(is_hidden, -math.inf, simd.load(place)))
 
     def vectors(
@@ -258,50 +274,85 @@ def attend(
         head.turn_back(head.turned, rows, value_dim, factors, head.operands[3].below(top))
 
 
+class Division(NamedTuple):
+    """Which gradients a launch makes, and how it cuts up each head.
+
+    A launch of both takes whole heads. The queries' gradient alone may be cut into `shares` of the
+    blocks, and then that of the keys and values into windows. No sum changes its order.
+    """
+
+    of_queries: Size
+    of_keys: Size
+    shares: Size
+    window: Size  # keys; a multiple of the block, unless it is all of them
+
+
 @Staged
-def head_gradients(task: Task, tile: Tile, *, problem: Problem, strides: tuple[Shape, ...]) -> None:
-    simd, head = tile.simd, Head(task, tile, problem, strides, task.unit)
+def head_gradients(
+    task: Task, tile: Tile, *, problem: Problem, strides: tuple[Shape, ...], division: Division
+) -> None:
+    """The last operand keeps each query's normaliser and average, for a later launch of keys."""
+    simd, block, (*_, shares, window) = tile.simd, tile.columns, division
+    of_queries, of_keys = division.of_queries > 0, division.of_keys > 0
+    number, part, share = task.coordinates(ceil_div(problem.keys, window), shares)
+    first_key = part * window
+    problem = problem._replace(keys=minimum(problem.keys - first_key, window))
+    head = Head(task, tile, problem, strides, number, first_key)
     _, queries, keys, dim, value_dim, _ = problem
     query, _, _, output, grad, grad_query, grad_key, grad_value = head.operands
     turned_output, key_sums, value_sums, slopes, plain_query, plain_grad = head.scratch[4:]
-    factors = stack(simd.element, tile.columns)
+    statistics = task.pointer(simd.element) + number * 2 * round_up(queries, block)
+    factors = stack(simd.element, block)
     for offset in head.offsets:
         simd.store(factors + offset, simd.splat(1))
     for sums in key_sums, value_sums:
-        simd.clear(sums.corner, round_up(keys, tile.rows) * sums.pitch)
+        simd.clear(sums.corner, round_up(keys, tile.rows) * sums.pitch * division.of_keys)
 
-    for top, rows in blocks(queries, tile.columns):
-        seen, averages = problem.seen(top + rows), head.variables(0)
-        head.look_ahead(task.unit, top, {0: dim, 3: value_dim, 4: value_dim, 5: dim})
-        for matrix, width in (grad_key, dim), (grad_value, value_dim):
-            head.ahead.add(matrix.row(top), width, minimum(keys - top, tile.columns), matrix.pitch)
+    first = share * block + select(problem.is_causal > 0, first_key, 0)
+    for top in loop(queries, first, shares * block):
+        rows, kept = minimum(queries - top, block), statistics + 2 * top
+        seen = problem.seen(top + rows - first_key)
+        with when(of_queries & of_keys):
+            head.look_ahead(number, top, {0: dim, 3: value_dim, 4: value_dim, 5: dim})
+            for matrix, width in (grad_key, dim), (grad_value, value_dim):
+                head.ahead.add(matrix.row(top), width, minimum(keys - top, block), matrix.pitch)
         head.score(top, rows, seen)
         # A large logsumexp has lost its low bits, so it serves only as the shift.
         shifts = {
             at: simd.load(head.logsumexp + top + at, simd.first(rows - at), fill=math.inf)
             for at in head.offsets
         }
-        normalisers = {at: 1 / total for at, total in head.exponentiate(seen, shifts).items()}
+        totals = head.exponentiate(seen, shifts)
         head.turn(grad.below(top), rows, value_dim, simd.store, head.turned)
-        head.turn(output.below(top), rows, value_dim, simd.store, turned_output)
-        for row, offset, place in head.vectors(head.turned, value_dim):
-            averages[offset].value += simd.load(place) * simd.load(turned_output.row(row) + offset)
+        with when(of_queries):
+            head.turn(output.below(top), rows, value_dim, simd.store, turned_output)
+            dots = head.variables(0)
+            for row, offset, place in head.vectors(head.turned, value_dim):
+                dots[offset].value += simd.load(place) * simd.load(turned_output.row(row) + offset)
+            for offset in head.offsets:
+                simd.store(kept + offset, 1 / totals[offset])
+                simd.store(kept + block + offset, dots[offset].value)
         head.multiply(seen, value_dim, head.values, head.turned, slopes, top < 0)
+        normalisers, averages = (
+            {at: simd.load(kept + start + at) for at in head.offsets} for start in (0, block)
+        )
         for key, offset, place in head.vectors(head.scores, seen):
             weight, slope = simd.load(place) * normalisers[offset], slopes.row(key) + offset
             simd.store(place, weight)
-            simd.store(slope, (simd.load(slope) - averages[offset].value) * weight * head.scale)
-        head.weigh(head.keys, dim, slopes, seen, head.turned)
-        head.turn_back(head.turned, rows, dim, factors, grad_query.below(top))
-        for weights, operand, width, plain, sums in (
-            (head.scores, grad, value_dim, plain_grad, value_sums),
-            (slopes, query, dim, plain_query, key_sums),
-        ):
-            simd.clear(weights.row(seen), staged(tile.rows * tile.columns))
-            head.copy(operand.below(top), rows, width, plain)
-            head.multiply(seen, rows, weights, plain, sums, top >= 0)
+            simd.store(slope, (simd.load(slope) - averages[offset]) * weight * head.scale)
+        with when(of_queries):
+            head.weigh(head.keys, dim, slopes, seen, head.turned)
+            head.turn_back(head.turned, rows, dim, factors, grad_query.below(top))
+        with when(of_keys):
+            for weights, operand, width, plain, sums in (
+                (head.scores, grad, value_dim, plain_grad, value_sums),
+                (slopes, query, dim, plain_query, key_sums),
+            ):
+                simd.clear(weights.row(seen), staged(tile.rows * block))
+                head.copy(operand.below(top), rows, width, plain)
+                head.multiply(seen, rows, weights, plain, sums, top >= 0)
 
     for sums, width, out in (key_sums, dim, grad_key), (value_sums, value_dim, grad_value):
-        for row in loop(keys):
+        for row in loop(keys * division.of_keys):
             for at, mask in simd.spans(width):
                 simd.store(out.row(row) + at, simd.load(sums.row(row) + at), mask)

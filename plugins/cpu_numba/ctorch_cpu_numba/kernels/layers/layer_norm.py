@@ -25,9 +25,9 @@ from ..elementwise.reductions import plan_row_sum
 from ..loops.walks import Array, DType
 
 RUN_VECTORS = 64  # summed in their own precision before they are widened
-# A chunk of rows sums its own share of the parameters' gradients. Both are fixed, as they decide
-# the order of the sums.
-FEWEST_CHUNKS, CHUNK_ROWS = 8, 64
+# A chunk of rows sums its own share of the parameters' gradients. These are fixed, as they decide
+# the order of the sums. Chunks are shorter than SHORT_ROWS only if there would be too few.
+FEWEST_CHUNKS, ENOUGH_CHUNKS, SHORT_ROWS, CHUNK_ROWS = 8, 64, 8, 64
 
 
 def layer_norm(input: Array, weight: Array | None, bias: Array | None, eps: float) -> Any:
@@ -75,7 +75,8 @@ def _plan_forward(
 def _plan_backward(
     dtype: DType, rows: int, features: int, scales: bool
 ) -> tuple[Launch, int, Callable[..., None]]:
-    simd, chunk = Simd.of(dtype), even_block(rows, min(CHUNK_ROWS, rows // FEWEST_CHUNKS))
+    longest = min(CHUNK_ROWS, rows // FEWEST_CHUNKS, max(SHORT_ROWS, rows // ENOUGH_CHUNKS))
+    simd, chunk = Simd.of(dtype), even_block(rows, longest)
     chunks = ceil_div(rows, chunk)
     effort = Effort(chunks, rows * (60 + 10 * features / simd.lanes))
     sizes = {"rows": rows, "features": features, "chunk": chunk}

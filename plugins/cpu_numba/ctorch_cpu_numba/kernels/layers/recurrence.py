@@ -1,7 +1,8 @@
 """The GRU and LSTM recurrences and their gradients.
 
 The sequences of a batch never meet, so a thread takes some of them through every step, without
-waiting for the others. The weight is packed once, for all steps and threads.
+waiting for the others. If a large weight would then serve only a few sequences on each thread, the
+threads share each step's product instead. The weight is packed once, for all steps and threads.
 """
 
 from collections.abc import Callable, Sequence
@@ -9,7 +10,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from ...codegen.control import loop
+from ...codegen.control import loop, when
 from ...codegen.elementary import sigmoid, tanh
 from ...codegen.simd import Mask, Simd
 from ...codegen.tasks import Effort, Size, Staged, Task, ceil_div, even_block, planner
@@ -33,8 +34,11 @@ from ..matmul.panels import (
     panels_of,
     spread_pitch,
 )
+from ..matmul.tiles import Extents
 
 MOST_SEQUENCES = 32  # of a unit, whose sums then stay in the second-level cache
+# Threads share each step if they would have fewer sequences, and the weight has this many bytes.
+FEWEST_SEQUENCES, LEAST_SHARED_BYTES = 16, 1 << 20
 
 Vectors: TypeAlias = Sequence[Value]
 
@@ -125,7 +129,7 @@ def _forward(
     pack, run = _plan_steps(cell, False, dtype, (steps, batch, size), reverse)
     out, saved = (empty((steps, batch, blocks * size), dtype) for blocks in (1, cell.saved))
     state, bias = [*map(dense_copy, state)], _zeros(width, dtype) if bias is None else dense(bias)
-    run(pack(weight), dense(projected), bias, out, saved, *state)
+    run(pack(weight), None, bias, dense(projected), out, saved, *state)
     return out, *state[1:], saved
 
 
@@ -190,13 +194,54 @@ def _plan_steps(
     rounds = ceil_div(batch, MOST_SEQUENCES * pool.size())
     share = even_block(batch, ceil_div(batch, rounds * pool.size()), 2)
     cycles = steps * batch * width * (size / 2 + 16) / simd.lanes
+    course = Course(steps, batch, size, share, reverse != backward)
+    is_large = width * size * dtype.itemsize >= LEAST_SHARED_BYTES
+    if is_large and share < FEWEST_SEQUENCES and pool.size() > 1:
+        return pack, _plan_shared_steps(simd, cell, backward, course)
     scratch = 0 if backward else share * spread_pitch(simd, width) * dtype.itemsize
-    return pack, (retrace if backward else advance).bind(
+    effort = Effort(ceil_div(batch, share), cycles, scratch)
+    return pack, (retrace if backward else advance).bind(simd, cell, effort=effort, course=course)
+
+
+def _plan_shared_steps(simd: Simd, cell: Cell, backward: bool, course: Course) -> Launch:
+    """Launch each step's product and its gates in turn. The results are the same, bit for bit."""
+    steps, batch, size, _, descends = course
+    width, tile = cell.gates * size, inner_tile(simd)
+    pitch = size if backward else spread_pitch(simd, width)
+    columns, depth = (size, width) if backward else (width, size)
+    panels = ceil_div(columns, tile.columns)
+    height = even_block(batch, ceil_div(batch * panels, 2 * pool.size()), tile.rows)
+    product = multiply_panel.bind(
+        simd,
+        effort=Effort(
+            panels * ceil_div(batch, height), (batch + 4) * width * size / 2 / simd.lanes
+        ),
+        extents=(batch, columns, depth),
+        height=height,
+        pitch=pitch,
+        adds=backward,
+    )
+    gates = (retrace if backward else advance).bind(
         simd,
         cell,
-        effort=Effort(ceil_div(batch, share), cycles, scratch),
-        course=Course(steps, batch, size, share, reverse != backward),
+        effort=Effort(batch, batch * width * 16 / simd.lanes),
+        course=Course(1, batch, size, 1, False),
     )
+    order = range(steps)[:: -1 if descends else 1]
+
+    def advance_all(weight: Array, _: None, bias: Array, *arrays: Array) -> None:
+        sums, by_step, state = empty((batch, pitch), simd.dtype), arrays[:3], arrays[3:]
+        for step in order:
+            product(weight, state[0], sums)
+            gates(None, sums, bias, *[each[step] for each in by_step], *state)
+
+    def retrace_all(weight: Array, *arrays: Array) -> None:
+        by_step, carried = arrays[:4], arrays[4:]
+        for step in order:
+            gates(None, *[each[step] for each in by_step], *carried)
+            product(weight, by_step[3][step], carried[0])
+
+    return retrace_all if backward else advance_all
 
 
 @planner
@@ -217,6 +262,24 @@ def pack_panel(task: Task, simd: Simd, turns: bool, *, columns: Value, depth: Va
         Matrix(weight + first * depth, depth).turned if turns else Matrix(weight + first, columns)
     )
     packed(simd, part, minimum(columns - first, panels.width), depth, panels.at(first))
+
+
+@Staged
+def multiply_panel(
+    task: Task, simd: Simd, *, extents: Extents, height: Value, pitch: Value, adds: Value
+) -> None:
+    """Multiply `height` dense rows by one panel of the packed weight."""
+    rows, columns, depth = extents
+    weight, (left, out) = _packed_weight(task, simd, columns, depth), task.pointers(simd.element, 2)
+    panel, part = task.coordinates(ceil_div(rows, height))
+    first, top = panel * weight.width, part * height
+    multiply(
+        (minimum(rows - top, height), minimum(columns - first, weight.width), depth),
+        Matrix(left, depth).below(top),
+        weight._replace(memory=weight.at(first)),
+        Matrix(out + first, pitch).below(top),
+        adds,
+    )
 
 
 class Slice(NamedTuple):
@@ -247,16 +310,20 @@ def _queue(
 
 @Staged
 def advance(task: Task, simd: Simd, cell: Cell, *, course: Course) -> None:
+    """It is given either the packed weight or, for a single step, the product with it."""
     size, width, (first, count) = course.size, course.size * cell.gates, course.sequences(task)
     weight = _packed_weight(task, simd, width, size)
-    projected, bias, out, saved, *pointers = task.pointers(simd.element, 4 + cell.states)
+    given, bias, projected, out, saved, *pointers = task.pointers(simd.element, 5 + cell.states)
     state = [Matrix(pointer, size).below(first) for pointer in pointers]
-    sums = Matrix(task.scratch(simd.element), spread_pitch(simd, width))
+    pitch, scratch = spread_pitch(simd, width), task.scratch(simd.element)
+    address = select(given.present, (given + first * pitch).address, scratch.address)
+    sums = Matrix(Pointer.at(address, simd.element), pitch)
     ahead = Lookahead.empty()
     for turn in loop(course.steps):
         streams = (projected, width), (saved, size * cell.saved), (out, size)
-        _queue(ahead, streams, course.first_row(turn, first), count)
-        multiply((count, width, size), state[0], weight, sums, ahead=ahead)
+        with when(weight.memory.present):
+            _queue(ahead, streams, course.first_row(turn, first), count)
+            multiply((count, width, size), state[0], weight, sums, ahead=ahead)
         for sequence in loop(count):
             row = course.first_row(turn, first) + sequence
             for span in simd.spans(size):
@@ -275,6 +342,7 @@ def advance(task: Task, simd: Simd, cell: Cell, *, course: Course) -> None:
 
 @Staged
 def retrace(task: Task, simd: Simd, cell: Cell, *, course: Course) -> None:
+    """Without the packed weight, it leaves a single step's product to another launch."""
     size, width, (first, count) = course.size, course.size * cell.gates, course.sequences(task)
     weight = _packed_weight(task, simd, size, width)
     grad, saved, grad_fed, grad_recurrent, *pointers = task.pointers(simd.element, 4 + cell.states)
@@ -297,5 +365,7 @@ def retrace(task: Task, simd: Simd, cell: Cell, *, course: Course) -> None:
         slopes = Matrix(grad_recurrent, width).below(top)
         streams = [(saved, size * cell.saved), (grad, size), (grad_fed, width)]
         streams += [(grad_recurrent, width)] * cell.shares_differ
-        _queue(ahead, streams, course.first_row(minimum(turn + 1, course.steps - 1), first), count)
-        multiply((count, size, width), slopes, weight, carried[0], adds=True, ahead=ahead)
+        following = course.first_row(minimum(turn + 1, course.steps - 1), first)
+        with when(weight.memory.present):
+            _queue(ahead, streams, following, count)
+            multiply((count, size, width), slopes, weight, carried[0], adds=1, ahead=ahead)

@@ -171,10 +171,10 @@ def multiply(
     left: Matrix,
     right: Panels,
     out: Matrix,
-    adds: bool = False,
+    adds: Index = 0,
     ahead: Lookahead | None = None,
 ) -> None:
-    """Emit `out = left @ right`, or `+=`. A kernel's products share one copy of the code."""
+    """Emit `out = left @ right`, or `+=` if `adds` is 1. A kernel's products share the code."""
     simd, tile = right.simd, inner_tile(right.simd)
 
     def body(*words: Value) -> None:
@@ -201,7 +201,7 @@ def multiply(
     addresses = (pointer.address for pointer in (left.corner, right.memory, out.corner))
     strides = left.pitch, left.step, right.spacing, out.pitch
     queue = ahead.memory.address if ahead else 0
-    subroutine("multiply", body, *extents, *strides, int(adds), queue, *addresses)
+    subroutine("multiply", body, *extents, *strides, adds, queue, *addresses)
 
 
 def _spacing(simd: Simd, depth: Size) -> Size:

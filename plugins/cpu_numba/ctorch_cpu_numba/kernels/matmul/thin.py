@@ -126,6 +126,8 @@ def plan_thin(
         share = ceil_div(columns * len(batches), UNITS_PER_THREAD * pool.size())
         block = min(round_up(share, sweep.width), DOTTED_COLUMNS)
     else:
+        vectors = columns * len(batches) // (simd.lanes * pool.size())
+        sweep = sweep._replace(width=min(sweep.width, 1 << max(vectors.bit_length() - 1, 0)))
         parts = round_up(ceil_div(columns * sweep.tokens * simd.itemsize, SUMS_BYTES), pool.size())
         block = even_block(columns, ceil_div(columns * len(batches), parts), sweep.pitch(1))
     bits = encoding.bits if encoding else 8 * dtype.itemsize
