@@ -43,8 +43,7 @@ class RealSignatures(griffe.Extension):
     def on_module(self, *, mod, loader, **_):
         module = sys.modules.get(mod.path)
         for name in getattr(module, "__all__", ()):
-            if name not in mod.members or not mod.members[name].is_module:
-                add_member(mod, name, getattr(module, name), loader)
+            add_member(mod, name, getattr(module, name), loader)
 
     def on_class(self, *, cls, loader, **_):
         found = getattr(sys.modules.get(cls.module.path), cls.name, object)

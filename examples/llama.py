@@ -175,7 +175,7 @@ class Tokenizer:
         if self._is_old:
             from tokenizers.decoders import DecodeStream
 
-            stream = DecodeStream(skip_special_tokens=True)
+            stream = DecodeStream(skip_special_tokens=False)
             return lambda token: stream.step(self.pieces, token) or ""
         stream = self.pieces.decode_stream()
         return lambda token: stream.step(token) or ""

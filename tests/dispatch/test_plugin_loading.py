@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import textwrap
+from importlib import metadata
 
 import pytest
 from support import ROOT, python, run_script
@@ -111,7 +112,7 @@ def test_the_command_lists_plugins_and_reasons(path):
     listing = python("-m", "ctorch", path=path).stdout
     for line in (
         "cpu: 1 available",
-        "cpu_numpy (ctorch-cpu-numpy 0.1.0)",
+        f"cpu_numpy (ctorch-cpu-numpy {metadata.version('ctorch-cpu-numpy')})",
         "left (left_plugin 1.2)",
         "broken: unavailable\n  broken_plugin 1.2: failed, ModuleNotFoundError",
         "contract version 99",
