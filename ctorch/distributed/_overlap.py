@@ -22,10 +22,14 @@ _LAST_BUCKET_BYTES = 1 << 20
 def early_buckets(parameters: Sequence[Tensor], bucket_bytes: float) -> list[list[Tensor]]:
     """The buckets that are worth sending before the pass ends, in the order that they fill."""
     trained = [each for each in parameters if each.requires_grad]
-    room, first = min(bucket_bytes, _LAST_BUCKET_BYTES) - sum(x.nbytes for x in trained[:1]), 1
+    smallest = min(bucket_bytes, _LAST_BUCKET_BYTES)
+    room, first = smallest - sum(x.nbytes for x in trained[:1]), 1
     while first < len(trained) and (room := room - trained[first].nbytes) >= 0:
         first += 1
-    return list(buckets(reversed(trained[first:]), bucket_bytes))
+    early = trained[first:]
+    if sum(each.nbytes for each in early) < smallest:  # a thread would cost more than it hides
+        return []
+    return list(buckets(reversed(early), bucket_bytes))
 
 
 class _Sent(NamedTuple):
