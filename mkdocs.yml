@@ -86,3 +86,4 @@ nav:
   - Internals:
       - internals/architecture.md
       - internals/cpu-plugin.md
+      - internals/cuda-plugin.md
