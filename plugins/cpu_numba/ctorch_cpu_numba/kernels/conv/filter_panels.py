@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...codegen.control import cases, loop
-from ...codegen.simd import Simd
+from ...codegen.simd import Simd, prefetch
 from ...codegen.tasks import Effort, Size, Staged, Task, ceil_div, round_up
 from ...codegen.values import INT64, Index, Pointer, Value, maximum, minimum, select
 from ...runtime.arrays import empty
@@ -137,9 +137,15 @@ def pack_filters(
     def put(start: Value, number: Value, more: int, vector: Value) -> None:
         simd.store(plain + (start + number) * simd.lanes + more * simd.lanes, vector)
 
+    def fetch(run: Pointer, filters: int) -> None:
+        """A unit's runs are too short for the processor to find, so fetch the next inputs' now."""
+        for at in loop(filters * taps, step=LINE_BYTES // simd.stored_size):
+            prefetch(run + at, level=2)
+
     if backward:
         for input in loop(inputs):
             source = weight + ((first + input) * filters.outputs + output) * taps
+            fetch(source + joined * TOGETHER * filters.outputs * taps, simd.lanes)
             for is_single in cases(taps.equals(1)):
                 if is_single:
                     put(input, input * 0, 0, simd.load(source, simd.first(outputs)))
@@ -147,6 +153,8 @@ def pack_filters(
                     turn(simd, source, taps, (outputs, taps), partial(put, input * taps))
     else:
         source, pitch = weight + (output * filters.inputs + first) * taps, filters.inputs * taps
+        for row in loop(minimum(outputs, simd.lanes)):
+            fetch(source + row * pitch + inputs * taps, joined * TOGETHER)
         turn(simd, source, pitch, (outputs, inputs * taps), partial(put, first * 0))
     simd.clear(plain + inputs * taps * simd.lanes, (joined * depth - inputs) * taps * simd.lanes)
     if points:
