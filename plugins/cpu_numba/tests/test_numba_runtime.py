@@ -128,8 +128,10 @@ def test_huge_blocks_are_reused_up_to_a_limit():
     again = arrays.empty(size // 4, np.float32)
     assert kept() == 0 and again.view(np.uint8)[-1] == 7
     assert not np.may_share_memory(again, view) and not np.may_share_memory(again, other)
-    for more in range(40):
+    for more in range(10):
         arrays.empty(size + more, np.uint8)
+    assert kept() // size == spares.MOST_MISSES
+    [arrays.empty(size, np.uint8) for _ in range(40)]
     assert spares.BYTES_KEPT - 2 * size < kept() <= spares.BYTES_KEPT
     with pytest.raises(ctorch.OutOfMemoryError):
         arrays.empty(1 << 60, np.uint8)

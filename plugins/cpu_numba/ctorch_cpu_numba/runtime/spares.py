@@ -18,11 +18,15 @@ from ..codegen.control import function, loop, return_value, when
 from ..codegen.values import INT64, Pointer, Value, call_address, staged
 
 SMALLEST, BYTES_KEPT = 32 << 20, 768 << 20
-# The record begins with the allocator that lies behind this one, and the number and bytes of the
-# spare blocks. Their addresses and sizes follow, the oldest first.
-CONTEXT, MALLOC, FREE, COUNT, BYTES, BLOCKS = range(6)
+# A block is freed once it has been of no use to this many requests that no other block served, so
+# that sizes which never come again do not add much to the peak.
+MOST_MISSES = 4
+# The record begins with the allocator that lies behind this one, the number and bytes of the spare
+# blocks, and the misses so far. An entry for each block follows, the oldest first.
+CONTEXT, MALLOC, FREE, COUNT, BYTES, MISSES, BLOCKS = range(7)
+ADDRESS, SIZE, EXPIRY, ENTRY = range(4)
 
-_record = np.zeros(BLOCKS + 2 * (BYTES_KEPT // SMALLEST + 1), np.int64)
+_record = np.zeros(BLOCKS + ENTRY * (BYTES_KEPT // SMALLEST + 1), np.int64)
 
 
 @cache
@@ -52,8 +56,10 @@ def release() -> None:
 def take_block(record: Pointer, size: Value) -> None:
     with when(size >= SMALLEST):
         for position in loop(record[COUNT]):
-            with when(record[BLOCKS + 2 * position + 1].equals(size)):
+            with when(record[BLOCKS + ENTRY * position + SIZE].equals(size)):
                 return_value(_remove(record, position))
+        record[MISSES] += 1
+        free_blocks(record, BYTES_KEPT)
     block = call_address(record[MALLOC], INT64, record[CONTEXT], size)
     with when(block.equals(0)):
         free_blocks(record)
@@ -65,26 +71,27 @@ def give_block(record: Pointer, block: Value, size: Value) -> None:
     with when((size < SMALLEST) | (size > BYTES_KEPT) | block.equals(0)):
         return_value(call_address(record[FREE], INT64, record[CONTEXT], block, size))
     free_blocks(record, BYTES_KEPT - size)
-    place = record + BLOCKS + 2 * record[COUNT]
-    place[0], place[1] = block, size
+    place = record + BLOCKS + ENTRY * record[COUNT]
+    place[ADDRESS], place[SIZE], place[EXPIRY] = block, size, record[MISSES] + MOST_MISSES
     record[COUNT] += 1
     record[BYTES] += size
 
 
 def free_blocks(record: Pointer, bytes_left: Value | int = 0) -> None:
+    """Free the blocks that have expired, and then the oldest until at most `bytes_left` remain."""
     for _ in loop(record[COUNT]):
-        with when(record[BYTES] > bytes_left):
-            size = record[BLOCKS + 1]
+        with when((record[BYTES] > bytes_left) | (record[MISSES] >= record[BLOCKS + EXPIRY])):
+            size = record[BLOCKS + SIZE]
             call_address(record[FREE], INT64, record[CONTEXT], _remove(record, staged(0)), size)
 
 
 def _remove(record: Pointer, position: Value) -> Value:
     blocks = record + BLOCKS
-    block = blocks[2 * position]
+    block = blocks[ENTRY * position + ADDRESS]
     record[COUNT] -= 1
-    record[BYTES] -= blocks[2 * position + 1]
-    for word in loop(2 * record[COUNT], 2 * position):
-        blocks[word] = blocks[word + 2]
+    record[BYTES] -= blocks[ENTRY * position + SIZE]
+    for word in loop(ENTRY * record[COUNT], ENTRY * position):
+        blocks[word] = blocks[word + ENTRY]
     return block
 
 
