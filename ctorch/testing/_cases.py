@@ -15,6 +15,7 @@ from ctorch.testing._backend_checks import copy_faults, dlpack_faults, stream_fa
 from ctorch.testing._op_checks import check_ops
 from ctorch.testing._outcome import Fault, Outcome, Skips
 from ctorch.testing._plan_checks import PROGRAMS, check_plan, compiles_plans
+from ctorch.testing._probes import PROBES
 from ctorch.testing._sample import Sample
 from ctorch.testing._samples import all_samples
 
@@ -58,7 +59,7 @@ def cases_in(element: dtype, samples: Sequence[Sample] | None, batch: int) -> It
     """The cases of a dtype, each of up to `batch` samples. With None, it is the whole suite."""
     yield Case("copies", element, "copies", partial(_check_backend, "copies", copy_faults))
     yield Case("primitives", element, None, _check_primitives)
-    given = all_samples() if samples is None else samples
+    given = [*all_samples(), *PROBES] if samples is None else samples
     fitting = [sample for sample in given if element in sample.dtypes]
     for start in range(0, len(fitting), batch):
         part = fitting[start : start + batch]

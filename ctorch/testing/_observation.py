@@ -32,7 +32,7 @@ from ctorch.frontend.tensor import Tensor
 from ctorch.frontend.tensor.host import from_data, values_of
 from ctorch.testing._outcome import Skips
 
-# Relative to the largest expected value, or to 1 if that is less. Other dtypes must be equal.
+# The relative error that one op may have. Other dtypes must be equal.
 _TOLERANCE = {float16: 2e-3, bfloat16: 1.6e-2, float32: 1e-5, float64: 1e-11}
 
 
@@ -132,7 +132,9 @@ class Observation:
             yield from self._layout_faults(found, spec)
             if self.op.name in ("svd", "eigh"):  # the sign of each vector is free
                 found, wanted = (each._replace(values=abs(each.values)) for each in (found, wanted))
-            if self.op.name != "empty" and (text := difference(found.values, wanted)):
+            # The point of log1p is its small results.
+            unit = 1e-4 if self.op.name == "log1p" and not spec.dtype.is_complex else 1
+            if self.op.name != "empty" and (text := difference(found.values, wanted, unit=unit)):
                 yield f"returned {text}"
 
     def _layout_faults(self, result: Snapshot, spec: Spec) -> Iterator[str]:
@@ -225,8 +227,13 @@ def _is_contiguous(spec: Spec) -> bool:
     return is_dense(spec.shape, spec.strides)
 
 
-def difference(found: HostArray, wanted: Snapshot, roundings: int = 1) -> str | None:
-    """Where `found` is first wrong by more than the error of so many ops, if it is."""
+def difference(
+    found: HostArray, wanted: Snapshot, roundings: int = 1, unit: float = 1
+) -> str | None:
+    """Where `found` is first wrong by more than the error of so many ops, if it is.
+
+    The error is relative to the largest expected value, or to `unit` if that is larger.
+    """
     expected = wanted.values
     if found.tobytes() == expected.tobytes():
         return None
@@ -235,7 +242,7 @@ def difference(found: HostArray, wanted: Snapshot, roundings: int = 1) -> str | 
         wide = np.complex128 if wanted.spec.dtype.is_complex else np.float64
         with np.errstate(all="ignore"):
             found, expected = found.astype(wide), expected.astype(wide)
-            scale = np.abs(expected[np.isfinite(expected)]).max(initial=1)
+            scale = np.abs(expected[np.isfinite(expected)]).max(initial=unit)
             same = np.isclose(found, expected, 0, roundings * tolerance * scale, True)
     if same.all():
         return None

@@ -8,6 +8,7 @@ import ctorch
 from ctorch._cli import main
 from ctorch.dispatch import OPS, Kernel, LinAlgError, registry
 from ctorch.testing import Input, Sample, check_device
+from ctorch.testing._probes import PROBES
 from ctorch.testing._samples import all_samples
 
 SAMPLES = [
@@ -62,6 +63,29 @@ def test_a_wrong_kernel_is_caught_and_alone_blamed(op, function, fault):
     report = report_with(op, function)
     assert (report.passed, report.named("failing")) == (False, [op])
     assert fault in str(report)
+
+
+def first_block_only(x):
+    result = np.cos(x)
+    result.flat[1024:] = 0
+    return result
+
+
+@pytest.mark.parametrize(
+    ("op", "function"),
+    [
+        ("cos", first_block_only),
+        (
+            "sum",
+            lambda x, dims, keep: x[..., : 256 if 1 in dims else None].sum(dims, keepdims=keep),
+        ),
+        ("log1p", lambda x: np.log(1 + x)),
+        ("atan2", lambda y, x: np.arctan2(y + 0.0, x)),  # which loses the sign of a zero
+    ],
+)
+def test_a_fault_at_large_sizes_or_edge_values_is_caught(op, function):
+    report = report_with(op, function, [each for each in PROBES if op in each.name])
+    assert report.named("failing") == [op]
 
 
 def test_a_kernel_that_runs_only_outside_a_graph_is_checked():

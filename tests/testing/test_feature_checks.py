@@ -16,6 +16,7 @@ from ctorch.testing import check_device, device_tests
 @pytest.fixture(autouse=True)
 def _no_samples(monkeypatch):
     monkeypatch.setattr("ctorch.testing._cases.all_samples", list)
+    monkeypatch.setattr("ctorch.testing._cases.PROBES", [])
 
 
 def report_on(element=ctorch.float32, **changes):

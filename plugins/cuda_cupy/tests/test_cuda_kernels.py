@@ -1,4 +1,4 @@
-"""The kernels against the CPU. The conformance suite's tensors are small, so the rest are not."""
+"""The kernels against the CPU. Most conformance samples are small, so the rest are not."""
 
 import pytest
 from cuda_support import (
