@@ -91,7 +91,7 @@ class Recorder:
                 timeline.begin(module, "module", path, path)
 
     def _leave_module(self, module: Module, args: object, output: object) -> None:
-        if active_profiles()[-1:] == [self]:
+        if active_profiles()[-1:] in ([self], []):  # a compiled call may have hidden it since
             _end(module)
 
     def __call__(

@@ -179,3 +179,22 @@ def test_a_compiled_model_keeps_its_plan(static):
     with profile(profile_memory=True) as prof:
         compiled(x).sum().backward()
     assert counts(prof)["matmul"] == 5 and "linear" not in counts(prof)
+
+
+def test_ops_that_a_compiled_call_runs_eagerly_are_seen():
+    @ctorch.compile
+    def function(x):
+        return ctorch.compiler.disable(ctorch.sin)(x + 1) * 2
+
+    for _ in range(3):
+        with profile() as prof:
+            function(ctorch.ones(2))
+        assert counts(prof)["sin"] == 1
+
+
+def test_every_backward_pass_of_a_compiled_model_is_seen_to_its_end():
+    model = ctorch.compile(nn.Sequential(nn.Embedding(4, 2), nn.Linear(2, 2), nn.Linear(2, 2)))
+    for _ in range(4):
+        with registry.without("cpu_numba"), profile() as prof:
+            model(ctorch.arange(4)).sum().backward()
+        assert counts(prof)["index_put_"] == 1

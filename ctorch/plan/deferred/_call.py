@@ -90,10 +90,7 @@ class RecordedCall(CompiledCall):
         self._thread = get_ident()
 
     def __enter__(self) -> Self:
-        # A profiler hears of the plans. Ops that it sees one by one could not be deferred.
-        self._profiles = (mode := get_mode()).interceptor
-        if self._history is not None and self._profiles is not None:
-            set_mode(_with_interceptor(mode, None))
+        self._profiles = get_mode().interceptor
         self._token = compiling.set(self)
         self._start_stretch()
         return self
@@ -103,8 +100,8 @@ class RecordedCall(CompiledCall):
             self._end_stretch()
         finally:
             compiling.reset(self._token)
-            if self._history is not None and self._profiles is not None:
-                set_mode(_with_interceptor(get_mode(), self._profiles))
+            if self._history is not None:  # a block that ended after its stretch hides it again
+                _swap_interceptor(None, self._profiles)
             self._history, self.is_strict = None, False  # a copied context may outlive the call
             self._leaves.clear()
             self._constants.clear()
@@ -223,6 +220,8 @@ class RecordedCall(CompiledCall):
         self._stretch += 1
         if self._history is None or not self._history.should_record(self._stretch):
             return
+        # A profiler hears of the plans. Ops that it sees one by one could not be deferred.
+        _swap_interceptor(self._profiles, None)
         with _lock:
             self._open_segment()
             if not self.is_deferring:
@@ -242,6 +241,7 @@ class RecordedCall(CompiledCall):
                     live.remove(self)
                 if not (live and any(isinstance(each, RecordedCall) for each in live)):
                     guard_backends(False)
+            _swap_interceptor(None, self._profiles)
             if self._history is not None:
                 self._history.note(self._stretch, self._planned, self._interpreted)
             self._planned = self._interpreted = 0
@@ -354,8 +354,9 @@ class RecordedCall(CompiledCall):
             raise CaptureError(*self._refusal.args)
 
 
-def _with_interceptor(mode: Mode, interceptor: Any) -> Mode:
-    return Mode(mode.grad, mode.autocast, interceptor, mode.fallbacks, mode.overrides)
+def _swap_interceptor(old: Any, new: Any) -> None:
+    if old is not new and (mode := get_mode()).interceptor is old:
+        set_mode(Mode(mode.grad, mode.autocast, new, mode.fallbacks, mode.overrides))
 
 
 def _inputs(compiled: CompiledTape, segment: Segment) -> list[Handle]:
