@@ -3,6 +3,7 @@
 from ctorch.dispatch.devices import DeviceLike as _DeviceLike
 from ctorch.frontend.core import hardware as _hardware
 from ctorch.profiler import track_memory as _track_memory
+from ctorch.profiler._blocks import Coverage as _Coverage
 from ctorch.profiler._blocks import live_blocks as _live_blocks
 
 __all__ = [
@@ -44,7 +45,7 @@ def synchronize(device: _DeviceLike | None = None) -> None:
 def memory_allocated(device: _DeviceLike | None = None) -> int:
     """The bytes that tensors and graphs hold. Each call searches all of Python's objects."""
     _hardware.resolve("memory_allocated", "cpu", device or "cpu")
-    return sum(block.nbytes for block in _live_blocks() if block.device == "cpu")
+    return sum(map(_Coverage().add, (block for block in _live_blocks() if block.device == "cpu")))
 
 
 def max_memory_allocated(device: _DeviceLike | None = None) -> int:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import atexit
 import gc
-from collections import Counter
+from bisect import bisect_left, bisect_right
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable
 from functools import partial
 from typing import Any, NamedTuple
@@ -28,6 +29,7 @@ class Block(NamedTuple):
     device: str
     nbytes: int
     owner: object
+    address: int | None
 
 
 def block_of(handle: Handle, key: Key) -> Block | None:
@@ -39,9 +41,29 @@ def block_of(handle: Handle, key: Key) -> Block | None:
         return None
     owner, nbytes, offset, is_foreign = backend.allocation(handle)
     identity: Hashable = id(owner)
-    if is_foreign and (address := backend.address(handle)) is not None:
-        identity = address - offset, nbytes  # the same memory may have been lent twice
-    return Block(identity, str(key.device), nbytes, owner)
+    if (address := backend.address(handle)) is not None:
+        address -= offset
+        if is_foreign:
+            identity = address, nbytes  # the same memory may have been lent twice
+    return Block(identity, str(key.device), nbytes, owner, address)
+
+
+class Coverage:
+    """The addresses that have been counted. Blocks lent by NumPy or DLPack may overlap others."""
+
+    def __init__(self) -> None:
+        # By device, the starts and ends of disjoint ranges, in turn and in ascending order.
+        self._bounds: defaultdict[str, list[int]] = defaultdict(list)
+
+    def add(self, block: Block) -> int:
+        """Cover `block`, and return how many of its bytes were not covered before."""
+        if block.address is None or not block.nbytes:
+            return block.nbytes
+        bounds, start, end = self._bounds[block.device], block.address, block.address + block.nbytes
+        first, last = bisect_left(bounds, start), bisect_right(bounds, end)
+        points = [start, *bounds[first:last], end][first % 2 :]
+        bounds[first:last] = [start][first % 2 :] + [end][last % 2 :]
+        return sum(high - low for low, high in zip(points[::2], points[1::2], strict=False))
 
 
 def block_behind(holder: Tensor | Saved) -> Block | None:

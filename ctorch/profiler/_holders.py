@@ -13,7 +13,7 @@ from ctorch.frontend.core.text import aligned, size_text
 from ctorch.frontend.tensor import Tensor
 from ctorch.nn.modules.module import Module
 from ctorch.optim.optimizer import Optimizer
-from ctorch.profiler._blocks import Block, block_behind, instances, ledger
+from ctorch.profiler._blocks import Block, Coverage, block_behind, instances, ledger
 
 _SAVED = "saved by graphs"
 
@@ -82,13 +82,15 @@ def memory_report(by: Literal["module", "line"] = "module", limit: int = 20) -> 
         raise ValueError(f"memory_report: by must be 'module' or 'line', got {by!r}")
     objects = instances(Tensor, Saved, Node, Module, Optimizer)
     holders: dict[Hashable, str] = {}
-    rows = _Sums()
+    rows, covered = _Sums(), Coverage()
     for holder, item, module, description in _claims(objects):
         block = block_behind(item)
         if block is not None and block.identity not in holders:
-            holders[block.identity] = holder
+            nbytes = covered.add(block)
+            holders[block.identity] = holder if nbytes else ""
             place = (module if by == "module" else "") or _place(block, by) or module or description
-            rows.add((block.device, holder, place), block.nbytes)
+            if nbytes:
+                rows.add((block.device, holder, place), nbytes)
     saved = {identity for identity, holder in holders.items() if holder == _SAVED}
     graphs = _kept_graphs(_of(Tensor, objects), saved)
     return MemoryReport(rows.largest_first(Holding), graphs.largest_first(KeptGraphs), limit)
@@ -124,10 +126,12 @@ def _claims(objects: list[Any]) -> Iterator[tuple[str, Any, str, str]]:
         for parameter, state in list(vars(optimizer).get("state", {}).items()):
             for tensor in _of(Tensor, state.values() if isinstance(state, dict) else ()):
                 yield "optimizer state", tensor, homes.get(id(parameter), ""), _described(tensor)
-    for tensor in tensors:
+    # The collector's order varies, so a block goes by its base, or else by its oldest node.
+    for tensor in sorted(tensors, key=lambda each: each._is_view()):
         yield "other tensors", tensor, "", _described(tensor)
-    for node in _of(Node, objects):
-        for value in node.saved_values() if hasattr(node, "saved") else ():
+    nodes = [each for each in _of(Node, objects) if hasattr(each, "saved")]
+    for node in sorted(nodes, key=lambda each: -each.order):
+        for value in node.saved_values():
             yield _SAVED, value, "", node.name()
     for value in _of(Saved, objects):
         yield _SAVED, value, "", "a checkpoint or a compiled function"

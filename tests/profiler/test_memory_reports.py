@@ -4,11 +4,14 @@ import gc
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 import ctorch
 from ctorch import cpu, nn
 from ctorch.dispatch import registry
 from ctorch.profiler import memory_report, track_memory
+from ctorch.profiler._blocks import Block, Coverage
 
 MIB = 1 << 20
 
@@ -65,3 +68,19 @@ def test_the_report_names_holders_modules_lines_and_graphs():
     assert graphs[:3] == (3 * MIB, len(losses), "float32[] with grad_fn SumBackward0")
     assert (3 * MIB, 3, "cpu", "saved by graphs", graphs.place) in memory_report("line").rows
     assert "saved by graphs" in str(report)
+
+
+@given(st.lists(st.tuples(st.integers(0, 12), st.integers(0, 12)), max_size=8))
+def test_overlapping_ranges_count_once(ranges):
+    covered, seen = Coverage(), set()
+    for start, size in ranges:
+        new = set(range(start, start + size)) - seen
+        assert covered.add(Block(None, "cpu", size, None, start)) == len(new)
+        seen |= new
+
+
+def test_memory_that_comes_back_from_numpy_counts_once():
+    before, reported = cpu.memory_allocated(), memory_report().nbytes
+    x, array = ctorch.zeros(MIB // 4), np.zeros(MIB, np.uint8)
+    kept = [ctorch.from_numpy(each) for each in (x.numpy(), array[:-10], array[10:])]
+    assert cpu.memory_allocated() - before == memory_report().nbytes - reported == 2 * MIB, kept
