@@ -108,9 +108,11 @@ def _call_site() -> str:
     """The innermost module that is running, and the innermost line outside ctorch."""
     modules, frame = [], inspect.currentframe()
     while frame is not None:
-        is_forward = frame.f_code.co_name == "forward"
-        if is_forward and hasattr(owner := frame.f_locals.get("self"), "_modules"):
-            modules.append(owner)
+        code = frame.f_code
+        if code.co_name in ("__call__", "forward") and code.co_argcount:
+            owner = frame.f_locals.get(code.co_varnames[0])
+            if hasattr(type(owner), "named_modules"):
+                modules.append(owner)
         frame = frame.f_back
     line = users_line()
     place = f'at\n  File "{line.file}", line {line.number}\n    {line.text}'

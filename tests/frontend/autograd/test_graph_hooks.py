@@ -110,3 +110,11 @@ def test_an_infinite_maximum_gets_its_gradient():
     source = ctorch.tensor([float("inf"), 1, 2], requires_grad=True)
     ctorch.zeros(2).scatter_reduce(0, ctorch.tensor([0, 0, 1]), source, "amax").sum().backward()
     assert source.grad.tolist() == [1, 0, 1]
+
+
+def test_an_anomaly_names_a_module_however_its_forward_is_written():
+    class Root(ctorch.nn.Module):
+        forward = staticmethod(lambda x: x.sqrt() * 0)
+
+    with pytest.raises(RuntimeError, match=r"module '0' \(Root\)"), detect_anomaly():
+        ctorch.nn.Sequential(Root())(ctorch.zeros(2, requires_grad=True)).sum().backward()
