@@ -1,8 +1,10 @@
 """Pictures, and the summary of a model on an example input."""
 
+import random
 import re
 from xml.etree import ElementTree
 
+import numpy as np
 import pytest
 from support import needs_system
 
@@ -94,3 +96,40 @@ def test_a_summary_counts_recurrences_and_lazy_layers():
     on_meta = nn.LSTM(3, 5).to("meta"), ctorch.empty(7, 2, 3, device="meta")
     assert ctorch.summary(*on_meta).endswith(f" {2 * 7 * 2 * 20 * (3 + 5):,} FLOPs")
     assert ctorch.summary(nn.LazyLinear(2), ctorch.ones(1, 3)).endswith(" 1 ops, 12 FLOPs")
+
+
+class Stateful(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.table, self.lazy, self.position = nn.Embedding(2, 3, max_norm=0.1), nn.LazyLinear(2), 0
+        for name in ("written", "rebound", "through_data", "given_data"):
+            self.register_buffer(name, ctorch.zeros(1))
+        self.register_buffer("cache", None)
+
+    def forward(self, x):
+        self.written[0] += random.random() + np.random.rand()
+        self.through_data.data.add_(1)
+        self.given_data.data = self.given_data + 1
+        self.rebound, self.cache, self.position = self.rebound + 1, x, self.position + 1
+        return self.lazy(x.relu_() + self.table(ctorch.arange(2)))
+
+
+@pytest.mark.parametrize("look", [ctorch.summary, ctorch.draw])
+def test_looking_leaves_the_model_and_the_example_as_they_were(look):
+    model, x = Stateful(), -ctorch.ones(2, 3)
+    weight = model.table.weight
+    values, loss = weight.tolist(), (weight * weight).sum()
+    look(model, x)
+    draws = random.getstate(), np.random.get_state()[2]
+    look(model, x)
+    assert draws == (random.getstate(), np.random.get_state()[2])
+    assert [each.item() for each in model.buffers()] == [0] * 4 and model.position == 0
+    assert weight.tolist() == values and x.sum() == -6 and model.lazy.in_features == 3
+    loss.backward()
+
+
+@needs_system("graphviz", "dot")
+def test_a_very_long_name_is_cut_short():
+    model = nn.Sequential()
+    model.add_module("&" * 20_000, nn.ReLU())
+    assert "&amp;..." in ctorch.draw(model, ctorch.ones(1))._repr_svg_()

@@ -12,6 +12,8 @@ from ctorch.frontend.core.text import Text
 # Fill colours: an op, a value that enters or leaves, a parameter, and several ops as one.
 OP, VALUE, STATE, GROUP = "#ffffff", "#dbeafe", "#dcfce7", "#fef3c7"
 
+_LONGEST_LABEL = 2000  # Graphviz refuses a string of over 16,384 bytes
+
 _STYLE = (
     'graph [fontname="Helvetica", fontsize=10, labeljust=l, ranksep=0.3, color="#9ca3af"]',
     'node [fontname="Helvetica", fontsize=10, shape=box, style="rounded,filled", height=0.3]',
@@ -75,4 +77,6 @@ def _statements(frame: _Frame, name: str) -> Iterator[str]:
 def _quoted(lines: Sequence[str]) -> str:
     """A label in which every character stands for itself."""
     escapes = str.maketrans({"\\": "\\\\", '"': '\\"', "&": "&amp;", "\n": "\\n", "\0": " "})
-    return '"' + "\n".join(filter(None, lines)).translate(escapes) + '"'
+    text = "\n".join(filter(None, lines))
+    text = text[:_LONGEST_LABEL] + "..." * (len(text) > _LONGEST_LABEL)
+    return f'"{text.translate(escapes)}"'

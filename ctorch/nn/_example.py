@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack
+import random
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from ctorch.frontend.calling.interceptors import intercepting
 from ctorch.frontend.calling.schema import Operation
@@ -33,6 +37,61 @@ def tensors_in(value: Any) -> list[Tensor]:
     return [each for each in containers.tree_leaves(value) if isinstance(each, Tensor)]
 
 
+@contextmanager
+def state_kept(model: Module, example: Any) -> Iterator[None]:
+    """Put back the modules' attributes, and the values of their tensors and the example's.
+
+    Only a tensor that is written to is copied. A module that makes its parameters keeps them.
+    """
+    held = tensors_in([example, [list(vars(each).values()) for each in model.modules()]])
+    tensors = [each for each in held if not is_lazy(each)]
+    # Views share a tensor's version counter, and `data` shares its handle.
+    owners: defaultdict[int, dict[Tensor, Tensor]] = defaultdict(dict)
+    before = {each: (each.data, each._version_counter[0]) for each in tensors}
+    for each in tensors:
+        owners[id(each._version_counter)][each] = owners[id(each._handle)][each] = each.data
+
+    def intercept(op: Operation, arguments: tuple[Any, ...], proceed: Callable[..., Any]) -> Any:
+        for written in tensors_in([arguments[position] for position in op.mutated]):
+            for mark in (written._version_counter, written._handle):
+                for data in owners.pop(id(mark), {}).values():
+                    with changed_mode(interceptor=None):
+                        undo.callback(data.copy_, data.clone())
+        return proceed()
+
+    with ExitStack() as undo:
+        for tensor, (data, version) in before.items():
+            undo.callback(_put_back_tensor, tensor, data, version)
+        for module in model.modules():
+            attributes, buffers = dict(vars(module)), dict(module._buffers)
+            undo.callback(_put_back_module, module, attributes, buffers, _members(module))
+        with intercepting(intercept):
+            yield
+
+
+def _put_back_tensor(tensor: Tensor, data: Tensor, version: int) -> None:
+    if tensor._handle is not data._handle:
+        tensor.data = data
+    if tensor._version_counter[0] != version:  # a graph that saved it may still run backward
+        tensor._version_counter[0] = version
+
+
+def _members(module: Module) -> list[tuple[str, bool]]:
+    """What changes when a module makes its parameters or children on its first call."""
+    lazy = {name: each for name, each in module._buffers.items() if is_lazy(each)}
+    members = {**module._parameters, **module._modules, **lazy}
+    return [(name, is_lazy(each)) for name, each in members.items() if each is not None]
+
+
+def _put_back_module(
+    module: Module, attributes: dict[str, Any], buffers: dict[str, Any], members: list[Any]
+) -> None:
+    if _members(module) == members:
+        for table, before in ((vars(module), attributes), (module._buffers, buffers)):
+            table.clear()
+            table.update(before)
+
+
 def run_example(
     model: Module,
     args: Sequence[Any],
@@ -42,16 +101,12 @@ def run_example(
 ) -> Any:
     """Call `model` in evaluation mode. `on_op` does not get the parts of decompositions.
 
-    The modes, the random generators and the values of the buffers are put back afterwards.
+    The model, the example and the random generators are put back afterwards.
     """
     running: list[str] = []
     flops: list[int] = []  # of the parts of each op that is running
 
     def intercept(op: Operation, arguments: tuple[Any, ...], proceed: Callable[..., Any]) -> Any:
-        for written in tensors_in([arguments[position] for position in op.mutated]):
-            if (buffer := buffers.pop(id(written._version_counter), None)) is not None:
-                with changed_mode(interceptor=None):
-                    undo.callback(buffer.copy_, buffer.clone())
         flops.append(0)
         try:
             result = proceed()
@@ -75,8 +130,11 @@ def run_example(
             undo.callback(setattr, module, "training", module.training)
         model.eval()
         if any(map(is_lazy, (*model.parameters(), *model.buffers()))):
-            model(*args, **kwargs)  # the ops and draws that initialize it are no part of a call
-        buffers = {id(each._version_counter): each for each in model.buffers() if not is_lazy(each)}
+            with state_kept(model, [args, kwargs]):
+                model(*args, **kwargs)  # the ops and draws that initialize it are no part of a call
+        undo.enter_context(state_kept(model, [args, kwargs]))
+        undo.callback(random.setstate, random.getstate())
+        undo.callback(np.random.set_state, np.random.get_state())
         for path, module in model.named_modules():
             undo.enter_context(module.register_forward_pre_hook(partial(enter, path), prepend=True))
             undo.enter_context(module.register_forward_hook(leave, always_call=True))
