@@ -72,6 +72,10 @@ _PLACEMENTS = {
 }
 _SHARDED_MODULES = never("FullyShardedDataParallel", "FSDPModule")
 
+# Methods that PyTorch lacks, and that libraries take for something else, by module and class.
+# Lightning takes a loader with a state for torchdata's, and would then skip an epoch on resuming.
+HIDDEN = {"torch.utils.data.dataloader": [("DataLoader", "state_dict")]}
+
 NAMES: dict[str, dict[str, Any]] = {
     "torch": {
         "_assert": helpers.assert_true,

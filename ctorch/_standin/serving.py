@@ -9,7 +9,7 @@ from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
 from typing import Any
 
-from ctorch._standin.names import NAMES, Alias
+from ctorch._standin.names import HIDDEN, NAMES, Alias
 
 MISSING = "this is ctorch, standing in for PyTorch, and it does not have that"
 
@@ -19,7 +19,7 @@ made: list[ModuleType] = []
 
 
 def add_library_names(module: ModuleType) -> None:
-    """Give `module` the names and the submodules that are listed for it."""
+    """Give `module` the names and the submodules that are listed for it, and hide those to hide."""
     path = module.__name__.removeprefix("c")
     listed, own = NAMES.get(path, {}), vars(module).get("__getattr__")
 
@@ -39,6 +39,8 @@ def add_library_names(module: ModuleType) -> None:
 
     vars(module)["__getattr__"] = find
     _add_submodules(module, path)
+    for owner, method in HIDDEN.get(path, ()):
+        delattr(getattr(module, owner), method)
 
 
 def _add_submodules(module: ModuleType, path: str) -> None:

@@ -250,16 +250,21 @@ def lightning_resumed(folder):
     def fit(epochs, **resuming):
         rows = torch.utils.data.TensorDataset(data(12, 4), tokens(12) % 3)
         loader = torch.utils.data.DataLoader(rows, batch_size=4)
+        saver = lightning.pytorch.callbacks.ModelCheckpoint(
+            folder / "lightning", "first", every_n_train_steps=3
+        )
         quiet = {"logger": False, "enable_progress_bar": False, "accelerator": "cpu"}
         trainer = lightning.Trainer(
-            max_epochs=epochs, default_root_dir=folder, gradient_clip_val=1, **quiet
+            max_epochs=epochs, callbacks=[saver], gradient_clip_val=1, **quiet
         )
         trainer.fit(Classifier(), loader, loader, **resuming)
         return trainer
 
     lightning.seed_everything(0)
-    fit(1).save_checkpoint(folder / "lightning/first.ckpt")
-    trainer = fit(3, ckpt_path=first_saved(folder, "lightning") / "first.ckpt")
+    fit(1)  # which saves at the last batch of the epoch
+    saved = first_saved(folder, "lightning") / "first.ckpt"
+    Classifier.load_from_checkpoint(saved)
+    trainer = fit(3, ckpt_path=saved)
     flops = lightning.pytorch.utilities.model_summary.ModelSummary(trainer.model).flop_counts
     return trainer.model.state_dict(), trainer.callback_metrics, sum(flops["net"].values())
 

@@ -179,3 +179,21 @@ def test_markers_and_compiler_settings_need_no_stand_in():
     assert ctorch.jit.ignore(drop=True)(abs) is ctorch.jit.script(abs) is abs
     assert not ctorch.jit.is_scripting()
     assert sys.modules["torch"] is torch
+
+
+def test_libraries_find_no_state_in_a_loader_but_checkpoints_do(start):
+    source = """
+        import torch
+        from torch.io import capture_checkpoint, restore_checkpoint
+        from torch.utils.data import DataLoader, PrefetchLoader
+
+        plain, model = DataLoader(range(3)), torch.nn.Linear(1, 1)
+        print(hasattr(plain, "state_dict"))
+        for loader in plain, PrefetchLoader(DataLoader(range(3)), "cpu"):
+            for batch in loader:
+                if batch == 1:
+                    saved = capture_checkpoint(model, loader=loader)
+            restore_checkpoint(saved, model, loader=loader)
+            print(*map(int, loader))
+    """
+    assert start(source) == ["False", "2", "2"]

@@ -88,7 +88,7 @@ def capture_checkpoint(
     """
     check_parts("capture_checkpoint", model, optimizer, loader, generators, schedulers, scaler)
     # This comes first, since it takes back the draws of a look at one batch.
-    loader_state = None if loader is None else _loader_state(loader, epoch, step)
+    loader_state = None if loader is None else state_of(loader, epoch, step)
     aliases = model.state_aliases()
     parameters = model.named_parameters(remove_duplicate=False)
     state = copy.copy(model.state_dict())  # with its `_metadata`
@@ -242,9 +242,9 @@ def _optimizer_state(model: Module, optimizer: Optimizer) -> dict[str, Any]:
     return {**state, "state": slots, "param_groups": groups, "class": kind, "others": others}
 
 
-def _loader_state(loader: Any, epoch: int, step: int) -> Any:
-    """ctorch's loaders use the progress to tell a pass that is paused from one that is over."""
-    return loader._state_at(epoch, step) if hasattr(loader, "_state_at") else loader.state_dict()
+def state_of(part: Any, epoch: int = 0, step: int = 0) -> Any:
+    """The state of `part`. By the progress, ctorch's loaders tell a paused pass from one ended."""
+    return part._state_at(epoch, step) if hasattr(part, "_state_at") else part.state_dict()
 
 
 def _scheduler_state(scheduler: Any) -> dict[str, Any]:

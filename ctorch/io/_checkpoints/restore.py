@@ -19,6 +19,7 @@ from ctorch.io._checkpoints.capture import (
     fingerprint,
     optimized,
     outline,
+    state_of,
 )
 from ctorch.nn.modules._state import EXTRA_STATE
 from ctorch.nn.modules.module import Module
@@ -72,7 +73,7 @@ def restore_checkpoint(
     with contextlib.ExitStack() as undo:
         for part, state in [*parts, (scaler, checkpoint.scaler), (loader, checkpoint.loader)]:
             if part is not None:
-                undo.callback(part.load_state_dict, clone_state(part.state_dict()))
+                undo.callback(part.load_state_dict, clone_state(state_of(part)))
                 part.load_state_dict(clone_state(state))
         _restore_model(checkpoint, model, paths)
         undo.pop_all()

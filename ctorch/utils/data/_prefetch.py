@@ -196,7 +196,7 @@ class PrefetchLoader:
         return check(state_dict["loader"]) if check else []
 
     def _stateful_loader(self) -> Any:
-        if not hasattr(self.loader, "state_dict"):
+        if not (isinstance(self.loader, DataLoader) or hasattr(self.loader, "state_dict")):
             raise TypeError(
                 f"PrefetchLoader: a {type(self.loader).__name__} has no state_dict(), so its place "
                 "cannot be saved; wrap a DataLoader"
