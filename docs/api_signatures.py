@@ -44,6 +44,8 @@ class RealSignatures(griffe.Extension):
         module = sys.modules.get(mod.path)
         for name in getattr(module, "__all__", ()):
             add_member(mod, name, getattr(module, name), loader)
+        if mod.path == "ctorch":  # Griffe would show every `bool` in the package as this dtype
+            mod.members["bool"] = griffe.Attribute("bool", parent=mod)
 
     def on_class(self, *, cls, loader, **_):
         found = getattr(sys.modules.get(cls.module.path), cls.name, object)

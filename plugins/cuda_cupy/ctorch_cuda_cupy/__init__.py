@@ -8,7 +8,10 @@ import sys
 from ctorch.dispatch import DeviceUnavailableError, Plugin, hookimpl
 
 _DRIVER = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
-_INSTALL = "install './plugins/cuda_cupy[cuda13]' or [cuda12], to match what nvidia-smi shows"
+_INSTALL = (
+    "install './plugins/cuda_cupy[cuda13]' or [cuda12] from a clone of ctorch, to match what "
+    "nvidia-smi shows"
+)
 
 
 @hookimpl
