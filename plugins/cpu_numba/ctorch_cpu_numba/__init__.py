@@ -99,7 +99,7 @@ OTHER_DTYPES["dequantize"] = int8, uint8
 SERVING_HALVES = (
     *("matmul", "linear", "linear_backward", "quantized_linear"),
     *("conv2d", "conv2d_backward_input", "conv2d_backward_weight"),
-    *("attention", "attention_backward", "embedding"),
+    *("attention", "attention_backward", "embedding", "sgd_step_", "adam_step_"),
     *("batch_norm", "batch_norm_backward", "batch_norm_inference"),
     *("layer_norm", "layer_norm_backward", *SOFTMAXES, *REDUCTIONS),
 )

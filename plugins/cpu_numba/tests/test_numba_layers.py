@@ -1,5 +1,6 @@
 """Batch norm, pooling, softmax, cross-entropy and the optimizers against the reference."""
 
+import ml_dtypes
 import numpy as np
 import pytest
 from hypothesis import given
@@ -159,6 +160,18 @@ def test_adam(dtype, rng):
     decoupled, maximize, amsgrad = (pick(rng, False, True) for _ in range(3))
     settings = pick(rng, 0.0, 0.9), 0.75, 1e-2, pick(rng, 0, 0.1), decoupled, maximize
     check_steps(rng, dtype, "adam_step_", [True, True, amsgrad], True, settings)
+
+
+@pytest.mark.parametrize("op, states", [("sgd_step_", 1), ("adam_step_", 2)])
+def test_a_step_in_bfloat16_rounds_that_in_float32(op, states):
+    arrays = np.random.default_rng(0).random((2 + states, 4111)).astype(ml_dtypes.bfloat16)
+    wide, lr = arrays.astype(np.float32), np.array(0.125, np.float32)
+    for each in arrays, wide:
+        lists, step = [[row] for row in each], [np.ones((), np.float32)]
+        if op == "adam_step_":
+            lists.append([])  # no AMSGrad
+        assert tuned(op, *lists, step, lr, None, *[0.5] * (2 + states), False, False) is None
+    np.testing.assert_array_equal(arrays.astype(np.float32), wide.astype(arrays.dtype))
 
 
 def test_a_step_that_cannot_write_every_parameter_changes_none():

@@ -79,7 +79,7 @@ def _step(
     settings: tuple[float, ...],
 ) -> Any:
     """`state` has a list for each kind of array that is updated, the parameters first."""
-    dtype, plain = lr.dtype, True
+    plain = True
     for array in chain(steps, *state):
         if not array.flags.carray:
             plain = False
@@ -87,7 +87,7 @@ def _step(
                 array.shape, array.strides, array.itemsize
             ):
                 return NotImplemented
-    if not grads or grads[0].dtype != dtype:
+    if not grads or max(grads[0].itemsize, 4) != lr.itemsize:  # half types compute in float32
         return NotImplemented
     if not plain:  # a channels-last weight and its state need no copy, seen in their own order
         orders = [np.argsort([-step for step in each.strides], kind="stable") for each in state[0]]
@@ -95,7 +95,7 @@ def _step(
     copies = state if plain else [[dense(array) for array in arrays] for arrays in state]
     reals = tuple(map(float, settings))
     for grad, step, *arrays in zip_longest(grads, steps, *copies):
-        update, advance = _plan(rule, len(state), dtype, grad.size)
+        update, advance = _plan(rule, len(state), grad.dtype, grad.size)
         update(skip, dense(grad), *arrays, lr, step, *reals)
         if step is not None:
             advance(skip, step)
@@ -123,7 +123,7 @@ def update_block(
     task: Task, simd: Simd, rule: tuple[Any, ...], arrays: int, *, size: Value
 ) -> None:
     start, length = task.unit * BLOCK, minimum(size - task.unit * BLOCK, BLOCK) * _is_due(task)
-    grad, *state = (pointer + start for pointer in task.pointers(simd.element, 1 + arrays))
+    grad, *state = (pointer + start for pointer in task.pointers(simd.stored, 1 + arrays))
     lr, step = task.pointer(simd.element)[0].to(FLOAT64), task.pointer(FLOAT32)
     prepare, *options = rule
     update: Update = prepare(task, lr, step, *options)
