@@ -26,6 +26,7 @@ void delete_versioned(struct DLManagedTensorVersioned *managed);
 void delete_legacy(struct DLManagedTensor *managed);
 void register_exit_handler(void);
 extern "Python" ctorch_status py_prepare_for_exit(void);
+extern "Python" ctorch_status py_stop_other_threads(void);
 """
 # These take over a descriptor even if Python cannot start.
 _CLEANUPS = {

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import signal
-import threading
 import typing
 from collections.abc import Callable
 from concurrent.futures import CancelledError
@@ -66,8 +65,7 @@ def _guarded(function: Callable[..., None]) -> Callable[..., int]:
     ]
 
     def guarded(*arguments: Any) -> int:
-        call = object()
-        exiting.calls_under_way[call] = threading.get_ident()
+        call = exiting.begin_call()
         try:
             pairs = zip(arguments, converters, strict=True)
             function(*[convert(argument, name) for argument, (name, convert) in pairs])

@@ -3,6 +3,9 @@
 At exit, C tears down compilers and model runtimes that were loaded after a handler was registered,
 and only then runs that handler. Ours is registered again after each load, so it comes before both.
 It then waits for the calls that other threads are in, since those may be compiling.
+
+After the last handler, libraries' destructors run, and OpenBLAS's never ends if a product is under
+way. So from then on, a call from another thread waits for the process to end.
 """
 
 from __future__ import annotations
@@ -28,6 +31,18 @@ _has_begun = threading.Event()
 _for_ever = contextlib.ExitStack()
 _never_destroyed: list[CompiledModel | Request] = []
 _module_count = 0
+_last_thread: int | None = None  # the one that may still call
+
+
+def begin_call() -> object:
+    """Add a call to `calls_under_way`, and return its key."""
+    call, thread = object(), threading.get_ident()
+    calls_under_way[call] = thread
+    # A call from a callback goes on, because the exit is waiting for the one around it.
+    if _last_thread not in (None, thread) and [*calls_under_way.copy().values()].count(thread) == 1:
+        del calls_under_way[call]
+        threading.Event().wait()
+    return call
 
 
 def notice_imports() -> None:
@@ -65,6 +80,18 @@ def prepare_for_exit() -> None:
             value.cancel()
         if isinstance(value, CompiledModel | Request):
             _never_destroyed.append(value)
+    _wait_for_other_threads()
+
+
+@exported
+def stop_other_threads() -> None:
+    """Not in the header: it is the destructor of `runtime.c`."""
+    global _last_thread
+    _last_thread = threading.get_ident()
+    _wait_for_other_threads()
+
+
+def _wait_for_other_threads() -> None:
     ours = threading.get_ident()
     others = {call for call, thread in calls_under_way.copy().items() if thread != ours}
     deadline = time.monotonic() + _LONGEST_WAIT_SECONDS

@@ -123,7 +123,7 @@ static bool usable(void) {
 
 /* ---- Exit; see exiting.py ---- */
 
-static ctorch_status py_prepare_for_exit(void);
+static ctorch_status py_prepare_for_exit(void), py_stop_other_threads(void);
 
 static void prepare_for_exit(void) {
     if (has_started && !is_starter && usable()) py_prepare_for_exit();
@@ -140,6 +140,11 @@ static void on_main_exit(void *unused) { prepare_for_exit(); }
 __attribute__((constructor)) static void watch_main_thread(void) {
     if (__cxa_thread_atexit_impl && syscall(SYS_gettid) == getpid())
         __cxa_thread_atexit_impl(on_main_exit, NULL, &__dso_handle);
+}
+
+/* This runs after every exit handler, and before the destructors of the libraries that we loaded. */
+__attribute__((destructor)) static void stop_other_threads(void) {
+    if (has_started && !is_starter && usable()) py_stop_other_threads();
 }
 
 /* ---- DLPack ---- */
