@@ -119,10 +119,12 @@ def _values_text(tensor: Tensor, margin: int) -> str:
     shown = _shown(values_of(tensor), tensor.numel() > _options.threshold)
     numbers = _flattened(shown)
     spell, width = _STYLES.get(tensor.dtype.kind, _plain_style)(numbers)
+    # `block` calls itself, and so is a cycle that would keep the tensor alive.
+    is_complex, ndim = tensor.is_complex(), tensor.ndim
 
     def block(items: Any, indent: int) -> str:
         if not isinstance(items, list):
-            return spell(items) if tensor.is_complex() else spell(items).rjust(width)
+            return spell(items) if is_complex else spell(items).rjust(width)
         if not any(isinstance(item, list) for item in items):
             words = [" ..." if item is ... else block(item, 0) for item in items]
             per_line = max(1, (_options.linewidth - indent) // (width + 2))
@@ -130,7 +132,7 @@ def _values_text(tensor: Tensor, margin: int) -> str:
             gap = "\n"
         else:
             parts = ["..." if item is ... else block(item, indent + 1) for item in items]
-            gap = "\n" * (tensor.ndim - (indent - margin) - 1)
+            gap = "\n" * (ndim - (indent - margin) - 1)
         return "[" + f",{gap}{' ' * (indent + 1)}".join(parts) + "]"
 
     return block(shown, margin)

@@ -40,8 +40,6 @@ class Batched(Level):
         batched: set[int] = set()
 
         def part(value: Any) -> Any:
-            if type(value) is list:
-                return [part(each) for each in value]
             if not self.owns(value):
                 return value
             # An object of its own, since the same tensor may also be an operand unbatched.
@@ -50,7 +48,8 @@ class Batched(Level):
             batched.add(id(whole))
             return whole
 
-        named = dict(zip((*op.operands, *op.attributes), map(part, arguments), strict=True))
+        parts = [list(map(part, each)) if type(each) is list else part(each) for each in arguments]
+        named = dict(zip((*op.operands, *op.attributes), parts, strict=True))
         results = rule_for(op)(Batch(op, self.size, batched, named), **named)
         return containers.tree_map_only(Tensor, self.of, results)
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Sequence
+from functools import partial
 from types import ModuleType
 from typing import Any
 
@@ -44,23 +45,21 @@ class PassEnd(Node):
 
         Containers are copied. Any other object cannot be, so its attributes are replaced.
         """
-        seen: dict[int, Any] = {}
+        return containers.tree_map(partial(self._visit, {}), value)
 
-        def visit(leaf: Any) -> Any:
-            if isinstance(leaf, Tensor):
-                return _marked(leaf, self) if leaf.requires_grad else leaf
-            if id(leaf) not in seen and not isinstance(leaf, _OPAQUE):
-                seen[id(leaf)] = leaf
-                for name, held in _attributes(leaf):
-                    parts = containers.tree_leaves(held)
-                    if any(isinstance(each, Tensor) and _is_result(each) for each in parts):
-                        object.__setattr__(leaf, name, containers.tree_map(visit, held))
-                    else:
-                        for each in parts:
-                            visit(each)
-            return leaf
-
-        return containers.tree_map(visit, value)
+    def _visit(self, seen: dict[int, Any], leaf: Any) -> Any:
+        if isinstance(leaf, Tensor):
+            return _marked(leaf, self) if leaf.requires_grad else leaf
+        if id(leaf) not in seen and not isinstance(leaf, _OPAQUE):
+            seen[id(leaf)], visit = leaf, partial(self._visit, seen)
+            for name, held in _attributes(leaf):
+                parts = containers.tree_leaves(held)
+                if any(isinstance(each, Tensor) and _is_result(each) for each in parts):
+                    object.__setattr__(leaf, name, containers.tree_map(visit, held))
+                else:
+                    for each in parts:
+                        visit(each)
+        return leaf
 
     def backward(self, grad: Tensor, edges: Edges) -> Sequence[Tensor | None]:
         with no_grad():

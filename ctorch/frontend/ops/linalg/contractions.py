@@ -212,11 +212,13 @@ def multi_dot(tensors: Sequence[Tensor]) -> Tensor:
                 for cut in range(start + 1, stop)
             )
 
-    def product(start: int, stop: int) -> Tensor:
-        cut = best[start, stop][1]
-        return matmul(product(start, cut), product(cut, stop)) if cut else chain[start]
+    # A function that calls itself is a cycle, so it must not close over the tensors.
+    def product(chain: Sequence[Tensor], start: int, stop: int) -> Tensor:
+        if cut := best[start, stop][1]:
+            return matmul(product(chain, start, cut), product(chain, cut, stop))
+        return chain[start]
 
-    return product(0, len(chain))
+    return product(chain, 0, len(chain))
 
 
 def chain_matmul(*matrices: Tensor) -> Tensor:
