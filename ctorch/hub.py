@@ -12,8 +12,8 @@ from typing import Any, Self
 from urllib.parse import urlparse
 from urllib.request import Request, urlopen
 
+from ctorch.io import _files
 from ctorch.io._atomic import replacing
-from ctorch.io._files import load
 from ctorch.io._reading import MapLocation
 
 __all__ = ["download_url_to_file", "get_dir", "load_state_dict_from_url", "set_dir"]
@@ -120,5 +120,5 @@ def load_state_dict_from_url(
         with zipfile.ZipFile(path) as archive:
             if len(members := archive.infolist()) == 1:  # some weights are published zipped
                 with archive.open(members[0]) as file:
-                    return load(file, map_location, weights_only=weights_only)
-    return load(path, map_location, weights_only=weights_only)
+                    return _files.load(file, map_location, weights_only=weights_only)
+    return _files.load(path, map_location, weights_only=weights_only)

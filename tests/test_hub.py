@@ -46,3 +46,7 @@ def test_no_code_runs_unasked(weights):
     torch.save({"w": print}, weights)
     with pytest.raises(pickle.UnpicklingError, match="weights_only"):
         hub.load_state_dict_from_url(weights.as_uri())
+
+
+def test_there_is_no_load_since_pytorchs_fetches_code():
+    assert not hasattr(hub, "load")
