@@ -1,16 +1,13 @@
 """The OpenCL device: its product beside a hand-written kernel, compiled steps, and its start."""
 
 import argparse
-import os
-import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Callable
-from pathlib import Path
 
 import numpy as np
 import pyopencl as cl
+import startup
 
 import ctorch
 from ctorch import nn
@@ -30,17 +27,6 @@ kernel void product(global const float *a, global const float *b, global float *
     #pragma unroll
     for (int i = 0; i < 8; ++i) vstore16(sums[i], 0, c + (row + i) * n + column);
 }
-"""
-FIRST_STEP = f"""
-import os, runpy, ctorch
-
-def step_then_leave(optimizer, step=ctorch.optim.Adam.step):
-    step(optimizer)
-    ctorch.zeros((), device="opencl").item()  # waits for the step
-    os._exit(0)
-
-ctorch.optim.Adam.step = step_then_leave
-runpy.run_path({str(Path(__file__).parent.parent / "examples/digits.py")!r}, run_name="__main__")
 """
 BACKEND = registry.backend_for("opencl")
 
@@ -112,12 +98,9 @@ def compare_steps(repeats: int) -> None:
 def time_first_step() -> None:
     """From the start of Python, first with ctorch's and PoCL's caches empty."""
     with tempfile.TemporaryDirectory() as cache:
-        variables = {**os.environ, "CTORCH_CACHE_DIR": cache, "POCL_CACHE_DIR": cache}
         for state in ("cold", "warm", "warm"):
-            start = time.perf_counter()
-            command = [sys.executable, "-c", FIRST_STEP, "--device", "opencl"]
-            subprocess.run(command, env=variables, capture_output=True, check=True)
-            print(f"the digits example's first step, {state}: {time.perf_counter() - start:.1f} s")
+            seconds, _ = startup.run(startup.FIRST_STEP, cache, "--device", "opencl")
+            print(f"the digits example's first step, {state}: {seconds:.1f} s")
 
 
 if __name__ == "__main__":

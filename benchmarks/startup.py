@@ -26,6 +26,7 @@ import os, runpy, ctorch
 
 def step_then_leave(optimizer, step=ctorch.optim.Adam.step):
     step(optimizer)
+    optimizer.param_groups[0]["params"][0].cpu()  # waits for a device
     os._exit(0)
 
 ctorch.optim.Adam.step = step_then_leave
@@ -42,12 +43,12 @@ print(time.perf_counter() - start)
 """
 
 
-def run(script: str, cache: str) -> tuple[float, str]:
+def run(script: str, cache: str, *arguments: str) -> tuple[float, str]:
     """The seconds from starting Python until it has exited, and what it printed."""
     start = time.perf_counter()
     done = subprocess.run(
-        [sys.executable, "-c", script],
-        env={**os.environ, "CTORCH_CACHE_DIR": cache},
+        [sys.executable, "-c", script, *arguments],
+        env={**os.environ, "CTORCH_CACHE_DIR": cache, "POCL_CACHE_DIR": cache},
         capture_output=True,
         text=True,
         check=True,

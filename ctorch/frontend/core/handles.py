@@ -1,7 +1,7 @@
 """Making tensors from handles, for the modules that `Tensor` itself is built from.
 
-`Tensor` binds the ops as its methods, so they cannot import it. They use `core.Tensor`, which
-`tensor.py` fills in once the class exists.
+`Tensor` binds the ops as its methods, so they cannot import it. They use `handles.Tensor`, which
+`frontend/tensor` fills in once the class exists.
 """
 
 from __future__ import annotations

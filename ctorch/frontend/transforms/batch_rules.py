@@ -199,13 +199,8 @@ def _embedding(batch: Batch, **_: Any) -> Any:
     return _each_in_turn(batch) if batch.has("weight") else batch.run()
 
 
-@_rule("linear")
-def _linear(batch: Batch, **_: Any) -> Any:
-    return NotImplemented if batch.has("weight", "bias") else batch.run()
-
-
-@_rule("layer_norm")
-def _layer_norm(batch: Batch, **_: Any) -> Any:
+@_rule("linear layer_norm")
+def _with_shared_weights(batch: Batch, **_: Any) -> Any:
     return NotImplemented if batch.has("weight", "bias") else batch.run()
 
 

@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from ctorch.dispatch import uint8
-from ctorch.frontend.autograd.history import as_base
 from ctorch.frontend.calling.calls import call
-from ctorch.frontend.core.memory_formats import contiguous_format, in_layout_of
+from ctorch.frontend.core.memory_formats import in_layout_of
 from ctorch.frontend.core.size import SizeArgument, as_ints
 from ctorch.frontend.ops.nn.resizing import RESIZE, resize_in_passes
+from ctorch.frontend.ops.shape.rearranging import reshaped_copy
 from ctorch.frontend.tensor import Tensor
 from ctorch.nn.functional._pooling import adaptive_avg_pool1d, adaptive_avg_pool2d
 from ctorch.nn.functional._volumes import adaptive_avg_pool3d
@@ -77,11 +77,6 @@ def _per_dim(value: Any, input: Tensor) -> Sequence[Any]:
     return values
 
 
-def _merged(input: Tensor, shape: Sequence[int]) -> Tensor:
-    """`reshape`, always as a copy."""
-    return as_base(input.clone(memory_format=contiguous_format).view(shape))
-
-
 def pixel_shuffle(input: Tensor, upscale_factor: int) -> Tensor:
     """From [..., channels * r * r, height, width] to [..., channels, height * r, width * r]."""
     r = upscale_factor
@@ -93,7 +88,7 @@ def pixel_shuffle(input: Tensor, upscale_factor: int) -> Tensor:
     *batch, channels, height, width = input.shape
     blocks = input.reshape(input.shape[:-2].numel() // r**2, r, r, height, width)
     shape = (*batch, channels // r**2, height * r, width * r)
-    return in_layout_of(_merged(blocks.permute(0, 3, 1, 4, 2), shape), input)
+    return in_layout_of(reshaped_copy(blocks.permute(0, 3, 1, 4, 2), shape), input)
 
 
 def pixel_unshuffle(input: Tensor, downscale_factor: int) -> Tensor:
@@ -107,7 +102,7 @@ def pixel_unshuffle(input: Tensor, downscale_factor: int) -> Tensor:
     *batch, channels, height, width = input.shape
     blocks = input.reshape(input.shape[:-2].numel(), height // r, r, width // r, r)
     shape = (*batch, channels * r**2, height // r, width // r)
-    return in_layout_of(_merged(blocks.permute(0, 2, 4, 1, 3), shape), input)
+    return in_layout_of(reshaped_copy(blocks.permute(0, 2, 4, 1, 3), shape), input)
 
 
 def channel_shuffle(input: Tensor, groups: int) -> Tensor:
@@ -118,7 +113,7 @@ def channel_shuffle(input: Tensor, groups: int) -> Tensor:
             f"{groups} groups, got {list(input.shape)}"
         )
     runs = input.unflatten(1, (groups, input.shape[1] // groups))
-    return in_layout_of(_merged(runs.transpose(1, 2), input.shape), input)
+    return in_layout_of(reshaped_copy(runs.transpose(1, 2), input.shape), input)
 
 
 def upsample(

@@ -107,8 +107,9 @@ def roll(input: Tensor, shifts: SizeArgument, dims: Dims = None) -> Tensor:
     return call(ROLL, input, steps, wrapped)
 
 
-def _spelled_out(expanded: Tensor, shape: Shape) -> Tensor:
-    return as_base(expanded.clone(memory_format=contiguous_format).view(shape))
+def reshaped_copy(input: Tensor, shape: Shape) -> Tensor:
+    """`reshape`, always as a copy."""
+    return as_base(input.clone(memory_format=contiguous_format).view(shape))
 
 
 def repeat(self: Tensor, *sizes: SizeArgument, repeats: SizeArgument | None = None) -> Tensor:
@@ -122,7 +123,7 @@ def repeat(self: Tensor, *sizes: SizeArgument, repeats: SizeArgument | None = No
     pairs = list(zip(counts, (1,) * (len(counts) - self.ndim) + self.shape, strict=True))
     spaced = self.view([each for _, size in pairs for each in (1, size)])
     expanded = spaced.expand([each for pair in pairs for each in pair])
-    return _spelled_out(expanded, tuple(map(prod, pairs)))
+    return reshaped_copy(expanded, tuple(map(prod, pairs)))
 
 
 def tile(input: Tensor, *counts: SizeArgument, dims: SizeArgument | None = None) -> Tensor:
@@ -163,7 +164,7 @@ def repeat_interleave(
             f"give output_size {output_size}"
         )
     expanded = input.unsqueeze(dim + 1).expand(replaced(input.shape, dim, length, repeats))
-    return _spelled_out(expanded, replaced(input.shape, dim, length * repeats))
+    return reshaped_copy(expanded, replaced(input.shape, dim, length * repeats))
 
 
 def _origins(counts: Tensor, total: int | None) -> Tensor:

@@ -1,4 +1,4 @@
-// Philox4x64-10. See frontend/ops/sampling.py in ctorch for how its words become numbers.
+// Philox4x64-10. See frontend/ops/random/sampling.py in ctorch for how its words become numbers.
 
 typedef unsigned long long Word;
 
