@@ -263,6 +263,17 @@ def test_an_infinite_edge_does_not_show_outside_the_image(disabled):
         assert F.grid_sample(image, grid, align_corners=False).item() == 0
 
 
+@pytest.mark.parametrize("disabled", [(), ("cpu_numba",)])
+@pytest.mark.parametrize(
+    ("mode", "padding", "place", "expected"),
+    [("nearest", "zeros", np.inf, 0), ("bicubic", "border", 1e30, 3)],
+)
+def test_a_place_far_outside_the_image_reads_the_padding(disabled, mode, padding, place, expected):
+    image, grid = ctorch.arange(4.0).view(1, 1, 2, 2), ctorch.full((1, 1, 1, 2), place)
+    with registry.without(*disabled):
+        assert F.grid_sample(image.double(), grid.double(), mode, padding, False).item() == expected
+
+
 @examples(15)
 @given(generators)
 def test_adaptive_maxima_are_the_first_or_the_last_nan(dtype, rng):

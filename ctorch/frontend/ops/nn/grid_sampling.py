@@ -88,16 +88,17 @@ def _taps(
     scale = (length - 1) / 2 if edges[1] else length / 2
     pixels = (places + 1) * scale if edges[1] else (places + 1) * scale - 0.5
     if mode == "bicubic":
+        below = pixels.detach().floor()
+        fraction = pixels - below  # Far away, neighbours round to one place, but weights differ.
         for offset in range(-1, 3):
-            pixel = pixels.detach().floor() + offset
             side = 1 if offset < 1 else -1
-            distance = (pixels - pixel) * side
+            distance = (fraction - offset) * side
             slope = _cubic_slope(distance) * (side * scale) if has_slopes else None
-            yield tap(_padded(pixel, length, *edges)[0], cubic(distance), slope)
+            yield tap(_padded(below + offset, length, *edges)[0], cubic(distance), slope)
         return
     pixels, moves, is_mirrored = _padded(pixels, length, *edges)
     if mode == "nearest":
-        zeros = pixels.round() * 0
+        zeros = pixels.round().nan_to_num() * 0
         yield tap(pixels.round(), 1 + zeros, zeros)
         return
     below, slope = pixels.detach().floor(), None

@@ -134,9 +134,10 @@ def _taps(sampling: Sampling, aligns: Value, place: Value, length: Value) -> Ite
     scale = last * 0.5 - first
     pixel = (place + 1) * scale + first
     if sampling.mode == "bicubic":
+        below = intrinsic("floor", pixel)
         for offset in range(-1, 3):
-            neighbour, side = intrinsic("floor", pixel) + offset, 1 if offset < 1 else -1
-            d = (pixel - neighbour) * side
+            neighbour, side = below + offset, 1 if offset < 1 else -1
+            d = (pixel - below - offset) * side
             if offset in (0, 1):
                 weight, slope = (1.25 * d - 2.25) * d * d + 1, (3.75 * d - 4.5) * d
             else:
@@ -145,7 +146,7 @@ def _taps(sampling: Sampling, aligns: Value, place: Value, length: Value) -> Ite
         return
     pixel, slope = _padded(sampling, pixel, first, last)
     if sampling.mode == "nearest":
-        yield tap(intrinsic("rint", pixel), 1 + pixel * 0, pixel * 0)
+        yield tap(intrinsic("rint", pixel), pixel.like(1), pixel.like(0))
         return
     below = intrinsic("floor", pixel)
     yield tap(below, below + 1 - pixel, -slope * scale)
