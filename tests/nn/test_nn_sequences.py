@@ -84,6 +84,15 @@ def test_a_few_grouped_queries(length, mask):
     assert out.transpose(1, 2).is_contiguous()
 
 
+@pytest.mark.parametrize("dtype", [ctorch.bfloat16, ctorch.float16])
+def test_a_float32_mask_keeps_its_digits_among_half_operands(dtype):
+    key, value = ctorch.zeros(1, 1, 2, 1, dtype=dtype), ctorch.eye(2, dtype=dtype)[None, None]
+    mask = ctorch.tensor([[5000, 5000 + math.log(3)], [-1e30, -1e30]])
+    out = F.scaled_dot_product_attention(key, key, value, mask)
+    assert out.dtype is dtype
+    assert out.flatten().tolist() == pytest.approx([0.25, 0.75, 0.5, 0.5], abs=1e-3)
+
+
 def test_a_few_grouped_queries_copy_no_key():
     q, k = numbers(ctorch, 1, 6, 2, 4).requires_grad_(), numbers(ctorch, 1, 2, 50, 4)
     with ctorch.profile(quiet=True) as profile:

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import math
 
-from ctorch.dispatch import bool_
+from ctorch.dispatch import HALF_DTYPES, bool_, float32
 from ctorch.dispatch.dtypes import accumulation_dtype
 from ctorch.dispatch.spec import broadcast_shapes
 from ctorch.frontend.autograd.history import as_base
 from ctorch.frontend.autograd.tracking import is_differentiated
 from ctorch.frontend.calling.calls import call
 from ctorch.frontend.calling.mutation import check_fits
-from ctorch.frontend.core.autocast import Precision, autocast_operand
+from ctorch.frontend.core.autocast import Precision, autocast_operand, is_autocast_enabled
 from ctorch.frontend.core.modes import changed_mode, is_exporting
 from ctorch.frontend.ops.nn.attention import ATTENTION, attention_weights, is_future, laid_out_like
 from ctorch.frontend.ops.random.sampling import dropout
@@ -76,6 +76,10 @@ def scaled_dot_product_attention(
     A boolean mask is True where a query may look. `scale` defaults to 1 / sqrt(dim). With
     `enable_gqa`, each head of the keys and values serves a group of the query's heads.
     """
+    if attn_mask is not None and _would_be_rounded(attn_mask, query, key, value):
+        wide = query.float(), key.float(), value.float(), attn_mask, dropout_p, is_causal
+        output = scaled_dot_product_attention(*wide, scale=scale, enable_gqa=enable_gqa)
+        return output.to(query.dtype)
     if enable_gqa:
         if not (is_causal or dropout_p) and _can_stack_groups(query, key, value, attn_mask):
             return _attend_by_group(query, key, value, attn_mask, scale)
@@ -96,6 +100,12 @@ def scaled_dot_product_attention(
     if len(batch) == 2:
         return output
     return as_base(output.contiguous().view(*batch, *output.shape[2:]))
+
+
+def _would_be_rounded(mask: Tensor, query: Tensor, key: Tensor, value: Tensor) -> bool:
+    """Whether a float32 mask meets half operands, in whose dtype large biases lose their digits."""
+    is_half = query.dtype in HALF_DTYPES and query.dtype is key.dtype is value.dtype
+    return is_half and mask.dtype is float32 and not is_autocast_enabled(query.device.type)
 
 
 def _terms(mask: Tensor | None, query: Tensor) -> Tensor | None:
