@@ -6,7 +6,8 @@ for a conjugate, passed on. So it is never stale, and no write is lost.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from itertools import count
@@ -42,7 +43,7 @@ class _StandIn:
 # Oldest first. A plain dict, because every write tests whether it is empty.
 live: dict[int, ref[_StandIn]] = {}
 _numbers = count()
-_is_refreshing = ContextVar("is_refreshing", default=False)
+_is_paused = ContextVar("is_paused", default=False)
 
 
 def standing_in(
@@ -81,11 +82,10 @@ def separate_counter(counter: handles.VersionCounter) -> handles.VersionCounter:
 
 def refresh(written: Iterable[Tensor]) -> None:
     """Bring the stand-ins for views of the `written` tensors up to date."""
-    if _is_refreshing.get():
+    if _is_paused.get():
         return
     changed = list(written)
-    token = _is_refreshing.set(True)
-    try:
+    with paused():
         for tensor in changed:  # which grows, as a source may be a stand-in too
             if type(own := tensor._version_counter) is StandInCounter and own.stand_in:
                 changed.append(own.stand_in.source.copy_(own.stand_in.compute(own.stand_in.copy)))
@@ -96,8 +96,16 @@ def refresh(written: Iterable[Tensor]) -> None:
                 if counter := each.counter():
                     counter[0] += 1
                 changed.append(handles.wrap(each.copy._handle, each.copy._key, counter))
+
+
+@contextmanager
+def paused() -> Iterator[None]:
+    """Writes in this block refresh no stand-in."""
+    token = _is_paused.set(True)
+    try:
+        yield
     finally:
-        _is_refreshing.reset(token)
+        _is_paused.reset(token)
 
 
 def _untracked(tensor: Tensor) -> Tensor:

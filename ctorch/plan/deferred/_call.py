@@ -311,7 +311,8 @@ class RecordedCall(CompiledCall):
             if compiled is None:
                 self._interpreted += segment.size
                 self._function._release_memory()
-                interpret(tape, segment.handles, segment.numbers, results)
+                with stand_ins.paused():  # They were refreshed when each write was recorded.
+                    interpret(tape, segment.handles, segment.numbers, results)
         if compiled is not None:
             self._planned += segment.size
             self.used_a_plan = True
