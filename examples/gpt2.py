@@ -1,6 +1,7 @@
 """Continue a text with distilgpt2's published weights. Needs huggingface_hub and tokenizers."""
 
 import argparse
+from typing import Any
 
 import ctorch
 from ctorch import nn
@@ -63,7 +64,7 @@ def main():
     options = parser.parse_args()
 
     model = pretrained().to(options.device)
-    tokenizer = Tokenizer.from_file(hf_hub_download(NAME, "tokenizer.json"))
+    tokenizer: Any = Tokenizer.from_file(hf_hub_download(NAME, "tokenizer.json"))
     if hasattr(tokenizer, "compile"):  # tokenizers 1 needs this, and transformers' 0.23 lacks it
         tokenizer = tokenizer.compile()
     tokens = tokenizer.encode(options.prompt).ids

@@ -3,9 +3,11 @@
 `pretrained` needs huggingface_hub and tokenizers.
 """
 
+import importlib
 import json
 from dataclasses import dataclass, fields
 from pathlib import Path
+from typing import Any
 
 import ctorch
 from ctorch import nn
@@ -147,7 +149,7 @@ class Tokenizer:
     def __init__(self, path):
         import tokenizers
 
-        self.pieces = tokenizers.Tokenizer.from_file(str(path))
+        self.pieces: Any = tokenizers.Tokenizer.from_file(str(path))
         # transformers needs tokenizers 0.23, whose interface is not that of version 1.
         self._is_old = tokenizers.__version__.startswith("0.")
         if self._is_old:
@@ -173,9 +175,8 @@ class Tokenizer:
     def decoder(self):
         """A function from each token to its text, which holds back part of a character."""
         if self._is_old:
-            from tokenizers.decoders import DecodeStream
-
-            stream = DecodeStream(skip_special_tokens=False)
+            decoders: Any = importlib.import_module("tokenizers.decoders")
+            stream = decoders.DecodeStream(skip_special_tokens=False)
             return lambda token: stream.step(self.pieces, token) or ""
         stream = self.pieces.decode_stream()
         return lambda token: stream.step(token) or ""

@@ -368,6 +368,7 @@ def test_reads_foreign_safetensors():
     assert described(sorted(back.items())) == described(sorted(value.items()))
 
 
+@pytest.mark.filterwarnings("ignore:Sparse .* beta state")
 def test_what_cannot_be_read_is_named():
     packed = torch.ones(1, dtype=torch.uint8).view(torch.float4_e2m1fn_x2)
     with pytest.raises(RuntimeError, match="'w' in a dtype that ctorch lacks"):

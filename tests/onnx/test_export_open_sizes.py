@@ -10,6 +10,7 @@ import pytest
 from export_support import assert_matches, in_onnx_runtime
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
+from support import python
 
 import ctorch
 from ctorch import nn
@@ -299,3 +300,7 @@ def test_watching_the_code_repeats_no_effect_and_refuses_no_harmless_test(path):
 
     export(model, ctorch.ones(8, 4), path, dynamic_batch=True)
     assert_matches(path, model, [ctorch.randn(56, 4)], [in_onnx_runtime])
+
+
+def test_the_exporter_loads_after_a_subclass_has_been_made():
+    python("-c", "import ctorch\nclass Tagged(ctorch.Tensor): pass\nimport ctorch.onnx")

@@ -66,7 +66,7 @@ def default_torch_function(
 @functools.cache
 def nowrap_functions() -> set[Callable[..., Any]]:
     """The functions whose result keeps its own class, since it is stored rather than computed."""
-    return {_members()["grad"].__get__}
+    return {bare_members()["grad"].__get__}
 
 
 def _converted(result: Any, cls: type[Tensor]) -> Any:
@@ -92,7 +92,7 @@ def _is_misnamed(method: FunctionType) -> bool:
 
 
 @functools.cache
-def _members() -> dict[str, Any]:
+def bare_members() -> dict[str, Any]:
     """The methods and properties of `Tensor` that can be overridden."""
     found = {
         name: member
@@ -150,7 +150,7 @@ class _Dispatching:
 
 
 def _method(name: str) -> Callable[..., Any]:
-    @functools.wraps(_members()[name])
+    @functools.wraps(bare_members()[name])
     def method(*args: Any, **kwargs: Any) -> Any:
         func = getattr(handles.Tensor, name)  # it may be watched, or replaced by the program
         return _call(func, args, kwargs) if _is_overridden(args, kwargs) else func(*args, **kwargs)
@@ -161,7 +161,7 @@ def _method(name: str) -> Callable[..., Any]:
 def _operator(name: str) -> Callable[..., Any]:
     forward = _forward_of(name)
 
-    @functools.wraps(_members()[name])
+    @functools.wraps(bare_members()[name])
     def operator(self: Tensor, other: Any) -> Any:
         called, args = name, (self, other)
         if forward and isinstance(other, handles.Tensor):
@@ -177,22 +177,22 @@ def _operator(name: str) -> Callable[..., Any]:
 
 def _func_of(name: str) -> Any:
     """`Tensor.<name>`, ignoring a replacement by the program, which may itself use operators."""
-    return _stand_in(name) if name in _watched else _members()[name]
+    return _stand_in(name) if name in _watched else bare_members()[name]
 
 
 def _forward_of(name: str) -> str | None:
     """`__add__` for `__radd__`; None for what is no reflected operator."""
     forward = name.replace("__r", "__", 1)
-    return forward if forward != name and forward in _members() else None
+    return forward if forward != name and forward in bare_members() else None
 
 
 def _is_operator(name: str) -> bool:
-    has_reflection = name.startswith("__") and f"__r{name[2:]}" in _members()
+    has_reflection = name.startswith("__") and f"__r{name[2:]}" in bare_members()
     return has_reflection or name in _COMPARISONS or _forward_of(name) is not None
 
 
 def _property(name: str) -> property:
-    bare = _members()[name]
+    bare = bare_members()[name]
     return property(
         lambda self: _call(bare.__get__, (self,), {}),
         lambda self, value: _call(bare.__set__, (self, value), {}),
@@ -204,14 +204,14 @@ def _property(name: str) -> property:
 @functools.cache
 def _dispatching(name: str) -> Any:
     """The member of `Tensor` called `name`, made to call `__torch_function__`."""
-    if isinstance(_members()[name], property):
+    if isinstance(bare_members()[name], property):
         return _property(name)
     return _operator(name) if _is_operator(name) else _method(name)
 
 
 @functools.cache
 def _dispatching_base() -> type:
-    members = {name: _dispatching(name) for name in _members()}
+    members = {name: _dispatching(name) for name in bare_members()}
     special = {"__slots__": (), "__hash__": object.__hash__, "__module__": __name__}
     # It opts out while it is made, or it would be given itself as a base.
     base = type(
@@ -238,7 +238,7 @@ class _Watched(_Dispatching):
     """Stands in for a method of `Tensor`, and is the `func` that its overrides get."""
 
     def __init__(self, name: str) -> None:
-        super().__init__(_members()[name])
+        super().__init__(bare_members()[name])
         self._name, self._takes_tensor = name, _takes_tensor(name)
         self._operator = _dispatching(name) if _is_operator(name) else None
 
@@ -259,7 +259,7 @@ class _WatchedProperty:
     """Stands in for a property of `Tensor`. Read on the class, it gives the property itself."""
 
     def __init__(self, name: str) -> None:
-        self._bare, self._member = _members()[name], _dispatching(name)
+        self._bare, self._member = bare_members()[name], _dispatching(name)
 
     def __get__(self, tensor: Tensor | None, owner: type | None = None) -> Any:
         if tensor is None:
@@ -278,10 +278,10 @@ class _WatchedProperty:
 @functools.cache
 def _stand_in(name: str) -> _Watched | _WatchedProperty:
     """What watches the member `name`. Aliases, such as `add_` and `__iadd__`, share one."""
-    member = _members()[name]
+    member = bare_members()[name]
     if isinstance(member, property):
         return _WatchedProperty(name)
-    is_alias = name != member.__name__ and _members().get(member.__name__) is member
+    is_alias = name != member.__name__ and bare_members().get(member.__name__) is member
     return _stand_in(member.__name__) if is_alias else _Watched(name)
 
 
@@ -294,7 +294,7 @@ _lock = threading.RLock()
 
 def _takes_tensor(name: str) -> bool:
     """Whether the method may be given a second tensor. Python itself sees to the operators."""
-    others = list(inspect.signature(_members()[name]).parameters.values())[1:]
+    others = list(inspect.signature(bare_members()[name]).parameters.values())[1:]
     return not _is_operator(name) and any(
         re.search("Tensor|Operand|Any", str(each.annotation)) for each in others
     )
@@ -306,7 +306,7 @@ def watch(watcher: object, *, everything: bool = False) -> None:
         key = id(watcher)
         _watchers[key] = weakref.ref(watcher, lambda _: _watchers.pop(key, None))
         if everything:
-            _watch(_members())
+            _watch(bare_members())
         elif type(watcher) not in _served:
             _watch_for(type(watcher))
 
@@ -316,7 +316,7 @@ def _watch_for(cls: type) -> None:
     with _lock:
         _watch(
             name
-            for name, member in _members().items()
+            for name, member in bare_members().items()
             if not isinstance(member, property)
             and not (_is_operator(name) and getattr(cls, name) is _dispatching(name))
         )
@@ -326,7 +326,7 @@ def _watch_for(cls: type) -> None:
 def _watch(names: Iterable[str]) -> None:
     for name in set(names) - _watched.keys():
         # Otherwise the program has replaced it.
-        if inspect.getattr_static(handles.Tensor, name) is _members()[name]:
+        if inspect.getattr_static(handles.Tensor, name) is bare_members()[name]:
             _watched[name] = name in vars(handles.Tensor)
             setattr(handles.Tensor, name, _stand_in(name))
 
@@ -344,6 +344,6 @@ def _unwatch() -> None:
             if vars(handles.Tensor).get(name) is not _stand_in(name):
                 continue  # the program has replaced it since
             if is_own:
-                setattr(handles.Tensor, name, _members()[name])
+                setattr(handles.Tensor, name, bare_members()[name])
             else:
                 delattr(handles.Tensor, name)

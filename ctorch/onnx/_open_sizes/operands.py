@@ -19,7 +19,8 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from ctorch.frontend.core.size import Size
-from ctorch.frontend.tensor import Tensor, numel
+from ctorch.frontend.tensor import numel
+from ctorch.frontend.tensor.subclasses import bare_members
 
 
 class Scope(NamedTuple):
@@ -36,17 +37,18 @@ _OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
     **{"/": operator.truediv, "//": operator.floordiv, "%": operator.mod},
     **{"<<": operator.lshift, ">>": operator.rshift, "&": operator.and_, "|": operator.or_},
 }
+_MEMBERS = bare_members()  # those of `Tensor` itself change while a subclass overrides them
 _PURE = (
     *(len, abs, min, max, sum, int, float, round, tuple, list, range, np.prod, numel),
     *(math.prod, math.sqrt, math.isqrt, math.ceil, math.floor, math.log, math.log2),
-    *(Size, Size.numel, Tensor.numel, Tensor.size),
+    *(Size, Size.numel, _MEMBERS["numel"], _MEMBERS["size"]),
 )
 # For the size of a tensor that the operand itself makes, its reader's last result stands in.
 SIZE_READERS: dict[str, CodeType] = {
-    "len": Tensor.__len__.__code__,
-    "numel": Tensor.numel.__code__,
-    "shape": vars(Tensor)["shape"].fget.__code__,
-    "size": Tensor.size.__code__,
+    "len": _MEMBERS["__len__"].__code__,
+    "numel": _MEMBERS["numel"].__code__,
+    "shape": _MEMBERS["shape"].fget.__code__,
+    "size": _MEMBERS["size"].__code__,
 }
 _WITHOUT_EFFECT = {"EXTENDED_ARG", "NOP", "NOT_TAKEN", "PRECALL", "PUSH_NULL", "TO_BOOL"}
 _VARIABLES = ("LOAD_FAST", "LOAD_DEREF", "LOAD_GLOBAL", "LOAD_NAME")

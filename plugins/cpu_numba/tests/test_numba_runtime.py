@@ -248,7 +248,10 @@ def test_a_change_of_source_version_or_processor_recompiles(
 @pytest.mark.parametrize(
     ("target", "unit"),
     [
-        (compiler.Target("x86_64-unknown-linux-gnu", "skylake-avx512", "+avx512f"), simd.AVX512),
+        (
+            compiler.Target("x86_64-unknown-linux-gnu", "skylake-avx512", "+avx512f"),
+            simd.AVX512._replace(looks_up=True),
+        ),
         (compiler.Target("aarch64-unknown-linux-gnu", "neoverse-n1", "+neon"), simd.NEON),
     ],
 )
