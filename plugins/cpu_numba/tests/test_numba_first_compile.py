@@ -3,7 +3,7 @@
 from support import python
 
 INTERRUPTED = """
-import signal, sys, ctorch
+import signal, sys, ctorch, numpy
 
 def interrupt(event, arguments):
     if event == "import" and "numba.core.types.misc" in sys.modules and not pressed:
@@ -13,7 +13,7 @@ def interrupt(event, arguments):
 pressed = []
 signal.signal(signal.SIGINT, signal.default_int_handler)
 sys.addaudithook(interrupt)
-x = ctorch.ones(1024, 1024)
+x = ctorch.from_numpy(numpy.ones((1024, 1024), "f4"))
 for _ in range(2):
     try:
         print((x + x)[0, 0].item())
