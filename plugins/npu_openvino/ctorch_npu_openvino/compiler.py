@@ -148,6 +148,8 @@ def _properties(options: CompileOptions) -> dict[str, Any]:
     chosen: dict[str, Any] = {"PERFORMANCE_HINT": options.performance.upper()}
     if _family(options.device) == "CPU":
         chosen["INFERENCE_NUM_THREADS"] = registry.get_num_threads()
+        # Its fuser of pointwise ops gets some long chains wrong, above all on AVX2.
+        chosen["SNIPPETS_MODE"] = "DISABLE"
         if options.properties.get(_PRECISION, "f32") == "f32":
             # Left alone, OpenVINO computes in bfloat16 wherever the processor can, and rounds the
             # activations of quantized layers to 8 bits.
