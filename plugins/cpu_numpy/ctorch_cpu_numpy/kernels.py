@@ -17,6 +17,7 @@ from ctorch.dispatch import (
     Shape,
     array_kernels,
     float32,
+    float64,
     host_memory,
     int64,
 )
@@ -41,6 +42,7 @@ def kernels() -> list[Kernel]:
         *array_kernels.view_kernels(np),
         *computing,
         Kernel("random_bits", _quietly(_random_bits), (int64,)),
+        Kernel("batch_norm_update_", _quietly(_batch_norm_update_), (float32, float64)),
     ]
 
 
@@ -103,3 +105,16 @@ def _random_bits(key: HostArray, counter: HostArray, shape: Shape) -> HostArray:
     block = np.array([0, counter, 0, 0], np.int64).view(np.uint64)
     generator = np.random.Philox(key=key.astype(np.uint64), counter=block)
     return generator.random_raw(prod(shape)).view(np.int64).reshape(shape)
+
+
+def _batch_norm_update_(
+    running_mean: HostArray,
+    running_var: HostArray,
+    mean: HostArray,
+    variance: HostArray,
+    momentum: float,
+    count: int,
+) -> None:
+    """As seven ops, this took a twentieth of a small network's step."""
+    running_mean += (mean - running_mean) * momentum
+    running_var += (variance * (count / (count - 1)) - running_var) * momentum

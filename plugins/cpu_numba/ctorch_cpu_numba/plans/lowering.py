@@ -109,8 +109,9 @@ def is_reduction(node: Node) -> bool:
 
 
 def _is_kept_whole(node: Node) -> bool:
-    # The parts of `any` join a loop, where its own kernel would run from Python.
-    return is_expressible(node) or (node.name != "any" and bool(listing_plugins(node)))
+    # The parts of these join loops, where their own kernels would run from Python.
+    is_split = node.name in ("any", "batch_norm_update_")
+    return is_expressible(node) or (not is_split and bool(listing_plugins(node)))
 
 
 def listing_plugins(node: Node) -> list[str]:
