@@ -134,8 +134,11 @@ class Graph:
         scaled = self.op("Mul", input, factor)
         total = self.op("Add", input, scaled)
         rounded = self.op("Div", self.op("Sub", total, self.op("Sub", total, scaled)), factor)
+        # OpenVINO's Cast rounds a NaN's bits like a number's, which only the usual NaN survives.
+        nan = self.constant(np.nan, float32)
+        kept = self.op("Where", self.op("Equal", input, input), input, nan)
         # Infinities have become NaN, and tiny values may have underflowed.
-        return self.op("Where", self.op("Less", tiny, self.op("Abs", rounded)), rounded, input)
+        return self.op("Where", self.op("Less", tiny, self.op("Abs", rounded)), rounded, kept)
 
     def reshape(self, input: Operand, shape: Shape) -> str:
         # Without `allowzero`, a 0 would stand for the input's size.

@@ -49,6 +49,8 @@ def overflow_guards(flow: Flow, fates: Mapping[Value, Fate], sizes: Magnitudes) 
                 value = readers(value)[0].output(0)
                 if fates[value].mixed_nan == "Softmax":
                     continue  # a residual or the next product still shows it
+            elif [kind(each) for each in readers(value)] == ["Select"]:  # which may remove it
+                value = readers(value)[0].output(0)
             is_nan = ops.convert(_makes_nan(value), "f32").output(0)
             fate = fates[value]
             if hiding := fate.nan or fate.mixed_nan:
