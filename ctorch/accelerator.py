@@ -24,7 +24,7 @@ def is_available() -> bool:
 
 
 def current_accelerator(check_available: bool = False) -> _Device | None:
-    """The accelerator, or None. Its availability is always checked."""
+    """The accelerator, or None. Its availability is checked whatever `check_available` is."""
     name = hardware.accelerator_type()
     return None if name is None else _Device(name)
 

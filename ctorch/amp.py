@@ -35,7 +35,8 @@ class GradScaler:
     optimizers none of these waits for the device.
 
     The scale lives on the device of the first loss. If `device` is named and missing from this
-    machine, the scaler warns and is disabled. A disabled scaler passes everything through.
+    machine, the scaler warns and is disabled. A disabled scaler, such as one with `enabled=False`,
+    passes everything through.
 
     The scale starts at `init_scale`. An overflow multiplies it by `backoff_factor`, and
     `growth_interval` updates in a row without one multiply it by `growth_factor`.
@@ -145,7 +146,10 @@ class GradScaler:
         return None if skip else optimizer.step(*args, **kwargs)
 
     def update(self, new_scale: float | Tensor | None = None) -> None:
-        """End the window. The scale shrinks after an overflow, and grows after a run of none."""
+        """End the window. The scale shrinks after an overflow, and grows after a run of none.
+
+        `new_scale`, a number or a tensor of one element, sets the scale instead.
+        """
         if not self._enabled:
             return
         scale, streak = self._in_use("update")

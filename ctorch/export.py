@@ -36,5 +36,5 @@ Dim.AUTO, Dim.DYNAMIC, Dim.STATIC = Dim("AUTO"), Dim("DYNAMIC"), Dim("STATIC")
 
 
 def dims(*names: str, min: int | None = None, max: int | None = None) -> tuple[Dim, ...]:
-    """A `Dim` for each name, all with the same bounds."""
+    """A `Dim` for each of `names`, all for sizes from `min` to `max`."""
     return tuple(Dim(name, min=min, max=max) for name in names)

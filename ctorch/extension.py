@@ -26,6 +26,10 @@ def define_op(
 ) -> Callable[..., Any]:
     """Declare an op, such as `"vendor.scale(input; factor)"`, and return the function to call it.
 
+    In `signature` the name needs a prefix. Tensors come before the semicolon and hashable
+    attributes after it, as `dispatch.Op` describes, and the function takes them all by position.
+    `dtypes` are those that the op accepts.
+
     `rule` maps the arguments, with a `Spec` for each tensor, to the result's `Spec`. `gradient` has
     a rule per operand, whose parameters after the first name what it reads, as in
     `lambda grad, factor: grad * factor`. Without one, the `decomposition` is differentiated. That

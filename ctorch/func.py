@@ -53,8 +53,10 @@ def functional_call(
 ) -> Any:
     """`module(*args, **kwargs)`, with the given tensors in place of those at their paths.
 
-    With `tie_weights`, one path of a shared tensor stands for all. With `strict`, every parameter
-    and buffer must be given. Updates to buffers go to the given ones.
+    `parameter_and_buffer_dicts` is a dict from paths such as "fc.weight" to tensors, or a sequence
+    of such dicts. `args` is a tuple, or the one argument. With `tie_weights`, one path of a shared
+    tensor stands for all. With `strict`, every parameter and buffer must be given. Updates to
+    buffers go to the given ones.
     """
     given = parameter_and_buffer_dicts
     tensors = _merged("functional_call", [given] if isinstance(given, Mapping) else given)
@@ -90,7 +92,11 @@ class State(NamedTuple):
 
 
 def stack_module_state(models: Sequence[Module]) -> State:
-    """The tensors of an ensemble, stacked path by path, for `vmap` over `functional_call`."""
+    """The tensors of an ensemble, stacked path by path, for `vmap` over `functional_call`.
+
+    It returns the parameters and the buffers, as dicts of copies whose first dimension runs over
+    `models`. Those must be of one class, and all training or all not.
+    """
     if len({(type(model), model.training) for model in models}) != 1:
         raise RuntimeError("stack_module_state: needs models of one class, all in the same mode")
 
@@ -129,8 +135,9 @@ class FunctionalModule:
     ) -> tuple[Output, dict[str, Tensor]]:
         """`fn(model)` with `state` in place, and the buffers as that leaves them.
 
-        Random draws come from `key`. The model, `state` and the default generators are unchanged,
-        and the output is differentiable in the given parameters.
+        `state` is a pair like that from `state()`, with every parameter and buffer. Random draws
+        come from `key`. The model, `state` and the default generators are unchanged, and the output
+        is differentiable in the given parameters.
         """
         name, (parameters, buffers) = "FunctionalModule.call", state
         tensors = _merged(name, [parameters, _copies(buffers.items())])

@@ -69,7 +69,8 @@ def download_url_to_file(
 ) -> None:
     """Download `url` to the path `dst`, which gets either all of it or nothing.
 
-    The content's SHA-256 must start with `hash_prefix`, if that is given.
+    The content's SHA-256, in lower-case hex, must start with `hash_prefix`, if that is given.
+    `progress` shows how far it is, if stderr is a terminal.
     """
     digest = hashlib.sha256()
     with (
@@ -103,8 +104,10 @@ def load_state_dict_from_url(
 ) -> Any:
     """`load` the file at `url`, which is downloaded to `model_dir` unless it is there already.
 
-    With `check_hash`, a download must match the digits in a name like "resnet18-f37072fd.pth".
-    Unlike in PyTorch, no code from the file runs unless `weights_only=False`.
+    The folder is by default `checkpoints` in `get_dir()`, and `file_name` the last part of the URL.
+    With `check_hash`, a download must match the digits in that name, if it has some as
+    "resnet18-f37072fd.pth" does. `progress` reports the download on stderr, and `map_location` is
+    as for `load`. Unlike in PyTorch, no code from the file runs unless `weights_only=False`.
     """
     name = file_name or os.path.basename(urlparse(url).path)
     if name in ("", ".", ".."):

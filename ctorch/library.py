@@ -42,7 +42,10 @@ _ops: dict[str, CustomOpDef] = {}
 
 
 class CustomOpDef:
-    """An op with a kernel per device type, which autograd treats as one step."""
+    """An op with a kernel per device type, which autograd treats as one step.
+
+    `custom_op` and `define` make one.
+    """
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -80,7 +83,12 @@ class CustomOpDef:
     def register_autograd(
         self, backward: Callable[..., Any], /, *, setup_context: Callable[..., Any] | None = None
     ) -> None:
-        """Give the op a gradient, as `autograd.Function` does with methods of the same names."""
+        """Give the op a gradient, as `autograd.Function` does with methods of the same names.
+
+        `setup_context(ctx, inputs, output)` saves what is needed, and its parameters must have
+        those names. `backward(ctx, *grads)` gets a gradient for each output, and returns one, or
+        None, for each argument. An op that writes to its arguments is refused.
+        """
         if self._mutated:
             raise RuntimeError(
                 f"{self.name}: an op that writes to its arguments cannot have a gradient; "
@@ -213,7 +221,11 @@ def custom_op(
 
 
 def define(qualname: str, schema: str, *, lib: Library | None = None, tags: Any = ()) -> None:
-    """Declare the op `qualname`, with a `schema` like "(Tensor x) -> Tensor". See `impl`."""
+    """Declare the op `qualname`, such as "mylib::my_op", to which `impl` then gives kernels.
+
+    `schema`, such as "(Tensor x) -> Tensor", is not read, and neither are `lib` and `tags`: the
+    kernels get the arguments as they are passed, and the op lasts as long as the process.
+    """
     _op_named(qualname).is_defined = True
 
 
@@ -224,7 +236,11 @@ def register_kernel(
     *,
     lib: Library | None = None,
 ) -> Any:
-    """`CustomOpDef.register_kernel`, for an op or its name."""
+    """Run `func` as `op`, which is an op or its name, for tensors on `device_types`.
+
+    Those are one name such as "cpu", several, or None for every type that has no kernel of its own.
+    Without `func` this is a decorator. `lib` changes nothing, as in `define`.
+    """
     return _op_named(op).register_kernel(device_types, func)
 
 
@@ -234,7 +250,10 @@ impl = register_kernel
 def register_fake(
     op: str | CustomOpDef, func: Callable[..., Any] | None = None, *, lib: Library | None = None
 ) -> Any:
-    """`CustomOpDef.register_fake`, for an op or its name. Also a decorator."""
+    """Run `func` as `op` for tensors on "meta", to give results of the right shapes and dtypes.
+
+    The arguments are those of `register_kernel`.
+    """
     return register_kernel(op, "meta", func)
 
 
@@ -245,12 +264,16 @@ def register_autograd(
     setup_context: Callable[..., Any] | None = None,
     lib: Library | None = None,
 ) -> None:
-    """`CustomOpDef.register_autograd`, for an op or its name."""
+    """`CustomOpDef.register_autograd`, for an op or its name. `lib` changes nothing."""
     _op_named(op).register_autograd(backward, setup_context=setup_context)
 
 
 class Library:
-    """Defines and implements ops in the namespace `ns`, by default for `dispatch_key`."""
+    """Defines and implements ops in the namespace `ns`, by default for `dispatch_key`.
+
+    Every `kind`, such as "DEF" or "IMPL", can do both. A kernel with no key serves every device,
+    and gets its gradient from the ops that it calls. The namespace "aten" is refused.
+    """
 
     def __init__(self, ns: str, kind: str, dispatch_key: str = "") -> None:
         if ns == "aten":
@@ -258,7 +281,10 @@ class Library:
         self.ns, self.kind, self.dispatch_key = ns, kind, dispatch_key
 
     def define(self, schema: str, alias_analysis: str = "", *, tags: Any = ()) -> str:
-        """Declare an op by a `schema` like "my_op(Tensor x) -> Tensor", and return its name."""
+        """Declare an op by a `schema` like "my_op(Tensor x) -> Tensor", and return its name.
+
+        Only the name is read. `alias_analysis` and `tags` change nothing.
+        """
         name = schema.partition("(")[0].strip()
         define(f"{self.ns}::{name}", schema)
         return name

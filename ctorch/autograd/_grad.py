@@ -26,8 +26,11 @@ def grad(
     """The gradients of `outputs` with respect to each of `inputs`. No `grad` attribute changes.
 
     An input that the outputs do not depend on is an error; it gives None with `allow_unused`, and
-    zeros with `materialize_grads`. With `is_grads_batched`, the first dimension of the seeds and
-    of the results runs over several passes. The other arguments are those of `backward`.
+    zeros with `materialize_grads`. With `is_grads_batched`, the first dimension of the seeds and of
+    the results runs over several passes.
+
+    The seeds are `grad_outputs`: one for each output, of its shape, or None for an output of one
+    element. `retain_graph` and `create_graph` are as in `backward`. `only_inputs` must be True.
     """
     inputs = as_tuple(inputs)
     targets = [parts_of(x)[0] if sparse_handler(x) and x.requires_grad else x for x in inputs]

@@ -36,11 +36,12 @@ def gradcheck(
 ) -> bool:
     """Whether the gradients of `func(*inputs)` match central differences of step `eps`.
 
-    Inputs that require grad are checked, and should be float64 or complex128. Real and
-    imaginary parts count as variables of their own. A mismatch raises `GradcheckError`, or gives
-    False without `raise_exception`. The `check_` flags choose the ways to find the derivatives:
-    a batch of backward passes, forward mode, and plain backward passes.
-    `fast_mode` is a speed hint.
+    Inputs that require grad are checked, and should be float64 or complex128. Real and imaginary
+    parts count as variables of their own. Each derivative must be within
+    `atol + rtol * abs(estimate)` of its estimate. A mismatch raises `GradcheckError`, or gives
+    False without `raise_exception`. The derivatives are found by backward passes with
+    `check_backward_ad`, by one batch of them with `check_batched_grad`, and in forward mode with
+    `check_forward_ad`. `fast_mode` is a speed hint.
     """
     arguments = _as_tuple(inputs)
     checked = {i: each for i, each in enumerate(arguments) if _is_tracked(each)}
@@ -85,7 +86,11 @@ def gradgradcheck(
     raise_exception: bool = True,
     fast_mode: bool = False,
 ) -> bool:
-    """Run `gradcheck` on the gradient of `func`, weighted by `grad_outputs` or by fixed noise."""
+    """Run `gradcheck` on the gradient of `func`, weighted by `grad_outputs` or by fixed noise.
+
+    `grad_outputs` has a tensor for each output that requires grad, of its shape. The other
+    arguments are those of `gradcheck`.
+    """
     arguments = _as_tuple(inputs)
     if grad_outputs is None:
         noise = np.random.default_rng(0)

@@ -27,7 +27,10 @@ class detect_anomaly:
 
 
 class set_detect_anomaly:
-    """Turn `detect_anomaly` on or off by `mode`: from now on, or for a block if used as one."""
+    """Turn `detect_anomaly` on or off by `mode`: from now on, or for a block if used as one.
+
+    `check_nan` is as in `detect_anomaly`.
+    """
 
     def __init__(self, mode: bool, check_nan: bool = True) -> None:
         self._earlier = set_observer("anomaly", AnomalyDetector(check_nan) if mode else None)

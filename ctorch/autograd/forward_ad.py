@@ -16,7 +16,7 @@ _level: ContextVar[Dual | None] = ContextVar("ctorch_dual_level", default=None)
 
 
 class UnpackedDualTensor(NamedTuple):
-    """A tensor's value, and its tangent if it has one."""
+    """A tensor's value as `primal`, and its `tangent` or None."""
 
     primal: Tensor
     tangent: Tensor | None

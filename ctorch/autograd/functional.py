@@ -50,7 +50,11 @@ def _vector(caller: str, v: Any, like: Any) -> Any:
 def vjp(
     func: Function, inputs: Any, v: Any = None, create_graph: bool = False, strict: bool = False
 ) -> tuple[Any, Any]:
-    """The outputs of `func`, and `v` times its Jacobian."""
+    """The outputs of `func`, and `v` times its Jacobian, which is shaped like `inputs`.
+
+    `v` is shaped like the outputs, and None stands for 1 where they have one element. The other
+    arguments are those of `jacobian`.
+    """
     with set_grad_enabled(create_graph):
         outputs, pull_back = reverse.vjp(_of_one_argument("vjp", func, strict), inputs)
         return outputs, pull_back(_vector("vjp", v, outputs))[0]
@@ -59,7 +63,11 @@ def vjp(
 def jvp(
     func: Function, inputs: Any, v: Any = None, create_graph: bool = False, strict: bool = False
 ) -> tuple[Any, Any]:
-    """The outputs of `func`, and its Jacobian times `v`, by differentiating its backward pass."""
+    """The outputs of `func`, and its Jacobian times `v`, by differentiating its backward pass.
+
+    `v` is shaped like `inputs`, and None stands for 1 where they have one element. The product is
+    shaped like the outputs. The other arguments are those of `jacobian`.
+    """
     with set_grad_enabled(create_graph):
         outputs, pull_back = reverse.vjp(_of_one_argument("jvp", func, strict), inputs)
         push_forward = reverse.vjp(pull_back, containers.tree_map(ones_like, outputs))[1]
@@ -74,7 +82,15 @@ def jacobian(
     vectorize: bool = False,
     strategy: str = "reverse-mode",
 ) -> Any:
-    """The Jacobian of `func`. With `vectorize` its rows, or columns, are computed in one batch."""
+    """The Jacobian of `func` at `inputs`, of shape `output.shape + input.shape`.
+
+    `inputs` is a tensor, or a tuple of the arguments. With tuples, `result[i][j]` belongs to output
+    i and input j. The result can be differentiated only with `create_graph`. An output that does
+    not depend on some input gives zeros, or with `strict` an error.
+
+    `strategy` "reverse-mode" finds a row at a time, or with `vectorize` all in one batch.
+    "forward-mode" always finds the columns in one batch, and refuses `strict`.
+    """
     if strategy not in ("reverse-mode", "forward-mode") or (strict and strategy == "forward-mode"):
         raise ValueError(f"jacobian: cannot use strategy={strategy!r} with strict={strict}")
     run = _of_one_argument("jacobian", func, strict)
@@ -105,7 +121,12 @@ def hessian(
     vectorize: bool = False,
     outer_jacobian_strategy: str = "reverse-mode",
 ) -> Any:
-    """The second derivatives of `func`, which returns one number."""
+    """The second derivatives of `func`, which returns one number, at `inputs`.
+
+    It is the `jacobian` of the gradient, with `outer_jacobian_strategy` as the `strategy` and the
+    other arguments as there. For a tuple, `result[i][j]` has the shape of input i followed by that
+    of input j.
+    """
     gradient = _gradient("hessian", func, strict)
 
     def first(*values: Tensor) -> Any:
@@ -117,7 +138,11 @@ def hessian(
 def vhp(
     func: Function, inputs: Any, v: Any = None, create_graph: bool = False, strict: bool = False
 ) -> tuple[Tensor, Any]:
-    """The one number that `func` returns, and `v` times its Hessian."""
+    """The one number that `func` returns, and `v` times its Hessian.
+
+    `v` and the product are shaped like `inputs`, and None stands for 1 where they have one element.
+    The other arguments are those of `jacobian`.
+    """
     with set_grad_enabled(create_graph):
         _, pull_back, output = reverse.vjp(_gradient("vhp", func, strict), inputs, has_aux=True)
         return output, pull_back(_vector("vhp", v, inputs))[0]
@@ -126,5 +151,8 @@ def vhp(
 def hvp(
     func: Function, inputs: Any, v: Any = None, create_graph: bool = False, strict: bool = False
 ) -> tuple[Tensor, Any]:
-    """The one number that `func` returns, and its Hessian, which is symmetric, times `v`."""
+    """The one number that `func` returns, and its Hessian, which is symmetric, times `v`.
+
+    The arguments are those of `vhp`.
+    """
     return vhp(func, inputs, v, create_graph, strict)

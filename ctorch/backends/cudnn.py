@@ -23,7 +23,12 @@ def flags(
     deterministic: bool = False,
     allow_tf32: bool = True,
 ) -> Iterator[None]:
-    """Set all four switches for a `with` block. As in PyTorch, `enabled` defaults to False."""
+    """Set all four switches for a `with` block. As in PyTorch, `enabled` defaults to False.
+
+    cuDNN is used only if `enabled`. `benchmark` lets it time algorithms to choose one,
+    `deterministic` keeps it to repeatable ones, and `allow_tf32` lets float32 convolutions round to
+    TF32.
+    """
     module = _sys.modules[__name__]
     before = module.enabled, module.benchmark, module.deterministic, module.allow_tf32
     _set_all(enabled, benchmark, deterministic, allow_tf32)

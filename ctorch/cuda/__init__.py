@@ -1,4 +1,7 @@
-"""The device type "cuda". Without a plugin for it, `is_available()` is False."""
+"""The device type "cuda". Without a plugin for it, `is_available()` is False.
+
+A `device` argument is an index, a name such as "cuda:1" or a device, and None is the current one.
+"""
 
 from __future__ import annotations
 

@@ -31,7 +31,10 @@ def device(device: DeviceLike | None) -> Iterator[None]:
 
 
 class Stream:
-    """A queue of work that runs beside the others. In a `with` block, it is the current one."""
+    """A queue of work that runs beside the others. In a `with` block, it is the current one.
+
+    It belongs to `device`, by default the current one. Work of a lower `priority` goes first.
+    """
 
     def __init__(self, device: DeviceLike | None = None, priority: int = 0) -> None:
         available, where = hardware.streams_of("Stream", TYPE, device)
@@ -104,7 +107,11 @@ class Stream:
 
 
 class Event:
-    """A point in a stream's work, to wait for or to time. Until it is recorded, it is done."""
+    """A point in a stream's work, to wait for or to time. Until it is recorded, it is done.
+
+    `elapsed_time` needs `enable_timing` on both events. With `blocking`, a thread that waits for it
+    sleeps instead of spinning. `interprocess` is refused.
+    """
 
     def __init__(
         self, enable_timing: bool = False, blocking: bool = False, interprocess: bool = False

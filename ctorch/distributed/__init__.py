@@ -1,4 +1,10 @@
-"""Collectives among the processes that `mpiexec` started, under PyTorch's names."""
+"""Collectives among the processes that `mpiexec` started, under PyTorch's names.
+
+Every rank of a `group` must make the same collective calls in the same order. The group comes from
+`new_group`, and None is the world. `src` and `dst` are ranks in the world; `group_src` and
+`group_dst` give the number within the group instead. With `async_op` a call returns a `Work` at
+once, and otherwise None when it is done.
+"""
 
 from ctorch.distributed import optim
 from ctorch.distributed._collectives import (

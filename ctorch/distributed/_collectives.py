@@ -38,7 +38,12 @@ _ORDERING = (ReduceOp.MIN, ReduceOp.MAX)
 def all_reduce(
     tensor: Tensor, op: ReduceOp = ReduceOp.SUM, group: Group = None, async_op: bool = False
 ) -> Work | None:
-    """Replace `tensor` on every rank with the combination of all. Half types add in float32."""
+    """Replace `tensor` on every rank with the combination of all. Half types add in float32.
+
+    `op` says how they combine, element by element. Every rank of `group`, or with None of the
+    world, must call this with the same shape and dtype. With `async_op` it returns a `Work` at
+    once, and otherwise None when it is done.
+    """
     if not (ours := membership("all_reduce", group)):
         return None
     return reduce_as("all_reduce", tensor, op, ours, async_op)
@@ -52,7 +57,11 @@ def reduce(
     async_op: bool = False,
     group_dst: int | None = None,
 ) -> Work | None:
-    """Combine every rank's tensor into that of rank `dst`. The others stay as they are."""
+    """Combine every rank's tensor into that of rank `dst`. The others stay as they are.
+
+    `dst` is a rank in the world; or else give `group_dst`, its number within `group`. The other
+    arguments are those of `all_reduce`.
+    """
     if not (ours := membership("reduce", group)):
         return None
     root = peer("reduce", ours, "dst", dst, group_dst)
@@ -67,7 +76,11 @@ def reduce_scatter_tensor(
     group: Group = None,
     async_op: bool = False,
 ) -> Work | None:
-    """Combine the ranks' inputs, and give each rank's `output` its share along dimension 0."""
+    """Combine the ranks' inputs, and give each rank's `output` its share along dimension 0.
+
+    `input` holds a part like `output` for each rank, joined or stacked. The other arguments are
+    those of `all_reduce`.
+    """
     caller = "reduce_scatter_tensor"
     if not (ours := membership(caller, group)):
         return None
@@ -93,7 +106,11 @@ def reduce_scatter(
     group: Group = None,
     async_op: bool = False,
 ) -> Work | None:
-    """Give rank i's `output` the combination of every rank's `input_list[i]`."""
+    """Give rank i's `output` the combination of every rank's `input_list[i]`.
+
+    Each of those has the shape and dtype of `output`. The other arguments are those of
+    `all_reduce`.
+    """
     if not (ours := membership("reduce_scatter", group)):
         return None
     parts = _one_each("reduce_scatter", "input_list", input_list, output, ours, detached)
@@ -107,7 +124,11 @@ def broadcast(
     async_op: bool = False,
     group_src: int | None = None,
 ) -> Work | None:
-    """Copy rank `src`'s `tensor` into that of every other rank."""
+    """Copy rank `src`'s `tensor` into that of every other rank.
+
+    `src` is a rank in the world; or else give `group_src`, its number within `group`. The shapes
+    and dtypes must agree. `group` and `async_op` are as in `all_reduce`.
+    """
     if not (ours := membership("broadcast", group)):
         return None
     root = peer("broadcast", ours, "src", src, group_src)
@@ -117,7 +138,10 @@ def broadcast(
 def all_gather(
     tensor_list: Sequence[Tensor], tensor: Tensor, group: Group = None, async_op: bool = False
 ) -> Work | None:
-    """Fill `tensor_list`, which has a tensor like `tensor` for each rank, with the ranks' own."""
+    """Fill `tensor_list`, which has a tensor like `tensor` for each rank, with the ranks' own.
+
+    `group` and `async_op` are as in `all_reduce`.
+    """
     if not (ours := membership("all_gather", group)):
         return None
     targets = _one_each("all_gather", "tensor_list", tensor_list, tensor, ours, writable)
@@ -129,7 +153,11 @@ def all_gather(
 def all_gather_into_tensor(
     output_tensor: Tensor, input_tensor: Tensor, group: Group = None, async_op: bool = False
 ) -> Work | None:
-    """Fill `output_tensor` with the ranks' inputs, joined or stacked along dimension 0."""
+    """Fill `output_tensor` with the ranks' inputs, joined or stacked along dimension 0.
+
+    It has the dtype of `input_tensor`, and as many times its elements as there are ranks. `group`
+    and `async_op` are as in `all_reduce`.
+    """
     caller = "all_gather_into_tensor"
     if not (ours := membership(caller, group)):
         return None
@@ -148,7 +176,10 @@ def gather(
     async_op: bool = False,
     group_dst: int | None = None,
 ) -> Work | None:
-    """Fill `gather_list`, which only rank `dst` (by default 0) gives, with each rank's `tensor`."""
+    """Fill `gather_list`, which only rank `dst` (by default 0) gives, with each rank's `tensor`.
+
+    The list has a tensor like `tensor` for each rank. The other arguments are those of `reduce`.
+    """
     if not (ours := membership("gather", group)):
         return None
     root = peer("gather", ours, "dst", dst, group_dst, default=0)
@@ -165,7 +196,10 @@ def scatter(
     async_op: bool = False,
     group_src: int | None = None,
 ) -> Work | None:
-    """Fill each rank's `tensor` from `scatter_list`, which only rank `src` (by default 0) gives."""
+    """Fill each rank's `tensor` from `scatter_list`, which only rank `src` (by default 0) gives.
+
+    The list has a tensor like `tensor` for each rank. The other arguments are those of `broadcast`.
+    """
     if not (ours := membership("scatter", group)):
         return None
     root = peer("scatter", ours, "src", src, group_src, default=0)
@@ -177,7 +211,10 @@ def scatter(
 def barrier(
     group: Group = None, async_op: bool = False, device_ids: Sequence[int] | None = None
 ) -> Work | None:
-    """Wait until every rank has called this. `device_ids` is a speed hint."""
+    """Wait until every rank has called this. `device_ids` is a speed hint.
+
+    `group` and `async_op` are as in `all_reduce`.
+    """
     if not (ours := membership("barrier", group)):
         return None
     return ours.start("barrier") if async_op else ours.run("barrier")

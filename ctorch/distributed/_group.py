@@ -106,7 +106,8 @@ def new_group(
 
     Every rank must call this alike, or with `use_local_synchronization` only the members. They are
     numbered in ascending order, or without `sort_ranks` as given. `timeout` is the world's by
-    default. `group_desc` is a label, and `device_id` a speed hint.
+    default. `group_desc` is a label, and `device_id` a speed hint. `backend` is as in
+    `init_process_group`, and `pg_options` is refused.
     """
     world = joined("new_group")
     job = world.job

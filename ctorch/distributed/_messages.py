@@ -33,7 +33,11 @@ def send(
     tag: int = 0,
     group_dst: int | None = None,
 ) -> None:
-    """Send `tensor` to rank `dst`, whose `recv` gives the same `tag`. This may wait for that."""
+    """Send `tensor` to rank `dst`, whose `recv` gives the same `tag`. This may wait for that.
+
+    `dst` is a rank in the world; or else give `group_dst`, its number within `group`. The tag is an
+    integer from 0 up.
+    """
     if ours := membership("send", group):
         _sending("send", tensor, peer("send", ours, "dst", dst, group_dst), ours, tag)()
 
@@ -45,7 +49,7 @@ def isend(
     tag: int = 0,
     group_dst: int | None = None,
 ) -> Work | None:
-    """Start `send`. The tensor must not change until the `Work` is done."""
+    """Start `send`, with its arguments. The tensor must not change until the `Work` is done."""
     if not (ours := membership("isend", group)):
         return None
     receiver = peer("isend", ours, "dst", dst, group_dst)
@@ -62,7 +66,12 @@ def recv(
     tag: int = 0,
     group_src: int | None = None,
 ) -> int:
-    """Fill `tensor` from rank `src`, or from any, and return the sender's rank in the world."""
+    """Fill `tensor` from rank `src`, or from any, and return the sender's rank in the world.
+
+    It takes a message that was sent in the same `group` with the same `tag`. That must have the
+    dtype of `tensor`, and as many elements. `group_src` gives the sender's number within the group,
+    in place of `src`.
+    """
     if not (ours := membership("recv", group)):
         return -1
     work = _receiving("recv", tensor, src, group_src, ours, tag)
@@ -77,7 +86,7 @@ def irecv(
     tag: int = 0,
     group_src: int | None = None,
 ) -> Work | None:
-    """Start `recv`. The tensor has its values once the `Work` is done."""
+    """Start `recv`, with its arguments. The tensor has its values once the `Work` is done."""
     if not (ours := membership("irecv", group)):
         return None
     _check_threads("irecv", ours)

@@ -29,7 +29,10 @@ def gather_object(
     group: Group = None,
     group_dst: int | None = None,
 ) -> None:
-    """Fill `object_gather_list`, which only rank `dst` (by default 0) gives, with each `obj`."""
+    """Fill `object_gather_list`, which only rank `dst` (by default 0) gives, with each `obj`.
+
+    The list has a place for each rank. `group` and `group_dst` are as in `reduce`.
+    """
     caller, name = "gather_object", "object_gather_list"
     if ours := membership(caller, group):
         root = peer(caller, ours, "dst", dst, group_dst, default=0)
@@ -47,7 +50,11 @@ def broadcast_object_list(
     device: DeviceLike | None = None,
     group_src: int | None = None,
 ) -> None:
-    """Fill `object_list` with those of rank `src`, by default 0. `device` is a speed hint."""
+    """Fill `object_list` with those of rank `src`, by default 0. `device` is a speed hint.
+
+    The objects are pickled, and the list must be equally long on every rank. `group` and
+    `group_src` are as in `broadcast`.
+    """
     caller = "broadcast_object_list"
     if ours := membership(caller, group):
         root = peer(caller, ours, "src", src, group_src, default=0)
@@ -65,7 +72,12 @@ def scatter_object_list(
     group: Group = None,
     group_src: int | None = None,
 ) -> None:
-    """Put each rank's object from the list of rank `src`, by default 0, first in its output."""
+    """Give each rank its own object from rank `src`, by default 0.
+
+    There, `scatter_object_input_list` has a picklable object for each rank. It arrives as the first
+    item of `scatter_object_output_list`, for which `[None]` will do. `group` and `group_src` are as
+    in `broadcast`.
+    """
     caller = "scatter_object_list"
     if not (ours := membership(caller, group)):
         return

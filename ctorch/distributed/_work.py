@@ -11,8 +11,9 @@ from typing import Any
 class Work:
     """An operation in progress. Its tensors must be left alone until `wait()` has returned.
 
-    The transfer runs on a background thread, which calls no ops. Whatever copies its results into
-    tensors runs on the thread that waits, and so in order with that thread's stream and plans.
+    `isend`, `irecv` and the collectives with `async_op` return one. The transfer runs on a
+    background thread, which calls no ops. Whatever copies its results into tensors runs on the
+    thread that waits, and so in order with that thread's stream and plans.
     """
 
     def __init__(

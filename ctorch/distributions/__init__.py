@@ -1,4 +1,7 @@
-"""Probability distributions. Each has a module under PyTorch's name, which programs import."""
+"""Probability distributions. Each has a module under PyTorch's name, which programs import.
+
+`Distribution` explains `validate_args` and the shapes, and `Transform` explains `cache_size`.
+"""
 
 from ctorch.distributions import constraints, kl, transforms, utils
 from ctorch.distributions.bernoulli import Bernoulli

@@ -14,7 +14,10 @@ from ctorch.distributions.utils import _bernoulli_log_prob
 
 
 class Bernoulli(_Trials, ExponentialFamily):
-    """1 with probability `probs`, or with log-odds `logits`, and otherwise 0."""
+    """1 with probability `probs`, or with log-odds `logits`, and otherwise 0.
+
+    Give exactly one of the two.
+    """
 
     support = constraints.boolean
     has_enumerate_support = True

@@ -13,7 +13,10 @@ from ctorch.distributions.utils import _bernoulli_log_prob, _log_beta
 
 
 class Binomial(_Trials):
-    """The number of successes in `total_count` trials."""
+    """The number of successes in `total_count` trials.
+
+    Each succeeds with probability `probs`, or with log-odds `logits`. Give exactly one of the two.
+    """
 
     arg_constraints = {"total_count": constraints.nonnegative_integer, **_Trials.arg_constraints}
     has_enumerate_support = True

@@ -13,7 +13,11 @@ from ctorch.distributions.distribution import _Classes
 
 
 class Categorical(_Classes):
-    """The number of a class, drawn in proportion to `probs` or to `exp(logits)`."""
+    """The number of a class, drawn in proportion to `probs` or to `exp(logits)`.
+
+    Give exactly one of the two, as a tensor whose last dimension runs over the classes. It is
+    normalised, and its other dimensions are the batch.
+    """
 
     has_enumerate_support = True
 

@@ -14,7 +14,8 @@ from ctorch.distributions.exp_family import ExponentialFamily
 class ContinuousBernoulli(_Trials, _ByQuantiles, ExponentialFamily):
     """The density on [0, 1] in proportion to `probs ** x * (1 - probs) ** (1 - x)`.
 
-    Where `probs` is within `lims`, Taylor series replace formulas that divide zero by zero.
+    Give either `probs` or its log-odds, `logits`. Where `probs` is within `lims`, Taylor series
+    replace formulas that divide zero by zero.
     """
 
     support = constraints.unit_interval

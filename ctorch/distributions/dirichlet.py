@@ -13,7 +13,10 @@ from ctorch.nn import functional as F
 
 
 class Dirichlet(ExponentialFamily):
-    """A distribution over probability vectors, with a `concentration` for each class."""
+    """A distribution over probability vectors, with a `concentration` for each class.
+
+    The classes run along its last dimension, and each value must be positive.
+    """
 
     arg_constraints = {"concentration": constraints.independent(constraints.positive, 1)}
     support = constraints.simplex

@@ -23,8 +23,13 @@ from ctorch.frontend.transforms.levels import holds_throughout
 class Distribution:
     """A batch of probability distributions, each over tensors of `event_shape`.
 
+    The parameters broadcast together to `batch_shape`, apart from the last dimensions of those that
+    are vectors or matrices. A parameter that is one number for each distribution may as a rule be a
+    Python number.
+
     A subclass lists its parameters in `arg_constraints` and its values in `support`. With
-    `validate_args`, which is the default, anything outside them raises a `ValueError`.
+    `validate_args`, anything outside them raises a `ValueError`. None follows
+    `set_default_validate_args`, which starts as True.
     """
 
     has_rsample: bool = False

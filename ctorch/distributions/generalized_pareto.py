@@ -14,7 +14,10 @@ from ctorch.distributions.utils import broadcast_all
 
 
 class GeneralizedPareto(_ByQuantiles):
-    """The excess over `loc`: exponential at `concentration` 0, and with a heavy tail above it."""
+    """The excess over `loc`: exponential at `concentration` 0, and with a heavy tail above it.
+
+    `scale` stretches the excess. Below a concentration of 0 it ends at `-scale / concentration`.
+    """
 
     arg_constraints = {
         "loc": constraints.real,

@@ -12,7 +12,10 @@ from ctorch.distributions.utils import _open_uniform
 
 
 class Geometric(_Trials):
-    """The number of failures before the first success."""
+    """The number of failures before the first success.
+
+    `probs` or `logits` gives the chance of success, as in `Bernoulli`.
+    """
 
     support = constraints.nonnegative_integer
 

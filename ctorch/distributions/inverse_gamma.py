@@ -12,7 +12,7 @@ from ctorch.distributions.gamma import Gamma
 
 
 class InverseGamma(Distribution):
-    """The reciprocal of a `Gamma` variable with these parameters."""
+    """The reciprocal of a `Gamma` variable with this `concentration` and `rate`."""
 
     arg_constraints = Gamma.arg_constraints
     support = constraints.positive

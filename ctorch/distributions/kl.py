@@ -52,7 +52,10 @@ _RULES: dict[tuple[type, type], Callable[[Any, Any], Tensor]] = {}
 
 
 def register_kl(type_p: type, type_q: type) -> Callable[[Rule], Rule]:
-    """A decorator that makes `function(p, q)` the divergence for these classes and subclasses."""
+    """A decorator that makes `function(p, q)` the formula that `kl_divergence` uses.
+
+    It serves where `p` is of the class `type_p` and `q` of `type_q`, or of their subclasses.
+    """
     if not (isinstance(type_p, type) and isinstance(type_q, type)):
         raise TypeError(f"register_kl: expected two classes, got {type_p!r} and {type_q!r}")
 

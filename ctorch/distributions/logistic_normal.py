@@ -14,7 +14,10 @@ from ctorch.distributions.utils import broadcast_all
 
 
 class LogisticNormal(TransformedDistribution):
-    """Probability vectors from n normal variables by stick breaking, so of length n + 1."""
+    """Probability vectors from n normal variables by stick breaking, so of length n + 1.
+
+    Their means `loc` and standard deviations `scale` run along the last dimension.
+    """
 
     arg_constraints = Normal.arg_constraints
     support: Any = constraints.simplex

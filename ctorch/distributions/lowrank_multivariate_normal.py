@@ -21,7 +21,8 @@ from ctorch.frontend.ops.pointwise.gamma import HALF_LOG_TAU
 class LowRankMultivariateNormal(Distribution):
     """The normal distribution with covariance `cov_factor @ cov_factor.mT + diag(cov_diag)`.
 
-    Drawing and `log_prob` form no matrix larger than `cov_factor`.
+    The mean `loc` and `cov_diag` have shape [..., n], and `cov_factor` [..., n, rank]. Drawing and
+    `log_prob` form no matrix larger than `cov_factor`.
     """
 
     arg_constraints = {

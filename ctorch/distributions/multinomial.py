@@ -14,7 +14,10 @@ from ctorch.distributions.distribution import _Classes
 
 
 class Multinomial(_Classes):
-    """How often each class comes in `total_count` draws."""
+    """How often each class comes in `total_count` draws.
+
+    `probs` or `logits` is as in `Categorical`. `total_count` is one int for the whole batch.
+    """
 
     def __init__(
         self,

@@ -82,7 +82,11 @@ def _mahalanobis(factor: Tensor, vectors: Tensor) -> Tensor:
 
 
 class MultivariateNormal(_ByMatrix):
-    """The normal distribution of vectors with mean `loc`. Give one of the three matrices."""
+    """The normal distribution of vectors with mean `loc`, of shape [..., n].
+
+    Give exactly one matrix of shape [..., n, n]: `covariance_matrix`, its inverse
+    `precision_matrix`, or its lower Cholesky factor `scale_tril`.
+    """
 
     arg_constraints = {"loc": constraints.real_vector, **_ByMatrix.arg_constraints}
     support = constraints.real_vector

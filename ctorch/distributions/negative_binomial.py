@@ -13,7 +13,10 @@ from ctorch.distributions.utils import _bernoulli_log_prob
 
 
 class NegativeBinomial(_Trials):
-    """The number of successes before `total_count` failures."""
+    """The number of successes before `total_count` failures.
+
+    `probs` or `logits` gives the chance of success, as in `Bernoulli`.
+    """
 
     arg_constraints = {
         "total_count": constraints.nonnegative,

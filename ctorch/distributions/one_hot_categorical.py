@@ -13,7 +13,7 @@ from ctorch.nn import functional as F
 
 
 class OneHotCategorical(_Classes):
-    """`Categorical`, with each class as a one-hot vector."""
+    """`Categorical`, with the same arguments, and with each class as a one-hot vector."""
 
     support = constraints.one_hot
     has_enumerate_support = True

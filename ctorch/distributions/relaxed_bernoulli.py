@@ -51,7 +51,10 @@ class _Relaxed(TransformedDistribution):
 
 
 class RelaxedBernoulli(_Relaxed):
-    """Numbers between 0 and 1 that become `Bernoulli` draws as `temperature` goes to zero."""
+    """Numbers between 0 and 1 that become `Bernoulli` draws as `temperature` goes to zero.
+
+    `probs` or `logits` is as in `Bernoulli`.
+    """
 
     support: Any = constraints.unit_interval
 

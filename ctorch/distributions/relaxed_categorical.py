@@ -44,7 +44,10 @@ class ExpRelaxedCategorical(_Classes):
 
 
 class RelaxedOneHotCategorical(_Relaxed):
-    """The Gumbel-softmax: probability vectors that become one-hot as `temperature` goes to zero."""
+    """The Gumbel-softmax: probability vectors that become one-hot as `temperature` goes to zero.
+
+    `probs` or `logits` is as in `Categorical`.
+    """
 
     support: Any = constraints.simplex
 

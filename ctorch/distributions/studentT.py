@@ -14,7 +14,7 @@ from ctorch.distributions.utils import _log_beta, broadcast_all
 
 
 class StudentT(Distribution):
-    """Student's t distribution with `df` degrees of freedom, scaled and moved to `loc`."""
+    """`loc + scale * t`, where t has Student's distribution with `df` degrees of freedom."""
 
     arg_constraints = {
         "df": constraints.positive,

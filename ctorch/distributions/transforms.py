@@ -27,7 +27,8 @@ from ctorch.nn import functional as F
 class Transform:
     """A map from `domain` to `codomain`. A subclass defines `_call` and `_inverse`.
 
-    With `cache_size=1` the latest pair of values is kept, so that inverting it is exact.
+    With `cache_size=1` the latest pair of values is kept, so that inverting it is exact. With 0
+    nothing is kept, and other sizes are refused.
     """
 
     bijective: bool = False
@@ -572,7 +573,7 @@ class _Piecewise(Transform):
 
 
 class CatTransform(_Piecewise):
-    """The maps `tseq`, each on a piece of its length along `dim`."""
+    """The maps `tseq`, each on a piece along `dim`, of `lengths` that are by default all 1."""
 
     def __init__(
         self,

@@ -16,7 +16,11 @@ from ctorch.distributions.utils import _diagonal, _log_det, _standard_normal
 
 
 class Wishart(_ByMatrix, ExponentialFamily):
-    """The sum of the outer products of `df` normal vectors. Give one of the three matrices."""
+    """The sum of the outer products of `df` normal vectors with mean 0.
+
+    Give exactly one of their `covariance_matrix`, `precision_matrix` and `scale_tril`, as in
+    `MultivariateNormal`.
+    """
 
     arg_constraints = {**_ByMatrix.arg_constraints, "df": constraints.positive}
     support = constraints.positive_definite

@@ -40,11 +40,12 @@ def save(
 ) -> None:
     """Write a tensor, a state dict, a whole model or nested lists and dicts to a path or file.
 
-    A path holds either its earlier content or all of the new, even after a kill or a full disk.
-    ctorch's format is safetensors, with a pickle inside for objects that are not plain data.
-    `format="pytorch"` writes what `torch.load` reads, and is the default while ctorch stands in
-    for PyTorch. `pickle_protocol` is by default 4 in ctorch's format, and in PyTorch's 2, the only
-    one that its safe loader knows.
+    `f` is the path, whose folder must exist, or a file that is open in binary. A path holds either
+    its earlier content or all of the new, even after a kill or a full disk. ctorch's format is
+    safetensors, with a pickle inside for objects that are not plain data. `format="pytorch"` writes
+    what `torch.load` reads, and is the default while ctorch stands in for PyTorch.
+    `pickle_protocol` is by default 4 in ctorch's format, and in PyTorch's 2, the only one that its
+    safe loader knows. Any `pickle_module` but the standard one is refused.
     """
     _check_arguments("save", f, "write", pickle_module)
     if not _use_new_zipfile_serialization:
@@ -90,10 +91,12 @@ def load(
 ) -> Any:
     """Read what `save` wrote, a PyTorch file, safetensors or an index of shards, by its content.
 
-    Tensors return to their devices unless `map_location` says otherwise: it is a device, a dict
-    from old devices to new, or a function of (host tensor, old device). No code from the file runs
-    unless `weights_only=False`, which a whole model needs and which also lifts the limits on what
-    a file may expand to. `mmap` is a speed hint. `encoding` is that of strings from Python 2.
+    `f` is a path, or a binary file that can seek. Tensors return to their devices unless
+    `map_location` says otherwise: it is a device, a dict from old devices to new, or a function of
+    (host tensor, old device). No code from the file runs unless `weights_only=False`, which a whole
+    model needs and which also lifts the limits on what a file may expand to. `mmap` is a speed
+    hint. `encoding` is that of strings from Python 2. Any `pickle_module` but the standard one is
+    refused.
     """
     _check_arguments("load", f, "seek", pickle_module or pickle)
     start = partial(

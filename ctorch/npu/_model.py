@@ -23,13 +23,17 @@ from ctorch.npu._signature import ModuleSignature, Signature
 
 
 class CompiledModel:
-    """An ONNX or OpenVINO IR file, compiled for one device.
+    """The ONNX or OpenVINO IR file at `path`, compiled for one device.
+
+    `device` is a name from `available_devices`. `performance` is "latency" to tune it for one call
+    at a time, or "throughput" for many at once.
 
     `input_shapes`, a list or a dict by name or index, fixes sizes that the file leaves open. An NPU
     needs that, or else `buckets`: a list of such shapes, of which each call uses the smallest that
-    fits. `padding` gives the value that an input may be filled up with to fit; others must match.
-    `cache_dir` keeps the compiled form for the next process. `properties` are OpenVINO's.
-    No other device ever stands in for `device`. Any number of threads may share the model.
+    fits. `padding` gives, by name or index, the value that an input may be filled up with to fit;
+    others must match. `cache_dir` keeps the compiled form for the next process. `properties` are
+    OpenVINO's. No other device ever stands in for `device`. Any number of threads may share the
+    model.
     """
 
     def __init__(

@@ -28,7 +28,8 @@ class Port(NamedTuple):
 class ONNXProgram:
     """An exported model. It shares its weights with the module, so save it before they change.
 
-    `state` maps each output that is the new value of some state to the name of that state.
+    `export` makes one. `state` maps each output that is the new value of some state to the name of
+    that state.
     """
 
     def __init__(
@@ -42,7 +43,7 @@ class ONNXProgram:
         return inlined(self._outline, self._weights)
 
     def save(self, destination: Destination, *, external_data: bool | None = None) -> None:
-        """Write the model to a path or a binary file, as `export` does."""
+        """Write the model to a path or a binary file. `external_data` is as in `export`."""
         write(self._outline, self._weights, destination, external_data)
 
     def __str__(self) -> str:

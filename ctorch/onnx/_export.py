@@ -57,13 +57,23 @@ def export(
 ) -> ONNXProgram:
     """What `model(*args, **kwargs)` computes, as ONNX, written to `f`. A module runs in eval mode.
 
-    The tensors among the arguments become inputs, and all else is frozen. Sizes are left open by
-    port in `dynamic_axes`, such as `{"x": {0: "batch"}}`, by argument in `dynamic_shapes`, or for
-    axis 0 of every input with `dynamic_batch`. The weights go in a file beside the model with
-    `external_data`, by default above 2 GiB. `stateful` says that the runtime will carry the
-    state from run to run, so that no warning tells of it. `verbose` prints the graph. `dynamo`
-    chooses between PyTorch's two exporters, and here both values give the same model.
-    If this fails, no file has changed.
+    `args` is a tuple, or the one argument. `f` is a path or a binary file, or None to only return
+    the `ONNXProgram`. If this fails, no file has changed.
+
+    The tensors among the arguments become inputs, and all else is frozen. `input_names` and
+    `output_names` name the first ports in order; other inputs are named after their parameters.
+    Sizes are left open by port in `dynamic_axes`, such as `{"x": {0: "batch"}}`, by argument in
+    `dynamic_shapes`, such as `({0: Dim("batch")},)`, or for axis 0 of every input with
+    `dynamic_batch`. Give at most one of the three.
+
+    `opset_version` is from 17 to 23: by default 20, or 21 for 4-bit weights. Constants are folded
+    unless `do_constant_folding` or `optimize` is False. The weights go in a file beside the model
+    with `external_data`, by default above 2 GiB. `stateful` says that the runtime will carry the
+    state from run to run, so that no warning tells of it. `verbose` prints the graph.
+
+    `dynamo` chooses between PyTorch's two exporters, and here both values give the same model.
+    `export_params=False`, `keep_initializers_as_inputs=True` and a `training` that asks for
+    training mode are refused.
     """
     if not (f is None or isinstance(f, str | os.PathLike) or hasattr(f, "write")):
         raise TypeError(f"export: expected a path or a binary file, got {type(f).__name__}")

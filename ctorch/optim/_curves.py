@@ -50,7 +50,7 @@ class StepLR(_Scaling):
 
 
 class MultiStepLR(_Scaling):
-    """Multiplies the rate by `gamma` at each of the `milestones`."""
+    """Multiplies the rate by `gamma` at each of the `milestones`, which are counts of steps."""
 
     def __init__(
         self,
@@ -143,7 +143,7 @@ class LinearLR(_Scaling):
 
 
 class PolynomialLR(_Scaling):
-    """Lowers the rate to zero in `total_iters` steps, as a power of the share that is left."""
+    """Lowers the rate to zero in `total_iters` steps, as the share left to the power `power`."""
 
     def __init__(
         self, optimizer: Optimizer, total_iters: int = 5, power: float = 1.0, last_epoch: int = -1

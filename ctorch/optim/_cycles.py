@@ -75,9 +75,13 @@ def _set_momentum(group: dict[str, Any], value: float, use_beta1: bool) -> None:
 class CyclicLR(LRScheduler):
     """Moves the rate up from `base_lr` to `max_lr` and down again, in straight lines, for ever.
 
-    The peaks are level for `mode` "triangular", halve each cycle for "triangular2", and fade by
-    `gamma` each step for "exp_range". Or `scale_fn` gives their height, from the number of the
-    "cycle" or of the "iterations", as `scale_mode` says. Momentum moves the opposite way.
+    It rises for `step_size_up` steps, and falls for `step_size_down`, by default as many. The peaks
+    are level for `mode` "triangular", halve each cycle for "triangular2", and fade by `gamma` each
+    step for "exp_range". Or `scale_fn` gives their height, from the number of the "cycle" or of the
+    "iterations", as `scale_mode` says.
+
+    With `cycle_momentum`, the momentum, or the first of Adam's betas, falls from `max_momentum` to
+    `base_momentum` as the rate rises. Each of the four limits may be a list with one per group.
     """
 
     def __init__(
@@ -153,8 +157,11 @@ class CyclicLR(LRScheduler):
 class OneCycleLR(LRScheduler):
     """Raises the rate to `max_lr` for `pct_start` of the run, then lowers it to nearly nothing.
 
-    It starts at `max_lr / div_factor`, and ends at that over `final_div_factor`. Momentum, or the
-    first of Adam's betas, moves the opposite way. Step it after every batch.
+    Step it after every batch. The run has `total_steps`, or else `epochs * steps_per_epoch`, and a
+    step beyond them is an error. The rate starts at `max_lr / div_factor`, and ends at that over
+    `final_div_factor`. `anneal_strategy` is the curve of each phase, "cos" or "linear". With
+    `three_phase` the rate first returns to its start as fast as it rose. `cycle_momentum`,
+    `base_momentum` and `max_momentum` are as in `CyclicLR`.
     """
 
     def __init__(

@@ -31,7 +31,11 @@ def _moments(group: Group, grad: Tensor, state: State) -> tuple[Tensor, Tensor]:
 
 
 class Adamax(ComposedOptimizer):
-    """Adam that scales its steps by a fading maximum of the gradient's size."""
+    """Adam that scales its steps by a fading maximum of the gradient's size.
+
+    That maximum is multiplied by the second of `betas` at each step, and `eps` is added to the
+    size. The other arguments are those of `Adam`.
+    """
 
     def __init__(
         self,
@@ -72,7 +76,11 @@ class Adamax(ComposedOptimizer):
 
 
 class NAdam(ComposedOptimizer):
-    """Adam with Nesterov's momentum, which grows towards the first beta by `momentum_decay`."""
+    """Adam with Nesterov's momentum, which grows towards the first of `betas`.
+
+    At step n it is that times `1 - 0.96 ** (n * momentum_decay) / 2`. The other arguments are those
+    of `Adam`.
+    """
 
     _scalar_state = ("step", "mu_product")
 
@@ -124,7 +132,10 @@ class NAdam(ComposedOptimizer):
 
 
 class RAdam(ComposedOptimizer):
-    """Adam that warms up by itself: it trusts the average square as that gains samples."""
+    """Adam that warms up by itself: it trusts the average square as that gains samples.
+
+    The arguments are those of `Adam`.
+    """
 
     def __init__(
         self,
@@ -183,7 +194,10 @@ def _average_length(beta: float, step: Tensor) -> Tensor:
 
 
 class SparseAdam(ComposedOptimizer):
-    """Adam for tables, which leaves alone the rows that were not looked up, and their averages."""
+    """Adam for tables, which leaves alone the rows that were not looked up, and their averages.
+
+    The arguments are those of `Adam`.
+    """
 
     def __init__(
         self,
@@ -223,7 +237,11 @@ class SparseAdam(ComposedOptimizer):
 
 
 class ASGD(ComposedOptimizer):
-    """SGD with a fading rate, whose state "ax" averages the parameters from step `t0` on."""
+    """SGD with a fading rate, whose state "ax" averages the parameters from step `t0` on.
+
+    After n steps the rate is `lr / (1 + lambd * lr * n) ** alpha`. Each step also shrinks the
+    parameters by the share `lambd` times that rate. `weight_decay` and `maximize` are as in `SGD`.
+    """
 
     _scalar_state = ("step", "eta", "mu")
 
@@ -270,7 +288,8 @@ class ASGD(ComposedOptimizer):
 class Rprop(ComposedOptimizer):
     """Follows the gradient's sign, in steps that grow while it holds and shrink when it flips.
 
-    `etas` are the two factors, and `step_sizes` the least and the greatest step.
+    Each element's step starts at `lr`. `etas` are the factors by which it shrinks and grows, and
+    `step_sizes` the least and the greatest step. `maximize` climbs the gradient.
     """
 
     def __init__(

@@ -21,7 +21,8 @@ class LBFGS(Optimizer):
 
     A step makes up to `max_iter` moves and `max_eval` calls of its closure. It ends early once the
     gradient is within `tolerance_grad`, or a move or its gain within `tolerance_change`.
-    `line_search_fn="strong_wolfe"` chooses each move's length, which is otherwise `lr`.
+    `line_search_fn="strong_wolfe"` chooses each move's length, which is otherwise `lr`. `max_eval`
+    is by default a quarter more than `max_iter`. The parameters must form one group.
     """
 
     def __init__(

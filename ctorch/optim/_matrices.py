@@ -24,8 +24,11 @@ def _root_mean_square(tensor: Tensor) -> Tensor:
 class Adafactor(ComposedOptimizer):
     """Keeps only the mean squared gradient of each row and column, and so takes little memory.
 
-    A step is `lr` times the parameter's own size, or `eps[1]` if that is larger. Its direction is
-    clipped to a size of `d`. `foreach` is a speed hint.
+    At step n the new squares get the share `n ** beta2_decay` of those means. The gradient is
+    divided by their root, which counts as at least `eps[0]`, or with None the dtype's epsilon, and
+    is then clipped to a root mean square of `d`. The step is that times `min(lr, n ** -0.5)` times
+    the parameter's own root mean square, or `eps[1]` if that is larger. `weight_decay` and
+    `maximize` are as in `AdamW`.
     """
 
     def __init__(
@@ -89,8 +92,10 @@ class Adafactor(ComposedOptimizer):
 class Muon(ComposedOptimizer):
     """Steps matrices along the nearest orthogonal matrix to their momentum.
 
-    That comes from `ns_steps` Newton-Schulz iterations with the polynomial `ns_coefficients`.
-    `adjust_lr_fn` scales the rate by the shape: "original", or "match_rms_adamw" for AdamW's rates.
+    That comes from `ns_steps` Newton-Schulz iterations with the polynomial `ns_coefficients`, after
+    a division by the norm, which counts as at least `eps`. `adjust_lr_fn` scales `lr` by the shape:
+    "original" (or None), or "match_rms_adamw" for AdamW's rates. `momentum` and `nesterov` are as
+    in `SGD`, and `weight_decay` as in `AdamW`. Parameters that are not 2-D are refused.
     """
 
     def __init__(

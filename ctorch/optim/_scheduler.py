@@ -15,8 +15,9 @@ from ctorch.optim.optimizer import Optimizer
 class LRScheduler:
     """The base of all schedules. A subclass defines `get_lr`, from `last_epoch` and `base_lrs`.
 
-    A `last_epoch` of -1 starts afresh; any other continues an optimizer whose groups already have
-    their "initial_lr".
+    A schedule counts the calls of its `step`, be they once a batch or once an epoch. In every
+    schedule, a `last_epoch` of -1 starts afresh. Any other is the count to go on after, and needs
+    an optimizer whose groups already have their "initial_lr".
     """
 
     # A slot, so that it stays out of `vars(self)`, from which state dicts are made.

@@ -59,68 +59,72 @@ def _pure(
 
 
 def sgd(weight: Tensor, gradient: Tensor, moments: _Moments | None = None, **options: Any) -> _Step:
-    """The weight and moments after one step of `SGD`."""
+    """The weight and moments after one step of `SGD`.
+
+    `gradient` has the shape of `weight`. `moments` is None at first, and then the dict from the
+    last call. `options` are those of the class, such as `lr` and `momentum`.
+    """
     return _pure(SGD, weight, gradient, moments, options)
 
 
 def sgd_(
     weight: Tensor, gradient: Tensor, moments: _Moments | None = None, **options: Any
 ) -> _Step:
-    """One step of `SGD`, in place."""
+    """`sgd`, written into `moments` and `weight`, which must be a leaf."""
     return _in_place(SGD, weight, gradient, moments, options)
 
 
 def adam(
     weight: Tensor, gradient: Tensor, moments: _Moments | None = None, **options: Any
 ) -> _Step:
-    """The weight and moments after one step of `Adam`."""
+    """The weight and moments after one step of `Adam`. It is called as `sgd` is."""
     return _pure(Adam, weight, gradient, moments, options)
 
 
 def adam_(
     weight: Tensor, gradient: Tensor, moments: _Moments | None = None, **options: Any
 ) -> _Step:
-    """One step of `Adam`, in place."""
+    """`adam`, written into `moments` and `weight`, which must be a leaf."""
     return _in_place(Adam, weight, gradient, moments, options)
 
 
 def adamw(
     weight: Tensor, gradient: Tensor, moments: _Moments | None = None, **options: Any
 ) -> _Step:
-    """The weight and moments after one step of `AdamW`."""
+    """The weight and moments after one step of `AdamW`. It is called as `sgd` is."""
     return _pure(AdamW, weight, gradient, moments, options)
 
 
 def adamw_(
     weight: Tensor, gradient: Tensor, moments: _Moments | None = None, **options: Any
 ) -> _Step:
-    """One step of `AdamW`, in place."""
+    """`adamw`, written into `moments` and `weight`, which must be a leaf."""
     return _in_place(AdamW, weight, gradient, moments, options)
 
 
 def rmsprop(
     weight: Tensor, gradient: Tensor, moments: _Moments | None = None, **options: Any
 ) -> _Step:
-    """The weight and moments after one step of `RMSprop`."""
+    """The weight and moments after one step of `RMSprop`. It is called as `sgd` is."""
     return _pure(RMSprop, weight, gradient, moments, options)
 
 
 def rmsprop_(
     weight: Tensor, gradient: Tensor, moments: _Moments | None = None, **options: Any
 ) -> _Step:
-    """One step of `RMSprop`, in place."""
+    """`rmsprop`, written into `moments` and `weight`, which must be a leaf."""
     return _in_place(RMSprop, weight, gradient, moments, options)
 
 
 def adagrad(
     weight: Tensor, gradient: Tensor, moments: _Moments | None = None, **options: Any
 ) -> _Step:
-    """The weight and moments after one step of `Adagrad`."""
+    """The weight and moments after one step of `Adagrad`. It is called as `sgd` is."""
     return _pure(Adagrad, weight, gradient, moments, options)
 
 
 def adagrad_(
     weight: Tensor, gradient: Tensor, moments: _Moments | None = None, **options: Any
 ) -> _Step:
-    """One step of `Adagrad`, in place."""
+    """`adagrad`, written into `moments` and `weight`, which must be a leaf."""
     return _in_place(Adagrad, weight, gradient, moments, options)

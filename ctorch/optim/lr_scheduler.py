@@ -1,4 +1,7 @@
-"""Schedules that change an optimizer's learning rates. Step one after the optimizer."""
+"""Schedules that change an optimizer's learning rates. Step one after the optimizer.
+
+`LRScheduler` explains `last_epoch`, which most of them take.
+"""
 
 from __future__ import annotations
 
@@ -47,7 +50,8 @@ _LRScheduler = LRScheduler  # the name that subclasses written for PyTorch 1 imp
 class ReduceLROnPlateau(LRScheduler):
     """Multiplies the rate by `factor` once a metric has not improved for over `patience` steps.
 
-    To count, an improvement must exceed `threshold`: as a fraction ("rel") or an amount ("abs").
+    To count, an improvement must exceed `threshold`: a fraction of the best value if
+    `threshold_mode` is "rel", and an amount if it is "abs".
 
     `mode` is "min" if a lower metric is better, and otherwise "max". After a cut it waits
     `cooldown` steps. The rate stays at least `min_lr`, and a cut smaller than `eps` is skipped.
@@ -90,7 +94,10 @@ class ReduceLROnPlateau(LRScheduler):
         return self.cooldown_counter > 0
 
     def step(self, metrics: SupportsFloat, epoch: int | None = None) -> None:  # type: ignore[override]
-        """Record the latest value of the metric, and lower the rate if its time has come."""
+        """Record `metrics`, the metric's latest value, and lower the rate if its time has come.
+
+        `epoch` replaces the count in `last_epoch`, which does not affect the rate.
+        """
         value = float(metrics)
         self.last_epoch = self.last_epoch + 1 if epoch is None else epoch
         self.num_bad_epochs += 1
@@ -146,7 +153,10 @@ class _Combined(LRScheduler):
 
 
 class ChainedScheduler(_Combined):
-    """Steps all of `schedulers` in turn, so that their factors on the rate multiply."""
+    """Steps all of `schedulers` in turn, so that their factors on the rate multiply.
+
+    They must all belong to `optimizer`, which is by default that of the first.
+    """
 
     def __init__(
         self, schedulers: Sequence[LRScheduler], optimizer: Optimizer | None = None
@@ -166,7 +176,11 @@ class ChainedScheduler(_Combined):
 
 
 class SequentialLR(_Combined):
-    """Follows one of `schedulers` at a time, and starts the next at each of the `milestones`."""
+    """Follows one of `schedulers` at a time, and starts the next at each of the `milestones`.
+
+    Those are ascending counts of steps, one fewer than the schedulers. Each scheduler counts from 0
+    when its turn begins, and all must belong to `optimizer`.
+    """
 
     def __init__(
         self,

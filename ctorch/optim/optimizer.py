@@ -30,6 +30,10 @@ class Optimizer:
 
     `params` holds tensors, (name, tensor) pairs, or groups: dicts with "params" and any options
     that differ from the defaults. The options in `param_groups` may be changed between steps.
+
+    The built-in optimizers share three speed hints that change nothing: `foreach`, `fused` and
+    `capturable`. They refuse `differentiable=True`. Their `lr` is a number or a tensor of one
+    element.
     """
 
     # How many updates a GradScaler let through and how many it skipped. Schedulers watch this.
@@ -168,7 +172,11 @@ class Optimizer:
     def register_state_dict_pre_hook(
         self, hook: Callable[..., Any], prepend: bool = False
     ) -> RemovableHandle:
-        """Call `hook(optimizer)` before the state is listed."""
+        """Call `hook(optimizer)` before the state is listed.
+
+        With `prepend` it runs before the hooks that are there already, as with the other hooks on
+        saving and loading. The result's `remove()` takes it off.
+        """
         return register(self, "before_save", (hook,), prepend)
 
     def register_state_dict_post_hook(

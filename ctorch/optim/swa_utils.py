@@ -73,15 +73,17 @@ def get_ema_avg_fn(decay: float = 0.999) -> Average:
 
 
 def get_ema_multi_avg_fn(decay: float = 0.999) -> AverageInPlace:
-    """Make a `multi_avg_fn` that keeps an exponential moving average."""
+    """A `multi_avg_fn` that keeps `decay` of the average at each update."""
     return partial(_for_each, get_ema_avg_fn(decay))
 
 
 class AveragedModel(Module):
     """A copy of `model`, as `module`, that holds the average of those given to it.
 
-    The average is even, unless `avg_fn` returns each tensor's or `multi_avg_fn` writes them all.
-    Buffers are averaged with `use_buffers`, and otherwise follow the latest model.
+    The copy is moved to `device`, if one is named. The average is even, unless
+    `avg_fn(average, value, count)` returns each tensor's, or
+    `multi_avg_fn(averages, values, count)` writes them all; `count` is how many models it holds so
+    far. Buffers are averaged with `use_buffers`, and otherwise follow the latest model.
     """
 
     def __init__(
@@ -123,7 +125,11 @@ class AveragedModel(Module):
 
 @no_grad()
 def update_bn(loader: Iterable[Any], model: Module, device: DeviceLike | None = None) -> None:
-    """Measure batch norm's statistics anew in one pass over `loader`, as averaged weights need."""
+    """Measure batch norm's statistics anew in one pass over `loader`, as averaged weights need.
+
+    `model` is called on each batch, or on the first item of one that is a list or tuple, after that
+    has moved to `device`.
+    """
     momenta = {each: each.momentum for each in model.modules() if isinstance(each, _BatchNorm)}
     if not momenta:
         return
@@ -142,7 +148,10 @@ def update_bn(loader: Iterable[Any], model: Module, device: DeviceLike | None = 
 
 
 class SWALR(LRScheduler):
-    """Takes the rate to `swa_lr` in `anneal_epochs` steps, "cos" or "linear", and holds it."""
+    """Takes the rate to `swa_lr` in `anneal_epochs` steps, and holds it there.
+
+    `anneal_strategy` is the curve, "cos" or "linear". `swa_lr` may be a list with one per group.
+    """
 
     def __init__(
         self,

@@ -103,6 +103,7 @@ def tensorboard_trace_handler(
     """An `on_trace_ready` that writes each cycle's trace to a new file in the folder `dir_name`.
 
     The files' names start with `worker_name`, which by default tells the host and the process.
+    `use_gzip` compresses them.
     """
 
     def write(finished: profile) -> None:
@@ -253,7 +254,10 @@ class profile:
     def export_stacks(
         self, path: str | os.PathLike[str], metric: str = "self_cpu_time_total"
     ) -> None:
-        """Write each stack with its `metric` on a line, as the tools for flame graphs read them."""
+        """Write each stack with its `metric` on a line, as the tools for flame graphs read them.
+
+        The profile needs `with_stack=True`.
+        """
         if not self._recorder.stacks:
             raise AssertionError("export_stacks: no stacks were recorded; pass with_stack=True")
         self.events().export_stacks(path, metric)

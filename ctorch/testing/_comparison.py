@@ -40,7 +40,11 @@ def assert_close(
 
     The two may be tensors, arrays, numbers, or sequences or mappings of those. The tolerances
     follow the dtype unless both are given. `msg` replaces the message, or as a function rewrites
-    it. `check_layout` always holds, because every tensor is strided.
+    it. NaNs count as equal only with `equal_nan`.
+
+    The shapes must agree, and with `check_device`, `check_dtype` and `check_stride` so must those.
+    Without `allow_subclasses` the two must be of the very same class. Sparse tensors are refused,
+    whatever `check_layout` is.
     """
     __tracebackhide__ = True
     if (rtol is None) != (atol is None):

@@ -25,6 +25,7 @@ _SAMPLES_PER_CASE = 50
 class OpReport:
     """How one op fared. `plugins` serve it, by priority; `calls` were held to the reference.
 
+    `status` is "native" with a kernel, "decomposed" without, and "failing" if there are `faults`.
     With no kernel and no decomposition, an optional op is "absent" and a required one "missing".
     """
 
@@ -38,8 +39,9 @@ class OpReport:
 class Report:
     """The outcome of `check_device`. Print it for a summary.
 
-    `features` says of copies, DLPack, streams and plans whether each "passed", "failed" or was
-    "not tested". `faults` are those that belong to no op. `skipped` has a reason for each sample.
+    `ops` has an `OpReport` for each op by name. `features` says of copies, DLPack, streams and
+    plans whether each "passed", "failed" or was "not tested". `faults` are those that belong to no
+    op. `skipped` has a reason for each sample.
     """
 
     device: device

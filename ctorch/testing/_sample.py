@@ -15,9 +15,10 @@ from ctorch.dispatch import dtype as DType
 
 @dataclass(frozen=True)
 class Input:
-    """A tensor of seeded values in [low, high), or of the given `values`.
+    """A tensor of `shape` with seeded values in [low, high), or of the given `values`.
 
-    It takes the dtype under test unless it has one of its own, as indices and masks do.
+    It takes the dtype under test unless it has a `dtype` of its own, as indices and masks do.
+    Without `differentiable` it never requires grad.
     """
 
     shape: Shape = ()
@@ -48,9 +49,11 @@ class Input:
 class Sample:
     """`function(framework, *tensors)`, which returns a tensor or several.
 
-    A bare shape stands for `Input(shape)`. A tensor that the function makes itself belongs on the
-    device of its inputs. `raises` is the error that the call must end in, if any. A `random`
-    sample's values differ between frameworks, and one that `reads_values` cannot run on meta.
+    `name` stands for it in reports and skips, and it runs in each of `dtypes`. `inputs` describes
+    the tensors, and there a bare shape stands for `Input(shape)`. A tensor that the function makes
+    itself belongs on the device of its inputs. `raises` is the error that the call must end in, if
+    any. A `random` sample's values differ between frameworks, and one that `reads_values` cannot
+    run on meta.
     """
 
     name: str

@@ -83,7 +83,11 @@ def checkpoint_sequential(
     *,
     preserve_rng_state: bool = True,
 ) -> Any:
-    """Run `functions` in turn, in `segments` parts, with a `checkpoint` around all but the last."""
+    """Run `functions` in turn, in `segments` parts, with a `checkpoint` around all but the last.
+
+    `functions` is a `Sequential`, or any callables of one argument. The first gets `input`, and
+    each later one the result before it. The other arguments are those of `checkpoint`.
+    """
     chain = list(functions)
     if not 1 <= segments <= len(chain):
         raise ValueError(f"checkpoint_sequential: cannot cut {len(chain)} steps in {segments}")
@@ -110,7 +114,10 @@ def get_device_states(*args: Any) -> tuple[list[Any], list[Tensor]]:
 def set_device_states(
     devices: Iterable[Any], states: Iterable[Tensor], *, device_type: str | None = None
 ) -> None:
-    """Restore what `get_device_states` returned. A bare index is one of `device_type`, or CUDA."""
+    """Restore the `devices` and `states` that `get_device_states` returned.
+
+    A bare index stands for a device of `device_type`, by default "cuda".
+    """
     for each, state in zip(devices, states, strict=True):
         where = device(device_type or "cuda", each) if isinstance(each, int) else device(each)
         generator_for("set_device_states", where, None).set_state(state)

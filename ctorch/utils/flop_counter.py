@@ -58,7 +58,9 @@ def flops_of(op: Operation, arguments: Sequence[Any], result: Any) -> int:
 class FlopCounterMode:
     """Counts operations in a `with` block, in total and for each module whose forward pass runs.
 
-    With `display`, the block ends by printing the modules down to `depth`.
+    Only matrix products, convolutions and attention count, and a multiplication with its addition
+    counts as two. With `display`, the block ends by printing the modules down to `depth`. `mods` is
+    not needed, since the modules are found as they run.
     """
 
     def __init__(self, mods: None = None, depth: int = 2, display: bool = True) -> None:

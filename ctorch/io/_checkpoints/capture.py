@@ -115,7 +115,10 @@ def capture_checkpoint(
 
 
 def save_checkpoint(path: FileLike, checkpoint: Checkpoint) -> None:
-    """Write what `capture_checkpoint` returned. Like `save`, this is atomic and durable."""
+    """Write a `checkpoint` from `capture_checkpoint` to `path`, which may also be a binary file.
+
+    Like `save`, this is atomic and durable.
+    """
     check_checkpoint("save_checkpoint", checkpoint)
     fields = {_MARK: _VERSION, **vars(checkpoint)}
     if not checkpoint.frozen:
@@ -124,7 +127,10 @@ def save_checkpoint(path: FileLike, checkpoint: Checkpoint) -> None:
 
 
 def load_checkpoint(path: FileLike, *, weights_only: bool = True) -> Checkpoint:
-    """Read what `save_checkpoint` wrote. `weights_only` is as for `load`."""
+    """Read what `save_checkpoint` wrote to `path` into host memory, for `restore_checkpoint`.
+
+    `weights_only` is as for `load`.
+    """
     fields = load(path, HOST, weights_only=weights_only)
     if not isinstance(fields, dict) or _MARK not in fields:
         raise RuntimeError(

@@ -49,6 +49,9 @@ def restore_checkpoint(
 ) -> Progress:
     """Return objects that were built like the captured ones to that moment, without gradients.
 
+    `checkpoint` comes from `capture_checkpoint` or `load_checkpoint`, and the other arguments are
+    those of `capture_checkpoint`. The result has the `epoch` and `step` to go on with, and `extra`.
+
     The default random streams go back too. A part that is not passed is not restored. If anything
     does not fit, the error names every mismatch and nothing changes.
     """

@@ -34,7 +34,11 @@ _HARMLESS = {
 
 
 def add_safe_globals(safe_globals: Iterable[Global]) -> None:
-    """Let `load` use these classes and functions from now on, even with `weights_only`."""
+    """Let `load` use these classes and functions from now on, even with `weights_only`.
+
+    Each of `safe_globals` is a class or function, or a pair of one and the dotted name that files
+    know it by.
+    """
     _vouched.extend(safe_globals)
 
 

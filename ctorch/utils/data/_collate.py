@@ -18,7 +18,9 @@ from ctorch.frontend.tensor.host import as_tensor, tensor
 def default_collate(batch: Sequence[Any]) -> Any:
     """Stack the samples' tensors, arrays and numbers, keeping the structure that they share.
 
-    Strings stay as they are, Python floats become float64, and plain tuples become lists.
+    `batch` is a list of samples, which becomes the first dimension of each tensor. Their shapes
+    must agree. Strings stay as they are, Python floats become float64, and plain tuples become
+    lists.
     """
     first = batch[0]
     if isinstance(first, str | bytes):

@@ -39,11 +39,14 @@ class DataLoader(Generic[_Item]):
 
     The order is that of `sampler` or `batch_sampler`, or with `shuffle` is drawn from `generator`.
     `batch_size=None` gives single samples. With `num_workers`, other processes make the batches,
-    `prefetch_factor` each ahead of need. `pin_memory` and `in_order=False` are speed hints.
+    `prefetch_factor` each ahead of need. `pin_memory`, `pin_memory_device` and `in_order=False` are
+    speed hints.
 
     `drop_last` leaves out a last batch that is smaller than `batch_size`. Each worker first calls
     `worker_init_fn` with its number, and with `persistent_workers` it lasts from pass to pass.
     `timeout` is the most seconds to wait for a worker's batch, or 0 for no limit.
+    `multiprocessing_context` is how the workers start: a name such as "spawn", a context of
+    `multiprocessing`, or None for Python's default.
     """
 
     def __init__(

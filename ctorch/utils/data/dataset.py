@@ -87,7 +87,7 @@ class Subset(Dataset[_Item]):
 
 
 class ConcatDataset(Dataset[_Item]):
-    """Several datasets, end to end."""
+    """The indexed `datasets`, end to end."""
 
     def __init__(self, datasets: Iterable[Dataset[_Item]]) -> None:
         self.datasets = list(datasets)
@@ -110,7 +110,7 @@ class ConcatDataset(Dataset[_Item]):
 
 
 class ChainDataset(IterableDataset[Any]):
-    """Several streams, one after the other."""
+    """The streams in `datasets`, one after the other."""
 
     def __init__(self, datasets: Iterable[Any]) -> None:
         self.datasets = datasets
@@ -127,7 +127,11 @@ def random_split(
     lengths: Sequence[int | float],
     generator: Generator | None = default_generator,
 ) -> list[Subset[_Item]]:
-    """Deal the samples into disjoint subsets. `lengths` are counts, or fractions that sum to 1."""
+    """Deal the samples of `dataset` at random into a disjoint `Subset` for each of `lengths`.
+
+    Those are counts that sum to its length, or fractions that sum to 1, whose leftover samples go
+    to the first subsets. A `generator` with a fixed seed gives the same split every time.
+    """
     total = _length(dataset)
     if math.isclose(sum(lengths), 1) and all(0 <= each <= 1 for each in lengths):
         counts = [math.floor(total * fraction) for fraction in lengths]

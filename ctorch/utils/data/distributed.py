@@ -16,7 +16,9 @@ class DistributedSampler(Sampler[int]):
     """Every `num_replicas`-th index, from `rank` on, of an order that all processes share.
 
     The shares are equal: the order wraps around, or with `drop_last` loses its tail. The process
-    group supplies `num_replicas` and `rank` by default. Call `set_epoch` to get a new shuffle.
+    group supplies `num_replicas` and `rank` by default. With `shuffle`, the order comes from the
+    epoch and from `seed`, which must be the same in every process. Call `set_epoch` before each
+    pass to get a new one.
     """
 
     def __init__(

@@ -37,7 +37,7 @@ class Sampler(Generic[_Index]):
 
 
 class SequentialSampler(Sampler[int]):
-    """Every index, in order."""
+    """Every index below `len(data_source)`, in order."""
 
     def __init__(self, data_source: Sized) -> None:
         self.data_source = data_source
@@ -50,7 +50,11 @@ class SequentialSampler(Sampler[int]):
 
 
 class RandomSampler(Sampler[int]):
-    """`num_samples` indices, from shuffles or drawn with `replacement`. They are made lazily."""
+    """Random indices below `len(data_source)`, from shuffles or drawn with `replacement`.
+
+    A pass gives `num_samples` of them, by default that length, and makes them lazily. It takes its
+    seed from `generator`, or with None from the default one.
+    """
 
     def __init__(
         self,
@@ -90,7 +94,7 @@ class RandomSampler(Sampler[int]):
 
 
 class SubsetRandomSampler(Sampler[int]):
-    """The given `indices`, shuffled."""
+    """The given `indices`, shuffled anew for each pass by `generator` or the default one."""
 
     def __init__(self, indices: Sequence[int], generator: Generator | None = None) -> None:
         self.indices = indices
@@ -105,7 +109,11 @@ class SubsetRandomSampler(Sampler[int]):
 
 
 class WeightedRandomSampler(Sampler[int]):
-    """`num_samples` indices, each drawn with a chance in proportion to its weight."""
+    """`num_samples` indices into `weights`, each drawn with a chance in proportion to its weight.
+
+    There is a weight for each sample, not for each class, and they need not sum to 1. Without
+    `replacement` no index comes twice in a pass. `generator` is as in `RandomSampler`.
+    """
 
     def __init__(
         self,

@@ -38,9 +38,10 @@ _IMAGES_IN_A_ROW = 8
 class SummaryWriter:
     """Writes events to a new file in `log_dir`, by default `runs/<time>_<host><comment>`.
 
-    TensorBoard hides earlier events from `purge_step` on. Events are written in the background,
-    after `flush_secs` at the latest; `max_queue` of them may wait. In each method `global_step`
-    is the step that a value belongs to, and `walltime` its time, by default now.
+    The file's name ends in `filename_suffix`. TensorBoard hides earlier events from `purge_step`
+    on. Events are written in the background, after `flush_secs` at the latest; `max_queue` of them
+    may wait. In each method `tag` names the chart, `global_step` is the step that a value belongs
+    to, and `walltime` its time as `time.time()` gives it, by default now.
     """
 
     def __init__(
@@ -91,7 +92,7 @@ class SummaryWriter:
         global_step: int | None = None,
         walltime: float | None = None,
     ) -> None:
-        """Log one number."""
+        """Log `scalar_value`, a number or a tensor of one element."""
         self._add(tag, global_step, walltime, simple_value=as_array(scalar_value).item())
 
     def add_scalars(
@@ -101,7 +102,7 @@ class SummaryWriter:
         global_step: int | None = None,
         walltime: float | None = None,
     ) -> None:
-        """Log several numbers on one chart, each as a run of its own."""
+        """Log the numbers in `tag_scalar_dict` on the chart `main_tag`, each as its own run."""
         for tag, value in tag_scalar_dict.items():
             run = f"{main_tag.replace('/', '_')}_{tag}"
             self._add(main_tag, global_step, walltime, run, simple_value=as_array(value).item())
@@ -114,7 +115,10 @@ class SummaryWriter:
         run_name: str | None = None,
         global_step: int | None = None,
     ) -> None:
-        """Log settings, and the results that they gave, as a run of its own."""
+        """Log the settings in `hparam_dict`, and the numbers in `metric_dict` that they gave.
+
+        They form a run of their own in the subfolder `run_name`, by default the present time.
+        """
         run = run_name or str(time.time())
         for summary in hparams(hparam_dict, metric_dict):
             self._write(global_step, None, run, summary=summary)
@@ -167,7 +171,11 @@ class SummaryWriter:
         walltime: float | None = None,
         dataformats: str = "CHW",
     ) -> None:
-        """Log an image of bytes, or of floats from 0 to 1. `dataformats` names its dimensions."""
+        """Log an image of bytes, or of floats from 0 to 1.
+
+        `dataformats` names its dimensions in order: H for height, W for width and, if it has them,
+        C for channels and N for a batch.
+        """
         pixels = as_pixels(img_tensor, dataformats)
         columns, png = min(len(pixels), _IMAGES_IN_A_ROW), io.BytesIO()
         grid = grid_of(pixels, columns, -(-len(pixels) // columns))
@@ -188,7 +196,7 @@ class SummaryWriter:
         walltime: float | None = None,
         dataformats: str = "NCHW",
     ) -> None:
-        """Log a batch of images as one grid."""
+        """Log a batch of images as one grid. The arguments are those of `add_image`."""
         self.add_image(tag, img_tensor, global_step, walltime, dataformats)
 
     def add_figure(
@@ -199,7 +207,7 @@ class SummaryWriter:
         close: bool = True,
         walltime: float | None = None,
     ) -> None:
-        """Log a figure of Matplotlib, or a list of them, and by default close it."""
+        """Log a figure of Matplotlib, or a list of them, and with `close` close it."""
         from matplotlib import pyplot
 
         images = []
@@ -219,7 +227,7 @@ class SummaryWriter:
         sample_rate: int = 44100,
         walltime: float | None = None,
     ) -> None:
-        """Log one channel of sound, whose samples run from -1 to 1."""
+        """Log one channel of sound, with `sample_rate` samples a second that run from -1 to 1."""
         samples, content = np.atleast_1d(as_array(snd_tensor).squeeze()), io.BytesIO()
         if samples.ndim != 1:
             raise ValueError(f"add_audio: expected one channel, got shape {list(samples.shape)}")
@@ -245,7 +253,11 @@ class SummaryWriter:
         weights: Any = None,
         walltime: float | None = None,
     ) -> None:
-        """Log precision against recall, for binary `labels` and the chances predicted for them."""
+        """Log precision against recall, for binary `labels` and the chances predicted for them.
+
+        The curve has `num_thresholds` points, evenly from 0 to 1. `weights` is a vector of how much
+        each prediction counts.
+        """
         steps = np.floor(as_array(predictions) * (num_thresholds - 1)).astype(int).ravel()
         truth, scale = as_array(labels).ravel() * 1.0, 1 if weights is None else as_array(weights)
         right, wrong = (
@@ -266,7 +278,12 @@ class SummaryWriter:
         tag: str = "default",
         metadata_header: Sequence[str] | None = None,
     ) -> None:
-        """Log the rows of `mat` for the projector, each with its label and its image (NCHW)."""
+        """Log the rows of the matrix `mat` for the projector.
+
+        `metadata` has a label for each row, and `label_img` an image (NCHW). With
+        `metadata_header`, which names the columns, each label is a list with a value for each of
+        those.
+        """
         rows, step = as_array(mat), f"{global_step or 0:05}"
         if rows.ndim != 2 or any(
             x is not None and len(x) != len(rows) for x in (metadata, label_img)
@@ -294,7 +311,10 @@ class SummaryWriter:
         (root / "projector_config.pbtxt").write_text(str(self._projector), encoding="utf-8")
 
     def add_graph(self, model: Module, input_to_model: Any = ()) -> None:
-        """Log the ops that `model` runs on these inputs in evaluation mode, grouped by module."""
+        """Log the ops that `model` runs in evaluation mode, grouped by module.
+
+        `input_to_model` is its one argument, or a list or tuple of them.
+        """
         inputs = input_to_model if isinstance(input_to_model, list | tuple) else [input_to_model]
         self._write(None, None, graph_def=graph_of(model, inputs).SerializeToString())
 
