@@ -20,7 +20,7 @@ sum = _export.function(_functions.sum)
 
 def _typed(element: _ctorch.dtype) -> _Any:
     def construct(indices: _Any, values: _Any, size: _Sequence[int] | None = None) -> _Any:
-        """The older spelling of `sparse_coo_tensor` with this dtype."""
+        """The older spelling of `sparse_coo_tensor(indices, values, size)` in this dtype."""
         return _functions.sparse_coo_tensor(indices, values, size, dtype=element)
 
     return construct

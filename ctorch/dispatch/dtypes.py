@@ -14,7 +14,11 @@ BOOLEAN, INTEGRAL, FLOATING, COMPLEX = range(4)
 
 
 class dtype:
-    """The type of a tensor's elements. There is one object per type, so compare with `is`."""
+    """The type of a tensor's elements. There is one object per type, so compare with `is`.
+
+    Use those that exist, such as `ctorch.float32`. Each has a `name`, an `itemsize` in bytes, and
+    the flags `is_floating_point`, `is_complex` and `is_signed`.
+    """
 
     is_complex: bool
 

@@ -29,7 +29,12 @@ class _Limits:
 
 
 class finfo(_Limits):
-    """The limits of a floating-point dtype, by default of the default one, or of complex parts."""
+    """The limits of a floating-point dtype, by default of the default one, or of complex parts.
+
+    `type` is the dtype. The attributes are `bits`, `min` and `max` (the finite extremes), `eps`
+    (the gap from 1 to the next number), `tiny` or `smallest_normal`, and `resolution`, a power of
+    ten near `eps`.
+    """
 
     def __init__(self, type: dtype | None = None) -> None:
         element = get_default_dtype() if type is None else as_dtype("finfo", type)
@@ -53,7 +58,7 @@ class finfo(_Limits):
 
 
 class iinfo(_Limits):
-    """The limits of an integer dtype."""
+    """The limits of the integer dtype `type`, in the attributes `min`, `max` and `bits`."""
 
     def __init__(self, type: dtype) -> None:
         type = as_dtype("iinfo", type)

@@ -95,7 +95,9 @@ class autocast:
     """Run matrix products and convolutions on `device_type` in `dtype`, in a block or function.
 
     The default is bfloat16 on the host and float16 elsewhere. Parameters keep their own dtype, and
-    so do their gradients. `cache_enabled` is a speed hint.
+    so do their gradients. `cache_enabled` is a speed hint. `device_type` is a string such as "cpu"
+    or "cuda". With `enabled=False` the block runs without autocast on that device type, even inside
+    another `autocast`.
     """
 
     def __init__(

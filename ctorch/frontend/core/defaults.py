@@ -32,7 +32,7 @@ def get_default_dtype() -> dtype:
 
 
 def set_default_dtype(d: dtype, /) -> None:
-    """Choose the dtype that Python floats become, for the whole process."""
+    """Make Python floats become the floating-point dtype `d`, for the whole process."""
     global _default_dtype
     if d not in FLOAT_DTYPES:
         raise TypeError(f"set_default_dtype: expected a floating-point dtype, got {d!r}")

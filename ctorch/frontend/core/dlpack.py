@@ -74,7 +74,7 @@ def export(
 def from_dlpack(
     ext_tensor: Any, *, device: DeviceLike | None = None, copy: bool | None = None
 ) -> Tensor:
-    """A tensor on the memory of any DLPack producer or capsule. No history comes with it.
+    """A tensor on the memory of `ext_tensor`, a DLPack producer or capsule, with no history.
 
     Read-only memory stays read-only. It is copied only if `copy`, or if it must be: for negative
     strides, or a `device` that cannot reach it. With `copy=False` those are errors.

@@ -75,7 +75,10 @@ def get_float32_matmul_precision() -> str:
 
 
 def set_float32_matmul_precision(precision: str) -> None:
-    """Let float32 matrix products round their operands ("high", "medium") or not ("highest")."""
+    """Choose whether float32 matrix products may round their operands, to gain speed.
+
+    A `precision` of "high" or "medium" lets them, and "highest" does not.
+    """
     if precision not in ("highest", "high", "medium"):
         raise ValueError(
             "set_float32_matmul_precision: expected 'highest', 'high' or 'medium', "
@@ -85,7 +88,10 @@ def set_float32_matmul_precision(precision: str) -> None:
 
 
 def use_deterministic_algorithms(mode: bool, *, warn_only: bool = False) -> None:
-    """Choose only algorithms whose results repeat. An op that has none raises, or warns."""
+    """While `mode` is true, choose only algorithms whose results repeat.
+
+    An op that has none raises, or with `warn_only` warns and runs.
+    """
     preferences.update(determinism_level=(1 if warn_only else 2) if mode else 0)
 
 

@@ -15,7 +15,12 @@ CHANNELS_LAST_ORDER = (0, 2, 3, 1)
 
 
 class memory_format:
-    """One of `contiguous_format`, `channels_last` and `preserve_format`."""
+    """The order in which a tensor's dimensions lie in memory.
+
+    `contiguous_format` is C order, where the last index changes fastest. `channels_last` lays out
+    [batch, channels, height, width] so that the channel does. `preserve_format` keeps the order of
+    the tensor that is copied. None of them changes a shape or a value.
+    """
 
     def __init__(self, name: str) -> None:
         self._name = name

@@ -242,7 +242,10 @@ def is_inference_mode_enabled() -> bool:
 
 
 class inference_mode(_GradSwitch):
-    """`no_grad` under PyTorch's other name. Its results are ordinary tensors."""
+    """`no_grad` under PyTorch's other name. Its results are ordinary tensors.
+
+    With a false `mode`, it turns recording on instead.
+    """
 
     def __init__(self, mode: bool = True) -> None:
         super().__init__(not mode)
@@ -260,7 +263,10 @@ class inference_mode(_GradSwitch):
 
 
 class set_grad_enabled(_GradSwitch):
-    """Turn recording on or off: from now on, or for a block or function if used as one."""
+    """Turn the recording of gradients on if `mode` is true, and otherwise off.
+
+    That holds from now on, or only for a block or function if it is used as one.
+    """
 
     def __init__(self, mode: bool) -> None:
         super().__init__(bool(mode))

@@ -90,12 +90,12 @@ def is_contiguous(self: Tensor, memory_format: memory_format = contiguous_format
 
 
 def contiguous(self: Tensor, memory_format: memory_format = contiguous_format) -> Tensor:
-    """This tensor if it `is_contiguous`, and otherwise a copy that is."""
+    """This tensor if it `is_contiguous` in `memory_format`, and otherwise a copy that is."""
     return self if is_contiguous(self, memory_format) else clone(self, memory_format=memory_format)
 
 
 def clone(input: Tensor, *, memory_format: memory_format = preserve_format) -> Tensor:
-    """A copy, through which gradients flow."""
+    """A copy, laid out in `memory_format`, through which gradients flow."""
     if memory_format is preserve_format:
         return unary(CLONE, input)
     if memory_format is contiguous_format:
@@ -138,8 +138,10 @@ def to(
     copy: bool = False,
     memory_format: memory_format = preserve_format,
 ) -> Tensor:
-    """This tensor on another device or in another dtype: `to(dtype)`, `to(device, dtype)` or
-    `to(other)`. If nothing changes, the tensor itself, unless `copy`.
+    """This tensor on another device, in another dtype or in another `memory_format`.
+
+    Call it as `to(dtype)`, `to(device)`, `to(device, dtype)`, or `to(other)` for the device and
+    dtype of another tensor. If nothing changes, the result is the tensor itself, unless `copy`.
 
     With `non_blocking`, synchronize before writing to a pinned source or reading a host result.
     """
@@ -195,7 +197,7 @@ def caster(element: dtype) -> Callable[..., Tensor]:
 
 
 def cpu(self: Tensor, memory_format: memory_format = preserve_format) -> Tensor:
-    """This tensor in host memory."""
+    """This tensor in host memory. `memory_format` is as for `to`."""
     return to(self, device=HOST, memory_format=memory_format)
 
 
@@ -205,7 +207,10 @@ def cuda(
     non_blocking: bool = False,
     memory_format: memory_format = preserve_format,
 ) -> Tensor:
-    """This tensor on a CUDA device, by default the current one."""
+    """This tensor on a CUDA device, by default the current one.
+
+    `device` is an index, a name or a device. `non_blocking` and `memory_format` are as for `to`.
+    """
     name = f"cuda:{device}" if isinstance(device, int) else str(device or "cuda")
     if name.partition(":")[0] != "cuda":
         raise RuntimeError(f"cuda: {name} is not a CUDA device; use to()")

@@ -185,7 +185,10 @@ def full(size: SizeArgument, fill_value: complex, **options: Unpack[Options]) ->
 
 
 def scalar_tensor(s: complex, **options: Unpack[Options]) -> Tensor:
-    """A rank-0 tensor of the number `s`, in the default dtype unless that is complex."""
+    """A rank-0 tensor of the number `s`, in the default dtype unless that is complex.
+
+    The keywords are those of `zeros`.
+    """
     if isinstance(s, complex):
         return full((), s, **options)
     return _filled("scalar_tensor", (), s, options)
@@ -207,7 +210,10 @@ def empty_in_order(shape: Shape, order: Shape, dtype: dtype, device: device) -> 
 def empty_permuted(
     size: SizeArgument, physical_layout: SizeArgument, **options: Unpack[Options]
 ) -> Tensor:
-    """`empty`, whose dimensions lie in memory in the order `physical_layout`, outermost first."""
+    """`empty`, whose dimensions lie in memory in the order `physical_layout`, outermost first.
+
+    `physical_layout` lists each dimension of the shape `size` once.
+    """
     shape, order = (as_ints("empty_permuted", (each,)) for each in (size, physical_layout))
     if sorted(order) != list(range(len(shape))):
         raise RuntimeError(
@@ -217,7 +223,7 @@ def empty_permuted(
 
 
 def empty_strided(size: SizeArgument, stride: SizeArgument, **options: Unpack[Options]) -> Tensor:
-    """`empty`, with the given strides."""
+    """`empty` of the shape `size`, with the strides `stride`, which count in elements."""
     shape, strides = (as_ints("empty_strided", (each,)) for each in (size, stride))
     if len(shape) != len(strides) or min((0, *shape, *strides)) < 0:
         raise RuntimeError(
@@ -239,21 +245,31 @@ def _like(
 def empty_like(
     input: Tensor, *, memory_format: memory_format = preserve_format, **options: Unpack[Options]
 ) -> Tensor:
-    """`empty`, with the shape, layout, dtype and device of `input`."""
+    """`empty`, with the shape, layout, dtype and device of `input`.
+
+    The keywords of `zeros` override the dtype and the device, and `memory_format` the order of the
+    dimensions in memory. No history comes from `input`.
+    """
     return _like("empty_like", input, None, memory_format, options)
 
 
 def zeros_like(
     input: Tensor, *, memory_format: memory_format = preserve_format, **options: Unpack[Options]
 ) -> Tensor:
-    """`zeros`, with the shape, layout, dtype and device of `input`."""
+    """`zeros`, with the shape, layout, dtype and device of `input`.
+
+    The keywords are those of `empty_like`.
+    """
     return _like("zeros_like", input, 0, memory_format, options)
 
 
 def ones_like(
     input: Tensor, *, memory_format: memory_format = preserve_format, **options: Unpack[Options]
 ) -> Tensor:
-    """`ones`, with the shape, layout, dtype and device of `input`."""
+    """`ones`, with the shape, layout, dtype and device of `input`.
+
+    The keywords are those of `empty_like`.
+    """
     return _like("ones_like", input, 1, memory_format, options)
 
 
@@ -264,14 +280,20 @@ def full_like(
     memory_format: memory_format = preserve_format,
     **options: Unpack[Options],
 ) -> Tensor:
-    """`full`, with the shape, layout, dtype and device of `input`."""
+    """`full`, with the shape, layout, dtype and device of `input`.
+
+    `fill_value` is converted to that dtype. The keywords are those of `empty_like`.
+    """
     return _like("full_like", input, as_scalar("full_like", fill_value), memory_format, options)
 
 
 def new_empty(
     self: Tensor, *sizes: SizeArgument, size: SizeArgument | None = None, **options: Unpack[Options]
 ) -> Tensor:
-    """`empty`, with this tensor's dtype and device."""
+    """A tensor of unset values, by default with this tensor's dtype and device.
+
+    The arguments are those of `zeros`.
+    """
     shape = shape_from("new_empty", sizes, size)
     fresh = call(EMPTY, shape, *placement("new_empty", options, like=self))
     return finished(lifted(self, fresh), options)
@@ -280,7 +302,7 @@ def new_empty(
 def new_empty_strided(
     self: Tensor, size: SizeArgument, stride: SizeArgument, **options: Unpack[Options]
 ) -> Tensor:
-    """`empty_strided`, with this tensor's dtype and device."""
+    """`empty_strided` with the same arguments, by default with this tensor's dtype and device."""
     options["dtype"], options["device"] = placement("new_empty_strided", options, like=self)
     return empty_strided(size, stride, **options)
 
@@ -288,21 +310,21 @@ def new_empty_strided(
 def new_zeros(
     self: Tensor, *sizes: SizeArgument, size: SizeArgument | None = None, **options: Unpack[Options]
 ) -> Tensor:
-    """`zeros`, with this tensor's dtype and device."""
+    """`zeros` with the same arguments, by default with this tensor's dtype and device."""
     return _filled("new_zeros", shape_from("new_zeros", sizes, size), 0, options, self)
 
 
 def new_ones(
     self: Tensor, *sizes: SizeArgument, size: SizeArgument | None = None, **options: Unpack[Options]
 ) -> Tensor:
-    """`ones`, with this tensor's dtype and device."""
+    """`ones` with the same arguments, by default with this tensor's dtype and device."""
     return _filled("new_ones", shape_from("new_ones", sizes, size), 1, options, self)
 
 
 def new_full(
     self: Tensor, size: SizeArgument, fill_value: complex, **options: Unpack[Options]
 ) -> Tensor:
-    """`full`, with this tensor's dtype and device."""
+    """`full` with the same arguments, by default with this tensor's dtype and device."""
     return _filled("new_full", as_ints("new_full", (size,)), fill_value, options, self)
 
 
@@ -316,7 +338,7 @@ def fill_(self: Tensor, value: Tensor | complex) -> Tensor:
 
 
 def fill(input: Tensor, value: Tensor | complex) -> Tensor:
-    """A copy of `input` after `Tensor.fill_`."""
+    """A tensor like `input` with `value`, a number or a rank-0 tensor, in every element."""
     return fill_(input.clone(), value)
 
 
@@ -371,7 +393,10 @@ def arange(
 def inclusive_range(
     start: Number, end: Number, step: Number = 1, **options: Unpack[Options]
 ) -> Tensor:
-    """`arange` with `end` included, in the default dtype."""
+    """The numbers from `start` to `end` inclusive, `step` apart, in the default dtype.
+
+    The keywords are those of `zeros`.
+    """
     first, last, step = (as_number("range", each) for each in (start, end, step))
     if not math.isfinite(last - first) or step == 0 or (last - first) * step < 0:
         raise RuntimeError(f"range: a step of {step} does not lead from {first} to {last}")
@@ -405,7 +430,10 @@ def _evenly_spaced(
 def linspace(
     start: complex | Tensor, end: complex | Tensor, steps: int, **options: Unpack[Options]
 ) -> Tensor:
-    """`steps` evenly spaced numbers from `start` to `end`, both included."""
+    """`steps` evenly spaced numbers from `start` to `end`, both included.
+
+    The keywords are those of `zeros`.
+    """
     values, element, where = _evenly_spaced("linspace", start, end, steps, options)
     return finished(values.to(where, element), options)
 
@@ -417,6 +445,9 @@ def logspace(
     base: float = 10.0,
     **options: Unpack[Options],
 ) -> Tensor:
-    """`base` to the power of `linspace(start, end, steps)`."""
+    """`base` to the power of `linspace(start, end, steps)`.
+
+    The keywords are those of `zeros`.
+    """
     exponents, element, where = _evenly_spaced("logspace", start, end, steps, options)
     return finished((base**exponents).to(where, element), options)

@@ -389,7 +389,10 @@ def is_complex(input: Tensor) -> bool:
 
 
 def set_default_tensor_type(t: type | str, /) -> None:
-    """Choose the default dtype and device at once, by a type such as `DoubleTensor` or its name."""
+    """Choose the default dtype and device at once.
+
+    `t` is a type such as `DoubleTensor`, or its name.
+    """
     example = creation.empty(0, device=defaults.HOST).type(t)
     defaults.set_default_dtype(example.dtype)
     defaults.set_default_device(example.device.type)

@@ -47,7 +47,11 @@ def from_file(
     size: int | None = 0,
     **options: Unpack[Options],
 ) -> Tensor:
-    """A vector on the first `size` elements of a file. With `shared`, writes reach the file."""
+    """A host vector on the first `size` elements of the file `filename`, mapped into memory.
+
+    The bytes are read as `dtype`. With `shared`, writes reach the file, which is created or
+    extended as needed. The keywords are those of `zeros`.
+    """
     element, where = placement("from_file", {"device": HOST, **options})
     if where is not HOST:
         raise RuntimeError(f"from_file: only the host maps files; move the result to {where}")

@@ -123,7 +123,7 @@ def tensor(data: Any, **options: Unpack[Options]) -> Tensor:
 
 
 def new_tensor(self: Tensor, data: Any, **options: Unpack[Options]) -> Tensor:
-    """`tensor`, with this tensor's dtype and device."""
+    """A copy of `data`, as `tensor` makes it, by default with this tensor's dtype and device."""
     return finished(from_data(data, *placement("new_tensor", options, like=self)), options)
 
 

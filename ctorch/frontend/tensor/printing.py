@@ -44,9 +44,15 @@ def set_printoptions(
     profile: str | None = None,
     sci_mode: bool | None = None,
 ) -> None:
-    """Change how tensors print. Above `threshold` elements, only `edgeitems` at each end show.
+    """Change how tensors print. An argument that is None keeps its setting, except `sci_mode`.
 
-    `profile` is "default", "short" or "full"; the other arguments override it.
+    Args:
+        precision: The number of digits after the point; at first 4.
+        threshold: The number of elements above which a tensor is abridged; at first 1000.
+        edgeitems: The entries then shown at each end of a dimension; at first 3.
+        linewidth: The number of characters in a line; at first 80.
+        profile: "default", "short" or "full": a set of these, which the other arguments override.
+        sci_mode: Whether to write exponents. With None, the values decide.
     """
     global _options
     if profile is not None and profile not in _PROFILES:

@@ -239,9 +239,10 @@ def set_(
     size: SizeArgument | None = None,
     stride: SizeArgument | None = None,
 ) -> Tensor:
-    """Make this tensor show the memory of `source`, or without one, nothing.
+    """Make this tensor show the memory of `source`, a tensor or a storage; without one, nothing.
 
-    Given a `size`, it starts `storage_offset` elements into `source`, and is by default contiguous.
+    Given the shape `size`, it starts `storage_offset` elements into `source`. `stride` counts in
+    elements too, and is by default contiguous.
     """
     if size is None and (storage_offset or stride is not None):
         raise TypeError("set_: a storage offset or strides need a size as well")
@@ -278,8 +279,8 @@ def resize_(
 ) -> Tensor:
     """Give this tensor a new shape, over the elements that lie in its storage from its first on.
 
-    If those are too few, it moves to a larger storage, where the further elements are unset.
-    That is refused while it has views.
+    The shape is `sizes`, laid out in `memory_format`. If the elements are too few, it moves to a
+    larger storage, where the further elements are unset. That is refused while it has views.
     """
     shape = as_ints("resize_", sizes)
     if shape == self.shape and memory_format is contiguous_format:
@@ -308,7 +309,7 @@ def resize_(
 def resize_as_(
     self: Tensor, the_template: Tensor, *, memory_format: MemoryFormat = contiguous_format
 ) -> Tensor:
-    """`resize_` to the shape of `the_template`."""
+    """`resize_` to the shape of the tensor `the_template`, laid out in `memory_format`."""
     return resize_(self, the_template.shape, memory_format=memory_format)
 
 

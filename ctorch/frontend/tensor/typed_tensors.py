@@ -51,7 +51,10 @@ def construct(element: dtype, where: DeviceLike | None, arguments: tuple[Any, ..
 
 
 def new(self: Tensor, *data_or_sizes: Any, device: DeviceLike | None = None) -> Tensor:
-    """`Tensor(...)`, with this tensor's dtype and device."""
+    """`Tensor(...)`, with this tensor's dtype and device.
+
+    One sequence or array gives the data. Integers give a shape, whose values are unset.
+    """
     return construct(self.dtype, self.device if device is None else device, data_or_sizes)
 
 
@@ -120,7 +123,8 @@ def type_method(self: Tensor, dtype: dtype | type | str, non_blocking: bool = Fa
 def type_method(self: Tensor, dtype: Any = None, non_blocking: bool = False) -> Any:
     """This tensor's type as a name such as "ctorch.FloatTensor", or the tensor in another type.
 
-    That may be a dtype, a type such as `FloatTensor`, or its name.
+    `dtype` may be a dtype, a type such as `FloatTensor`, or its name. The copy always blocks,
+    whatever `non_blocking` says.
     """
     if dtype is None:
         return f"{_module_of(self.device.type)}.{_NAMES[self.dtype]}"

@@ -51,7 +51,8 @@ def jacrev(
     """A function that gives the Jacobian of `func` for its arguments at `argnums`, in reverse mode.
 
     It is nested like the outputs and then like the inputs, and each block has the output's
-    dimensions first. `chunk_size` bounds how many of its rows are computed at once.
+    dimensions first. `chunk_size` bounds how many of its rows are computed at once. With `has_aux`,
+    `func` returns `(output, aux)`, and the new function `(jacobian, aux)`.
     """
 
     @functools.wraps(func, updated=())
@@ -78,7 +79,8 @@ def jacfwd(
 ) -> Callable[..., Any]:
     """`jacrev` in forward mode, which is cheaper where the inputs are smaller than the outputs.
 
-    `randomness` is that of the `vmap` over the Jacobian's columns.
+    `func`, `argnums` and `has_aux` are as for `jacrev`. `randomness` is that of the `vmap` over the
+    Jacobian's columns.
     """
 
     @functools.wraps(func, updated=())

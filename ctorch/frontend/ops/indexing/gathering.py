@@ -108,7 +108,11 @@ GATHER = Operation(
 
 @taking_axis
 def gather(input: Tensor, dim: int, index: Tensor) -> Tensor:
-    """The elements at `index` along `dim`: for dim 1, `result[i, j] = input[i, index[i, j]]`."""
+    """The elements at `index` along `dim`: for dim 1, `result[i, j] = input[i, index[i, j]]`.
+
+    `index` holds integers, and gives the result its shape. It has as many dimensions as `input`,
+    and is no longer than `input` in any but `dim`.
+    """
     source, dim, positions = _canonical("gather", input, dim, index)
     if not positions.numel() and positions.ndim != source.ndim:  # nothing is read, so any will do
         return as_base(source.flatten()[:0].clone().view(index.shape))
@@ -118,7 +122,10 @@ def gather(input: Tensor, dim: int, index: Tensor) -> Tensor:
 
 @taking_axis
 def take_along_dim(input: Tensor, indices: Tensor, dim: int | None = None) -> Tensor:
-    """`gather`, where the other dimensions broadcast. Without `dim`, both are flattened."""
+    """`gather` at `indices`, such as those of `argsort`, where the other dimensions broadcast.
+
+    Without `dim`, both tensors are flattened.
+    """
     if dim is None:
         input, indices, dim = input.flatten(), indices.flatten(), 0
     if input.ndim != indices.ndim:
@@ -196,7 +203,11 @@ def _scattered_part(src: Tensor, index: Tensor) -> Tensor:
 
 @autocasting(accelerators=Precision.WIDEST)
 def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
-    """`input`, with each element of `src` added where `gather` would read it."""
+    """A copy of `input`, with each element of `src` added where `gather` would read it.
+
+    For `dim` 1, `result[i, index[i, j]] += src[i, j]`, as often as an index repeats. The shapes are
+    as for `Tensor.scatter_`.
+    """
     return call_scatter(SCATTER_ADD, input, dim, index, src)
 
 
@@ -228,7 +239,12 @@ def scatter_(
     value: Number | None = None,
     reduce: str | None = None,
 ) -> Tensor:
-    """Write `src`, or one `value`, where `gather` would read. `reduce` may "add" or "multiply"."""
+    """Write `src`, or the one number `value`, where `gather(dim, index)` would read.
+
+    For `dim` 1, `self[i, index[i, j]] = src[i, j]`. The three tensors have equally many dimensions.
+    `index` is no longer than `src` in any, nor than this tensor in any but `dim`. With a `reduce`
+    of "add" or "multiply", the values combine with those that are there.
+    """
     if (src is None) == (value is None):
         raise TypeError("scatter: give either src or value")
     if reduce not in (None, "add", "multiply"):
@@ -257,7 +273,10 @@ def scatter(
     value: Number | None = None,
     reduce: str | None = None,
 ) -> Tensor:
-    """A copy of `input` after `Tensor.scatter_`."""
+    """A copy of `input` with `src`, or the one number `value`, at `index` along `dim`.
+
+    The arguments are those of `Tensor.scatter_`.
+    """
     if isinstance(src, handles.Tensor) and value is None and reduce is None:
         return call_scatter(SCATTER, input, dim, index, src)
     return scatter_(_packed_copy(input), dim, index, src, value=value, reduce=reduce)
@@ -322,7 +341,11 @@ def _put_entries(
 def index_add_(
     self: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: Number = 1
 ) -> Tensor:
-    """Add `alpha * source` to the entries of `dim` that `index` lists, as often as it does."""
+    """Add `alpha * source` to the entries of `dim` that `index` lists, as often as it does.
+
+    `index` is a vector, and `source` has this tensor's dtype and shape, but with one entry of `dim`
+    for each index. For `dim` 0, `self[index[i]] += alpha * source[i]`.
+    """
     scaled = source if alpha == 1 else (source * alpha).to(source.dtype)
     return _put_entries("index_add", self, dim, index, scaled, True)
 
@@ -330,18 +353,27 @@ def index_add_(
 def index_add(
     input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: Number = 1
 ) -> Tensor:
-    """A copy of `input` after `Tensor.index_add_`."""
+    """A copy of `input` with `alpha * source` added to the entries of `dim` that `index` lists.
+
+    The arguments are those of `Tensor.index_add_`.
+    """
     return index_add_(_packed_copy(input), dim, index, source, alpha=alpha)
 
 
 def index_copy_(self: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
-    """Overwrite the entries of `dim` that `index` lists with those of `source`."""
+    """Overwrite the entries of `dim` that `index` lists with those of `source`.
+
+    For `dim` 0, `self[index[i]] = source[i]`. The shapes are as for `index_add_`.
+    """
     return _put_entries("index_copy", self, dim, index, source, False)
 
 
 @autocasting(host=Precision.WIDEST)
 def index_copy(input: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
-    """A copy of `input` after `Tensor.index_copy_`."""
+    """A copy of `input` with `source` in the entries of `dim` that `index` lists.
+
+    The arguments are those of `Tensor.index_copy_`.
+    """
     return index_copy_(_packed_copy(input), dim, index, source)
 
 
@@ -369,7 +401,10 @@ def take(input: Tensor, index: Tensor) -> Tensor:
 
 
 def put(input: Tensor, index: Tensor, source: Tensor, accumulate: bool = False) -> Tensor:
-    """`input`, with `source` in place of what `take` would read, or with `accumulate` added."""
+    """A copy of `input` with `source` at the positions `index` of its flattened elements.
+
+    `index` is int64, and has as many elements as `source`. With `accumulate`, they are added.
+    """
     if index.dtype is not int64 or source.dtype is not input.dtype:
         raise RuntimeError(f"put: needs an int64 index, and a source of {input.dtype.name}")
     if index.numel() != source.numel():

@@ -202,7 +202,10 @@ def nonzero_static(input: Tensor, *, size: int, fill_value: int = -1) -> Tensor:
 
 
 def unravel_index(indices: Tensor, shape: SizeArgument) -> tuple[Tensor, ...]:
-    """For each dimension of `shape`, the coordinates of positions in the flattened tensor."""
+    """The coordinates in `shape` of `indices`, which are positions in the flattened tensor.
+
+    The result has a tensor for each dimension, shaped like `indices`.
+    """
     sizes = as_ints("unravel_index", (shape,))
     if indices.dtype.kind != INTEGRAL:
         raise TypeError(f"unravel_index: the indices must be integers, got {indices.dtype.name}")

@@ -36,9 +36,12 @@ def searchsorted(
     side: str | None = None,
     sorter: Tensor | None = None,
 ) -> Tensor:
-    """Where each value would go in the sorted last dimension: before equal ones unless `right`.
+    """The index at which each value of `input` would go into `sorted_sequence` to keep its order.
 
-    `side` says the same as "left" or "right". `sorter` holds the indices that sort the sequence.
+    The sequence ascends along its last dimension. It is a vector, or has the leading dimensions of
+    `input`. A value goes before equal ones, or after them with `right` or `side="right"`. For an
+    unsorted sequence, `sorter` holds the indices that sort it. The result has the shape of `input`,
+    and is int64, or with `out_int32` int32.
     """
     if side not in (None, "left", "right") or (right and side == "left"):
         raise RuntimeError(
@@ -67,7 +70,11 @@ def searchsorted(
 def bucketize(
     input: Operand, boundaries: Tensor, *, out_int32: bool = False, right: bool = False
 ) -> Tensor:
-    """The bucket of each value, between the sorted vector `boundaries`. See `searchsorted`."""
+    """The bucket of each value, between the ascending vector `boundaries`.
+
+    Bucket `i` holds `boundaries[i - 1] < value <= boundaries[i]`. With `right`, a value on a
+    boundary goes into the next bucket. The result is int64, or with `out_int32` int32.
+    """
     if boundaries.ndim != 1:
         raise RuntimeError(
             f"bucketize: the boundaries must be a vector, got {list(boundaries.shape)}"
@@ -78,7 +85,10 @@ def bucketize(
 def isin(
     elements: Operand, test_elements: Operand, *, assume_unique: bool = False, invert: bool = False
 ) -> Tensor:
-    """Whether each of `elements` is among `test_elements`. `assume_unique` is a speed hint."""
+    """Whether each of `elements` is among `test_elements`, or with `invert` is not.
+
+    One of the two may be a number. `assume_unique` is a speed hint.
+    """
     partner = elements if isinstance(elements, handles.Tensor) else test_elements
     if not isinstance(partner, handles.Tensor):
         raise TypeError("isin: at least one argument must be a tensor")
@@ -91,7 +101,11 @@ def isin(
 
 
 def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -> Tensor:
-    """How often each of 0, 1, 2 and so on occurs in a vector, or the sum of its `weights`."""
+    """How often each of 0, 1, 2 and so on occurs in a vector, or the sum of its `weights`.
+
+    `input` holds non-negative integers, and `weights` has its shape. The result runs up to the
+    largest of them, and has at least `minlength` elements.
+    """
     if input.ndim != 1 or input.dtype.kind != INTEGRAL or minlength < 0:
         raise RuntimeError(
             f"bincount: needs a vector of integers and minlength >= 0, got {input.dtype.name} "
@@ -150,5 +164,8 @@ def unique(
 def unique_consecutive(
     input: Tensor, return_inverse: bool = False, return_counts: bool = False, dim: int | None = None
 ) -> Any:
-    """`unique`, but without sorting: only equal neighbours merge."""
+    """`unique`, but without sorting: only equal neighbours merge.
+
+    `return_inverse`, `return_counts` and `dim` are as for `unique`.
+    """
     return _distinct("unique_consecutive", input, dim, False, (return_inverse, return_counts))

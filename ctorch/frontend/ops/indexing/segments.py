@@ -24,9 +24,11 @@ Combine: TypeAlias = Callable[["Tensor", "Tensor"], "Tensor"]
 def scatter_reduce(
     input: Tensor, dim: int, index: Tensor, src: Tensor, reduce: str, *, include_self: bool = True
 ) -> Tensor:
-    """`scatter_add` with any of "sum", "mean", "prod", "amax" and "amin".
+    """`scatter_add`, where `reduce` says how the values that meet at one place combine.
 
-    Without `include_self`, an element of `input` counts only where nothing arrives.
+    It is "sum", "mean", "prod", "amax" or "amin". `dim`, `index` and `src` are as for
+    `Tensor.scatter_`. Without `include_self`, an element of `input` counts only where nothing
+    arrives.
     """
     if reduce not in ("sum", "mean", "prod", "amax", "amin"):
         raise RuntimeError(
@@ -107,7 +109,11 @@ def index_reduce(
     *,
     include_self: bool = True,
 ) -> Tensor:
-    """`index_add` with any of "mean", "prod", "amax" and "amin". See `scatter_reduce`."""
+    """`index_add`, where `reduce` says how the entries that meet at one place combine.
+
+    It is "mean", "prod", "amax" or "amin". `dim`, `index` and `source` are as for
+    `Tensor.index_add_`, and `include_self` as for `scatter_reduce`.
+    """
     dim = wrap_dim("index_reduce", dim, input.ndim)
     expected = replaced(input.shape, dim, index.numel())[: input.ndim]
     if reduce not in ("mean", "prod", "amax", "amin") or index.ndim > 1 or source.shape != expected:

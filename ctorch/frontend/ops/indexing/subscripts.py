@@ -96,7 +96,11 @@ def setitem(self: Tensor, index: Any, value: Any) -> None:
 def index_put_(
     self: Tensor, indices: Sequence[Tensor], values: Tensor, accumulate: bool = False
 ) -> Tensor:
-    """`self[indices] = values`. With `accumulate`, add them instead, repeated indices included."""
+    """`self[indices] = values`. With `accumulate`, add them instead, repeated indices included.
+
+    `indices` is a tuple with a tensor of integers or booleans for each leading dimension. `values`
+    has this tensor's dtype, and broadcasts to what they pick.
+    """
     if values.dtype is not self.dtype:
         raise RuntimeError(
             f"index_put: got {values.dtype.name} values for {self.dtype.name}; use .to(dtype)"
@@ -114,7 +118,10 @@ def index_put_(
 def index_put(
     input: Tensor, indices: Sequence[Tensor], values: Tensor, accumulate: bool = False
 ) -> Tensor:
-    """A copy of `input` after `Tensor.index_put_`."""
+    """A copy of `input` with `values` written at `indices`, or with `accumulate` added there.
+
+    The arguments are those of `Tensor.index_put_`.
+    """
     return index_put_(input.clone(), indices, values, accumulate)
 
 

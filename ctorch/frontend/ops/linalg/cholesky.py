@@ -88,7 +88,11 @@ class FactorAndInfo(NamedTuple):
 
 @autocasting(Precision.FULL, Precision.OWN)
 def cholesky_ex(input: Tensor, *, upper: bool = False, check_errors: bool = False) -> FactorAndInfo:
-    """`cholesky` that reports a failure in `info`, and raises only with `check_errors`."""
+    """`cholesky` that reports a failure in `info`, and raises only with `check_errors`.
+
+    The result is the factor, which is upper triangular with `upper`, and `info`. For each matrix
+    that is 0, or the size of the first leading block that is not positive definite.
+    """
     check_matrices("cholesky_ex", input)
     lower, info = call(CHOLESKY_EX, input.mT if upper else input)
     if check_errors:

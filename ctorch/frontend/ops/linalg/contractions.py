@@ -102,6 +102,10 @@ _SUBSCRIPTS = r"[a-zA-Z]*(?:\.\.\.)?[a-zA-Z]*"
 def einsum(equation: str, *operands: Tensor | Sequence[Tensor]) -> Tensor:
     """Sums of products in Einstein's notation, as in `einsum("bij,bjk->bik", a, b)`.
 
+    `equation` has a letter for each dimension of each operand, and after "->" those of the result.
+    Any other letter is summed over, and "..." stands for dimensions that broadcast. Without the
+    arrow, the result has those, and then the letters that occur once, in alphabetical order.
+
     The operands are multiplied from left to right, so their order decides the cost.
     """
     if not isinstance(equation, str):
@@ -222,7 +226,7 @@ def multi_dot(tensors: Sequence[Tensor]) -> Tensor:
 
 
 def chain_matmul(*matrices: Tensor) -> Tensor:
-    """The older spelling of `linalg.multi_dot`."""
+    """The product of all `matrices`: the older spelling of `linalg.multi_dot`."""
     return matrices[0].clone() if len(matrices) == 1 else multi_dot(matrices)
 
 

@@ -120,7 +120,11 @@ class TransposedFactors(NamedTuple):
 
 @autocasting(Precision.FULL, Precision.OWN)
 def svd(input: Tensor, some: bool = True, compute_uv: bool = True) -> Factors:
-    """The singular value decomposition. U and V are square unless `some`, 0 unless `compute_uv`."""
+    """The singular value decomposition (U, S, V), with `input == U @ diag(S) @ V.mH`.
+
+    With `some`, U and V have a column for each singular value, and otherwise they are square.
+    Without `compute_uv` they are square and hold zeros.
+    """
     u, s, vh = call(SVD, input, not (some and compute_uv))
     if not compute_uv:
         u, vh = u.new_zeros(u.shape), vh.new_zeros(vh.shape)
@@ -129,13 +133,18 @@ def svd(input: Tensor, some: bool = True, compute_uv: bool = True) -> Factors:
 
 @autocasting(Precision.FULL, Precision.OWN)
 def linalg_svd(A: Tensor, full_matrices: bool = True, *, driver: None = None) -> TransposedFactors:
-    """The singular value decomposition. With `full_matrices`, U and Vh are square."""
+    """The singular value decomposition (U, S, Vh) of each matrix, the largest value first.
+
+    For [m, n] matrices and k = min(m, n), U is [m, k] and Vh is [k, n], and
+    `A == U @ diag(S) @ Vh`. With `full_matrices`, both are extended to be square. `driver` must be
+    None.
+    """
     _check_driver("svd", driver)
     return TransposedFactors(*call(SVD, A, bool(full_matrices)))
 
 
 @autocasting(Precision.FULL, Precision.OWN)
 def svdvals(A: Tensor, *, driver: None = None) -> Tensor:
-    """The singular values of each matrix, the largest first."""
+    """The singular values of each matrix, the largest first. `driver` must be None."""
     _check_driver("svdvals", driver)
     return call(SVDVALS, A)

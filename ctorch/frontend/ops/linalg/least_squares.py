@@ -62,7 +62,8 @@ def matrix_rank(
 ) -> Tensor:
     """How many singular values are above `atol`, and above `rtol` times the largest.
 
-    `tol` is `atol` with an `rtol` of 0. With `hermitian`, only the lower triangle is read.
+    Without either, `rtol` is the dtype's `eps` times the longer side. `tol` is `atol` with an
+    `rtol` of 0. With `hermitian`, only the lower triangle is read.
     """
     check_matrices("matrix_rank", A, square=hermitian)
     if tol is not None:
@@ -120,7 +121,11 @@ def pinv(
     atol: float | Tensor | None = None,
     rtol: float | Tensor | None = None,
 ) -> Tensor:
-    """The pseudo-inverse of each matrix. The arguments are `matrix_rank`'s; `rcond` is `rtol`."""
+    """The pseudo-inverse of each matrix.
+
+    Singular values count as zero unless they are above `atol`, and above `rtol` times the largest.
+    The defaults and `hermitian` are as for `matrix_rank`. `rcond` is an older name for `rtol`.
+    """
     if rcond is not None and (atol is not None or rtol is not None):
         raise TypeError("pinv: give rcond, or atol and rtol, but not both")
     check_matrices("pinv", A, square=hermitian)
@@ -131,7 +136,10 @@ def pinv(
 
 
 def pinverse(input: Tensor, rcond: float = 1e-15) -> Tensor:
-    """The older spelling of `linalg.pinv`."""
+    """The older spelling of `linalg.pinv`.
+
+    Singular values up to `rcond` times the largest count as zero.
+    """
     return pinv(input, rcond)
 
 
@@ -221,7 +229,11 @@ def svd_lowrank(
 def pca_lowrank(
     A: Tensor, q: int | None = None, center: bool = True, niter: int = 2
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """`svd_lowrank` of rows of samples, less their mean if `center`. V's columns are the axes."""
+    """The principal components of the rows of `A`, less their mean if `center`, as (U, S, V).
+
+    V's columns are the `q` leading axes, by default 6 if there are so many. They are estimated by
+    `svd_lowrank`, in `niter` iterations.
+    """
     check_matrices("pca_lowrank", A, square=False)
     most = min(A.shape[-2:])
     if not 0 <= (q or 0) <= most or niter < 0:

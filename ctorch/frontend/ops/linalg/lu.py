@@ -142,7 +142,11 @@ def _factored(caller: str, A: Tensor, pivot: bool, check_errors: bool) -> Packed
 def lu_factor_ex(
     A: Tensor, *, pivot: bool = True, check_errors: bool = False
 ) -> PackedFactorsAndInfo:
-    """`lu_factor` that reports a singular matrix in `info`, and raises only with `check_errors`."""
+    """`lu_factor` that reports a singular matrix in `info`, and raises only with `check_errors`.
+
+    The result is (LU, pivots, info), and `pivot` is as for `lu_factor`. For each matrix `info` is
+    0, or the place of the first zero on U's diagonal, counting from 1.
+    """
     return _factored("lu_factor_ex", A, pivot, check_errors)
 
 
@@ -157,7 +161,11 @@ def lu_factor(A: Tensor, *, pivot: bool = True) -> PackedFactors:
 
 
 def packed_lu(A: Tensor, pivot: bool = True, get_infos: bool = False) -> tuple[Tensor, ...]:
-    """The older spelling of `linalg.lu_factor`, or with `get_infos` of `linalg.lu_factor_ex`."""
+    """The older spelling of `linalg.lu_factor`, or with `get_infos` of `linalg.lu_factor_ex`.
+
+    The result is (LU, pivots), and then `info` if that is asked for. With `pivot`, rows are swapped
+    for stability.
+    """
     return tuple(lu_factor_ex(A, pivot=pivot))[: 3 if get_infos else 2]
 
 
@@ -173,7 +181,10 @@ def _order_of(caller: str, packed: Tensor, pivots: Tensor) -> Tensor:
 def lu_unpack(
     LU_data: Tensor, LU_pivots: Tensor, unpack_data: bool = True, unpack_pivots: bool = True
 ) -> PermutedTriangles:
-    """The three matrices that `lu_factor` has packed. Those that are not asked for are empty."""
+    """The matrices (P, L, U) that `linalg.lu_factor` has packed into `LU_data` and `LU_pivots`.
+
+    P is empty without `unpack_pivots`, and L and U are without `unpack_data`.
+    """
     check_matrices("lu_unpack", LU_data, square=False)
     permutation, lower, upper = (LU_data.new_empty(0) for _ in range(3))
     if unpack_pivots:
@@ -190,7 +201,11 @@ def lu_unpack(
 
 @autocasting(Precision.FULL, Precision.OWN)
 def lu(A: Tensor, *, pivot: bool = True) -> PermutedTriangles:
-    """A permutation, a lower triangle with ones on its diagonal, and an upper triangle."""
+    """The factors (P, L, U) of each matrix, with `A == P @ L @ U`.
+
+    P is a permutation, L a lower triangle with ones on its diagonal, and U an upper triangle.
+    Without `pivot`, no rows are swapped and P is empty.
+    """
     check_matrices("lu", A, square=False)
     packed, pivots = call(LU_FACTOR, A, bool(pivot))
     return lu_unpack(packed, pivots, True, pivot)
@@ -200,7 +215,10 @@ def lu(A: Tensor, *, pivot: bool = True) -> PermutedTriangles:
 def lu_solve(
     LU: Tensor, pivots: Tensor, B: Tensor, *, left: bool = True, adjoint: bool = False
 ) -> Tensor:
-    """`solve` from the results of `lu_factor(A)`. With `adjoint`, it solves for `A.mH`."""
+    """The X of `A @ X = B`, where `LU` and `pivots` are the results of `lu_factor(A)`.
+
+    B holds matrices. Without `left` it solves `X @ A = B`, and with `adjoint` it uses `A.mH`.
+    """
     check_system("lu_solve", LU, B, left)
     if not left:
         return as_base(lu_solve(LU, pivots, B.mH, adjoint=not adjoint).mT.conj_physical())
@@ -215,7 +233,10 @@ def lu_solve(
 
 
 def solve_by_lu(input: Tensor, LU_data: Tensor, LU_pivots: Tensor) -> Tensor:
-    """The older spelling of `linalg.lu_solve`, which takes the right-hand side first."""
+    """The older spelling of `linalg.lu_solve`, which takes the right-hand side first.
+
+    It gives the X of `A @ X = input`, where `LU_data` and `LU_pivots` are `linalg.lu_factor(A)`.
+    """
     return lu_solve(LU_data, LU_pivots, input)
 
 
@@ -237,7 +258,10 @@ class InverseAndInfo(NamedTuple):
 def solve_ex(
     A: Tensor, B: Tensor, *, left: bool = True, check_errors: bool = False
 ) -> SolutionAndInfo:
-    """`solve` that reports a singular matrix in `info`, and raises only with `check_errors`."""
+    """`solve` that reports a singular matrix in `info`, and raises only with `check_errors`.
+
+    The result is (X, info). `left` is as for `solve`, and `info` as for `lu_factor_ex`.
+    """
     is_vector = left and holds_vectors(A, B)
     sides = B.unsqueeze(-1) if is_vector else B
     check_system("solve_ex", A, sides, left)
@@ -248,7 +272,10 @@ def solve_ex(
 
 @autocasting(Precision.FULL, Precision.OWN)
 def inv_ex(A: Tensor, *, check_errors: bool = False) -> InverseAndInfo:
-    """`inv` that reports a singular matrix in `info`, and raises only with `check_errors`."""
+    """`inv` that reports a singular matrix in `info`, and raises only with `check_errors`.
+
+    The result is (inverse, info), where `info` is as for `lu_factor_ex`.
+    """
     check_matrices("inv_ex", A)
     packed, pivots, info = _factored("inv_ex", A, True, check_errors)
     return InverseAndInfo(lu_solve(packed, pivots, identity_like(A)), info)

@@ -89,6 +89,7 @@ def vector_norm(
     """`sum(abs(x) ** ord) ** (1 / ord)` over `dim`, by default of everything.
 
     An `ord` of inf or -inf gives the largest or smallest magnitude, and 0 counts the non-zeros.
+    `dim`, `keepdim` and `dtype` are as for `sum`.
     """
     dims, keepdim = reduction_arguments("vector_norm", x, dim, keepdim, aliases)
     if (ord < 0 or ord == math.inf) and any(x.shape[each] == 0 for each in dims):
@@ -105,7 +106,12 @@ def matrix_norm(
     *,
     dtype: dtype | None = None,
 ) -> Tensor:
-    """The norm of the matrices in `dim`: "fro", "nuc", or of order 1, 2, inf or their negatives."""
+    """The norm of each matrix, whose rows and columns are the two dimensions `dim`.
+
+    `ord` is "fro" for the root of the sum of squares, "nuc" for the sum of the singular values, 2
+    for the largest of those, and 1 or inf for the largest sum of magnitudes in a column or a row.
+    -2, -1 and -inf take the smallest instead. `keepdim` and `dtype` are as for `sum`.
+    """
     plane = tuple(
         [wrap_dim("matrix_norm", each, A.ndim) for each in as_ints("matrix_norm", (dim,))]
     )
@@ -133,7 +139,11 @@ def norm(
     keepdim: bool = False,
     dtype: dtype | None = None,
 ) -> Tensor:
-    """The vector norm of order `p` over `dim`, by default 2. "nuc" sums the singular values."""
+    """The vector norm of order `p`, by default 2, over `dim`, by default of everything.
+
+    `p` is the `ord` of `linalg.vector_norm`, or "fro" for 2, or "nuc" for the sum of a matrix's
+    singular values. `keepdim` and `dtype` are as for `sum`.
+    """
     if p is None or p == "fro":
         p = 2
     if isinstance(p, str):
@@ -152,7 +162,11 @@ def linalg_norm(
     dtype: dtype | None = None,
     **aliases: Any,
 ) -> Tensor:
-    """`vector_norm` over one dimension, `matrix_norm` over two; by default the 2-norm of all."""
+    """`vector_norm` over one dimension, `matrix_norm` over two; by default the 2-norm of all.
+
+    Which of the two takes `ord` depends on how many dimensions `dim` names, or without it, on how
+    many the input has. `keepdim` and `dtype` are as for `sum`.
+    """
     dim, keepdim = aliases.pop("axis", dim), aliases.pop("keepdims", keepdim)
     dims = tuple(range(input.ndim)) if dim is None else as_ints("norm", (dim,))
     if ord is None or (len(dims) == 1 and not isinstance(ord, str)):

@@ -102,22 +102,22 @@ def vdot(input: Tensor, other: Tensor) -> Tensor:
 
 @autocasting(Precision.WIDEST, Precision.LOWER)
 def mv(input: Tensor, vec: Tensor) -> Tensor:
-    """The product of a matrix and a vector."""
+    """The product of the matrix `input`, [n, m], and the vector `vec`, [m]."""
     return _product_of_ranks("mv", input, vec, (2, 1))
 
 
 def mm(input: Tensor, mat2: Tensor) -> Tensor:
-    """The product of two matrices."""
+    """The product of the matrices `input`, [n, m], and `mat2`, [m, p]. Only `matmul` broadcasts."""
     return _product_of_ranks("mm", input, mat2, (2, 2))
 
 
 def bmm(input: Tensor, mat2: Tensor) -> Tensor:
-    """The products of two equally long batches of matrices."""
+    """The matrix products of `input`, [batch, n, m], and `mat2`, [batch, m, p]."""
     return _product_of_ranks("bmm", input, mat2, (3, 3))
 
 
 def outer(input: Tensor, vec2: Tensor) -> Tensor:
-    """The matrix of the products of each element of one vector with each of the other."""
+    """The matrix of `input[i] * vec2[j]`, for two vectors."""
     if (input.ndim, vec2.ndim) != (1, 1):
         raise RuntimeError(
             f"outer: expected vectors, got {list(input.shape)} and {list(vec2.shape)}"

@@ -88,7 +88,11 @@ QR = Operation(
 
 @autocasting(Precision.FULL, Precision.OWN)
 def qr(A: Tensor, mode: str = "reduced") -> OrthogonalAndTriangular:
-    """Orthonormal columns Q and an upper triangular R. Q is square if "complete", empty if "r"."""
+    """Orthonormal columns Q and an upper triangular R, with `A == Q @ R`.
+
+    For [m, n] matrices, Q has min(m, n) columns if `mode` is "reduced", is square if it is
+    "complete", and is empty if it is "r".
+    """
     check_matrices("qr", A, square=False)
     if mode not in ("reduced", "complete", "r"):
         raise RuntimeError(f"qr: the mode must be 'reduced', 'complete' or 'r', got {mode!r}")
@@ -186,7 +190,10 @@ def householder_product(input: Tensor, tau: Tensor) -> Tensor:
 def ormqr(
     input: Tensor, tau: Tensor, other: Tensor, left: bool = True, transpose: bool = False
 ) -> Tensor:
-    """`Q @ other`, or without `left` `other @ Q`, for the Q of `geqrf` or its adjoint."""
+    """`Q @ other`, or without `left` `other @ Q`, where `geqrf` packed Q into `input` and `tau`.
+
+    With `transpose`, the adjoint of Q takes its place.
+    """
     _check_reflections("ormqr", input, tau)
     if left:
         return _reflected(input, tau, other, transpose)

@@ -121,7 +121,11 @@ SOLVE_TRIANGULAR = Operation(
 def solve_triangular(
     A: Tensor, B: Tensor, *, upper: bool, left: bool = True, unitriangular: bool = False
 ) -> Tensor:
-    """`solve` that reads one triangle of A, and with `unitriangular` takes ones as its diagonal."""
+    """The X of `A @ X = B` for a triangular A, or without `left` of `X @ A = B`.
+
+    It reads only A's upper triangle if `upper`, and otherwise only its lower one. With
+    `unitriangular` it takes ones as the diagonal. B holds matrices.
+    """
     check_system("solve_triangular", A, B, left)
     if left:
         return call(SOLVE_TRIANGULAR, A, B, bool(upper), bool(unitriangular))
@@ -143,7 +147,11 @@ def triangular_solve(
     transpose: bool = False,
     unitriangular: bool = False,
 ) -> SolutionAndCoefficients:
-    """The older spelling of `linalg.solve_triangular`, which takes the right-hand side first."""
+    """The older spelling of `linalg.solve_triangular`, which takes the right-hand side first.
+
+    The result is the X of `A @ X = input`, or with `transpose` of `A.mT @ X = input`, and a copy of
+    A. `upper` and `unitriangular` describe A before it is transposed.
+    """
     solution = solve_triangular(
         A.mT if transpose else A, input, upper=upper != transpose, unitriangular=unitriangular
     )

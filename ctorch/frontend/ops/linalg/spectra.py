@@ -89,13 +89,16 @@ def _lower_triangle(caller: str, A: Tensor, UPLO: str) -> Tensor:
 
 @autocasting(Precision.FULL, Precision.OWN)
 def eigh(A: Tensor, UPLO: str = "L") -> Eigenpairs:
-    """The ascending eigenvalues and the eigenvectors of Hermitian matrices, from one triangle."""
+    """The ascending eigenvalues of Hermitian matrices, and their eigenvectors as columns.
+
+    It reads only the lower triangle if `UPLO` is "L", and only the upper one if it is "U".
+    """
     return Eigenpairs(*call(EIGH, _lower_triangle("eigh", A, UPLO)))
 
 
 @autocasting(Precision.FULL, Precision.OWN)
 def eigvalsh(A: Tensor, UPLO: str = "L") -> Tensor:
-    """The eigenvalues of `eigh`."""
+    """The ascending eigenvalues of Hermitian matrices. `UPLO` is as for `eigh`."""
     return call(EIGVALSH, _lower_triangle("eigvalsh", A, UPLO))
 
 

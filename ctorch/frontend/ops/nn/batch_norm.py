@@ -167,8 +167,10 @@ def batch_norm(
 ) -> Tensor:
     """Give each channel mean 0 and variance 1, then scale by `weight` and shift by `bias`.
 
-    In `training`, use the batch's statistics and move the running ones towards them by `momentum`.
-    Otherwise use the running ones.
+    `input` is [batch, channels, ...], and the other tensors are [channels]. In `training`, it uses
+    the batch's statistics, and moves `running_mean` and `running_var` in place towards them by the
+    share `momentum`, unless both are None. Otherwise it uses those two. `eps` is added to the
+    variance.
     """
     shape = input.shape
     if len(shape) < 2:

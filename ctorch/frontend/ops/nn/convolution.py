@@ -197,7 +197,18 @@ def conv2d(
 ) -> Tensor:
     """Slide the filters `weight`, [out, in / groups, h, w], over `input`, [batch, in, h, w].
 
-    `padding` is a number of zeros on each side, "valid" for none, or "same" to keep the size.
+    The batch may be left out. `stride`, `padding` and `dilation` are each one number, or a pair for
+    height and width. A side of the result is
+    `(side + 2 * padding - dilation * (kernel - 1) - 1) // stride + 1`.
+
+    Args:
+        bias: A number to add to each output channel, [out].
+        stride: The distance from one window to the next.
+        padding: The number of zeros on each side, "valid" for none, or "same" to keep the size,
+            which needs a stride of 1.
+        dilation: The distance between the elements that a filter reads.
+        groups: The number of equal parts that the channels are cut into. Each part of the output
+            sees only its own part of the input.
     """
     if input.ndim == 3:
         batch = conv2d(input.unsqueeze(0), weight, bias, stride, padding, dilation, groups)

@@ -113,9 +113,17 @@ def max_pool2d(
     ceil_mode: bool = False,
     return_indices: bool = False,
 ) -> Any:
-    """The largest element of each window. The stride defaults to the window's size.
+    """The largest element of each window of `input`, [batch?, channels, height, width].
 
-    With `return_indices`, also each element's position in its flattened image.
+    The sizes are each one number, or a pair for height and width.
+
+    Args:
+        kernel_size: The size of a window.
+        stride: The distance from one window to the next; by default `kernel_size`.
+        padding: A margin on each side that never wins, of at most half of `kernel_size`.
+        dilation: The distance between the elements of a window.
+        ceil_mode: Keeps a last window that hangs over the edge.
+        return_indices: Also returns each element's position in its flattened image.
     """
     if math.prod(input.shape[-2:]) >= INDEX_LIMIT and (return_indices or input.requires_grad):
         raise RuntimeError(
@@ -232,7 +240,12 @@ def avg_pool2d(
     count_include_pad: bool = True,
     divisor_override: int | None = None,
 ) -> Tensor:
-    """The mean of each window. The stride defaults to the window's size."""
+    """The mean of each window of `input`, [batch?, channels, height, width].
+
+    `kernel_size`, `stride`, `padding` and `ceil_mode` are as for `max_pool2d`. The padding is
+    zeros, which count among a window's elements only with `count_include_pad`. If
+    `divisor_override` is given, each sum is divided by that instead.
+    """
     batch = input.unsqueeze(0) if input.ndim == 3 else input
     window = _window("avg_pool2d", input, kernel_size, stride, padding)
     flags = bool(ceil_mode), bool(count_include_pad)

@@ -79,13 +79,13 @@ def _along(op: Operation, input: Tensor, dim: int, dtype: dtype | None) -> Tenso
 
 @taking_axis
 def softmax(input: Tensor, dim: int, dtype: dtype | None = None) -> Tensor:
-    """`exp(input)`, scaled to sum to 1 along `dim`."""
+    """`exp(input)`, scaled to sum to 1 along `dim`. With `dtype`, the input is cast first."""
     return _along(SOFTMAX, input, dim, dtype)
 
 
 @taking_axis
 def log_softmax(input: Tensor, dim: int, dtype: dtype | None = None) -> Tensor:
-    """The logarithm of `softmax`, without its underflow."""
+    """The logarithm of `softmax` along `dim`, without its underflow. `dtype` casts the input."""
     return _along(LOG_SOFTMAX, input, dim, dtype)
 
 

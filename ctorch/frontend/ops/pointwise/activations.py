@@ -261,7 +261,10 @@ GELU = activation(
 
 
 def gelu(input: Tensor, approximate: str = "none") -> Tensor:
-    """`input` times its own normal cumulative, or the "tanh" approximation of that."""
+    """`input` times the standard normal cumulative distribution at `input`.
+
+    `approximate` is "none" for the exact function, or "tanh" for an estimate made with `tanh`.
+    """
     if approximate not in ("none", "tanh"):
         raise RuntimeError(f"gelu: approximate must be 'none' or 'tanh', got {approximate!r}")
     return unary(GELU, input, approximate)

@@ -229,7 +229,7 @@ def pow(input: ComplexOperand, exponent: ComplexOperand) -> Tensor:
 
 
 def float_power(input: ComplexOperand, exponent: ComplexOperand) -> Tensor:
-    """`pow` in double precision."""
+    """`input ** exponent`, computed and returned in double precision."""
     wide = complex128 if common_dtype(input, exponent).is_complex else float64
     return pow(*promote("float_power", input, exponent, promotion=lambda _: wide))
 

@@ -104,7 +104,10 @@ def isfinite(input: Tensor) -> Tensor:
 def isclose(
     input: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
 ) -> Tensor:
-    """Whether `abs(input - other) <= atol + rtol * abs(other)`, element by element."""
+    """Whether `abs(input - other) <= atol + rtol * abs(other)`, element by element.
+
+    The two must have one dtype. Two NaNs are close only with `equal_nan`.
+    """
     if input.dtype is not other.dtype:
         raise RuntimeError(
             f"isclose: got {input.dtype.name} and {other.dtype.name}; convert one with .to(dtype)"

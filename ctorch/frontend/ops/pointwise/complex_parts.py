@@ -63,14 +63,14 @@ def _check_parts(caller: str, first: Tensor, second: Tensor) -> None:
 
 
 def complex(real: Tensor, imag: Tensor) -> Tensor:
-    """The complex numbers with the given real and imaginary parts."""
+    """The complex numbers `real + 1j * imag`, from two float tensors of one dtype."""
     _check_parts("complex", real, imag)
     return binary(COMPLEX, real, imag)
 
 
 @autocasting(Precision.FULL)
 def polar(abs: Tensor, angle: Tensor) -> Tensor:
-    """The complex numbers with the given magnitudes and angles, in radians."""
+    """The complex numbers of magnitude `abs` and of angle `angle`, in radians."""
     _check_parts("polar", abs, angle)
     return binary(COMPLEX, abs * angle.cos(), abs * angle.sin())
 

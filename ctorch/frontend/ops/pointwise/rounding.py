@@ -123,7 +123,10 @@ _PLAIN_BOUNDS = {int, float, type(None)}
 
 
 def clamp(input: Tensor, min: Operand | None = None, max: Operand | None = None) -> Tensor:
-    """Each element raised to `min`, then lowered to `max`. One bound is enough."""
+    """Each element raised to `min`, then lowered to `max`. One bound is enough.
+
+    A bound is a number, or a tensor that broadcasts.
+    """
     if min is None and max is None:
         raise RuntimeError("clamp: give at least one of min and max")
     if (
@@ -142,19 +145,22 @@ def clamp(input: Tensor, min: Operand | None = None, max: Operand | None = None)
 
 
 def clamp_min(input: Tensor, min: Operand) -> Tensor:
-    """`clamp` with only a lower bound."""
+    """Each element raised to at least `min`, a number or a tensor."""
     return clamp(input, min=min)
 
 
 def clamp_max(input: Tensor, max: Operand) -> Tensor:
-    """`clamp` with only an upper bound."""
+    """Each element lowered to at most `max`, a number or a tensor."""
     return clamp(input, max=max)
 
 
 def nan_to_num(
     input: Tensor, nan: float | None = 0.0, posinf: float | None = None, neginf: float | None = None
 ) -> Tensor:
-    """`input` with numbers for NaN and the infinities: by default 0 and the dtype's extremes."""
+    """`input` with the numbers `nan`, `posinf` and `neginf` for NaN and the two infinities.
+
+    None stands for 0, and for the dtype's largest and lowest finite numbers.
+    """
     if input.is_complex():
         parts = (nan_to_num(part, nan, posinf, neginf) for part in (input.real, input.imag))
         return complex_parts.complex(*parts)

@@ -72,13 +72,19 @@ def _with_zero_gradient(draws: Tensor, *parameters: Tensor) -> Tensor:
 def bernoulli(
     input: Tensor, p: float | None = None, *, generator: Generator | None = None
 ) -> Tensor:
-    """1 with the probability that each element gives, or with `p`, and otherwise 0."""
+    """1 with the probability that each element gives, or with `p`, and otherwise 0.
+
+    The result has the shape and dtype of `input`. `generator` is as for `rand`.
+    """
     flips = _coin_flips("bernoulli", input, input if p is None else p, generator)
     return _with_zero_gradient(flips.to(input.dtype), input)
 
 
 def bernoulli_(self: Tensor, p: Operand = 0.5, *, generator: Generator | None = None) -> Tensor:
-    """Set each element to 1 with probability `p`, and otherwise to 0."""
+    """Set each element to 1 with probability `p`, and otherwise to 0.
+
+    `p` is a number, or a tensor that broadcasts. `generator` is as for `rand`.
+    """
     return write("bernoulli_", self, _coin_flips("bernoulli_", self, p, generator))
 
 
@@ -90,7 +96,10 @@ def normal(
     generator: Generator | None = None,
     **options: Unpack[Options],
 ) -> Tensor:
-    """Draws from normal distributions. `mean` and `std` broadcast; two numbers need a `size`."""
+    """Draws from normal distributions. `mean` and `std` broadcast; two numbers need a `size`.
+
+    `std` is the standard deviation. The keywords are those of `rand`.
+    """
     tensors = [each for each in (mean, std) if isinstance(each, handles.Tensor)]
     if bool(tensors) == (size is not None):
         raise TypeError("normal: give a tensor for mean or std, or two numbers and a size")
@@ -113,7 +122,10 @@ def _exponential(like: Tensor, generator: Generator | None) -> Tensor:
 
 
 def exponential_(self: Tensor, lambd: float = 1.0, *, generator: Generator | None = None) -> Tensor:
-    """Fill this tensor with draws from the exponential distribution of rate `lambd`."""
+    """Fill this tensor with draws from the exponential distribution of rate `lambd`.
+
+    Their mean is `1 / lambd`. `generator` is as for `rand`.
+    """
     _check_floats("exponential_", self)
     if not lambd > 0:
         raise RuntimeError(f"exponential_: the rate must be positive, got {lambd}")
@@ -121,7 +133,10 @@ def exponential_(self: Tensor, lambd: float = 1.0, *, generator: Generator | Non
 
 
 def geometric_(self: Tensor, p: float, *, generator: Generator | None = None) -> Tensor:
-    """Fill this tensor with the numbers of trials up to a first success of probability `p`."""
+    """Fill this tensor with the numbers of trials up to a first success of probability `p`.
+
+    The success counts too, so they start at 1. `generator` is as for `rand`.
+    """
     if not 0 < p < 1:
         raise RuntimeError(f"geometric_: p must be strictly between 0 and 1, got {p}")
     return write("geometric_", self, (_exponential(self, generator) / -math.log1p(-p)).ceil())
@@ -130,7 +145,10 @@ def geometric_(self: Tensor, p: float, *, generator: Generator | None = None) ->
 def log_normal_(
     self: Tensor, mean: float = 1.0, std: float = 2.0, *, generator: Generator | None = None
 ) -> Tensor:
-    """Fill this tensor with numbers whose logarithm is normal with `mean` and `std`."""
+    """Fill this tensor with numbers whose logarithm is normal with `mean` and `std`.
+
+    `generator` is as for `rand`.
+    """
     _check_floats("log_normal_", self)
     if not std > 0:
         raise RuntimeError(f"log_normal_: std must be positive, got {std}")
@@ -140,7 +158,10 @@ def log_normal_(
 def cauchy_(
     self: Tensor, median: float = 0.0, sigma: float = 1.0, *, generator: Generator | None = None
 ) -> Tensor:
-    """Fill this tensor with draws from a Cauchy distribution."""
+    """Fill this tensor with draws from the Cauchy distribution about `median`.
+
+    Half of them lie within `sigma` of it. `generator` is as for `rand`.
+    """
     _check_floats("cauchy_", self)
     if not sigma > 0:
         raise RuntimeError(f"cauchy_: sigma must be positive, got {sigma}")
@@ -159,7 +180,7 @@ def multinomial(
     """Indices drawn in proportion to the weights in a vector, or in each row of a matrix.
 
     Each row gives `num_samples` indices, which can repeat only with `replacement`. The weights must
-    not be negative, and need not sum to 1.
+    not be negative, and need not sum to 1. `generator` is as for `rand`.
     """
     _check_floats("multinomial", input)
     if input.ndim not in (1, 2) or num_samples < 1:
@@ -222,7 +243,10 @@ def _poisson_by_rejection(rate: Tensor, generator: Generator | None) -> Tensor:
 
 
 def poisson(input: Tensor, generator: Generator | None = None) -> Tensor:
-    """Counts drawn from Poisson distributions, with each element as a rate."""
+    """Counts drawn from Poisson distributions, with each element as a rate.
+
+    They have the dtype of `input`, which holds floats. `generator` is as for `rand`.
+    """
     _check_floats("poisson", input)
     rate = input.detach().to(_widest_float(input)).contiguous()
     require((rate >= 0).all(), "poisson: a rate cannot be negative or NaN")
@@ -252,7 +276,10 @@ def _binomial_by_rejection(count: Tensor, p: Tensor, generator: Generator | None
 
 
 def binomial(count: Tensor, prob: Tensor, generator: Generator | None = None) -> Tensor:
-    """The numbers of successes in `count` trials, each of which succeeds with `prob`."""
+    """The numbers of successes in `count` trials, each of which succeeds with `prob`.
+
+    Both are float tensors, and they broadcast. `generator` is as for `rand`.
+    """
     _check_floats("binomial", count)
     wide = _widest_float(count)
     trials, p = broadcast_tensors(count.detach().to(wide), prob.detach().to(wide))

@@ -190,7 +190,7 @@ def generator_for(caller: str, where: device, generator: Generator | None) -> Ge
 
 
 def manual_seed(seed: int) -> Generator:
-    """Seed the default generator of every device, and return the host's."""
+    """Seed every device's default generator with the integer `seed`, and return the host's."""
     global _process_seed
     for generator in default_generators().values():
         generator.manual_seed(seed)
@@ -214,7 +214,7 @@ def get_rng_state() -> Tensor:
 
 
 def set_rng_state(new_state: Tensor) -> None:
-    """Set the state of the host's default generator."""
+    """Give the host's default generator `new_state`, a tensor from `get_rng_state`."""
     default_generator.set_state(new_state)
 
 
@@ -222,7 +222,8 @@ def set_rng_state(new_state: Tensor) -> None:
 def fork_rng(devices: object = None, enabled: bool = True) -> Iterator[None]:
     """Put the default generators back as they were when the block ends.
 
-    That covers every device, so `devices`, which would narrow the work, is only a speed hint.
+    That covers every device, so `devices`, which would narrow the work, is only a speed hint. With
+    `enabled=False`, nothing is put back.
     """
     global _process_seed
     first_seed = _process_seed

@@ -38,7 +38,7 @@ def _checked(caller: str, key: Tensor) -> Tensor:
 
 
 def split(key: Tensor, n: int = 2) -> tuple[Tensor, ...]:
-    """`n` independent keys."""
+    """A tuple of `n` independent keys, derived from `key`."""
     shape = as_ints("split", (n, 2))
     return call(RANDOM_BITS, _checked("split", key), key._full_like((), _SPLIT), shape).unbind()
 
@@ -65,33 +65,41 @@ def _placed(caller: str, key: Tensor, options: Options) -> Generator:
 
 
 def rand(key: Tensor, shape: SizeArgument = (), **options: Unpack[Options]) -> Tensor:
-    """Numbers drawn uniformly from [0, 1), by default on the key's device."""
+    """A tensor of `shape`, drawn uniformly from [0, 1).
+
+    Keys come from `key`, `split` and `fold_in`, and the same one always gives the same numbers.
+    The keywords are those of `ctorch.zeros`, but the default device is the key's.
+    """
     return sampling.rand(shape, generator=_placed("rand", key, options), **options)
 
 
 def randn(key: Tensor, shape: SizeArgument = (), **options: Unpack[Options]) -> Tensor:
-    """Numbers drawn from the standard normal distribution, by default on the key's device."""
+    """Numbers drawn from the standard normal distribution. The arguments are those of `rand`."""
     return sampling.randn(shape, generator=_placed("randn", key, options), **options)
 
 
 def randint(
     key: Tensor, low: int, high: int, shape: SizeArgument = (), **options: Unpack[Options]
 ) -> Tensor:
-    """Integers drawn uniformly from [low, high), by default on the key's device."""
+    """Integers drawn uniformly from [low, high), by default int64. The rest is as for `rand`."""
     return sampling.randint(low, high, shape, generator=_placed("randint", key, options), **options)
 
 
 def randperm(key: Tensor, n: int, **options: Unpack[Options]) -> Tensor:
-    """The integers from 0 to n - 1 in random order, by default on the key's device."""
+    """The integers from 0 to n - 1 in random order. `key` and the keywords are as for `rand`."""
     return sampling.randperm(n, generator=_placed("randperm", key, options), **options)
 
 
 def bernoulli(key: Tensor, input: Tensor) -> Tensor:
-    """1 with the probability that each element gives, and otherwise 0."""
+    """1 with the probability that each element gives, and otherwise 0. `key` is as for `rand`."""
     return distributions.bernoulli(input, generator=generator_of("bernoulli", key, input.device))
 
 
 def multinomial(key: Tensor, input: Tensor, num_samples: int, replacement: bool = False) -> Tensor:
-    """Indices drawn in proportion to the weights in a vector, or in each row of a matrix."""
+    """Indices drawn in proportion to the weights in a vector, or in each row of a matrix.
+
+    Each row gives `num_samples` indices, which can repeat only with `replacement`. `key` is as for
+    `rand`.
+    """
     generator = generator_of("multinomial", key, input.device)
     return distributions.multinomial(input, num_samples, replacement, generator=generator)

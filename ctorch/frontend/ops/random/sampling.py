@@ -211,7 +211,10 @@ def rand_like(
     memory_format: memory_format = preserve_format,
     **options: Unpack[Options],
 ) -> Tensor:
-    """`rand`, with the shape, layout, dtype and device of `input`."""
+    """`rand`, with the shape, layout, dtype and device of `input`.
+
+    `generator` is as for `rand`, and the other keywords are those of `empty_like`.
+    """
     return _drawn_like(rand, input, generator, memory_format, options)
 
 
@@ -222,7 +225,10 @@ def randn_like(
     memory_format: memory_format = preserve_format,
     **options: Unpack[Options],
 ) -> Tensor:
-    """`randn`, with the shape, layout, dtype and device of `input`."""
+    """`randn`, with the shape, layout, dtype and device of `input`.
+
+    The keywords are those of `rand_like`.
+    """
     return _drawn_like(randn, input, generator, memory_format, options)
 
 
@@ -235,7 +241,11 @@ def randint_like(
     memory_format: memory_format = preserve_format,
     **options: Unpack[Options],
 ) -> Tensor:
-    """`randint`, with the shape, layout, dtype and device of `input`."""
+    """`randint`, with the shape, layout, dtype and device of `input`.
+
+    The integers are from [low, high), or from [0, high) given one bound. The keywords are those of
+    `rand_like`.
+    """
     return _drawn_like(partial(randint, low, high), input, generator, memory_format, options)
 
 
@@ -255,7 +265,10 @@ def uniform_(
     generator: Generator | None = None,
     **keywords: float,
 ) -> Tensor:
-    """Fill this tensor with numbers drawn uniformly from [from, to)."""
+    """Fill this tensor with numbers drawn uniformly from [low, to).
+
+    As a keyword, `low` is called `from`. `generator` is as for `rand`.
+    """
     low = _lower_bound("uniform_", low, keywords)
     if low > to:
         raise RuntimeError(f"uniform_: the range [{low}, {to}) is reversed")
@@ -278,9 +291,10 @@ def random_(
     generator: Generator | None = None,
     **keywords: int,
 ) -> Tensor:
-    """Fill this tensor with integers from [from, to), or [0, to) given one bound.
+    """Fill this tensor with integers from [low, to), or [0, to) given one bound.
 
-    Without `to`, they reach as far as the dtype holds every integer.
+    Without `to`, they reach as far as the dtype holds every integer. As a keyword, `low` is called
+    `from`. `generator` is as for `rand`.
     """
     if to is None and not keywords:
         low, to = 0, low
@@ -293,7 +307,10 @@ def random_(
 def normal_(
     self: Tensor, mean: float = 0.0, std: float = 1.0, *, generator: Generator | None = None
 ) -> Tensor:
-    """Fill this tensor with numbers drawn from a normal distribution."""
+    """Fill this tensor with normal draws of mean `mean` and standard deviation `std`.
+
+    `generator` is as for `rand`.
+    """
     if std < 0:
         raise RuntimeError(f"normal_: std cannot be negative, got {std}")
     values = randn(self.shape, generator=generator, dtype=self.dtype, device=self.device)
@@ -325,7 +342,10 @@ DROPOUT_BACKWARD = pointwise(
 
 
 def dropout(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
-    """In `training`, zero each element with probability `p`, and scale the rest by 1 / (1 - p)."""
+    """In `training`, zero each element with probability `p`, and scale the rest by 1 / (1 - p).
+
+    Otherwise it returns `input` itself. With `inplace`, the result is written into `input`.
+    """
     if not 0 <= p <= 1:
         raise ValueError(f"dropout: the probability must be between 0 and 1, got {p}")
     if not training or p == 0:

@@ -40,7 +40,11 @@ def _areas(
 def trapezoid(
     y: Tensor, x: Tensor | None = None, dim: int = -1, *, dx: float | None = None
 ) -> Tensor:
-    """The integral of `y` along `dim` by the trapezoid rule, at the points `x` or `dx` apart."""
+    """The integral of `y` along `dim` by the trapezoid rule, at the points `x` or `dx` apart.
+
+    `x` is a vector with a coordinate for each entry of `dim`, or broadcasts against `y`. With
+    neither `x` nor `dx`, the points are 1 apart.
+    """
     areas, dim = _areas("trapezoid", y, x, dx, dim)
     return areas.sum(dim)
 
@@ -48,7 +52,10 @@ def trapezoid(
 def cumulative_trapezoid(
     y: Tensor, x: Tensor | None = None, dim: int = -1, *, dx: float | None = None
 ) -> Tensor:
-    """`trapezoid` from the first point up to each later one."""
+    """The integral of `y` from the first point up to each later one, so `dim` shrinks by one.
+
+    The arguments are those of `trapezoid`.
+    """
     areas, dim = _areas("cumulative_trapezoid", y, x, dx, dim)
     return areas.cumsum(dim)
 

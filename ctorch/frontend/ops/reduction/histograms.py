@@ -132,7 +132,9 @@ def histogramdd(
 ) -> Histogram:
     """`histogram` of points whose coordinates lie along the last dimension.
 
-    `bins` may differ for each coordinate, and `range` lists both ends of each in turn.
+    `bins` may differ for each coordinate, and `range` lists both ends of each in turn. `weight` has
+    a number for each point, and `density` is as for `histogram`. The result is the counts, and the
+    edges for each coordinate.
     """
     if input.ndim < 2:
         raise RuntimeError(f"histogramdd: needs a row for each point, got {list(input.shape)}")

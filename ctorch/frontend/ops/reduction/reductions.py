@@ -88,7 +88,8 @@ def sum(
     """The sum over `dim`, by default of everything. Integers and booleans add up as int64.
 
     `dim` is one dimension or several, and a negative one counts from the end. They vanish from the
-    result, or with `keepdim` stay with size 1. With `dtype`, the input is cast first.
+    result, or with `keepdim` stay with size 1. With `dtype`, the input is cast first. NumPy's names
+    `axis` and `keepdims` work too.
     """
     if dim is None and not (keepdim or dtype or aliases) and isinstance(input, handles.Tensor):
         return unary(SUM, input, all_dims(len(input._handle.shape)), False)  # see fastpaths.py
@@ -190,12 +191,15 @@ def _extreme(
 
 
 def amax(input: Tensor, dim: Dims = (), keepdim: bool = False, **aliases: Any) -> Tensor:
-    """The largest value over `dim`, by default of everything."""
+    """The largest value over `dim`, by default of everything.
+
+    `dim` and `keepdim` are as for `sum`. Unlike `max`, it gives no indices.
+    """
     return _extreme(AMAX, input, dim, keepdim, aliases)
 
 
 def amin(input: Tensor, dim: Dims = (), keepdim: bool = False, **aliases: Any) -> Tensor:
-    """The smallest value over `dim`, by default of everything."""
+    """The smallest value over `dim`, by default of everything. The arguments are `amax`'s."""
     return _extreme(AMIN, input, dim, keepdim, aliases)
 
 
@@ -247,7 +251,10 @@ def argmax(input: Tensor, dim: int | None = None, keepdim: bool = False, **alias
 
 
 def argmin(input: Tensor, dim: int | None = None, keepdim: bool = False, **aliases: Any) -> Tensor:
-    """The index of the first smallest value along `dim`, or in the flattened tensor."""
+    """The index of the first smallest value along `dim`, or in the flattened tensor.
+
+    With `keepdim`, that dimension stays in the result, with size 1.
+    """
     return _position_of("argmin", reversed_order, input, dim, keepdim, aliases)
 
 
@@ -273,10 +280,16 @@ def _quantified(
 
 
 def any(input: Tensor, dim: Dims = None, keepdim: bool = False, **aliases: Any) -> Tensor:
-    """Whether any element over `dim` is non-zero."""
+    """Whether any element over `dim`, by default any at all, is non-zero.
+
+    `dim` and `keepdim` are as for `sum`.
+    """
     return _quantified("any", input, dim, keepdim, aliases, negated=False)
 
 
 def all(input: Tensor, dim: Dims = None, keepdim: bool = False, **aliases: Any) -> Tensor:
-    """Whether every element over `dim` is non-zero."""
+    """Whether every element over `dim`, by default every one, is non-zero.
+
+    `dim` and `keepdim` are as for `sum`.
+    """
     return _quantified("all", input, dim, keepdim, aliases, negated=True)

@@ -115,7 +115,10 @@ def _run_along(
 def cumsum(
     input: Tensor, dim: int | None = None, *, dtype: dtype | None = None, axis: int | None = None
 ) -> Tensor:
-    """The running sum along `dim`. Integers and booleans add up as int64."""
+    """The running sum along `dim`. Integers and booleans add up as int64.
+
+    `dim` must be given, under that name or as `axis`. With `dtype`, the input is cast first.
+    """
     return _run_along(CUMSUM, input, dim, dtype, axis)
 
 
@@ -123,13 +126,16 @@ def cumsum(
 def cumprod(
     input: Tensor, dim: int | None = None, *, dtype: dtype | None = None, axis: int | None = None
 ) -> Tensor:
-    """The running product along `dim`. Integers and booleans multiply as int64."""
+    """The running product along `dim`. Integers and booleans multiply as int64.
+
+    The arguments are those of `cumsum`.
+    """
     return _run_along(CUMPROD, input, dim, dtype, axis)
 
 
 @taking_axis
 def logcumsumexp(input: Tensor, dim: int) -> Tensor:
-    """`log(cumsum(exp(input)))`, without its overflow."""
+    """`log(cumsum(exp(input), dim))`, without its overflow."""
     dim = wrap_dim("logcumsumexp", dim, input.ndim)
     return _scan(logaddexp, input, dim) if input.ndim else input.clone()
 
@@ -176,7 +182,10 @@ def diff(
     prepend: Tensor | None = None,
     append: Tensor | None = None,
 ) -> Tensor:
-    """Each entry of `dim` less the one before, `n` times over, after joining on the two ends."""
+    """Each entry of `dim` less the one before, `n` times over. Each time shortens `dim` by one.
+
+    The tensors `prepend` and `append` are first joined on along `dim`, before and after `input`.
+    """
     if not input.ndim or n < 0:
         raise RuntimeError(f"diff: needs a dimension and n >= 0, got {list(input.shape)} and {n}")
     dim = wrap_dim("diff", dim, input.ndim)
@@ -220,7 +229,10 @@ def prod(
     dtype: dtype | None = None,
     **aliases: Any,
 ) -> Tensor:
-    """The product along `dim`, by default of everything. Integers multiply as int64."""
+    """The product along `dim`, by default of everything. Integers multiply as int64.
+
+    `dim` is a single dimension. `keepdim` and `dtype` are as for `sum`.
+    """
     dims, keepdim = reduction_arguments("prod", input, dim, keepdim, aliases)
     if len(dims) == 1:
         result = in_dtype(PROD, input, dtype, dims[0])

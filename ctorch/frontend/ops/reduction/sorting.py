@@ -49,7 +49,10 @@ ARGSORT = Operation(
 def argsort(
     input: Tensor, dim: int = -1, descending: bool = False, *, stable: bool | None = False
 ) -> Tensor:
-    """The indices that sort `input` along `dim`. Equal elements always keep their order."""
+    """The indices that sort `input` along `dim`, smallest first unless `descending`.
+
+    Equal elements always keep their order, so `stable` changes nothing.
+    """
     dim = wrap_dim("argsort", dim, input.ndim)
     if not input.ndim:
         return input.new_zeros((), dtype=int64)
@@ -96,7 +99,10 @@ def _length(input: Tensor, dim: int) -> int:
 def topk(
     input: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True
 ) -> ValuesAndIndices:
-    """The `k` largest elements along `dim`, or the smallest. They always come sorted."""
+    """The `k` largest elements along `dim`, or without `largest` the smallest.
+
+    The result is the pair (values, indices). The most extreme come first, whatever `sorted` says.
+    """
     dim, (k,) = wrap_dim("topk", dim, input.ndim), as_ints("topk", [[k]])
     if not 0 <= k <= _length(input, dim):
         raise RuntimeError(f"topk: k is {k}, but dimension {dim} has {_length(input, dim)} entries")
@@ -121,7 +127,10 @@ def _of_rank(caller: str, input: Tensor, rank: int, dim: int) -> Tensor:
 
 @taking_axis
 def kthvalue(input: Tensor, k: int, dim: int = -1, keepdim: bool = False) -> ValuesAndIndices:
-    """The `k`-th smallest element along `dim`, counting from 1."""
+    """The `k`-th smallest element along `dim`, counting from 1.
+
+    The result is the pair (values, indices), and `keepdim` is as for `max`.
+    """
     dim = wrap_dim("kthvalue", dim, input.ndim)
     if _length(input, dim) and not 1 <= k <= _length(input, dim):
         raise RuntimeError(f"kthvalue: k must be from 1 to {_length(input, dim)}, got {k}")
@@ -136,7 +145,10 @@ def median(
 ) -> ValuesAndIndices: ...
 @taking_axis  # type: ignore[misc]
 def median(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
-    """The middle element, or the lower of two; NaN if there is one. Along `dim`, with its index."""
+    """The middle element, or the lower of two; NaN if there is one.
+
+    With `dim`, the result is the pair (values, indices) along it, and `keepdim` is as for `max`.
+    """
     if dim is None:
         if not input.numel():
             return input._full_like((), math.nan) if input.is_floating_point() else amax(input)
@@ -158,7 +170,7 @@ def nanmedian(
 ) -> ValuesAndIndices: ...
 @taking_axis  # type: ignore[misc]
 def nanmedian(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
-    """`median`, leaving out NaN unless there is nothing else."""
+    """`median` with the same arguments, leaving out NaN unless there is nothing else."""
     if not (input.numel() and input.ndim and input.is_floating_point()):
         return median(input) if dim is None else median(input, dim, keepdim)
     if dim is None:
@@ -171,7 +183,10 @@ def nanmedian(input: Tensor, dim: int | None = None, keepdim: bool = False) -> A
 
 @taking_axis
 def mode(input: Tensor, dim: int = -1, keepdim: bool = False) -> ValuesAndIndices:
-    """The commonest element along `dim`, or the smallest such, with the index of its last copy."""
+    """The commonest element along `dim`, or the smallest such, with the index of its last copy.
+
+    The result is the pair (values, indices), and `keepdim` is as for `max`.
+    """
     dim = wrap_dim("mode", dim, input.ndim)
     if _length(input, dim) < 2:
         return _picked(input, dim, _of_rank("mode", input, 0, dim), keepdim)
@@ -224,12 +239,12 @@ def min(
 def min(input: Tensor, dim: Any = None, keepdim: bool = False, **aliases: Any) -> Any:  # type: ignore[misc]
     """The smallest element; along `dim`, with the index of the first; or `minimum` with `other`.
 
-    With `dim`, the result is the pair (values, indices), as for `max`.
+    With `dim`, the result is the pair (values, indices), and `keepdim` is as for `max`.
     """
     return _extreme("min", (amin, minimum, argmin), input, dim, keepdim, aliases)
 
 
 @taking_axis
 def aminmax(input: Tensor, *, dim: int | None = None, keepdim: bool = False) -> Extremes:
-    """`amin` and `amax`."""
+    """The pair (min, max) over `dim`, by default of everything. `keepdim` is as for `sum`."""
     return Extremes(amin(input, dim, keepdim), amax(input, dim, keepdim))

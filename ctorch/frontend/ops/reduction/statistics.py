@@ -99,7 +99,8 @@ def var(
 ) -> Tensor:
     """The variance over `dim`, by default of everything.
 
-    It divides by the count less `correction`, which is 1 unless given or `unbiased` is False.
+    It divides by the count less the keyword `correction`, which is 1 by default. `unbiased=False`
+    is the older spelling of `correction=0`. `dim` and `keepdim` are as for `sum`.
     """
     return call(VAR, input, *_spread_attributes("var", input, dim, unbiased, keepdim, keywords))
 
@@ -122,7 +123,7 @@ def var_mean(
     keepdim: bool = False,
     **keywords: Any,
 ) -> tuple[Tensor, Tensor]:
-    """`var` and `mean`."""
+    """The pair of the variance and the mean. The arguments are those of `var`."""
     attributes = _spread_attributes("var_mean", input, dim, unbiased, keepdim, keywords)
     return call(VAR, input, *attributes), mean(input, *attributes[:2])
 
@@ -134,14 +135,17 @@ def std_mean(
     keepdim: bool = False,
     **keywords: Any,
 ) -> tuple[Tensor, Tensor]:
-    """`std` and `mean`."""
+    """The pair of the standard deviation and the mean. The arguments are those of `var`."""
     attributes = _spread_attributes("std_mean", input, dim, unbiased, keepdim, keywords)
     return _deviation(input, attributes), mean(input, *attributes[:2])
 
 
 @autocasting(accelerators=Precision.FULL)
 def logsumexp(input: Tensor, dim: Dims = None, keepdim: bool = False, **aliases: Any) -> Tensor:
-    """`log(sum(exp(input)))` over `dim`, without its overflow."""
+    """`log(sum(exp(input)))` over `dim`, without its overflow.
+
+    `dim` and `keepdim` are as for `sum`.
+    """
     dims, keepdim = reduction_arguments("logsumexp", input, dim, keepdim, aliases)
     element = to_float(input.dtype)
     wide = input.to(accumulation_dtype(element))
@@ -163,14 +167,14 @@ def count_nonzero(input: Tensor, dim: Dims = None) -> Tensor:
 def nansum(
     input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: dtype | None = None
 ) -> Tensor:
-    """`sum`, leaving out NaN."""
+    """`sum` with the same arguments, leaving out NaN."""
     return sum(where(input.isnan(), False, input), dim, keepdim, dtype=dtype)
 
 
 def nanmean(
     input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: dtype | None = None
 ) -> Tensor:
-    """`mean`, leaving out NaN."""
+    """`mean` with the same arguments, leaving out NaN."""
     if not input.dtype.is_differentiable:
         raise NotImplementedError(f"nanmean: needs floats, got {input.dtype.name}; use float()")
     element = dtype or input.dtype
@@ -200,8 +204,9 @@ def quantile(
 ) -> Tensor:
     """The value that a share `q` of the elements lies below; NaN if there is one among them.
 
-    A vector of shares adds a first dimension. Between two elements, `interpolation` is "linear",
-    "lower", "higher", "nearest" or "midpoint".
+    `q` is from 0 to 1, and a vector of shares adds a first dimension. The elements are those along
+    `dim`, by default all, and `keepdim` is as for `sum`. Between two elements, `interpolation` is
+    "linear", "lower", "higher", "nearest" or "midpoint".
     """
     return _quantile("quantile", input, q, dim, keepdim, interpolation)
 
@@ -216,7 +221,7 @@ def nanquantile(
     *,
     interpolation: str = "linear",
 ) -> Tensor:
-    """`quantile`, leaving out NaN unless there is nothing else."""
+    """`quantile` with the same arguments, leaving out NaN unless there is nothing else."""
     return _quantile("nanquantile", input, q, dim, keepdim, interpolation)
 
 
@@ -263,7 +268,8 @@ def cov(
 ) -> Tensor:
     """The covariance of each pair of rows, whose columns are the observations.
 
-    `fweights` count how often each observation was made, and `aweights` say how much it matters.
+    It divides by the number of observations less `correction`. The integers `fweights` count how
+    often each observation was made, and `aweights` say how much it matters.
     """
     if input.ndim > 2 or input.dtype is bool_:
         raise RuntimeError(

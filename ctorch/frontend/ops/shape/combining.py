@@ -44,7 +44,10 @@ def cartesian_prod(*tensors: Tensor) -> Tensor:
 
 
 def combinations(input: Tensor, r: int = 2, with_replacement: bool = False) -> Tensor:
-    """A row for each way to choose `r` of a vector's elements, in their order."""
+    """A row for each way to choose `r` of a vector's elements, in their order.
+
+    With `with_replacement`, an element may be chosen more than once.
+    """
     if input.ndim != 1 or r < 0:
         raise RuntimeError(
             f"combinations: needs a vector and r >= 0, got shape {list(input.shape)} and {r}"

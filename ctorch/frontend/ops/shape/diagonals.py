@@ -26,7 +26,10 @@ def _offsets(caller: str, rows: int, columns: int, device: device) -> Tensor:
 
 
 def eye(n: int, m: int | None = None, **options: Unpack[Options]) -> Tensor:
-    """The identity matrix of `n` rows, and `m` columns if that is given."""
+    """The identity matrix of `n` rows, and `m` columns if that is given.
+
+    The keywords are those of `zeros`.
+    """
     element, device = placement("eye", options)
     return finished((_offsets("eye", n, n if m is None else m, device) == 0).to(element), options)
 
@@ -40,13 +43,16 @@ def _columns_and_edge(caller: str, input: Tensor, diagonal: int) -> tuple[Tensor
 
 
 def tril(input: Tensor, diagonal: int = 0) -> Tensor:
-    """Each matrix with zeros above its `diagonal`."""
+    """Each matrix with zeros above its `diagonal`.
+
+    Diagonal 0 is the main one. Positive ones lie above it, and negative ones below.
+    """
     columns, edge = _columns_and_edge("tril", input, diagonal)
     return where(columns <= edge, input, False).contiguous()
 
 
 def triu(input: Tensor, diagonal: int = 0) -> Tensor:
-    """Each matrix with zeros below its `diagonal`."""
+    """Each matrix with zeros below its `diagonal`, which is numbered as for `tril`."""
     columns, edge = _columns_and_edge("triu", input, diagonal)
     return where(columns >= edge, input, False).contiguous()
 
@@ -56,13 +62,20 @@ def _indices_of(mask: Tensor, element: dtype, options: Options) -> Tensor:
 
 
 def tril_indices(row: int, col: int, offset: int = 0, **options: Unpack[Options]) -> Tensor:
-    """The row indices and the column indices of what `tril` keeps, as two rows."""
+    """The row indices and the column indices of what `tril` keeps, as two rows.
+
+    The matrix has `row` rows and `col` columns, and `offset` is `tril`'s `diagonal`. The keywords
+    are those of `zeros`, but the default dtype is int64.
+    """
     element, device = placement("tril_indices", options, int64)
     return _indices_of(_offsets("tril_indices", row, col, device) <= offset, element, options)
 
 
 def triu_indices(row: int, col: int, offset: int = 0, **options: Unpack[Options]) -> Tensor:
-    """The row indices and the column indices of what `triu` keeps, as two rows."""
+    """The row indices and the column indices of what `triu` keeps, as two rows.
+
+    The arguments are those of `tril_indices`.
+    """
     element, device = placement("triu_indices", options, int64)
     return _indices_of(_offsets("triu_indices", row, col, device) >= offset, element, options)
 
@@ -75,7 +88,10 @@ def _plane(caller: str, dim1: int, dim2: int, ndim: int) -> tuple[int, int]:
 
 
 def diagonal(input: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Tensor:
-    """A view of a diagonal of the matrices in `dim1` and `dim2`, as the last dimension."""
+    """A view of a diagonal of the matrices in `dim1` and `dim2`, as the last dimension.
+
+    An `offset` of 0 is the main diagonal. Positive ones lie above it, and negative ones below.
+    """
     matrices = input.movedim(_plane("diagonal", dim1, dim2, input.ndim), (-2, -1))
     if matrices.stride(-2) < matrices.stride(-1):
         matrices, offset = matrices.mT, -offset
@@ -90,12 +106,18 @@ def diagonal(input: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Te
 
 
 def linalg_diagonal(A: Tensor, *, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Tensor:
-    """`diagonal`, by default of the matrices in the last two dimensions."""
+    """A view of a diagonal of the matrices in `dim1` and `dim2`, by default the last two.
+
+    `offset` is as for `ctorch.diagonal`.
+    """
     return diagonal(A, offset, dim1, dim2)
 
 
 def diag_embed(input: Tensor, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Tensor:
-    """Square matrices in `dim1` and `dim2`, with the last dimension of `input` on a diagonal."""
+    """Square matrices in `dim1` and `dim2`, with the last dimension of `input` on a diagonal.
+
+    `offset` chooses that diagonal, as for `diagonal`. The other elements are zero.
+    """
     plane = _plane("diag_embed", dim1, dim2, input.ndim + 1)
     side = input.size(-1) + abs(offset)
     matrices = input.new_zeros(*input.shape[:-1], side, side)
@@ -104,14 +126,17 @@ def diag_embed(input: Tensor, offset: int = 0, dim1: int = -2, dim2: int = -1) -
 
 
 def diag(input: Tensor, diagonal: int = 0) -> Tensor:
-    """A matrix with the given vector on a `diagonal`, or a copy of that diagonal of a matrix."""
+    """A matrix with the given vector on a `diagonal`, or a copy of that diagonal of a matrix.
+
+    Diagonal 0 is the main one. Positive ones lie above it, and negative ones below.
+    """
     if input.ndim not in (1, 2):
         raise RuntimeError(f"diag: expected a vector or a matrix, got shape {list(input.shape)}")
     return diag_embed(input, diagonal) if input.ndim == 1 else input.diagonal(diagonal).clone()
 
 
 def diagflat(input: Tensor, offset: int = 0) -> Tensor:
-    """A matrix with all the elements of `input` on a diagonal."""
+    """A matrix with all the elements of `input` on the diagonal `offset`. See `diagonal`."""
     return diag_embed(input.flatten(), offset)
 
 
@@ -124,7 +149,10 @@ def trace(input: Tensor) -> Tensor:
 
 
 def fill_diagonal_(self: Tensor, fill_value: Number, wrap: bool = False) -> Tensor:
-    """Set the elements whose indices are all equal. With `wrap`, a tall matrix starts over."""
+    """Write `fill_value` into the elements whose indices are all equal.
+
+    With `wrap`, the diagonal of a tall matrix starts over, after leaving out one row.
+    """
     if self.ndim < 2 or (self.ndim > 2 and len(set(self.shape)) > 1):
         raise RuntimeError(
             f"fill_diagonal_: expected a matrix, or equal sizes, got shape {list(self.shape)}"

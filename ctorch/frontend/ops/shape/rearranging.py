@@ -41,7 +41,7 @@ FLIP = Operation(
 
 
 def flip(input: Tensor, *which: SizeArgument, dims: SizeArgument | None = None) -> Tensor:
-    """A copy with the given dimensions reversed."""
+    """A copy with the given dimensions reversed: `flip(x, 0, 1)` or `flip(x, dims=[0, 1])`."""
     given = as_ints("flip", which if dims is None else (*which, dims))
     wrapped = wrap_dims("flip", given, input.ndim) if given else ()
     copy = call(FLIP, input, wrapped) if wrapped else input.clone(memory_format=contiguous_format)
@@ -113,7 +113,11 @@ def reshaped_copy(input: Tensor, shape: Shape) -> Tensor:
 
 
 def repeat(self: Tensor, *sizes: SizeArgument, repeats: SizeArgument | None = None) -> Tensor:
-    """A copy with the whole tensor repeated so many times along each dimension."""
+    """A copy with the whole tensor repeated so many times along each dimension.
+
+    The counts come one by one, or as a sequence, which may be named `repeats`. Each dimension needs
+    one, and further ones add dimensions in front.
+    """
     counts = as_ints("repeat", sizes if repeats is None else (*sizes, repeats))
     if len(counts) < self.ndim or min(counts, default=0) < 0:
         raise RuntimeError(
@@ -127,7 +131,10 @@ def repeat(self: Tensor, *sizes: SizeArgument, repeats: SizeArgument | None = No
 
 
 def tile(input: Tensor, *counts: SizeArgument, dims: SizeArgument | None = None) -> Tensor:
-    """`Tensor.repeat`, where missing counts at the front are 1."""
+    """A copy with the whole tensor repeated `counts` times along its last dimensions.
+
+    It is `Tensor.repeat`, where missing counts at the front are 1. `dims` gives them by name.
+    """
     given = as_ints("tile", counts if dims is None else (*counts, dims))
     return repeat(input, (1,) * (input.ndim - len(given)) + given)
 

@@ -60,7 +60,7 @@ def movedim(input: Tensor, source: SizeArgument, destination: SizeArgument) -> T
 
 
 def swapaxes(input: Tensor, axis0: int, axis1: int) -> Tensor:
-    """`transpose`, under NumPy's name."""
+    """A view with the dimensions `axis0` and `axis1` swapped: `transpose`, under NumPy's name."""
     return transpose(input, axis0, axis1)
 
 

@@ -52,7 +52,10 @@ def split(
 
 
 def split_method(self: Tensor, split_size: int | Sequence[int], dim: int = 0) -> tuple[Tensor, ...]:
-    """Views of the listed lengths along `dim`, or all of one length but a shorter last."""
+    """Views of the listed lengths along `dim`, or all of one length but a shorter last.
+
+    `split_size` is that one length, or a list of lengths that add up to the size.
+    """
     return split(self, split_size, dim)
 
 
@@ -74,7 +77,11 @@ def tensor_split(
     indices: Sequence[int] | None = None,
     sections: int | None = None,
 ) -> tuple[Tensor, ...]:
-    """Views between the listed indices of `dim`, or so many views of nearly equal length."""
+    """Views between the listed indices of `dim`, or so many views of nearly equal length.
+
+    `indices_or_sections` is that list or that number, and either may be a tensor. `[2, 5]` gives
+    the parts `:2`, `2:5` and `5:`. The keywords `indices` and `sections` are other names for it.
+    """
     dim, length = _dim_and_length("tensor_split", input, dim)
     choices = [each for each in (indices_or_sections, indices, sections) if each is not None]
     if len(choices) != 1:
@@ -91,7 +98,7 @@ def tensor_split(
 
 
 def split_with_sizes(input: Tensor, split_sizes: Sequence[int], dim: int = 0) -> tuple[Tensor, ...]:
-    """Views of the listed lengths along `dim`."""
+    """Views along `dim` of the lengths `split_sizes`, which add up to its size."""
     return split(input, list(split_sizes), dim)
 
 
@@ -104,19 +111,22 @@ def _even_split(
 
 
 def hsplit(input: Tensor, indices_or_sections: int | Sequence[int]) -> tuple[Tensor, ...]:
-    """`tensor_split` of dimension 1, or of a vector. Sections must be of equal length."""
+    """`tensor_split` of dimension 1, or of a vector.
+
+    If `indices_or_sections` is a number of sections, it must divide the length.
+    """
     return _even_split("hsplit", input, indices_or_sections, int(input.ndim != 1))
 
 
 def vsplit(input: Tensor, indices_or_sections: int | Sequence[int]) -> tuple[Tensor, ...]:
-    """`tensor_split` of the rows of a matrix. Sections must be of equal length."""
+    """`tensor_split` of dimension 0 of a matrix. `indices_or_sections` is as for `hsplit`."""
     if input.ndim < 2:
         raise RuntimeError(f"vsplit: needs at least 2 dimensions, got shape {list(input.shape)}")
     return _even_split("vsplit", input, indices_or_sections, 0)
 
 
 def dsplit(input: Tensor, indices_or_sections: int | Sequence[int]) -> tuple[Tensor, ...]:
-    """`tensor_split` of dimension 2. Sections must be of equal length."""
+    """`tensor_split` of dimension 2. `indices_or_sections` is as for `hsplit`."""
     return _even_split("dsplit", input, indices_or_sections, 2)
 
 

@@ -137,7 +137,7 @@ CHECK_OFFSET = Operation(
 def as_strided(
     input: Tensor, size: Sequence[int], stride: Sequence[int], storage_offset: int | None = None
 ) -> Tensor:
-    """A view of the storage with the given sizes and strides, from `storage_offset`.
+    """A view of the storage with the shape `size` and strides `stride`, from `storage_offset`.
 
     All three count in elements. The offset is by default that of `input`.
     """

@@ -40,7 +40,8 @@ PERMUTE = ViewOperation(
 def permute(input: Tensor, *order: SizeArgument, dims: SizeArgument | None = None) -> Tensor:
     """A view with the dimensions in the given order.
 
-    Dimension `i` of the result is dimension `order[i]` of the input.
+    Dimension `i` of the result is dimension `order[i]` of the input. Pass the order one by one, or
+    as a sequence, which may be named `dims`.
     """
     ndim = len(input._handle.shape)
     given = as_ints("permute", order if dims is None else (*order, dims))
@@ -51,7 +52,7 @@ def permute(input: Tensor, *order: SizeArgument, dims: SizeArgument | None = Non
 
 
 def transpose(input: Tensor, dim0: int, dim1: int) -> Tensor:
-    """A view with two dimensions swapped."""
+    """A view with the dimensions `dim0` and `dim1` swapped."""
     ndim = len(input._handle.shape)
     first, second = wrap_dim("transpose", dim0, ndim), wrap_dim("transpose", dim1, ndim)
     dims = list(range(ndim))
@@ -125,7 +126,7 @@ def narrow(input: Tensor, dim: int, start: int, length: int) -> Tensor:
 
 
 def narrow_copy(input: Tensor, dim: int, start: int, length: int) -> Tensor:
-    """`narrow`, in memory of its own. Sparse tensors take it too."""
+    """A copy of `length` entries of dimension `dim`, from `start`. Sparse tensors take it too."""
     return narrow(input, dim, start, length).clone().contiguous()
 
 
@@ -239,8 +240,9 @@ def view(
 ) -> Tensor:
     """The same memory in another shape, where one size may be -1, or as another dtype.
 
-    The size given as -1 is worked out from the others. If the strides do not allow the shape, this
-    raises, where `reshape` would copy.
+    Pass the `sizes` one by one or as a sequence. The one given as -1 is worked out from the others.
+    If the strides do not allow the shape, this raises, where `reshape` would copy. `view(dtype)`
+    reads the same bytes as `dtype`, and rescales the last size if the width differs.
     """
     if size is not None:
         sizes += (size,)
@@ -288,7 +290,11 @@ def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
 
 
 def squeeze(input: Tensor, dim: Dims = None, *more: int, axis: Dims = None) -> Tensor:
-    """A view without the dimensions of size 1, or without those among `dim`."""
+    """A view without the dimensions of size 1, or without those among `dim`.
+
+    `dim` is one dimension or several, and `axis` is another name for it. A dimension of any other
+    size stays.
+    """
     shape, dim = input._handle.shape, axis if dim is None else dim
     given = range(len(shape)) if dim is None else as_ints("squeeze", (dim, *more))
     dims = {wrap_dim("squeeze", each, len(shape)) for each in given}
@@ -297,7 +303,10 @@ def squeeze(input: Tensor, dim: Dims = None, *more: int, axis: Dims = None) -> T
 
 
 def unsqueeze(input: Tensor, dim: Any = None, *, axis: Any = None) -> Tensor:
-    """A view with a dimension of size 1 inserted at `dim`."""
+    """A view with a dimension of size 1 inserted at `dim`.
+
+    `dim` is its place in the result, so -1 puts it last. `axis` is another name for `dim`.
+    """
     shape = input._handle.shape
     dim = wrap_dim("unsqueeze", axis if dim is None else dim, len(shape) + 1)
     return take_view(VIEW, input, (*shape[:dim], 1, *shape[dim:]))

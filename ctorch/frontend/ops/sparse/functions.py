@@ -63,7 +63,8 @@ def sparse_coo_tensor(
     """A tensor that has `values[k]` at the place `indices[:, k]`, and zeros elsewhere.
 
     Values at one place add up. `size` is by default the smallest that holds them all. The indices
-    are always checked, whatever `check_invariants` says, and so is the claim `is_coalesced`.
+    are always checked, whatever `check_invariants` says, and so is the claim `is_coalesced`. The
+    keywords are those of `zeros`, but the dtype and device are by default those of `values`.
     """
     name = "sparse_coo_tensor"
     stored = _values(name, values, options, sparse_coo)
@@ -89,7 +90,11 @@ def sparse_compressed_tensor(
     check_invariants: bool | None = None,
     **options: Unpack[Options],
 ) -> Tensor:
-    """`sparse_csr_tensor` or `sparse_csc_tensor`, as `layout` says."""
+    """`sparse_csr_tensor` or `sparse_csc_tensor`, as `layout` says.
+
+    `compressed_indices` stands for `crow_indices` or `ccol_indices`, and `plain_indices` for
+    `col_indices` or `row_indices`. The other arguments are the same.
+    """
     wanted = options.get("layout")
     if wanted not in (sparse_csr, sparse_csc):
         raise RuntimeError(f"sparse_compressed_tensor: needs the layout CSR or CSC, got {wanted}")
@@ -107,7 +112,8 @@ def sparse_csr_tensor(
 ) -> Tensor:
     """A matrix whose row r has the `values` from `crow_indices[r]` up to `crow_indices[r + 1]`.
 
-    `col_indices` has the column of each value. The indices are always checked.
+    `col_indices` has the column of each value. `size`, `check_invariants` and the keywords are as
+    for `sparse_coo_tensor`.
     """
     return _compressed(sparse_csr, crow_indices, col_indices, values, size, options)
 
@@ -121,7 +127,11 @@ def sparse_csc_tensor(
     check_invariants: bool | None = None,
     **options: Unpack[Options],
 ) -> Tensor:
-    """`sparse_csr_tensor`, with columns in the place of rows."""
+    """`sparse_csr_tensor`, with columns in the place of rows.
+
+    Column c has the `values` from `ccol_indices[c]` up to `ccol_indices[c + 1]`, and `row_indices`
+    has the row of each. The other arguments are the same.
+    """
     return _compressed(sparse_csc, ccol_indices, row_indices, values, size, options)
 
 
@@ -180,7 +190,11 @@ def to_sparse(
     layout: layout = sparse_coo,
     dense_dim: int | None = None,
 ) -> Tensor:
-    """This tensor in a sparse `layout`, whose last `dense_dim` dimensions are stored whole."""
+    """This tensor in a sparse `layout`, whose last `dense_dim` dimensions are stored whole.
+
+    `sparse_dim` says the same by counting the leading dimensions, which are indexed. By default
+    that is all of them.
+    """
     if layout not in PLACES:
         raise RuntimeError(f"to_sparse: the layout must be COO, CSR or CSC, got {layout}")
     count = self.ndim - (dense_dim or 0) if sparse_dim is None else sparse_dim
@@ -195,12 +209,12 @@ def to_sparse(
 
 
 def to_sparse_csr(self: Tensor, dense_dim: int | None = None) -> Tensor:
-    """This matrix in the CSR layout."""
+    """This matrix in the CSR layout. `dense_dim` is as for `to_sparse`."""
     return to_sparse(self, layout=sparse_csr, dense_dim=dense_dim)
 
 
 def to_sparse_csc(self: Tensor, dense_dim: int | None = None) -> Tensor:
-    """This matrix in the CSC layout."""
+    """This matrix in the CSC layout. `dense_dim` is as for `to_sparse`."""
     return to_sparse(self, layout=sparse_csc, dense_dim=dense_dim)
 
 
@@ -304,7 +318,11 @@ def sparse_mask(self: Tensor, mask: Tensor) -> Tensor:
 
 
 def mm(sparse: Tensor, dense: Tensor, reduce: str = "sum") -> Tensor:
-    """The matrix product. `reduce` may be "mean", "amax" or "amin", over a row's stored entries."""
+    """The matrix product of `sparse`, [n, m], and `dense`, [m, p].
+
+    For a CSR matrix, `reduce` may be "mean", "amax" or "amin", which then takes the place of the
+    sum over a row's stored entries.
+    """
     if reduce == "sum":
         return sparse.mm(dense)
     if sparse.ndim != 2 or dense.ndim != 2 or sparse.shape[1] != len(dense):
@@ -338,7 +356,7 @@ def sum(input: Tensor, dim: int | Sequence[int] | None = None, dtype: Any = None
 
 
 def log_softmax(input: Tensor, dim: int, *, dtype: Any = None) -> Tensor:
-    """The logarithm of `softmax`."""
+    """The logarithm of `softmax` along `dim`, of the stored elements alone."""
     entries = _entries("sparse.softmax", input if dtype is None else input.to(dtype)).coalesced()
     dim, count = wrap_dim("sparse.softmax", dim, input.ndim), len(entries.indices)
     if dim >= count:

@@ -171,12 +171,18 @@ def _frequencies(caller: str, n: int, d: float, options: Options, *, both_signs:
 
 
 def fftfreq(n: int, d: float = 1.0, **options: Unpack[Options]) -> Tensor:
-    """The frequency of each bin of `fft`, for `n` samples that lie `d` apart."""
+    """The frequency of each bin of `fft`, for `n` samples that lie `d` apart.
+
+    They are in cycles per unit of `d`. The keywords are those of `ctorch.zeros`.
+    """
     return _frequencies("fftfreq", n, d, options, both_signs=True)
 
 
 def rfftfreq(n: int, d: float = 1.0, **options: Unpack[Options]) -> Tensor:
-    """The frequency of each bin of `rfft`, for `n` samples that lie `d` apart."""
+    """The frequency of each bin of `rfft`, for `n` samples that lie `d` apart.
+
+    There are `n // 2 + 1` of them. The units and keywords are as for `fftfreq`.
+    """
     return _frequencies("rfftfreq", n, d, options, both_signs=False)
 
 
@@ -192,5 +198,5 @@ def fftshift(input: Tensor, dim: Dims = None) -> Tensor:
 
 
 def ifftshift(input: Tensor, dim: Dims = None) -> Tensor:
-    """The inverse of `fftshift`."""
+    """The inverse of `fftshift` over `dim`, by default over every dimension."""
     return _shifted("ifftshift", input, dim, -1)

@@ -103,12 +103,21 @@ def stft(
 ) -> Tensor:
     """The spectra, [batch?, bins, frames], of the frames of a signal, [batch?, samples].
 
-    Frames of `n_fft` samples start every `hop_length`, by default a quarter of that, and are
-    multiplied by `window`. With `center`, frame t is centred on sample `t * hop_length`, and
-    `pad_mode` extends the signal; otherwise it starts there, or its window does if
-    `align_to_window`. Real signals keep only the bins up to the middle unless `onesided` is False.
-    `normalized` divides by the root of `n_fft`. Without `return_complex`, the result has a last
-    dimension for the real and imaginary parts.
+    Args:
+        n_fft: The number of samples in a frame.
+        hop_length: The distance between frames; by default `n_fft // 4`.
+        win_length: The length of `window`; by default `n_fft`. A shorter one is padded with zeros
+            on both sides.
+        window: The vector that multiplies each frame. None is all ones, and warns.
+        center: Centres frame t on sample `t * hop_length`. Otherwise it starts there.
+        pad_mode: How `center` extends the signal: "reflect", "constant" for zeros, "replicate" or
+            "circular".
+        normalized: Divides by the root of `n_fft`.
+        onesided: Keeps only the `n_fft // 2 + 1` bins up to the middle. That is the default for a
+            real signal and window, and is refused for any other.
+        return_complex: If False, the result has a last dimension for the real and imaginary parts.
+            It must be given for a real signal and window.
+        align_to_window: Without `center`, starts the window at `t * hop_length`, not the frame.
     """
     if input.ndim not in (1, 2) or not input.dtype.is_differentiable:
         raise RuntimeError(
@@ -159,7 +168,8 @@ def istft(
 ) -> Tensor:
     """The signal whose `stft`, with the same arguments, is nearest to `input`.
 
-    It is cut, or padded with zeros, to `length` if that is given. A complex signal needs
+    `input` is complex, [batch?, bins, frames]. By default the number of bins decides `onesided`.
+    The signal is cut, or padded with zeros, to `length` if that is given. A complex signal needs
     `return_complex`, and all the bins.
     """
     if input.ndim not in (2, 3) or not input.is_complex() or not input.numel():

@@ -64,17 +64,20 @@ def _check_positive(caller: str, name: str, value: float) -> None:
 
 
 def bartlett(M: int, *, sym: bool = True, **options: Unpack[Options]) -> Tensor:
-    """A triangle of `M` points that is zero at the ends."""
+    """A triangle of `M` points that is zero at the ends.
+
+    The arguments are those of `hann`.
+    """
     return _window("bartlett", M, sym, _triangle, options)
 
 
 def blackman(M: int, *, sym: bool = True, **options: Unpack[Options]) -> Tensor:
-    """Blackman's window of `M` points."""
+    """Blackman's window of `M` points. The arguments are those of `hann`."""
     return _window("blackman", M, sym, _cosines(_BLACKMAN), options)
 
 
 def cosine(M: int, *, sym: bool = True, **options: Unpack[Options]) -> Tensor:
-    """Half a period of a cosine, in `M` points."""
+    """Half a period of a cosine, in `M` points. The arguments are those of `hann`."""
     return _window(
         "cosine", M, sym, lambda at, reach: np.cos(np.pi * at / (2 * reach + 1)), options
     )
@@ -88,7 +91,10 @@ def exponential(
     sym: bool = True,
     **options: Unpack[Options],
 ) -> Tensor:
-    """`exp(-abs(n - center) / tau)` for n below `M`. Only a periodic window can move its centre."""
+    """`exp(-abs(n - center) / tau)` for n below `M`. Only a periodic window can move its centre.
+
+    By default `center` is the middle. `sym` and the other keywords are as for `hann`.
+    """
     _check_positive("exponential", "tau", tau)
     if sym and center is not None:
         raise ValueError("exponential: a symmetric window takes no center; pass sym=False")
@@ -100,7 +106,10 @@ def exponential(
 
 
 def gaussian(M: int, *, std: float = 1.0, sym: bool = True, **options: Unpack[Options]) -> Tensor:
-    """A bell curve of `M` points, whose standard deviation is `std` points."""
+    """A bell curve of `M` points, whose standard deviation is `std` points.
+
+    `sym` and the other keywords are as for `hann`.
+    """
     _check_positive("gaussian", "std", std)
     return _window("gaussian", M, sym, lambda at, _: np.exp(-((at / std) ** 2) / 2), options)
 
@@ -108,7 +117,10 @@ def gaussian(M: int, *, std: float = 1.0, sym: bool = True, **options: Unpack[Op
 def general_cosine(
     M: int, *, a: Sequence[float], sym: bool = True, **options: Unpack[Options]
 ) -> Tensor:
-    """A sum of cosines of 0, 1, 2 ... periods about the centre of `M` points, weighted by `a`."""
+    """A sum of cosines of 0, 1, 2 ... periods about the centre of `M` points, weighted by `a`.
+
+    `sym` and the other keywords are as for `hann`.
+    """
     if not (weights := list(a)):
         raise ValueError("general_cosine: a must hold at least one weight")
     return _window("general_cosine", M, sym, _cosines(weights), options)
@@ -117,29 +129,40 @@ def general_cosine(
 def general_hamming(
     M: int, *, alpha: float = 0.54, sym: bool = True, **options: Unpack[Options]
 ) -> Tensor:
-    """`general_cosine` with the weights `alpha` and `1 - alpha`."""
+    """`general_cosine` with the weights `alpha` and `1 - alpha`.
+
+    `M`, `sym` and the other keywords are as for `hann`.
+    """
     return _window("general_hamming", M, sym, _cosines([alpha, 1 - alpha]), options)
 
 
 def hamming(M: int, *, sym: bool = True, **options: Unpack[Options]) -> Tensor:
-    """Hamming's window of `M` points."""
+    """Hamming's window of `M` points. The arguments are those of `hann`."""
     return _window("hamming", M, sym, _cosines([0.54, 0.46]), options)
 
 
 def hann(M: int, *, sym: bool = True, **options: Unpack[Options]) -> Tensor:
-    """Hann's window of `M` points: a raised cosine that is zero at the ends."""
+    """Hann's window of `M` points: a raised cosine that is zero at the ends.
+
+    With `sym` it is symmetric, as filter design needs. Otherwise it is periodic, for spectral
+    analysis: the window of `M + 1` points without its last. The other keywords are those of
+    `ctorch.zeros`.
+    """
     return _window("hann", M, sym, _cosines([0.5, 0.5]), options)
 
 
 def kaiser(M: int, *, beta: float = 12.0, sym: bool = True, **options: Unpack[Options]) -> Tensor:
-    """Kaiser's window of `M` points, which a larger `beta` makes narrower."""
+    """Kaiser's window of `M` points, which a larger `beta` makes narrower.
+
+    `sym` and the other keywords are as for `hann`.
+    """
     if beta < 0:
         raise ValueError(f"kaiser: beta cannot be negative, got {beta}")
     return _window("kaiser", M, sym, _bessel(beta), options)
 
 
 def nuttall(M: int, *, sym: bool = True, **options: Unpack[Options]) -> Tensor:
-    """Nuttall's four-term window of `M` points."""
+    """Nuttall's four-term window of `M` points. The arguments are those of `hann`."""
     return _window("nuttall", M, sym, _cosines(_NUTTALL), options)
 
 
@@ -153,14 +176,14 @@ def _classic(caller: str, count: int, periodic: bool, profile: Profile, options:
 def bartlett_window(
     window_length: int, periodic: bool = True, **options: Unpack[Options]
 ) -> Tensor:
-    """A triangle that is zero at the ends."""
+    """A triangle that is zero at the ends. The arguments are those of `hann_window`."""
     return _classic("bartlett_window", window_length, periodic, _triangle, options)
 
 
 def blackman_window(
     window_length: int, periodic: bool = True, **options: Unpack[Options]
 ) -> Tensor:
-    """Blackman's window."""
+    """Blackman's window. The arguments are those of `hann_window`."""
     return _classic("blackman_window", window_length, periodic, _cosines(_BLACKMAN), options)
 
 
@@ -171,17 +194,27 @@ def hamming_window(
     beta: float = 0.46,
     **options: Unpack[Options],
 ) -> Tensor:
-    """Hamming's window: `alpha`, plus `beta` times one period of a cosine about the centre."""
+    """Hamming's window: `alpha`, plus `beta` times one period of a cosine about the centre.
+
+    The other arguments are those of `hann_window`.
+    """
     return _classic("hamming_window", window_length, periodic, _cosines([alpha, beta]), options)
 
 
 def hann_window(window_length: int, periodic: bool = True, **options: Unpack[Options]) -> Tensor:
-    """Hann's window: a raised cosine that is zero at the ends."""
+    """Hann's window of `window_length` points: a raised cosine that is zero at the ends.
+
+    If `periodic`, as suits `stft`, it is the symmetric window of one more point without its last.
+    The keywords are those of `zeros`.
+    """
     return _classic("hann_window", window_length, periodic, _cosines([0.5, 0.5]), options)
 
 
 def kaiser_window(
     window_length: int, periodic: bool = True, beta: float = 12.0, **options: Unpack[Options]
 ) -> Tensor:
-    """Kaiser's window, which a larger `beta` makes narrower."""
+    """Kaiser's window, which a larger `beta` makes narrower.
+
+    The other arguments are those of `hann_window`.
+    """
     return _classic("kaiser_window", window_length, periodic, _bessel(beta), options)
