@@ -1,4 +1,9 @@
-"""Layers, losses and the `Module` that models are built from."""
+"""Layers, losses and the `Module` that models are built from.
+
+A layer makes its parameters on `device` and in `dtype`, where None means the default. One with
+`inplace=True` writes its result into its input. A window's sizes, such as `kernel_size` and
+`stride`, are one integer for all axes, or one for each.
+"""
 
 from ctorch.nn import (
     attention,

@@ -24,7 +24,10 @@ class SDPBackend(enum.Enum):
 def sdpa_kernel(
     backends: SDPBackend | list[SDPBackend], set_priority: bool = False
 ) -> Iterator[dict[str, object]]:
-    """Prefer `backends` in a block or function. This is a speed hint, and changes nothing."""
+    """Prefer `backends` in a block or function; with `set_priority`, in the order given.
+
+    This is a speed hint, and changes nothing.
+    """
     if not isinstance(backends, SDPBackend | list):
         raise AssertionError(f"sdpa_kernel: expected an SDPBackend or a list, got {backends!r}")
     yield {}

@@ -1,4 +1,10 @@
-"""Filling a tensor with initial weights, outside the graph. Each function returns the tensor."""
+"""Filling a tensor with initial weights, outside the graph. Each function returns the tensor.
+
+Those that draw take their random numbers from `generator`, or from the default one if it is None. A
+weight is [outputs, inputs, ...]: its fan-in is the inputs times the size of the other dimensions,
+and its fan-out the outputs times that. The names without an underscore are older spellings, which
+warn.
+"""
 
 from __future__ import annotations
 
@@ -64,7 +70,9 @@ _GAINS = {
 def calculate_gain(nonlinearity: str, param: float | None = None) -> float:
     """The factor on a weight's deviation that makes up for `nonlinearity`.
 
-    `param` is the negative slope of "leaky_relu".
+    That is "linear", "sigmoid", "tanh", "relu", "leaky_relu", "selu", or the name of a convolution,
+    such as "conv2d". `param` is the negative slope of "leaky_relu", by default 0.01, and the others
+    do not use it.
     """
     if nonlinearity == "leaky_relu":
         slope = 0.01 if param is None else param
@@ -121,7 +129,7 @@ def dirac_(tensor: Tensor, groups: int = 1) -> Tensor:
 def sparse_(
     tensor: Tensor, sparsity: float, std: float = 0.01, generator: Generator | None = None
 ) -> Tensor:
-    """Draw a matrix normally, and zero the fraction `sparsity` of each column."""
+    """Draw a matrix normally with deviation `std`; zero the fraction `sparsity` of each column."""
     if tensor.ndim != 2:
         raise ValueError(f"sparse_: needs a matrix, got shape {list(tensor.shape)}")
     ranks = rand(tensor.shape, generator=generator, device=tensor.device).argsort(0)
@@ -141,7 +149,7 @@ def uniform_(
 def normal_(
     tensor: Tensor, mean: float = 0.0, std: float = 1.0, generator: Generator | None = None
 ) -> Tensor:
-    """Draw from a normal distribution."""
+    """Draw from the normal distribution with `mean` and the standard deviation `std`."""
     return tensor.normal_(mean, std, generator=generator)
 
 
@@ -154,7 +162,10 @@ def trunc_normal_(
     b: float = 2.0,
     generator: Generator | None = None,
 ) -> Tensor:
-    """Draw from the part of a normal distribution that lies in [a, b]."""
+    """Draw from the part of a normal distribution that lies in [a, b].
+
+    `mean` and `std` describe it before the cut. `a` and `b` are values, not multiples of `std`.
+    """
     if not (a < b and std > 0):
         raise ValueError(f"trunc_normal_: needs a < b and std > 0, got [{a}, {b}] and std {std}")
     if not tensor._key.backend.holds_values:
@@ -236,7 +247,11 @@ def kaiming_uniform_(
     nonlinearity: str = "leaky_relu",
     generator: Generator | None = None,
 ) -> Tensor:
-    """Draw uniformly, with variance `calculate_gain(nonlinearity, a)**2 / fan`."""
+    """Draw uniformly, with variance `calculate_gain(nonlinearity, a)**2 / fan`.
+
+    `mode` chooses the fan: "fan_in" keeps the variance of the activations, and "fan_out" that of
+    the gradients. `a` is the negative slope, which only "leaky_relu" uses.
+    """
     std = _kaiming_deviation(tensor, a, mode, nonlinearity)
     return _uniform_with_deviation(tensor, std, generator)
 
@@ -248,7 +263,10 @@ def kaiming_normal_(
     nonlinearity: str = "leaky_relu",
     generator: Generator | None = None,
 ) -> Tensor:
-    """Draw normally, with variance `calculate_gain(nonlinearity, a)**2 / fan`."""
+    """Draw normally, with variance `calculate_gain(nonlinearity, a)**2 / fan`.
+
+    The arguments are those of `kaiming_uniform_`.
+    """
     return normal_(tensor, 0.0, _kaiming_deviation(tensor, a, mode, nonlinearity), generator)
 
 

@@ -68,7 +68,10 @@ class Parameter(Tensor, metaclass=_ParameterType):
 
 
 class Buffer(Tensor):
-    """The memory of `data`, which assigning to a module registers as `register_buffer` does."""
+    """The memory of `data`, which assigning to a module registers as `register_buffer` does.
+
+    Only a `persistent` one is in the module's `state_dict`.
+    """
 
     __torch_function__ = staticmethod(call_unoverridden)
     persistent: bool
@@ -126,7 +129,7 @@ class UninitializedParameter(UninitializedTensorMixin, Parameter):
 
 
 class UninitializedBuffer(UninitializedTensorMixin, Buffer):
-    """A `Buffer` whose shape its lazy module will work out."""
+    """A `Buffer` whose shape its lazy module will work out. `persistent` is as in `Buffer`."""
 
     cls_to_become = Tensor
 

@@ -1,4 +1,9 @@
-"""The layers and losses as plain functions, which take their weights as arguments."""
+"""The layers and losses as plain functions, which take their weights as arguments.
+
+A function with `inplace=True`, or whose name ends in an underscore, writes its result into `input`
+and returns that. A window's sizes, such as `kernel_size` and `stride`, are one integer for all
+axes, or one for each.
+"""
 
 from ctorch.frontend.ops.linalg import products as _products
 from ctorch.frontend.ops.nn import batch_norm as _batch_norm

@@ -43,7 +43,7 @@ def _selected(op: Operation, input: Tensor, inplace: bool, *attributes: float) -
 
 
 def relu(input: Tensor, inplace: bool = False) -> Tensor:
-    """`max(input, 0)`."""
+    """`max(input, 0)`. With `inplace`, the result overwrites `input`."""
     return input.relu_() if inplace else activations.relu(input)
 
 
@@ -66,7 +66,7 @@ def leaky_relu(input: Tensor, negative_slope: float = 0.01, inplace: bool = Fals
 
 @autocasting(Precision.LOWER, Precision.LOWER)
 def prelu(input: Tensor, weight: Tensor) -> Tensor:
-    """`leaky_relu` with a tensor of slopes: one for all, or one per channel (dimension 1)."""
+    """`leaky_relu` whose slopes are `weight`: one for all, or one per channel (dimension 1)."""
     channels = input.shape[1] if input.ndim > 1 else 1
     if weight.ndim > 1 or weight.numel() not in (1, channels):
         raise RuntimeError(
@@ -170,7 +170,7 @@ def rrelu(
     training: bool = False,
     inplace: bool = False,
 ) -> Tensor:
-    """`leaky_relu` with slopes drawn from [lower, upper] in training, and otherwise their mean."""
+    """`leaky_relu` with slopes drawn from [lower, upper] if `training`, and else their mean."""
     if lower > upper:
         raise RuntimeError(f"rrelu: the lower bound {lower} is above the upper, {upper}")
     if not training:
@@ -197,30 +197,35 @@ def _class_dim(caller: str, input: Tensor, dim: int | None, stacklevel: int) -> 
 def softmax(
     input: Tensor, dim: int | None = None, _stacklevel: int = 3, dtype: dtype | None = None
 ) -> Tensor:
-    """`exp(input)`, scaled to sum to 1 along `dim`."""
+    """`exp(input)`, scaled to sum to 1 along `dim`.
+
+    Leaving out `dim` warns, and means 0 for an input of 0, 1 or 3 dimensions, and otherwise 1. With
+    `dtype`, the input is converted to it first.
+    """
     return input.softmax(_class_dim("softmax", input, dim, _stacklevel), dtype)
 
 
 def softmin(
     input: Tensor, dim: int | None = None, _stacklevel: int = 3, dtype: dtype | None = None
 ) -> Tensor:
-    """The `softmax` of `-input`."""
+    """The `softmax` of `-input`. The arguments are those of `softmax`."""
     return (-input).softmax(_class_dim("softmin", input, dim, _stacklevel), dtype)
 
 
 def log_softmax(
     input: Tensor, dim: int | None = None, _stacklevel: int = 3, dtype: dtype | None = None
 ) -> Tensor:
-    """The logarithm of `softmax`, without its underflow."""
+    """The logarithm of `softmax`, without its underflow. The arguments are those of `softmax`."""
     return input.log_softmax(_class_dim("log_softmax", input, dim, _stacklevel), dtype)
 
 
 def gumbel_softmax(
     logits: Tensor, tau: float | Tensor = 1, hard: bool = False, eps: float = 1e-10, dim: int = -1
 ) -> Tensor:
-    """A draw from `softmax(logits)`, softened by the temperature `tau`.
+    """A draw from `softmax(logits, dim)`, softened by the temperature `tau`.
 
-    If `hard`, the result is one-hot but keeps the soft one's gradient.
+    If `hard`, the result is one-hot but keeps the soft one's gradient. `eps` is outdated: it has no
+    effect, and changing it warns.
     """
     if eps != 1e-10:
         warnings.warn("gumbel_softmax: eps is outdated and has no effect", stacklevel=2)

@@ -52,8 +52,8 @@ def attend_with_weights(
 def causal_mask(q: Tensor | int, k: Tensor | int) -> Tensor:
     """A mask of [queries, keys] to add to the scores: 0 up to the diagonal and -inf after it.
 
-    Give the two lengths, or the query and the key as [..., length, dim]. A tensor also gives the
-    mask its dtype and device.
+    `q` and `k` are the two lengths, or the query and the key as [..., length, dim]. A tensor also
+    gives the mask its dtype and device.
     """
     like = q if isinstance(q, Tensor) else k if isinstance(k, Tensor) else Tensor()
     queries, keys = (each.size(-2) if isinstance(each, Tensor) else each for each in (q, k))
@@ -71,10 +71,21 @@ def scaled_dot_product_attention(
     scale: float | None = None,
     enable_gqa: bool = False,
 ) -> Tensor:
-    """`softmax(scale * query @ key.mT + attn_mask) @ value`, on [..., length, dim].
+    """`softmax(scale * query @ key.mT + attn_mask) @ value`.
 
-    A boolean mask is True where a query may look. `scale` defaults to 1 / sqrt(dim). With
-    `enable_gqa`, each head of the keys and values serves a group of the query's heads.
+    Args:
+        query: The queries, of [..., queries, dim]. The leading dimensions, usually [batch, heads],
+            broadcast with those of `key` and `value`.
+        key: The keys, of [..., keys, dim].
+        value: A vector for each key, as [..., keys, width]. The result is [..., queries, width].
+        attn_mask: Broadcasts to [..., queries, keys]. A boolean one is True where a query may look,
+            and a float one is added to the scores.
+        dropout_p: The probability of dropping each attention weight. It applies on every call, so
+            pass 0 in evaluation.
+        is_causal: Lets query i see only the keys 0 to i, with or without a mask.
+        scale: The factor on the scores; by default 1 / sqrt(dim).
+        enable_gqa: Lets the keys and values have fewer heads (dimension -3), each of which serves a
+            run of the query's heads.
     """
     if attn_mask is not None and _would_be_rounded(attn_mask, query, key, value):
         wide = query.float(), key.float(), value.float(), attn_mask, dropout_p, is_causal

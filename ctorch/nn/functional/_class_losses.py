@@ -31,8 +31,15 @@ def cross_entropy(
 ) -> Tensor:
     """The negative log-probability of `target` under the softmax of the raw scores `input`.
 
-    `target` holds int64 labels, or probabilities in the shape of `input`. `weight` has an entry
-    per class. Labels equal to `ignore_index` are left out, also of the mean.
+    Args:
+        input: Scores of [batch, classes, ...], or [classes] for one example.
+        target: Labels, as int64 in the shape of `input` without the classes, or probabilities in
+            the shape of `input`.
+        weight: A factor for each class. A mean over labels is weighted by it.
+        ignore_index: A label that adds no loss and does not count toward the mean.
+        reduction: "mean", "sum", or "none" for the loss of each label. `size_average` and `reduce`
+            are an older way to choose it, as in `mse_loss`.
+        label_smoothing: The share of the target's probability that is spread over all classes.
     """
     name = "cross_entropy"
     reduction = chosen_reduction(name, reduction, size_average, reduce)
@@ -61,7 +68,10 @@ def nll_loss(
     reduce: bool | None = None,
     reduction: str = "mean",
 ) -> Tensor:
-    """`cross_entropy` for an `input` that holds log-probabilities already."""
+    """`cross_entropy` for an `input` that holds log-probabilities already.
+
+    `target` must hold labels. The other arguments are those of `cross_entropy`.
+    """
     reduction = chosen_reduction("nll_loss", reduction, size_average, reduce)
     check_tensors("nll_loss", input, target)
     logs, labels = _as_rows("nll_loss", autocast_operand(Precision.FULL, input), target)
@@ -80,7 +90,12 @@ def multi_margin_loss(
     reduce: bool | None = None,
     reduction: str = "mean",
 ) -> Tensor:
-    """How far the label's score is from leading each other by `margin`, to the power 1 or 2."""
+    """How far the label's score is from leading each other by `margin`, to the power `p`.
+
+    `input` is [batch, classes], `target` holds a label for each example, and `p` is 1 or 2. An
+    example's terms are summed, divided by the number of classes, and scaled by its label's entry in
+    `weight`. `reduction` is as in `mse_loss`.
+    """
     name = "multi_margin_loss"
     reduction = chosen_reduction(name, reduction, size_average, reduce)
     if p not in (1, 2):
@@ -109,7 +124,9 @@ def multilabel_margin_loss(
 ) -> Tensor:
     """How far each label's score is from leading each other class's by 1.
 
-    `target` has the shape of `input`, and lists each example's labels up to the first -1.
+    `input` is [batch, classes]. `target` has the same shape, and lists each example's labels up to
+    the first -1. An example's terms are summed and divided by the number of classes. `reduction` is
+    as in `mse_loss`.
     """
     name = "multilabel_margin_loss"
     reduction = chosen_reduction(name, reduction, size_average, reduce)

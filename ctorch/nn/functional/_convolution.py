@@ -24,7 +24,10 @@ def conv1d(
     dilation: SizeArgument = 1,
     groups: int = 1,
 ) -> Tensor:
-    """Slide the filters `weight`, [out, in / groups, width], over `input`, [batch, in, length]."""
+    """Slide the filters `weight`, [out, in / groups, width], over `input`, [batch, in, length].
+
+    The other arguments are those of `conv2d`, for one axis.
+    """
     name = "conv1d"
     output = conv2d(
         as_image(name, input),
@@ -54,7 +57,10 @@ def conv_transpose1d(
     groups: int = 1,
     dilation: SizeArgument = 1,
 ) -> Tensor:
-    """The gradient of `conv1d` for its input. `weight` is [in, out / groups, width]."""
+    """The gradient of `conv1d` for its input. `weight` is [in, out / groups, width].
+
+    The other arguments are those of `conv_transpose2d`, for one axis.
+    """
     name = "conv_transpose1d"
     image, filters = as_image(name, input), _as_filters(name, weight)
     steps, gaps = one_row(name, stride), one_row(name, dilation)
@@ -74,7 +80,10 @@ def conv_transpose2d(
 ) -> Tensor:
     """The gradient of `conv2d` for its input. `weight` is [in, out / groups, height, width].
 
-    A stride maps several sizes to one; `output_padding` chooses among them.
+    `input` is [batch, in, height, width], with or without the batch, and `bias` is [out]. `stride`,
+    `padding`, `dilation` and `groups` describe that `conv2d`, so a stride enlarges the image and
+    padding crops it. A side of n becomes `(n - 1) * stride + (kernel - 1) * dilation + 1 - 2 *
+    padding + output_padding`. `output_padding` must be less than the stride or the dilation.
     """
     name = "conv_transpose2d"
     check_rank(name, input, 2)
@@ -137,7 +146,12 @@ def unfold(
     padding: SizeArgument = 0,
     stride: SizeArgument = 1,
 ) -> Tensor:
-    """Each window of an image as a column: [batch, channels * window elements, windows]."""
+    """Each window of an image as a column: [batch, channels * window elements, windows].
+
+    `input` is [batch, channels, height, width], with or without the batch. The windows have the
+    size `kernel_size` and begin `stride` apart, and their elements lie `dilation` apart. `padding`
+    zeros are first added on each side.
+    """
     check_rank("unfold", input, 2)
     if input.ndim == 3:
         return unfold(input.unsqueeze(0), kernel_size, dilation, padding, stride).squeeze(0)
@@ -153,7 +167,11 @@ def fold(
     padding: SizeArgument = 0,
     stride: SizeArgument = 1,
 ) -> Tensor:
-    """The transpose of `unfold`: the columns added up in an image of `output_size`."""
+    """The transpose of `unfold`: the columns added up in an image of `output_size`.
+
+    `input` is [batch, channels * window elements, windows], and `output_size` is (height, width).
+    The other arguments are those of the `unfold` that gives such columns.
+    """
     check_rank("fold", input, 1)
     if input.ndim == 2:
         return fold(input[None], output_size, kernel_size, dilation, padding, stride).squeeze(0)

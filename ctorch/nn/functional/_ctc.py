@@ -33,9 +33,15 @@ def ctc_loss(
 ) -> Tensor:
     """The negative log-probability of `targets`, summed over all their alignments with the input.
 
-    `log_probs` is [time, batch, classes] and `targets` [batch, longest], or all of them end to end.
-    The mean is that of each loss over its target's length. A target that does not fit its input
-    has an infinite loss, or with `zero_infinity` none.
+    Args:
+        log_probs: Log-probabilities of [time, batch, classes], or [time, classes] for one example.
+        targets: Labels of [batch, longest], or all of the targets end to end in one vector.
+        input_lengths: How many steps of `log_probs` each example has.
+        target_lengths: How many labels each example has.
+        blank: The class that stands for no label.
+        reduction: "sum", "none" for each example's loss, or "mean" for the mean of each loss over
+            its target's length.
+        zero_infinity: Gives a target that does not fit its input a loss of 0, not infinity.
     """
     reduction = chosen_reduction("ctc_loss", reduction)
     if log_probs.ndim == 2:

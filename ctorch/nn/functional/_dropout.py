@@ -23,7 +23,11 @@ def _drop_channels(input: Tensor, leading: int, p: float, training: bool, inplac
 def dropout1d(
     input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False
 ) -> Tensor:
-    """`dropout` of whole channels of [batch, channels, length], with or without the batch."""
+    """`dropout` of whole channels of [batch, channels, length], with or without the batch.
+
+    If `training`, each channel is zeroed with probability `p`, and the rest are scaled by 1 / (1 -
+    p).
+    """
     check_rank("dropout1d", input, 1)
     return _drop_channels(input, input.ndim - 1, p, training, inplace)
 
@@ -31,7 +35,11 @@ def dropout1d(
 def dropout2d(
     input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False
 ) -> Tensor:
-    """`dropout` of whole channels of [batch, channels, ...]."""
+    """`dropout` of whole channels of [batch, channels, ...].
+
+    If `training`, each channel is zeroed with probability `p`, and the rest are scaled by 1 / (1 -
+    p).
+    """
     if input.ndim < 2:
         raise RuntimeError(f"dropout2d: expected [batch, channels, ...], got {list(input.shape)}")
     return _drop_channels(input, 2, p, training, inplace)
@@ -40,7 +48,11 @@ def dropout2d(
 def dropout3d(
     input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False
 ) -> Tensor:
-    """`dropout` of whole channels of a volume, with or without the batch."""
+    """`dropout` of whole channels of a volume, with or without the batch.
+
+    If `training`, each channel is zeroed with probability `p`, and the rest are scaled by 1 / (1 -
+    p).
+    """
     check_rank("dropout3d", input, 3)
     return _drop_channels(input, input.ndim - 3, p, training, inplace)
 
@@ -61,12 +73,15 @@ def _drop_to_saturation(
 def alpha_dropout(
     input: Tensor, p: float = 0.5, training: bool = False, inplace: bool = False
 ) -> Tensor:
-    """`dropout` to the least value of `selu`, which keeps a mean of 0 and a variance of 1."""
+    """`dropout` to the least value of `selu`, which keeps a mean of 0 and a variance of 1.
+
+    Each element is dropped with probability `p`, but only if `training`, which is off by default.
+    """
     return _drop_to_saturation(input, input.ndim, p, training, inplace)
 
 
 def feature_alpha_dropout(
     input: Tensor, p: float = 0.5, training: bool = False, inplace: bool = False
 ) -> Tensor:
-    """`alpha_dropout` of whole channels of [batch, channels, ...]."""
+    """`alpha_dropout` of whole channels of [batch, channels, ...]. The arguments are the same."""
     return _drop_to_saturation(input, min(input.ndim, 2), p, training, inplace)

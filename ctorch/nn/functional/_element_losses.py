@@ -64,7 +64,15 @@ def mse_loss(
     reduction: str = "mean",
     weight: Tensor | None = None,
 ) -> Tensor:
-    """The squared error."""
+    """The squared error.
+
+    As in the other losses, `reduction` is "mean" or "sum", or "none" for a loss per element.
+    `size_average` and `reduce` are an older way to choose it, which overrides it and warns:
+    `reduce=False` is "none", and otherwise `size_average=False` is "sum".
+
+    `weight` has the shape of `input` and scales each element's loss; the mean then divides by the
+    sum of the weights. A `target` of another shape is broadcast, with a warning.
+    """
     reduction = chosen_reduction("mse_loss", reduction, size_average, reduce)
     squares = binary(SQUARED_ERROR, *_pair("mse_loss", input, target, weight))
     return reduced(_times(squares, weight), reduction, weight)
@@ -78,7 +86,7 @@ def l1_loss(
     reduction: str = "mean",
     weight: Tensor | None = None,
 ) -> Tensor:
-    """The absolute error."""
+    """The absolute error. The arguments are those of `mse_loss`."""
     reduction = chosen_reduction("l1_loss", reduction, size_average, reduce)
     distances = sub(*_pair("l1_loss", input, target, weight)).abs()
     return reduced(_times(distances, weight), reduction, weight)
@@ -91,7 +99,11 @@ def huber_loss(
     delta: float = 1.0,
     weight: Tensor | None = None,
 ) -> Tensor:
-    """Half the squared error up to `delta`, and a straight line beyond."""
+    """Half the squared error up to `delta`, and a straight line beyond.
+
+    `weight` has the shape of `input` and scales each element's loss; the mean still divides by the
+    number of elements. `reduction` is as in `mse_loss`.
+    """
     reduction = chosen_reduction("huber_loss", reduction)
     if delta <= 0:
         raise RuntimeError(f"huber_loss: delta must be positive, got {delta}")
@@ -107,7 +119,10 @@ def smooth_l1_loss(
     reduction: str = "mean",
     beta: float = 1.0,
 ) -> Tensor:
-    """The absolute error, rounded off within `beta` of zero."""
+    """The absolute error, rounded off within `beta` of zero.
+
+    It is `huber_loss` with `delta=beta`, divided by `beta`. `reduction` is as in `mse_loss`.
+    """
     reduction = chosen_reduction("smooth_l1_loss", reduction, size_average, reduce)
     if beta < 0:
         raise RuntimeError(f"smooth_l1_loss: beta cannot be negative, got {beta}")
@@ -128,7 +143,9 @@ def kl_div(
 ) -> Tensor:
     """`target * (log(target) - input)`, for log-probabilities `input`.
 
-    The reduction "batchmean" gives the divergence; "mean" also divides by the number of classes.
+    `target` holds probabilities, or with `log_target` their logarithms. `reduction` is as in
+    `mse_loss`, or "batchmean", which divides the sum by the batch's size and so gives the
+    divergence. "mean" also divides by the number of classes, and warns.
     """
     per_example = reduction == "batchmean" and size_average is None and reduce is None
     reduction = (
@@ -154,7 +171,11 @@ def binary_cross_entropy(
     reduce: bool | None = None,
     reduction: str = "mean",
 ) -> Tensor:
-    """Cross-entropy for probabilities in [0, 1]. Logarithms stop at -100."""
+    """Cross-entropy for probabilities in [0, 1]. Logarithms stop at -100.
+
+    `input` and `target` have the same shape, and each element is the probability of "yes". `weight`
+    broadcasts against them and scales each loss. `reduction` is as in `mse_loss`.
+    """
     reduction = chosen_reduction("binary_cross_entropy", reduction, size_average, reduce)
     check_tensors("binary_cross_entropy", input, target)
     _check_same_shape("binary_cross_entropy", "target", input, target)
@@ -176,7 +197,11 @@ def binary_cross_entropy_with_logits(
     reduction: str = "mean",
     pos_weight: Tensor | None = None,
 ) -> Tensor:
-    """`binary_cross_entropy` of `sigmoid(input)`, accurate for scores of any size."""
+    """`binary_cross_entropy` of `sigmoid(input)`, accurate for scores of any size.
+
+    `pos_weight` broadcasts against `target` and scales only the term for "yes", which suits rare
+    classes. The other arguments are those of `binary_cross_entropy`.
+    """
     name = "binary_cross_entropy_with_logits"
     reduction = chosen_reduction(name, reduction, size_average, reduce)
     input, target = _operands(name, input, target)
@@ -191,7 +216,10 @@ def soft_margin_loss(
     reduce: bool | None = None,
     reduction: str = "mean",
 ) -> Tensor:
-    """The logistic loss, `log(1 + exp(-target * input))`, for targets of 1 and -1."""
+    """The logistic loss, `log(1 + exp(-target * input))`, for targets of 1 and -1.
+
+    `reduction` is as in `mse_loss`.
+    """
     reduction = chosen_reduction("soft_margin_loss", reduction, size_average, reduce)
     input, target = _operands("soft_margin_loss", input, target)
     return reduced(-logsigmoid(input * target), reduction)
@@ -205,7 +233,11 @@ def multilabel_soft_margin_loss(
     reduce: bool | None = None,
     reduction: str = "mean",
 ) -> Tensor:
-    """`binary_cross_entropy_with_logits`, averaged over each example's classes first."""
+    """`binary_cross_entropy_with_logits`, averaged over each example's classes first.
+
+    `input` holds scores of [batch, classes], and `target` is 1 for each class that applies and
+    otherwise 0. `weight` has a factor for each class. `reduction` is as in `mse_loss`.
+    """
     name = "multilabel_soft_margin_loss"
     reduction = chosen_reduction(name, reduction, size_average, reduce)
     check_tensors(name, input, target)
@@ -221,7 +253,10 @@ def hinge_embedding_loss(
     reduce: bool | None = None,
     reduction: str = "mean",
 ) -> Tensor:
-    """The distance `input` for a target of 1, and what it lacks of `margin` for one of -1."""
+    """The distance `input` for a target of 1, and what it lacks of `margin` for one of -1.
+
+    `reduction` is as in `mse_loss`.
+    """
     reduction = chosen_reduction("hinge_embedding_loss", reduction, size_average, reduce)
     input, target = _operands("hinge_embedding_loss", input, target)
     lacking = where(target == 1, 0.0, (margin - input).clamp(min=0))
@@ -238,9 +273,11 @@ def poisson_nll_loss(
     reduce: bool | None = None,
     reduction: str = "mean",
 ) -> Tensor:
-    """The negative log-probability of the counts `target`, given rates or their logarithms.
+    """The negative log-probability of the counts `target` under a Poisson distribution.
 
-    With `full`, it includes Stirling's estimate of the term that depends on the counts alone.
+    `input` holds the logarithms of the rates. With `log_input=False` it holds the rates, and `eps`
+    is added before their logarithm is taken. With `full`, the loss includes Stirling's estimate of
+    the term that depends on the counts alone. `reduction` is as in `mse_loss`.
     """
     reduction = chosen_reduction("poisson_nll_loss", reduction, size_average, reduce)
     input, target = _operands("poisson_nll_loss", input, target)
@@ -260,9 +297,11 @@ def gaussian_nll_loss(
     eps: float = 1e-6,
     reduction: str = "mean",
 ) -> Tensor:
-    """The negative log-density of `target`, for the means `input` and variances of at least `eps`.
+    """The negative log-density of `target`, for the means `input` and the variances `var`.
 
-    `var` may lack the last dimension, or have a size of 1. With `full`, the constant is included.
+    `var` is a number, or has the shape of `input`; it may lack the last dimension, or have sizes of
+    1. A variance under `eps` counts as `eps`, and a negative one is refused. With `full`, the
+    constant `log(2 * pi) / 2` is included. `reduction` is as in `mse_loss`.
     """
     name = "gaussian_nll_loss"
     reduction = chosen_reduction(name, reduction)

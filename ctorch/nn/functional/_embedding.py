@@ -25,9 +25,9 @@ def embedding(
 ) -> Tensor:
     """The row of `weight` for each index in `input`. Row `padding_idx` gets no gradient.
 
-    With `max_norm`, the rows in use that are longer are first shortened in place. With
-    `scale_grad_by_freq`, a row's gradient is the mean over its uses. With `sparse`, the gradient
-    is still dense, but `SparseAdam` learns which rows were looked up.
+    With `max_norm`, the rows in use whose norm of order `norm_type` exceeds it are first shortened
+    in place. With `scale_grad_by_freq`, a row's gradient is the mean over its uses. With `sparse`,
+    the gradient is still dense, but `SparseAdam` learns which rows were looked up.
     """
     padding = padding_row(padding_idx, len(weight))
     indices = input.to(int64) if input.dtype is int32 else input
@@ -62,10 +62,14 @@ def embedding_bag(
     include_last_offset: bool = False,
     padding_idx: int | None = None,
 ) -> Tensor:
-    """The "sum", "mean" or "max" of the `embedding` of each bag of indices; 0 for an empty bag.
+    """The `embedding` of each bag of indices, pooled into one row; zeros for an empty bag.
 
-    The bags are the rows of `input`, or the runs of a vector that start at `offsets`, of which with
-    `include_last_offset` the last is the end. An index of `padding_idx` does not count.
+    The bags are the rows of a matrix `input`, or the runs of a vector that start at `offsets`,
+    which rise from 0. With `include_last_offset`, the last offset is the end of the last bag. An
+    index of `padding_idx` does not count.
+
+    `mode` is "sum", "mean" or "max". For "sum" only, `per_sample_weights` in the shape of `input`
+    scale the rows first. The other arguments are those of `embedding`.
     """
     if mode not in ("sum", "mean", "max"):
         raise ValueError(f"embedding_bag: mode must be sum, mean or max, got {mode!r}")
@@ -117,7 +121,10 @@ def _bags(input: Tensor, offsets: Tensor | None, has_end: bool) -> tuple[Tensor,
 
 
 def one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
-    """For each label, a vector with a 1 at that place. The default length fits the largest."""
+    """For each int64 label, a vector of `num_classes` zeros with a 1 at that place.
+
+    The result is int64 too. By default `num_classes` is one more than the largest label.
+    """
     if tensor.dtype is not int64:
         raise RuntimeError(
             f"one_hot: the labels must be int64, got {tensor.dtype.name}; use long()"

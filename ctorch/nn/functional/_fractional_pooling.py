@@ -70,7 +70,12 @@ def fractional_max_pool2d(
     return_indices: bool = False,
     _random_samples: Tensor | None = None,
 ) -> Any:
-    """The largest elements of windows that shrink an image to a size, or by a ratio."""
+    """The largest elements of windows that shrink an image to a size, or by a ratio.
+
+    Give `output_size`, or else `output_ratio`, by which each side is multiplied and then rounded
+    down. The windows have the size `kernel_size`, and their spacing is drawn at random for each
+    channel. With `return_indices`, it also returns each maximum's position in its flattened image.
+    """
     pooled = _pooled(2, input, kernel_size, output_size, output_ratio, _random_samples)
     return pooled if return_indices else pooled[0]
 
@@ -83,6 +88,6 @@ def fractional_max_pool3d(
     return_indices: bool = False,
     _random_samples: Tensor | None = None,
 ) -> Any:
-    """`fractional_max_pool2d` for volumes."""
+    """`fractional_max_pool2d` for volumes. The arguments are the same, for three axes."""
     pooled = _pooled(3, input, kernel_size, output_size, output_ratio, _random_samples)
     return pooled if return_indices else pooled[0]

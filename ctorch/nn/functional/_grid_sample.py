@@ -19,7 +19,9 @@ from ctorch.frontend.tensor import Tensor
 def affine_grid(theta: Tensor, size: Sequence[int], align_corners: bool | None = None) -> Tensor:
     """The grid for `grid_sample` that gives shape `size`, under the affine maps `theta`.
 
-    With `align_corners`, -1 and 1 are the centres of the outer pixels, not their outer edges.
+    `size` is [batch, channels, height, width] and `theta` [batch, 2, 3], which maps each (x, y, 1)
+    of the result to the place that it reads. For volumes, `size` has a depth and `theta` is
+    [batch, 3, 4]. `align_corners` is as in `grid_sample`, and should be the same there.
     """
     rank = len(size) - 2
     if rank not in (2, 3) or theta.shape != (size[0], rank, rank + 1):
@@ -47,8 +49,12 @@ def grid_sample(
 ) -> Tensor:
     """The values of images or volumes at `grid`, [batch, *sizes, (x, y) or (x, y, z)].
 
-    `mode` is "bilinear", "nearest" or, for images, "bicubic". `padding_mode` is "zeros", "border"
-    or "reflection".
+    The result is [batch, channels, *sizes]. A coordinate runs from -1 to 1 across `input`, with x
+    along the width. With `align_corners`, -1 and 1 are the centres of the outer pixels; by default
+    they are their outer edges.
+
+    `mode` is "bilinear", "nearest" or, for images, "bicubic". `padding_mode` says what lies
+    outside: "zeros", "border" or "reflection".
     """
     modes = ("bilinear", "nearest", "bicubic") if input.ndim == 4 else ("bilinear", "nearest")
     if mode not in modes or padding_mode not in ("zeros", "border", "reflection"):

@@ -11,7 +11,10 @@ from ctorch.nn.functional._class_losses import cross_entropy
 
 @autocasting(Precision.OWN, Precision.WIDEST)
 def bilinear(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """`input1 @ weight[k] @ input2 + bias[k]` for each output k, over the last dimensions."""
+    """`input1 @ weight[k] @ input2 + bias[k]` for each output k, over the last dimensions.
+
+    The inputs are [..., m] and [..., n], `weight` is [out, m, n], and the result is [..., out].
+    """
     features = input1.shape[-1:] + input2.shape[-1:]
     if weight.ndim != 3 or weight.shape[1:] != features or input1.shape[:-1] != input2.shape[:-1]:
         raise RuntimeError(
@@ -35,7 +38,12 @@ def linear_cross_entropy(
     label_smoothing: float = 0.0,
     options: None = None,
 ) -> Tensor:
-    """The `cross_entropy` of `linear(input)`. `linear_weight` is [classes, ..., features]."""
+    """The `cross_entropy` of `linear(input)`. `linear_weight` is [classes, ..., features].
+
+    `input` is [batch, features] or [features], and `linear_bias` is [classes, ...]. `options` must
+    be None. The other arguments are those of `cross_entropy`, and an `ignore_index` of None is
+    -100.
+    """
     if options is not None:
         raise NotImplementedError("linear_cross_entropy: cannot work in chunks; leave out options")
     bias = None if linear_bias is None else linear_bias.flatten()

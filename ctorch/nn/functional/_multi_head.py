@@ -157,7 +157,23 @@ def multi_head_attention_forward(
 ) -> tuple[Tensor, Tensor | None]:
     """Run `MultiheadAttention` with the given weights, on inputs of [length, batch, features].
 
-    `static_k` and `static_v`, [batch * heads, length, width], replace the projections.
+    The result, and the arguments that are not listed here, are those of the layer and its
+    `forward`.
+
+    Args:
+        embed_dim_to_check: The layer's `embed_dim`, which is the number of features in `query`.
+        in_proj_weight: The projections of the queries, keys and values, stacked as [3 * embed_dim,
+            embed_dim].
+        in_proj_bias: Their biases, of [3 * embed_dim], or None.
+        bias_k: A further key of [1, 1, embed_dim] that every query sees, or None.
+        bias_v: The value for that key.
+        dropout_p: The probability of dropping each attention weight, if `training`.
+        out_proj_weight: The projection of the joined heads, of [embed_dim, embed_dim].
+        out_proj_bias: Its bias, or None.
+        use_separate_proj_weight: Uses `q_proj_weight`, `k_proj_weight` and `v_proj_weight`, each of
+            [embed_dim, its input's features], in place of `in_proj_weight`.
+        static_k: Replaces the projected keys, as [batch * heads, length, embed_dim / heads].
+        static_v: Replaces the projected values likewise.
     """
     name = "multi_head_attention_forward"
     separate = [each for each in (q_proj_weight, k_proj_weight, v_proj_weight) if each is not None]

@@ -56,7 +56,11 @@ def layer_norm(
     bias: Tensor | None = None,
     eps: float = 1e-5,
 ) -> Tensor:
-    """Give the last dimensions mean 0 and variance 1, then scale by `weight` and add `bias`."""
+    """Give the last dimensions mean 0 and variance 1, then scale by `weight` and add `bias`.
+
+    `normalized_shape` gives the sizes of those dimensions, and is the shape of `weight` and `bias`.
+    `eps` is added to the variance.
+    """
     count = _trailing_dims("layer_norm", input, normalized_shape, weight, bias)
     if count == 1:
         return call(LAYER_NORM, input, weight, bias, float(eps))[0]
@@ -71,7 +75,12 @@ def rms_norm(
     weight: Tensor | None = None,
     eps: float | None = None,
 ) -> Tensor:
-    """Give the last dimensions a mean square of 1, then scale by `weight`."""
+    """Give the last dimensions a mean square of 1, then scale by `weight`.
+
+    `normalized_shape` gives the sizes of those dimensions, and is the shape of `weight`. `eps` is
+    added to the mean square. It defaults to the machine epsilon of the input's dtype, or of float32
+    for a half type.
+    """
     dims = tuple(range(-_trailing_dims("rms_norm", input, normalized_shape, weight), 0))
     wide = input.contiguous().to(accumulation_dtype(input.dtype))
     squares = (wide * wide).mean(dims, True)
@@ -96,7 +105,11 @@ def group_norm(
     bias: Tensor | None = None,
     eps: float = 1e-5,
 ) -> Tensor:
-    """Normalise each group of channels of each example, then scale and shift each channel."""
+    """Normalise each group of channels of each example, then scale and shift each channel.
+
+    `input` is [batch, channels, ...], and `num_groups` must divide the channels. The scale `weight`
+    and the shift `bias` are [channels]. `eps` is added to the variance.
+    """
     output = _by_group(input, num_groups, weight, bias, eps)
     return in_layout_of(output, input) if is_like_channels_last(input) else output.contiguous()
 
@@ -111,7 +124,13 @@ def instance_norm(
     momentum: float = 0.1,
     eps: float = 1e-5,
 ) -> Tensor:
-    """Normalise each channel of each example; without `use_input_stats`, by the running values."""
+    """Normalise each channel of each example; without `use_input_stats`, by the running values.
+
+    `input` is [batch, channels, ...], and the other tensors are [channels]. `eps` is added to the
+    variance, `weight` scales the result and `bias` shifts it. With `use_input_stats`,
+    `running_mean` and `running_var`, if given, move in place toward the examples' average
+    statistics by the share `momentum`.
+    """
     if not use_input_stats:
         return batch_norm(input, running_mean, running_var, weight, bias, False, momentum, eps)
     count = prod(input.shape[2:])
@@ -139,7 +158,10 @@ def normalize(input: Tensor, p: float = 2.0, dim: Dims = 1, eps: float = 1e-12) 
 
 @autocasting(accelerators=Precision.FULL)
 def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -> Tensor:
-    """The cosine of the angle between the vectors along `dim`. The operands broadcast."""
+    """The cosine of the angle between the vectors of `x1` and `x2` along `dim`.
+
+    The operands broadcast. A vector's length counts as at least `eps`.
+    """
     if x1.is_complex() or x2.is_complex():
         raise RuntimeError("cosine_similarity: needs real tensors; for complex ones, use vdot()")
     shape = broadcast_shapes(x1.shape, x2.shape)
@@ -150,7 +172,7 @@ def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -
 def pairwise_distance(
     x1: Tensor, x2: Tensor, p: float = 2.0, eps: float = 1e-6, keepdim: bool = False
 ) -> Tensor:
-    """The `p`-norm of `x1 - x2 + eps` along the last dimension."""
+    """The `p`-norm of `x1 - x2 + eps` along the last dimension, which `keepdim` keeps as size 1."""
     return (x1 - x2 + eps).norm(p, -1, keepdim)
 
 

@@ -16,9 +16,12 @@ from ctorch.frontend.tensor import Tensor
 def pad(
     input: Tensor, pad: Sequence[int], mode: str = "constant", value: float | None = None
 ) -> Tensor:
-    """Grow the last dimensions: `pad` is (before, after) for the last one, then for the next.
+    """Grow the last dimensions: `pad` is (before, after) for the last one, then for the one before.
 
-    `mode` is "constant", "reflect", "replicate" or "circular". A negative amount crops.
+    For an image that is (left, right, top, bottom). A negative amount crops. The `mode` "constant"
+    fills with `value`, by default 0. "reflect" mirrors the input without repeating its edge,
+    "replicate" repeats the edge, and "circular" wraps around. These three take no `value`, and need
+    amounts for all but the first one or two dimensions.
     """
     amounts = as_ints("pad", (pad,))
     if len(amounts) % 2 or len(amounts) > 2 * input.ndim:

@@ -31,7 +31,11 @@ def margin_ranking_loss(
     reduce: bool | None = None,
     reduction: str = "mean",
 ) -> Tensor:
-    """How far `input1` is from leading `input2` by `margin`; from trailing, for a target of -1."""
+    """How far `input1` is from leading `input2` by `margin`; from trailing, for a target of -1.
+
+    That is `max(0, margin - target * (input1 - input2))`, for a `target` of 1 or -1 in each
+    element. `reduction` is as in `mse_loss`.
+    """
     reduction = chosen_reduction("margin_ranking_loss", reduction, size_average, reduce)
     _check_ranks("margin_ranking_loss", input1, input2, target)
     return reduced((margin - target * (input1 - input2)).clamp(min=0), reduction)
@@ -47,7 +51,11 @@ def cosine_embedding_loss(
     reduce: bool | None = None,
     reduction: str = "mean",
 ) -> Tensor:
-    """One less the cosine of two vectors for a target of 1; its excess over `margin` for -1."""
+    """One less the cosine of two vectors for a target of 1; its excess over `margin` for -1.
+
+    `input1` and `input2` are [batch, features] and `target` is [batch], or all lack the batch.
+    `reduction` is as in `mse_loss`.
+    """
     name = "cosine_embedding_loss"
     reduction = chosen_reduction(name, reduction, size_average, reduce)
     if target.ndim > 1 or not input1.ndim == input2.ndim == target.ndim + 1:
@@ -76,7 +84,9 @@ def triplet_margin_loss(
 ) -> Tensor:
     """How far `anchor` is from being nearer to `positive` than to `negative` by `margin`.
 
-    With `swap`, the distance from `positive` to `negative` counts if it is the shorter.
+    The three are [batch, features], and the distance is `pairwise_distance` with `p` and `eps`.
+    `margin` must be above 0. With `swap`, the distance from `positive` to `negative` counts if it
+    is the shorter. `reduction` is as in `mse_loss`.
     """
     reduction = chosen_reduction("triplet_margin_loss", reduction, size_average, reduce)
     distance = partial(pairwise_distance, p=p, eps=eps)
@@ -95,7 +105,11 @@ def triplet_margin_with_distance_loss(
     swap: bool = False,
     reduction: str = "mean",
 ) -> Tensor:
-    """`triplet_margin_loss` with any measure of the distance between two batches."""
+    """`triplet_margin_loss` with any measure of the distance between two batches.
+
+    `distance_function(a, b)` returns a distance for each example, and is `pairwise_distance` by
+    default. The other arguments are those of `triplet_margin_loss`.
+    """
     name, distance = "triplet_margin_with_distance_loss", distance_function or pairwise_distance
     reduction = chosen_reduction(name, reduction)
     return _triplets(name, anchor, positive, negative, distance, margin, swap, reduction)

@@ -44,7 +44,7 @@ def max_pool1d(
     ceil_mode: bool = False,
     return_indices: bool = False,
 ) -> Any:
-    """`max_pool2d` for [batch, channels, length]."""
+    """`max_pool2d` for [batch, channels, length]. The arguments are the same, for one axis."""
     name = "max_pool1d"
     window = (*_row_window(name, kernel_size, stride, padding), one_row(name, dilation))
     return _from_images(max_pool2d(as_image(name, input), *window, ceil_mode, return_indices))
@@ -58,7 +58,7 @@ def avg_pool1d(
     ceil_mode: bool = False,
     count_include_pad: bool = True,
 ) -> Tensor:
-    """`avg_pool2d` for [batch, channels, length]."""
+    """`avg_pool2d` for [batch, channels, length]. The arguments are the same, for one axis."""
     image = as_image("avg_pool1d", input)
     window = _row_window("avg_pool1d", kernel_size, stride, padding)
     return from_image(avg_pool2d(image, *window, ceil_mode, count_include_pad))
@@ -85,7 +85,11 @@ def _even_kernel(grid: list[tuple[int, int, int]]) -> list[int] | None:
 
 
 def adaptive_avg_pool2d(input: Tensor, output_size: OutputSize) -> Tensor:
-    """The means of an even grid of cells over the image."""
+    """The means of an even grid of cells over the image.
+
+    `input` is [batch, channels, height, width], with or without the batch. `output_size` is the
+    result's (height, width), or one integer for both; None in the pair keeps that side.
+    """
     grid = _grid("adaptive_avg_pool2d", input, output_size)
     if all(count == 1 for _, _, count in grid):
         return input.mean((-2, -1), True)
@@ -102,7 +106,11 @@ def adaptive_avg_pool2d(input: Tensor, output_size: OutputSize) -> Tensor:
 def adaptive_max_pool2d(
     input: Tensor, output_size: OutputSize, return_indices: bool = False
 ) -> Any:
-    """The largest elements of an even grid of cells over the image."""
+    """The largest elements of an even grid of cells over the image.
+
+    `output_size` is as in `adaptive_avg_pool2d`. With `return_indices`, it also returns each
+    maximum's position in its flattened image.
+    """
     grid = _grid("adaptive_max_pool2d", input, output_size)
     if kernel := _even_kernel(grid):
         return max_pool2d(input, kernel, return_indices=return_indices)
@@ -113,7 +121,10 @@ def adaptive_max_pool2d(
 
 
 def adaptive_avg_pool1d(input: Tensor, output_size: SizeArgument) -> Tensor:
-    """`adaptive_avg_pool2d` for [batch, channels, length]."""
+    """`adaptive_avg_pool2d` for [batch, channels, length].
+
+    The arguments are the same, for one axis.
+    """
     name = "adaptive_avg_pool1d"
     return from_image(adaptive_avg_pool2d(as_image(name, input), one_row(name, output_size)))
 
@@ -121,7 +132,10 @@ def adaptive_avg_pool1d(input: Tensor, output_size: SizeArgument) -> Tensor:
 def adaptive_max_pool1d(
     input: Tensor, output_size: SizeArgument, return_indices: bool = False
 ) -> Any:
-    """`adaptive_max_pool2d` for [batch, channels, length]."""
+    """`adaptive_max_pool2d` for [batch, channels, length].
+
+    The arguments are the same, for one axis.
+    """
     name = "adaptive_max_pool1d"
     image, size = as_image(name, input), one_row(name, output_size)
     return _from_images(adaptive_max_pool2d(image, size, return_indices))
@@ -165,7 +179,10 @@ def max_unpool1d(
     padding: SizeArgument = 0,
     output_size: Sequence[int] | None = None,
 ) -> Tensor:
-    """A sequence of zeros, with the results of `max_pool1d` back where they came from."""
+    """A sequence of zeros, with the results of `max_pool1d` back where they came from.
+
+    The arguments are those of `max_unpool2d`.
+    """
     return _unpooled(1, input, indices, kernel_size, stride, padding, output_size)
 
 
@@ -178,7 +195,13 @@ def max_unpool2d(
     padding: SizeArgument = 0,
     output_size: Sequence[int] | None = None,
 ) -> Tensor:
-    """An image of zeros, with the results of `max_pool2d` back where they came from."""
+    """An image of zeros, with the results of `max_pool2d` back where they came from.
+
+    `input` and `indices` are what it returned with `return_indices`, and `kernel_size`, `stride`
+    and `padding` what it was given. A side of n becomes `(n - 1) * stride + kernel_size - 2 *
+    padding`. Several sizes pool to the same one, so `output_size` may give the original's shape, or
+    its (height, width), instead.
+    """
     return _unpooled(2, input, indices, kernel_size, stride, padding, output_size)
 
 
@@ -191,7 +214,10 @@ def max_unpool3d(
     padding: SizeArgument = 0,
     output_size: Sequence[int] | None = None,
 ) -> Tensor:
-    """A volume of zeros, with the results of `max_pool3d` back where they came from."""
+    """A volume of zeros, with the results of `max_pool3d` back where they came from.
+
+    The arguments are those of `max_unpool2d`.
+    """
     return _unpooled(3, input, indices, kernel_size, stride, padding, output_size)
 
 
@@ -221,7 +247,10 @@ def lp_pool1d(
     stride: SizeArgument | None = None,
     ceil_mode: bool = False,
 ) -> Tensor:
-    """The norm of order `norm_type` of each window of a sequence."""
+    """The norm of order `norm_type` of each window of a sequence.
+
+    The arguments are those of `lp_pool2d`, for one axis.
+    """
     return norms_of_windows(avg_pool1d, 1, input, norm_type, kernel_size, stride, ceil_mode)
 
 
@@ -232,5 +261,9 @@ def lp_pool2d(
     stride: SizeArgument | None = None,
     ceil_mode: bool = False,
 ) -> Tensor:
-    """The norm of order `norm_type` of each window of an image."""
+    """The norm of order `norm_type` of each window of an image.
+
+    It is `sum(x ** norm_type) ** (1 / norm_type)`, with no absolute value taken. `norm_type` must
+    be finite and not 0. `kernel_size`, `stride` and `ceil_mode` are as in `avg_pool2d`.
+    """
     return norms_of_windows(avg_pool2d, 2, input, norm_type, kernel_size, stride, ceil_mode)

@@ -32,9 +32,17 @@ def interpolate(
 ) -> Tensor:
     """Resize the dimensions after [batch, channels] to `size`, or by `scale_factor`.
 
-    `mode` is "nearest", "nearest-exact", "area", "linear", "bilinear", "bicubic" or "trilinear".
-    With `align_corners`, the centres of the corner pixels stay in place, rather than the edges.
-    With `antialias`, shrinking an image averages all of its pixels, as Pillow does.
+    Give one of the two, as one number or as one for each dimension. Scaled sizes are rounded down.
+
+    Args:
+        mode: "nearest", "nearest-exact" or "area" for any input; "linear" for sequences, "bilinear"
+            or "bicubic" for images, and "trilinear" for volumes.
+        align_corners: Keeps the centres of the corner pixels in place, rather than the edges. The
+            first three modes refuse it.
+        recompute_scale_factor: Places the samples by the ratio of the rounded sizes, rather than by
+            `scale_factor` itself.
+        antialias: Makes shrinking average all of the pixels, as Pillow does. It needs "bilinear" or
+            "bicubic".
     """
     lengths = input.shape[2:]
     if antialias and not (mode in ("bilinear", "bicubic") and input.ndim == 4):
@@ -78,7 +86,10 @@ def _per_dim(value: Any, input: Tensor) -> Sequence[Any]:
 
 
 def pixel_shuffle(input: Tensor, upscale_factor: int) -> Tensor:
-    """From [..., channels * r * r, height, width] to [..., channels, height * r, width * r]."""
+    """From [..., channels * r * r, height, width] to [..., channels, height * r, width * r].
+
+    Here r is `upscale_factor`.
+    """
     r = upscale_factor
     if input.ndim < 3 or r < 1 or input.shape[-3] % r**2:
         raise RuntimeError(
@@ -92,7 +103,7 @@ def pixel_shuffle(input: Tensor, upscale_factor: int) -> Tensor:
 
 
 def pixel_unshuffle(input: Tensor, downscale_factor: int) -> Tensor:
-    """The inverse of `pixel_shuffle`."""
+    """The inverse of `pixel_shuffle`. `downscale_factor` must divide the height and the width."""
     r = downscale_factor
     if input.ndim < 3 or r < 1 or input.shape[-2] % r or input.shape[-1] % r:
         raise RuntimeError(
@@ -123,7 +134,7 @@ def upsample(
     mode: str = "nearest",
     align_corners: bool | None = None,
 ) -> Tensor:
-    """The older name of `interpolate`."""
+    """The older name of `interpolate`, with the same arguments."""
     return interpolate(input, size, scale_factor, mode, align_corners)
 
 
@@ -132,7 +143,7 @@ def upsample_nearest(
     size: SizeArgument | None = None,
     scale_factor: float | Sequence[float] | None = None,
 ) -> Tensor:
-    """`interpolate` in its mode "nearest"."""
+    """`interpolate` to `size` or by `scale_factor`, in its mode "nearest"."""
     return interpolate(input, size, scale_factor)
 
 
@@ -141,5 +152,5 @@ def upsample_bilinear(
     size: SizeArgument | None = None,
     scale_factor: float | Sequence[float] | None = None,
 ) -> Tensor:
-    """`interpolate` in its mode "bilinear", with `align_corners`."""
+    """`interpolate` to `size` or by `scale_factor`, in its mode "bilinear" with `align_corners`."""
     return interpolate(input, size, scale_factor, "bilinear", True)

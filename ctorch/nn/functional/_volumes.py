@@ -44,7 +44,10 @@ def conv3d(
     dilation: SizeArgument = 1,
     groups: int = 1,
 ) -> Tensor:
-    """`conv2d` with a depth before the height. `weight` is [out, in / groups, depth, h, w]."""
+    """`conv2d` with a depth before the height. `weight` is [out, in / groups, depth, h, w].
+
+    The other arguments are those of `conv2d`, for three axes.
+    """
     batch = _batch("conv3d", input, weight)
     margin = 0 if isinstance(padding, str) else padding
     steps, gaps, margins = per_dimension(
@@ -83,7 +86,10 @@ def conv_transpose3d(
     groups: int = 1,
     dilation: SizeArgument = 1,
 ) -> Tensor:
-    """The gradient of `conv3d` for its input. `weight` is [in, out / groups, depth, h, w]."""
+    """The gradient of `conv3d` for its input. `weight` is [in, out / groups, depth, h, w].
+
+    The other arguments are those of `conv_transpose2d`, for three axes.
+    """
     name = "conv_transpose3d"
     batch = _batch(name, input, weight)
     settings = per_dimension(
@@ -162,7 +168,7 @@ def max_pool3d(
     ceil_mode: bool = False,
     return_indices: bool = False,
 ) -> Any:
-    """`max_pool2d` for volumes."""
+    """`max_pool2d` for volumes. The arguments are the same, for three axes."""
     plane, depth = _windows("max_pool3d", kernel_size, stride, padding=padding, dilation=dilation)
     plane += [ceil_mode, return_indices]
     depth += [ceil_mode, return_indices]
@@ -181,7 +187,7 @@ def avg_pool3d(
     count_include_pad: bool = True,
     divisor_override: int | None = None,
 ) -> Tensor:
-    """`avg_pool2d` for volumes."""
+    """`avg_pool2d` for volumes. The arguments are the same, for three axes."""
     plane, depth = _windows("avg_pool3d", kernel_size, stride, padding=padding)
     if input.dtype is int64 and divisor_override != 1:  # it must be rounded only once
         totals = avg_pool3d(input, kernel_size, stride, padding, ceil_mode, False, 1)
@@ -212,7 +218,7 @@ def _adaptive(
 
 @autocasting(Precision.FULL, Precision.OWN)
 def adaptive_avg_pool3d(input: Tensor, output_size: OutputSize) -> Tensor:
-    """`adaptive_avg_pool2d` for volumes."""
+    """`adaptive_avg_pool2d` for volumes. The arguments are the same, for three axes."""
     return _adaptive("adaptive_avg_pool3d", adaptive_avg_pool2d, input, output_size)
 
 
@@ -220,7 +226,7 @@ def adaptive_avg_pool3d(input: Tensor, output_size: OutputSize) -> Tensor:
 def adaptive_max_pool3d(
     input: Tensor, output_size: OutputSize, return_indices: bool = False
 ) -> Any:
-    """`adaptive_max_pool2d` for volumes."""
+    """`adaptive_max_pool2d` for volumes. The arguments are the same, for three axes."""
     return _adaptive("adaptive_max_pool3d", adaptive_max_pool2d, input, output_size, return_indices)
 
 
@@ -231,5 +237,8 @@ def lp_pool3d(
     stride: SizeArgument | None = None,
     ceil_mode: bool = False,
 ) -> Tensor:
-    """The norm of order `norm_type` of each window of a volume."""
+    """The norm of order `norm_type` of each window of a volume.
+
+    The arguments are those of `lp_pool2d`, for three axes.
+    """
     return norms_of_windows(avg_pool3d, 3, input, norm_type, kernel_size, stride, ceil_mode)

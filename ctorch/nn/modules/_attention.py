@@ -95,11 +95,18 @@ class MultiheadAttention(Module):
         average_attn_weights: bool = True,
         is_causal: bool = False,
     ) -> tuple[Tensor, Tensor | None]:
-        """The output, and the attention weights if needed; without them it is much faster.
+        """Return the output, in the shape of `query`, and the attention weights.
 
-        A boolean mask is True where a key is hidden, and a float one is added to the scores.
-        `key_padding_mask` is [batch, keys]; `attn_mask` is [queries, keys] or has batch * heads in
-        front. `is_causal` hides the later keys too, with or without a mask.
+        `key` and `value` have the same length. For self-attention, pass one tensor as all three. A
+        boolean mask is True where a key is hidden, and a float one is added to the scores.
+
+        Args:
+            key_padding_mask: A mask of [batch, keys].
+            need_weights: If false, the weights are None, and the call is much faster.
+            attn_mask: A mask of [queries, keys], or of [batch * heads, queries, keys].
+            average_attn_weights: Gives the heads' mean weights, [batch, queries, keys], in place of
+                [batch, heads, queries, keys].
+            is_causal: Hides the later keys too, with or without a mask.
         """
         projections = self.in_proj_weight
         if projections is None:

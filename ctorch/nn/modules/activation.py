@@ -67,7 +67,7 @@ class _InPlace(Module):
 
 
 class ReLU(_InPlace):
-    """`max(input, 0)`."""
+    """`max(input, 0)`. With `inplace`, the result overwrites the input."""
 
     def forward(self, input: Tensor) -> Tensor:
         return F.relu(input, self.inplace)
@@ -179,7 +179,10 @@ class RReLU(_InPlace):
 
 
 class PReLU(Module):
-    """`LeakyReLU` with learned slopes: one for all, or one per channel."""
+    """`LeakyReLU` with learned slopes: one for all, or one per channel.
+
+    `num_parameters` is 1, or the size of the input's dimension 1. Every slope starts at `init`.
+    """
 
     def __init__(
         self,
@@ -219,7 +222,10 @@ class GELU(Module):
 
 
 class Softplus(Module):
-    """`log(1 + exp(beta * input)) / beta`: a smooth `ReLU`."""
+    """`log(1 + exp(beta * input)) / beta`: a smooth `ReLU`.
+
+    Where `beta * input` is over `threshold`, it returns the input itself.
+    """
 
     def __init__(self, beta: float = 1.0, threshold: float = 20.0) -> None:
         super().__init__()
@@ -317,19 +323,19 @@ class _AlongDim(Module):
 
 
 class Softmax(_AlongDim):
-    """`exp(input)`, scaled to sum to 1 along `dim`."""
+    """`exp(input)`, scaled to sum to 1 along `dim`. See `functional.softmax` for `dim=None`."""
 
     _function = F.softmax
 
 
 class Softmin(_AlongDim):
-    """The `Softmax` of the negated input."""
+    """The `Softmax` of the negated input, along `dim`."""
 
     _function = F.softmin
 
 
 class LogSoftmax(_AlongDim):
-    """The logarithm of `Softmax`, without its underflow."""
+    """The logarithm of `Softmax` along `dim`, without its underflow."""
 
     _function = F.log_softmax
 

@@ -27,6 +27,9 @@ class AdaptiveLogSoftmaxWithLoss(Module):
 
     The head scores the first cluster's classes and each other cluster as a whole. Each of those has
     `div_value` times fewer hidden features than the one before, and runs only for its own targets.
+
+    The input has `in_features` features. The labels run from 0 to `n_classes - 1`, and `cutoffs`
+    must rise from above 0 to below `n_classes`. With `head_bias`, the head has a bias.
     """
 
     def __init__(
@@ -65,7 +68,10 @@ class AdaptiveLogSoftmaxWithLoss(Module):
                 layer.reset_parameters()
 
     def forward(self, input_: Tensor, target_: Tensor) -> _Output:
-        """Return the log-probability of each target, and the mean loss."""
+        """Return `output`, the log-probability of each target, and the mean `loss`, as a pair.
+
+        `input_` is [batch, in_features] and `target_` holds labels of [batch].
+        """
         if target_.ndim > 1 or input_.shape[:-1] != target_.shape:
             raise RuntimeError(
                 "AdaptiveLogSoftmaxWithLoss: expected [batch, features] and labels of [batch], got "
@@ -91,7 +97,7 @@ class AdaptiveLogSoftmaxWithLoss(Module):
         return _Output(output, -output.mean())
 
     def log_prob(self, input: Tensor) -> Tensor:
-        """Return the log-probabilities of all the classes."""
+        """Return the log-probabilities of all the classes, as [batch, n_classes]."""
         head = self.head(input).log_softmax(-1)
         common, *clusters = head.split([self.shortlist_size, *[1] * self.n_clusters], -1)
         rare = [

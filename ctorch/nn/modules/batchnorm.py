@@ -126,13 +126,13 @@ class BatchNorm1d(_BatchNorm):
 
 
 class BatchNorm2d(_BatchNorm):
-    """`BatchNorm1d` for [batch, channels, height, width]."""
+    """`BatchNorm1d` for [batch, channels, height, width]. The arguments are the same."""
 
     _ranks = (4,)
 
 
 class BatchNorm3d(_BatchNorm):
-    """`BatchNorm1d` for [batch, channels, depth, height, width]."""
+    """`BatchNorm1d` for [batch, channels, depth, height, width]. The arguments are the same."""
 
     _ranks = (5,)
 
@@ -141,6 +141,8 @@ class SyncBatchNorm(_BatchNorm):
     """Batch normalisation whose training statistics cover the batches of all the ranks.
 
     Every rank must run its forward and backward passes. In one process it is plain batch norm.
+    `process_group` holds those ranks, and None means all. The other arguments are those of
+    `BatchNorm1d`.
     """
 
     def __init__(
@@ -178,7 +180,10 @@ class SyncBatchNorm(_BatchNorm):
 
     @classmethod
     def convert_sync_batchnorm(cls, module: Module, process_group: Any = None) -> Any:
-        """Return `module` with a `SyncBatchNorm` of the same tensors for each batch norm."""
+        """Return `module` with a `SyncBatchNorm` of the same tensors for each batch norm.
+
+        The descendants are replaced in place, and each new layer gets `process_group`.
+        """
         children = list(module._modules.items())
         if isinstance(module, _BatchNorm):
             options = module.eps, module.momentum, module.affine, module.track_running_stats

@@ -72,7 +72,7 @@ class _ModuleSequence(Module):
         return self
 
     def pop(self, key: int | slice) -> Any:
-        """Remove and return the entry at `key`."""
+        """Remove and return the entry at the position or slice `key`, and number the rest anew."""
         entry = self[key]
         del self[key]
         return entry
@@ -90,7 +90,11 @@ class _ModuleSequence(Module):
 
 
 class Sequential(_ModuleSequence):
-    """Modules applied one after another. Give one `OrderedDict` to name them."""
+    """Modules applied one after another, each to the result of the one before.
+
+    Give the modules as separate arguments, or one `OrderedDict` to name them. It can be indexed and
+    sliced, and has `append`, `extend`, `insert` and `pop`.
+    """
 
     def __init__(self, *args: Any) -> None:
         super().__init__()
@@ -110,7 +114,11 @@ class Sequential(_ModuleSequence):
 
 
 class ModuleList(_ModuleSequence):
-    """A list whose modules are registered."""
+    """A list whose modules are registered.
+
+    It starts with `modules`, can be indexed and sliced, and has `append`, `extend`, `insert` and
+    `pop`. It cannot be called: loop over it in `forward`.
+    """
 
     def __init__(self, modules: Iterable[Module] | None = None) -> None:
         super().__init__()
@@ -186,7 +194,11 @@ class _MemberDict(Module):
 
 
 class ModuleDict(_MemberDict):
-    """A dict whose modules are registered, and are also attributes."""
+    """A dict whose modules are registered, and are also attributes.
+
+    `modules` is a mapping from names to modules, or a sequence of such pairs. It has a dict's
+    `keys`, `values`, `items`, `update`, `pop` and `clear`.
+    """
 
     def __init__(self, modules: Any = None) -> None:
         super().__init__()
@@ -200,7 +212,11 @@ def _as_parameter(value: Any) -> Any:
 
 
 class ParameterDict(_MemberDict):
-    """A dict whose tensors are registered as parameters."""
+    """A dict whose tensors are registered as parameters.
+
+    `parameters` is a mapping from names to tensors, or a sequence of such pairs. A plain tensor is
+    wrapped in a `Parameter`. It has the methods of `ModuleDict` too.
+    """
 
     def __init__(self, parameters: Any = None) -> None:
         super().__init__()
@@ -226,7 +242,10 @@ class ParameterDict(_MemberDict):
 
 
 class ParameterList(Module):
-    """A list whose tensors are registered as parameters."""
+    """A list whose tensors are registered as parameters.
+
+    It starts with the tensors in `values`. A plain tensor is wrapped in a `Parameter`.
+    """
 
     def __init__(self, values: Iterable[Tensor] | None = None) -> None:
         super().__init__()

@@ -211,7 +211,10 @@ class _ConvTransposeNd(_ConvNd):
 
 
 class ConvTranspose1d(_ConvTransposeNd):
-    """The transpose of `Conv1d`: with a stride, it lengthens a sequence."""
+    """The transpose of `Conv1d`: with a stride, it lengthens a sequence.
+
+    The arguments are those of `ConvTranspose2d`, for one axis.
+    """
 
     _rank, _function = 1, F.conv_transpose1d
 
@@ -219,14 +222,20 @@ class ConvTranspose1d(_ConvTransposeNd):
 class ConvTranspose2d(_ConvTransposeNd):
     """The transpose of `Conv2d`: with a stride, it enlarges an image.
 
-    The arguments describe the `Conv2d` whose change of size it undoes, so `padding` crops the
-    result. Several sizes are possible with a stride, and `output_padding` chooses a larger one.
+    It maps `in_channels` to `out_channels`. The other arguments describe the `Conv2d` whose change
+    of size it undoes, so `padding` crops the result, and `padding_mode` must be "zeros". Several
+    sizes are possible with a stride, and `output_padding` chooses a larger one;
+    `functional.conv_transpose2d` has the formula. A call may name the size instead, as in
+    `layer(input, output_size=(height, width))`.
     """
 
     _rank, _function = 2, F.conv_transpose2d
 
 
 class ConvTranspose3d(_ConvTransposeNd):
-    """The transpose of `Conv3d`: with a stride, it enlarges a volume."""
+    """The transpose of `Conv3d`: with a stride, it enlarges a volume.
+
+    The arguments are those of `ConvTranspose2d`, for three axes.
+    """
 
     _rank, _function = 3, F.conv_transpose3d

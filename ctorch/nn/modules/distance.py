@@ -10,7 +10,10 @@ __all__ = ["CosineSimilarity", "PairwiseDistance"]
 
 
 class CosineSimilarity(Module):
-    """The cosine of the angle between the vectors along `dim`."""
+    """The cosine of the angle between two inputs' vectors along `dim`.
+
+    The inputs broadcast. A vector's length counts as at least `eps`.
+    """
 
     def __init__(self, dim: int = 1, eps: float = 1e-8) -> None:
         super().__init__()
@@ -21,7 +24,10 @@ class CosineSimilarity(Module):
 
 
 class PairwiseDistance(Module):
-    """The `p`-norm of the difference between the vectors along the last dimension."""
+    """The `p`-norm of the difference between the vectors along the last dimension.
+
+    `eps` is added to each element of the difference. `keepdim` keeps that dimension, with size 1.
+    """
 
     def __init__(self, p: float = 2.0, eps: float = 1e-6, keepdim: bool = False) -> None:
         super().__init__()

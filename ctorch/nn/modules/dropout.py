@@ -57,12 +57,15 @@ class Dropout3d(_DropoutNd):
 
 
 class AlphaDropout(_DropoutNd):
-    """Dropout for `SELU` networks, which keeps a mean of 0 and a variance of 1."""
+    """Dropout for `SELU` networks, which keeps a mean of 0 and a variance of 1.
+
+    In training, it drops each element with probability `p`.
+    """
 
     _function = F.alpha_dropout
 
 
 class FeatureAlphaDropout(_DropoutNd):
-    """`AlphaDropout` of whole channels."""
+    """`AlphaDropout` of whole channels of [batch, channels, ...], each with probability `p`."""
 
     _function = F.feature_alpha_dropout

@@ -24,14 +24,20 @@ class _Windowed(Module):
 
 
 class Unfold(_Windowed):
-    """Each window of an image as a column: [batch, channels * window elements, windows]."""
+    """Each window of an image as a column: [batch, channels * window elements, windows].
+
+    The arguments are those of `functional.unfold`.
+    """
 
     def forward(self, input: Tensor) -> Tensor:
         return F.unfold(input, self.kernel_size, self.dilation, self.padding, self.stride)
 
 
 class Fold(_Windowed):
-    """The transpose of `Unfold`: the columns added up in an image of `output_size`."""
+    """The transpose of `Unfold`: the columns added up in an image of `output_size`.
+
+    The arguments are those of `functional.fold`.
+    """
 
     def __init__(
         self,

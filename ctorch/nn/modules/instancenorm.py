@@ -43,18 +43,23 @@ class _InstanceNorm(_NormBase):
 
 
 class InstanceNorm1d(_InstanceNorm):
-    """Normalises each channel of each sequence on its own. The arguments are `BatchNorm1d`'s."""
+    """Normalises each channel of each sequence on its own.
+
+    The input is [batch, channels, length], with or without the batch. The arguments are those of
+    `BatchNorm1d`, but `affine` and `track_running_stats` are off by default, and with
+    `momentum=None` the running statistics never change.
+    """
 
     _ranks = (2, 3)
 
 
 class InstanceNorm2d(_InstanceNorm):
-    """Normalises each channel of each image on its own. The arguments are `BatchNorm2d`'s."""
+    """Normalises each channel of each image on its own. The arguments are `InstanceNorm1d`'s."""
 
     _ranks = (3, 4)
 
 
 class InstanceNorm3d(_InstanceNorm):
-    """Normalises each channel of each volume on its own. The arguments are `BatchNorm3d`'s."""
+    """Normalises each channel of each volume on its own. The arguments are `InstanceNorm1d`'s."""
 
     _ranks = (4, 5)

@@ -82,7 +82,11 @@ class Linear(Module):
 
 
 class Bilinear(Module):
-    """`input1 @ weight[k] @ input2 + bias[k]` for each output k."""
+    """`input1 @ weight[k] @ input2 + bias[k]` for each output k.
+
+    The inputs are [..., in1_features] and [..., in2_features], and the result is
+    [..., out_features]. `bias` says whether to learn one.
+    """
 
     def __init__(
         self,
@@ -113,4 +117,7 @@ class Bilinear(Module):
 
 
 class NonDynamicallyQuantizableLinear(Linear):
-    """The output projection of `MultiheadAttention`, which libraries tell apart by this class."""
+    """The output projection of `MultiheadAttention`, which libraries tell apart by this class.
+
+    The arguments are those of `Linear`.
+    """

@@ -58,14 +58,17 @@ class MSELoss(_Loss):
 
 
 class L1Loss(_Loss):
-    """The absolute error."""
+    """The absolute error. `reduction` is as in `MSELoss`."""
 
     def forward(self, input: Tensor, target: Tensor) -> Tensor:
         return F.l1_loss(input, target, reduction=self.reduction)
 
 
 class HuberLoss(_Loss):
-    """Half the squared error up to `delta`, and a straight line beyond."""
+    """Half the squared error up to `delta`, and a straight line beyond.
+
+    `reduction` is as in `MSELoss`.
+    """
 
     def __init__(self, reduction: str = "mean", delta: float = 1.0) -> None:
         super().__init__(reduction=reduction)
@@ -76,7 +79,7 @@ class HuberLoss(_Loss):
 
 
 class SmoothL1Loss(_Loss):
-    """The absolute error, rounded off within `beta` of zero."""
+    """The absolute error, rounded off within `beta` of zero. `reduction` is as in `MSELoss`."""
 
     def __init__(
         self,
@@ -93,7 +96,11 @@ class SmoothL1Loss(_Loss):
 
 
 class KLDivLoss(_Loss):
-    """The Kullback-Leibler divergence of log-probabilities; use `reduction="batchmean"`."""
+    """The Kullback-Leibler divergence of log-probabilities; use `reduction="batchmean"`.
+
+    The input holds log-probabilities, and the target probabilities, or with `log_target` their
+    logarithms. See `functional.kl_div` for the reductions.
+    """
 
     def __init__(
         self,
@@ -122,7 +129,11 @@ class _WeightedLoss(_Loss):
 
 
 class BCELoss(_WeightedLoss):
-    """Cross-entropy for yes-or-no probabilities."""
+    """Cross-entropy for yes-or-no probabilities.
+
+    The input and the target have the same shape, and lie in [0, 1]. `weight` broadcasts against
+    them and scales each loss. `reduction` is as in `MSELoss`.
+    """
 
     def forward(self, input: Tensor, target: Tensor) -> Tensor:
         return F.binary_cross_entropy(input, target, self.weight, reduction=self.reduction)
@@ -221,14 +232,21 @@ class _MarginLoss(_Loss):
 
 
 class MarginRankingLoss(_MarginLoss):
-    """Asks the first input to lead the second by `margin`, or for a target of -1 to trail it."""
+    """Asks the first input to lead the second by `margin`, or for a target of -1 to trail it.
+
+    The arguments and the shapes are those of `functional.margin_ranking_loss`.
+    """
 
     def forward(self, input1: Tensor, input2: Tensor, target: Tensor) -> Tensor:
         return F.margin_ranking_loss(input1, input2, target, self.margin, reduction=self.reduction)
 
 
 class CosineEmbeddingLoss(_MarginLoss):
-    """Asks two vectors to point the same way, or for a target of -1 not to."""
+    """Asks two vectors to point the same way, or for a target of -1 not to.
+
+    For -1, only a cosine above `margin` adds to the loss. The arguments and the shapes are those of
+    `functional.cosine_embedding_loss`.
+    """
 
     def forward(self, input1: Tensor, input2: Tensor, target: Tensor) -> Tensor:
         return F.cosine_embedding_loss(
@@ -237,7 +255,10 @@ class CosineEmbeddingLoss(_MarginLoss):
 
 
 class TripletMarginLoss(_MarginLoss):
-    """Asks an anchor to be nearer to a positive example than to a negative one, by `margin`."""
+    """Asks an anchor to be nearer to a positive example than to a negative one, by `margin`.
+
+    The arguments and the shapes are those of `functional.triplet_margin_loss`.
+    """
 
     def __init__(
         self,
@@ -258,7 +279,10 @@ class TripletMarginLoss(_MarginLoss):
 
 
 class TripletMarginWithDistanceLoss(_Loss):
-    """`TripletMarginLoss` with any measure of the distance between two batches."""
+    """`TripletMarginLoss` with any measure of the distance between two batches.
+
+    The arguments are those of `functional.triplet_margin_with_distance_loss`.
+    """
 
     def __init__(
         self,
@@ -285,7 +309,10 @@ class TripletMarginWithDistanceLoss(_Loss):
 
 
 class HingeEmbeddingLoss(_MarginLoss):
-    """Asks a distance to be 0, or for a target of -1 to be at least `margin`."""
+    """Asks a distance to be 0, or for a target of -1 to be at least `margin`.
+
+    The input holds the distances, and the target 1 or -1 for each. `reduction` is as in `MSELoss`.
+    """
 
     def __init__(
         self,
@@ -301,21 +328,27 @@ class HingeEmbeddingLoss(_MarginLoss):
 
 
 class SoftMarginLoss(_Loss):
-    """The logistic loss, for targets of 1 and -1."""
+    """The logistic loss, for targets of 1 and -1. `reduction` is as in `MSELoss`."""
 
     def forward(self, input: Tensor, target: Tensor) -> Tensor:
         return F.soft_margin_loss(input, target, reduction=self.reduction)
 
 
 class MultiLabelSoftMarginLoss(_WeightedLoss):
-    """`BCEWithLogitsLoss`, averaged over each example's classes first."""
+    """`BCEWithLogitsLoss`, averaged over each example's classes first.
+
+    The arguments and the shapes are those of `functional.multilabel_soft_margin_loss`.
+    """
 
     def forward(self, input: Tensor, target: Tensor) -> Tensor:
         return F.multilabel_soft_margin_loss(input, target, self.weight, reduction=self.reduction)
 
 
 class MultiMarginLoss(_WeightedLoss):
-    """Asks the label's score to lead each other by `margin`."""
+    """Asks the label's score to lead each other by `margin`.
+
+    The arguments and the shapes are those of `functional.multi_margin_loss`.
+    """
 
     def __init__(
         self,
@@ -335,14 +368,21 @@ class MultiMarginLoss(_WeightedLoss):
 
 
 class MultiLabelMarginLoss(_Loss):
-    """Asks the scores of the labels, which end at the first -1, to lead each other by 1."""
+    """Asks the scores of the labels, which end at the first -1, to lead each other by 1.
+
+    The arguments and the shapes are those of `functional.multilabel_margin_loss`.
+    """
 
     def forward(self, input: Tensor, target: Tensor) -> Tensor:
         return F.multilabel_margin_loss(input, target, reduction=self.reduction)
 
 
 class PoissonNLLLoss(_Loss):
-    """The negative log-probability of counts, given their rates or the logarithms of those."""
+    """The negative log-probability of counts, given their rates or the logarithms of those.
+
+    Call it with those and then the counts. The arguments are those of
+    `functional.poisson_nll_loss`.
+    """
 
     def __init__(
         self,
@@ -363,7 +403,11 @@ class PoissonNLLLoss(_Loss):
 
 
 class GaussianNLLLoss(_Loss):
-    """The negative log-density of a target, given a mean and a variance."""
+    """The negative log-density of a target, given a mean and a variance.
+
+    Call it with the means, the target and the variances. The arguments and the shapes are those of
+    `functional.gaussian_nll_loss`.
+    """
 
     def __init__(self, *, full: bool = False, eps: float = 1e-6, reduction: str = "mean") -> None:
         super().__init__(reduction=reduction)
@@ -374,7 +418,10 @@ class GaussianNLLLoss(_Loss):
 
 
 class CTCLoss(_Loss):
-    """The negative log-probability of sequences of labels that are not aligned with the input."""
+    """The negative log-probability of sequences of labels that are not aligned with the input.
+
+    The arguments, here and in a call, are those of `functional.ctc_loss`.
+    """
 
     def __init__(
         self, blank: int = 0, reduction: str = "mean", zero_infinity: bool = False

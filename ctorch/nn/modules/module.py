@@ -110,7 +110,12 @@ class Module:
     def register_forward_pre_hook(
         self, hook: Callable[..., Any], *, prepend: bool = False, with_kwargs: bool = False
     ) -> RemovableHandle:
-        """Call `hook(module, args[, kwargs])` before `forward`. It may return new arguments."""
+        """Call `hook(module, args)` before `forward`. It may return new arguments.
+
+        With `with_kwargs` it is `hook(module, args, kwargs)`, and returns None or the new pair. As
+        for the other hooks, `prepend` runs it before this module's earlier ones, and `remove()` on
+        the result takes it off.
+        """
         return register(self, "_forward_pre_hooks", hook, prepend, with_kwargs=with_kwargs)
 
     def register_forward_hook(
@@ -121,39 +126,54 @@ class Module:
         with_kwargs: bool = False,
         always_call: bool = False,
     ) -> RemovableHandle:
-        """Call `hook(module, args[, kwargs], output)` after `forward`. It may return an output."""
+        """Call `hook(module, args, output)` after `forward`. It may return a new output.
+
+        With `with_kwargs` it is `hook(module, args, kwargs, output)`. With `always_call` it also
+        runs if `forward` raises. `prepend` runs it before this module's earlier hooks.
+        """
         flags = {"with_kwargs": with_kwargs, "always_called": always_call}
         return register(self, "_forward_hooks", hook, prepend, **flags)
 
     def register_full_backward_pre_hook(
         self, hook: Callable[..., Any], prepend: bool = False
     ) -> RemovableHandle:
-        """Call `hook(module, grad_output)` in backward. It may return a new `grad_output`."""
+        """Call `hook(module, grad_output)` in backward. It may return a new `grad_output`.
+
+        `grad_output` is a tuple with the gradient of each output. `prepend` runs the hook before
+        this module's earlier ones.
+        """
         return register(self, "_backward_pre_hooks", hook, prepend)
 
     def register_full_backward_hook(
         self, hook: Callable[..., Any], prepend: bool = False
     ) -> RemovableHandle:
-        """Call `hook(module, grad_input, grad_output)` in backward. It may return `grad_input`."""
+        """Call `hook(module, grad_input, grad_output)` in backward. It may return `grad_input`.
+
+        The two are tuples with the gradient of each positional argument and of each output, or None
+        where there is none. `prepend` runs the hook before this module's earlier ones.
+        """
         return register(self, "_backward_hooks", hook, prepend)
 
     # Members
 
     def register_parameter(self, name: str, param: Parameter | None) -> None:
-        """Add a parameter. None reserves the name."""
+        """Add `param` as the attribute `name`, which cannot hold a dot. None reserves the name."""
         if isinstance(param, Parameter) and not param.is_leaf:
             raise ValueError(f"parameter {name!r} must be a leaf; wrap it in a new Parameter")
         self._register("_parameters", Parameter, name, param)
 
     def register_buffer(self, name: str, tensor: Tensor | None, persistent: bool = True) -> None:
-        """Add state that is not optimized. Only a `persistent` buffer is in `state_dict`."""
+        """Add `tensor` as the attribute `name`: state that is moved and saved, but not trained.
+
+        Only a `persistent` buffer is in `state_dict`. None reserves the name.
+        """
         self._register("_buffers", Tensor, name, tensor)
         self._non_persistent_buffers_set -= {name}
         if not persistent:
             self._non_persistent_buffers_set.add(name)
 
     def add_module(self, name: str, module: Module | None) -> None:
-        """Add a child."""
+        """Add `module` as the child `name`, which cannot hold a dot. None reserves the name."""
         self._register("_modules", Module, name, module)
 
     register_module = add_module
@@ -243,11 +263,11 @@ class Module:
                 vars(self).pop(name, None)
 
     def get_submodule(self, target: str) -> Module:
-        """The module at a dotted path. The empty path is this module."""
+        """The module at the dotted path `target`, as "layers.0". The empty path is this module."""
         return self._at(target, Module) if target else self
 
     def set_submodule(self, target: str, module: Module, strict: bool = False) -> None:
-        """Put `module` at a dotted path. With `strict`, one must be there already."""
+        """Put `module` at the dotted path `target`. With `strict`, one must be there already."""
         path, _, name = target.rpartition(".")
         if not name or not isinstance(module, Module):
             raise ValueError(
@@ -260,11 +280,11 @@ class Module:
         setattr(parent, name, module)
 
     def get_parameter(self, target: str) -> Parameter:
-        """The parameter at a dotted path."""
+        """The parameter at the dotted path `target`, such as "layers.0.weight"."""
         return self._at(target, Parameter)
 
     def get_buffer(self, target: str) -> Tensor:
-        """The buffer at a dotted path."""
+        """The buffer at the dotted path `target`, such as "norm.running_mean"."""
         path, _, name = target.rpartition(".")
         if name not in self.get_submodule(path)._buffers:
             raise AttributeError(f"get_buffer: {target!r} is not a buffer; see named_buffers()")
@@ -290,7 +310,11 @@ class Module:
     def named_modules(
         self, memo: set[Module] | None = None, prefix: str = "", remove_duplicate: bool = True
     ) -> Iterator[tuple[str, Module]]:
-        """Iterate over this module and its descendants with their paths, skipping `memo`."""
+        """Iterate over this module and its descendants with their paths, which start with `prefix`.
+
+        A shared module comes once, or with `remove_duplicate=False` under each of its paths.
+        Modules in the set `memo` are skipped, with their descendants.
+        """
         memo = set() if memo is None else memo
         if self in memo:
             return
@@ -308,7 +332,11 @@ class Module:
     def named_parameters(
         self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
     ) -> Iterator[tuple[str, Parameter]]:
-        """Iterate over the parameters with their paths. A shared one comes under its first."""
+        """Iterate over the parameters with their paths, and with `recurse` the descendants' too.
+
+        A `prefix` is joined to each path with a dot. A shared parameter comes under its first path,
+        or with `remove_duplicate=False` under each.
+        """
         return _present(self._entries("_parameters", prefix, recurse), remove_duplicate)
 
     def parameters(self, recurse: bool = True) -> Iterator[Parameter]:
@@ -318,7 +346,7 @@ class Module:
     def named_buffers(
         self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
     ) -> Iterator[tuple[str, Tensor]]:
-        """Iterate over the buffers with their paths. A shared one comes under its first."""
+        """Iterate over the buffers with their paths. The arguments are `named_parameters`'s."""
         return _present(self._entries("_buffers", prefix, recurse), remove_duplicate)
 
     def buffers(self, recurse: bool = True) -> Iterator[Tensor]:
@@ -333,7 +361,7 @@ class Module:
                 yield _state.joined(path, name), member
 
     def apply(self, fn: Callable[[Module], object]) -> Self:
-        """Call `fn` on every module, children first."""
+        """Call `fn` on every descendant and on this module, children first. Returns this module."""
         for child in self.children():
             child.apply(fn)
         fn(self)
@@ -364,7 +392,7 @@ class Module:
         return self
 
     def zero_grad(self, set_to_none: bool = True) -> None:
-        """Drop the parameters' gradients, or fill them with zeros."""
+        """Drop the parameters' gradients, or with `set_to_none=False` fill them with zeros."""
         for parameter in self.parameters():
             if set_to_none:
                 parameter._grad = None
@@ -382,7 +410,9 @@ class Module:
     ) -> dict[str, Any]:
         """The live parameters and persistent buffers by path; detached, unless `keep_vars`.
 
-        A class that defines `get_extra_state()` and `set_extra_state(state)` adds an entry.
+        The entries go into the dict `destination` if one is given, and `prefix` is put before each
+        key as it is. A class that defines `get_extra_state()` and `set_extra_state(state)` adds an
+        entry.
         """
         state: Any = destination
         if state is None:
@@ -499,9 +529,11 @@ class Module:
         non_blocking: bool = False,
         memory_format: MemoryFormat = preserve_format,
     ) -> Self:
-        """Move this module in place. `memory_format` applies to 4-D tensors.
+        """Move or convert this module in place, and return it.
 
-        `dtype` applies to floats, and if it is complex, also to complex tensors.
+        Give a device, a dtype, both, or a tensor that has both. `dtype` applies to floats, and if
+        it is complex, also to complex tensors; an integer one is refused. `memory_format` applies
+        to 4-D tensors. `non_blocking` is a speed hint.
         """
         where, element, _ = parse_destination("Module.to", arguments, device, dtype)
         if element is not None and not element.is_differentiable:
@@ -518,7 +550,10 @@ class Module:
         )
 
     def to_empty(self, *, device: DeviceLike | None, recurse: bool = True) -> Self:
-        """Move this module to `device` without its values, as from "meta"."""
+        """Move this module to `device` without its values, as from "meta".
+
+        Its tensors then hold arbitrary values. Without `recurse`, the children stay as they are.
+        """
         return self._apply(lambda tensor: empty_like(tensor, device=device), recurse)
 
     def share_memory(self) -> Self:
@@ -532,7 +567,7 @@ class Module:
         return self._apply(Tensor.cpu)
 
     def cuda(self, device: DeviceLike | int | None = None) -> Self:
-        """Move this module to a CUDA device."""
+        """Move this module to the CUDA `device`, or that index; by default the current one."""
         return self._apply(lambda tensor: tensor.cuda(device))
 
     def bfloat16(self) -> Self:
@@ -548,7 +583,7 @@ class Module:
         return self.to(dtypes.float32)
 
     def type(self, dst_type: DType | str | TensorType) -> Self:
-        """Convert every parameter and buffer, integers included."""
+        """Convert every parameter and buffer, integers included, with `Tensor.type(dst_type)`."""
         return self._apply(lambda tensor: tensor.type(dst_type))
 
     def double(self) -> Self:

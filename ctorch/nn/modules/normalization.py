@@ -104,7 +104,10 @@ class GroupNorm(Affine):
 
 
 class LocalResponseNorm(Module):
-    """Divides each channel by a power of the mean square of `size` channels around it."""
+    """Divides each channel by a power of the mean square of `size` channels around it.
+
+    The input is [batch, channels, ...], and the divisor is `(k + alpha * mean square) ** beta`.
+    """
 
     def __init__(self, size: int, alpha: float = 1e-4, beta: float = 0.75, k: float = 1.0) -> None:
         super().__init__()

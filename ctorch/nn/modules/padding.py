@@ -55,90 +55,135 @@ class _ConstantPadNd(_PadNd):
 
 
 class ConstantPad1d(_ConstantPadNd):
-    """Surrounds a sequence with `value`."""
+    """Surrounds a sequence with `value`.
+
+    `padding` is one amount for both ends, or (left, right).
+    """
 
     _rank = 1
 
 
 class ConstantPad2d(_ConstantPadNd):
-    """Surrounds an image with `value`."""
+    """Surrounds an image with `value`.
+
+    `padding` is one amount for every side, or (left, right, top, bottom).
+    """
 
     _rank = 2
 
 
 class ZeroPad1d(_PadNd):
-    """Surrounds a sequence with zeros."""
+    """Surrounds a sequence with zeros.
+
+    `padding` is one amount for both ends, or (left, right).
+    """
 
     _rank = 1
 
 
 class ZeroPad2d(_PadNd):
-    """Surrounds an image with zeros."""
+    """Surrounds an image with zeros.
+
+    `padding` is one amount for every side, or (left, right, top, bottom).
+    """
 
     _rank = 2
 
 
 class ReflectionPad1d(_PadNd):
-    """Surrounds a sequence with its mirror image, without repeating the edge."""
+    """Surrounds a sequence with its mirror image, without repeating the edge.
+
+    `padding` is one amount for both ends, or (left, right).
+    """
 
     _rank, _mode = 1, "reflect"
 
 
 class ReflectionPad2d(_PadNd):
-    """Surrounds an image with its mirror image, without repeating the edge."""
+    """Surrounds an image with its mirror image, without repeating the edge.
+
+    `padding` is one amount for every side, or (left, right, top, bottom).
+    """
 
     _rank, _mode = 2, "reflect"
 
 
 class ReplicationPad1d(_PadNd):
-    """Surrounds a sequence with copies of its edge."""
+    """Surrounds a sequence with copies of its edge.
+
+    `padding` is one amount for both ends, or (left, right).
+    """
 
     _rank, _mode = 1, "replicate"
 
 
 class ReplicationPad2d(_PadNd):
-    """Surrounds an image with copies of its edge."""
+    """Surrounds an image with copies of its edge.
+
+    `padding` is one amount for every side, or (left, right, top, bottom).
+    """
 
     _rank, _mode = 2, "replicate"
 
 
 class ConstantPad3d(_ConstantPadNd):
-    """Surrounds a volume with `value`."""
+    """Surrounds a volume with `value`.
+
+    `padding` is one amount for every side, or (left, right, top, bottom, front, back).
+    """
 
     _rank = 3
 
 
 class ZeroPad3d(_PadNd):
-    """Surrounds a volume with zeros."""
+    """Surrounds a volume with zeros.
+
+    `padding` is one amount for every side, or (left, right, top, bottom, front, back).
+    """
 
     _rank = 3
 
 
 class ReflectionPad3d(_PadNd):
-    """Surrounds a volume with its mirror image, without repeating the edge."""
+    """Surrounds a volume with its mirror image, without repeating the edge.
+
+    `padding` is one amount for every side, or (left, right, top, bottom, front, back).
+    """
 
     _rank, _mode = 3, "reflect"
 
 
 class ReplicationPad3d(_PadNd):
-    """Surrounds a volume with copies of its edge."""
+    """Surrounds a volume with copies of its edge.
+
+    `padding` is one amount for every side, or (left, right, top, bottom, front, back).
+    """
 
     _rank, _mode = 3, "replicate"
 
 
 class CircularPad1d(_PadNd):
-    """Surrounds a sequence with its own opposite ends."""
+    """Surrounds a sequence with its own opposite ends.
+
+    `padding` is one amount for both ends, or (left, right).
+    """
 
     _rank, _mode = 1, "circular"
 
 
 class CircularPad2d(_PadNd):
-    """Surrounds an image with its own opposite ends."""
+    """Surrounds an image with its own opposite ends.
+
+    `padding` is one amount for every side, or (left, right, top, bottom).
+    """
 
     _rank, _mode = 2, "circular"
 
 
 class CircularPad3d(_PadNd):
-    """Surrounds a volume with its own opposite ends."""
+    """Surrounds a volume with its own opposite ends.
+
+    `padding` is one amount for every side, or (left, right, top, bottom, front, back).
+    """
 
     _rank, _mode = 3, "circular"

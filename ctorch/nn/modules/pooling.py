@@ -62,7 +62,7 @@ class _MaxPoolNd(Module):
 
 
 class MaxPool1d(_MaxPoolNd):
-    """The largest element of each window of a sequence."""
+    """The largest element of each window of a sequence. The arguments are those of `MaxPool2d`."""
 
     _function = F.max_pool1d
 
@@ -83,7 +83,7 @@ class MaxPool2d(_MaxPoolNd):
 
 
 class MaxPool3d(_MaxPoolNd):
-    """The largest element of each window of a volume."""
+    """The largest element of each window of a volume. The arguments are those of `MaxPool2d`."""
 
     _function = F.max_pool3d
 
@@ -109,19 +109,30 @@ class _MaxUnpoolNd(Module):
 
 
 class MaxUnpool1d(_MaxUnpoolNd):
-    """Puts the results of a `MaxPool1d` back at their indices, in a sequence of zeros."""
+    """Puts the results of a `MaxPool1d` back at their indices, in a sequence of zeros.
+
+    It is made and called as `MaxUnpool2d` is.
+    """
 
     _rank, _function = 1, F.max_unpool1d
 
 
 class MaxUnpool2d(_MaxUnpoolNd):
-    """Puts the results of a `MaxPool2d` back at their indices, in an image of zeros."""
+    """Puts the results of a `MaxPool2d` back at their indices, in an image of zeros.
+
+    `kernel_size`, `stride` and `padding` are those of the pooling. Call it with the values and the
+    indices that `return_indices` gave. Several sizes pool to the same one, so a third argument,
+    `output_size`, may give the original's shape.
+    """
 
     _rank, _function = 2, F.max_unpool2d
 
 
 class MaxUnpool3d(_MaxUnpoolNd):
-    """Puts the results of a `MaxPool3d` back at their indices, in a volume of zeros."""
+    """Puts the results of a `MaxPool3d` back at their indices, in a volume of zeros.
+
+    It is made and called as `MaxUnpool2d` is.
+    """
 
     _rank, _function = 3, F.max_unpool3d
 
@@ -156,13 +167,20 @@ class _FractionalMaxPoolNd(Module):
 
 
 class FractionalMaxPool2d(_FractionalMaxPoolNd):
-    """Shrinks an image by any ratio, to the largest elements of randomly spaced windows."""
+    """Shrinks an image by any ratio, to the largest elements of randomly spaced windows.
+
+    Give either `output_size` or `output_ratio`. The arguments are those of
+    `functional.fractional_max_pool2d`.
+    """
 
     _rank, _function = 2, F.fractional_max_pool2d
 
 
 class FractionalMaxPool3d(_FractionalMaxPoolNd):
-    """Shrinks a volume by any ratio, to the largest elements of randomly spaced windows."""
+    """Shrinks a volume by any ratio, to the largest elements of randomly spaced windows.
+
+    The arguments are those of `FractionalMaxPool2d`, for three axes.
+    """
 
     _rank, _function = 3, F.fractional_max_pool3d
 
@@ -190,19 +208,19 @@ class _LPPoolNd(Module):
 
 
 class LPPool1d(_LPPoolNd):
-    """The norm of each window of a sequence."""
+    """The norm of each window of a sequence. The arguments are `functional.lp_pool2d`'s."""
 
     _function = F.lp_pool1d
 
 
 class LPPool2d(_LPPoolNd):
-    """The norm of each window of an image."""
+    """The norm of each window of an image. The arguments are `functional.lp_pool2d`'s."""
 
     _function = F.lp_pool2d
 
 
 class LPPool3d(_LPPoolNd):
-    """The norm of each window of a volume."""
+    """The norm of each window of a volume. The arguments are `functional.lp_pool2d`'s."""
 
     _function = F.lp_pool3d
 
@@ -228,7 +246,7 @@ class _AvgPoolNd(Module):
 
 
 class AvgPool1d(_AvgPoolNd):
-    """The mean of each window of a sequence."""
+    """The mean of each window of a sequence. The arguments are those of `AvgPool2d`."""
 
     def __init__(
         self,
@@ -277,7 +295,7 @@ class AvgPool2d(_AvgPoolWithDivisor):
 
 
 class AvgPool3d(_AvgPoolWithDivisor):
-    """The mean of each window of a volume."""
+    """The mean of each window of a volume. The arguments are those of `AvgPool2d`."""
 
     _function = F.avg_pool3d
 
@@ -303,13 +321,19 @@ class AdaptiveAvgPool1d(_AdaptivePoolNd):
 
 
 class AdaptiveAvgPool2d(_AdaptivePoolNd):
-    """Averages an image of any size down to `output_size`."""
+    """Averages an image of any size down to `output_size`.
+
+    That is (height, width), or one integer for both. None in the pair keeps that side.
+    """
 
     _function = F.adaptive_avg_pool2d
 
 
 class AdaptiveAvgPool3d(_AdaptivePoolNd):
-    """Averages a volume of any size down to `output_size`."""
+    """Averages a volume of any size down to `output_size`.
+
+    That is (depth, height, width), or one integer for all. None among the three keeps that side.
+    """
 
     _function = F.adaptive_avg_pool3d
 
@@ -324,18 +348,29 @@ class _AdaptiveMaxPoolNd(_AdaptivePoolNd):
 
 
 class AdaptiveMaxPool1d(_AdaptiveMaxPoolNd):
-    """The largest element of each of `output_size` stretches of a sequence."""
+    """The largest element of each of `output_size` stretches of a sequence.
+
+    With `return_indices`, it also returns each maximum's position in the sequence.
+    """
 
     _function = F.adaptive_max_pool1d
 
 
 class AdaptiveMaxPool2d(_AdaptiveMaxPoolNd):
-    """The largest element of each cell of a grid of `output_size` over an image."""
+    """The largest element of each cell of a grid of `output_size` over an image.
+
+    `output_size` is as in `AdaptiveAvgPool2d`. With `return_indices`, it also returns each
+    maximum's position in its flattened image.
+    """
 
     _function = F.adaptive_max_pool2d
 
 
 class AdaptiveMaxPool3d(_AdaptiveMaxPoolNd):
-    """The largest element of each cell of a grid of `output_size` over a volume."""
+    """The largest element of each cell of a grid of `output_size` over a volume.
+
+    `output_size` is as in `AdaptiveAvgPool3d`. With `return_indices`, it also returns each
+    maximum's position in its flattened volume.
+    """
 
     _function = F.adaptive_max_pool3d

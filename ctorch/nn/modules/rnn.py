@@ -150,6 +150,12 @@ class RNNBase(_Recurrent):
         """A speed hint about the weights' layout, which no kernel here needs."""
 
     def forward(self, input: Tensor | PackedSequence, hx: Any = None) -> tuple[Any, Any]:
+        """Return the last layer's output at every step, and each layer's last state.
+
+        `hx` is the first state, in the shape of the last, and None means zeros. The output is laid
+        out like `input`, or packed like it, with `directions * hidden_size` features. An unbatched
+        input of [steps, features] has a state without the batch.
+        """
         count = self.num_layers * (1 + self.bidirectional)
         if isinstance(input, PackedSequence):
             return self._packed(input, hx, count)
@@ -203,7 +209,11 @@ def _reordered(state: State, indices: Tensor | None) -> State:
 
 
 class RNN(RNNBase):
-    """`nonlinearity(linear(input) + linear(state))` at each step. See `RNNBase` for the rest."""
+    """`nonlinearity(linear(input) + linear(state))` at each step, with "tanh" or "relu".
+
+    Call it as `output, state = rnn(input, state)`, where the state may be left out. See `RNNBase`
+    for the shapes and the other arguments.
+    """
 
     def __init__(
         self,
@@ -226,7 +236,11 @@ class RNN(RNNBase):
 
 
 class GRU(RNNBase):
-    """Gated recurrent units. It takes the arguments of `RNNBase` after `mode`."""
+    """Gated recurrent units. It takes the arguments of `RNNBase` after `mode`.
+
+    Call it as `output, state = gru(input, state)`, where the state may be left out. See `RNNBase`
+    for the shapes.
+    """
 
     def __init__(
         self,
@@ -246,7 +260,12 @@ class GRU(RNNBase):
 
 
 class LSTM(RNNBase):
-    """Long short-term memory, whose state is (hidden, cell). See `RNNBase` for the arguments."""
+    """Long short-term memory. It takes the arguments of `RNNBase` after `mode`.
+
+    Call it as `output, (hidden, cell) = lstm(input, (hidden, cell))`, where the state may be left
+    out. See `RNNBase` for the shapes. With `proj_size`, `hidden` and each direction's output have
+    that many features, and `cell` keeps `hidden_size`.
+    """
 
     def __init__(
         self,
@@ -301,7 +320,12 @@ class _Cell(_Recurrent):
 
 
 class RNNCell(_Cell):
-    """One step of `RNN`: from [batch, features] and a state to the next state."""
+    """One step of `RNN`: `cell(input, hx)` returns the next state.
+
+    `input` is [batch, input_size] and the state [batch, hidden_size], or both lack the batch.
+    Without `hx`, the state starts as zeros. `nonlinearity` is "tanh" or "relu", and `bias` says
+    whether to learn biases.
+    """
 
     def __init__(
         self,
@@ -317,12 +341,18 @@ class RNNCell(_Cell):
 
 
 class GRUCell(_Cell):
-    """One step of `GRU`: from [batch, features] and a state to the next state."""
+    """One step of `GRU`: `cell(input, hx)` returns the next state.
+
+    The arguments and the shapes are those of `RNNCell`.
+    """
 
     mode = "GRU"
 
 
 class LSTMCell(_Cell):
-    """One step of `LSTM`: from [batch, features] and (hidden, cell) to the next pair."""
+    """One step of `LSTM`: `cell(input, hx)` returns the next state, a pair (hidden, cell).
+
+    The arguments, and the shape of each half of the state, are those of `RNNCell`.
+    """
 
     mode = "LSTM"

@@ -75,7 +75,10 @@ class Embedding(_Table):
         scale_grad_by_freq: bool = False,
         sparse: bool = False,
     ) -> Self:
-        """A table over the memory of the matrix `embeddings`."""
+        """A table over the memory of the matrix `embeddings`.
+
+        With `freeze`, it is not trained. The other arguments are those of the class.
+        """
         options = (padding_idx, max_norm, norm_type, scale_grad_by_freq, sparse)
         return cls(embeddings.size(0), embeddings.size(-1), *options, embeddings, freeze)
 
@@ -96,7 +99,11 @@ class Embedding(_Table):
 
 
 class EmbeddingBag(_Table):
-    """The sum, mean or maximum of the learned vectors for each bag of integers."""
+    """The sum, mean or maximum of the learned vectors for each bag of integers.
+
+    `weight` has `num_embeddings` rows of length `embedding_dim`, and the result has such a row for
+    each bag. The other arguments, here and in a call, are those of `functional.embedding_bag`.
+    """
 
     def __init__(
         self,
@@ -130,7 +137,10 @@ class EmbeddingBag(_Table):
         include_last_offset: bool = False,
         padding_idx: int | None = None,
     ) -> Self:
-        """A table over the memory of the matrix `embeddings`."""
+        """A table over the memory of the matrix `embeddings`.
+
+        With `freeze`, it is not trained. The other arguments are those of the class.
+        """
         rows, width = embeddings.size(0), embeddings.size(-1)
         options = max_norm, norm_type, scale_grad_by_freq, mode, sparse
         table = cls(rows, width, *options, embeddings, include_last_offset, padding_idx)
@@ -139,7 +149,10 @@ class EmbeddingBag(_Table):
     def forward(
         self, input: Tensor, offsets: Tensor | None = None, per_sample_weights: Tensor | None = None
     ) -> Tensor:
-        """Pool the rows of a matrix, or the runs of a vector that start at `offsets`."""
+        """Pool the rows of a matrix, or the runs of a vector that start at `offsets`.
+
+        `per_sample_weights`, in the shape of `input`, scale the vectors; they need `mode="sum"`.
+        """
         options = self.max_norm, self.norm_type, self.scale_grad_by_freq, self.mode, self.sparse
         bags = per_sample_weights, self.include_last_offset, self.padding_idx
         return F.embedding_bag(input, self.weight, offsets, *options, *bags)

@@ -129,6 +129,12 @@ class TransformerEncoderLayer(_Layer):
         src_key_padding_mask: Tensor | None = None,
         is_causal: bool = False,
     ) -> Tensor:
+        """Return a tensor in the shape of `src`.
+
+        `src_mask` is [length, length], and `src_key_padding_mask` is [batch, length]. As in
+        `MultiheadAttention.forward`, True hides a key, a float is added to its score, and
+        `is_causal` hides the later positions, with or without a mask.
+        """
         own = partial(_attend, self.self_attn, None, src_mask, src_key_padding_mask, is_causal)
         return self._through(src, own)
 
@@ -152,6 +158,12 @@ class TransformerDecoderLayer(_Layer):
         tgt_is_causal: bool = False,
         memory_is_causal: bool = False,
     ) -> Tensor:
+        """Return a tensor in the shape of the target `tgt`, which attends to itself and `memory`.
+
+        The arguments that start with `tgt_` apply to the self-attention, and those with `memory_`
+        to the other. Each three are the `attn_mask`, `key_padding_mask` and `is_causal` of
+        `MultiheadAttention.forward`, so `memory_mask` is [target length, memory length].
+        """
         own = (self.self_attn, None, tgt_mask, tgt_key_padding_mask, tgt_is_causal)
         cross = (
             self.multihead_attn,
@@ -179,10 +191,11 @@ class _Stack(Module):
 
 
 class TransformerEncoder(_Stack):
-    """`num_layers` copies of `encoder_layer`, then `norm`.
+    """`num_layers` copies of `encoder_layer`, then the module `norm`, if there is one.
 
-    In inference, padding at the end of the sequences comes out of the layers as zeros wherever
-    PyTorch's does, which `enable_nested_tensor=False` turns off.
+    The copies start with the same weights. In inference, padding at the end of the sequences comes
+    out of the layers as zeros wherever PyTorch's does, which `enable_nested_tensor=False` turns
+    off. `mask_check` is a speed hint: where the padding lies is always checked.
     """
 
     use_nested_tensor = False
@@ -206,6 +219,10 @@ class TransformerEncoder(_Stack):
         src_key_padding_mask: Tensor | None = None,
         is_causal: bool | None = None,
     ) -> Tensor:
+        """Run the layers on `src`.
+
+        The arguments are those of `TransformerEncoderLayer.forward`, with `mask` for `src_mask`.
+        """
         padding = src_key_padding_mask
         x = self._through(
             src, src_mask=mask, src_key_padding_mask=padding, is_causal=bool(is_causal)
@@ -238,7 +255,10 @@ def _is_standard(layer: Module) -> bool:
 
 
 class TransformerDecoder(_Stack):
-    """`num_layers` copies of `decoder_layer`, then `norm`."""
+    """`num_layers` copies of `decoder_layer`, then the module `norm`, if there is one.
+
+    The copies start with the same weights.
+    """
 
     def __init__(self, decoder_layer: Module, num_layers: int, norm: Module | None = None) -> None:
         super().__init__(decoder_layer, num_layers, norm)
@@ -254,6 +274,7 @@ class TransformerDecoder(_Stack):
         tgt_is_causal: bool | None = None,
         memory_is_causal: bool = False,
     ) -> Tensor:
+        """Run the layers on `tgt`. The arguments are those of `TransformerDecoderLayer.forward`."""
         output = self._through(
             tgt,
             memory,
@@ -325,6 +346,13 @@ class Transformer(Module):
         tgt_is_causal: bool | None = None,
         memory_is_causal: bool = False,
     ) -> Tensor:
+        """Encode `src`, decode `tgt` against that memory, and return a tensor in `tgt`'s shape.
+
+        Both are [length, batch, d_model], or have the batch first if `batch_first`. The arguments
+        that start with `src_` are as in `TransformerEncoderLayer.forward`, and the others as in
+        `TransformerDecoderLayer.forward`. No mask is implied: pass `tgt_is_causal=True` to hide the
+        later targets, and the source's padding as `memory_key_padding_mask` too.
+        """
         memory = self.encoder(
             src, mask=src_mask, src_key_padding_mask=src_key_padding_mask, is_causal=src_is_causal
         )
@@ -337,5 +365,8 @@ class Transformer(Module):
     def generate_square_subsequent_mask(
         sz: int, device: DeviceLike | None = None, dtype: DType | None = None
     ) -> Tensor:
-        """Make a [sz, sz] mask that keeps each position from attending to later ones."""
+        """Make a [sz, sz] mask that keeps each position from attending to later ones.
+
+        It holds 0 up to the diagonal and -inf after it.
+        """
         return F.causal_mask(empty(sz, 0, device=device, dtype=dtype), sz)

@@ -12,7 +12,7 @@ __all__ = ["Upsample", "UpsamplingBilinear2d", "UpsamplingNearest2d"]
 
 
 class Upsample(Module):
-    """Resizes to `size`, or by `scale_factor`. See `functional.interpolate`."""
+    """Resizes to `size`, or by `scale_factor`. The arguments are `functional.interpolate`'s."""
 
     def __init__(
         self,
@@ -39,7 +39,7 @@ class Upsample(Module):
 
 
 class UpsamplingNearest2d(Upsample):
-    """`Upsample` of images by repeating pixels."""
+    """`Upsample` of images to `size` or by `scale_factor`, by repeating pixels."""
 
     def __init__(
         self, size: Ints | None = None, scale_factor: float | tuple[float, ...] | None = None
@@ -48,7 +48,7 @@ class UpsamplingNearest2d(Upsample):
 
 
 class UpsamplingBilinear2d(Upsample):
-    """`Upsample` of images bilinearly, with the corners aligned."""
+    """`Upsample` of images to `size` or by `scale_factor`, bilinearly with the corners aligned."""
 
     def __init__(
         self, size: Ints | None = None, scale_factor: float | tuple[float, ...] | None = None

@@ -21,7 +21,8 @@ class DataParallel(Module):
 
     The device is that of the module's tensors. A module on an accelerator refuses several
     `device_ids`, for which there is `DistributedDataParallel`. On the host they mean nothing, as in
-    PyTorch without a GPU. The batch is never split, so `dim` has no effect.
+    PyTorch without a GPU. The batch is never split, so `dim` has no effect. On an accelerator, the
+    output is moved to `output_device`, if one is given.
     """
 
     def __init__(
@@ -49,7 +50,10 @@ def data_parallel(
     dim: int = 0,
     module_kwargs: dict[str, Any] | None = None,
 ) -> Any:
-    """Call `module` on `inputs`, a tuple or one value, as `DataParallel` does."""
+    """Call `module` on `inputs`, a tuple or one value, as `DataParallel` does.
+
+    `module_kwargs` are the call's keyword arguments. The others are those of `DataParallel`.
+    """
     args, kwargs = inputs if isinstance(inputs, tuple) else (inputs,), module_kwargs or {}
     home = next((each.device for each in chain(module.parameters(), module.buffers())), HOST)
     if home is HOST:

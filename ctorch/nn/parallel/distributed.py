@@ -39,10 +39,11 @@ class _Exchange(NamedTuple):
 class DistributedDataParallel(Module):
     """`module`, whose gradients are averaged over `process_group` in each backward pass.
 
-    Every rank starts from rank 0's parameters and buffers, unless `init_sync` is False. With
-    `broadcast_buffers`, each pass also ends with rank 0's buffers. Tensors travel in buckets of
-    `bucket_cap_mb` MiB, which leave as the pass fills them. With `device_ids`, inputs are moved to
-    the module's device.
+    The group is by default all the ranks. Every rank starts from rank 0's parameters and buffers,
+    unless `init_sync` is False. With `broadcast_buffers`, each pass also ends with rank 0's
+    buffers; without it, they are never copied. Tensors travel in buckets of `bucket_cap_mb` MiB, by
+    default 25, which leave as the pass fills them. With `device_ids`, inputs are moved to the
+    module's device. It and `output_device` may name only that device.
 
     Unused parameters and changing graphs always work, so `find_unused_parameters` and
     `static_graph` are speed hints, as is `gradient_as_bucket_view`.
@@ -144,9 +145,10 @@ class DistributedDataParallel(Module):
     ) -> Iterator[None]:
         """Let the ranks make different numbers of backward passes in this block.
 
-        A rank that has finished gives zero gradients until all have, and then gets the model of
-        the last. Without `divide_by_initial_world_size`, averages are over those still training.
-        With `throw_on_early_termination`, all raise as soon as one has finished instead.
+        A rank that has finished gives zero gradients until all have, and then gets the model of the
+        last. Without `divide_by_initial_world_size`, averages are over those still training. With
+        `throw_on_early_termination`, all raise as soon as one has finished instead. With
+        `enable=False`, the block does nothing.
         """
         from ctorch.distributed import _replicas
 

@@ -56,9 +56,11 @@ def clip_grad_norm_(
     error_if_nonfinite: bool = False,
     foreach: bool | None = None,
 ) -> Tensor:
-    """Scale the gradients so that their joint norm is at most `max_norm`. Returns it as it was.
+    """Scale the gradients of `parameters` in place, so that their joint norm is at most `max_norm`.
 
-    Only `error_if_nonfinite` makes it wait for the device. `foreach` is a speed hint.
+    It returns the norm as it was. `norm_type` is the norm's order, which may be "inf". With
+    `error_if_nonfinite`, a norm that is NaN or infinite raises; only that makes it wait for the
+    device. `foreach` is a speed hint.
     """
     grads = _gradients("clip_grad_norm_", parameters)
     total = _joint_norm("clip_grad_norm_", grads, norm_type, error_if_nonfinite)
@@ -73,7 +75,10 @@ def get_total_norm(
     error_if_nonfinite: bool = False,
     foreach: bool | None = None,
 ) -> Tensor:
-    """Return the norm of all the elements of `tensors` together. `foreach` is a speed hint."""
+    """Return the norm of all the elements of `tensors` together.
+
+    The other arguments are those of `clip_grad_norm_`.
+    """
     listed = [tensors] if isinstance(tensors, Tensor) else list(tensors)
     return _in_dtype_of(
         listed, _joint_norm("get_total_norm", listed, norm_type, error_if_nonfinite)
@@ -87,7 +92,11 @@ def clip_grads_with_norm_(
     total_norm: Tensor,
     foreach: bool | None = None,
 ) -> None:
-    """Scale gradients whose joint norm is `total_norm`, so that it is at most `max_norm`."""
+    """Scale gradients whose joint norm is `total_norm`, so that it is at most `max_norm`.
+
+    It changes the gradients of `parameters` in place. `get_total_norm` of those gradients gives
+    `total_norm`. `foreach` is a speed hint.
+    """
     _shrink(_gradients("clip_grads_with_norm_", parameters), max_norm, total_norm)
 
 
@@ -95,6 +104,9 @@ def clip_grads_with_norm_(
 def clip_grad_value_(
     parameters: Tensor | Iterable[Tensor], clip_value: float, foreach: bool | None = None
 ) -> None:
-    """Hold each element of the gradients within `clip_value` of 0. `foreach` is a speed hint."""
+    """Clamp the gradients of `parameters` to [-clip_value, clip_value], in place.
+
+    `foreach` is a speed hint.
+    """
     for grad in _gradients("clip_grad_value_", parameters):
         grad.clamp_(-clip_value, clip_value)

@@ -16,7 +16,7 @@ def parameters_to_vector(parameters: Iterable[Tensor]) -> Tensor:
 
 
 def vector_to_parameters(vec: Tensor, parameters: Iterable[Tensor]) -> None:
-    """Make each parameter a view of its stretch of `vec`."""
+    """Make each of `parameters` a view of its stretch of `vec`, undoing `parameters_to_vector`."""
     targets = list(parameters)
     for target, piece in zip(targets, vec.split([each.numel() for each in targets]), strict=True):
         target.data = piece.view(target.shape)

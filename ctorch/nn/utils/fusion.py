@@ -29,9 +29,11 @@ def fuse_conv_bn_weights(
     bn_b: Tensor | None,
     transpose: bool = False,
 ) -> tuple[Parameter, Parameter]:
-    """Return the weight and bias of a convolution, which may be transposed, and its batch norm.
+    """Return the weight and bias of one convolution that does the work of its batch norm too.
 
-    `bn_rm` and `bn_rv` are the running mean and variance, `bn_w` the scale and `bn_b` the shift.
+    `conv_w` and `conv_b` are the convolution's weight and bias, and `transpose` says that it is a
+    transposed one. `bn_rm` and `bn_rv` are the running mean and variance, `bn_eps` is added to the
+    variance, `bn_w` is the scale and `bn_b` the shift.
     """
     scale = (bn_rv + bn_eps).rsqrt()
     scale = scale if bn_w is None else scale * bn_w
@@ -53,12 +55,15 @@ def fuse_linear_bn_weights(
     bn_w: Tensor | None,
     bn_b: Tensor | None,
 ) -> tuple[Parameter, Parameter]:
-    """Return the weight and bias of a linear layer and its batch norm."""
+    """`fuse_conv_bn_weights` for a linear layer's weight `linear_w` and bias `linear_b`."""
     return fuse_conv_bn_weights(linear_w, linear_b, bn_rm, bn_rv, bn_eps, bn_w, bn_b)
 
 
 def fuse_conv_bn_eval(conv: AnyModule, bn: Module, transpose: bool = False) -> AnyModule:
-    """Return a copy of `conv` that computes `bn(conv(input))`. Both must be in evaluation mode."""
+    """Return a copy of `conv` that computes `bn(conv(input))`. Both must be in evaluation mode.
+
+    A transposed convolution needs `transpose=True`.
+    """
     if conv.training or bn.training or bn.running_mean is None:
         raise AssertionError("fusion needs running statistics, and both layers in eval() mode")
     fused = copy.deepcopy(conv)

@@ -30,9 +30,10 @@ class _WeightNorm(Module):
 
 
 def weight_norm(module: AnyModule, name: str = "weight", dim: int | None = 0) -> AnyModule:
-    """Train the length and the direction of each slice along `dim` apart.
+    """Train the length and the direction of each slice along `dim` of the tensor `name` apart.
 
-    The module also loads the states of `nn.utils.weight_norm`.
+    With `dim` None or -1, the whole tensor has one length. It changes `module` and returns it. The
+    module also loads the states of `nn.utils.weight_norm`.
     """
     register_parametrization(module, name, _WeightNorm(dim), unsafe=True)
     module._register_load_state_dict_pre_hook(partial(_rename_older_entries, name))
@@ -75,7 +76,12 @@ def spectral_norm(
     eps: float = 1e-12,
     dim: int | None = None,
 ) -> AnyModule:
-    """Divide the weight by its largest singular value, which each read in training refines."""
+    """Divide the tensor `name` by its largest singular value, and return `module`.
+
+    Each read in training refines the estimate by `n_power_iterations` steps, in which a vector's
+    length counts as at least `eps`. The tensor counts as a matrix whose rows lie along `dim`, which
+    is by default 0, or 1 for a transposed convolution.
+    """
     weight, dim = norms.weight_of("spectral_norm", module, name), norms.output_dim(module, dim)
     function = _SpectralNorm(weight, n_power_iterations, dim, eps)
     return register_parametrization(module, name, function)
@@ -137,10 +143,11 @@ def orthogonal(
     *,
     use_trivialization: bool = True,
 ) -> AnyModule:
-    """Keep the weight's columns orthonormal, or its rows if those are fewer.
+    """Keep the columns of the tensor `name` orthonormal, or its rows if those are fewer.
 
-    `orthogonal_map` is "matrix_exp", which is the default for square or complex weights, "cayley"
-    or "householder". With `use_trivialization`, the map's result turns a stored matrix.
+    `orthogonal_map` is "matrix_exp", which is the default for square or complex weights, "cayley",
+    or "householder", the default for the rest. With `use_trivialization`, the map's result turns a
+    stored matrix. It changes `module` and returns it.
     """
     weight = norms.weight_of("orthogonal", module, name)
     if weight.ndim < 2:

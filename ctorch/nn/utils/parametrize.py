@@ -30,7 +30,11 @@ _cache: ContextVar[dict[Module, Tensor] | None] = ContextVar("ctorch_parametrize
 
 
 class ParametrizationList(ModuleList):
-    """The functions behind one tensor, and what the first takes: `original`, or `original0` etc."""
+    """The functions behind one tensor, and what the first takes: `original`, or `original0` etc.
+
+    `register_parametrization` makes it, as `module.parametrizations[tensor_name]`. A call applies
+    `modules` in turn. `unsafe` records that function's argument.
+    """
 
     def __init__(self, modules: Sequence[Module], original: Tensor, unsafe: bool = False) -> None:
         super().__init__(modules)
@@ -80,10 +84,12 @@ class ParametrizationList(ModuleList):
 def register_parametrization(
     module: AnyModule, tensor_name: str, parametrization: Module, *, unsafe: bool = False
 ) -> AnyModule:
-    """From now on, reading the tensor gives `parametrization(tensor)`, whose input is trained.
+    """From now on, reading `tensor_name` gives `parametrization(tensor)`, whose input is trained.
 
-    If it has a `right_inverse(value)`, the tensor keeps its value and can be assigned to. Unless
-    `unsafe`, the shape and dtype must stay as they are.
+    The name is that of a parameter or buffer of `module`, which is changed and returned. If the
+    parametrization has a `right_inverse(value)`, the tensor keeps its value and can be assigned to.
+    Unless `unsafe`, the shape and dtype must stay as they are. A second one applies after the
+    first.
     """
     original = getattr(module, tensor_name, None)
     parametrization.train(module.training)
@@ -125,7 +131,11 @@ def _check_alike(before: Any, after: Any) -> None:
 def remove_parametrizations(
     module: AnyModule, tensor_name: str, leave_parametrized: bool = True
 ) -> AnyModule:
-    """Make the tensor a plain one again: with its present value, or else with its original's."""
+    """Make `tensor_name` a plain tensor again, and return `module`.
+
+    It keeps its present value, or with `leave_parametrized=False` gets that of its original, of
+    which there must then be only one.
+    """
     if not is_parametrized(module, tensor_name):
         raise ValueError(f"remove_parametrizations: {tensor_name!r} is not parametrized")
     functions, plain = module.parametrizations[tensor_name], type_before_parametrizations(module)
@@ -154,7 +164,7 @@ def remove_parametrizations(
 
 
 def is_parametrized(module: Module, tensor_name: str | None = None) -> bool:
-    """Whether the tensor of that name has a parametrization; without a name, whether any has."""
+    """Whether `module`'s tensor `tensor_name` has a parametrization; with None, whether any has."""
     table = getattr(module, "parametrizations", None)
     return isinstance(table, ModuleDict) and (tensor_name is None or tensor_name in table)
 

@@ -1,6 +1,8 @@
 """Masking the least useful entries of a parameter, which then is `name_orig * name_mask`.
 
 An `amount` is a count, or as a float a fraction, of the entries or slices that are still there.
+`importance_scores`, in the parameter's shape, are ranked in place of its values. A function that
+takes a `module` changes it and returns it.
 """
 
 from __future__ import annotations
@@ -94,7 +96,11 @@ class BasePruningMethod(ABC):
     def prune(
         self, t: Tensor, default_mask: Tensor | None = None, importance_scores: Tensor | None = None
     ) -> Tensor:
-        """Return a pruned copy of `t`."""
+        """Return a pruned copy of `t`.
+
+        Entries where `default_mask` is zero are pruned too. `importance_scores` are ranked in place
+        of the values of `t`.
+        """
         scores = t if importance_scores is None else importance_scores
         _check_shape("importance_scores", scores, t)
         return t * self.compute_mask(scores, ones_like(t) if default_mask is None else default_mask)
@@ -167,7 +173,7 @@ class CustomFromMask(BasePruningMethod):
 
 
 class L1Unstructured(BasePruningMethod):
-    """Prunes the entries that are nearest to zero."""
+    """Prunes the `amount` entries that are nearest to zero: a count, or as a float a fraction."""
 
     PRUNING_TYPE = "unstructured"
 
@@ -179,14 +185,14 @@ class L1Unstructured(BasePruningMethod):
 
 
 class RandomUnstructured(L1Unstructured):
-    """Prunes random entries."""
+    """Prunes `amount` random entries: a count, or as a float a fraction."""
 
     def compute_mask(self, t: Tensor, default_mask: Tensor) -> Tensor:
         return super().compute_mask(rand(t.shape, device=t.device), default_mask)
 
 
 class LnStructured(BasePruningMethod):
-    """Prunes the slices along `dim` that have the least `n`-norm."""
+    """Prunes the `amount` slices along `dim` that have the least `n`-norm."""
 
     PRUNING_TYPE = "structured"
 
@@ -204,7 +210,7 @@ class LnStructured(BasePruningMethod):
 
 
 class RandomStructured(LnStructured):
-    """Prunes random slices along `dim`."""
+    """Prunes `amount` random slices along `dim`."""
 
     def __init__(self, amount: float, dim: int = -1) -> None:
         self.amount, self.dim = amount, dim
@@ -258,7 +264,7 @@ def custom_from_mask(module: AnyModule, name: str, mask: Tensor) -> AnyModule:
 
 
 def random_unstructured(module: AnyModule, name: str, amount: float) -> AnyModule:
-    """Prune random entries of the parameter `name`."""
+    """Prune `amount` random entries of the parameter `name`: a count, or as a float a fraction."""
     RandomUnstructured.apply(module, name, amount)
     return module
 
@@ -266,13 +272,17 @@ def random_unstructured(module: AnyModule, name: str, amount: float) -> AnyModul
 def l1_unstructured(
     module: AnyModule, name: str, amount: float, importance_scores: Tensor | None = None
 ) -> AnyModule:
-    """Prune the entries of the parameter `name` whose values, or scores, are nearest to zero."""
+    """Prune the entries of the parameter `name` that are nearest to zero.
+
+    `amount` is a count, or as a float a fraction of those still there. `importance_scores`, in the
+    parameter's shape, are ranked in place of its values.
+    """
     L1Unstructured.apply(module, name, amount, importance_scores=importance_scores)
     return module
 
 
 def random_structured(module: AnyModule, name: str, amount: float, dim: int) -> AnyModule:
-    """Prune random slices along `dim` of the parameter `name`."""
+    """Prune `amount` random slices along `dim` of the parameter `name`."""
     RandomStructured.apply(module, name, amount, dim)
     return module
 
@@ -285,7 +295,10 @@ def ln_structured(
     dim: int,
     importance_scores: Tensor | None = None,
 ) -> AnyModule:
-    """Prune the slices along `dim` whose values, or scores, have the least `n`-norm."""
+    """Prune the slices along `dim` of the parameter `name` that have the least `n`-norm.
+
+    `amount`, which counts slices, and `importance_scores` are as in `l1_unstructured`.
+    """
     LnStructured.apply(module, name, amount, n, dim, importance_scores=importance_scores)
     return module
 
@@ -296,7 +309,12 @@ def global_unstructured(
     importance_scores: Mapping[tuple[Module, str], Tensor] | None = None,
     **kwargs: Any,
 ) -> None:
-    """Prune each (module, name) in `parameters`, as if they were one vector."""
+    """Prune each (module, name) in `parameters`, as if they were one vector.
+
+    `pruning_method` is an unstructured class, such as `L1Unstructured`, and `kwargs` are its
+    arguments, such as `amount`. `importance_scores` maps a (module, name) to scores that are ranked
+    in place of its values.
+    """
     if pruning_method.PRUNING_TYPE != "unstructured":
         raise TypeError(f"global_unstructured: {pruning_method.__name__} is not unstructured")
     places, given = [(module, name) for module, name in parameters], importance_scores or {}

@@ -29,7 +29,12 @@ def pad_sequence(
     padding_value: float = 0.0,
     padding_side: str = "right",
 ) -> Tensor:
-    """Sequences of [length, ...] as one tensor of [longest, batch, ...]."""
+    """Sequences of [length, ...] as one tensor of [longest, batch, ...].
+
+    With `batch_first` it is [batch, longest, ...]. The shorter `sequences` are filled with
+    `padding_value` on the `padding_side`: "right" is after their end, and "left" before their
+    start.
+    """
     parts = list(sequences)
     if not parts or padding_side not in ("left", "right"):
         raise RuntimeError(
@@ -53,9 +58,10 @@ class _Fields(NamedTuple):
 class PackedSequence(_Fields):
     """Sequences without padding: `data` has step 0 of each, longest first, then step 1, and so on.
 
-    `batch_sizes`, on the host, counts the sequences at each step. The indices lead to that order
-    from the caller's, and back; the second are worked out if only the first are given. The fields
-    may also come as one tuple.
+    `batch_sizes`, on the host, counts the sequences at each step. `sorted_indices` lead to that
+    order from the caller's, and `unsorted_indices` back; the second are worked out if only the
+    first are given, and None means that the orders are the same. The fields may also come as one
+    tuple.
     """
 
     __slots__ = ()
@@ -94,7 +100,11 @@ def pack_padded_sequence(
     batch_first: bool = False,
     enforce_sorted: bool = True,
 ) -> PackedSequence:
-    """Pack [steps, batch, ...]. With `enforce_sorted`, `lengths` must be in descending order."""
+    """Pack `input`, of [steps, batch, ...], or of [batch, steps, ...] if `batch_first`.
+
+    `lengths` gives each sequence's number of steps, which is at least 1. They must be in descending
+    order, unless `enforce_sorted` is false.
+    """
     steps = input.transpose(0, 1) if batch_first else input
     counts = [int(each) for each in (lengths.tolist() if isinstance(lengths, Tensor) else lengths)]
     if len(counts) != steps.shape[1] or not all(0 < count <= len(steps) for count in counts):
@@ -115,7 +125,7 @@ def pack_padded_sequence(
 
 
 def pack_sequence(sequences: Sequence[Tensor], enforce_sorted: bool = True) -> PackedSequence:
-    """Pack a list of tensors of [length, ...]."""
+    """Pack `sequences` of [length, ...]. With `enforce_sorted`, they must come longest first."""
     lengths = [len(each) for each in sequences]
     return pack_padded_sequence(pad_sequence(sequences), lengths, enforce_sorted=enforce_sorted)
 
@@ -126,7 +136,12 @@ def pad_packed_sequence(
     padding_value: float = 0.0,
     total_length: int | None = None,
 ) -> tuple[Tensor, Tensor]:
-    """Undo `pack_padded_sequence`: the padded tensor, and the lengths."""
+    """Undo `pack_padded_sequence`: the padded tensor, and the lengths.
+
+    The tensor is [steps, batch, ...], or has the batch first if `batch_first`, in the order from
+    before packing. It is filled with `padding_value` to the longest length, or to `total_length`,
+    which cannot be less. The lengths are on the host.
+    """
     data, sizes, ranks = sequence.data, sequence.batch_sizes.tolist(), sequence.unsorted_indices
     if total_length is not None and total_length < len(sizes):
         raise ValueError(
@@ -144,11 +159,14 @@ def pad_packed_sequence(
 def unpad_sequence(
     padded_sequences: Tensor, lengths: Tensor, batch_first: bool = False
 ) -> list[Tensor]:
-    """Undo `pad_sequence`, given each sequence's length."""
+    """Undo `pad_sequence` on the right: a view of each sequence, cut to its entry in `lengths`.
+
+    `padded_sequences` is [longest, batch, ...], or has the batch first if `batch_first`.
+    """
     rows = padded_sequences.unbind(0 if batch_first else 1)
     return [row[: int(length)] for row, length in zip(rows, lengths, strict=True)]
 
 
 def unpack_sequence(packed_sequences: PackedSequence) -> list[Tensor]:
-    """Undo `pack_sequence`."""
+    """Undo `pack_sequence`: a list of tensors of [length, ...], in their original order."""
     return unpad_sequence(*pad_packed_sequence(packed_sequences))

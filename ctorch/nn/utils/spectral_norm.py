@@ -42,7 +42,11 @@ def spectral_norm(
     eps: float = 1e-12,
     dim: int | None = None,
 ) -> AnyModule:
-    """Train `weight_orig`, and divide it by its largest singular value, refined in training."""
+    """Train `weight_orig`, and divide it by its largest singular value, refined in training.
+
+    The weight is computed before each call of `module`, which is returned. `name` is the parameter,
+    and the other arguments are those of `parametrizations.spectral_norm`.
+    """
     weight, dim = parameter_of("spectral_norm", module, name), norms.output_dim(module, dim)
     u, v = norms.first_vectors(weight, dim, n_power_iterations, eps)
     delattr(module, name)
@@ -55,6 +59,6 @@ def spectral_norm(
 
 
 def remove_spectral_norm(module: AnyModule, name: str = "weight") -> AnyModule:
-    """Undo `spectral_norm`, keeping the weight's present value."""
+    """Undo `spectral_norm` of the parameter `name`, keeping its present value."""
     hook = taken_hook("remove_spectral_norm", module, SpectralNorm, name)
     return made_plain(module, name, hook.compute_weight(module, False), "orig", "u", "v")

@@ -31,7 +31,11 @@ class WeightNorm:
 
 
 def weight_norm(module: AnyModule, name: str = "weight", dim: int | None = 0) -> AnyModule:
-    """Train the length, `weight_g`, and the direction, `weight_v`, of each slice along `dim`."""
+    """Train the length, `weight_g`, and the direction, `weight_v`, of each slice along `dim`.
+
+    The parameter `name` gives way to those two, and is computed before each call of `module`, which
+    is returned. With `dim` None or -1, the whole tensor has one length.
+    """
     weight, hook = (
         parameter_of("weight_norm", module, name),
         WeightNorm(name, -1 if dim is None else dim),
@@ -47,6 +51,6 @@ def weight_norm(module: AnyModule, name: str = "weight", dim: int | None = 0) ->
 
 
 def remove_weight_norm(module: AnyModule, name: str = "weight") -> AnyModule:
-    """Undo `weight_norm`, keeping the weight's present value."""
+    """Undo `weight_norm` of the parameter `name`, keeping its present value."""
     hook = taken_hook("remove_weight_norm", module, WeightNorm, name)
     return made_plain(module, name, hook.compute_weight(module), "g", "v")
