@@ -194,10 +194,10 @@ def test_a_bad_index_in_a_replay_is_raised():
         look_up(table, ctorch.tensor(4, device="cuda")).tolist()
 
 
-def test_a_plan_that_sorts_is_replayed_without_a_graph():
-    x, function = randn(50), compile_at_once(lambda x: (x * 2).sort().values)
+def test_a_plan_that_inverts_is_replayed_without_a_graph():
+    x, function = randn(5, 5), compile_at_once(lambda x: (x * 2).inverse())
     for _ in range(3):
-        assert function(x).tolist() == sorted((x * 2).tolist())
+        assert_agrees(function(x), (x * 2).inverse())
 
 
 def test_a_failed_capture_warns_and_runs_node_by_node(monkeypatch):

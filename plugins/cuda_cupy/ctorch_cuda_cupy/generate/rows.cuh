@@ -1,16 +1,21 @@
 // A row is shared by the threads of one `threadIdx.y`: a warp, or several. A block has at most 512
 // threads. Where a row has several warps, all of the block's threads must make the same calls.
 
-template <class Total> INLINE Total over_warp(Total total) {
+// The total of the thread whose lane differs from this one's in the bit `gap`.
+template <class Total> INLINE Total exchanged(Total total, int gap) {
     constexpr int WORDS = sizeof(Total) / 4;
     static_assert(WORDS * 4 == sizeof(Total), "a shuffle moves whole words");
+    unsigned words[WORDS];
+    memcpy(words, &total, sizeof(Total));
+    for (int word = 0; word < WORDS; ++word)
+        words[word] = __shfl_xor_sync(0xffffffffu, words[word], gap);
+    memcpy(&total, words, sizeof(Total));
+    return total;
+}
+
+template <class Total> INLINE Total over_warp(Total total) {
     for (int gap = 16; gap; gap /= 2) {
-        unsigned words[WORDS];
-        memcpy(words, &total, sizeof(Total));
-        for (int word = 0; word < WORDS; ++word)
-            words[word] = __shfl_xor_sync(0xffffffffu, words[word], gap);
-        Total other;
-        memcpy(&other, words, sizeof(Total));
+        const Total other = exchanged(total, gap);
         // Both partners merge in the same order, so that all the threads get the same bits.
         total = threadIdx.x & gap ? other + total : total + other;
     }

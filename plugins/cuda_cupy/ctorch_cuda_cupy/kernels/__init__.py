@@ -17,8 +17,10 @@ from ctorch_cuda_cupy.kernels import (
     recurrence,
     reductions,
     sampling,
+    scans,
     shared,
     softmax,
+    sorting,
 )
 
 
@@ -26,6 +28,6 @@ def compute_kernels() -> list[Kernel]:
     """All but the views."""
     families = (
         *(complex_numbers, copies, pointwise, reductions, indexing, products, shared, sampling),
-        *(softmax, norms, pooling, attention, recurrence, optimizers, convolution),
+        *(scans, sorting, softmax, norms, pooling, attention, recurrence, optimizers, convolution),
     )
     return [kernel for family in families for kernel in family.KERNELS]

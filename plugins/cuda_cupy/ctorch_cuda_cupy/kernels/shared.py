@@ -1,4 +1,4 @@
-"""Sorting, scans and factorizations: the CPU's array kernels, run by CuPy.
+"""`nonzero` and the factorizations: the CPU's array kernels, run by CuPy.
 
 They get only contiguous arrays of full precision. Most of them wait for the device, so a plan
 that has one is not captured as a graph.
@@ -15,13 +15,10 @@ import cupyx
 
 from ctorch.dispatch import OPS, Kernel, OutOfMemoryError, array_kernels, dtype
 from ctorch.dispatch.dtypes import accumulation_dtype
-from ctorch_cuda_cupy.generate.loops import elementwise
-from ctorch_cuda_cupy.generate.operands import Write
 from ctorch_cuda_cupy.kernels.copies import contiguous, copied
-from ctorch_cuda_cupy.runtime.arrays import Array, Layout, dense, from_cupy, to_cupy
-from ctorch_cuda_cupy.runtime.planning import Routine, filling, planned
+from ctorch_cuda_cupy.runtime.arrays import Array, dense, from_cupy, to_cupy
 
-NAMES = ("argsort", "nonzero", "cumsum", "cumprod", "inverse", "svd", "matrix_exp")
+NAMES = ("nonzero", "inverse", "svd", "matrix_exp")
 
 
 @cache
@@ -43,21 +40,11 @@ def run_by_cupy(name: str, element: dtype, *arguments: Any) -> list[Array]:
     return [from_cupy(each) for each in results if each is not None]
 
 
-@planned
-def _sort_keys(input: Layout) -> Routine:
-    """A contiguous copy whose NaNs are positive, since CuPy would sort a negative one first."""
-    keys = dense(input.shape, input.dtype)
-    body = "keys = input == input ? input : __uint_as_float(0x7fc00000u);"
-    launch = elementwise("sort_keys", keys.shape, body, input=input, keys=Write(keys))
-    return filling(launch, 1, keys)
-
-
 def _kernel(name: str) -> Kernel:
     def kernel(input: Array, *attributes: Any) -> Any:
         element, wide = input.layout.dtype, accumulation_dtype(input.layout.dtype)
         if wide is element:
-            pack = _sort_keys if name == "argsort" and element.is_floating_point else contiguous
-            results = run_by_cupy(name, element, pack(input), *attributes)
+            results = run_by_cupy(name, element, contiguous(input), *attributes)
             return results[0] if len(results) == 1 else tuple(results)
         result = kernel(copied(input, dense(input.shape, wide)), *attributes)
         return (
