@@ -70,8 +70,9 @@ def test_convolutions_have_plans(dense, dtype, order, switches, channels, size, 
     assert declined not in routines
 
 
+@pytest.mark.parametrize("mask", [None, (2, 1, 1, 128), (1, 4, 128, 128)], ids=str)
 @pytest.mark.parametrize("is_causal", [False, True])
-def test_attention_graphs_are_valid(dense, monkeypatch, is_causal):
+def test_attention_graphs_are_valid(dense, monkeypatch, is_causal, mask):
     """Their plans are compiled by the driver, so this stops just before those."""
     from ctorch_cuda_cupy.cudnn import attention
 
@@ -83,8 +84,9 @@ def test_attention_graphs_are_valid(dense, monkeypatch, is_causal):
 
     monkeypatch.setattr(cudnn.pygraph, "create_execution_plans", stop)
     heads, logsumexp = dense((2, 4, 128, 64), bfloat16, (0, 2, 1, 3)), dense((2, 4, 128), float32)
-    attention.plan_forward(heads, heads, heads, None, is_causal, 0.125)
-    attention.plan_backward(heads, heads, heads, heads, None, heads, logsumexp, is_causal, 0.125)
+    mask = mask and dense(mask, bfloat16)
+    attention.plan_forward(heads, heads, heads, mask, is_causal, 0.125)
+    attention.plan_backward(heads, heads, heads, heads, mask, heads, logsumexp, is_causal, 0.125)
     assert len(valid) == 2
 
 

@@ -182,7 +182,10 @@ def test_cudnn_takes_the_usual_calls():
         pytest.skip("needs cuDNN, and a GPU of sm_80 or later")
     x, weight = dense((2, 8, 64, 64), bfloat16), dense((8, 8, 3, 3), bfloat16)
     settings, rows = ((1, 1), (1, 1), (1, 1), 1), dense((2, 8, 64), float32)
+    mask, even = dense((2, 1, 1, 128), bfloat16), dense((2, 8, 128, 64), bfloat16)
     assert declined not in [
+        attention.plan_forward(x, even, even, mask, False, 0.125),
+        attention.plan_backward(x, x, even, even, mask, x, rows, False, 0.125),
         convolution.plan_forward(x, weight, None, *settings),
         convolution.plan_backward_input(x, weight, x.shape, *settings),
         convolution.plan_backward_weight(x, x, weight.shape, *settings),

@@ -94,20 +94,21 @@ class pygraph:
 
         return self._node("conv_wgrad", function, [image, loss], 1)
 
-    def sdpa(self, q, k, v, generate_stats, **options):
-        def function(torch, q, k, v):
-            scores = _scores(q, k, **options)
+    def sdpa(self, q, k, v, generate_stats, bias, **options):
+        def function(torch, q, k, v, bias=None):
+            scores = _scores(q, k, bias, **options)
             return scores.softmax(-1) @ v, scores.logsumexp(-1, True)
 
-        return self._node("sdpa", function, [q, k, v], 2)
+        return self._node("sdpa", function, [q, k, v, *filter(None, [bias])], 2)
 
-    def sdpa_backward(self, q, k, v, o, dO, stats, use_deterministic_algorithm, **options):
-        def function(torch, q, k, v, o, do, stats):
-            weights = (_scores(q, k, **options) - stats).exp()
+    def sdpa_backward(self, q, k, v, o, dO, stats, use_deterministic_algorithm, bias, **options):
+        def function(torch, q, k, v, o, do, stats, bias=None):
+            weights = (_scores(q, k, bias, **options) - stats).exp()
             slopes = weights * (do @ v.mT - (do * o).sum(-1, True)) * options["attn_scale"]
             return slopes @ k, slopes.mT @ q, weights.mT @ do
 
-        return self._node("sdpa_backward", function, [q, k, v, o, dO, stats], 3)
+        inputs = [q, k, v, o, dO, stats, *filter(None, [bias])]
+        return self._node("sdpa_backward", function, inputs, 3)
 
     def validate(self):
         if self.name.startswith("sdpa") and self.inputs[0].dim[3] > 128:
@@ -152,7 +153,11 @@ class pygraph:
     execute_plan_at_index = execute
 
 
-def _scores(q, k, attn_scale, use_causal_mask):
+def _scores(q, k, bias, attn_scale, use_causal_mask):
+    """What cuDNN leaves undefined comes out as NaN: a row with no key, and a huge finite bias."""
     scores = q @ k.mT * attn_scale
+    if bias is not None:
+        assert bias.shape[3] == k.shape[2] and bias.stride(3) == 1
+        scores += bias.masked_fill(bias.isfinite() & (bias.abs() > 2**25), math.nan)
     future = scores.new_ones(scores.shape[-2:]).triu(1).bool()
     return scores.masked_fill(future, -math.inf) if use_causal_mask else scores
