@@ -4,6 +4,8 @@ import copy
 import math
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 import ctorch
 from ctorch import random
@@ -176,3 +178,27 @@ def test_ranges_are_half_open_in_every_precision():
         assert values.min() == 2 and values.max() < 3
     assert ctorch.bernoulli(ctorch.tensor([0.0, 1.0]).repeat(999)).tolist() == [0, 1] * 999
     assert ctorch.randperm(99).sort().values.equal(ctorch.arange(99))
+
+
+@given(
+    st.sampled_from([ctorch.float16, ctorch.bfloat16]),
+    st.integers(-60_000, 50_000),
+    st.integers(300, 5000),
+)
+def test_integers_drawn_as_floats_are_not_rounded_out_of_their_range(dtype, low, count):
+    drawn = ctorch.randint(low, low + count, (2000,), dtype=dtype).tolist()
+    assert low <= min(drawn) <= max(drawn) < low + count
+
+
+@pytest.mark.parametrize(("dtype", "most"), [(ctorch.uint8, 256), (ctorch.float16, 2049)])
+def test_a_permutation_needs_a_dtype_that_holds_it(dtype, most):
+    assert sorted(ctorch.randperm(most, dtype=dtype).tolist()) == list(range(most))
+    with pytest.raises(RuntimeError, match="wider dtype"):
+        ctorch.randperm(most + 1, dtype=dtype)
+
+
+def test_an_open_upper_bound_reaches_the_end_of_the_dtype():
+    drawn = ctorch.empty(2000, dtype=ctorch.uint8).random_(250, None)
+    assert set(drawn.tolist()) == set(range(250, 256))
+    words = ctorch.empty(100, dtype=ctorch.int64).random_(-(1 << 63), None)
+    assert words.min() < -(1 << 62) and words.max() > 1 << 62

@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from functools import partial
+from types import EllipsisType
 from typing import TYPE_CHECKING, Any, Unpack
 
 from ctorch.dispatch import (
@@ -23,7 +24,7 @@ from ctorch.dispatch import (
 )
 from ctorch.dispatch.dtypes import STORAGE_DTYPES, accumulation_dtype
 from ctorch.frontend.calling.calls import call
-from ctorch.frontend.calling.limits import PRECISION, iinfo
+from ctorch.frontend.calling.limits import PRECISION, finfo, iinfo
 from ctorch.frontend.calling.mutation import write
 from ctorch.frontend.calling.schema import Operation
 from ctorch.frontend.core.defaults import HOST
@@ -145,9 +146,26 @@ def randn(
 
 def _whole_numbers(element: dtype) -> range:
     """The integers that `element` holds without a gap."""
-    if element.is_floating_point:
-        return range(-(1 << PRECISION[element]), (1 << PRECISION[element]) + 1)
+    if element.is_floating_point or element.is_complex:
+        end = round(2 / finfo(element).eps)
+        return range(-end, end + 1)
     return range(2) if element is bool_ else range(iinfo(element).min, iinfo(element).max + 1)
+
+
+def _held_bounds(element: dtype, low: int, high: int) -> tuple[int, int]:
+    """[low, high), narrowed to ends that `element` holds, so that no draw is rounded out of it."""
+    first, last, whole = low, high - 1, _whole_numbers(element)
+    if element.is_floating_point:
+        gaps = [1 << (abs(end) // whole[-1]).bit_length() for end in (first, last)]
+        fits = max(-first, last) <= finfo(element).max
+        first, last = first + -first % gaps[0], last - last % gaps[1]
+    else:
+        fits = first in whole and last in whole
+    if not fits or first > last:
+        raise RuntimeError(
+            f"randint: {element.name} cannot hold all of [{low}, {high}); use a wider dtype"
+        )
+    return first, last + 1
 
 
 def randint(
@@ -167,14 +185,16 @@ def randint(
     elif high is None:
         low, high = 0, low
     low, high = as_ints("randint", (low, high))
-    if not -(1 << 63) <= low < high <= 1 << 63 or high - low > 1 << 63:
-        raise RuntimeError(f"randint: [{low}, {high}) must hold between 1 and 2**63 int64 values")
+    if not -(1 << 63) <= low < high <= 1 << 63 or 1 << 63 < high - low < 1 << 64:
+        raise RuntimeError(
+            f"randint: [{low}, {high}) must hold between 1 and 2**63 int64 values, or all of them"
+        )
     element, device = placement("randint", options, int64)
-    held = _whole_numbers(element)
-    if not element.is_floating_point and not (held.start <= low and high <= held.stop):
-        raise RuntimeError(f"randint: {element.name} cannot hold all of [{low}, {high})")
+    low, high = _held_bounds(element, low, high)
     shape = as_ints("randint", (size,))
     words = draw(generator_for("randint", device, generator), RANDOM_BITS, (), shape)
+    if high - low > 1 << 63:
+        return finished(words.to(element), options)
     values = words & (1 << 63) - 1
     if high - low < 1 << 63:
         values = values.fmod(high - low)
@@ -188,6 +208,10 @@ def randperm(n: int, *, generator: Generator | None = None, **options: Unpack[Op
     """
     element, device = placement("randperm", options, int64)
     shape = as_ints("randperm", [[n]])
+    if shape[0] > _whole_numbers(element).stop:
+        raise RuntimeError(
+            f"randperm: {element.name} cannot hold every integer below {n}; use a wider dtype"
+        )
     words = draw(generator_for("randperm", device, generator), RANDOM_BITS, (), shape)
     return finished(call(ARGSORT, words, 0).to(element), options)
 
@@ -286,17 +310,17 @@ def random_(
     self: Tensor,
     low: int | None = None,
     /,
-    to: int | None = None,
+    to: int | EllipsisType | None = ...,
     *,
     generator: Generator | None = None,
     **keywords: int,
 ) -> Tensor:
     """Fill this tensor with integers from [low, to), or [0, to) given one bound.
 
-    Without `to`, they reach as far as the dtype holds every integer. As a keyword, `low` is called
-    `from`. `generator` is as for `rand`.
+    With no bound, or with None for `to`, they reach as far as the dtype holds every integer. As a
+    keyword, `low` is called `from`. `generator` is as for `rand`.
     """
-    if to is None and not keywords:
+    if to is ...:
         low, to = 0, low
     low = _lower_bound("random_", low, keywords) or 0
     to = _whole_numbers(self.dtype).stop if to is None else to
