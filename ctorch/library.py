@@ -51,7 +51,7 @@ class CustomOpDef:
         self.name = name
         self.is_defined = False
         self._signature: inspect.Signature | None = None
-        self._mutated: Sequence[str] = ()
+        self._mutated: dict[str, int] = {}  # the position of each argument that it writes to
         self._kernels: dict[str, Callable[..., Any]] = {}
         self._backward: Callable[..., Any] | None = None
         self._setup_context: Callable[..., Any] | None = None
@@ -97,12 +97,13 @@ class CustomOpDef:
         self._backward, self._setup_context = backward, setup_context
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        written: list[Tensor] = []
         if self._signature is not None:
             bound = self._signature.bind(*args, **kwargs)
             bound.apply_defaults()
             args, kwargs = bound.args, bound.kwargs
-            written = _tensors(bound.arguments[name] for name in self._mutated)
+        written = _tensors(
+            args[at] if at < len(args) else kwargs.get(name) for name, at in self._mutated.items()
+        )
         tensors = _tensors([*args, *kwargs.values()])
         devices = [each.device.type for each in tensors] or [get_default_device().type]
         device_type = next((each for each in devices if each != "cpu"), "cpu")
@@ -215,7 +216,8 @@ def custom_op(
     op = _op_named(name)
     if op.is_defined:  # as when a notebook's cell runs again
         op = _ops[name] = CustomOpDef(name)
-    op.is_defined, op._signature, op._mutated = True, signature, mutated
+    op.is_defined, op._signature = True, signature
+    op._mutated = {each: at for at, each in enumerate(signature.parameters) if each in mutated}
     op.register_kernel(device_types, fn)
     return op
 
@@ -223,10 +225,16 @@ def custom_op(
 def define(qualname: str, schema: str, *, lib: Library | None = None, tags: Any = ()) -> None:
     """Declare the op `qualname`, such as "mylib::my_op", to which `impl` then gives kernels.
 
-    `schema`, such as "(Tensor x) -> Tensor", is not read, and neither are `lib` and `tags`: the
-    kernels get the arguments as they are passed, and the op lasts as long as the process.
+    `schema`, such as "(Tensor x, Tensor(a!) y) -> ()", marks with "!" the arguments that the op
+    writes to. The kernels get the arguments as they are passed. `lib` and `tags` change nothing:
+    the op lasts as long as the process.
     """
-    _op_named(qualname).is_defined = True
+    # Only the types and names are left, so that commas part the parameters.
+    listed = schema.partition("(")[2].rpartition("->")[0]
+    plain = re.sub(r"""\[.*?\]|".*?"|'.*?'|\*\s*,""", "", listed)
+    marks = (re.search(r"![^=]*\s(\w+)", each) for each in plain.split(","))
+    op = _op_named(qualname)
+    op.is_defined, op._mutated = True, {mark[1]: at for at, mark in enumerate(marks) if mark}
 
 
 def register_kernel(
@@ -283,7 +291,7 @@ class Library:
     def define(self, schema: str, alias_analysis: str = "", *, tags: Any = ()) -> str:
         """Declare an op by a `schema` like "my_op(Tensor x) -> Tensor", and return its name.
 
-        Only the name is read. `alias_analysis` and `tags` change nothing.
+        The rest is as for `define`. `alias_analysis` and `tags` change nothing.
         """
         name = schema.partition("(")[0].strip()
         define(f"{self.ns}::{name}", schema)

@@ -74,3 +74,16 @@ def test_mistakes_are_named():
     op = ctorch.library.custom_op("tests::gpu", abs, mutates_args=(), device_types="cuda")
     with pytest.raises(NotImplementedError, match="no kernel for 'cpu'"):
         op(ctorch.ones(1))
+
+
+def test_a_write_that_a_schema_declares_is_counted():
+    library = ctorch.library.Library("declared", "DEF")
+    library.define(
+        'fill(Tensor x, int[2] at=[0, 1], str how="a,b", Tensor(a!)? y=None, *, '
+        "Tensor(b!)[] more=[]) -> Tensor(a!)"
+    )
+    library.impl("fill", lambda *args, **kwargs: None, "CPU")
+    x, y, z = (ctorch.ones(1) for _ in range(3))
+    ctorch.ops.declared.fill(x, [0, 0], "", y, more=[z])
+    ctorch.ops.declared.fill(x, y=y)
+    assert [each._version for each in (x, y, z)] == [0, 2, 1]
