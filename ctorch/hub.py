@@ -105,11 +105,12 @@ def load_state_dict_from_url(
     """`load` the file at `url`, which is downloaded to `model_dir` unless it is there already.
 
     The folder is by default `checkpoints` in `get_dir()`, and `file_name` the last part of the URL.
-    With `check_hash`, a download must match the digits in that name, if it has some as
+    With `check_hash`, a download must match the digits in either name, if one has some as
     "resnet18-f37072fd.pth" does. `progress` reports the download on stderr, and `map_location` is
     as for `load`. Unlike in PyTorch, no code from the file runs unless `weights_only=False`.
     """
-    name = file_name or os.path.basename(urlparse(url).path)
+    published = os.path.basename(urlparse(url).path)
+    name = file_name or published
     if name in ("", ".", ".."):
         raise ValueError(f"load_state_dict_from_url: {url} names no file; pass file_name")
     path = Path(Path(get_dir(), "checkpoints") if model_dir is None else model_dir, name)
@@ -117,7 +118,7 @@ def load_state_dict_from_url(
         path.parent.mkdir(parents=True, exist_ok=True)
         if progress:
             print(f'Downloading: "{url}" to {path}', file=sys.stderr)
-        digits = HASH_REGEX.search(name) if check_hash else None
+        digits = HASH_REGEX.search(f"{name}/{published}") if check_hash else None
         download_url_to_file(url, path, digits[1] if digits else None, progress)
     if zipfile.is_zipfile(path):
         with zipfile.ZipFile(path) as archive:

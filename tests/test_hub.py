@@ -29,10 +29,13 @@ def test_weights_are_fetched_once_into_pytorchs_cache(weights):
         assert module.load_state_dict_from_url(weights.as_uri())["w"].tolist() == [0, 1, 2]
 
 
-def test_a_wrong_hash_leaves_no_file(weights, tmp_path):
+@pytest.mark.parametrize("name", [None, "renamed.pt"])
+def test_a_wrong_hash_leaves_no_file(weights, tmp_path, name):
     weights.write_bytes(weights.read_bytes() + b"!")
     with pytest.raises(RuntimeError, match="invalid hash"):
-        hub.load_state_dict_from_url(weights.as_uri(), tmp_path / "cache", check_hash=True)
+        hub.load_state_dict_from_url(
+            weights.as_uri(), tmp_path / "cache", check_hash=True, file_name=name
+        )
     assert not list((tmp_path / "cache").iterdir())
 
 

@@ -47,6 +47,8 @@ def gradcheck(
     checked = {i: each for i, each in enumerate(arguments) if _is_tracked(each)}
     if not checked:
         raise ValueError("gradcheck: no input requires grad, so there is nothing to check")
+    if not (check_backward_ad or check_forward_ad):
+        raise ValueError("gradcheck: nothing to check; set check_backward_ad or check_forward_ad")
     if any(each.dtype.to_real() is not ctorch.float64 for each in checked.values()):
         warnings.warn("gradcheck: inputs that are not float64 will probably fail", stacklevel=2)
 

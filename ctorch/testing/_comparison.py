@@ -42,14 +42,15 @@ def assert_close(
     follow the dtype unless both are given. `msg` replaces the message, or as a function rewrites
     it. NaNs count as equal only with `equal_nan`.
 
-    The shapes must agree, and with `check_device`, `check_dtype` and `check_stride` so must those.
-    Without `allow_subclasses` the two must be of the very same class. Sparse tensors are refused,
-    whatever `check_layout` is.
+    The shapes must agree, and with `check_device`, `check_dtype`, `check_layout` and `check_stride`
+    so must those. Without `allow_subclasses` the two must be of the very same class. Sparse tensors
+    are compared in their dense form.
     """
     __tracebackhide__ = True
     if (rtol is None) != (atol is None):
         raise ValueError("assert_close: give both rtol and atol, or neither")
-    checks = {"shape": True, "device": check_device, "dtype": check_dtype, "stride": check_stride}
+    checks = {"shape": True, "device": check_device, "dtype": check_dtype}
+    checks |= {"layout": check_layout, "stride": check_stride}
     checked = [name for name, is_wanted in checks.items() if is_wanted]
     given = None if rtol is None or atol is None else (rtol, atol)
     for path, first, second in _leaves(actual, expected, ""):
@@ -129,7 +130,7 @@ def _value_fault(
     common = promote_types(actual.dtype, expected.dtype)
     wide = complex128 if common.is_complex else float64
     first, second = (
-        each.detach().cpu().to(wide if common.is_differentiable else common)
+        each.detach().to_dense().cpu().to(wide if common.is_differentiable else common)
         for each in (actual, expected)
     )
     wrong = ~first.isclose(second, rtol, atol, equal_nan)

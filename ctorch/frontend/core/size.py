@@ -95,6 +95,13 @@ def wrap_dims(caller: str, dims: Dims, ndim: int) -> Shape:
     return tuple(sorted(wrapped) if wrapped and ndim else range(ndim))
 
 
+def dim_or_axis(caller: str, dim: Any, axis: Any) -> Any:
+    """Whichever of `dim` and NumPy's name for it is not None."""
+    if dim is not None and axis is not None:
+        raise TypeError(f"{caller}: got both dim and axis, which are one argument; give only one")
+    return axis if dim is None else dim
+
+
 def taking_axis(function: Function) -> Function:
     """Let `function` take NumPy's `axis` and `keepdims` too, as PyTorch's functions do."""
 

@@ -240,7 +240,8 @@ def gumbel_softmax(
 def _overwriting(function: Callable[P, Tensor]) -> Callable[P, Tensor]:
     @functools.wraps(function)
     def in_place(*args: P.args, **kwargs: P.kwargs) -> Tensor:
-        kwargs["inplace"] = True
+        if not kwargs.setdefault("inplace", True):
+            raise TypeError(f"{in_place.__name__}: always overwrites; call {function.__name__}")
         return function(*args, **kwargs)
 
     in_place.__name__ = in_place.__qualname__ = f"{function.__name__}_"

@@ -46,6 +46,11 @@ def linear_cross_entropy(
     """
     if options is not None:
         raise NotImplementedError("linear_cross_entropy: cannot work in chunks; leave out options")
+    if input.ndim > 2:
+        raise RuntimeError(
+            f"linear_cross_entropy: the input must be [batch, features], got {list(input.shape)}; "
+            "flatten its leading dimensions, and the target's"
+        )
     bias = None if linear_bias is None else linear_bias.flatten()
     scores = linear(input, linear_weight.flatten(0, -2), bias).unflatten(
         -1, linear_weight.shape[:-1]

@@ -195,3 +195,43 @@ def test_larger_systems_are_as_accurate_as_their_dtype():
     assert_near(positive.logdet(), values.log().sum())
     with pytest.raises(linalg.LinAlgError, match="positive definite"):
         linalg.cholesky(-positive)
+
+
+@each_framework
+@pytest.mark.parametrize(
+    "call",
+    [
+        *(f"x.{name}(0, axis=1)" for name in ["sum", "max", "cumsum", "squeeze", "unsqueeze"]),
+        *(f"T.{name}([x, x], 0, axis=1)" for name in ["cat", "stack"]),
+        "T.linalg.norm(x, dim=0, axis=1)",
+        "x.to_sparse(1, dense_dim=0)",
+        "F.elu_(x, inplace=False)",
+        "F.linear_cross_entropy(x[None], x, T.zeros(1, 3).long())",
+        "T.randint(100_000, (1,), dtype=T.float16)",
+        "T.autograd.gradcheck(T.sin, x.double().requires_grad_(), check_backward_ad=False)",
+    ],
+)
+def test_a_call_that_would_drop_or_misread_an_argument_is_refused(T, call):
+    with pytest.raises((TypeError, ValueError, RuntimeError, AssertionError)):
+        eval(call, {"T": T, "F": T.nn.functional, "x": T.ones(3, 3)})
+
+
+@each_framework
+def test_index_add_converts_alpha_to_the_dtype(T):
+    source, index = T.tensor([2**40 + 1]), T.tensor([0])
+    assert source.index_add(0, index, source, alpha=2.5).item() == 3 * 2**40 + 3
+
+
+@each_framework
+def test_sparse_tensors_are_compared_by_layout_and_values(T):
+    x = T.eye(2)
+    T.testing.assert_close(x.to_sparse(), x.to_sparse())
+    T.testing.assert_close(x.to_sparse(), x, check_layout=False)
+    for other in (x, (2 * x).to_sparse()):
+        with pytest.raises(AssertionError):
+            T.testing.assert_close(x.to_sparse(), other)
+
+
+def test_a_median_of_all_elements_can_keep_the_dimensions():
+    x = ctorch.arange(6.0).view(2, 3)
+    assert x.median(keepdim=True).tolist() == x.nanmedian(keepdim=True).tolist() == [[2]]

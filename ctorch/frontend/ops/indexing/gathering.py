@@ -344,8 +344,11 @@ def index_add_(
     """Add `alpha * source` to the entries of `dim` that `index` lists, as often as it does.
 
     `index` is a vector, and `source` has this tensor's dtype and shape, but with one entry of `dim`
-    for each index. For `dim` 0, `self[index[i]] += alpha * source[i]`.
+    for each index. For `dim` 0, `self[index[i]] += alpha * source[i]`. `alpha` is first
+    converted to that dtype.
     """
+    if type(alpha) is float and not source.dtype.is_differentiable:
+        alpha = bool(alpha) if source.dtype is bool_ else int(alpha)
     scaled = source if alpha == 1 else (source * alpha).to(source.dtype)
     return _put_entries("index_add", self, dim, index, scaled, True)
 

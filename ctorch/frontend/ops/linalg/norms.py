@@ -12,7 +12,7 @@ from ctorch.frontend.calling.calls import call
 from ctorch.frontend.calling.schema import Operation
 from ctorch.frontend.core.autocast import Precision, autocasting
 from ctorch.frontend.core.modes import changed_mode
-from ctorch.frontend.core.size import Dims, as_ints, wrap_dim
+from ctorch.frontend.core.size import Dims, as_ints, dim_or_axis, wrap_dim
 from ctorch.frontend.ops.linalg.factorizations import svdvals
 from ctorch.frontend.ops.pointwise.comparison import where
 from ctorch.frontend.ops.pointwise.complex_parts import squared_magnitude
@@ -167,7 +167,8 @@ def linalg_norm(
     Which of the two takes `ord` depends on how many dimensions `dim` names, or without it, on how
     many the input has. `keepdim` and `dtype` are as for `sum`.
     """
-    dim, keepdim = aliases.pop("axis", dim), aliases.pop("keepdims", keepdim)
+    dim = dim_or_axis("norm", dim, aliases.pop("axis", None))
+    keepdim = aliases.pop("keepdims", keepdim)
     dims = tuple(range(input.ndim)) if dim is None else as_ints("norm", (dim,))
     if ord is None or (len(dims) == 1 and not isinstance(ord, str)):
         return vector_norm(input, 2 if ord is None else ord, dim, keepdim, dtype=dtype, **aliases)

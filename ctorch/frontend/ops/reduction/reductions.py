@@ -16,7 +16,7 @@ from ctorch.frontend.calling.mutation import check_fits
 from ctorch.frontend.calling.promotion import to_long
 from ctorch.frontend.calling.schema import Operation
 from ctorch.frontend.core import handles
-from ctorch.frontend.core.size import Dims, SizeArgument, all_dims, as_ints, wrap_dims
+from ctorch.frontend.core.size import Dims, SizeArgument, all_dims, as_ints, dim_or_axis, wrap_dims
 from ctorch.frontend.ops.creation import arange
 from ctorch.frontend.ops.pointwise.comparison import where
 
@@ -42,7 +42,8 @@ def reduction_arguments(
 ) -> tuple[Shape, bool]:
     """The attributes `dims, keepdim`. As in PyTorch, NumPy's `axis` and `keepdims` work too."""
     if aliases:
-        dim, keepdim = aliases.pop("axis", dim), aliases.pop("keepdims", keepdim)
+        dim = dim_or_axis(caller, dim, aliases.pop("axis", None))
+        keepdim = aliases.pop("keepdims", keepdim)
         if aliases:
             raise TypeError(f"{caller}() got an unexpected keyword argument {min(aliases)!r}")
     if not isinstance(input, handles.Tensor):

@@ -13,7 +13,7 @@ from ctorch.frontend.calling.calls import call
 from ctorch.frontend.calling.promotion import to_long
 from ctorch.frontend.calling.schema import Operation
 from ctorch.frontend.core.autocast import Precision, autocasting
-from ctorch.frontend.core.size import taking_axis, wrap_dim
+from ctorch.frontend.core.size import dim_or_axis, taking_axis, wrap_dim
 from ctorch.frontend.ops.pointwise.comparison import maximum, where
 from ctorch.frontend.ops.pointwise.elementary import logaddexp
 from ctorch.frontend.ops.reduction.reductions import (
@@ -102,7 +102,7 @@ CUMPROD = _running("cumprod", holomorphic(_cumprod_gradient), lambda a, b: a * b
 def _run_along(
     op: Operation, input: Tensor, dim: int | None, element: dtype | None, axis: int | None
 ) -> Tensor:
-    given = axis if dim is None else dim
+    given = dim_or_axis(op.name, dim, axis)
     if given is None:
         raise TypeError(f"{op.name}: give the dimension to run along, as in {op.name}(dim=0)")
     dim = wrap_dim(op.name, given, input.ndim)

@@ -13,7 +13,7 @@ from ctorch.frontend.calling.calls import call
 from ctorch.frontend.calling.schema import Operation
 from ctorch.frontend.core import handles
 from ctorch.frontend.core.memory_formats import in_layout_of
-from ctorch.frontend.core.size import as_ints, taking_axis, wrap_dim
+from ctorch.frontend.core.size import as_ints, dim_or_axis, taking_axis, wrap_dim
 from ctorch.frontend.ops.pointwise.comparison import maximum, minimum, where
 from ctorch.frontend.ops.reduction.reductions import amax, amin, argmax, argmin, reduction_arguments
 from ctorch.frontend.ops.shape.views import replaced
@@ -150,6 +150,8 @@ def median(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
     With `dim`, the result is the pair (values, indices) along it, and `keepdim` is as for `max`.
     """
     if dim is None:
+        if keepdim:
+            return median(input).reshape((1,) * input.ndim)
         if not input.numel():
             return input._full_like((), math.nan) if input.is_floating_point() else amax(input)
         middle = median(input.detach().flatten(), 0).values
@@ -171,6 +173,8 @@ def nanmedian(
 @taking_axis  # type: ignore[misc]
 def nanmedian(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
     """`median` with the same arguments, leaving out NaN unless there is nothing else."""
+    if dim is None and keepdim:
+        return nanmedian(input).reshape((1,) * input.ndim)
     if not (input.numel() and input.ndim and input.is_floating_point()):
         return median(input) if dim is None else median(input, dim, keepdim)
     if dim is None:
@@ -205,7 +209,7 @@ def _extreme(
     aliases: dict[str, Any],
 ) -> Any:
     of_all, of_pairs, position = forms
-    which = aliases.pop("other", aliases.pop("axis", dim))
+    which = aliases.pop("other", dim_or_axis(caller, dim, aliases.pop("axis", None)))
     if isinstance(which, handles.Tensor):
         return of_pairs(input, which, **aliases)
     keepdim = reduction_arguments(caller, input, which, keepdim, aliases)[1]

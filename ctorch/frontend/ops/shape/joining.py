@@ -15,7 +15,7 @@ from ctorch.frontend.calling.schema import Operation
 from ctorch.frontend.core import handles
 from ctorch.frontend.core.handles import Number
 from ctorch.frontend.core.memory_formats import CHANNELS_LAST_ORDER, is_like_channels_last
-from ctorch.frontend.core.size import wrap_dim
+from ctorch.frontend.core.size import dim_or_axis, wrap_dim
 from ctorch.frontend.ops.shape.reshaping import atleast_1d, atleast_2d, atleast_3d
 from ctorch.frontend.ops.shape.views import replaced
 
@@ -67,10 +67,10 @@ def tensor_list(caller: str, tensors: Sequence[Tensor]) -> list[Tensor]:
     return list(tensors)
 
 
-def cat(tensors: Sequence[Tensor], dim: int = 0, *, axis: int | None = None) -> Tensor:
+def cat(tensors: Sequence[Tensor], dim: int | None = None, *, axis: int | None = None) -> Tensor:
     """The tensors joined along an existing dimension.
 
-    Their sizes must agree in every dimension but `dim`. `axis` is another name for `dim`.
+    Their sizes must agree in every dimension but `dim`, by default 0, which may be given as `axis`.
     """
     parts = tensor_list("cat", tensors)
     shapes = [each._handle.shape for each in parts]
@@ -81,17 +81,17 @@ def cat(tensors: Sequence[Tensor], dim: int = 0, *, axis: int | None = None) -> 
         parts = [each.to(common) for each in parts]
     if (0,) in shapes:  # An empty vector joins anything, so that a loop can start from one.
         parts = [each for each in parts if each.shape != (0,)] or parts
-    dim = wrap_dim("cat", dim if axis is None else axis, parts[0].ndim)
+    dim = wrap_dim("cat", dim_or_axis("cat", dim, axis) or 0, parts[0].ndim)
     if not all(map(is_like_channels_last, parts)):
         return call(CAT, parts, dim)
     images = [each.permute(CHANNELS_LAST_ORDER) for each in parts]
     return as_base(call(CAT, images, CHANNELS_LAST_ORDER.index(dim)).permute(0, 3, 1, 2))
 
 
-def stack(tensors: Sequence[Tensor], dim: int = 0, *, axis: int | None = None) -> Tensor:
+def stack(tensors: Sequence[Tensor], dim: int | None = None, *, axis: int | None = None) -> Tensor:
     """The tensors, all of one shape, joined along a new dimension.
 
-    `dim` is the place of that dimension in the result. `axis` is another name for it.
+    `dim` is the place of that dimension in the result, by default 0. It may be given as `axis`.
     """
     parts = tensor_list("stack", tensors)
     shape = parts[0].shape
@@ -101,7 +101,7 @@ def stack(tensors: Sequence[Tensor], dim: int = 0, *, axis: int | None = None) -
                 f"stack: the tensors must have one shape, but tensor 0 has {list(shape)} and "
                 f"tensor {position} has {list(each.shape)}"
             )
-    dim = wrap_dim("stack", dim if axis is None else axis, len(shape) + 1)
+    dim = wrap_dim("stack", dim_or_axis("stack", dim, axis) or 0, len(shape) + 1)
     return cat([each.unsqueeze(dim) for each in parts], dim).contiguous()
 
 

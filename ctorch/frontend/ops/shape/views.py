@@ -13,7 +13,14 @@ from ctorch.dispatch.spec import inverse_permutation, view_strides
 from ctorch.frontend.autograd.history import View, as_base
 from ctorch.frontend.calling.fastpaths import view as take_view
 from ctorch.frontend.calling.schema import ViewOperation
-from ctorch.frontend.core.size import Dims, SizeArgument, as_ints, taking_axis, wrap_dim
+from ctorch.frontend.core.size import (
+    Dims,
+    SizeArgument,
+    as_ints,
+    dim_or_axis,
+    taking_axis,
+    wrap_dim,
+)
 from ctorch.frontend.ops.shape.strided import view_as_dtype
 
 if TYPE_CHECKING:
@@ -295,7 +302,7 @@ def squeeze(input: Tensor, dim: Dims = None, *more: int, axis: Dims = None) -> T
     `dim` is one dimension or several, and `axis` is another name for it. A dimension of any other
     size stays.
     """
-    shape, dim = input._handle.shape, axis if dim is None else dim
+    shape, dim = input._handle.shape, dim_or_axis("squeeze", dim, axis)
     given = range(len(shape)) if dim is None else as_ints("squeeze", (dim, *more))
     dims = {wrap_dim("squeeze", each, len(shape)) for each in given}
     kept = tuple([size for i, size in enumerate(shape) if size != 1 or i not in dims])
@@ -308,5 +315,5 @@ def unsqueeze(input: Tensor, dim: Any = None, *, axis: Any = None) -> Tensor:
     `dim` is its place in the result, so -1 puts it last. `axis` is another name for `dim`.
     """
     shape = input._handle.shape
-    dim = wrap_dim("unsqueeze", axis if dim is None else dim, len(shape) + 1)
+    dim = wrap_dim("unsqueeze", dim_or_axis("unsqueeze", dim, axis), len(shape) + 1)
     return take_view(VIEW, input, (*shape[:dim], 1, *shape[dim:]))

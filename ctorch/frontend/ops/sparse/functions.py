@@ -197,6 +197,8 @@ def to_sparse(
     """
     if layout not in PLACES:
         raise RuntimeError(f"to_sparse: the layout must be COO, CSR or CSC, got {layout}")
+    if sparse_dim is not None and dense_dim is not None:
+        raise TypeError("to_sparse: give sparse_dim or dense_dim, since each fixes the other")
     count = self.ndim - (dense_dim or 0) if sparse_dim is None else sparse_dim
     if not 0 <= count <= self.ndim:
         raise RuntimeError(f"to_sparse: cannot make {count} of {self.ndim} dimensions sparse")
