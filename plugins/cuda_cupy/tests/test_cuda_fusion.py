@@ -168,6 +168,73 @@ def test_a_step_with_gradients_in_another_layout():
     assert_agrees(trained("cuda", ctorch.compile(static=True)), trained("cpu", lambda step: step))
 
 
+def launches_of(function, *inputs):
+    """The launches of a compiled call, whose one result is compared with the CPU's."""
+    compiled, moved = ctorch.compile(function, static=True), [each.cuda() for each in inputs]
+    found, expected = compiled(*moved), function(*inputs)
+    assert_agrees(found, expected)
+    assert found.stride() == function(*moved).stride()
+    count = int(re.search(r"(\d+) launches that", ctorch.describe(compiled))[1])
+    assert_agrees(compiled(*moved), expected)  # as a graph
+    return count
+
+
+def rotated(projected, cos, sin):
+    x = projected.unflatten(-1, (4, -1)).transpose(1, 2)
+    first, second = x.chunk(2, -1)
+    return (x * cos + ctorch.cat([-second, first], -1) * sin).to(x.dtype)
+
+
+@pytest.mark.parametrize(("length", "dtype"), [(3, float32), (130, bfloat16)])
+def test_a_rotary_embedding_is_one_loop_each_way(length, dtype):
+    def gradient(projected, cos, sin, seed):
+        with ctorch.enable_grad():
+            leaf = projected.detach().requires_grad_()
+            return ctorch.grad(rotated(leaf, cos, sin), [leaf], seed)[0]
+
+    inputs = randn(2, length, 128).to(dtype), randn(length, 32), randn(length, 32)
+    assert launches_of(rotated, *inputs) == 1
+    assert launches_of(gradient, *inputs, randn(2, 4, length, 32).to(dtype)) == 1
+
+
+@pytest.mark.parametrize(
+    ("function", "launches"),
+    [
+        (lambda x, row: (x * row).tanh().t() + 1, 1),
+        (lambda x, row: (x + row)[3:, 1::2].t()[5].exp(), 1),
+        (lambda x, row: (x - row).t()[2:].sum(0, True), 1),
+        (lambda x, row: F.glu(x + row), 1),
+        (lambda x, row: ctorch.cat([x.sin(), x, x * row, x]), 1),
+        (lambda x, row: ctorch.cat([x[:, :5], x[:, :0], -x[:, 5:]], 1) * row + x, 2),
+        (lambda x, row: ctorch.cat([x, -x]) * ctorch.cat([x.cos(), x]), 1),
+        (lambda x, row: ctorch.cat([x, x]) * ctorch.cat([x[:1], x, x[1:]]), 4),
+        (lambda x, row: ctorch.cat([x > 0, x < row], 1), 1),
+        (lambda x, row: ctorch.cat([x.long() << 60, x.long()]) + 1, 1),
+        (lambda x, row: ctorch.cat([x[:0], x[:0]]).sum() + row, 2),
+        (lambda x, row: ctorch.cat([x.mean(0, True) * 2, x.amax(0, True)]), 2),
+        (lambda x, row: ctorch.cat([x[at : at + 1] * at for at in range(20)]), 3),
+        (lambda x, row: ctorch.cat([x, x + 1]).t().contiguous(), 1),
+    ],
+)
+def test_views_and_cat_join_the_loops_beside_them(function, launches):
+    assert launches_of(function, randn(20, 14), randn(14)) == launches
+
+
+def test_a_joined_slice_is_read_before_its_base_is_written():
+    def function(x, y):
+        early = (x * y)[1:]
+        pair = ctorch.cat([x, y])
+        x.add_(1), y.t()[:2].zero_()
+        return [early + x[:-1], pair * 2]
+
+    compiled_as_on_cpu(function, randn(4, 5), randn(4, 5))
+
+
+def halves_swapped(x, dim):
+    first, second = x.tensor_split(2, dim)
+    return ctorch.cat([second * 0.5, first], dim)
+
+
 # Each takes two earlier values, which broadcast to [2, rows, columns]. None grows fast.
 STEPS = [
     lambda a, b: a * b.tanh(),
@@ -183,6 +250,12 @@ STEPS = [
     lambda a, b: a.double().mean(-1, True).float(),
     lambda a, b: F.layer_norm(a, a.shape[-1:], eps=0.1),
     lambda a, b: a.clone().add_(b.mean()),
+    lambda a, b: halves_swapped(a, -1) * b.tanh(),
+    lambda a, b: halves_swapped((a + b).mT, 2).mT - a,
+    lambda a, b: (a - b)[:, :1].sin(),
+    lambda a, b: ctorch.stack([a.cos(), -a])[1] + b,
+    lambda a, b: ((a + b).permute(2, 0, 1) * 0.5).permute(1, 2, 0),
+    lambda a, b: halves_swapped(a.flatten(1), 1).view(a.shape) + a,
 ]
 PLACES = st.integers(1, 4)
 

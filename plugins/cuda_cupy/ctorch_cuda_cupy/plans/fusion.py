@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from itertools import accumulate, pairwise
 from math import prod
 from typing import Any
 
-from ctorch.dispatch import Shape, dtype
+from ctorch.dispatch import Op, Shape, dtype
 from ctorch.dispatch.dtypes import accumulation_dtype
 from ctorch.plan import Node, Plan, Value, passes
 from ctorch_cuda_cupy.generate.loops import elementwise, joined, reduction
@@ -16,6 +17,7 @@ from ctorch_cuda_cupy.generate.rows import Columns, ColumnSum, PerRow, rowwise
 from ctorch_cuda_cupy.generate.source import header
 from ctorch_cuda_cupy.kernels.copies import as_number
 from ctorch_cuda_cupy.kernels.formulas import TARGET, Body
+from ctorch_cuda_cupy.kernels.views import viewed
 from ctorch_cuda_cupy.plans import forms
 from ctorch_cuda_cupy.plans.forms import RECIPES, Form
 from ctorch_cuda_cupy.runtime.arrays import Array, Layout, dense, empty
@@ -25,7 +27,7 @@ from ctorch_cuda_cupy.runtime.planning import Routine, planned
 class _Kernel:
     """A group's source. Each part of it computes what it needs from the arrays and the totals."""
 
-    def __init__(self, body: Plan, layouts: Sequence[Layout]) -> None:
+    def __init__(self, body: Plan, layouts: Sequence[Layout], results: Sequence[Layout]) -> None:
         self._body = body
         self._totals = [node for node in body.nodes if node.name in RECIPES]
         self._shape: Shape = (self._totals[0]["input"] if self._totals else body.outputs[0]).shape
@@ -35,8 +37,8 @@ class _Kernel:
         self._targets = {value: f"result{at}" for at, value in enumerate(body.outputs)}
         self._number_names: dict[tuple[str, dtype], str] = {}
         self.numbers: list[float] = []
-        self.layouts = {each: dense(each.shape, each.dtype, each.order) for each in body.outputs}
-        self.written: dict[Value, Write] = {k: Write(each) for k, each in self.layouts.items()}
+        self._layouts = dict(zip(body.outputs, results, strict=True))
+        self.written: dict[Value, Write] = {k: Write(each) for k, each in self._layouts.items()}
         form = forms.form_of(body.nodes, self._shape)
         assert form is not None
         loops = {
@@ -139,15 +141,16 @@ class _Kernel:
                 Columns(self._assigning(others, [sums.get(each, each) for each in others]))
             )
         parts.append(self._assigning(per_row))
-        self.written |= {each: PerRow(self.layouts[each]) for each in per_row}
+        self.written |= {each: PerRow(self._layouts[each]) for each in per_row}
         for each in filter(sums.__contains__, outputs):  # these go last
             self.written[each] = ColumnSum(self.written.pop(each).layout)
         return rowwise("fused_rows", self._shape, parts, [header("arithmetic")], **self._arrays())
 
 
 def _plan(body: Plan, *layouts: Layout) -> Routine:
-    kernel = _Kernel(body, layouts)
-    launch, numbers, results = kernel.launch, kernel.numbers, list(kernel.layouts.values())
+    results = [dense(each.shape, each.dtype, each.order) for each in body.outputs]
+    kernel = _Kernel(body, layouts, results)
+    launch, numbers = kernel.launch, kernel.numbers
     places = [body.outputs.index(each) for each in kernel.written]
 
     def routine(body: Plan, *arrays: Any) -> list[Array]:
@@ -161,3 +164,41 @@ def _plan(body: Plan, *layouts: Layout) -> Routine:
 def fused_kernel() -> Routine:
     """A kernel that takes a group's body and then its operands. It keeps the bodies alive."""
     return planned(_plan)
+
+
+class Cat:
+    """The kernel of a `cat`. Each of `bodies` is a loop that writes some pieces in their places."""
+
+    def __init__(self, node: Node, bodies: Sequence[Plan]) -> None:
+        self._node, self._bodies = node, bodies
+        self.inputs = list(dict.fromkeys(each for body in bodies for each in body.inputs))
+        self.spec = node.result.spec
+        self.run = planned(self._plan)
+
+    def _plan(self, *layouts: Layout) -> Routine:
+        node, places = self._node, {value: at for at, value in enumerate(self.inputs)}
+        whole, dim = dense(node.result.shape, node.result.dtype, node.result.order), node["dim"]
+        bounds = pairwise(accumulate((each.shape[dim] for each in node.operands), initial=0))
+        slices = {
+            piece: viewed("slice", whole, (dim, start, stop, 1))
+            for piece, (start, stop) in zip(node.operands, bounds, strict=True)
+        }
+        loops = []
+        for body in self._bodies:
+            reads = [places[each] for each in body.inputs]
+            parts, offsets = zip(*(slices[each] for each in body.outputs), strict=True)
+            kernel = _Kernel(body, [layouts[at] for at in reads], parts)
+            loops.append((kernel.launch, reads, kernel.numbers, offsets))
+
+        def routine(*arrays: Array) -> Array:
+            result = empty(whole)
+            for launch, reads, numbers, offsets in loops:
+                pieces = [result.pointer + offset for offset in offsets]
+                launch(*[arrays[at] for at in reads], *numbers, *pieces)
+            return result
+
+        return routine
+
+
+CAT = Op("fused_cat(inputs[]; cat)", lambda inputs, cat: cat.spec)
+KERNELS = {CAT: lambda inputs, cat: cat.run(*inputs)}

@@ -2,7 +2,7 @@
 
 A pointwise value is stored only if it must be: until then, each group that reads it computes it.
 A group starts from a node whose result is needed in memory. It then takes in later such nodes that
-use the same arrays, so it may have several results.
+use the same arrays, so it may have several results. A `cat` has loops of its own, for its pieces.
 """
 
 from __future__ import annotations
@@ -12,9 +12,10 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from itertools import accumulate
 
-from ctorch.dispatch import Shape
+from ctorch.dispatch import OPS, Shape, Spec
 from ctorch.plan import Node, Plan, Value, passes, values_in
 from ctorch_cuda_cupy.plans import forms
+from ctorch_cuda_cupy.plans.fusion import CAT, Cat
 
 # Each array takes registers, and its strides take room among a launch's arguments.
 _MOST_ARRAYS = 16  # that a group reads, and that it may have to write
@@ -28,7 +29,24 @@ _TRIVIAL = ("cast", "clone", "neg", "add", "sub", "mul")
 
 
 def group(plan: Plan) -> Plan:
-    return replace(plan, nodes=tuple(_Schedule(plan).nodes))
+    nodes = tuple(each for node in plan.nodes for each in _with_own_pieces(node))
+    return replace(plan, nodes=tuple(_Schedule(replace(plan, nodes=nodes)).nodes))
+
+
+def _is_cat(node: Node) -> bool:
+    return node.name == "cat" and bool(node.result.nbytes)
+
+
+def _with_own_pieces(node: Node) -> list[Node]:
+    """Put a copy before each piece of a `cat`. It stands for the write to that piece's place."""
+    if not _is_cat(node):
+        return [node]
+    whole, copies = node.result, []
+    for piece in node.operands:
+        if piece.nbytes:
+            copy = Value(Spec.dense(piece.shape, whole.dtype, whole.order), whole.device)
+            copies.append(Node(OPS["cast"], (piece, whole.dtype), (copy,)))
+    return [*copies, Node(node.op, ([each.result for each in copies], node["dim"]), node.results)]
 
 
 def _inputs(nodes: Iterable[Node]) -> list[Value]:
@@ -51,6 +69,8 @@ class _Schedule:
         self._places = {node: place for place, node in enumerate(plan.nodes)}
         self._pointwise = set(filter(forms.is_pointwise, plan.nodes))
         self._looping = self._pointwise | set(filter(forms.is_reduction, plan.nodes))
+        cats = filter(_is_cat, plan.nodes)
+        self._pieces = {self._producers[each] for cat in cats for each in cat.operands}
         # How many other kernels have run by each place.
         self._stretches = list(
             accumulate(not (n in self._looping or n.is_view) for n in plan.nodes)
@@ -62,6 +82,9 @@ class _Schedule:
         for place, node in enumerate(plan.nodes):
             self._now = place
             if node in self._done:
+                continue
+            if _is_cat(node):
+                self._join(node)
                 continue
             if node not in self._looping:
                 self._emit(node, node.results)
@@ -75,7 +98,13 @@ class _Schedule:
 
     def _is_sink(self, node: Node) -> bool:
         """Whether the node's result must be in memory, unless only its own group reads it."""
-        is_read = any(user not in self._looping for user in self._users[node.result])
+        if node in self._pieces:
+            return False
+        horizon = self._places[node] + _HORIZON  # a later `cat` would hold all that it is made from
+        is_read = any(
+            user not in self._looping or (user in self._pieces and self._places[user] > horizon)
+            for user in self._users[node.result]
+        )
         return is_read or node.result in self._kept or node not in self._pointwise
 
     def _has_room(self, nodes: set[Node], shape: Shape) -> bool:
@@ -126,8 +155,7 @@ class _Schedule:
         if root is None or root in self._done:
             return
         shape, order = _looped(root).shape, _looped(root).order
-        while (broadcast := self._costly_broadcast(root)) is not None:
-            self._store(broadcast)
+        self._store_broadcasts(root)
         members = self._cone(root, set()) or set()
 
         def is_alike(node: Node) -> bool:
@@ -139,7 +167,8 @@ class _Schedule:
         def is_finishing(node: Node) -> bool:
             reduced = forms.reduced_values(self._in_order(members)).intersection(node.operands)
             shapes = {each.shape for each in reduced} - {shape}
-            return node in self._pointwise and node.result.shape in shapes
+            is_free = node in self._pointwise and node not in self._pieces
+            return is_free and node.result.shape in shapes
 
         self._grow(members, shape, is_alike)
         if not members <= self._pointwise:
@@ -149,6 +178,39 @@ class _Schedule:
         results = self._choose_results(nodes, root, shape)
         body = Plan(tuple(_inputs(nodes)), tuple(nodes), tuple(results))
         self._emit(passes.make_group(passes.remove_dead_code(body).nodes, results), results)
+
+    def _join(self, cat: Node) -> None:
+        """Pieces of one shape share a loop, as far as it has room."""
+        pieces = [self._producers[each] for each in cat.operands]
+        for piece in pieces:
+            self._store_broadcasts(piece)
+        loops: dict[Shape, list[set[Node]]] = {}
+        for piece in pieces:
+            shape, cone = piece.result.shape, self._cone(piece, set()) or set()
+            alike = loops.setdefault(shape, [])
+            larger = alike[-1] | cone if alike else cone
+            if (
+                alike
+                and len(larger & self._pieces) <= _MOST_SINKS
+                and self._has_room(larger, shape)
+            ):
+                alike[-1] = larger
+            else:
+                alike.append(cone)
+        bodies = []
+        for nodes in (self._in_order(members) for alike in loops.values() for members in alike):
+            results = tuple(each.result for each in nodes if each in self._pieces)
+            bodies.append(Plan(tuple(_inputs(nodes)), tuple(nodes), results))
+        kernel = Cat(cat, bodies)
+        self._emit(Node(CAT, (kernel.inputs, kernel), cat.results), cat.results)
+        self._done.add(cat)
+        for node in reversed(self._in_order({each for body in bodies for each in body.nodes})):
+            if self._done.issuperset(self._users[node.result]) and node.result not in self._kept:
+                self._done.add(node)
+
+    def _store_broadcasts(self, root: Node) -> None:
+        while (broadcast := self._costly_broadcast(root)) is not None:
+            self._store(broadcast)
 
     def _costly_broadcast(self, root: Node) -> Value | None:
         """The last value that the loop of `root` should not compute again for each element."""

@@ -12,12 +12,14 @@ from typing import Any
 
 from ctorch.dispatch import HALF_DTYPES, OPS, Op, Shape, Spec, float32
 from ctorch.dispatch.dtypes import accumulation_dtype
-from ctorch.dispatch.spec import broadcast_shapes
+from ctorch.dispatch.spec import broadcast_shapes, inverse_permutation
 from ctorch.plan import Builder, Node, Plan, Value, map_values, passes, rewrite, values_in
 from ctorch_cuda_cupy.kernels import softmax
 from ctorch_cuda_cupy.plans import forms
 
 Results = list[Value | None] | None
+
+_RESHAPES = ("view", "permute")  # the views that show each element once
 
 
 def _with_dtype(name: str) -> Op:
@@ -52,7 +54,8 @@ class _Lowering:
         self._builder = Builder()
         self._already_cast: dict[Value, Value] = {}  # what the only readers of a value will give
         # For an array of zeros with slices written to it: each one's start, stop and contents.
-        self._pieces: dict[tuple[Value, int], list[tuple[int, int, Value]]] = {}
+        self._pieces: dict[tuple[Value, Any, int], list[tuple[int, int, Value]]] = {}
+        self._filled_values: set[Value] = set()  # those whose slices have all been written
         self._rules: dict[str, Callable[..., Results]] = {
             "layer_norm": self._layer_norm,
             "layer_norm_backward": self._layer_norm_backward,
@@ -66,6 +69,7 @@ class _Lowering:
             "cross_entropy_backward": self._cross_entropy_backward,
             "contiguous": self._contiguous,
             "write": self._write,
+            **dict.fromkeys(_RESHAPES, self._reshaped),
         }
 
     def visit(self, builder: Builder, node: Node, arguments: tuple[Any, ...]) -> Results:
@@ -255,28 +259,75 @@ class _Lowering:
         ]
         return list(self._builder.emit(node.op, params, alike, *others))
 
-    def _write(self, node: Node, target: Value, source: Value, steps: Any) -> Results:
-        """Make a `cat` of slices that are written, or added, to zeros, as `split`'s gradient is."""
-        if len(steps) != 1 or steps[0][0] != "slice":
+    def _reshaped(self, node: Node, input: Value, *_: Any) -> Results:
+        """Views and transposes that lead back to a value's own layout are that value."""
+        if input.spec != node.operands[0].spec:
             return None
-        producers, (dim, start, stop, step) = self._builder.producers, steps[0][1]
+        while input.spec != node.result.spec:
+            earlier = self._builder.producers.get(input)
+            if earlier is None or earlier.name not in _RESHAPES:
+                return None
+            input = earlier.arguments[0]
+        return [input]
+
+    def _write(self, node: Node, target: Value, source: Value, steps: Any) -> Results:
+        """Make a `cat` of slices that are written, or added, to zeros, as `split`'s gradient is.
+
+        The slices may be those of a reshaped or transposed view, and so may a later write to all.
+        """
+        is_slice = bool(steps) and steps[-1][0] == "slice"
+        way = steps[:-1] if is_slice else steps
+        if not target.is_dense or any(name not in _RESHAPES for name, _ in way):
+            return None
+        if not is_slice:
+            return self._filled(target, way, source) if target in self._filled_values else None
+        dim, start, stop, step = steps[-1][1]
+        producers = self._builder.producers
         zeros, total = producers.get(target), producers.get(source)
         is_zero = zeros is not None and zeros.name == "full" and zeros["value"] == 0
-        pieces = [] if is_zero else self._pieces.get((target, dim))
+        pieces = [] if is_zero else self._pieces.get((target, way, dim))
         if pieces is None or step != 1 or any(a < stop and start < b for a, b, _ in pieces):
             return None
-        if total is not None and total.name == "add" and len(total.operands) == 2:
-            old = producers.get(total.operands[0])
-            if old is not None and (old.name, old.arguments) == ("slice", (target, *steps[0][1])):
-                source = total.operands[1]
-        shape = (*target.shape[:dim], stop - start, *target.shape[dim + 1 :])
+        is_sum = total is not None and total.name == "add" and len(total.operands) == 2
+        if total and is_sum and self._is_view(total.operands[0], target, steps):
+            source = total.operands[1]
+        whole = self._views(target, way)[-1].shape
+        shape = (*whole[:dim], stop - start, *whole[dim + 1 :])
         if (source.shape, source.dtype) != (shape, target.dtype):
             return None
         pieces = sorted([*pieces, (start, stop, source)], key=lambda piece: piece[0])
-        if sum(b - a for a, b, _ in pieces) == target.shape[dim]:
-            return [self._like(self._call("cat", [each for *_, each in pieces], dim), node.result)]
+        if sum(b - a for a, b, _ in pieces) == whole[dim]:
+            return self._filled(target, way, self._call("cat", [each for *_, each in pieces], dim))
         result = self._builder.call(node.op, target, source, steps)
-        self._pieces[result, dim] = pieces
+        self._pieces[result, way, dim] = pieces
+        return [result]
+
+    def _views(self, value: Value, steps: Any) -> list[Value]:
+        """`value`, and what each of `steps` makes of it in turn."""
+        views = [value]
+        for name, attributes in steps:
+            views.append(self._call(name, views[-1], *attributes))
+        return views
+
+    def _is_view(self, view: Value, base: Value, steps: Any) -> bool:
+        """Whether `steps` lead from `base` to `view`."""
+        for name, attributes in reversed(steps):
+            node = self._builder.producers.get(view)
+            if node is None or (node.name, node.arguments[1:]) != (name, tuple(attributes)):
+                return False
+            view = node.arguments[0]
+        return view is base
+
+    def _filled(self, target: Value, steps: Any, source: Value) -> Results:
+        """`target` once `source` is in the view of all of it that `steps` lead to."""
+        *earlier, last = self._views(target, steps)
+        if (source.shape, source.dtype) != (last.shape, last.dtype):
+            return None
+        result = self._like(source, last)
+        for (name, (attribute,)), before in reversed(list(zip(steps, earlier, strict=True))):
+            undoing = before.shape if name == "view" else inverse_permutation(attribute)
+            result = self._call(name, result, undoing)
+        self._filled_values.add(result)
         return [result]
 
     def _without_expansions(self, node: Node, arguments: tuple[Any, ...]) -> Results:

@@ -11,9 +11,8 @@ from cupy.cuda import Device, Event, get_current_stream
 
 from ctorch.dispatch import Op
 from ctorch.plan import Node, Plan, Program, Value, map_values, passes, run_node, values_in
-from ctorch_cuda_cupy.plans import batching, lowering
+from ctorch_cuda_cupy.plans import batching, fusion, lowering
 from ctorch_cuda_cupy.plans.capture import Graph
-from ctorch_cuda_cupy.plans.fusion import fused_kernel
 from ctorch_cuda_cupy.plans.moves import moving
 from ctorch_cuda_cupy.runtime.arrays import Array, empty
 from ctorch_cuda_cupy.runtime.counting import Counts, counting
@@ -22,7 +21,7 @@ from ctorch_cuda_cupy.runtime.planning import Routine
 # An input that moves after this many runs at one address is taken to have a new home, as a
 # replaced parameter has. One that moves sooner is taken to be new each time, as a batch is.
 _RUNS_TO_SETTLE = 16
-_OWN_KERNELS: dict[Op, Routine] = {**lowering.KERNELS, **batching.KERNELS}
+_OWN_KERNELS: dict[Op, Routine] = {**lowering.KERNELS, **fusion.KERNELS, **batching.KERNELS}
 
 
 class GraphProgram(Program):
@@ -35,7 +34,7 @@ class GraphProgram(Program):
         made = values_in(result for node in plan.nodes for result in node.results)
         self._device = next(iter((*plan.inputs, *plan.constants, *made))).device.index
         self._last_users = {each: node for node in plan.nodes for each in node.operands}
-        self._fused = fused_kernel()
+        self._fused = fusion.fused_kernel()
         self._lock = threading.Lock()
         self._can_capture = True
         self._addresses: list[int] | None = None  # of the inputs, in the first run
