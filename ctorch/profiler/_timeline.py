@@ -86,8 +86,8 @@ class Timeline(threading.local):
         return None
 
     def unfinished(self) -> list[FunctionEvent]:
-        """Copies of the open events, as if they ended now."""
-        return [self._closed(replace(event), clock) for event, _, clock in self._open]
+        """Copies of the open events, as if they ended now, the innermost first."""
+        return [self._closed(replace(event), clock) for event, _, clock in reversed(self._open)]
 
     def drop_open_events(self) -> None:
         self._open.clear()

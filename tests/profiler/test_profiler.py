@@ -2,6 +2,7 @@
 
 import gc
 import gzip
+import itertools
 import json
 import threading
 
@@ -160,6 +161,26 @@ def test_traces_and_stacks(tmp_path):
     assert {each["ph"] for each in trace["traceEvents"]} == {"X", "C"}
     prof.export_stacks(tmp_path / "stacks")
     assert "test_traces_and_stacks;tanh " in (tmp_path / "stacks").read_text()
+
+
+def test_the_spans_on_each_track_of_a_trace_nest(tmp_path):
+    """Perfetto drops a span that outlives the one in which it began."""
+    with profile(schedule=schedule(wait=0, warmup=0, active=4)) as prof:
+        for _ in range(2):
+            with record_function("across steps"):
+                prof.step()
+        with record_function("outer"), record_function("inner"):
+            prof.stop()
+    prof.export_chrome_trace(tmp_path / "trace.json")
+    entries = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
+    spans = [each for each in entries if each["ph"] == "X"]
+    assert sorted(each["name"] for each in spans) == sorted(each.name for each in prof.events())
+    for a, b in itertools.permutations(spans, 2):
+        if a["tid"] == b["tid"]:
+            assert not a["ts"] < b["ts"] < a["ts"] + a["dur"] < b["ts"] + b["dur"]
+    tracks = {each["name"]: each["tid"] for each in spans}
+    assert tracks["outer"] == tracks["inner"]
+    assert tracks["across steps"] != tracks["ProfilerStep#0"]
 
 
 def test_the_older_interface():
