@@ -4,18 +4,28 @@ This gives the functions, methods and properties that are made by assignment the
 and docstrings. It looks only at the modules that `api_pages.py` has imported.
 """
 
+import enum
 import inspect
 import sys
 
 import griffe
 
+import ctorch
+
+
+def spelling(default):
+    if isinstance(default, enum.Enum):
+        return f"{type(default).__name__}.{default.name}"
+    if default is ctorch.default_generator:
+        return "ctorch.default_generator"
+    return getattr(default, "__name__", repr(default))
+
 
 def parameter(found):
-    default = getattr(found.default, "__name__", repr(found.default))
     return griffe.Parameter(
         found.name,
         kind=griffe.ParameterKind[found.kind.name.lower()],
-        default=None if found.default is found.empty else default,
+        default=None if found.default is found.empty else spelling(found.default),
     )
 
 
@@ -43,9 +53,11 @@ class RealSignatures(griffe.Extension):
     def on_module(self, *, mod, loader, **_):
         module = sys.modules.get(mod.path)
         for name in getattr(module, "__all__", ()):
-            add_member(mod, name, getattr(module, name), loader)
-        if mod.path == "ctorch":  # Griffe would show every `bool` in the package as this dtype
-            mod.members["bool"] = griffe.Attribute("bool", parent=mod)
+            # A module's switches are properties of its class.
+            add_member(mod, name, vars(type(module)).get(name, getattr(module, name)), loader)
+        if mod.path == "ctorch":  # under its own key, every `bool` in the package would link to it
+            del mod.members["bool"]
+            mod.members["bool dtype"] = griffe.Attribute("bool", parent=mod)
 
     def on_class(self, *, cls, loader, **_):
         found = getattr(sys.modules.get(cls.module.path), cls.name, object)

@@ -19,3 +19,4 @@ class _Matmul:
 
 
 matmul = _Matmul()
+"""Set `matmul.allow_tf32` to let float32 operands be rounded to 10 bits of mantissa."""

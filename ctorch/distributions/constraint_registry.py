@@ -72,12 +72,15 @@ def _with_common_maps() -> ConstraintRegistry:
     return onto
 
 
-# These maps are one to one and know their Jacobians, as changing a density's variable needs.
 biject_to = _with_common_maps()
+"""`biject_to(constraint)` is a transform from unconstrained numbers onto the constraint's values.
+
+It is one to one and knows its Jacobian, as changing a density's variable needs.
+"""
 biject_to.register(constraints.simplex, lambda _: transforms.StickBreakingTransform())
 
-# These need only reach every value, and so are cheaper and better conditioned.
 transform_to = _with_common_maps()
+"""Like `biject_to`, but its maps need only reach every value: cheaper, and better conditioned."""
 transform_to.register(constraints.simplex, lambda _: transforms.SoftmaxTransform())
 transform_to.register(constraints.lower_cholesky, lambda _: transforms.LowerCholeskyTransform())
 for _definite in (constraints.positive_definite, constraints.positive_semidefinite):
