@@ -172,8 +172,9 @@ class ExpressionBuilder:
             number = self._number(arguments[1], accumulation_dtype(result), numbers_vary)
             return self._cast(number, result)
         if is_small_power(op, arguments):
-            if arguments[1] == 0.5:
-                return self._call(OPS["sqrt"], arguments[:1], result, numbers_vary)
+            if abs(arguments[1]) == 0.5:
+                root = OPS["sqrt" if arguments[1] > 0 else "rsqrt"]
+                return self._call(root, arguments[:1], result, numbers_vary)
             base = product = arguments[0]
             for _ in range(int(arguments[1]) - 1):
                 wide = accumulation_dtype(result)
@@ -228,8 +229,9 @@ class ExpressionBuilder:
 
 
 def is_small_power(op: Op, arguments: Sequence[Any]) -> bool:
-    """Whether a call is a square root, a square or a cube, which an expression has without pow."""
-    return op.name == "pow" and type(arguments[1]) in (int, float) and arguments[1] in (0.5, 2, 3)
+    """Whether a call is a root, a square or a cube, which an expression has without pow."""
+    is_fixed = op.name == "pow" and type(arguments[1]) in (int, float)
+    return is_fixed and arguments[1] in (0.5, -0.5, 2, 3)
 
 
 def _number_dtype(element: dtype, result: dtype) -> dtype:

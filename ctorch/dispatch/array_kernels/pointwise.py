@@ -57,7 +57,17 @@ def kernels(xp: Any) -> list[Kernel]:
     def power(input: Array, exponent: Array) -> Array:
         if type(exponent) in (int, float) and exponent in (2, 3):  # many times faster than `power`
             return input * input if exponent == 2 else input * input * input
-        if xp.result_type(input, exponent).kind in "fc":
+        kind = xp.result_type(input, exponent).kind
+        if kind == "f" and type(exponent) is float and abs(exponent) == 0.5:
+            # As in PyTorch, these are roots, which differ from powers at -0.0 and -inf.
+            return xp.sqrt(input) if exponent > 0 else 1 / xp.sqrt(input)
+        if kind == "f" and hasattr(exponent, "dtype"):
+            result = xp.asarray(xp.power(input, exponent))
+            # NumPy takes the root for an array of 0.5 too, if that is broadcast.
+            differs = (exponent == 0.5) & ((input == 0) | (input == -xp.inf))
+            xp.copyto(result, abs(input), where=differs)
+            return result
+        if kind in "fc":
             return xp.power(input, exponent)
         # NumPy refuses negative integer powers. They truncate to 0, unless the base is 1 or -1.
         negative = exponent < 0

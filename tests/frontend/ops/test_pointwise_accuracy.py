@@ -160,3 +160,16 @@ def test_whole_powers_of_the_base_are_exact(dtype):
     assert (tuned(ctorch.exp2, whole) == 2**whole).all()
     assert (tuned(ctorch.log2, 2**whole) == whole).all()
     assert tuned(ctorch.log10, np.array([10**n for n in range(11)], dtype)).tolist() == [*range(11)]
+
+
+@pytest.mark.parametrize("dtype", [ctorch.float32, ctorch.float64], ids=str)
+@pytest.mark.parametrize("repeats", [1, LARGE // 4])
+def test_a_half_power_is_a_root_only_for_a_number(each_cpu_plugin, dtype, repeats):
+    def powers(x):
+        return x**0.5, x**-0.5, x ** x.new_full((), 0.5)
+
+    x = ctorch.tensor([-0.0, -INF, INF, 4], dtype=dtype).repeat(repeats)
+    expected = [[-0.0, NAN, INF, 2.0], [-INF, NAN, 0.0, 0.5], [0.0, INF, INF, 2.0]]
+    compiled = ctorch.compile(powers)
+    for function in (powers, compiled, compiled):
+        assert repr([each[-4:].tolist() for each in function(x)]) == repr(expected)
