@@ -90,6 +90,22 @@ def test_fork_rng_restores_every_default_generator(toy):
     assert inside == [ctorch.rand(3).tolist(), ctorch.rand(3, device=toy).tolist()]
 
 
+@pytest.mark.parametrize(
+    ("options", "is_restored"),
+    [
+        ({"devices": []}, False),
+        ({"devices": [0]}, True),
+        ({"devices": ["toy"], "device_type": "toy"}, True),
+        ({"device_type": "cuda"}, False),
+    ],
+)
+def test_fork_rng_restores_only_the_chosen_devices(toy, options, is_restored):
+    with random.fork_rng(**options):
+        on_host, on_toy = ctorch.rand(3).tolist(), ctorch.rand(3, device=toy).tolist()
+    assert on_host == ctorch.rand(3).tolist()
+    assert (on_toy == ctorch.rand(3, device=toy).tolist()) is is_restored
+
+
 KEYED_DRAWS = {
     "rand": lambda key: random.rand(key, (8,), dtype=ctorch.float64),
     "randn": lambda key: random.randn(key, (2, 4)),

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import struct
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, Self
@@ -219,13 +219,24 @@ def set_rng_state(new_state: Tensor) -> None:
 
 
 @contextmanager
-def fork_rng(devices: object = None, enabled: bool = True) -> Iterator[None]:
+def fork_rng(
+    devices: Iterable[DeviceLike | int] | None = None,
+    enabled: bool = True,
+    *,
+    device_type: str | None = None,
+) -> Iterator[None]:
     """Put the default generators back as they were when the block ends.
 
-    That covers every device, so `devices`, which would narrow the work, is only a speed hint. With
-    `enabled=False`, nothing is put back.
+    The host's always is. Of the others, only those of `devices` and of `device_type` are, if these
+    are given. With `enabled=False`, nothing is put back.
     """
     global _process_seed
+    chosen = None if devices is None else [_named(each) for each in devices]
+
+    def is_forked(where: device) -> bool:
+        is_listed = chosen is None or where in chosen or where.index in chosen
+        return where is HOST or (is_listed and device_type in (None, where.type))
+
     first_seed = _process_seed
     states = {where: each._read() for where, each in default_generators().items()}
     try:
@@ -234,7 +245,14 @@ def fork_rng(devices: object = None, enabled: bool = True) -> Iterator[None]:
         if enabled:
             _process_seed = first_seed
             for where, generator in default_generators().items():
-                generator._assign(states.get(where) or Generator().manual_seed(first_seed)._read())
+                if is_forked(where):
+                    first = states.get(where) or Generator().manual_seed(first_seed)._read()
+                    generator._assign(first)
+
+
+def _named(where: DeviceLike | int) -> device | int:
+    """An index as it is, and any other name of a device in full."""
+    return where if isinstance(where, int) else key_for(device(where), int64).device
 
 
 hold_across_fork(draw_lock)
