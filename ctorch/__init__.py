@@ -84,6 +84,7 @@ from ctorch.frontend.ops.indexing import subscripts as _subscripts
 from ctorch.frontend.ops.linalg import cholesky as _cholesky
 from ctorch.frontend.ops.linalg import contractions as _contractions
 from ctorch.frontend.ops.linalg import determinants as _determinants
+from ctorch.frontend.ops.linalg import extreme_eigenpairs as _extreme_eigenpairs
 from ctorch.frontend.ops.linalg import factorizations as _factorizations
 from ctorch.frontend.ops.linalg import least_squares as _least_squares
 from ctorch.frontend.ops.linalg import lu as _lu
@@ -158,6 +159,7 @@ from ctorch.frontend.tensor.typed_tensors import (
     LongTensor,
     ShortTensor,
 )
+from ctorch.frontend.transforms.branching import cond
 from ctorch.torch_version import TorchVersion as _TorchVersion
 
 __version__ = _TorchVersion("0.2.0")
@@ -217,6 +219,7 @@ unique = _export.op(_searching.unique)
 unique_consecutive = _export.op(_searching.unique_consecutive)
 
 scatter_reduce = _export.op(_segments.scatter_reduce)
+segment_reduce = _export.function(_segments.segment_reduce)
 index_reduce = _export.op(_segments.index_reduce)
 
 index_put = _export.op(_subscripts.index_put)
@@ -268,6 +271,7 @@ lu_unpack = _export.op(_lu.lu_unpack)
 
 pca_lowrank = _export.op(_least_squares.pca_lowrank)
 pinverse = _export.op(_least_squares.pinverse)
+lobpcg = _export.function(_extreme_eigenpairs.lobpcg)
 svd_lowrank = _export.op(_least_squares.svd_lowrank)
 
 matrix_exp = _export.op(_powers.matrix_exp)
@@ -872,6 +876,7 @@ __all__ = [
     "complex64",
     "concat",
     "concatenate",
+    "cond",
     "conj",
     "conj_physical",
     "constant_pad_nd",
@@ -1056,6 +1061,7 @@ __all__ = [
     "lgamma",
     "linspace",
     "load",
+    "lobpcg",
     "log",
     "log10",
     "log1p",
@@ -1190,6 +1196,7 @@ __all__ = [
     "scatter_reduce",
     "searchsorted",
     "seed",
+    "segment_reduce",
     "select",
     "select_scatter",
     "selu",

@@ -10,7 +10,7 @@ MODULES = """
     nn.utils.rnn nn.attention nn.parallel optim optim.lr_scheduler optim.swa_utils optim.functional
     utils.data utils.checkpoint utils.flop_counter utils.tensorboard io serialization hub amp
     autograd autograd.forward_ad autograd.functional autograd.graph func linalg fft signal.windows
-    special sparse random distributions compiler profiler accelerator cpu cuda backends.cuda
+    special masked sparse random distributions compiler profiler accelerator cpu cuda backends.cuda
     backends.cudnn distributed onnx export npu library overrides testing extension dispatch plan
     plan.passes
 """

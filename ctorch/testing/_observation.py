@@ -130,7 +130,7 @@ class Observation:
             if kind != (spec.shape, spec.dtype.name):
                 yield f"returned {kind}, but the shape rule says {(spec.shape, spec.dtype.name)}"
             yield from self._layout_faults(found, spec)
-            if self.op.name in ("svd", "eigh"):  # the sign of each vector is free
+            if self.op.name in ("svd", "eigh", "lowest_eigh"):  # the sign of each vector is free
                 found, wanted = (each._replace(values=abs(each.values)) for each in (found, wanted))
             # The point of log1p is its small results.
             unit = 1e-4 if self.op.name == "log1p" and not spec.dtype.is_complex else 1

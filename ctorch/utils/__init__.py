@@ -3,7 +3,9 @@
 import importlib as _importlib
 import typing as _typing
 
-__all__ = ["checkpoint", "data", "dlpack", "hooks"]
+from ctorch.frontend.tensor.swapping import swap_tensors
+
+__all__ = ["checkpoint", "data", "dlpack", "hooks", "swap_tensors"]
 
 # Each loads on first use, so that importing one does not import the others.
 if _typing.TYPE_CHECKING:

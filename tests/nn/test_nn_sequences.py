@@ -39,6 +39,29 @@ def test_attention_masks(masks, need_weights):
     assert_close(*results)
 
 
+@pytest.mark.parametrize("need_weights", [True, False])
+@pytest.mark.parametrize("hidden", [-math.inf, -1e9])
+def test_a_wholly_masked_row(each_cpu_plugin, hidden, need_weights):
+    """PyTorch gives NaN for -inf with weights, and a wrong gradient for -1e9 without."""
+
+    def run(T, layer, need_weights):
+        x, mask = numbers(T, 4, 2, 6).requires_grad_(), T.zeros(4, 4)
+        mask[1] = hidden
+        return with_gradients(T, layer(x, x, x, None, need_weights, mask)[0], [x])
+
+    ours, theirs = twins(lambda T: T.nn.MultiheadAttention(6, 3))
+    expected = run(torch, theirs, hidden > -math.inf)
+    for layer in (ours, ctorch.compile(ours)):
+        assert_close(run(ctorch, layer, need_weights), expected)
+
+
+def test_an_encoder_layer_adds_a_float_mask_in_inference_too():
+    ours, theirs = twins(lambda T: T.nn.TransformerEncoderLayer(6, 2, 8, 0.0, batch_first=True))
+    with ctorch.no_grad():
+        output = ours.eval()(numbers(ctorch, 2, 4, 6), numbers(ctorch, 4, 4))
+    assert_close(output, theirs(numbers(torch, 2, 4, 6), numbers(torch, 4, 4)))
+
+
 def test_transformer_with_every_mask():
     results = []
     modules = twins(lambda T: T.nn.Transformer(8, 2, 1, 2, 16, 0.0, batch_first=True))
@@ -123,6 +146,14 @@ def test_recurrent_output_may_be_overwritten(kind):
 
 def test_a_cells_state_can_be_detached_in_place():
     assert not nn.GRUCell(2, 3)(ctorch.ones(4, 2)).detach_().requires_grad
+
+
+@pytest.mark.parametrize("bias", [True, False])
+def test_the_base_of_cells_holds_any_number_of_gates(bias):
+    ours, theirs = twins(lambda T: T.nn.RNNCellBase(2, 3, bias, num_chunks=5))
+    assert repr(ours) == repr(theirs) and (ours.bias_hh is not None) is bias
+    assert_close(ours.state_dict(), theirs.state_dict())
+    assert all(issubclass(cell, nn.RNNCellBase) for cell in (nn.RNNCell, nn.GRUCell, nn.LSTMCell))
 
 
 def test_all_weights_lists_each_layer_and_direction():

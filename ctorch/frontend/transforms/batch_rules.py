@@ -116,7 +116,7 @@ def _copy(batch: Batch, target: Tensor, source: Tensor) -> None:
     cumsum det eigh fft flip gather inverse irfft log_softmax log_softmax_backward matmul mean prod
     qr rfft scatter_add select slice slogdet softmax softmax_backward sum svd top_indices var
     vector_norm cholesky_ex eig frexp geqrf lu_factor matrix_exp pinv row_order signbit
-    decaying_sum glu resample roll running_argmax scatter scatter_extreme
+    decaying_sum glu lowest_eigh resample roll running_argmax scatter scatter_extreme
 """)
 def _leading(batch: Batch, **arguments: Any) -> Any:
     """These ops treat a further leading dimension as a batch, once their own move on by one."""

@@ -141,7 +141,7 @@ from ctorch.nn.modules.pooling import (
     MaxUnpool2d,
     MaxUnpool3d,
 )
-from ctorch.nn.modules.rnn import GRU, LSTM, RNN, GRUCell, LSTMCell, RNNBase, RNNCell
+from ctorch.nn.modules.rnn import GRU, LSTM, RNN, GRUCell, LSTMCell, RNNBase, RNNCell, RNNCellBase
 from ctorch.nn.modules.sparse import Embedding, EmbeddingBag
 from ctorch.nn.modules.transformer import (
     Transformer,
@@ -271,6 +271,7 @@ __all__ = [
     "RNN",
     "RNNBase",
     "RNNCell",
+    "RNNCellBase",
     "RReLU",
     "ReLU",
     "ReLU6",

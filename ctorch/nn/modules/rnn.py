@@ -26,7 +26,7 @@ from ctorch.nn.modules._weights import draw_for_fan_in, unset
 from ctorch.nn.modules.module import Module
 from ctorch.nn.utils.rnn import PackedSequence
 
-__all__ = ["GRU", "GRUCell", "LSTM", "LSTMCell", "RNN", "RNNBase", "RNNCell"]
+__all__ = ["GRU", "GRUCell", "LSTM", "LSTMCell", "RNN", "RNNBase", "RNNCell", "RNNCellBase"]
 
 
 class _Recurrent(Module):
@@ -42,9 +42,9 @@ class _Recurrent(Module):
         self.input_size, self.hidden_size, self.bias = input_size, hidden_size, bias
 
     def _add_weights(
-        self, suffix: str, inputs: int, device: DeviceLike | None, dtype: DType | None
+        self, suffix: str, inputs: int, gates: int, device: DeviceLike | None, dtype: DType | None
     ) -> None:
-        rows, outputs = GATE_COUNTS[self.mode] * self.hidden_size, self._state_sizes()[0]
+        rows, outputs = gates * self.hidden_size, self.proj_size or self.hidden_size
         shapes: dict[str, Shape] = {"weight_ih": (rows, inputs), "weight_hh": (rows, outputs)}
         if self.bias:
             shapes.update(bias_ih=(rows,), bias_hh=(rows,))
@@ -131,10 +131,10 @@ class RNNBase(_Recurrent):
             warnings.warn(f"{name}: dropout acts between layers, and there is one", stacklevel=3)
         self.mode, self.num_layers, self.batch_first = mode, num_layers, batch_first
         self.dropout, self.bidirectional, self.proj_size = float(dropout), bidirectional, proj_size
-        outputs = self._state_sizes()[0] * (1 + bidirectional)
+        outputs, gates = self._state_sizes()[0] * (1 + bidirectional), GATE_COUNTS[mode]
         for layer in range(num_layers):
             for suffix in self._suffixes(layer):
-                self._add_weights(suffix, outputs if layer else input_size, device, dtype)
+                self._add_weights(suffix, outputs if layer else input_size, gates, device, dtype)
         self.reset_parameters()
 
     def _suffixes(self, layer: int) -> list[str]:
@@ -284,7 +284,34 @@ class LSTM(RNNBase):
         super().__init__("LSTM", input_size, hidden_size, *settings, device, dtype)
 
 
-class _Cell(_Recurrent):
+class RNNCellBase(_Recurrent):
+    """The weights of a recurrent cell with `num_chunks` gates. A subclass supplies `forward`.
+
+    `weight_ih` is [num_chunks * hidden_size, input_size], and `weight_hh` has `hidden_size` columns
+    instead. `bias_ih` and `bias_hh` have an element for each row, or are None without `bias`.
+    """
+
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        bias: bool,
+        num_chunks: int,
+        device: DeviceLike | None = None,
+        dtype: DType | None = None,
+    ) -> None:
+        super().__init__(input_size, hidden_size, bias)
+        self._add_weights("", input_size, num_chunks, device, dtype)
+        if not bias:
+            self.bias_ih = self.bias_hh = None
+        self.reset_parameters()
+
+    def extra_repr(self) -> str:
+        usual = {"nonlinearity": "tanh"} if hasattr(self, "nonlinearity") else {}
+        return listed(self.input_size, self.hidden_size, changed_settings(self, bias=True, **usual))
+
+
+class _Cell(RNNCellBase):
     nonlinearity = "tanh"
 
     def __init__(
@@ -295,11 +322,7 @@ class _Cell(_Recurrent):
         device: DeviceLike | None = None,
         dtype: DType | None = None,
     ) -> None:
-        super().__init__(input_size, hidden_size, bias)
-        self._add_weights("", input_size, device, dtype)
-        if not bias:
-            self.bias_ih = self.bias_hh = None
-        self.reset_parameters()
+        super().__init__(input_size, hidden_size, bias, GATE_COUNTS[self.mode], device, dtype)
 
     def forward(self, input: Tensor, hx: Any = None) -> Any:
         self._check_input(input, 1, 2)
@@ -313,10 +336,6 @@ class _Cell(_Recurrent):
         if self.mode == "LSTM":
             state = tuple(beside_state(each, start) for each in state)
         return _returned(tuple(map(as_base, state)))
-
-    def extra_repr(self) -> str:
-        changed = changed_settings(self, bias=True, nonlinearity="tanh")
-        return listed(self.input_size, self.hidden_size, changed)
 
 
 class RNNCell(_Cell):

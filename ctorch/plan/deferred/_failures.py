@@ -28,7 +28,7 @@ Bounds: TypeAlias = tuple[int, int] | None
 _CHECK_REALS = {
     *("require", "binary_cross_entropy"),
     *("cholesky", "inverse", "pinv", "pseudo_inverse", "row_order", "solve"),
-    *("eig", "eigh", "eigvals", "eigvalsh", "svd", "svdvals"),
+    *("eig", "eigh", "eigvals", "eigvalsh", "lowest_eigh", "svd", "svdvals"),
 }
 _DIVISIONS = {"floor_divide", "fmod", "remainder"}
 # For each op that takes positions: the operand that holds them, and the one that they index.

@@ -19,6 +19,12 @@ def _projectors(T: Any, x: Any) -> Any:
     return values, vectors[..., :1, :] * vectors
 
 
+def _largest_pair(T: Any, x: Any) -> Any:
+    """PyTorch's second derivatives of these vectors disagree with finite differences."""
+    values, vectors = T.lobpcg(x + x.mT, tol=1e-14)
+    return values, (vectors[..., :1, :] * vectors).detach()
+
+
 def _squared_by_eig(T: Any, x: Any) -> Any:
     """The order of the eigenvalues and the phases of the vectors drop out of a matrix function."""
     values, vectors = T.linalg.eig(x)
@@ -57,6 +63,7 @@ SAMPLES = [
     calling("linalg.matrix_rank", _SINGULAR),
     calling("linalg.eigvalsh", of(2, 3, 3), "U"),
     Sample("eigenvectors", _projectors, [(3, 3)], WIDE_FLOATS),
+    Sample("lobpcg", _largest_pair, [(4, 4)], _DOUBLE),
     Sample("eig", _squared_by_eig, [(3, 3)], _DOUBLE),
     Sample("lu_solve", _through_lu, [_REGULAR, (3, 1)], _DOUBLE),
     Sample("geqrf", _reflections, [(3, 2)], _DOUBLE),

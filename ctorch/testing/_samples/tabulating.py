@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from ctorch.dispatch import float32, float64, int64
+from ctorch.dispatch import bool_, float32, float64, int64
 from ctorch.testing._notation import NAN, calling, constant, holding, making, mask, of, refusing
 
 _POINTS = holding([0, 0.5, 2, 2.25])
+_RUNS = holding([0, 2, 2, 5], int64)
 
 SAMPLES = [
     calling("histc", constant(12), 4, -2, 2, dtypes=(float32, float64)),
@@ -29,6 +30,9 @@ SAMPLES = [
     calling("diagonal_scatter", of(3, 2, 3), of(2, 2), 1, 0, 2, dtypes=(float32,)),
     calling("put", of(2, 2), holding([3, -1, 0], int64), of(3), True, dtypes=(float32,)),
     calling("index_reduce", of(2), 0, holding([1, 1], int64), of(2), "prod", dtypes=(float32,)),
+    calling("segment_reduce", of(5, 2), "mean", offsets=_RUNS, initial=0.5, dtypes=(float32,)),
+    calling("segment_reduce", of(5), "max", offsets=_RUNS, initial=0.5, dtypes=(float32,)),
+    calling("masked.var", of(2, 3), 1, mask=holding([1, 0, 1], bool_), dtypes=(float32,)),
     calling("nonzero_static", mask(2, 3), size=7, dtypes=(int64,)),
     calling("copysign", of(3), holding([-1.0, 2.0, -0.0]), dtypes=(float32,)),
     calling("frexp", of(3), dtypes=(float32,)),

@@ -143,3 +143,49 @@ def test_a_low_rank_matrix_is_recovered():
     ):
         u, s, v = function(matrix, 3)
         assert ctorch.allclose(u * s @ v.T, expected)
+
+
+@pytest.mark.parametrize("upper", [False, True])
+def test_cholesky_solutions_have_their_numeric_gradient_in_both_triangles(upper):
+    factor = (ctorch.rand(3, 3) + 2 * ctorch.eye(3)).double().requires_grad_()
+    right = ctorch.rand(3, 2).double()
+    assert ctorch.autograd.gradcheck(lambda x: ctorch.cholesky_solve(right, x, upper), [factor])
+    assert ctorch.autograd.gradcheck(lambda x: ctorch.cholesky_inverse(x, upper), [factor])
+
+
+def positive_definite(T, seed, *shape):
+    x = T.tensor(np.random.default_rng(seed).normal(size=shape))
+    return x @ x.mT + T.eye(shape[-1])
+
+
+@pytest.mark.parametrize("largest", [None, False])
+@pytest.mark.parametrize("is_general", [False, True])
+def test_lobpcg(largest, is_general):
+    def solved(T):
+        B = positive_definite(T, 1, 2, 9, 9) if is_general else None
+        values, vectors = T.lobpcg(
+            positive_definite(T, 0, 2, 9, 9), 2, B, largest=largest, tol=1e-12
+        )
+        return values.numpy(), (vectors * vectors[..., :1, :].sign()).numpy()
+
+    torch.manual_seed(0)
+    for ours, theirs in zip(solved(ctorch), solved(torch), strict=True):
+        np.testing.assert_allclose(ours, theirs, atol=1e-6)
+
+
+def test_lobpcg_has_a_gradient_where_the_other_values_repeat():
+    def solved(x):
+        values, vectors = ctorch.lobpcg(x + x.mT, 2)
+        return values, vectors * vectors.sum(0)
+
+    repeating = ctorch.diag(ctorch.tensor([5.0, 3, 1, 1, 1, 1])).double().requires_grad_()
+    assert ctorch.autograd.gradcheck(solved, [repeating])
+    distinct = positive_definite(ctorch, 0, 3, 3).requires_grad_()
+    assert ctorch.autograd.gradgradcheck(solved, [distinct])
+
+
+def test_lobpcg_takes_sparse_matrices_and_a_guess_but_no_tracker():
+    matrix = ctorch.diag(ctorch.arange(6.0))
+    assert ctorch.lobpcg(matrix.to_sparse(), X=ctorch.ones(6, 2))[0].tolist() == [5, 4]
+    with pytest.raises(NotImplementedError, match="tracker"):
+        ctorch.lobpcg(matrix, tracker=print)

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING, TypeAlias
 
-from ctorch.dispatch import ALL_DTYPES, HALF_DTYPES, Shape, int64
+from ctorch.dispatch import ALL_DTYPES, HALF_DTYPES, Shape, int32, int64
+from ctorch.dispatch.dtypes import accumulation_dtype
 from ctorch.frontend.autograd.history import as_base
 from ctorch.frontend.calling.schema import Operation
 from ctorch.frontend.core.size import wrap_dim
+from ctorch.frontend.ops.creation import arange
 from ctorch.frontend.ops.indexing.gathering import call_scatter, scatter_add, scatter_rule
+from ctorch.frontend.ops.indexing.searching import searchsorted
 from ctorch.frontend.ops.pointwise.arithmetic import mul
 from ctorch.frontend.ops.pointwise.comparison import maximum, minimum, where
-from ctorch.frontend.ops.shape.joining import cat
+from ctorch.frontend.ops.shape.joining import cat, pad_constant
 from ctorch.frontend.ops.shape.views import replaced
 
 if TYPE_CHECKING:
@@ -125,6 +129,79 @@ def index_reduce(
     return scatter_reduce(
         input, dim, places.expand(expected), source, reduce, include_self=include_self
     )
+
+
+_OF_NOTHING = {"sum": 0.0, "mean": 0.0, "prod": 1.0, "max": -math.inf, "min": math.inf}
+
+
+def segment_reduce(
+    data: Tensor,
+    reduce: str,
+    *,
+    lengths: Tensor | None = None,
+    indices: Tensor | None = None,
+    offsets: Tensor | None = None,
+    axis: int = 0,
+    unsafe: bool = False,
+    initial: float | None = None,
+) -> Tensor:
+    """The "sum", "mean", "prod", "max" or "min" of each run of consecutive entries along `axis`.
+
+    Args:
+        lengths: The length of each run, as [*data.shape[:axis], runs].
+        indices: Is refused, as in PyTorch.
+        offsets: In place of `lengths`, where each run starts, and then where the last one ends.
+        unsafe: Skips the check that `lengths` add up to the size of `axis`, which reads them.
+        initial: A value that each run starts from, and that an empty one gives. A mean adds it to
+            the sum but does not count it.
+    """
+    bounds = offsets if offsets is not None else lengths
+    if reduce not in _OF_NOTHING or bounds is None or indices is not None:
+        raise RuntimeError(
+            f"segment_reduce: needs sum, mean, prod, max or min, got {reduce!r}, and lengths or "
+            "offsets. For indices, use index_reduce"
+        )
+    if not data.is_floating_point() or bounds.dtype not in (int32, int64):
+        raise NotImplementedError(
+            f"segment_reduce: needs floats, and runs in int32 or int64; got {data.dtype.name} "
+            f"and {bounds.dtype.name}"
+        )
+    axis = wrap_dim("segment_reduce", axis, data.ndim)
+    if not (bounds.ndim and data.ndim) or bounds.shape[:-1] != data.shape[:axis]:
+        raise RuntimeError(
+            f"segment_reduce: for axis {axis} of {list(data.shape)}, the runs need the dimensions "
+            f"before it and one more, got {list(bounds.shape)}"
+        )
+    size = data.shape[axis]
+    if offsets is None:
+        is_checked = not unsafe and bounds._key.backend.holds_values
+        if is_checked and ((bounds < 0).any() | (bounds.sum(-1) != size).any()):
+            raise RuntimeError(
+                f"segment_reduce: lengths must not be negative, and must add up to {size}"
+            )
+        bounds = pad_constant(bounds.cumsum(-1), [(1, 0)], 0)
+    wide = data.to(accumulation_dtype(data.dtype))
+    return _by_run(wide, reduce, bounds.long(), initial).to(data.dtype)
+
+
+def _by_run(data: Tensor, reduce: str, offsets: Tensor, initial: float | None) -> Tensor:
+    axis, runs = offsets.ndim - 1, offsets.shape[-1] - 1
+    trailing = (..., *[None] * (data.ndim - offsets.ndim))
+    positions = arange(data.shape[axis], device=data.device).expand(data.shape[: axis + 1])
+    # The first place and the last take the entries that are in no run.
+    places = searchsorted(offsets, positions, right=True)[trailing].expand(data.shape)
+    start = _OF_NOTHING[reduce] if initial is None else initial
+    result = data.new_full(replaced(data.shape, axis, runs + 2), start)
+    if reduce in ("max", "min"):  # data that ties with `start` keeps its whole gradient
+        result = scatter_reduce(result, axis, places, data, f"a{reduce}", include_self=False)
+        result = where(result < start if reduce == "max" else result > start, start, result)
+    else:
+        result = scatter_reduce(result, axis, places, data, "prod" if reduce == "prod" else "sum")
+    result = result.narrow(axis, 1, runs)
+    if reduce != "mean":
+        return as_base(result.contiguous())
+    counts = offsets.diff()[trailing]
+    return result / (counts if initial is None else counts.clamp(min=1))
 
 
 def _totals(like: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
