@@ -18,6 +18,7 @@ from ctorch_cuda_cupy.runtime.planning import Routine, Routines, declined
 
 
 def _plan(op: Op, *key: Any) -> Routine:
+    """The routine takes the array to write, or None for a new one, and then the arguments."""
     *arguments, out = key
     signature = [each.dtype if type(each) is Layout else each for each in arguments]
     derivation = TARGET.derive(op, *signature)
@@ -37,13 +38,19 @@ def _plan(op: Op, *key: Any) -> Routine:
     numbers = list(map(as_number, derivation.numbers, expression.inputs[len(given) :]))
     convert = float if layouts[0].dtype.is_floating_point else int
 
-    def on_arrays(arguments: tuple[Any, ...], out: Array | None) -> Array:
-        out = empty(result) if out is None else out
-        launch(*arguments, out)
+    def on_one(out: Array | None, input: Array) -> Array:
+        out = out or empty(result)
+        launch(input, out)
         return out
 
-    def on_any(arguments: tuple[Any, ...], out: Array | None) -> Array:
-        out = empty(result) if out is None else out
+    def on_two(out: Array | None, input: Any, other: Any) -> Array:
+        out = out or empty(result)
+        input = input if type(input) is Array else convert(input)
+        launch(input, other if type(other) is Array else convert(other), out)
+        return out
+
+    def on_any(out: Array | None, *arguments: Any) -> Array:
+        out = out or empty(result)
         operands = []
         for each in arguments[:count]:
             if each is not None:
@@ -51,28 +58,47 @@ def _plan(op: Op, *key: Any) -> Routine:
         launch(*operands, *numbers, out)
         return out
 
-    return on_arrays if len(layouts) == len(arguments) else on_any
+    if numbers or count > 2 or len(given) < len(arguments):
+        return on_any
+    return on_one if count == 1 else on_two
 
 
 @cache
 def derive_kernel(op: Op) -> Kernel:
-    """The kernel of any pointwise op. It declines one that has no expression."""
+    """The kernel of any pointwise op. It declines one that has no expression.
+
+    Most ops take one or two operands and nothing else. Their kernels are written out, because a
+    loop or a `*` costs the host as much as an allocation does.
+    """
     routines, count = Routines(partial(_plan, op)), len(op.operands)
 
-    def kernel(*arguments: Any, out: Array | None = None) -> Array:
+    def unary(input: Array, *, out: Array | None = None) -> Any:
+        if out is None:
+            return routines[input.layout, None, None](None, input)
+        input = apart_from(out, input)
+        return routines[input.layout, out.layout, None](out, input)
+
+    # An operand that is a number is given at launch, so only its type is part of the key.
+    def binary(input: Any, other: Any, *, out: Array | None = None) -> Any:
+        if out is not None:
+            input = apart_from(out, input) if type(input) is Array else input
+            other = apart_from(out, other) if type(other) is Array else other
+        first = input.layout if type(input) is Array else type(input)
+        second = other.layout if type(other) is Array else type(other)
+        return routines[first, second, out and out.layout, None](out, input, other)
+
+    def general(*arguments: Any, out: Array | None = None) -> Any:
         if out is not None:
             arguments = tuple([apart_from(out, a) if type(a) is Array else a for a in arguments])
-        elif count == 2 == len(arguments):  # the commonest call, which needs no loop
-            first, second = arguments
-            if type(first) is type(second) is Array:
-                return routines[first.layout, second.layout, None, None](arguments, None)
-        # An operand that is a number is given at launch, so only its type is part of the key.
         key = [
             each.layout if (kind := type(each)) is Array else kind if kind in NUMBER_TYPES else each
             for each in arguments[:count]
         ]
-        return routines[(*key, *arguments[count:], out and out.layout, None)](arguments, out)
+        return routines[(*key, *arguments[count:], out and out.layout, None)](out, *arguments)
 
+    kernel: Routine = general
+    if count <= 2 and not (op.attributes or op.optional):
+        kernel = unary if count == 1 else binary
     return Kernel(op.name, kernel, generated_dtypes(op), accepts_out=True)
 
 

@@ -49,6 +49,8 @@ def product(left: Layout, right: Layout, out: Layout, accumulate: bool = False) 
     first, second, result = map(as_matrices, (left, right, out))
     assert first and second and result and not result.transposed
     gemm = cublas.gemm(sizes, first, second, result, accumulate)
+    if take_left is take_right is itself:
+        return lambda left, right, out: gemm(left.pointer, right.pointer, out.pointer)
 
     def launch(left: Array, right: Array, out: Array) -> None:
         left, right = take_left(left), take_right(right)  # named, so that a copy lives to the call

@@ -69,7 +69,7 @@ def _reduced(
 
 
 def _plain(name: str) -> Routine:
-    return planned(lambda *arguments: _reduced(name, RECIPES[name], *arguments))
+    return planned(lambda input, dims, keepdim: _reduced(name, RECIPES[name], input, dims, keepdim))
 
 
 def summing(input: Layout, dims: Shape) -> Routine:

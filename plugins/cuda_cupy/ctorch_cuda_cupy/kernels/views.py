@@ -24,7 +24,8 @@ def viewed(name: str, layout: Layout, attributes: tuple[Any, ...]) -> tuple[Layo
 def _kernel(name: str) -> Callable[..., Array]:
     def kernel(input: Array, *attributes: Any) -> Array:
         layout, offset = viewed(name, input.layout, attributes)
-        return input.viewed(layout, offset)
+        owner = input.memory  # `Array.viewed` is written out, since views are so common
+        return Array(layout, input.pointer + offset, owner if type(owner) is Array else input)
 
     return kernel
 

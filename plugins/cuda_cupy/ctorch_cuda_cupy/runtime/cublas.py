@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import threading
 from collections.abc import Callable
-from ctypes import byref, c_double, c_float, c_int, c_longlong, c_size_t, c_void_p
+from ctypes import byref, c_double, c_float, c_longlong, c_size_t, c_void_p
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -110,26 +110,29 @@ def gemm(
     if left.dtype is float32 and preferences.current.float32_matmul_precision != "highest":
         compute = _COMPUTE_TF32
 
-    def described(matrix: Matrix) -> tuple[Any, ...]:
+    def described(address: c_void_p, matrix: Matrix) -> tuple[Any, ...]:
         stride = (c_longlong(matrix.batch_stride),) if batch > 1 else ()
-        return (c_int(_TYPES[matrix.dtype]), c_int(matrix.leading), *stride)
+        return (address, _TYPES[matrix.dtype], matrix.leading, *stride)
 
+    device = runtime.getDevice()
+    session = _session(device)
+    left_address, right_address, out_address = c_void_p(), c_void_p(), c_void_p()
     # cuBLAS is column-major, so it sees each matrix transposed: it computes right' @ left' = out'.
-    session = _session(runtime.getDevice())
-    flags = int(right.transposed), int(left.transposed)
-    head = (session.handle, *map(c_int, (*flags, columns, rows, inner)), alpha)
-    first, second = described(right), (*described(left), beta)
-    tail = (*described(out), *map(c_int, [batch] * (batch > 1) + [compute, _DEFAULT_ALGORITHM]))
+    # ctypes passes a Python int as a C int, and faster than it does a `c_int`.
+    arguments = (
+        *(session.handle, int(right.transposed), int(left.transposed), columns, rows, inner),
+        *(alpha, *described(right_address, right), *described(left_address, left)),
+        *(beta, *described(out_address, out), *[batch] * (batch > 1), compute, _DEFAULT_ALGORITHM),
+    )
     function = library().cublasGemmStridedBatchedEx if batch > 1 else library().cublasGemmEx
 
     def call(left: int, right: int, out: int) -> None:
-        stream = get_current_stream().ptr
-        with session.lock:
+        stream = get_current_stream(device).ptr
+        with session.lock:  # which also keeps the three addresses to one thread
             if stream != session.stream:
                 session.join(stream)
-            status = function(
-                *head, c_void_p(right), *first, c_void_p(left), *second, c_void_p(out), *tail
-            )
+            left_address.value, right_address.value, out_address.value = left, right, out
+            status = function(*arguments)
         if status:
             _check(status)
 

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from functools import cache
+from inspect import signature
+from typing import Any, TypeAlias, cast
 
 from ctorch.dispatch import preferences
 from ctorch_cuda_cupy.runtime.arrays import Array, Layout, empty
@@ -33,6 +35,9 @@ def planned(planner: Planner) -> Routine:
     The planner returns a routine, which is called with the arguments themselves.
     """
     routines = Routines(planner)
+    taken = [x for x in signature(planner).parameters.values() if x.kind is not x.KEYWORD_ONLY]
+    if all(each.kind is not each.VAR_POSITIONAL and each.default is each.empty for each in taken):
+        return _kernel_maker(len(taken))(routines)
 
     def kernel(*arguments: Any) -> Any:
         key = []
@@ -42,6 +47,20 @@ def planned(planner: Planner) -> Routine:
         return routines[tuple(key)](*arguments)
 
     return kernel
+
+
+@cache
+def _kernel_maker(count: int) -> Callable[[Routines], Routine]:
+    """`planned`'s kernel for a fixed `count` of arguments. It needs no loop and no `*`."""
+    names = [f"a{at}" for at in range(count)]
+    key = "".join(f"{each}.layout if type({each}) is Array else {each}, " for each in names)
+    source = f"""def make(routines):
+        def kernel({", ".join(names)}):
+            return routines[{key}preferences.current,]({", ".join(names)})
+        return kernel"""
+    scope = {"Array": Array, "preferences": preferences}
+    exec(source, scope)
+    return cast(Callable[[Routines], Routine], scope["make"])
 
 
 def declined(*arguments: Any) -> Any:
@@ -63,6 +82,17 @@ def filling(launch: Routine, operands: int, *results: Layout) -> Routine:
     """The routine that passes `launch` its first `operands` arguments, then new `results`."""
     first = results[0]
 
+    # Python calls faster without a `*`, so the commonest counts are written out.
+    def from_one(operand: Any, *_: object) -> Array:
+        result = empty(first)
+        launch(operand, result)
+        return result
+
+    def from_two(operand: Any, other: Any, *_: object) -> Array:
+        result = empty(first)
+        launch(operand, other, result)
+        return result
+
     def one(*arguments: Any) -> Array:
         result = empty(first)
         launch(*arguments[:operands], result)
@@ -73,4 +103,6 @@ def filling(launch: Routine, operands: int, *results: Layout) -> Routine:
         launch(*arguments[:operands], *made)
         return made
 
-    return one if len(results) == 1 else several
+    if len(results) > 1:
+        return several
+    return from_one if operands == 1 else from_two if operands == 2 else one
