@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
+from itertools import accumulate, groupby, pairwise
 
 from cupy.cuda import runtime
 
 from ctorch.dispatch import NUMERIC_DTYPES, Kernel, Shape, device, dtype, int16, int32, int64, uint8
 from ctorch.dispatch.spec import dense_strides
 from ctorch_cuda_cupy.generate.loops import elementwise
-from ctorch_cuda_cupy.generate.operands import C_TYPES, Counter, Number, Write
+from ctorch_cuda_cupy.generate.operands import C_TYPES, Counter, Number, Operand, Write
 from ctorch_cuda_cupy.kernels.views import viewed
 from ctorch_cuda_cupy.runtime.arrays import DTYPES, Array, Layout, dense, empty
 from ctorch_cuda_cupy.runtime.planning import Routine, filling, planned
 
 _BITS = {each.itemsize: each for each in (uint8, int16, int32, int64)}
+_MOST_JOINED = 8  # pieces in one launch; a thread holds a pack of each in its registers
 
 
 def as_pairs(layout: Layout) -> Layout:
@@ -110,21 +113,40 @@ def _arange(count: int, dtype: dtype, device: device) -> Array:
     return result
 
 
+def _copying_each(sources: Sequence[Layout], targets: Sequence[Layout]) -> Routine:
+    """One launch, on the sources and then the targets, which all have one shape and dtype."""
+    if len(sources) == 1:
+        return copying(sources[0], targets[0])
+    operands: dict[str, Operand] = {f"source{at}": as_bits(x) for at, x in enumerate(sources)}
+    operands |= {f"target{at}": Write(as_bits(x)) for at, x in enumerate(targets)}
+    body = "".join(f"target{at} = source{at};" for at in range(len(sources)))
+    return elementwise("copy", as_bits(targets[0]).shape, body, **operands)
+
+
+def _runs_of_alike(pieces: Sequence[Layout]) -> Iterator[slice]:
+    """The neighbours that can share a launch, because their shapes and orders agree."""
+    start = 0
+    for _, alike in groupby(pieces, lambda piece: (piece.shape, piece.order)):
+        end = start + len(list(alike))
+        for first in range(start, end, _MOST_JOINED):
+            yield slice(first, min(first + _MOST_JOINED, end))
+        start = end
+
+
 @planned
 def _join(dim: int, *pieces: Layout) -> Routine:
-    shape = list(pieces[0].shape)
-    shape[dim] = sum(piece.shape[dim] for piece in pieces)
-    whole = dense(tuple(shape), pieces[0].dtype)
-    copies, start = [], 0
-    for piece in pieces:
-        part, offset = viewed("slice", whole, (dim, start, start + piece.shape[dim], 1))
-        copies.append((copying(piece, part), offset))
-        start += piece.shape[dim]
+    ends = list(accumulate((piece.shape[dim] for piece in pieces), initial=0))
+    shape = (*pieces[0].shape[:dim], ends[-1], *pieces[0].shape[dim + 1 :])
+    whole = dense(shape, pieces[0].dtype)
+    views = [viewed("slice", whole, (dim, start, end, 1)) for start, end in pairwise(ends)]
+    parts, offsets = zip(*views, strict=True)
+    copies = [(run, _copying_each(pieces[run], parts[run])) for run in _runs_of_alike(pieces)]
 
     def routine(dim: int, *pieces: Array) -> Array:
         result = empty(whole)
-        for piece, (copy, offset) in zip(pieces, copies, strict=True):
-            copy(piece, result.pointer + offset)
+        targets = [result.pointer + offset for offset in offsets]
+        for run, copy in copies:
+            copy(*pieces[run], *targets[run])
         return result
 
     return routine

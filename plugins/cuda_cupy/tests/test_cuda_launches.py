@@ -1,0 +1,56 @@
+"""Eager calls: how many launches they take, and the routes that are written out for speed."""
+
+import pytest
+from cuda_support import needs_device
+
+import ctorch
+
+pytestmark = needs_device
+
+
+def launches_of(function):
+    """What `function` returns, and how many generated kernels it launched."""
+    from ctorch_cuda_cupy.runtime.counting import counting
+
+    with counting() as counts:
+        return function(), counts.launches.total()
+
+
+@pytest.mark.parametrize(
+    ("dtype", "shape", "dim", "sizes", "launches"),
+    [
+        (ctorch.float32, (3, 5), 1, [2] * 10, 2),
+        (ctorch.float32, (5, 3), 0, [1, 1, 0, 0, 4, 1], 3),
+        (ctorch.complex64, (3, 5), 1, [2, 2], 1),
+        (ctorch.bfloat16, (512, 5), 1, [32, 32], 1),
+        (ctorch.bfloat16, (512, 5), 1, [3, 32, 32], 2),  # The long pieces are not aligned.
+    ],
+)
+def test_cat_copies_neighbours_that_are_alike_in_one_launch(dtype, shape, dim, sizes, launches):
+    ctorch.manual_seed(0)
+    shapes = [(*shape[:dim], size, *shape[dim + 1 :]) for size in sizes]
+    pieces = [ctorch.randn(each, dtype=dtype) for each in shapes]
+    moved = [each.cuda() for each in pieces]
+    joined, count = launches_of(lambda: ctorch.cat(moved, dim))
+    assert ctorch.equal(joined.cpu(), ctorch.cat(pieces, dim))
+    assert count == launches
+
+
+def test_cat_reads_views_of_one_tensor_that_start_anywhere():
+    def joined(x):
+        return ctorch.cat([x[:, 33:65], x[:, :32], x[:1, :32].expand(512, 32)], 1)
+
+    x = ctorch.arange(512 * 72.0).view(512, 72)
+    assert ctorch.equal(joined(x.cuda()).cpu(), joined(x))
+
+
+def test_pointwise_ops_take_numbers_on_either_side_and_write_in_place():
+    def results(x):
+        shifted = x.clone()
+        for _ in range(2):  # A first call goes by another route.
+            shifted[1:].sub_(shifted[:-1])
+            shifted.mul_(3).neg_()
+        return ctorch.stack([2 - x, x - 2, x - 0.5, x - x.flip(0), -x, shifted])
+
+    x = ctorch.arange(7.0) ** 2
+    assert ctorch.equal(results(x.cuda()).cpu(), results(x))
