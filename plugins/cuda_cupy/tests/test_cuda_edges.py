@@ -217,3 +217,36 @@ def test_a_tensor_of_over_2_to_the_32_elements():
     assert x.argmax().item() == count - 3
     assert x[ctorch.tensor([-3, 2**31, 2**32], device="cuda")].tolist() == [3, 1, 1]
     assert x.view(-1, 1024).amax(0)[-4:].tolist() == [1, 3, 1, 1]
+
+
+def test_the_last_write_to_a_place_stands_when_results_must_repeat():
+    ctorch.manual_seed(0)
+    rows, columns = ctorch.randint(-5, 5, (2, 40, 20))
+    values, expected = ctorch.randn(40, 20, 3), ctorch.zeros(7, 5, 3)
+    found = expected.cuda()
+    expected.numpy()[rows.numpy(), columns.numpy()] = values.numpy()
+    ctorch.use_deterministic_algorithms(True)
+    try:
+        found[rows.cuda(), columns.cuda()] = values.cuda()
+        assert ctorch.equal(found.cpu(), expected)
+        with pytest.raises(IndexError, match="out of bounds"):
+            found[rows.cuda() + 1000, columns.cuda()] = values.cuda()
+            ctorch.cuda.synchronize()
+        assert ctorch.equal(found.cpu(), expected)
+    finally:
+        ctorch.use_deterministic_algorithms(False)
+
+
+@emulated_only
+def test_a_sum_of_more_terms_than_its_arrays_have_counts_them_in_64_bits(monkeypatch):
+    """A fused sum over all pairs stores none of them. It is too long to run here."""
+    from ctorch_cuda_cupy.generate import loops, operands
+    from ctorch_cuda_cupy.runtime import arrays, compiler
+
+    sources, size = [], 80_000
+    monkeypatch.setattr(compiler, "load", lambda source, *_: sources.append(source))
+    left, right, out = (arrays.dense(s, ctorch.float16) for s in [(size, 1), (1, size), (1, 1)])
+    recipe = "Sum<float>", "term = {left * right};", "out = total.value;"
+    given = {"left": left, "right": right, "out": operands.Write(out)}
+    loops.reduction("pairs", (size, size), (0, 1), *recipe, **given)
+    assert "load<8>" in sources[0] and "typedef long long Index" in sources[0]

@@ -137,6 +137,7 @@ def reduction(
         is_across = across or bool(merged)
         team, teams = _teams(kept, steps, is_across)
         fixed = {"_across": int(is_across), "_team_size": team, "_parts": merged}
+        fixed["_terms"] = gone.count * gone.lanes  # widens `Index` where all arrays are shorter
         given = {**operands, "_partials": Whole(partials), **kept.constants(), **gone.constants()}
         grid = (blocks_for(kept.count, teams), splits)
         moved = bytes_of(late if merged else early if splits > 1 else operands) + partials.nbytes

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ctorch.dispatch import FLOAT_DTYPES, Kernel, Shape, bool_, preferences
+from ctorch.dispatch import FLOAT_DTYPES, Kernel, Shape, bool_, int64, preferences
 from ctorch_cuda_cupy.generate.loops import WARP, elementwise
 from ctorch_cuda_cupy.generate.operands import Counter, Operand, Whole, Write
 from ctorch_cuda_cupy.generate.source import blocks_for, header, kernel
@@ -79,6 +79,30 @@ def _index_select(input: Layout, index: Layout, dim: int) -> Routine:
     return _reading(input, {dim: spread}, shape, _without(input.strides, dim), _SELECT)
 
 
+def _marking_lasts(target: Layout, indices: tuple[Layout, ...]) -> tuple[Layout, Routine]:
+    """From `indices` to whether each is the last that names its place in `target`."""
+    turns = dense(target.shape[: len(indices)], int64)  # only the places named are touched
+    by_dim, shape, others = _leading(turns, indices)
+    marks = dense(shape, bool_)
+    locate, operands = _located(turns, by_dim, others, _INDEX)
+    operands |= {"turn": Counter(marks.strides), "turns": Whole(turns)}
+    clear, claim = (
+        elementwise("claim", shape, f"{locate} if (exists) {statement}", **operands)
+        for statement in ("turns[at] = 0;", "atomicMax(turns + at, (long long)turn);")
+    )
+    body = f"{locate} is_last = exists && turns[at] == turn;"
+    mark = elementwise("mark_lasts", shape, body, **operands, is_last=Write(marks))
+
+    def routine(*indices: Array) -> Array:
+        scratch, result = empty(turns), empty(marks)
+        clear(*indices, scratch)
+        claim(*indices, scratch)
+        mark(*indices, scratch, result)
+        return result
+
+    return marks, routine
+
+
 @planned
 def _write_at(target: Layout, values: Layout, *arguments: Layout) -> Routine:
     *indices, accumulate = arguments
@@ -88,10 +112,14 @@ def _write_at(target: Layout, values: Layout, *arguments: Layout) -> Routine:
         target, values = as_bits(target), as_bits(values)
     write = "add_to(target + at, values);" if accumulate else "target[at] = values;"
     given = {"target": Whole(target), "values": values, **operands}
-    launch = elementwise(
-        "put", shape, f"{locate} if (exists) {write}", [header("atomics")], **given
-    )
-    return lambda *arguments: launch(*arguments[:-1])
+    if accumulate or not preferences.current.determinism_level:
+        body = f"{locate} if (exists) {write}"
+        launch = elementwise("put", shape, body, [header("atomics")], **given)
+        return lambda *arguments: launch(*arguments[:-1])
+    marks, mark = _marking_lasts(target, tuple(indices))
+    given["is_last"] = marks.unsqueezed(*range(len(marks.shape), len(shape)))
+    launch = elementwise("put_lasts", shape, f"{locate} if (is_last) {write}", **given)
+    return lambda *arguments: launch(*arguments[:-1], mark(*arguments[2:-1]))
 
 
 def index(input: Array, indices: list[Array]) -> Array:

@@ -29,6 +29,7 @@ inline unsigned long long __umul64hi(unsigned long long a, unsigned long long b)
     return (unsigned __int128)a * b >> 64;
 }
 template <class T> T atomicAdd(T* place, T value) { return (*place += value) - value; }
+template <class T> void atomicMax(T* place, T value) { *place = *place < value ? value : *place; }
 inline unsigned atomicCAS(unsigned* place, unsigned expected, unsigned value) {
     return __sync_val_compare_and_swap(place, expected, value);
 }
