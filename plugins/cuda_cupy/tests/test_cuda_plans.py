@@ -1,6 +1,7 @@
 """Compiled functions against eager calls on the same device."""
 
 import gc
+import weakref
 
 import pytest
 from cuda_support import (
@@ -168,6 +169,45 @@ def test_a_replay_on_another_stream_follows_the_last():
             double_and_add(total, digit)
     last.synchronize()
     assert total.tolist() == [0b101] * 3
+
+
+def test_a_plan_that_is_dropped_keeps_its_memory_until_a_replay_on_another_stream_ends():
+    """The pool would lend it at once to the stream that the graph was captured on."""
+    function, side, x = compile_at_once(lambda x: x.cumsum(0).flip(0)), cuda.Stream(), randn(64)
+    function(x), function(x), gc.collect(), cuda.synchronize(), cuda.empty_cache()
+    with side:
+        keep_busy()
+        result = function(x)
+    del function
+    gc.collect()
+    bystanders = [ctorch.ones_like(x) for _ in range(64)]
+    cuda.current_stream().synchronize(), side.synchronize()
+    assert ctorch.stack(bystanders).eq(1).all()
+    assert_agrees(result, x.cumsum(0).flip(0))
+
+
+@emulated_only
+def test_a_graph_keeps_the_cudnn_plans_whose_kernels_it_launches(monkeypatch):
+    from ctorch_cuda_cupy.cudnn import graphs
+    from ctorch_cuda_cupy.runtime import planning
+
+    def attend(x):
+        return F.scaled_dot_product_attention(x, x, x)
+
+    def build(*arguments, build=graphs.build):
+        built.append(weakref.ref(plan := build(*arguments)))
+        return plan
+
+    monkeypatch.setattr(graphs, "build", build)
+    monkeypatch.setattr(planning, "_MOST_ROUTINES", 1)
+    function, x, built = compile_at_once(attend), randn(1, 1, 11, 8).half(), []
+    function(x), function(x)
+    attend(x[:, :, 1:])  # whose plan takes the place of the first
+    cuda.synchronize(), gc.collect()
+    assert len(built) == 2 and built[0]() is not None
+    del function
+    gc.collect()
+    assert built[0]() is None
 
 
 def test_a_graphs_memory_is_its_own_and_goes_with_it():

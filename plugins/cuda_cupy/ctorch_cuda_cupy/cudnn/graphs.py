@@ -8,7 +8,8 @@ import math
 import threading
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from functools import cache
 from typing import Any
 
@@ -33,6 +34,7 @@ _TYPES = {float16: "HALF", bfloat16: "BFLOAT16", float32: "FLOAT", float64: "DOU
 _MOST_TIMED_PLANS = 10
 _TIMED_RUNS = 3
 _lock = threading.Lock()  # a handle serves one call at a time
+_used: ContextVar[set[object] | None] = ContextVar("used", default=None)
 
 
 @cache
@@ -80,6 +82,16 @@ def _bound_handle(device: int) -> Any:
 def is_usable() -> bool:
     enabled = preferences.current.vendor_layers
     return enabled and frontend() is not None and None not in target().values()
+
+
+@contextmanager
+def collecting() -> Iterator[set[object]]:
+    """Collect the plans that this thread runs in the block, since their kernels go with them."""
+    token = _used.set(plans := set[object]())
+    try:
+        yield plans
+    finally:
+        _used.reset(token)
 
 
 def build(
@@ -139,6 +151,8 @@ class _Launch:
         self._must_time = chosen.benchmark and not chosen.wants_repeatable
 
     def __call__(self, *arrays: Array) -> None:
+        if (used := _used.get()) is not None:
+            used.add(self)
         if self._must_time and not get_current_stream().is_capturing():
             self._must_time = False
             self._choose(arrays)

@@ -11,6 +11,7 @@ from typing import Any
 import cupy
 from cupy.cuda import Device, get_current_stream, runtime
 
+from ctorch_cuda_cupy.cudnn import graphs
 from ctorch_cuda_cupy.runtime import cublas, memory
 from ctorch_cuda_cupy.runtime.arrays import Array
 
@@ -54,7 +55,8 @@ class Graph:
                     memory.free_unused_blocks()  # those of the first run, which are too small
                     with suppress(MemoryError):  # the pieces may fit where the whole does not
                         self._pool.malloc(workspace_bytes)
-                self._record(work, stream)
+                with graphs.collecting() as self._cudnn_plans:  # which a planner may forget
+                    self._record(work, stream)
             finally:
                 self._workspace = cublas.take_workspace()
                 home.use()

@@ -14,6 +14,7 @@ from ctorch.plan import Node, Plan, Program, Value, map_values, passes, run_node
 from ctorch_cuda_cupy.plans import batching, fusion, lowering
 from ctorch_cuda_cupy.plans.capture import Graph
 from ctorch_cuda_cupy.plans.moves import moving
+from ctorch_cuda_cupy.runtime import memory
 from ctorch_cuda_cupy.runtime.arrays import Array, empty
 from ctorch_cuda_cupy.runtime.counting import Counts, counting
 from ctorch_cuda_cupy.runtime.planning import Routine
@@ -39,22 +40,29 @@ class GraphProgram(Program):
         self._can_capture = True
         self._addresses: list[int] | None = None  # of the inputs, in the first run
         self._replay: _Replay | None = None
-        self._stream = None  # of the latest replay
+        self._stream = None  # of the latest run
+        self._has_changed_streams = False
         self._counts: Counts | None = None
 
     def run(self, inputs: Sequence[Array]) -> Sequence[Array]:
         with self._lock, Device(self._device):
-            if self._addresses is None or not self._can_capture:
-                with counting() as self._counts:
-                    outputs = self._interpret(inputs)
-                self._addresses = [each.pointer for each in inputs]
-                return outputs
-            self._follow_latest_replay()
-            if self._replay is not None and self._replay.takes(inputs):
-                return self._replay.run(inputs)
+            self._follow_latest_run()
+            outputs = self._run(inputs)
+            if self._has_changed_streams:  # freed memory goes to the stream that it came from
+                memory.hold((self.plan, self._replay), self._stream)
+            return outputs
+
+    def _run(self, inputs: Sequence[Array]) -> Sequence[Array]:
+        if self._addresses is None or not self._can_capture:
             with counting() as self._counts:
-                self._capture(inputs, self._addresses)
-                return self._replay.run(inputs) if self._replay else self._interpret(inputs)
+                outputs = self._interpret(inputs)
+            self._addresses = [each.pointer for each in inputs]
+            return outputs
+        if self._replay is not None and self._replay.takes(inputs):
+            return self._replay.run(inputs)
+        with counting() as self._counts:
+            self._capture(inputs, self._addresses)
+            return self._replay.run(inputs) if self._replay else self._interpret(inputs)
 
     def describe(self) -> str:
         """The nodes, and once it has run, the launches and bytes of its generated kernels."""
@@ -102,11 +110,12 @@ class GraphProgram(Program):
             {v: array for v, array in zip(node.results, results, strict=True) if v and array}
         )
 
-    def _follow_latest_replay(self) -> None:
+    def _follow_latest_run(self) -> None:
         """Replays share their memory, so those on different streams must not overlap."""
         stream = get_current_stream()
         if self._stream is not None and self._stream != stream:
             stream.wait_event(self._stream.record(Event(disable_timing=True)))
+            self._has_changed_streams = True
         self._stream = stream
 
     def _capture(self, inputs: Sequence[Array], first_addresses: list[int]) -> None:
