@@ -22,9 +22,11 @@ def stand_in():
             assert (ndev, commId, rank) == (1, b"key", 0)
 
         def allGather(self, sendbuf, recvbuf, count, datatype, stream):
-            copy = ctypes.CFUNCTYPE(None)(
-                lambda: ctypes.memmove(recvbuf, sendbuf, count * datatype)
-            )
+            @ctypes.CFUNCTYPE(None)
+            @emulator.compiling.no_collections()
+            def copy():
+                ctypes.memmove(recvbuf, sendbuf, count * datatype)
+
             copies.append(copy)  # which must outlive this call
             emulator.library.emulator_enqueue(ctypes.c_void_p(stream), copy)
 
