@@ -19,6 +19,7 @@ emulator = sys.modules.get("cuda_emulator")
 emulated_only = pytest.mark.skipif(emulator is None, reason="looks inside the emulator")
 # Most of the tests' time goes into compiling, so unless this is set they take a share of the cases.
 EVERYTHING = bool(os.environ.get("CTORCH_TEST_EVERYTHING"))
+CPU_ONLY = {"eig", "frexp", "gcd", "geqrf", "nextafter"}  # optional ops, refused by name
 TOLERANCE = {ctorch.float16: 4e-3, ctorch.bfloat16: 3e-2, ctorch.float32: 2e-5}
 
 

@@ -2,6 +2,7 @@
 
 import pytest
 from cuda_support import (
+    CPU_ONLY,
     EVERYTHING,
     Images,
     Run,
@@ -66,9 +67,8 @@ def test_an_activation_declared_late_is_one_kernel_each_way():
 
 
 def test_every_primitive_has_a_kernel_for_every_dtype():
-    cpu_only = {"eig", "frexp", "gcd", "geqrf", "nextafter"}  # optional ops, refused by name
     for op in OPS.values():
-        if op.decomposition is None and op.name not in cpu_only:
+        if op.decomposition is None and op.name not in CPU_ONLY:
             held = [each for each in op.dtypes if each in registry.backend_for("cuda").dtypes]
             assert all(registry.kernels_for(op, "cuda", each) for each in held), op.name
 

@@ -5,6 +5,7 @@ import weakref
 
 import pytest
 from cuda_support import (
+    CPU_ONLY,
     EVERYTHING,
     Images,
     Run,
@@ -132,7 +133,12 @@ def test_a_replayed_sample_equals_the_eager_one(sample):
             return *function(*tensors), *tensors
 
     compiled = compile_at_once(function)
-    runs = [evaluated(compiled) for _ in range(3)]
+    try:
+        runs = [evaluated(compiled) for _ in range(3)]
+    except NotImplementedError as error:
+        if str(error).split(":")[0] not in CPU_ONLY:
+            raise
+        pytest.skip(str(error))
     for found, expected in zip(runs[-1], evaluated(function), strict=True):
         assert_agrees(found, expected, 1e-3)
 
