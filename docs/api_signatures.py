@@ -34,7 +34,8 @@ def add_member(owner, name, value, loader):
         member = griffe.Attribute(name)
         member.labels.add("property")
     elif inspect.isfunction(value):
-        parameters = [parameter(each) for each in inspect.signature(value).parameters.values()]
+        found = inspect.signature(value).parameters.values()
+        parameters = [parameter(each) for each in found if not each.name.startswith("_")]
         if owner.is_class and parameters and "variadic" not in parameters[0].kind.value:
             parameters[0].name = "self"  # an op that serves as a method calls it `input`
         member = griffe.Function(name, parameters=griffe.Parameters(*parameters))
