@@ -1,9 +1,10 @@
 """Eager calls: how many launches they take, and the routes that are written out for speed."""
 
 import pytest
-from cuda_support import needs_device
+from cuda_support import assert_agrees, needs_device
 
 import ctorch
+from ctorch.nn import functional as F
 
 pytestmark = needs_device
 
@@ -54,3 +55,15 @@ def test_pointwise_ops_take_numbers_on_either_side_and_write_in_place():
 
     x = ctorch.arange(7.0) ** 2
     assert ctorch.equal(results(x.cuda()).cpu(), results(x))
+
+
+@pytest.mark.parametrize("dtype", [ctorch.float32, ctorch.bfloat16])
+def test_batch_norm_moves_its_running_statistics_in_one_launch(dtype):
+    ctorch.manual_seed(0)
+    x, expected = ctorch.randn(6, 3, 4).to(dtype), (ctorch.rand(3, 2) + 1).to(dtype)
+    moved, found = x.cuda(), expected.cuda()
+    _, without = launches_of(lambda: F.batch_norm(moved, None, None, training=True))
+    _, count = launches_of(lambda: F.batch_norm(moved, *found.t(), training=True, momentum=0.3))
+    F.batch_norm(x, *expected.t(), training=True, momentum=0.3)
+    assert_agrees(found, expected)
+    assert count == without + 1

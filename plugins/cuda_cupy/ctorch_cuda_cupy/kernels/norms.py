@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import lru_cache
 from math import prod
 
 from ctorch.dispatch import FLOAT_DTYPES, Kernel, Shape
 from ctorch.dispatch.dtypes import accumulation_dtype
 from ctorch_cuda_cupy.generate.loops import elementwise, reduction
-from ctorch_cuda_cupy.generate.operands import Operand, Write
+from ctorch_cuda_cupy.generate.operands import Number, Operand, Update, Write
 from ctorch_cuda_cupy.generate.rows import MOST_SUMMED_COLUMNS, Columns, ColumnSum, PerRow, rowwise
 from ctorch_cuda_cupy.kernels.softmax import row_sum
 from ctorch_cuda_cupy.runtime.arrays import Array, Layout, dense
@@ -181,10 +182,41 @@ def _batch_norm_backward(
     return filling(launch, 5, result, channel, channel)
 
 
+@lru_cache(maxsize=2048)
+def _updating(running_mean: Layout, running_var: Layout, mean: Layout, variance: Layout) -> Routine:
+    body = """
+        running_mean += (mean - running_mean) * momentum;
+        running_var += (variance * correction - running_var) * momentum;"""
+    return elementwise(
+        "batch_norm_update",
+        mean.shape,
+        body,
+        running_mean=Update(running_mean),
+        running_var=Update(running_var),
+        mean=mean,
+        variance=variance,
+        momentum=Number(mean.dtype),
+        correction=Number(mean.dtype),
+    )
+
+
+def _batch_norm_update_(
+    running_mean: Array,
+    running_var: Array,
+    mean: Array,
+    variance: Array,
+    momentum: float,
+    count: int,
+) -> None:
+    launch = _updating(running_mean.layout, running_var.layout, mean.layout, variance.layout)
+    launch(running_mean, running_var, mean, variance, momentum, count / (count - 1))
+
+
 KERNELS = [
     Kernel("layer_norm", _layer_norm, FLOAT_DTYPES),
     Kernel("layer_norm_backward", _layer_norm_backward, FLOAT_DTYPES),
     Kernel("batch_norm", _batch_norm, FLOAT_DTYPES),
     Kernel("batch_norm_backward", _batch_norm_backward, FLOAT_DTYPES),
     Kernel("batch_norm_inference", planned(_normalising), FLOAT_DTYPES),
+    Kernel("batch_norm_update_", _batch_norm_update_, FLOAT_DTYPES),
 ]

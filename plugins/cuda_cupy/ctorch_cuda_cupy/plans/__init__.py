@@ -31,6 +31,8 @@ def compile_plan(plan: Plan) -> Any:
 def _has_kernel(node: Node) -> bool:
     if node.is_pointwise:
         return forms.is_pointwise(node)
+    if node.name == "batch_norm_update_":  # its parts fuse, and those of all layers share a launch
+        return False
     first = next(values_in((*node.arguments, *node.results)))
     return bool(registry.kernels_for(node.op, "cuda", first.dtype))
 
