@@ -201,9 +201,11 @@ class BackwardPass:
         else:
             if grad._handle.shape != node.shape:
                 grad = grad.sum_to_size(node.shape)
-            if grad._key is not node.key:
-                grad = grad if node.key.dtype.is_complex else grad.real
-                grad = grad.to(node.key.device, node.key.dtype)
+            if grad._key is not (key := node.key):
+                if grad._key.dtype.is_complex and not key.dtype.is_complex:
+                    grad = grad.real
+                is_there = grad._key.device is key.device  # `to` is faster with a dtype alone
+                grad = grad.to(key.dtype) if is_there else grad.to(key.device, key.dtype)
         earlier = self._pending.get(node)
         if earlier is None:
             self._pending[node] = grad
