@@ -11,6 +11,8 @@ from ctorch.dispatch.dtypes import can_cast
 from ctorch.dispatch.spec import broadcast_shapes, may_overlap_itself
 from ctorch.frontend.autograd.graph import AccumulateGrad, Node, next_order, nodes_since
 from ctorch.frontend.autograd.history import View, node_of
+from ctorch.frontend.autograd.recording import edges_of, record
+from ctorch.frontend.autograd.rules import OPERAND
 from ctorch.frontend.calling.calls import call
 from ctorch.frontend.calling.copy_slices import CopySlices
 from ctorch.frontend.calling.fastpaths import needs_no_promotion
@@ -232,7 +234,7 @@ def view_in_place(
 
 
 def _ran_directly(caller: str, op: Operation, target: Tensor, others: tuple[Any, ...]) -> bool:
-    """Have a kernel write straight into `target`, if nothing needs promoting or recording."""
+    """Have a kernel write straight into `target`, if nothing needs promoting or saving first."""
     if live:
         return False
     key, handle, mode = target._key, target._handle, get_mode()
@@ -252,12 +254,24 @@ def _ran_directly(caller: str, op: Operation, target: Tensor, others: tuple[Any,
             operands.append(other)
         else:
             return False
-    if check_write(caller, target, is_tracked) or _overlaps_itself(target):
+    is_recorded = check_write(caller, target, is_tracked)
+    if _overlaps_itself(target):
         return False
+    gradient, mask = op.gradient, 0
+    if is_recorded:
+        if gradient is None or op.records_decomposition or type(target._history) is View:
+            return False
+        edges, mask = edges_of((target, *others))
+        if any(kind == OPERAND for kind, _ in gradient[mask].reads):
+            return False
     for kernel in op.out_kernels[key]:
         if kernel(*operands, out=handle) is not NotImplemented:
             target._version_counter[0] += 1
             if stand_ins.live:
                 stand_ins.refresh([target])
+            if mask and gradient is not None:
+                record(gradient, edges, mask, (target, *others), (target,))
+                if edges[0] is not None:
+                    edges[0].hand_retainer_to(node_of(target))
             return True
     return False

@@ -116,3 +116,21 @@ def test_data_and_numpy_bypass_versions_but_detach_does_not():
     assert (x._version, x.tolist()) == (0, [5, 2])
     x.detach()[0] = 1
     assert x._version == 1
+
+
+def test_a_write_whose_gradient_saves_no_operand_is_recorded_without_a_temporary():
+    def outcome(is_in_place):
+        x = ctorch.tensor([1.0, -2.0, 3.0], requires_grad=True)
+        y, other = x * 2, x.square()
+        y = y.add_(other).sub_(0.5).relu_() if is_in_place else (y + other - 0.5).relu()
+        (first,) = ctorch.autograd.grad(y.square().sum(), x, create_graph=True)
+        return y.tolist(), first.tolist(), ctorch.grad(first.sum(), x)[0].tolist()
+
+    assert outcome(False) == outcome(True) == outcome(True)
+
+    y = ctorch.tensor([1.0, -2.0], requires_grad=True) * 2
+    y.retain_grad()
+    y.add_(y).exp_().sum().backward(retain_graph=True)
+    assert y.grad.tolist() == [1, 1]
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        y.add_(1).sum().backward()
