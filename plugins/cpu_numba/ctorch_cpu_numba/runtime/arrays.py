@@ -18,8 +18,8 @@ def empty(shape: Any, dtype: Any, strides: tuple[int, ...] | None = None) -> np.
     array = host_memory.empty(shape, dtype, strides)
     if recorder.listener and recorder.is_on():
         recorder.listener.allocated(array)
-    elif array.nbytes > memory.LARGEST_HEAP_BLOCK:
-        memory.retain_huge_blocks()
+    elif array.nbytes > memory.LARGE_ARRAY_BYTES:
+        memory.reuse_freed_blocks()
     return array
 
 

@@ -1,7 +1,9 @@
-"""Keeps the last few huge blocks that tensors have freed, for the next tensors of the same sizes.
+"""Gives the blocks that tensors have freed to the next tensors of the same sizes.
 
-glibc returns such a block to the system at once. Faulting its pages in again takes longer than
-most kernels take to fill them, and a training step asks for the same sizes each time.
+A training step asks for the same sizes each time, and glibc fails it in two ways. It returns a huge
+block to the system at once, and faulting the pages in again takes longer than most kernels take to
+fill them, so the last few are kept here. And its `memalign` asks for more than the block that has
+just been freed, which makes the heap nearly twice as large, so `malloc` is tried first.
 """
 
 import ctypes
@@ -17,13 +19,14 @@ from ..codegen import compiler
 from ..codegen.control import function, loop, return_value, when
 from ..codegen.values import INT64, Pointer, Value, call_address, staged
 
+SMALLEST_REUSED = 4096  # bytes; smaller blocks waste little
 SMALLEST, BYTES_KEPT = 32 << 20, 768 << 20
 # A block is freed once it has been of no use to this many requests that no other block served, so
 # that sizes which never come again do not add much to the peak.
 MOST_MISSES = 4
-# The record begins with the allocator that lies behind this one, the number and bytes of the spare
-# blocks, and the misses so far. An entry for each block follows, the oldest first.
-CONTEXT, MALLOC, FREE, COUNT, BYTES, MISSES, BLOCKS = range(7)
+# The record begins with the allocator that lies behind this one, glibc's `malloc`, the number and
+# bytes of the spare blocks, and the misses so far. An entry for each follows, the oldest first.
+CONTEXT, MALLOC, FREE, PLAIN_MALLOC, COUNT, BYTES, MISSES, BLOCKS = range(8)
 ADDRESS, SIZE, EXPIRY, ENTRY = range(4)
 
 _record = np.zeros(BLOCKS + ENTRY * (BYTES_KEPT // SMALLEST + 1), np.int64)
@@ -39,7 +42,7 @@ def install() -> None:
 
     def wrap(*behind: int) -> tuple[int, int, int]:
         if behind[CONTEXT] != _record.ctypes.data:  # Another thread may have come first.
-            _record[:COUNT] = behind
+            _record[:COUNT] = *behind, ctypes.cast(ctypes.CDLL(None).malloc, ctypes.c_void_p).value
         return _record.ctypes.data, take, give
 
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(_record))  # Arrays may outlive this module.
@@ -60,6 +63,11 @@ def take_block(record: Pointer, size: Value) -> None:
                 return_value(_remove(record, position))
         record[MISSES] += 1
         free_blocks(record, BYTES_KEPT)
+    with when((size >= SMALLEST_REUSED) & (size < SMALLEST)):
+        found = call_address(record[PLAIN_MALLOC], INT64, size)
+        with when((found > 0) & (found & host_memory.ALIGNMENT - 1).equals(0)):
+            return_value(found)
+        call_address(record[FREE], INT64, record[CONTEXT], found, size)
     block = call_address(record[MALLOC], INT64, record[CONTEXT], size)
     with when(block.equals(0)):
         free_blocks(record)
