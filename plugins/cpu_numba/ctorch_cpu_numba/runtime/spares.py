@@ -9,6 +9,7 @@ just been freed, which makes the heap nearly twice as large, so `malloc` is trie
 import ctypes
 from collections.abc import Callable
 from functools import cache, partial
+from typing import cast
 
 import numpy as np
 from llvmlite import ir
@@ -39,10 +40,11 @@ def install() -> None:
         compiler.load(stage.__name__, "", partial(_emit, stage, arity))
         for stage, arity in ((take_block, 2), (give_block, 3))
     )
+    malloc = cast(int, ctypes.cast(ctypes.CDLL(None).malloc, ctypes.c_void_p).value)
 
     def wrap(*behind: int) -> tuple[int, int, int]:
         if behind[CONTEXT] != _record.ctypes.data:  # Another thread may have come first.
-            _record[:COUNT] = *behind, ctypes.cast(ctypes.CDLL(None).malloc, ctypes.c_void_p).value
+            _record[:COUNT] = *behind, malloc
         return _record.ctypes.data, take, give
 
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(_record))  # Arrays may outlive this module.
