@@ -63,7 +63,8 @@ LAYERS = [
     ),
 ]
 # These compute nothing of their own.
-HOLDERS = {"Module", "ModuleDict", "ModuleList", "ParameterDict", "ParameterList", "RNNBase"}
+HOLDERS = {"Module", "ModuleDict", "ModuleList", "ParameterDict", "ParameterList"}
+HOLDERS |= {"RNNBase", "RNNCellBase"}
 READING_VALUES = {"AdaptiveLogSoftmaxWithLoss"}
 
 
