@@ -4,8 +4,8 @@ import re
 from pathlib import Path
 
 DOCS = Path(__file__).parent.parent / "docs/reference"
-LEFT, SPAN, TOP, ROW, BAR = 130, 440, 44, 34, 13  # pixels; SPAN is the length of a ratio of 1
-SERIES = {"eager": "#8fb4d9", "compiled": "#1f5fa6"}
+LEFT, SPAN, TOP, ROW, BAR = 130, 440, 44, 47, 13  # pixels; SPAN is the length of a ratio of 1
+SERIES = {"eager": "#b5cfe8", "compiled": "#5f94c9", "static": "#174a82"}
 
 
 def text(x: float, y: float, content: str, anchor: str = "start") -> str:
@@ -18,7 +18,7 @@ def bar(x: float, y: float, width: float, colour: str) -> str:
 
 def main() -> None:
     page = (DOCS / "performance.md").read_text()
-    rows = re.findall(r"^\| (\w+) \| ([\d.]+) \| ([\d.]+) \|", page, re.M)
+    rows = re.findall(r"^\| (\w+) \| ([\d.]+) \| ([\d.]+) \| ([\d.]+) \| [\d.]+ \|", page, re.M)
     width, height = LEFT + SPAN + 50, TOP + ROW * len(rows) + 28
     parts = [f'<rect width="{width}" height="{height}" fill="white"/>']
     for position, (name, colour) in enumerate(SERIES.items()):
@@ -26,7 +26,7 @@ def main() -> None:
         parts += [bar(x, 14, BAR, colour), text(x + BAR + 6, 25, f"ctorch, {name}")]
     for position, (name, *ratios) in enumerate(rows):
         y = TOP + ROW * position
-        parts.append(text(LEFT - 8, y + BAR + 4, name, "end"))
+        parts.append(text(LEFT - 8, y + 2 * BAR - 2, name, "end"))
         for ratio, colour in zip(ratios, SERIES.values(), strict=True):
             length = SPAN * float(ratio)
             parts += [bar(LEFT, y, length, colour), text(LEFT + length + 5, y + BAR - 2, ratio)]
