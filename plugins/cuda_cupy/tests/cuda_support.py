@@ -9,6 +9,7 @@ import pytest
 
 import ctorch
 from ctorch import nn
+from ctorch.dispatch import registry
 from ctorch.nn import functional as F
 
 needs_device = [
@@ -21,6 +22,14 @@ emulated_only = pytest.mark.skipif(emulator is None, reason="looks inside the em
 EVERYTHING = bool(os.environ.get("CTORCH_TEST_EVERYTHING"))
 CPU_ONLY = {"eig", "frexp", "gcd", "geqrf", "nextafter"}  # optional ops, refused by name
 TOLERANCE = {ctorch.float16: 4e-3, ctorch.bfloat16: 3e-2, ctorch.float32: 2e-5}
+
+
+@pytest.fixture(autouse=True)
+def seeded_and_on_the_reference():
+    """Applies to each file that imports it."""
+    ctorch.manual_seed(0)
+    with registry.without("cpu_numba"):
+        yield
 
 
 def assert_agrees(found, expected, tolerance=None):

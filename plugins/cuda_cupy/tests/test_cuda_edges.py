@@ -13,24 +13,17 @@ from cuda_support import (
     keep_busy,
     needs_device,
     no_waits,
+    seeded_and_on_the_reference,  # noqa: F401
 )
 
 import ctorch
 from ctorch import cuda, nn, optim, randn
-from ctorch.dispatch import registry
 from ctorch.nn import functional as F
 
 pytestmark = needs_device
 cupy = pytest.importorskip("cupy")
 MIB = 1 << 20
 on_a_gpu_only = pytest.mark.skipif(emulator is not None, reason="is too large for the emulator")
-
-
-@pytest.fixture(autouse=True)
-def _seeded_and_on_the_reference():
-    ctorch.manual_seed(0)
-    with registry.without("cpu_numba"):
-        yield
 
 
 @pytest.mark.parametrize(

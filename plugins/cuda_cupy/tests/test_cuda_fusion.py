@@ -3,23 +3,21 @@
 import re
 
 import pytest
-from cuda_support import EVERYTHING, assert_agrees, exact, needs_device
+from cuda_support import (
+    EVERYTHING,
+    assert_agrees,
+    exact,
+    needs_device,
+    seeded_and_on_the_reference,  # noqa: F401
+)
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import ctorch
 from ctorch import bfloat16, float32, float64, nn, randint, randn
-from ctorch.dispatch import registry
 from ctorch.nn import functional as F
 
 pytestmark = needs_device
-
-
-@pytest.fixture(autouse=True)
-def _seeded_and_on_the_reference():
-    ctorch.manual_seed(0)
-    with registry.without("cpu_numba"):
-        yield
 
 
 def compiled_as_on_cpu(function, *inputs, tolerance=None):

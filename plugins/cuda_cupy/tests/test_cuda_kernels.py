@@ -14,6 +14,7 @@ from cuda_support import (
     exact,
     needs_device,
     no_waits,
+    seeded_and_on_the_reference,  # noqa: F401
 )
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -29,13 +30,6 @@ from ctorch.testing._samples import all_samples
 
 pytestmark = needs_device
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=20)
-
-
-@pytest.fixture(autouse=True)
-def _seeded_and_on_the_reference():
-    ctorch.manual_seed(0)
-    with registry.without("cpu_numba"):
-        yield
 
 
 @pytest.mark.parametrize("dtype", ALL_DTYPES + COMPLEX_DTYPES, ids=lambda each: each.name)

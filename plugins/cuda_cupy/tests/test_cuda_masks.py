@@ -3,21 +3,21 @@
 import math
 
 import pytest
-from cuda_support import assert_agrees, assert_as_on_cpu, emulator, exact, needs_device, no_waits
+from cuda_support import (
+    assert_agrees,
+    assert_as_on_cpu,
+    emulator,
+    exact,
+    needs_device,
+    no_waits,
+    seeded_and_on_the_reference,  # noqa: F401
+)
 
 import ctorch
 from ctorch import bfloat16, float16, rand, randn
-from ctorch.dispatch import registry
 from ctorch.nn import functional as F
 
 pytestmark = needs_device
-
-
-@pytest.fixture(autouse=True)
-def _seeded_and_on_the_reference():
-    ctorch.manual_seed(0)
-    with registry.without("cpu_numba"):
-        yield
 
 
 def heads(queries, keys, dtype=bfloat16):

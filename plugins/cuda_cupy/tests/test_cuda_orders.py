@@ -3,20 +3,20 @@
 import math
 
 import pytest
-from cuda_support import EVERYTHING, assert_agrees, emulator, needs_device, no_waits
+from cuda_support import (
+    EVERYTHING,
+    assert_agrees,
+    emulator,
+    needs_device,
+    no_waits,
+    seeded_and_on_the_reference,  # noqa: F401
+)
 
 import ctorch
 from ctorch import bfloat16, float32, float64, int64, randint, randn
-from ctorch.dispatch import ALL_DTYPES, registry
+from ctorch.dispatch import ALL_DTYPES
 
 pytestmark = needs_device
-
-
-@pytest.fixture(autouse=True)
-def _seeded_and_on_the_reference():
-    ctorch.manual_seed(0)
-    with registry.without("cpu_numba"):
-        yield
 
 
 def assert_same(function, host, views=(lambda x: x,)):
