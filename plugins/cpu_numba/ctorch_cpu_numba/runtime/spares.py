@@ -8,7 +8,7 @@ just been freed, which makes the heap nearly twice as large, so `malloc` is trie
 
 import ctypes
 from collections.abc import Callable
-from functools import cache, partial
+from functools import partial
 from typing import cast
 
 import numpy as np
@@ -33,7 +33,6 @@ ADDRESS, SIZE, EXPIRY, ENTRY = range(4)
 _record = np.zeros(BLOCKS + ENTRY * (BYTES_KEPT // SMALLEST + 1), np.int64)
 
 
-@cache
 def install() -> None:
     """Start keeping blocks."""
     take, give = (

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
-from itertools import accumulate, groupby, pairwise
+from itertools import groupby
 
 from cupy.cuda import runtime
 
@@ -12,7 +12,7 @@ from ctorch.dispatch import NUMERIC_DTYPES, Kernel, Shape, device, dtype, int16,
 from ctorch.dispatch.spec import dense_strides
 from ctorch_cuda_cupy.generate.loops import elementwise
 from ctorch_cuda_cupy.generate.operands import C_TYPES, Counter, Number, Operand, Write
-from ctorch_cuda_cupy.kernels.views import viewed
+from ctorch_cuda_cupy.kernels.views import pieces_of
 from ctorch_cuda_cupy.runtime.arrays import DTYPES, Array, Layout, dense, empty
 from ctorch_cuda_cupy.runtime.planning import Routine, filling, planned
 
@@ -135,11 +135,10 @@ def _runs_of_alike(pieces: Sequence[Layout]) -> Iterator[slice]:
 
 @planned
 def _join(dim: int, *pieces: Layout) -> Routine:
-    ends = list(accumulate((piece.shape[dim] for piece in pieces), initial=0))
-    shape = (*pieces[0].shape[:dim], ends[-1], *pieces[0].shape[dim + 1 :])
+    lengths = [piece.shape[dim] for piece in pieces]
+    shape = (*pieces[0].shape[:dim], sum(lengths), *pieces[0].shape[dim + 1 :])
     whole = dense(shape, pieces[0].dtype)
-    views = [viewed("slice", whole, (dim, start, end, 1)) for start, end in pairwise(ends)]
-    parts, offsets = zip(*views, strict=True)
+    parts, offsets = zip(*pieces_of(whole, dim, lengths), strict=True)
     copies = [(run, _copying_each(pieces[run], parts[run])) for run in _runs_of_alike(pieces)]
 
     def routine(dim: int, *pieces: Array) -> Array:

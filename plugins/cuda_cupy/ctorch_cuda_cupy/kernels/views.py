@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import lru_cache
+from itertools import accumulate, pairwise
 from typing import Any
 
 from ctorch.dispatch import OPS, Kernel, Spec
@@ -21,11 +22,16 @@ def viewed(name: str, layout: Layout, attributes: tuple[Any, ...]) -> tuple[Layo
     return layout.viewed(spec.shape, spec.strides, offset), offset * layout.dtype.itemsize
 
 
+def pieces_of(whole: Layout, dim: int, lengths: Iterable[int]) -> list[tuple[Layout, int]]:
+    """What `viewed` gives for each of the consecutive slices of these lengths along `dim`."""
+    bounds = pairwise(accumulate(lengths, initial=0))
+    return [viewed("slice", whole, (dim, start, stop, 1)) for start, stop in bounds]
+
+
 def _kernel(name: str) -> Callable[..., Array]:
     def kernel(input: Array, *attributes: Any) -> Array:
         layout, offset = viewed(name, input.layout, attributes)
-        owner = input.memory  # `Array.viewed` is written out, since views are so common
-        return Array(layout, input.pointer + offset, owner if type(owner) is Array else input)
+        return input.viewed(layout, offset)
 
     return kernel
 

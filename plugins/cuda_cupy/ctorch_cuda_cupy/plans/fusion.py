@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from itertools import accumulate, pairwise
 from math import prod
 from typing import Any
 
@@ -17,7 +16,7 @@ from ctorch_cuda_cupy.generate.rows import Columns, ColumnSum, PerRow, rowwise
 from ctorch_cuda_cupy.generate.source import header
 from ctorch_cuda_cupy.kernels.copies import as_number
 from ctorch_cuda_cupy.kernels.formulas import TARGET, Body
-from ctorch_cuda_cupy.kernels.views import viewed
+from ctorch_cuda_cupy.kernels.views import pieces_of
 from ctorch_cuda_cupy.plans import forms
 from ctorch_cuda_cupy.plans.forms import RECIPES, Form
 from ctorch_cuda_cupy.runtime.arrays import Array, Layout, dense, empty
@@ -178,11 +177,8 @@ class Cat:
     def _plan(self, *layouts: Layout) -> Routine:
         node, places = self._node, {value: at for at, value in enumerate(self.inputs)}
         whole, dim = dense(node.result.shape, node.result.dtype, node.result.order), node["dim"]
-        bounds = pairwise(accumulate((each.shape[dim] for each in node.operands), initial=0))
-        slices = {
-            piece: viewed("slice", whole, (dim, start, stop, 1))
-            for piece, (start, stop) in zip(node.operands, bounds, strict=True)
-        }
+        lengths = [each.shape[dim] for each in node.operands]
+        slices = dict(zip(node.operands, pieces_of(whole, dim, lengths), strict=True))
         loops = []
         for body in self._bodies:
             reads = [places[each] for each in body.inputs]
