@@ -23,7 +23,7 @@ test-avx2: $(VENV)/.test-tools
 	NPY_ENABLE_CPU_FEATURES=X86_V3 OPENBLAS_CORETYPE=Haswell ATEN_CPU_CAPABILITY=avx2 \
 	$(PYTEST) plugins/cpu_numba tests/onnx -k "not (AVX512 or NEON or other_processors or npu_compiler)"
 
-# Runs the core on the newest Python that conda-forge has. PyTorch and Numba seldom support that
+# Runs the core on the newest Python that conda-forge has. PyTorch and llvmlite seldom support that
 # yet, so these are the tests that need neither and that lean most on the interpreter.
 NEWEST := $(VENV)/newest
 NEWEST_TESTS := $(addprefix tests/,plan/test_capture.py plan/test_deferred_*.py \

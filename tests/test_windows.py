@@ -14,7 +14,7 @@ pytestmark = [
 
 PLUGINS = "cpu_numpy", "cpu_numba", "npu_openvino"
 PACKAGES = (
-    *("numpy", "ml_dtypes", "platformdirs", "pluggy", "threadpoolctl", "numba", "llvmlite"),
+    *("numpy", "ml_dtypes", "platformdirs", "pluggy", "threadpoolctl", "llvmlite"),
     *("onnx", "openvino", "pytest", "hypothesis"),
 )
 POOL = "plugins/cpu_numba/tests/test_numba_runtime.py::"
@@ -26,7 +26,7 @@ TESTS = (
     "tests/dispatch/test_kernel_cache.py::test_rivals_that_write_and_prune_always_get_their_own_code",
     POOL + "test_results_do_not_depend_on_the_number_of_threads",
     POOL + "test_idle_workers_fall_asleep_and_wake_again",
-    POOL + "test_a_warm_cache_needs_neither_numba_nor_a_compile",
+    POOL + "test_a_warm_cache_needs_no_compile",
     "plugins/npu_openvino/tests/test_npu_modules.py",
     SERVING + "test_a_failure_reaches_its_own_caller_alone",
     SERVING + "test_awaiting_leaves_the_loop_free_and_answers_for_the_frame_given",

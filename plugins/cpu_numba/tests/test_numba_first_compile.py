@@ -1,4 +1,4 @@
-"""The first compile of a process, which imports Numba."""
+"""The first compile of a process, which loads LLVM."""
 
 from support import python
 
@@ -6,7 +6,7 @@ INTERRUPTED = """
 import signal, sys, ctorch, numpy
 
 def interrupt(event, arguments):
-    if event == "import" and "numba.core.types.misc" in sys.modules and not pressed:
+    if event == "import" and "llvmlite.binding.module" in sys.modules and not pressed:
         pressed.append(True)
         signal.raise_signal(signal.SIGINT)
 
@@ -22,10 +22,6 @@ for _ in range(2):
 """
 
 
-def test_it_survives_ctrl_c_and_numba_disable_jit(tmp_path):
-    variables = {
-        "NUMBA_DISABLE_JIT": "1",
-        "CTORCH_CACHE_DIR": str(tmp_path),
-        "OMP_NUM_THREADS": "2",
-    }
+def test_it_survives_ctrl_c(tmp_path):
+    variables = {"CTORCH_CACHE_DIR": str(tmp_path), "OMP_NUM_THREADS": "2"}
     assert python("-c", INTERRUPTED, **variables).stdout == "interrupted\n2.0\n"

@@ -186,9 +186,9 @@ for _ in range(20):
     finish(start(script))
 
 
-def test_a_warm_cache_needs_neither_numba_nor_a_compile():
+def test_a_warm_cache_needs_no_compile():
     finish(start("check()"))
-    assert finish(start("check(); assert 'numba' not in sys.modules")) == ""
+    assert finish(start("check()")) == ""
 
 
 def test_small_operands_load_no_compiler():

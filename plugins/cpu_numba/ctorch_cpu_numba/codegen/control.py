@@ -43,19 +43,26 @@ def return_value(result: Value) -> None:
     builder().ret(result.raw)
 
 
-def loop(stop: Index, start: Index = 0, step: Index = 1) -> Iterator[Value]:
-    """`for i in loop(n)` emits its body once, to run n times. The step must be positive."""
-    counter = Variable(start)
+@contextmanager
+def loop_while(condition: Callable[[], Value]) -> Iterator[None]:
+    """Return a context whose body repeats at run time for as long as `condition()` holds."""
     test, body, after = (builder().append_basic_block() for _ in range(3))
     builder().branch(test)
     builder().position_at_end(test)
-    index = counter.value
-    builder().cbranch((index < stop).raw, body, after)
+    builder().cbranch(condition().raw, body, after)
     builder().position_at_end(body)
-    yield index
-    counter.value = index + step
+    yield
     builder().branch(test)
     builder().position_at_end(after)
+
+
+def loop(stop: Index, start: Index = 0, step: Index = 1) -> Iterator[Value]:
+    """`for i in loop(n)` emits its body once, to run n times. The step must be positive."""
+    counter = Variable(start)
+    with loop_while(lambda: counter.value < stop):
+        index = counter.value
+        yield index
+        counter.value = index + step
 
 
 def blocks(stop: Value, size: Index) -> Iterator[tuple[Value, Value]]:

@@ -1,19 +1,14 @@
 """The one thread pool. Its workers are native threads, started by the first job that needs them."""
 
 import ctypes
-import signal
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
-from functools import cache, partial
-from importlib.metadata import version
-from typing import Any
+from functools import cache
 
 import numpy as np
 
 from ctorch.dispatch.forking import at_fork
 
-from ..codegen import compiler
+from ..codegen.routines import routine
+from . import scheduler
 from .layout import LINE, Pool
 
 MAX_THREADS = 1024
@@ -42,42 +37,8 @@ def resize(threads: int) -> None:
 @cache
 def entry() -> tuple[int, int]:
     """Return the addresses of the scheduler, `run(pool, job, operands)`, and of the pool."""
-    run, work = (
-        compiler.load(name, version("numba"), partial(_emit, name)) for name in ("run", "work")
-    )
-    _record[Pool.WORKER_CODE] = work
-    return run, _record.ctypes.data
-
-
-def _emit(name: str, symbol: str) -> str:
-    with _interrupts_deferred():  # Numba stays broken after an import that was cut short
-        from numba.core import config
-
-        # NUMBA_DISABLE_JIT is for debugging the program's own functions.
-        disabled, vars(config)["DISABLE_JIT"] = vars(config)["DISABLE_JIT"], 0
-        try:
-            from . import scheduler
-
-            return scheduler.emit(name, symbol)
-        finally:
-            vars(config)["DISABLE_JIT"] = disabled
-
-
-@contextmanager
-def _interrupts_deferred() -> Iterator[None]:
-    """Hold back Ctrl-C until the block ends. Only the main thread hears it."""
-    handler = signal.getsignal(signal.SIGINT)
-    if not callable(handler) or threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    held: list[tuple[Any, ...]] = []
-    signal.signal(signal.SIGINT, lambda *arguments: held.append(arguments))
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGINT, handler)
-        if held:
-            handler(*held[0])
+    _record[Pool.WORKER_CODE] = routine(scheduler.work)
+    return routine(scheduler.run), _record.ctypes.data
 
 
 def _forget_workers() -> None:

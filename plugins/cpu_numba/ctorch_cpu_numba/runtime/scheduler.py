@@ -1,251 +1,215 @@
-"""The pool's work-stealing scheduler. It is scalar code, so it is plain Python for Numba.
+"""The pool's work-stealing scheduler, in the staged language, so that workers never need the GIL.
 
 Each thread is given a contiguous range of a job's tasks, which keeps it on the same data from one
 kernel to the next. It takes tasks from the front of its own range, and then steals from the back of
 the others, so no thread waits for a worker that has not started.
 
-This module, and Numba with it, is imported only when the scheduler is not in the disk cache.
+Threads and semaphores are the interpreter's plain threads and locks, which are portable.
 """
 
 import sys
-from collections.abc import Callable
-from typing import Any
-
-import numba
-from llvmlite import binding, ir
-from numba.core import cgutils
-from numba.extending import intrinsic
 
 from ..codegen.compiler import host
-from ..codegen.values import INT32, INT64, VOID, Value, call, call_address, current_builder
+from ..codegen.control import cases, loop, loop_while, return_value, when
+from ..codegen.values import (
+    INT32,
+    INT64,
+    VOID,
+    Index,
+    Pointer,
+    Value,
+    Variable,
+    builder,
+    call,
+    call_address,
+    minimum,
+    select,
+    staged,
+)
 from .layout import LINE, LINE_BYTES, Job, Pool, WorkerSlot
 
 # A pause lasts 10 to 50 ns. Workers spin for longer than Python takes between two kernels.
 WORKER_PAUSES = 16384
 CALLER_PAUSES = 8192
-PAUSES_PER_YIELD = 256
+PAUSES_PER_YIELD = 256  # a power of two
 HALF = 32  # A range of tasks is one word, with its start in the high half and its end in the low.
 
-# Numba reads constants from globals, but not from class attributes.
-TASK, TASKS, NEEDED_BYTES = Job.TASK, Job.TASKS, Job.SCRATCH_BYTES
-THREADS, TEAM, JOB, OPERANDS = Pool.THREADS, Pool.TEAM, Pool.JOB, Pool.OPERANDS
-SCRATCH, SCRATCH_BYTES, WORKER_SLOTS = Pool.SCRATCH, Pool.SCRATCH_BYTES, Pool.WORKER_SLOTS
-WORKERS, WORKER_CODE = Pool.WORKERS, Pool.WORKER_CODE
-BUSY, UNFINISHED = Pool.BUSY, Pool.UNFINISHED
-RUN, ASLEEP, WAKEUP, NUMBER = (
-    WorkerSlot.TASKS,
-    WorkerSlot.ASLEEP,
-    WorkerSlot.WAKEUP,
-    WorkerSlot.NUMBER,
-)
 
-WORD = numba.int64
-OPTIONS = {"error_model": "numpy", "_nrt": False}
-native: Callable[[Callable[..., Any]], Any] = numba.njit(
-    no_cpython_wrapper=True, no_cfunc_wrapper=True, **OPTIONS
-)
+class Shared:
+    """A record of words that several threads use. Every access is atomic, and in program order."""
 
+    def __init__(self, address: Value) -> None:
+        self.address, self._words = address, Pointer.at(address, INT64)
 
-def _primitive(emit: Callable[..., ir.Value]) -> Any:
-    """Make `emit(builder, *words)` callable from Numba, with words in and a word out."""
+    def __getitem__(self, field: int) -> Value:
+        return Value(builder().load_atomic((self._words + field).raw, "seq_cst", 8, typ=INT64))
 
-    def generate(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> ir.Value:
-        given = zip(cgutils.unpack_tuple(builder, arguments[0]), signature.args[0], strict=True)
-        words = [context.cast(builder, value, kind, WORD) for value, kind in given]
-        token = current_builder.set(builder)
-        result = emit(builder, *words)
-        current_builder.reset(token)
-        return result
+    def __setitem__(self, field: int, value: Index) -> None:
+        self.update("xchg", field, value)
 
-    def declare(context: Any, *words: Any) -> Any:
-        return WORD(numba.types.StarArgTuple.from_types(words)), generate
+    def update(self, operation: str, field: int, value: Index) -> Value:
+        """Apply LLVM's `xchg` or `add` to a field, and return its previous value."""
+        place = (self._words + field).raw
+        return Value(builder().atomic_rmw(operation, place, staged(value).raw, "seq_cst"))
 
-    return intrinsic(declare)
+    def compare_and_swap(self, field: int, old: Index, new: Index) -> Value:
+        """Store `new` if the field holds `old`, and return the condition that it did."""
+        place = (self._words + field).raw
+        outcome = builder().cmpxchg(place, staged(old).raw, staged(new).raw, "seq_cst")
+        return Value(builder().extract_value(outcome, 1))
 
 
-def _word(builder: ir.IRBuilder, record: ir.Value, field: ir.Value) -> ir.Value:
-    address = builder.add(record, builder.mul(field, INT64(8)))
-    return builder.inttoptr(address, INT64.as_pointer())
+def run(pool_address: Value, job_address: Value, operands: Value) -> None:
+    """Run a job on the pool. It returns 0, having done nothing, if the caller must run it alone."""
+    pool, job = Shared(pool_address), Pointer.at(job_address, INT64)
+    tasks, scratch_bytes = job[Job.TASKS], job[Job.SCRATCH_BYTES]
+    wanted = minimum(pool[Pool.THREADS], tasks)
+    with when(wanted < 2):
+        return_value(staged(0))
+    with when(~pool.compare_and_swap(Pool.BUSY, 0, 1)):
+        return_value(staged(0))
+    team = _start_workers(pool, wanted)
+    _reserve(pool, scratch_bytes)
+    is_ready = scratch_bytes <= pool[Pool.SCRATCH_BYTES]
+    with when(is_ready):
+        pool[Pool.TEAM], pool[Pool.JOB], pool[Pool.OPERANDS] = team, job_address, operands
+        pool[Pool.UNFINISHED] = tasks
+        for number in loop(team):
+            slot = _slot_of(pool, number)
+            slot[WorkerSlot.TASKS] = tasks * number // team << HALF | tasks * (number + 1) // team
+            with when(slot[WorkerSlot.ASLEEP] > 0), when(_clear_asleep(slot)):
+                call("PyThread_release_lock", VOID, slot[WorkerSlot.WAKEUP].raw)
+        _run_tasks(pool, staged(0))
+        spins = Variable(0)
+        with loop_while(lambda: pool[Pool.UNFINISHED] > 0):
+            _pause(spins)
+            with when(spins.value > CALLER_PAUSES):
+                _nap()  # A worker was preempted in mid-task, so offer it this core.
+    pool[Pool.BUSY] = 0
+    return_value(is_ready.unsigned(INT64))
 
 
-@_primitive
-def get(builder: ir.IRBuilder, record: ir.Value, field: ir.Value) -> ir.Value:
-    return builder.load_atomic(_word(builder, record, field), "seq_cst", 8)
+def work(slot_address: Value) -> None:
+    """Run a worker's main loop: run tasks, spin for a while, and then sleep until woken."""
+    slot, spins = Shared(slot_address), Variable(0)
+    number = slot[WorkerSlot.NUMBER]
+    pool = Shared(slot_address - _slot_offset(number))
+    with loop_while(lambda: number > 0):  # for ever, since only the calling thread has number 0
+        for is_busy in cases(_has_tasks(slot[WorkerSlot.TASKS])):
+            if is_busy:
+                _run_tasks(pool, number)
+                spins.value = 0
+            else:
+                _pause(spins)
+                with when((spins.value & PAUSES_PER_YIELD - 1).equals(0)):
+                    _yield_core()
+                with when(spins.value > WORKER_PAUSES):
+                    _sleep(slot)
+                    spins.value = 0
 
 
-@_primitive
-def exchange(builder: ir.IRBuilder, record: ir.Value, field: ir.Value, value: ir.Value) -> ir.Value:
-    """Store `value` atomically, and return the field's previous value."""
-    return builder.atomic_rmw("xchg", _word(builder, record, field), value, "seq_cst")
-
-
-@_primitive
-def add(builder: ir.IRBuilder, record: ir.Value, field: ir.Value, value: ir.Value) -> ir.Value:
-    return builder.atomic_rmw("add", _word(builder, record, field), value, "seq_cst")
-
-
-@_primitive
-def compare_and_swap(
-    builder: ir.IRBuilder, record: ir.Value, field: ir.Value, *old_new: Any
-) -> ir.Value:
-    """Store the new value if the field holds the old one, and return 1 if it did."""
-    outcome = builder.cmpxchg(_word(builder, record, field), *old_new, "seq_cst")
-    return builder.zext(builder.extract_value(outcome, 1), INT64)
-
-
-@_primitive
-def invoke(builder: ir.IRBuilder, *words: ir.Value) -> ir.Value:
-    return call_address(Value(words[0]), INT64, *map(Value, words[1:])).raw
-
-
-@_primitive
-def pause(builder: ir.IRBuilder, spins: ir.Value) -> ir.Value:
-    """Emit the processor's spin-wait hint, and return `spins + 1`."""
-    if host().is_x86:
-        call("llvm.x86.sse2.pause", VOID)
-    elif host().triple.startswith(("aarch64", "arm64")):
-        call("llvm.aarch64.isb", VOID, INT32(15))
-    return builder.add(spins, INT64(1))
-
-
-def _external(name: str, arity: int, result: Any = numba.int32) -> Any:
-    return numba.types.ExternalFunction(name, result(*[WORD] * arity))
-
-
-allocate, free = _external("malloc", 1, WORD), _external("free", 1, numba.void)
-# The interpreter's plain threads and locks are portable, and need no GIL. The locks are semaphores.
-start_thread = _external("PyThread_start_new_thread", 2)
-new_semaphore = _external("PyThread_allocate_lock", 0, WORD)
-acquire = _external("PyThread_acquire_lock", 2)
-release = _external("PyThread_release_lock", 1, numba.void)
-
-if sys.platform == "win32":  # Its shortest sleep can last 16 ms.
-    yield_core = nap = _external("SwitchToThread", 0)
-else:
-    yield_core, usleep = _external("sched_yield", 0), _external("usleep", 1)
-    nap = native(lambda: usleep(1))
-
-
-@native
-def slot_of(pool: int, number: int) -> int:
-    return pool + 8 * (WORKER_SLOTS + LINE * number)
-
-
-@native
-def has_tasks(run: int) -> bool:
-    return run >> HALF < run & ((1 << HALF) - 1)
-
-
-@native
-def run_tasks(pool: int, number: int) -> None:
+def _run_tasks(pool: Shared, number: Value) -> None:
     """Claim and run tasks, as thread `number`, until none is left.
 
     The job is read only after a successful claim, because only a claim keeps it alive.
     """
-    team, finished = get(pool, TEAM), 0
-    for distance in range(team):
-        slot = slot_of(pool, (number + distance) % team)
-        run = get(slot, RUN)
-        while has_tasks(run):
-            if distance == 0:
-                index, rest = run >> HALF, run + (1 << HALF)
-            else:
-                index, rest = (run & ((1 << HALF) - 1)) - 1, run - 1
-            if compare_and_swap(slot, RUN, run, rest):
-                job = get(pool, JOB)
-                first_line = (get(pool, SCRATCH) + LINE_BYTES) & -LINE_BYTES
-                scratch = first_line + number * get(pool, SCRATCH_BYTES)
-                invoke(get(job, TASK), job, get(pool, OPERANDS), index, scratch)
-                finished += 1
-            run = get(slot, RUN)
-    add(pool, UNFINISHED, -finished)
+    team, finished = pool[Pool.TEAM], Variable(0)
+    for distance in loop(team):
+        slot, is_own = _slot_of(pool, divmod(number + distance, team)[1]), distance.equals(0)
+        seen = Variable(slot[WorkerSlot.TASKS])
+        with loop_while(lambda seen=seen: _has_tasks(seen.value)):
+            tasks = seen.value
+            index = select(is_own, tasks >> HALF, _end(tasks) - 1)
+            rest = select(is_own, tasks + (1 << HALF), tasks - 1)
+            with when(slot.compare_and_swap(WorkerSlot.TASKS, tasks, rest)):
+                job = Pointer.at(pool[Pool.JOB], INT64)
+                first_line = (pool[Pool.SCRATCH] + LINE_BYTES) & -LINE_BYTES
+                scratch = first_line + number * pool[Pool.SCRATCH_BYTES]
+                call_address(job[Job.TASK], INT64, job.address, pool[Pool.OPERANDS], index, scratch)
+                finished.value += 1
+            seen.value = slot[WorkerSlot.TASKS]
+    pool.update("add", Pool.UNFINISHED, -finished.value)
 
 
-def work(slot: int) -> int:
-    """Run a worker's main loop: run tasks, spin for a while, and then sleep until woken."""
-    number = get(slot, NUMBER)
-    pool = slot - slot_of(0, number)
-    spins = 0
-    while True:
-        if has_tasks(get(slot, RUN)):
-            run_tasks(pool, number)
-            spins = 0
-        elif spins < WORKER_PAUSES:
-            spins = pause(spins)
-            if spins % PAUSES_PER_YIELD == 0:
-                yield_core()
-        else:
-            exchange(slot, ASLEEP, 1)
-            # The thread that clears ASLEEP must wake the worker. If tasks have just arrived and
-            # the worker clears the flag itself, no wake-up will come, so it must not wait.
-            if not (has_tasks(get(slot, RUN)) and exchange(slot, ASLEEP, 0)):
-                acquire(get(slot, WAKEUP), 1)
-            spins = 0
-
-
-@native
-def start_workers(pool: int, wanted: int) -> int:
+def _start_workers(pool: Shared, wanted: Value) -> Value:
     """Start any missing workers, and return how many of the `wanted` threads there are."""
-    for number in range(get(pool, WORKERS) + 1, wanted):
-        slot = slot_of(pool, number)
-        wakeup = get(slot, WAKEUP) or new_semaphore()
-        if not wakeup:
-            return number
-        acquire(wakeup, 0)
-        exchange(slot, WAKEUP, wakeup)
-        exchange(slot, NUMBER, number)
-        if start_thread(get(pool, WORKER_CODE), slot) == -1:
-            return number
-        exchange(pool, WORKERS, number)
-        exchange(pool, SCRATCH_BYTES, 0)
-    return wanted
+    team = Variable(wanted)
+    with loop_while(lambda: pool[Pool.WORKERS] + 1 < team.value):
+        number = pool[Pool.WORKERS] + 1
+        slot = _slot_of(pool, number)
+        with when(slot[WorkerSlot.WAKEUP].equals(0)):
+            slot[WorkerSlot.WAKEUP] = call("PyThread_allocate_lock", INT64)
+        with when(~slot[WorkerSlot.WAKEUP].equals(0)):
+            _acquire(slot, waits=False)
+            slot[WorkerSlot.NUMBER] = number
+            words = pool[Pool.WORKER_CODE].raw, slot.address.raw
+            with when(~call("PyThread_start_new_thread", INT32, *words).equals(-1)):
+                pool[Pool.WORKERS], pool[Pool.SCRATCH_BYTES] = number, 0
+        with when(pool[Pool.WORKERS] < number):
+            team.value = number
+    return team.value
 
 
-@native
-def reserve(pool: int, size: int) -> bool:
+def _reserve(pool: Shared, size: Value) -> None:
     """Reserve `size` bytes of scratch for each thread ever started, since any of them may steal."""
-    if size > get(pool, SCRATCH_BYTES):
-        free(exchange(pool, SCRATCH, allocate(LINE_BYTES + size * (get(pool, WORKERS) + 1))))
-        exchange(pool, SCRATCH_BYTES, size if get(pool, SCRATCH) else 0)
-    return bool(size <= get(pool, SCRATCH_BYTES))
+    with when(size > pool[Pool.SCRATCH_BYTES]):
+        block = call("malloc", INT64, (size * (pool[Pool.WORKERS] + 1) + LINE_BYTES).raw)
+        call("free", VOID, pool.update("xchg", Pool.SCRATCH, block).raw)
+        pool[Pool.SCRATCH_BYTES] = select(block.equals(0), 0, size)
 
 
-def run(pool: int, job: int, operands: int) -> int:
-    """Run a job on the pool. Returns 0, having done nothing, if the caller must run it alone."""
-    tasks = get(job, TASKS)
-    wanted = min(get(pool, THREADS), tasks)
-    if wanted < 2 or exchange(pool, BUSY, 1):
-        return 0
-    team = start_workers(pool, wanted)
-    ready = reserve(pool, get(job, NEEDED_BYTES))
-    if ready:
-        exchange(pool, TEAM, team)
-        exchange(pool, JOB, job)
-        exchange(pool, OPERANDS, operands)
-        exchange(pool, UNFINISHED, tasks)
-        for number in range(team):
-            slot = slot_of(pool, number)
-            exchange(slot, RUN, tasks * number // team << HALF | tasks * (number + 1) // team)
-            if get(slot, ASLEEP) and exchange(slot, ASLEEP, 0):
-                release(get(slot, WAKEUP))
-        run_tasks(pool, 0)
-        spins = 0
-        while get(pool, UNFINISHED):
-            spins = pause(spins)
-            if spins > CALLER_PAUSES:  # A worker was preempted in mid-task, so offer it this core.
-                nap()
-    exchange(pool, BUSY, 0)
-    return 1 if ready else 0
+def _sleep(slot: Shared) -> None:
+    """Wait to be woken, which the thread that clears ASLEEP must do.
+
+    If tasks have just arrived and the worker clears the flag itself, no wake-up will come.
+    """
+    slot[WorkerSlot.ASLEEP] = 1
+    waits = Variable(1)
+    with when(_has_tasks(slot[WorkerSlot.TASKS])), when(_clear_asleep(slot)):
+        waits.value = 0
+    with when(waits.value > 0):
+        _acquire(slot, waits=True)
 
 
-def emit(name: str, symbol: str) -> str:
-    """Return the LLVM text of `run` or `work`, as a C function called `symbol`."""
-    entry, arity = {"run": (run, 3), "work": (work, 1)}[name]
-    compiled = numba.cfunc(WORD(*[WORD] * arity), **OPTIONS)(entry)
-    module = binding.parse_assembly(compiled.inspect_llvm())
-    for value in (*module.functions, *module.global_variables):
-        if value.name == compiled.native_name:
-            value.name = symbol
-        elif not value.is_declaration:
-            value.linkage = "internal"
-    return str(module)
+def _clear_asleep(slot: Shared) -> Value:
+    return slot.compare_and_swap(WorkerSlot.ASLEEP, 1, 0)
+
+
+def _acquire(slot: Shared, *, waits: bool) -> None:
+    call("PyThread_acquire_lock", INT32, slot[WorkerSlot.WAKEUP].raw, INT32(int(waits)))
+
+
+def _slot_offset(number: Value) -> Value:
+    return 8 * (Pool.WORKER_SLOTS + LINE * number)
+
+
+def _slot_of(pool: Shared, number: Value) -> Shared:
+    return Shared(pool.address + _slot_offset(number))
+
+
+def _end(tasks: Value) -> Value:
+    return tasks & (1 << HALF) - 1
+
+
+def _has_tasks(tasks: Value) -> Value:
+    return tasks >> HALF < _end(tasks)
+
+
+def _pause(spins: Variable) -> None:
+    """Give the processor its spin-wait hint, and count it."""
+    if host().is_x86:
+        call("llvm.x86.sse2.pause", VOID)
+    elif host().triple.startswith(("aarch64", "arm64")):
+        call("llvm.aarch64.isb", VOID, INT32(15))
+    spins.value += 1
+
+
+def _yield_core() -> None:
+    call("SwitchToThread" if sys.platform == "win32" else "sched_yield", INT32)
+
+
+def _nap() -> None:
+    if sys.platform == "win32":  # Its shortest sleep can last 16 ms.
+        _yield_core()
+    else:
+        call("usleep", INT32, INT32(1))
