@@ -180,6 +180,11 @@ class Simd(NamedTuple):
         picks = range(0, self.lanes * step, step)
         return lambda row: self.load(row + start, inside, fill=fill).shuffle(picks)
 
+    def load_alternate(self, source: Pointer) -> Value:
+        """Load every second element, and read nothing beyond the last of them."""
+        picks = [place + (place >= self.lanes) for place in range(0, 2 * self.lanes, 2)]
+        return self.load(source).shuffle(picks, self.load(source + (self.lanes - 1)))
+
     def _or_all(self, mask: Mask) -> Value:
         return self.positions() >= 0 if mask is None else mask
 

@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...codegen.control import loop, when
+from ...codegen.control import cases, loop, when
 from ...codegen.simd import Simd, known_step
 from ...codegen.tasks import Effort, Size, Staged, Task, ceil_div, planner
-from ...codegen.values import INT32, Value, Variable, maximum, minimum, select
+from ...codegen.values import INT32, Pointer, Value, Variable, maximum, minimum, select
 from ...runtime.launcher import Launch
 from ..axes.windows import plan_search
 from ..conv.layouts import image_result, is_channels_last, relaid
@@ -104,10 +104,9 @@ def pool_plane(
     offset = task.unit * rows.outputs * columns.outputs
     out, indices = task.pointer(simd.element) + offset, task.pointer(INT32) + offset
     stride = step or columns.stride
-    for nominal in loop(columns.outputs, step=simd.lanes):
-        # The last vector backs up over the one before it, as masked stores are slow.
-        column = minimum(nominal, maximum(columns.outputs - simd.lanes, 0))
-        left = column * stride - columns.padding
+
+    def pool_columns(column: Value, left: Value, is_inside: bool) -> None:
+        """Pool one vector of columns in every row. Windows inside the input need no masks."""
         lefts = simd.positions() * stride + left
         first_columns = Variable(lefts)
         with when(left < 0):
@@ -123,8 +122,7 @@ def pool_plane(
                 for first_tap in loop(columns.kernel if taps == 1 else 1):
                     for tap in range(taps):
                         shift = (first_tap + tap) * columns.dilation
-                        read = simd.row_reader(left + shift, columns.inputs, stride, -math.inf)
-                        found = read(input + line * columns.inputs)
+                        found = read(input + line * columns.inputs, left + shift, is_inside)
                         wins = (found > best.value) | found.is_nan()
                         best.value = select(wins, found, best.value)
                         place = lefts + (line * columns.inputs + shift)
@@ -134,6 +132,20 @@ def pool_plane(
             for mask in simd.masks(rows.outputs * columns.outputs - at):
                 simd.store(out + at, best.value, mask)
                 simd.store(indices + at, where.value, mask)
+
+    def read(row: Pointer, start: Value, is_inside: bool) -> Value:
+        if is_inside:  # On some processors, masked loads make pooling three times as slow.
+            return simd.load(row + start) if step == 1 else simd.load_alternate(row + start)
+        return simd.row_reader(start, columns.inputs, stride, -math.inf)(row)
+
+    for nominal in loop(columns.outputs, step=simd.lanes):
+        # The last vector backs up over the one before it, as masked stores are slow.
+        column = minimum(nominal, maximum(columns.outputs - simd.lanes, 0))
+        left = column * stride - columns.padding
+        right = left + (simd.lanes - 1) * stride + (columns.kernel - 1) * columns.dilation
+        is_within = (left >= 0) & (right < columns.inputs)
+        for is_inside in cases(is_within) if step in (1, 2) else [False]:
+            pool_columns(column, left, is_inside)
 
 
 @Staged
