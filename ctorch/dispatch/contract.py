@@ -144,6 +144,14 @@ class Backend(ABC):
         """Whether `handle` may be written to. Memory that was lent read-only may not."""
         return True
 
+    def prefers(self, op: str, device: device, arguments: Sequence[Any]) -> bool:
+        """Whether to make this call of the op named `op`, where ctorch has another way.
+
+        ctorch asks about `training_attention`, which pays only as one kernel. `arguments` has a
+        `Spec` for each tensor, and the kernel must then take the call.
+        """
+        return False
+
     def device_count(self) -> int:
         """How many devices there are. Raise to say why the driver cannot be reached."""
         return 1

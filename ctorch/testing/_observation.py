@@ -134,8 +134,14 @@ class Observation:
                 found, wanted = (each._replace(values=abs(each.values)) for each in (found, wanted))
             # The point of log1p is its small results.
             unit = 1e-4 if self.op.name == "log1p" and not spec.dtype.is_complex else 1
-            if self.op.name != "empty" and (text := difference(found.values, wanted, unit=unit)):
+            if self._has_fixed_values and (text := difference(found.values, wanted, unit=unit)):
                 yield f"returned {text}"
+
+    @property
+    def _has_fixed_values(self) -> bool:
+        """An op that takes a seed, and not a key and a counter, may draw in its device's way."""
+        operands = dict(zip(self.op.operands, self.before, strict=False))
+        return self.op.name != "empty" and operands.get("seed") is None
 
     def _layout_faults(self, result: Snapshot, spec: Spec) -> Iterator[str]:
         shape, _, strides = result.spec

@@ -48,6 +48,7 @@ _PRODUCTS: dict[str, Callable[..., int]] = {
         query, key, value, (3, 2)
     ),
 }
+_PRODUCTS |= {f"training_{name}": _PRODUCTS[name] for name in ("attention", "attention_backward")}
 
 
 def flops_of(op: Operation, arguments: Sequence[Any], result: Any) -> int:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from ctorch.dispatch import HALF_DTYPES, bool_, float32
+from ctorch.dispatch import HALF_DTYPES, Spec, bool_, float32, int64
 from ctorch.dispatch.dtypes import accumulation_dtype
 from ctorch.dispatch.spec import broadcast_shapes
 from ctorch.frontend.autograd.history import as_base
@@ -14,7 +14,11 @@ from ctorch.frontend.calling.mutation import check_fits
 from ctorch.frontend.core.autocast import Precision, autocast_operand, is_autocast_enabled
 from ctorch.frontend.core.modes import changed_mode, is_exporting
 from ctorch.frontend.ops.nn.attention import ATTENTION, attention_weights, is_future, laid_out_like
-from ctorch.frontend.ops.random.sampling import dropout
+from ctorch.frontend.ops.nn.fused import is_preferred
+from ctorch.frontend.ops.nn.training_attention import SEED_SHAPE, TRAINING_ATTENTION
+from ctorch.frontend.ops.random.generator import generator_for
+from ctorch.frontend.ops.random.replay import draw
+from ctorch.frontend.ops.random.sampling import RANDOM_BITS, dropout
 from ctorch.frontend.tensor import Tensor
 
 FEW_QUERIES = 16
@@ -97,20 +101,48 @@ def scaled_dot_product_attention(
         key, value = (_for_each_head(each, query.size(-3)) for each in (key, value))
     batch = _batch_shape(query, key, value, attn_mask)
     mask, scale = _terms(attn_mask, query), _scale(scale, query)
-    is_learned = mask is not None and is_differentiated(mask)
-    if dropout_p or is_learned or len(batch) > 2 or not query.numel() * value.numel():
+    output = None
+    if len(batch) <= 2 and query.numel() * value.numel():
+        if not dropout_p and (mask is None or not is_differentiated(mask)):
+            operands = _as_heads(batch, query, key, value, mask)
+            output = call(ATTENTION, *operands, bool(is_causal), scale)[0]
+        else:
+            value = autocast_operand(Precision.LOWER, value)
+            if TRAINING_ATTENTION.kernels[value._key] and 0 <= dropout_p < 1:
+                operands = _as_heads(batch, query, key, value, mask)
+                output = _attend_in_training(operands, float(dropout_p), bool(is_causal), scale)
+    if output is None:
         return attend_with_weights(query, key, value, mask, dropout_p, is_causal, scale)[0]
+    if len(batch) == 2:
+        return output
+    return as_base(output.contiguous().view(*batch, *output.shape[2:]))
 
+
+def _as_heads(
+    batch: tuple[int, ...], query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None
+) -> list[Tensor | None]:
+    """The operands of the fused ops, which have four dimensions."""
     heads = (1,) * (2 - len(batch)) + batch
     operands = [
         each if each.shape[:-2] == heads else each.expand(*heads, -1, -1)
         for each in (query, key, value)
     ]
-    mask = None if mask is None else mask[(None,) * (4 - mask.ndim)]
-    output = call(ATTENTION, *operands, mask, bool(is_causal), scale)[0]
-    if len(batch) == 2:
-        return output
-    return as_base(output.contiguous().view(*batch, *output.shape[2:]))
+    return [*operands, None if mask is None else mask[(None,) * (4 - mask.ndim)]]
+
+
+def _attend_in_training(
+    operands: list[Tensor | None], p: float, is_causal: bool, scale: float
+) -> Tensor | None:
+    """Attention with dropout or a learned mask, or None if the device would not fuse it."""
+    lowered = autocast_operand(Precision.LOWER, operands)
+    seed_spec = Spec.dense(SEED_SHAPE, int64) if p else None
+    if not is_preferred(TRAINING_ATTENTION, *lowered, seed_spec, p, is_causal, scale):
+        return None
+    seed = None
+    if p:
+        generator = generator_for("scaled_dot_product_attention", lowered[0].device, None)
+        seed = draw(generator, RANDOM_BITS, (), SEED_SHAPE)
+    return call(TRAINING_ATTENTION, *lowered, seed, p, is_causal, scale)[0]
 
 
 def _would_be_rounded(mask: Tensor, query: Tensor, key: Tensor, value: Tensor) -> bool:

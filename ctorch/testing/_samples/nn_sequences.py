@@ -5,6 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from ctorch.dispatch import bool_, float16, float32, int32, int64
+from ctorch.frontend.calling.calls import call
+from ctorch.frontend.ops.nn.training_attention import TRAINING_ATTENTION
 from ctorch.testing._sample import Input, Sample
 from ctorch.testing._samples.nn_support import WIDE, constant, functional, labels
 
@@ -24,6 +26,13 @@ def _packed_heads(T: Any, packed: Any) -> Any:
     query, key, value = packed.reshape(2, 19, 3, 2, 8).permute(2, 0, 3, 1, 4).unbind()
     heads = T.nn.functional.scaled_dot_product_attention(query, key, value, is_causal=True)
     return heads.transpose(1, 2).reshape(2, 19, 16)
+
+
+def _learned_mask(T: Any, *operands: Any) -> Any:
+    """The op that only some devices are given. Its draws are free, so it has no dropout here."""
+    if T.__name__ == "ctorch":
+        return call(TRAINING_ATTENTION, *operands, None, 0.0, False, 0.3)[0]
+    return T.nn.functional.scaled_dot_product_attention(*operands, scale=0.3)
 
 
 def _recurrent(kind: str, gates: int, **options: Any) -> Sample:
@@ -89,6 +98,7 @@ SAMPLES = [
     functional(_ATTENTION, _HEADS, dropout_p=0.5, random=True),
     functional(_ATTENTION, _small((2, 5, 4), (2, 7, 3), (2, 7, 3)), raises=RuntimeError),
     functional(_ATTENTION, [*_HEADS, constant((7, 5))], raises=RuntimeError),
+    Sample("attention with a learned mask", _learned_mask, [*_HEADS, (1, 3, 1, 7)]),
     Sample("attention on packed heads", _packed_heads, _small((2, 19, 48))),
     _recurrent("GRU", 3),
     _recurrent("GRU", 3, bidirectional=True, bias=False),

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import cupy
@@ -22,6 +22,7 @@ from ctorch.dispatch import (
 )
 from ctorch.dispatch.collectives import Communicator
 from ctorch.dispatch.dlpack import Capsule
+from ctorch_cuda_cupy.kernels import attention
 from ctorch_cuda_cupy.kernels.copies import contiguous
 from ctorch_cuda_cupy.runtime import arrays, faults, memory
 from ctorch_cuda_cupy.runtime.arrays import Array
@@ -131,6 +132,13 @@ class CudaBackend(Backend):
         index = self.current_index() if device.index is None else device.index
         return get_current_stream(index).ptr or _LEGACY_STREAM
 
+    def prefers(self, op: str, device: device, arguments: Sequence[Any]) -> bool:
+        if op != "training_attention":
+            return False
+        with Device(device.index):
+            layouts = [_layout(each) if type(each) is Spec else each for each in arguments]
+            return attention.fuses_training(*layouts)
+
     def device_count(self) -> int:
         return self._count
 
@@ -172,6 +180,10 @@ class CudaBackend(Backend):
         memory.synchronize(device.index or 0)
         memory.release_finished()
         faults.raise_pending()
+
+
+def _layout(spec: Spec) -> arrays.Layout:
+    return arrays.dense((), spec.dtype).reinterpreted(spec, 0)
 
 
 def _upload(array: HostArray) -> Array:

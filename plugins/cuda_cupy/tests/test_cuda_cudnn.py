@@ -7,7 +7,7 @@ import re
 import pytest
 
 import ctorch
-from ctorch import bfloat16, float16, float32, float64
+from ctorch import bfloat16, float16, float32, float64, int64
 
 pytestmark = pytest.mark.cudnn
 cudnn = pytest.importorskip("cudnn", reason="needs the plugin's extra cudnn13")
@@ -72,11 +72,13 @@ def test_convolutions_have_plans(dense, dtype, order, switches, channels, size, 
 
 @pytest.mark.parametrize("mask", [None, (2, 1, 1, 128), (1, 4, 128, 128)], ids=str)
 @pytest.mark.parametrize("is_causal", [False, True])
-def test_attention_graphs_are_valid(dense, monkeypatch, is_causal, mask):
+@pytest.mark.parametrize("is_training", [False, True])
+def test_attention_graphs_are_valid(dense, monkeypatch, is_training, is_causal, mask):
     """Their plans are compiled by the driver, so this stops just before those."""
     from ctorch_cuda_cupy.cudnn import attention
 
     valid = []
+    monkeypatch.setattr(attention, "elementwise", lambda *_, **__: None)  # it would load a kernel
 
     def stop(graph, modes):
         valid.append(graph)
@@ -85,8 +87,10 @@ def test_attention_graphs_are_valid(dense, monkeypatch, is_causal, mask):
     monkeypatch.setattr(cudnn.pygraph, "create_execution_plans", stop)
     heads, logsumexp = dense((2, 4, 128, 64), bfloat16, (0, 2, 1, 3)), dense((2, 4, 128), float32)
     mask = mask and dense(mask, bfloat16)
-    attention.plan_forward(heads, heads, heads, mask, is_causal, 0.125)
-    attention.plan_backward(heads, heads, heads, heads, mask, heads, logsumexp, is_causal, 0.125)
+    dropout = (dense((2,), int64), 0.1) if is_training else (None, 0.0)
+    settings, is_learned = (*dropout, is_causal, 0.125), is_training and mask is not None
+    attention.plan_forward(heads, heads, heads, mask, *settings)
+    attention.plan_backward(*[heads] * 4, mask, heads, logsumexp, *settings, is_learned)
     assert len(valid) == 2
 
 

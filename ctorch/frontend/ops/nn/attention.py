@@ -87,37 +87,56 @@ def laid_out_like(result: Tensor, operand: Tensor) -> Tensor:
     return result.permute(order).contiguous().permute(inverse_permutation(order))
 
 
-def _attention(
-    query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, is_causal: bool, scale: float
+def attention_by_parts(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    mask: Tensor | None,
+    is_causal: bool,
+    scale: float,
+    factors: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
+    """The decomposition of `ATTENTION`. Dropout's `factors` multiply the weights."""
     scores = _scores(query, key, mask, is_causal, scale)
     largest = scores.amax(-1, True)
     is_blind = largest == -math.inf
     largest = where(is_blind, 0.0, largest)
     powers = (scores - largest).exp()
     total = where(is_blind, 1.0, powers.sum(-1, True))
-    return laid_out_like(powers @ value / total, query), (largest + total.log()).squeeze(-1)
+    result = _dropped(powers, factors) @ value / total
+    return laid_out_like(result, query), (largest + total.log()).squeeze(-1)
 
 
-def _attention_backward(
+def _dropped(weights: Tensor, factors: Tensor | None) -> Tensor:
+    return weights if factors is None else weights * factors
+
+
+def attention_gradients(
     grad: Tensor,
     query: Tensor,
     key: Tensor,
     value: Tensor,
     mask: Tensor | None,
     output: Tensor,
-    _: Tensor,
     is_causal: bool,
     scale: float,
-) -> tuple[Tensor, Tensor, Tensor]:
+    factors: Tensor | None = None,
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """The gradients of the query, key, value and scores of `attention_by_parts`."""
     # The saved log-sum-exp has no graph, so using it here would break second derivatives.
     weights = attention_weights(query, key, mask, is_causal, scale)
-    grad_scores = weights * (grad @ value.mT - (grad * output).sum(-1, True))
+    grad_scores = weights * (_dropped(grad @ value.mT, factors) - (grad * output).sum(-1, True))
     return (
         laid_out_like(grad_scores @ key * scale, query),
         laid_out_like(grad_scores.mT @ query * scale, key),
-        laid_out_like(weights.mT @ grad, value),
+        laid_out_like(_dropped(weights, factors).mT @ grad, value),
+        grad_scores,
     )
+
+
+def _attention_backward(*arguments: Any) -> tuple[Tensor, Tensor, Tensor]:
+    grad, query, key, value, mask, output, _, is_causal, scale = arguments
+    return attention_gradients(grad, query, key, value, mask, output, is_causal, scale)[:3]
 
 
 # `softmax(scale * query @ key.mT + mask) @ value`, on [batch, heads, length, dim] with any strides.
@@ -134,7 +153,7 @@ ATTENTION = Operation(
     gradient=lambda grad, query, key, value, mask, result, logsumexp, is_causal, scale: call(
         ATTENTION_BACKWARD, grad, query, key, value, mask, result, logsumexp, is_causal, scale
     ),
-    decomposition=_attention,
+    decomposition=attention_by_parts,
     autocast=Precision.LOWER,
     computes_in_float32=True,
 )

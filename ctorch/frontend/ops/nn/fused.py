@@ -11,6 +11,7 @@ from ctorch.frontend.calling.calls import call
 from ctorch.frontend.calling.schema import Operation
 from ctorch.frontend.core import handles
 from ctorch.frontend.core.handles import spec_of
+from ctorch.frontend.core.modes import is_exporting
 
 if TYPE_CHECKING:
     from ctorch.frontend.tensor import Tensor
@@ -21,6 +22,17 @@ def check_saved(given: Sequence[Spec], results: Sequence[Spec]) -> None:
     found, expected = ([(spec.shape, spec.dtype) for spec in each] for each in (given, results))
     if found != expected:
         raise RuntimeError(f"got {found} where the forward op gives {expected}")
+
+
+def is_preferred(op: Operation, *arguments: Any) -> bool:
+    """Whether the device `prefers` this call. Its tensors must be plain, and of one dtype."""
+    key = arguments[0]._key
+    if not op.kernels[key] or is_exporting():
+        return False
+    if any(isinstance(each, handles.Tensor) and each._key is not key for each in arguments):
+        return False
+    specs = [spec_of(each) if isinstance(each, handles.Tensor) else each for each in arguments]
+    return bool(key.backend.prefers(op.name, key.device, specs))
 
 
 def call_on_numbers(op: Operation, input: Tensor, *arguments: Any) -> Any:

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from typing import Any
 
-from ctorch.dispatch import HALF_DTYPES, Shape, float32, preferences
+from ctorch.dispatch import HALF_DTYPES, Shape, float32, int64, preferences
 from ctorch_cuda_cupy.cudnn import graphs
 from ctorch_cuda_cupy.cudnn.masks import Bias
+from ctorch_cuda_cupy.generate.loops import elementwise
+from ctorch_cuda_cupy.generate.operands import Write
 from ctorch_cuda_cupy.kernels.copies import converting, copy_as, itself
 from ctorch_cuda_cupy.runtime.arrays import ALIGNMENT, Array, Layout, dense, empty
-from ctorch_cuda_cupy.runtime.planning import Routine, declined, planned
+from ctorch_cuda_cupy.runtime.planning import Routine, Routines, declined, filling, planned
 
 _MULTIPLE = ALIGNMENT // 2  # elements
 _MOST_BLOCKS = 65_535  # cuDNN spreads the batch, and the heads, over a short side of its grid
@@ -25,7 +27,7 @@ def _fits(query: Layout, key: Layout, value: Layout, scale: float) -> bool:
     is_even = query.shape[3] % _MULTIPLE == value.shape[3] % _MULTIPLE == 0
     # A fused kernel may mask, and take the maximum, before it scales.
     is_in_range = max(query.shape[:2]) <= _MOST_BLOCKS and scale > 0
-    return is_plain and is_even and is_in_range and graphs.is_usable()
+    return is_plain and is_even and is_in_range
 
 
 def _sees_padding(query: Layout, key: Layout, mask: Layout | None, is_causal: bool) -> bool:
@@ -50,39 +52,68 @@ def _statistics(query: Layout) -> Layout:
 
 
 def _operands(
-    query: Layout, key: Layout, value: Layout, mask: Layout | None, is_causal: bool
-) -> tuple[list[Layout], list[Routine], Bias | None]:
-    """The layouts that cuDNN gets, what makes them, and what must come between for a mask."""
+    query: Layout, key: Layout, value: Layout, bias: Bias | None
+) -> tuple[list[Layout], list[Routine]]:
+    """The layouts that cuDNN gets for these and the mask, and what makes them."""
     layouts, takers = map(list, zip(*map(_readable, (query, key, value)), strict=True))
-    if mask is None:
-        return layouts, takers, None
-    bias = Bias(mask, query, key.shape[2], is_causal)
-    return [bias.query, *layouts[1:], bias.layout], [itself, *takers[1:], itself], bias
+    if bias is None:
+        return layouts, takers
+    return [bias.query, *layouts[1:], bias.layout], [itself, *takers[1:], itself]
 
 
-def _options(is_causal: bool, scale: float, bias: Any = None) -> dict[str, Any]:
-    return {"attn_scale": float(scale), "use_causal_mask": bool(is_causal), "bias": bias}
+def _stream(seed: Layout | None) -> tuple[list[Layout], Routine]:
+    """The layouts of cuDNN's seed and offset, and what makes them from the op's seed.
+
+    They stay on the device, so that each replay of a CUDA graph draws anew.
+    """
+    if seed is None:
+        return [], lambda seed: ()
+    word = dense((1, 1, 1, 1), int64)
+    arrays = {"seed": seed.viewed(word.shape, word.strides), "start": Write(word)}
+    body = "start = seed < 0 ? ~seed : seed; offset = 0;"
+    launch = elementwise("attention_seed", word.shape, body, **arrays, offset=Write(word))
+    return [word, word], filling(launch, 1, word, word)
+
+
+def _options(tensors: list[Any], p: float, is_causal: bool, scale: float) -> dict[str, Any]:
+    """The keywords that both graphs have. `tensors` are the seed and the offset, if any."""
+    options = {"attn_scale": float(scale), "use_causal_mask": bool(is_causal)}
+    return options | ({"dropout": (p, *tensors)} if p else {})
 
 
 def plan_forward(
-    query: Layout, key: Layout, value: Layout, mask: Layout | None, is_causal: bool, scale: float
+    query: Layout,
+    key: Layout,
+    value: Layout,
+    mask: Layout | None,
+    seed: Layout | None,
+    p: float,
+    is_causal: bool,
+    scale: float,
 ) -> Routine:
-    def describe(graph: Any, q: Any, k: Any, v: Any, *bias: Any) -> Any:
-        return graph.sdpa(q=q, k=k, v=v, generate_stats=True, **_options(is_causal, scale, *bias))
+    def describe(graph: Any, q: Any, k: Any, v: Any, *tensors: Any) -> Any:
+        others = list(tensors)
+        terms = others.pop(0) if mask else None
+        options = _options(others, p, is_causal, scale)
+        return graph.sdpa(q=q, k=k, v=v, bias=terms, generate_stats=True, **options)
 
-    if not _fits(query, key, value, scale):
+    # Only cuDNN can repeat its draws, so a call that `takes` accepted outlasts the switch for it.
+    if not (_fits(query, key, value, scale) and (p or graphs.is_usable())):
         return declined
-    layouts, takers, bias = _operands(query, key, value, mask, is_causal)
+    bias = mask and Bias(mask, query, key.shape[2], is_causal)
+    layouts, takers = _operands(query, key, value, bias)
+    words, start_stream = _stream(seed)
     result = laid_out_like(query, (*query.shape[:3], value.shape[3]))
     logsumexp = dense(query.shape[:3], float32)
-    built = graphs.build(describe, layouts, [result, _statistics(query)])
+    built = graphs.build(describe, layouts + words, [result, _statistics(query)])
     if built is None:
         return declined
     launch = bias.around_forward(built, result) if bias else built
 
     def routine(*arguments: Any) -> tuple[Array, ...]:
+        operands = [take(each) for take, each in zip(takers, arguments, strict=False)]
         results = empty(result), empty(logsumexp)
-        launch(*[take(each) for take, each in zip(takers, arguments, strict=False)], *results)
+        launch(*operands, *start_stream(arguments[4]), *results)
         return results
 
     return routine
@@ -96,34 +127,67 @@ def plan_backward(
     mask: Layout | None,
     output: Layout,
     logsumexp: Layout,
+    seed: Layout | None,
+    p: float,
     is_causal: bool,
     scale: float,
+    is_learned: bool,
 ) -> Routine:
-    def describe(graph: Any, q: Any, k: Any, v: Any, *others: Any) -> Any:
-        *bias, grad, o, stats = others
-        options = _options(is_causal, scale, *bias)
+    def describe(graph: Any, q: Any, k: Any, v: Any, *tensors: Any) -> Any:
+        others = list(tensors)
+        terms = {"bias": others.pop(0) if mask else None}
+        terms["dBias"] = others.pop() if is_learned else None  # an output, though it is passed in
+        grad, o, stats, *stream = others
+        options = terms | _options(stream, p, is_causal, scale)
         options["use_deterministic_algorithm"] = preferences.current.wants_repeatable
         return graph.sdpa_backward(q=q, k=k, v=v, o=o, dO=grad, stats=stats, **options)
 
-    if not _fits(query, key, value, scale) or _sees_padding(query, key, mask, is_causal):
+    if not _has_gradient(query, key, value, mask, is_causal, scale):
         return declined
-    layouts, takers, bias = _operands(query, key, value, mask, is_causal)
+    bias = mask and Bias(mask, query, key.shape[2], is_causal, is_learned)
+    layouts, takers = _operands(query, key, value, bias)
+    words, start_stream = _stream(seed)
     alike = laid_out_like(query, output.shape)  # cuDNN wants the output and its gradient so
+    learned = [bias.layout] if bias and is_learned else []
     gradients = [laid_out_like(each, each.shape) for each in (query, key, value)]
-    built = graphs.build(describe, [*layouts, alike, alike, _statistics(query)], gradients)
+    inputs = [*layouts, alike, alike, _statistics(query), *words, *learned]
+    built = graphs.build(describe, inputs, gradients)
     if built is None:
         return declined
     launch = bias.around_backward(built) if bias else built
     takers += [converting(grad, alike), converting(output, alike)]
     takers.append(converting(logsumexp, dense(logsumexp.shape, float32)))
 
-    def routine(grad: Array, *others: Any) -> tuple[Array, ...]:
-        operands = (*others[: len(layouts)], grad, *others[4:6])
-        results = tuple(map(empty, gradients))
-        launch(*[take(each) for take, each in zip(takers, operands, strict=True)], *results)
-        return results
+    def routine(grad: Array, *others: Any) -> tuple[Array | None, ...]:
+        given = (*others[: len(layouts)], grad, *others[4:6])
+        operands = [take(each) for take, each in zip(takers, given, strict=True)]
+        grad_mask, results = list(map(empty, learned)), list(map(empty, gradients))
+        launch(*operands, *start_stream(others[6]), *grad_mask, *results)
+        return *results, grad_mask[0] if is_learned else None
 
     return routine
 
 
-forward, backward = planned(plan_forward), planned(plan_backward)
+def _has_gradient(
+    query: Layout, key: Layout, value: Layout, mask: Layout | None, is_causal: bool, scale: float
+) -> bool:
+    is_safe = _fits(query, key, value, scale) and not _sees_padding(query, key, mask, is_causal)
+    return is_safe and graphs.is_usable()
+
+
+_forwards = Routines(plan_forward)
+backward = planned(plan_backward)
+
+
+def forward(*arguments: Any) -> Any:
+    """The kernel of `training_attention`, whose routines `takes` has often built."""
+    key = [each.layout if type(each) is Array else each for each in arguments]
+    return _forwards[*key, preferences.current](*arguments)
+
+
+def takes(*arguments: Any) -> bool:
+    """Whether cuDNN has a plan for `forward` on these layouts, and is likely to for `backward`."""
+    query, key, value, mask, _, _, is_causal, scale = arguments
+    if not _has_gradient(query, key, value, mask, is_causal, scale):
+        return False
+    return _forwards[*arguments, preferences.current] is not declined

@@ -24,13 +24,20 @@ from ctorch.dispatch import (
     float16,
     float32,
     float64,
+    int64,
     preferences,
 )
 from ctorch_cuda_cupy.runtime import memory
 from ctorch_cuda_cupy.runtime.arrays import Array, Layout
 from ctorch_cuda_cupy.runtime.planning import Routine
 
-_TYPES = {float16: "HALF", bfloat16: "BFLOAT16", float32: "FLOAT", float64: "DOUBLE"}
+_TYPES = {
+    float16: "HALF",
+    bfloat16: "BFLOAT16",
+    float32: "FLOAT",
+    float64: "DOUBLE",
+    int64: "INT64",
+}
 _MOST_TIMED_PLANS = 10
 _TIMED_RUNS = 3
 _lock = threading.Lock()  # a handle serves one call at a time

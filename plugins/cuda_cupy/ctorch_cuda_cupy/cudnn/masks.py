@@ -12,6 +12,7 @@ from ctorch.dispatch import bool_, float32
 from ctorch_cuda_cupy.generate.loops import elementwise
 from ctorch_cuda_cupy.generate.operands import Counter, Operand, Update, Write
 from ctorch_cuda_cupy.generate.rows import Columns, PerRow, rowwise
+from ctorch_cuda_cupy.generate.source import nothing
 from ctorch_cuda_cupy.kernels.softmax import exponentials
 from ctorch_cuda_cupy.runtime.arrays import Array, Layout, dense, empty
 from ctorch_cuda_cupy.runtime.planning import Routine, filling
@@ -36,18 +37,23 @@ _BIAS = [
 class Bias:
     """The launches before and after cuDNN's. `layout` and `query` are of the arrays that it gets.
 
-    The bias is no larger than the mask, except that a causal one has a row for each query.
+    The bias is no larger than the mask, except that a causal one has a row for each query. One that
+    `is_learned` has the shape of the mask's gradient, which cuDNN needs it to share.
     """
 
-    def __init__(self, mask: Layout, query: Layout, keys: int, is_causal: bool) -> None:
+    def __init__(
+        self, mask: Layout, query: Layout, keys: int, is_causal: bool, is_learned: bool = False
+    ) -> None:
         sizes = [size if step else 1 for size, step in zip(mask.shape, mask.strides, strict=True)]
         self._mask = mask.viewed(tuple(sizes), mask.strides)
         rows = (*sizes[:2], query.shape[2] if is_causal else sizes[2])
+        if is_learned:
+            rows = (*mask.shape[:2], query.shape[2])
         self.layout = dense((*rows, keys), mask.dtype)
         self.query = dense(query.shape, query.dtype, query.order if query.order[3] == 3 else None)
         self._blind, self._shift = dense((*rows, 1), bool_), dense((*rows, 1), float32)
         self._statistics = dense((*query.shape[:3], 1), float32)
-        self._query, self._is_causal = query, is_causal
+        self._query, self._is_causal, self._is_learned = query, is_causal, is_learned
 
     def _silencing(self) -> Routine:
         """From the query and `shift` to a query with zeros in the swamped rows."""
@@ -78,11 +84,9 @@ class Bias:
         body = "out = blind ? 0 : out + shift;"
         restore = elementwise("attention_statistics", statistics.shape, body, **rows)
 
-        def masked(
-            query: Array, key: Array, value: Array, mask: Array, result: Array, logsumexp: Array
-        ) -> None:
-            bias, blind, shift, _ = prepare(mask)
-            launch(silence(query, shift), key, value, bias, result, logsumexp)
+        def masked(query: Array, key: Array, value: Array, mask: Array, *others: Array) -> None:
+            (bias, blind, shift, _), (result, logsumexp) = prepare(mask), others[-2:]
+            launch(silence(query, shift), key, value, bias, *others)
             clear(blind, result)
             restore(blind, shift, logsumexp)
 
@@ -96,11 +100,19 @@ class Bias:
         rows |= {"spread": self._shift, "out": Write(statistics)}
         body = "out = shift == 0 ? saved : spread;"
         unshift = elementwise("attention_statistics", statistics.shape, body, **rows)
+        clear = self._clearing_the_future() if self._is_learned and self._is_causal else nothing
 
         def masked(query: Array, key: Array, value: Array, mask: Array, *others: Array) -> None:
-            grad, output, logsumexp, *gradients = others
+            grad, output, logsumexp, *rest = others
             (bias, _, shift, spread), shifted = prepare(mask), empty(statistics)
             unshift(logsumexp, shift, spread, shifted)
-            launch(silence(query, shift), key, value, bias, grad, output, shifted, *gradients)
+            launch(silence(query, shift), key, value, bias, grad, output, shifted, *rest)
+            clear(others[-4])  # the bias's gradient comes just before the other three
 
         return masked
+
+    def _clearing_the_future(self) -> Routine:
+        """cuDNN skips the tiles that `is_causal` hides, and need not write their gradient."""
+        places = {"query": Counter.along(2, 4), "column": Counter.along(3, 4)}
+        body, out = "out = column > query ? 0 : out;", Update(self.layout)
+        return elementwise("attention_future", self.layout.shape, body, **places, out=out)

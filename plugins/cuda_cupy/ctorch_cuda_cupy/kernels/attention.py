@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
-from ctorch.dispatch import FLOAT_DTYPES, Kernel
+from typing import Any
+
+from ctorch.dispatch import FLOAT_DTYPES, HALF_DTYPES, Kernel
 from ctorch.dispatch.dtypes import accumulation_dtype
 from ctorch_cuda_cupy.cudnn import attention as fused
+from ctorch_cuda_cupy.cudnn import dropout
 from ctorch_cuda_cupy.generate.operands import Counter, Operand, Write
 from ctorch_cuda_cupy.generate.rows import Columns, PerRow, rowwise
 from ctorch_cuda_cupy.kernels.copies import converting
@@ -101,7 +104,37 @@ def _attention_backward(
     return routine
 
 
+def _forward(query: Array, key: Array, value: Array, mask: Array | None, *settings: Any) -> Any:
+    results = fused.forward(query, key, value, mask, None, 0.0, *settings)
+    return _attention(query, key, value, mask, *settings) if results is NotImplemented else results
+
+
+def _backward(*arguments: Any) -> Any:
+    results = fused.backward(*arguments[:7], None, 0.0, *arguments[7:], False)
+    return _attention_backward(*arguments) if results is NotImplemented else results[:3]
+
+
+def _without_cudnn(*arguments: Any) -> Any:
+    """The gradient might come from cuDNN, so no other kernel may draw in its place."""
+    *operands, _, p, is_causal, scale = arguments
+    if p:
+        raise RuntimeError(
+            "cuDNN accepted this attention with dropout, and now has no plan for it; make the call "
+            "with ctorch.backends.cudnn.enabled = False"
+        )
+    return _attention(*operands, is_causal, scale)
+
+
+def fuses_training(*arguments: Any) -> bool:
+    """Whether to call `training_attention` on these layouts. Only cuDNN gains by it."""
+    query, _, value, mask, _, p, is_causal, _ = arguments
+    kind = query.dtype, (query.shape[3], value.shape[3]), mask is not None, is_causal, query.device
+    return fused.takes(*arguments) and dropout.is_faithful(p, *kind)
+
+
 KERNELS = [
-    Kernel("attention", first_of(fused.forward, _attention), FLOAT_DTYPES),
-    Kernel("attention_backward", first_of(fused.backward, _attention_backward), FLOAT_DTYPES),
+    Kernel("attention", _forward, FLOAT_DTYPES),
+    Kernel("attention_backward", _backward, FLOAT_DTYPES),
+    Kernel("training_attention", first_of(fused.forward, _without_cudnn), HALF_DTYPES),
+    Kernel("training_attention_backward", fused.backward, HALF_DTYPES),
 ]

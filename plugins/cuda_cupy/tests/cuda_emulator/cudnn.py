@@ -12,17 +12,20 @@ import numpy as np
 
 import cuda_emulator
 
-data_type = Enum("data_type", "HALF BFLOAT16 FLOAT DOUBLE")
+data_type = Enum("data_type", "HALF BFLOAT16 FLOAT DOUBLE INT64")
 heur_mode = Enum("heur_mode", "A FALLBACK")
 numerical_note = Enum("numerical_note", "TENSOR_CORE DOWN_CONVERT_INPUTS NONDETERMINISTIC")
 executed = []  # each graph that ran, and the index of its plan
 workspace_bytes = [256, 256]  # of each plan; the heuristics choose the second
+dropout_steps = 256  # the probability is rounded to a whole number of these
+refused = set()  # the names of graphs that get no plan
 
 _ELEMENTS = {
     data_type.HALF: ("float16", np.int16),
     data_type.BFLOAT16: ("bfloat16", np.int16),
     data_type.FLOAT: ("float32", np.int32),
     data_type.DOUBLE: ("float64", np.int64),
+    data_type.INT64: ("int64", np.int64),
 }
 _callbacks = []  # a captured graph may call one at any time
 
@@ -94,23 +97,36 @@ class pygraph:
 
         return self._node("conv_wgrad", function, [image, loss], 1)
 
-    def sdpa(self, q, k, v, generate_stats, bias, **options):
-        def function(torch, q, k, v, bias=None):
-            scores = _scores(q, k, bias, **options)
-            return scores.softmax(-1) @ v, scores.logsumexp(-1, True)
+    def sdpa(self, q, k, v, generate_stats, bias, dropout=None, **options):
+        def function(torch, q, k, v, *others):
+            scores = _scores(q, k, bias and others[-1], **options)
+            factors = _factors(torch, scores.shape, dropout, *others)
+            return (scores.softmax(-1) * factors) @ v, scores.logsumexp(-1, True)
 
-        return self._node("sdpa", function, [q, k, v, *filter(None, [bias])], 2)
+        return self._node("sdpa", function, [q, k, v, *_optional(dropout, bias)], 2)
 
-    def sdpa_backward(self, q, k, v, o, dO, stats, use_deterministic_algorithm, bias, **options):
-        def function(torch, q, k, v, o, do, stats, bias=None):
-            weights = (_scores(q, k, bias, **options) - stats).exp()
-            slopes = weights * (do @ v.mT - (do * o).sum(-1, True)) * options["attn_scale"]
-            return slopes @ k, slopes.mT @ q, weights.mT @ do
+    def sdpa_backward(self, q, k, v, o, dO, stats, bias, dBias, dropout=None, **options):
+        def function(torch, q, k, v, o, do, stats, *others):
+            weights = (_scores(q, k, bias and others[-1], **options) - stats).exp()
+            factors = _factors(torch, weights.shape, dropout, *others)
+            slopes = weights * (do @ v.mT * factors - (do * o).sum(-1, True))
+            scaled = slopes * options["attn_scale"]
+            gradients = [scaled @ k, scaled.mT @ q, (weights * factors).mT @ do]
+            if dBias and options["use_causal_mask"]:  # it may be left unwritten there
+                slopes += torch.full_like(slopes, math.nan).triu(1)
+            return [*gradients, slopes.sum_to_size(dBias.dim)] if dBias else gradients
 
-        inputs = [q, k, v, o, dO, stats, *filter(None, [bias])]
-        return self._node("sdpa_backward", function, inputs, 3)
+        del options["use_deterministic_algorithm"]
+        inputs = [q, k, v, o, dO, stats, *_optional(dropout, bias)]
+        gradients = self._node("sdpa_backward", function, inputs, 3)
+        if dBias:
+            assert dBias.dim == bias.dim and dBias.dim[2:] == [q.dim[2], k.dim[2]]
+            self.outputs = [*gradients, dBias]
+        return gradients
 
     def validate(self):
+        if self.name in refused:
+            raise cudnnGraphNotSupportedError("a test refuses this graph")
         if self.name.startswith("sdpa") and self.inputs[0].dim[3] > 128:
             raise cudnnGraphNotSupportedError("the heads are too wide")
 
@@ -139,7 +155,7 @@ class pygraph:
         def work():
             import torch
 
-            results = self._function(torch, *(each.on(addresses).double() for each in self.inputs))
+            results = self._function(torch, *(_wide(each.on(addresses)) for each in self.inputs))
             for tensor, result in zip(self.outputs, results, strict=True):
                 tensor.on(addresses).copy_(result)
 
@@ -151,6 +167,24 @@ class pygraph:
         cuda_emulator.library.emulator_enqueue(ctypes.c_void_p(handle.stream), _callbacks[-1])
 
     execute_plan_at_index = execute
+
+
+def _wide(tensor):
+    return tensor.double() if tensor.is_floating_point() else tensor
+
+
+def _factors(torch, shape, dropout, *others):
+    """What dropout multiplies the weights by. Like cuDNN's, its draws are none of ctorch's."""
+    if dropout is None:
+        return 1
+    p, words = dropout[0], others[:2]
+    assert 0 < p < 1 and all(w.dtype == torch.int64 and w.shape == (1, 1, 1, 1) for w in words)
+    draws = np.random.default_rng([int(word) for word in words]).integers(dropout_steps, size=shape)
+    return torch.from_numpy((draws >= round(p * dropout_steps)) / (1 - p))
+
+
+def _optional(dropout, bias):
+    return [*(dropout or [])[1:], *filter(None, [bias])]
 
 
 def _scores(q, k, bias, attn_scale, use_causal_mask):
