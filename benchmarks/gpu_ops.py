@@ -59,6 +59,14 @@ def cases(T: ModuleType) -> dict[str, tuple[Any, ...]]:
             lambda x, keep: F.scaled_dot_product_attention(x, x, x, keep > 0),
             *(real(32, 8, 512, 64), below(9, 32, 1, 1, 512)),
         ),
+        "attention, dropout": (
+            lambda x: F.scaled_dot_product_attention(x, x, x, dropout_p=0.1, is_causal=True),
+            real(8, 12, 1024, 64),
+        ),
+        "attention, bias": (
+            lambda x, bias: F.scaled_dot_product_attention(x, x, x, bias),
+            *(real(32, 8, 512, 64), real(1, 8, 512, 512)),
+        ),
     }
 
 

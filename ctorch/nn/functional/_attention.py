@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from ctorch.dispatch import HALF_DTYPES, Spec, bool_, float32, int64
+from ctorch.dispatch import HALF_DTYPES, bool_, float32
 from ctorch.dispatch.dtypes import accumulation_dtype
 from ctorch.dispatch.spec import broadcast_shapes
 from ctorch.frontend.autograd.history import as_base
@@ -15,7 +15,7 @@ from ctorch.frontend.core.autocast import Precision, autocast_operand, is_autoca
 from ctorch.frontend.core.modes import changed_mode, is_exporting
 from ctorch.frontend.ops.nn.attention import ATTENTION, attention_weights, is_future, laid_out_like
 from ctorch.frontend.ops.nn.fused import is_preferred
-from ctorch.frontend.ops.nn.training_attention import SEED_SHAPE, TRAINING_ATTENTION
+from ctorch.frontend.ops.nn.training_attention import SEED, TRAINING_ATTENTION
 from ctorch.frontend.ops.random.generator import generator_for
 from ctorch.frontend.ops.random.replay import draw
 from ctorch.frontend.ops.random.sampling import RANDOM_BITS, dropout
@@ -93,24 +93,23 @@ def scaled_dot_product_attention(
     """
     if attn_mask is not None and _would_be_rounded(attn_mask, query, key, value):
         wide = query.float(), key.float(), value.float(), attn_mask, dropout_p, is_causal
-        output = scaled_dot_product_attention(*wide, scale=scale, enable_gqa=enable_gqa)
-        return output.to(query.dtype)
+        exact = scaled_dot_product_attention(*wide, scale=scale, enable_gqa=enable_gqa)
+        return exact.to(query.dtype)
     if enable_gqa:
         if not (is_causal or dropout_p) and _can_stack_groups(query, key, value, attn_mask):
             return _attend_by_group(query, key, value, attn_mask, scale)
         key, value = (_for_each_head(each, query.size(-3)) for each in (key, value))
     batch = _batch_shape(query, key, value, attn_mask)
     mask, scale = _terms(attn_mask, query), _scale(scale, query)
-    output = None
-    if len(batch) <= 2 and query.numel() * value.numel():
-        if not dropout_p and (mask is None or not is_differentiated(mask)):
-            operands = _as_heads(batch, query, key, value, mask)
-            output = call(ATTENTION, *operands, bool(is_causal), scale)[0]
-        else:
-            value = autocast_operand(Precision.LOWER, value)
-            if TRAINING_ATTENTION.kernels[value._key] and 0 <= dropout_p < 1:
-                operands = _as_heads(batch, query, key, value, mask)
-                output = _attend_in_training(operands, float(dropout_p), bool(is_causal), scale)
+    output: Tensor | None
+    if len(batch) > 2 or not query.numel() * value.numel():
+        output = None
+    elif dropout_p or (mask is not None and is_differentiated(mask)):
+        value = autocast_operand(Precision.LOWER, value)  # so that its dtype finds the kernels
+        output = _attend_in_training(batch, query, key, value, mask, dropout_p, is_causal, scale)
+    else:
+        operands = _as_heads(batch, query, key, value, mask)
+        output = call(ATTENTION, *operands, bool(is_causal), scale)[0]
     if output is None:
         return attend_with_weights(query, key, value, mask, dropout_p, is_causal, scale)[0]
     if len(batch) == 2:
@@ -131,18 +130,27 @@ def _as_heads(
 
 
 def _attend_in_training(
-    operands: list[Tensor | None], p: float, is_causal: bool, scale: float
+    batch: tuple[int, ...],
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    mask: Tensor | None,
+    p: float,
+    is_causal: bool,
+    scale: float,
 ) -> Tensor | None:
     """Attention with dropout or a learned mask, or None if the device would not fuse it."""
-    lowered = autocast_operand(Precision.LOWER, operands)
-    seed_spec = Spec.dense(SEED_SHAPE, int64) if p else None
-    if not is_preferred(TRAINING_ATTENTION, *lowered, seed_spec, p, is_causal, scale):
+    if not (TRAINING_ATTENTION.kernels[value._key] and 0 <= p < 1):
         return None
-    seed = None
+    operands = autocast_operand(Precision.LOWER, _as_heads(batch, query, key, value, mask))
+    settings, seed = (float(p), bool(is_causal), scale), None
+    if not is_preferred(TRAINING_ATTENTION, *operands, SEED if p else None, *settings):
+        return None
     if p:
-        generator = generator_for("scaled_dot_product_attention", lowered[0].device, None)
-        seed = draw(generator, RANDOM_BITS, (), SEED_SHAPE)
-    return call(TRAINING_ATTENTION, *lowered, seed, p, is_causal, scale)[0]
+        generator = generator_for("scaled_dot_product_attention", query.device, None)
+        seed = draw(generator, RANDOM_BITS, (), SEED.shape)
+    output: Tensor = call(TRAINING_ATTENTION, *operands, seed, *settings)[0]
+    return output
 
 
 def _would_be_rounded(mask: Tensor, query: Tensor, key: Tensor, value: Tensor) -> bool:

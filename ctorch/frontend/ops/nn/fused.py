@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from ctorch.dispatch import Spec
 from ctorch.dispatch.dtypes import INTEGRAL
+from ctorch.dispatch.registry import Key
 from ctorch.frontend.calling.calls import call
 from ctorch.frontend.calling.schema import Operation
 from ctorch.frontend.core import handles
@@ -25,14 +26,13 @@ def check_saved(given: Sequence[Spec], results: Sequence[Spec]) -> None:
 
 
 def is_preferred(op: Operation, *arguments: Any) -> bool:
-    """Whether the device `prefers` this call. Its tensors must be plain, and of one dtype."""
-    key = arguments[0]._key
-    if not op.kernels[key] or is_exporting():
-        return False
-    if any(isinstance(each, handles.Tensor) and each._key is not key for each in arguments):
+    """Whether the device `prefers` this call. None does for an export, or tensors of two kinds."""
+    key: Key = arguments[0]._key
+    tensors = [each for each in arguments if isinstance(each, handles.Tensor)]
+    if is_exporting() or any(each._key is not key for each in tensors):
         return False
     specs = [spec_of(each) if isinstance(each, handles.Tensor) else each for each in arguments]
-    return bool(key.backend.prefers(op.name, key.device, specs))
+    return key.backend.prefers(op.name, key.device, specs)
 
 
 def call_on_numbers(op: Operation, input: Tensor, *arguments: Any) -> Any:

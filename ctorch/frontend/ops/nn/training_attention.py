@@ -21,12 +21,12 @@ from ctorch.frontend.ops.shape.joining import cat
 if TYPE_CHECKING:
     from ctorch.frontend.tensor import Tensor
 
-SEED_SHAPE = (2,)  # a key of Philox
+SEED = Spec.dense((2,), int64)  # a key of Philox
 
 
 def _check_dropout(seed: Spec | None, p: float) -> None:
     found = seed and (seed.shape, seed.dtype)
-    if not 0 <= p < 1 or found != ((SEED_SHAPE, int64) if p else None):
+    if not 0 <= p < 1 or found != ((SEED.shape, SEED.dtype) if p else None):
         raise RuntimeError(f"p must be in [0, 1), with a seed of two int64 unless it is 0; got {p}")
 
 

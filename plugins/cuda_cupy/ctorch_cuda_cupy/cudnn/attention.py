@@ -69,9 +69,9 @@ def _stream(seed: Layout | None) -> tuple[list[Layout], Routine]:
     if seed is None:
         return [], lambda seed: ()
     word = dense((1, 1, 1, 1), int64)
-    arrays = {"seed": seed.viewed(word.shape, word.strides), "start": Write(word)}
+    first, out = seed.viewed(word.shape, word.strides), Write(word)
     body = "start = seed < 0 ? ~seed : seed; offset = 0;"
-    launch = elementwise("attention_seed", word.shape, body, **arrays, offset=Write(word))
+    launch = elementwise("attention_seed", word.shape, body, seed=first, start=out, offset=out)
     return [word, word], filling(launch, 1, word, word)
 
 
@@ -100,7 +100,7 @@ def plan_forward(
     # Only cuDNN can repeat its draws, so a call that `takes` accepted outlasts the switch for it.
     if not (_fits(query, key, value, scale) and (p or graphs.is_usable())):
         return declined
-    bias = mask and Bias(mask, query, key.shape[2], is_causal)
+    bias = Bias(mask, query, key.shape[2], is_causal) if mask else None
     layouts, takers = _operands(query, key, value, bias)
     words, start_stream = _stream(seed)
     result = laid_out_like(query, (*query.shape[:3], value.shape[3]))
@@ -144,7 +144,7 @@ def plan_backward(
 
     if not _has_gradient(query, key, value, mask, is_causal, scale):
         return declined
-    bias = mask and Bias(mask, query, key.shape[2], is_causal, is_learned)
+    bias = Bias(mask, query, key.shape[2], is_causal, is_learned) if mask else None
     layouts, takers = _operands(query, key, value, bias)
     words, start_stream = _stream(seed)
     alike = laid_out_like(query, output.shape)  # cuDNN wants the output and its gradient so
