@@ -90,7 +90,7 @@ async def main():
     if options.bits:
         ctorch.quantize(model, options.bits)
     with tempfile.TemporaryDirectory() as folder:
-        print("exporting the model...", file=sys.stderr)
+        print("exporting the model, which may take a minute...", file=sys.stderr)
         export(model, path := Path(folder, "model.onnx"))
         lengths = LENGTHS if options.device.upper().startswith("NPU") else ()
         print(f"compiling it for {options.device}...", file=sys.stderr)

@@ -35,7 +35,7 @@ class saved_tensors_hooks:
     def __exit__(self, *exception: object) -> None:
         set_observer("saving", self._earlier.pop())
 
-    def _pack(self, node: Node, results: Sequence[Any]) -> None:
+    def _pack(self, node: Node, *_: Sequence[Any]) -> None:
         with observing("saving", None):  # the hook's own ops must not call it again
             for value in node.saved_values():
                 value.pack(self.pack_hook, self.unpack_hook)

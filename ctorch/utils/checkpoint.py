@@ -173,7 +173,7 @@ class _Region:
         recorded: list[Node | None] = []  # the result may be an object that hides its tensors
         token = _running.set(self)
         try:
-            with observing("saving", lambda node, results: recorded.append(node)):
+            with observing("saving", lambda node, *_: recorded.append(node)):
                 result = self._call()
         finally:
             _running.reset(token)

@@ -23,9 +23,10 @@ class AnomalyDetector:
 
     check_nan: bool
 
-    def __call__(self, node: Node, results: Sequence[Any]) -> None:
+    def __call__(self, node: Node, arguments: Sequence[Any], results: Sequence[Any]) -> None:
         has_nan = self.check_nan and any(map(_has_nan, results))
-        node.attached().origin = Origin(_call_site(), has_nan)
+        nan_input = _nan_input(arguments, results) if has_nan else None
+        node.attached().origin = Origin(_call_site(), has_nan, nan_input)
 
     def run(self, node: Node, backward: Callable[[], Sequence[Any]]) -> Sequence[Tensor | None]:
         """Check the gradients that `backward` gives for `node`. Its errors say where that was."""
@@ -63,6 +64,16 @@ def _check_gradients(node: Node, grads: Sequence[Tensor | None]) -> None:
             receiver.attached().infinity = infinity or f"'{node.name()}', called {_place(node)}"
 
 
+def _nan_input(arguments: Sequence[Any], results: Sequence[Any]) -> str | None:
+    """Describe the first argument with a NaN, of those that the op has not written to."""
+    written = {id(each._version_counter) for each in results if isinstance(each, handles.Tensor)}
+    for position, argument in enumerate(arguments):
+        for each in argument if type(argument) is list else (argument,):
+            if _has_nan(each) and id(each._version_counter) not in written:
+                return f"input {position}, of shape {list(each.shape)}"
+    return None
+
+
 def _has_nan(value: object) -> bool:
     return _has(value, lambda each: each.isnan())
 
@@ -86,6 +97,7 @@ def _place(node: Node) -> str:
 def _forward_report(nodes: Sequence[Node | None]) -> str:
     """Name the oldest op from which NaN results lead to `nodes`; empty if there is none."""
     seen, stack, first = set(), list(nodes), None
+    nan_input = None
     while stack:
         node = stack.pop()
         if node is None or node in seen:
@@ -95,12 +107,13 @@ def _forward_report(nodes: Sequence[Node | None]) -> str:
         if origin is None or origin.has_nan:
             stack += node.edges
         if origin and origin.has_nan and (first is None or node.order > first.order):
-            first = node
+            first, nan_input = node, origin.nan_input
     if first is None:
         return ""
+    cause = f"\nIts {nan_input}, had nan values already" if nan_input else ""
     return (
         f"\nIn the forward pass, the first nan was in the result of the op behind "
-        f"'{first.name()}', called {_place(first)}"
+        f"'{first.name()}', called {_place(first)}{cause}"
     )
 
 

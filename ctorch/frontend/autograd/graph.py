@@ -49,6 +49,7 @@ class Origin(NamedTuple):
 
     place: str
     has_nan: bool
+    nan_input: str | None  # the first of its inputs that had a NaN already
 
 
 class Hooks:

@@ -9,8 +9,8 @@ from typing import Any, Literal, TypeAlias
 
 from ctorch.frontend.autograd.graph import Node
 
-# It is called with the node and the results of its op.
-Observer: TypeAlias = Callable[[Node, Sequence[Any]], None]
+# It is called with the node, and the arguments and results of its op.
+Observer: TypeAlias = Callable[[Node, Sequence[Any], Sequence[Any]], None]
 # Each role has one observer at a time, the innermost.
 Role: TypeAlias = Literal["anomaly", "saving"]
 
@@ -40,7 +40,7 @@ def observing(role: Role, observer: Observer | None) -> Iterator[None]:
         set_observer(role, earlier)
 
 
-def announce(node: Node, results: Sequence[Any]) -> None:
+def announce(node: Node, arguments: Sequence[Any], results: Sequence[Any]) -> None:
     """Show a new node, whose tensors are saved already, to the observers."""
     for observer in get_observers().values():
-        observer(node, results)
+        observer(node, arguments, results)

@@ -118,4 +118,4 @@ def record(
     else:
         first._history = node
     if get_observers():
-        announce(node, results)
+        announce(node, arguments, results)

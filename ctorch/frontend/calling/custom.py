@@ -201,7 +201,7 @@ def record_custom(
             None if each is None else Saved(each, differentiable.get(id(each), node_of(each)))
             for each in to_save
         ]
-        announce(node, outputs)
+        announce(node, inputs, outputs)
     return tuple(outputs) if isinstance(returned, tuple) else outputs[0]
 
 

@@ -6,7 +6,6 @@ import gc
 import mmap
 import os
 import sys
-import tempfile
 import threading
 from collections.abc import Iterable
 from itertools import accumulate
@@ -70,6 +69,8 @@ def _new_file(nbytes: int) -> _File:
     if sys.platform == "linux":  # unlike /dev/shm, this is not small in a container
         descriptor = os.memfd_create("ctorch")
     else:
+        import tempfile  # It would add 5% to the time of importing ctorch.
+
         with tempfile.TemporaryFile() as file:
             descriptor = os.dup(file.fileno())
     os.ftruncate(descriptor, nbytes)

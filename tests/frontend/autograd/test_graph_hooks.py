@@ -86,6 +86,15 @@ def test_a_nan_result_names_the_first_op(power):
         (y if power == 1 else y * y).sum().backward()
 
 
+def test_a_nan_that_came_with_the_data_names_that_input():
+    data, layer = ctorch.tensor([[0, ctorch.nan]]), ctorch.nn.Linear(2, 3)
+    with pytest.raises(RuntimeError, match=r"input 0, of shape \[1, 2\], had"), detect_anomaly():
+        layer(data).sum().backward()
+    with pytest.raises(RuntimeError, match="first nan") as caught, detect_anomaly():
+        (layer.bias * 0 - 1).log_().sum().backward()
+    assert "already" not in str(caught.value)
+
+
 def test_a_nan_gradient_names_the_infinity_behind_it():
     x = ctorch.zeros(2, 2, requires_grad=True)
     with pytest.raises(RuntimeError, match="since 'SqrtBackward0', called at"), detect_anomaly():

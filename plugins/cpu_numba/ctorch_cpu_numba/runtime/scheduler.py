@@ -113,11 +113,11 @@ def _run_tasks(pool: Shared, number: Value) -> None:
 
     The job is read only after a successful claim, because only a claim keeps it alive.
     """
-    team, finished = pool[Pool.TEAM], Variable(0)
+    team, finished, seen = pool[Pool.TEAM], Variable(0), Variable(0)
     for distance in loop(team):
         slot, is_own = _slot_of(pool, divmod(number + distance, team)[1]), distance.equals(0)
-        seen = Variable(slot[WorkerSlot.TASKS])
-        with loop_while(lambda seen=seen: _has_tasks(seen.value)):
+        seen.value = slot[WorkerSlot.TASKS]
+        with loop_while(lambda: _has_tasks(seen.value)):
             tasks = seen.value
             index = select(is_own, tasks >> HALF, _end(tasks) - 1)
             rest = select(is_own, tasks + (1 << HALF), tasks - 1)
