@@ -1,7 +1,8 @@
 """An extension for Griffe, which reads the source and so takes `zeros = op(...)` for a variable.
 
 This gives the functions, methods and properties that are made by assignment their real signatures
-and docstrings. It looks only at the modules that `api_pages.py` has imported.
+and docstrings, and describes the constants from their values. It looks only at the modules that
+`api_pages.py` has imported.
 """
 
 import enum
@@ -29,7 +30,21 @@ def parameter(found):
     )
 
 
+def description(name, value):
+    """Say what a constant is, or return None if it is no such thing."""
+    if isinstance(value, ctorch.dtype):
+        if name.rstrip("_") != value.name:
+            return f"Another name for the dtype `{value.name}`."
+        return f"A dtype whose elements take {8 * value.itemsize} bits."
+    if isinstance(value, ctorch.layout | ctorch.memory_format):
+        return f"A [`{type(value).__name__}`][ctorch.{type(value).__name__}]."
+    if name.endswith("_DTYPES"):
+        return f"The dtypes {', '.join(each.name for each in value)}."
+    return f"The value `{value}`." if value is None or isinstance(value, float) else None
+
+
 def add_member(owner, name, value, loader):
+    text = None
     if isinstance(value, property):
         member = griffe.Attribute(name)
         member.labels.add("property")
@@ -39,10 +54,12 @@ def add_member(owner, name, value, loader):
         if owner.is_class and parameters and "variadic" not in parameters[0].kind.value:
             parameters[0].name = "self"  # an op that serves as a method calls it `input`
         member = griffe.Function(name, parameters=griffe.Parameters(*parameters))
+    elif not owner.is_class and (text := description(name, value)):
+        member = griffe.Attribute(name)
     else:
         return
     member.docstring = griffe.Docstring(
-        inspect.getdoc(value) or "",
+        text or inspect.getdoc(value) or "",
         parent=member,
         parser=loader.docstring_parser,
         parser_options=loader.docstring_options,
@@ -57,8 +74,7 @@ class RealSignatures(griffe.Extension):
             # A module's switches are properties of its class.
             add_member(mod, name, vars(type(module)).get(name, getattr(module, name)), loader)
         if mod.path == "ctorch":  # under its own key, every `bool` in the package would link to it
-            del mod.members["bool"]
-            mod.members["bool dtype"] = griffe.Attribute("bool", parent=mod)
+            mod.members["bool dtype"] = mod.members.pop("bool")
 
     def on_class(self, *, cls, loader, **_):
         found = getattr(sys.modules.get(cls.module.path), cls.name, object)

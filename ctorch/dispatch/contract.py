@@ -23,13 +23,16 @@ if TYPE_CHECKING:
     from ctorch.dispatch.inference import ModelCompiler
 
 API_VERSION = 1
+"""The newest `api_version` that a plugin may declare. Every earlier one is accepted too."""
 ENTRY_POINT_GROUP = "ctorch.backends"
 
 hookimpl = pluggy.HookimplMarker("ctorch")
+"""The decorator for a plugin module's `ctorch_plugin()`, which returns its `Plugin`."""
 
 # A backend's own array object. ctorch reads its `shape` tuple and asks the backend for the rest.
 Handle: TypeAlias = Any
 HostArray: TypeAlias = np.ndarray[Any, np.dtype[Any]]
+"""A NumPy array, in which values travel between the host and a device."""
 
 
 class MemoryUse(NamedTuple):

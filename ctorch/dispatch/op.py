@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from ctorch.dispatch.expression import Trace
 
 OPS: dict[str, Op] = {}
+"""Every op that has been declared, by name."""
 
 # The ops whose result shows the memory of their operand.
 VIEWS = frozenset({"permute", "slice", "select", "expand", "view", "restride"})

@@ -10,6 +10,7 @@ from typing import NamedTuple, TypeAlias
 from ctorch.dispatch.dtypes import dtype as DType
 
 Shape: TypeAlias = tuple[int, ...]
+"""The size of each dimension, outermost first."""
 
 
 class Spec(NamedTuple):

@@ -208,6 +208,7 @@ class ComposeTransform(Transform):
 
 
 identity_transform = ComposeTransform([])
+"""The transform that leaves its input as it is."""
 
 
 class IndependentTransform(Transform):

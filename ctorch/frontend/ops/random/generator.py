@@ -142,6 +142,7 @@ def _entropy() -> int:
 
 
 default_generator = Generator()
+"""The generator of draws on the CPU that name none. `manual_seed` seeds it."""
 _process_seed = default_generator.seed()
 _defaults = {HOST: default_generator}
 
