@@ -131,7 +131,7 @@ _PLAIN = ("add", "sub", "mul", "neg", "abs")
 # With AVX-512, NumPy is faster at these on one thread, so they too wait until threads can share.
 _HYPERBOLIC = ("sinh", "asinh", "acosh", "atanh")
 _OTHERS = (
-    *("div", "maximum", "minimum", "clamp", "where", "sqrt", "rsqrt"),
+    *("div", "maximum", "minimum", "clamp", "where", "sqrt"),
     *("exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "sin", "cos", "tan"),
     *("cosh", "tanh", "hypot", "fmod", "remainder"),
     *("relu", "relu_backward", "sigmoid", "sigmoid_backward", "tanh_backward"),
@@ -143,7 +143,7 @@ KERNELS = {
     "pow": _power(),
 }
 # NumPy has no kernel of these for the half types, which so get the derived one at any size.
-_UNLISTED = ("rsqrt", "sigmoid", "sigmoid_backward", "tanh_backward")
+_UNLISTED = ("sigmoid", "sigmoid_backward", "tanh_backward")
 HALF_KERNELS = {
     name: kernel if name == "pow" else _for_halves(name)
     for name, kernel in KERNELS.items()
