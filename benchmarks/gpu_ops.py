@@ -29,6 +29,7 @@ def cases(T: ModuleType) -> dict[str, tuple[Any, ...]]:
     return {
         "add": (T.add, wide, wide),
         "add a row": (T.add, wide, real(3072)),
+        "add to float32": (lambda x, y: x.float() + y, wide, wide),
         "cast": (lambda x: x.float(), wide),
         "transposed copy": (lambda x: x.transpose(1, 2).contiguous(), real(16, 512, 12, 256)),
         "gelu": (lambda x: F.gelu(x, approximate="tanh"), wide),
@@ -47,6 +48,10 @@ def cases(T: ModuleType) -> dict[str, tuple[Any, ...]]:
             real(32, 64, 64, 64),
         ),
         "cross-entropy": (F.cross_entropy, real(8192, 50304), below(50304, 8192)),
+        "autocast loss": (
+            T.autocast("cuda", T.bfloat16)(F.cross_entropy),
+            *(real(8192, 50304), below(50304, 8192)),
+        ),
         "embedding": (F.embedding, below(50304, 65536), real(50304, 768)),
         "index_add": (
             lambda x, index, source: x.index_add(0, index, source),

@@ -74,6 +74,9 @@ class Backend(ABC):
     has_strided_views: bool = False
     # True for a backend whose `must_skip` kernel holds optimizers back while an error is deferred.
     defers_errors: bool = False
+    # True for a backend with kernels for the ops named `mixed_...`, which spare eager code the
+    # float32 copies of half-precision operands.
+    mixes_precisions: bool = False
 
     @abstractmethod
     def from_host(self, array: HostArray, device: device) -> Handle:

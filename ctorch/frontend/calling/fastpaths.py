@@ -24,7 +24,7 @@ from ctorch.frontend.core.defaults import HOST
 from ctorch.frontend.core.deferral import live
 from ctorch.frontend.core.foreign import refuse_foreign_tensors
 from ctorch.frontend.core.memory_formats import in_layout_of
-from ctorch.frontend.core.modes import get_mode
+from ctorch.frontend.core.modes import capturing, get_mode
 from ctorch.frontend.core.wrappers import WrapperKey
 
 if TYPE_CHECKING:
@@ -122,12 +122,19 @@ def _mixed_binary(op: Operation, input: Tensor, other: Any) -> Tensor:
     """Half types meet float32 all the time in mixed precision, so that needs no promotion rules."""
     if isinstance(other, handles.Tensor) and input._handle.shape and other._handle.shape:
         left, right = input._key, other._key
-        if left.device is right.device:
-            if left.dtype is float32 and right.dtype in HALF_DTYPES:
+        half, full = (right, left) if left.dtype is float32 else (left, right)
+        if half.device is full.device and half.dtype in HALF_DTYPES and full.dtype is float32:
+            if op.mixed and needs_no_cast(half) and type(full) is not WrapperKey:
+                return in_layout_of(call(op.mixed, input, other), input)
+            if half is right:
                 return binary(op, input, other.to(float32))
-            if right.dtype is float32 and left.dtype in HALF_DTYPES:
-                return binary(op, input.to(float32), other)
+            return binary(op, input.to(float32), other)
     return promoted_call(op, (input, other))
+
+
+def needs_no_cast(half: Key) -> bool:
+    """Whether to give an op's mixed form such an operand. Plans fuse their casts instead."""
+    return half.backend.mixes_precisions and not live and capturing.get() is None
 
 
 def _binary_by_call(op: Operation, input: Any, other: Any) -> Tensor:

@@ -63,6 +63,7 @@ class Operation(Op):
         self.pointwise = pointwise
         self.computes_in_float32 = computes_in_float32
         self.scales = scales
+        self.mixed: Operation | None = None  # this op on a half type and float32, with no cast
         is_listed = self.name in FULL_ON_ACCELERATORS
         self.autocast = Precision.FULL_ON_ACCELERATORS if is_listed else autocast
         self.positions = tuple(range(len(self.operands)))

@@ -84,6 +84,7 @@ def rule_for(op: Operation) -> Rule:
     return _decomposed if is_defined_by_others else _each_in_turn
 
 
+@_rule("mixed_cross_entropy")
 @_rule("batch_norm cell_argmax cross_entropy grid_sample group_norm gru index_select lstm nll_loss")
 def _decomposed(batch: Batch, **_: Any) -> Any:
     return NotImplemented

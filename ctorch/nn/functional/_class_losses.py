@@ -5,14 +5,21 @@ from __future__ import annotations
 import operator
 from math import prod
 
-from ctorch.dispatch import int64, uint8
+from ctorch.dispatch import HALF_DTYPES, int64, uint8
 from ctorch.frontend.autograd.history import as_base
 from ctorch.frontend.autograd.tracking import is_differentiated
 from ctorch.frontend.calling.calls import call
-from ctorch.frontend.core.autocast import Precision, autocast_operand, autocasting
+from ctorch.frontend.calling.fastpaths import needs_no_cast
+from ctorch.frontend.calling.schema import Operation
+from ctorch.frontend.core.autocast import (
+    Precision,
+    autocast_operand,
+    autocasting,
+    is_autocast_enabled,
+)
 from ctorch.frontend.core.handles import spec_of
 from ctorch.frontend.ops.nn.label_losses import NLL_LOSS, nll_loss_by_picking
-from ctorch.frontend.ops.nn.softmax import CROSS_ENTROPY
+from ctorch.frontend.ops.nn.softmax import CROSS_ENTROPY, MIXED_CROSS_ENTROPY
 from ctorch.frontend.ops.pointwise.comparison import where
 from ctorch.frontend.ops.shape.reshaping import atleast_2d
 from ctorch.frontend.tensor import Tensor
@@ -52,11 +59,18 @@ def cross_entropy(
         return _against_probabilities(input, target, weight, reduction, label_smoothing)
     scores, labels = _as_rows(name, input, target)
     if weight is None and not label_smoothing:
-        loss = call(CROSS_ENTROPY, scores, labels, ignore_index, reduction)[0]
+        loss = call(_op_for(scores), scores, labels, ignore_index, reduction)[0]
     else:
         logs = autocast_operand(Precision.FULL, scores).log_softmax(1)
         loss = _against_labels(name, logs, labels, weight, ignore_index, reduction, label_smoothing)
     return as_base(loss.view(target.shape)) if reduction == "none" else loss
+
+
+def _op_for(scores: Tensor) -> Operation:
+    """Autocast makes the loss float32, which some devices can do without copying the scores."""
+    key = scores._key
+    is_mixed = key.dtype in HALF_DTYPES and is_autocast_enabled(key.device.type)
+    return MIXED_CROSS_ENTROPY if is_mixed and needs_no_cast(key) else CROSS_ENTROPY
 
 
 def nll_loss(

@@ -40,6 +40,7 @@ class CudaBackend(Backend):
     dlpack_device_types = (2, 13)  # device memory, and managed memory
     has_strided_views = True
     defers_errors = True
+    mixes_precisions = True
 
     def __init__(self, count: int) -> None:
         self._count = count

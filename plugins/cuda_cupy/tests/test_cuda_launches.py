@@ -1,5 +1,7 @@
 """Eager calls: how many launches they take, and the routes that are written out for speed."""
 
+from functools import partial
+
 import pytest
 from cuda_support import assert_agrees, needs_device
 
@@ -67,3 +69,36 @@ def test_batch_norm_moves_its_running_statistics_in_one_launch(dtype):
     F.batch_norm(x, *expected.t(), training=True, momentum=0.3)
     assert_agrees(found, expected)
     assert count == without + 1
+
+
+@pytest.mark.parametrize("name", ["add", "sub", "mul"])
+def test_a_half_type_meets_float32_in_one_launch_with_the_results_of_a_cast(name):
+    ctorch.manual_seed(0)
+    image = ctorch.randn(2, 3, 4, 5).contiguous(memory_format=ctorch.channels_last)
+    full, half = (x.cuda().requires_grad_() for x in (image, ctorch.randn(3, 1, 5).bfloat16()))
+    function = getattr(ctorch, name)
+    for order in (1, -1):
+        found, count = launches_of(partial(function, *[full, half][::order]))
+        expected = function(*[full, half.float()][::order])
+        assert count == 1 and found.stride() == expected.stride()
+        outcomes = [(x, *ctorch.grad(x, [full, half], full.detach())) for x in (found, expected)]
+        assert all(map(ctorch.equal, *outcomes))
+
+
+@pytest.mark.parametrize("reduction", ["mean", "none"])
+def test_autocast_makes_no_float32_copy_for_cross_entropy(reduction):
+    ctorch.manual_seed(0)
+    scores = (ctorch.randn(6, 11) * 3).to("cuda", ctorch.bfloat16).requires_grad_()
+    labels = ctorch.tensor([3, -100, 0, 10, 1, 1], device="cuda")
+
+    def outcome(scores, leaf=scores):
+        with ctorch.autocast("cuda", ctorch.bfloat16):
+            loss = F.cross_entropy(scores, labels, reduction=reduction)
+        return loss, *ctorch.grad(loss, leaf, loss.detach())
+
+    with ctorch.profile(quiet=True) as profile:
+        found = outcome(scores)
+    ops = {row.op for row in profile.rows} - {"view"}
+    assert ops == {"mixed_cross_entropy", "mixed_cross_entropy_backward"}
+    for pair in zip(found, outcome(scores.float()), strict=True):
+        assert_agrees(*pair)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from ctorch.dispatch import FLOAT_DTYPES, Spec, dtype, int64
 from ctorch.dispatch.dtypes import accumulation_dtype
@@ -168,4 +168,34 @@ CROSS_ENTROPY_BACKWARD = Operation(
     dtypes=FLOAT_DTYPES,
     decomposition=_cross_entropy_backward,
     computes_in_float32=True,
+)
+
+
+def _mixed_cross_entropy_rule(input: Spec, *others: Any) -> tuple[Spec, Spec]:
+    return _cross_entropy_rule(input._replace(dtype=accumulation_dtype(input.dtype)), *others)
+
+
+def _widened(input: Tensor) -> Tensor:
+    return input.to(accumulation_dtype(input.dtype))
+
+
+# `cross_entropy` with a float32 loss for half-precision scores. See `Backend.mixes_precisions`.
+MIXED_CROSS_ENTROPY = Operation(
+    "mixed_cross_entropy(input, target; ignore_index, reduction) -> (loss, logsumexp)",
+    _mixed_cross_entropy_rule,
+    dtypes=FLOAT_DTYPES,
+    gradient=(
+        lambda grad, input, target, logsumexp, ignore_index, reduction: call(
+            MIXED_CROSS_ENTROPY_BACKWARD, grad, input, target, logsumexp, ignore_index, reduction
+        ),
+    ),
+    decomposition=lambda input, *others: call(CROSS_ENTROPY, _widened(input), *others),
+)
+MIXED_CROSS_ENTROPY_BACKWARD = Operation(
+    "mixed_cross_entropy_backward(grad, input, target, logsumexp; ignore_index, reduction)",
+    lambda grad, input, *_: _same_shape(input),
+    dtypes=FLOAT_DTYPES,
+    decomposition=lambda grad, input, *others: call(
+        CROSS_ENTROPY_BACKWARD, grad, _widened(input), *others
+    ).to(input.dtype),
 )

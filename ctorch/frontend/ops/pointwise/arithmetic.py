@@ -10,14 +10,16 @@ import numpy as np
 from ctorch.dispatch import (
     ALL_DTYPES,
     COMPLEX_DTYPES,
+    HALF_DTYPES,
     NUMERIC_DTYPES,
     bool_,
     complex128,
     dtype,
+    float32,
     float64,
 )
 from ctorch.dispatch.dtypes import INEXACT_DTYPES, INTEGER_DTYPES
-from ctorch.frontend.autograd.rules import conjugate, holomorphic
+from ctorch.frontend.autograd.rules import Rule, conjugate, holomorphic
 from ctorch.frontend.calling.calls import call
 from ctorch.frontend.calling.fastpaths import binary, unary
 from ctorch.frontend.calling.promotion import as_scalar, common_dtype, number_as, promote, to_float
@@ -55,6 +57,23 @@ MUL = pointwise(
     dtypes=ALL_DTYPES + COMPLEX_DTYPES,
     scales=True,
 )
+
+
+def _mixed(op: Operation, *gradient: Rule) -> Operation:
+    """`op` on one half-precision and one float32 operand. See `Backend.mixes_precisions`."""
+    return pointwise(
+        f"mixed_{op.name}(input, other)",
+        gradient=gradient,
+        decomposition=lambda input, other: binary(op, input.float(), other.float()),
+        dtypes=(*HALF_DTYPES, float32),
+        result=float32,
+    )
+
+
+ADD.mixed = _mixed(ADD, passed_on, passed_on)
+SUB.mixed = _mixed(SUB, passed_on, lambda grad: -grad)
+MUL.mixed = _mixed(MUL, lambda grad, other: grad * other, lambda grad, input: grad * input)
+
 _real_divisor_gradient = fused_rule(
     "div_backward", lambda grad, input, other: -grad * (input / other / other), "input", "other"
 )

@@ -167,8 +167,14 @@ def cross_entropy_backward(
     return filling(launch, 4, result)
 
 
+def _mixed_cross_entropy(input: Array, *others: Any) -> Any:
+    return cross_entropy(input, *others, accumulation_dtype(input.layout.dtype))
+
+
 KERNELS = [
     *(Kernel(name, planned(partial(_along_rows, name)), FLOAT_DTYPES) for name in _BODIES),
     Kernel("cross_entropy", cross_entropy, FLOAT_DTYPES),
     Kernel("cross_entropy_backward", cross_entropy_backward, FLOAT_DTYPES),
+    Kernel("mixed_cross_entropy", _mixed_cross_entropy, FLOAT_DTYPES),
+    Kernel("mixed_cross_entropy_backward", cross_entropy_backward, FLOAT_DTYPES),
 ]
