@@ -29,7 +29,7 @@ def cases(T: ModuleType) -> dict[str, tuple[Any, ...]]:
     return {
         "add": (T.add, wide, wide),
         "add a row": (T.add, wide, real(3072)),
-        "add to float32": (lambda x, y: x.float() + y, wide, wide),
+        "add to float32": (T.add, lambda: wide().detach().float().requires_grad_(), wide),
         "cast": (lambda x: x.float(), wide),
         "transposed copy": (lambda x: x.transpose(1, 2).contiguous(), real(16, 512, 12, 256)),
         "gelu": (lambda x: F.gelu(x, approximate="tanh"), wide),

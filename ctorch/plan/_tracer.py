@@ -86,9 +86,12 @@ class Tracer:
         self.translator.constants[value] = tensor._handle
         self._own(tensor, value, is_input=False)
 
-    def check_read(self, tensor: Tensor) -> None:
+    def can_read(self, tensor: Tensor) -> bool:
         seen = self._seen.get(id(tensor._handle))
-        if not (seen and self._is_constant(seen.storage)):
+        return seen is not None and self._is_constant(seen.storage)
+
+    def check_read(self, tensor: Tensor) -> None:
+        if not self.can_read(tensor):
             self.refuse(
                 "a tensor's values were read while capturing a plan",
                 "A plan cannot depend on them, so there can be no item(), print, branch on a "

@@ -19,7 +19,7 @@ from ctorch.frontend.calling.fastpaths import needs_no_promotion
 from ctorch.frontend.calling.schema import Operation
 from ctorch.frontend.core import handles, stand_ins
 from ctorch.frontend.core.deferral import live
-from ctorch.frontend.core.modes import enable_grad, get_mode
+from ctorch.frontend.core.modes import capturing, enable_grad, get_mode
 from ctorch.frontend.core.wrappers import WrapperKey
 
 if TYPE_CHECKING:
@@ -164,7 +164,10 @@ def check_write(caller: str, target: Tensor, source_is_tracked: bool) -> bool:
         not backend.is_writable(handle)
         or type(target._version_counter) is stand_ins.ReadOnlyCounter
     ):
-        raise RuntimeError(f"{caller}: the tensor's memory is read-only; write to a clone() of it")
+        raise RuntimeError(
+            f"{caller}: the tensor's memory is read-only; write to a clone() of it"
+            + (", and spell x[i] += y as x[i] = x[i] + y" if capturing.get() else "")
+        )
     if not backend.is_contiguous(handle) and any(
         stride == 0 and size > 1
         for size, stride in zip(handle.shape, backend.strides(handle), strict=True)

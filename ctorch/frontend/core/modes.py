@@ -13,6 +13,7 @@ from typing import (
     TYPE_CHECKING,
     Any,
     NamedTuple,
+    NoReturn,
     Protocol,
     Self,
     TypeAlias,
@@ -99,8 +100,14 @@ class Capture(Protocol):
     def made_from_data(self, tensor: Tensor) -> None:
         """Note that `tensor` was just made from Python or NumPy data, so it is a constant."""
 
+    def can_read(self, tensor: Tensor) -> bool:
+        """Whether the values of `tensor` are known."""
+
     def check_read(self, tensor: Tensor) -> None:
         """Raise unless the values of `tensor` are known."""
+
+    def refuse(self, cause: str, advice: str) -> NoReturn:
+        """Raise an error that ends the capture."""
 
     def memory_behind(self, tensor: Tensor) -> tuple[Tensor, bool]:
         """The tensor that `tensor` is a view of within the capture, and whether it is an input."""

@@ -19,6 +19,8 @@ from ctorch.frontend.core.defaults import HOST
 from ctorch.frontend.core.foreign import type_name
 from ctorch.frontend.core.layouts import strided
 from ctorch.frontend.core.memory_formats import CHANNELS_LAST_ORDER, is_like_channels_last
+from ctorch.frontend.core.modes import capturing, is_grad_enabled
+from ctorch.frontend.core.stand_ins import standing_in
 from ctorch.frontend.core.wrappers import WrapperKey, is_batched
 from ctorch.frontend.ops.creation import fill_value
 from ctorch.frontend.ops.indexing.indexed import INDEX, broadcast_indices, nonzero_indices, put_
@@ -38,6 +40,8 @@ def getitem(self: Tensor, index: Any) -> Tensor:
     if not tensors:
         return self.view(shape) if view is self else view
     source, indices, order = _advanced(view, tensors)
+    if not indices[0].ndim and capturing.get():
+        return _in_place_of_a_view(source, indices)
     if source is view and len(indices) == indices[0].ndim == 1 and is_like_channels_last(view):
         images = call(INDEX, view.permute(CHANNELS_LAST_ORDER), indices)
         return as_base(images.permute(0, 3, 1, 2))
@@ -51,6 +55,23 @@ def getitem(self: Tensor, index: Any) -> Tensor:
     if layout == sorted(layout):
         return as_base(result.contiguous())
     return as_base(result.permute(layout).contiguous().permute(_inverse(layout)))
+
+
+def _in_place_of_a_view(source: Tensor, indices: list[Tensor]) -> Tensor:
+    """Eager code reads rank-0 indices and gives a view. A plan gives a stand-in, and reads none."""
+    indices = [each.clone() for each in indices]  # a position often moves on in place
+
+    def picked_again(source: Tensor) -> Tensor:
+        capture = capturing.get()
+        if capture and source.dtype.is_differentiable and is_grad_enabled():
+            capture.refuse(
+                "x was written to while x[i], for a tensor i, was still in use",
+                "Its gradient cannot follow that write. Take x[i].clone(), or write under no_grad",
+            )
+        picked: Tensor = call(INDEX, source, indices)
+        return picked
+
+    return standing_in(call(INDEX, source, indices), source, picked_again)
 
 
 def _layout(shape: Shape, kept: Shape, first: int, rank: int) -> list[int]:
@@ -210,9 +231,14 @@ def _canonical(input: Tensor, item: Any) -> Any:
         raise IndexError(f"index: an index tensor cannot be {item.dtype.name}; convert with long()")
     if item.dtype is uint8:
         item = item.to(bool_)
-    if not item.ndim and (item.dtype is bool_ or not is_batched(item)):
+    if not item.ndim and (item.dtype is bool_ or _has_one_known_value(item)):
         return item.item()
     return item.to(input.device) if item.device is HOST else item
+
+
+def _has_one_known_value(item: Tensor) -> bool:
+    capture = capturing.get()
+    return not is_batched(item) and (capture is None or capture.can_read(item))
 
 
 def _dims_consumed(item: Any) -> int:
