@@ -14,6 +14,7 @@ from ctorch.dispatch.dtypes import BOOLEAN, FLOATING, HALF_DTYPES, float32, int6
 from ctorch.dispatch.host_memory import out_of_memory
 from ctorch.dispatch.registry import Key
 from ctorch.frontend.autograd.history import MADE_UNDER_NO_GRAD, View
+from ctorch.frontend.autograd.observers import get_observers
 from ctorch.frontend.autograd.recording import record
 from ctorch.frontend.calling.calls import call, check
 from ctorch.frontend.calling.promotion import promote
@@ -133,8 +134,13 @@ def _mixed_binary(op: Operation, input: Tensor, other: Any) -> Tensor:
 
 
 def needs_no_cast(half: Key) -> bool:
-    """Whether to give an op's mixed form such an operand. Plans fuse their casts instead."""
-    return half.backend.mixes_precisions and not live and capturing.get() is None
+    """Whether to give an op's mixed form such an operand. Plans fuse their casts instead.
+
+    So a checkpoint casts too: it must save the same tensors in two runs, and one may be in a plan.
+    """
+    if not half.backend.mixes_precisions:
+        return False
+    return not live and capturing.get() is None and "saving" not in get_observers()
 
 
 def _binary_by_call(op: Operation, input: Any, other: Any) -> Tensor:

@@ -12,6 +12,7 @@ from ctorch.frontend.autograd.graph import AccumulateGrad, Edges, nodes_since
 from ctorch.frontend.autograd.history import node_of
 from ctorch.frontend.autograd.partial import dense
 from ctorch.frontend.core import handles
+from ctorch.frontend.core.deferral import CompiledCall, compiling
 from ctorch.frontend.core.modes import capturing, is_grad_enabled
 from ctorch.frontend.tensor import Tensor
 from ctorch.plan import passes
@@ -69,10 +70,12 @@ class Backward:
         for seed in seeds:
             tracer.alias_of(seed)
         inner = _InnerPass(start)
+        token = compiling.set(CompiledCall())  # a checkpoint's second run must not seem an export
         try:
             with tracer.recording():
                 inner.run(roots, seeds)
         finally:
+            compiling.reset(token)
             tracer.rewind_versions()
             for value, handle in saved:  # a checkpointed region has put placeholders there
                 value.handle = handle

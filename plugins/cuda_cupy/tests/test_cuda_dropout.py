@@ -147,10 +147,11 @@ def test_a_probability_of_a_tenth_is_honoured():
     assert abs(attend(query, query, query + 1, p=0.1).float().mean().item() - 1) < 0.01
 
 
-def test_a_checkpoint_draws_the_same_again():
-    given = operands()
+@pytest.mark.parametrize("wrapped", [lambda f: f, ctorch.compile(static=True)], ids=["", "static"])
+def test_a_checkpoint_draws_the_same_again(wrapped):
+    given, function = operands(), wrapped(lambda *given: checkpoint(attend, *given))
     expected = with_gradients(seeded(attend, *given), given)
-    assert_all_agree(with_gradients(seeded(checkpoint, attend, *given), given), expected)
+    assert_all_agree(with_gradients(seeded(function, *given), given), expected)
 
 
 @pytest.mark.parametrize("static", [False, True])

@@ -7,6 +7,7 @@ from cuda_support import assert_agrees, needs_device
 
 import ctorch
 from ctorch.nn import functional as F
+from ctorch.utils.checkpoint import checkpoint
 
 pytestmark = needs_device
 
@@ -83,6 +84,13 @@ def test_a_half_type_meets_float32_in_one_launch_with_the_results_of_a_cast(name
         assert count == 1 and found.stride() == expected.stride()
         outcomes = [(x, *ctorch.grad(x, [full, half], full.detach())) for x in (found, expected)]
         assert all(map(ctorch.equal, *outcomes))
+
+
+def test_an_eager_checkpoint_of_mixed_dtypes_may_run_again_in_a_compiled_function():
+    full = ctorch.arange(3.0, device="cuda", requires_grad=True)
+    product = checkpoint(ctorch.mul, full, full.detach().bfloat16()).sum()
+    ctorch.compile(lambda loss: loss.backward())(product)
+    assert full.grad.tolist() == [0, 1, 2]
 
 
 @pytest.mark.parametrize("reduction", ["mean", "none"])
