@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import atexit
-import gc
 from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 from weakref import ref
 
 from ctorch.dispatch import Handle
@@ -16,6 +15,7 @@ from ctorch.dispatch.registry import Key
 from ctorch.frontend.autograd.graph import Dropped, Packed, Saved
 from ctorch.frontend.core.defaults import HOST
 from ctorch.frontend.core.deferral import Pending
+from ctorch.frontend.core.heap import instances
 from ctorch.frontend.core.lines import Line
 from ctorch.frontend.core.wrappers import WrapperKey
 from ctorch.frontend.tensor import Tensor
@@ -74,14 +74,6 @@ def block_behind(holder: Tensor | Saved) -> Block | None:
         return block_of(holder._handle, holder._key)  # type: ignore[union-attr]
     except AttributeError:  # it is still being built, or building it has failed
         return None
-
-
-def instances(*classes: type) -> list[Any]:
-    """All the objects of these classes. Asking the garbage collector costs nothing beforehand."""
-    gc.unfreeze()  # it does not list frozen objects
-    objects = gc.get_objects()
-    wanted = {each for each in set(map(type, objects)) if issubclass(each, classes)}
-    return [each for each in objects if type(each) in wanted]
 
 
 def live_blocks() -> Iterable[Block]:

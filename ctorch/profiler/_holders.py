@@ -9,11 +9,12 @@ from typing import Any, Literal, NamedTuple
 
 from ctorch.frontend.autograd.graph import AccumulateGrad, Node, Saved
 from ctorch.frontend.autograd.history import node_of
+from ctorch.frontend.core.heap import instances
 from ctorch.frontend.core.text import aligned, size_text
 from ctorch.frontend.tensor import Tensor
 from ctorch.nn.modules.module import Module
 from ctorch.optim.optimizer import Optimizer
-from ctorch.profiler._blocks import Block, Coverage, block_behind, instances, ledger
+from ctorch.profiler._blocks import Block, Coverage, block_behind, ledger
 
 _SAVED = "saved by graphs"
 

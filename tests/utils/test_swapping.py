@@ -1,5 +1,7 @@
 """`utils.swap_tensors`."""
 
+import gc
+
 import pytest
 import torch
 
@@ -30,6 +32,21 @@ def test_views_graphs_and_hooks_follow_the_values():
     swap_tensors(square, other)
     (view.sum() + other.sum()).backward()
     assert [x.grad.tolist() for x in (first, second, other)] == [[6, 6], [10, 0], [1, 1]]
+
+
+def test_views_from_before_the_heap_was_frozen_are_found():
+    first, second = ctorch.ones(2, requires_grad=True), ctorch.ones(2, requires_grad=True)
+    base = ctorch.zeros(2)
+    view, part = first[:1], base[:1]
+    for change in (lambda: swap_tensors(first, second), base.share_memory_):
+        gc.freeze()
+        try:
+            change()
+        finally:
+            gc.unfreeze()
+    view.sum().backward()
+    base += 1
+    assert first.grad is None and second.grad.tolist() == [1, 0] and part.item() == 1
 
 
 @pytest.mark.parametrize("static", [False, True])

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import gc
 import weakref
 
 from ctorch.frontend.autograd.history import View, node_of
-from ctorch.frontend.core import deferral, handles
+from ctorch.frontend.core import deferral, handles, heap
 from ctorch.frontend.core.foreign import type_name
 from ctorch.frontend.core.modes import capturing
 from ctorch.frontend.core.wrappers import refuse_wrappers
@@ -27,7 +26,7 @@ def swap_tensors(t1: Tensor, t2: Tensor) -> None:
         raise RuntimeError("swap_tensors: cannot swap a subclass that adds __slots__")
     deferral.flush("tensors are swapped")
     # A view names its base, and no base lists its views.
-    views = [each for each in gc.get_referrers(t1, t2) if type(each) is View]
+    views = heap.holders(View, t1, t2)
     spare = object.__new__(Tensor)
     for target, source in ((spare, t1), (t1, t2), (t2, spare)):
         _move(target, source)
