@@ -12,6 +12,7 @@ from ctorch.dispatch.collectives import Communicator
 from ctorch.distributed._process_group import ProcessGroup
 from ctorch.distributed._work import Work
 from ctorch.frontend.calling.mutation import check_write
+from ctorch.frontend.core import stand_ins
 from ctorch.frontend.core.defaults import HOST
 from ctorch.frontend.core.modes import before_reading
 from ctorch.frontend.tensor import Tensor
@@ -183,6 +184,7 @@ def write_back(target: Tensor, staged: Tensor) -> None:
     """Give `target` the values that arrived in `staged`, which may be its own memory."""
     if staged._version_counter is target._version_counter:
         target._version_counter[0] += 1  # autograd has to know of the write
+        stand_ins.refresh([target])
     else:
         target.copy_(staged)
 

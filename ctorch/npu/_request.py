@@ -16,6 +16,7 @@ from ctorch import Tensor
 from ctorch.dispatch import HostArray
 from ctorch.dispatch.inference import Executable, Port
 from ctorch.frontend.calling.mutation import check_write
+from ctorch.frontend.core import stand_ins
 from ctorch.npu._background import awaiting, snapshot
 from ctorch.npu._ports import PortKey, host_array, index_of, is_fixed, own_outputs, shared_array
 from ctorch.npu._signature import Signature
@@ -356,6 +357,7 @@ def _check_destination(caller: str, destination: Any) -> None:
         if destination.requires_grad:
             raise RuntimeError(f"{caller}: the tensor requires grad; pass tensor.detach()")
         check_write(caller, destination, source_is_tracked=False)
+        stand_ins.expose(destination)
 
 
 def _note_write(destination: Any) -> None:

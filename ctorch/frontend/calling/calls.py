@@ -96,6 +96,10 @@ def _call_deferred(op: Operation, arguments: tuple[Any, ...], mode: Mode) -> Any
 
     It returns `NotImplemented` to go on as usual, once the operands are ready for that.
     """
+    if stand_ins.live and not isinstance(op, ViewOperation):
+        for position in op.positions:
+            for tensor in _tensors_in(arguments[position : position + 1]):
+                stand_ins.catch_up(tensor, writes=position in op.mutated)
     compiled = compiling.get()
     if compiled is None or not compiled.is_deferring or mode.interceptor is not None:
         for position in op.positions:

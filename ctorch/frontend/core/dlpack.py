@@ -8,7 +8,7 @@ from ctorch.dispatch import DeviceUnavailableError, device, registry
 from ctorch.dispatch.devices import DeviceLike
 from ctorch.dispatch.dlpack import VERSION, Capsule, is_capsule
 from ctorch.dispatch.registry import Key, key_for
-from ctorch.frontend.core import handles
+from ctorch.frontend.core import handles, stand_ins
 from ctorch.frontend.core.defaults import HOST
 from ctorch.frontend.core.modes import before_reading
 from ctorch.frontend.core.storage import allocation_of, mark_shared
@@ -50,6 +50,11 @@ def export(
         source = self.to(_device_at(dl_device))
     elif copy:
         source = self.clone()
+    elif stand_ins.computed_by(self):
+        raise BufferError(
+            "__dlpack__: this view, such as a conjugate, has no memory to share with its base; "
+            "export a clone(), or pass copy=True"
+        )
     elif (self._key.backend.address(self._handle) or 0) % self.dtype.itemsize:
         # Consumers assume alignment, and some then crash.
         _check_may_copy("__dlpack__", copy, "its memory is not aligned")
@@ -63,6 +68,7 @@ def export(
             f"pass max_version={VERSION} or copy=True"
         )
     mark_shared(source)
+    stand_ins.expose(source)
     capsule = backend.to_dlpack(source._handle, stream, VERSION if versioned else None)
     header = Capsule(capsule)
     header.relabel(location)  # memory that was imported as pinned keeps that label otherwise
@@ -84,6 +90,8 @@ def from_dlpack(
         raise TypeError(
             f"from_dlpack: expected a capsule or an object with __dlpack__, got {type(producer)}"
         )
+    if copy and isinstance(producer, handles.Tensor) and stand_ins.computed_by(producer):
+        producer = producer.clone()
     code, index = producer.__dlpack_device__()
     location = (int(code), int(index))
     wanted = None if device is None else _as_device(device)

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 from ctorch.dispatch import Backend, HostArray, Shape, Spec, device, dtype
@@ -77,6 +77,10 @@ class Handler(ABC):
 
         Code goes on to write wrappers into it. Pass each new part through `lifted`.
         """
+
+    def view_of_part(self, tensor: Tensor, view: Callable[[Tensor], Tensor]) -> Tensor | None:
+        """`view(tensor)` as a true view, if it can be one. `view` keeps the leading dimensions."""
+        return None
 
     def detach(self, tensor: Tensor) -> Tensor:
         """A wrapper of the same parts as `tensor`, each detached from the graph."""

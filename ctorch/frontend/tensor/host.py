@@ -14,7 +14,7 @@ from ctorch.dispatch.devices import DeviceLike
 from ctorch.dispatch.dtypes import FLOAT8_DTYPES, promote_types
 from ctorch.dispatch.registry import key_for
 from ctorch.frontend.calling.promotion import dtype_of_number
-from ctorch.frontend.core import handles
+from ctorch.frontend.core import handles, stand_ins
 from ctorch.frontend.core.defaults import HOST, default_device
 from ctorch.frontend.core.deferral import compiling
 from ctorch.frontend.core.dlpack import from_dlpack
@@ -165,14 +165,17 @@ def _sharing_obstacle(array: HostArray) -> str | None:
 
 def values_of(tensor: Tensor) -> HostArray:
     """The values on the host, to read only. This waits for the device."""
+    if stand_ins.live:
+        stand_ins.catch_up(tensor)
     before_reading(tensor)
     return tensor._key.backend.to_host(tensor._handle)
 
 
 def numpy(self: Tensor, *, force: bool = False) -> HostArray:
     """A NumPy array on this host tensor's memory. `force` detaches, and copies to the host."""
+    is_stand_in = stand_ins.live and stand_ins.computed_by(self)
     if force:
-        return numpy(self.detach().cpu())
+        return numpy(self.detach().to(HOST, copy=bool(is_stand_in)))
     if self.device is not HOST:
         raise TypeError(f"numpy: the tensor is on {self.device}; use tensor.cpu().numpy()")
     if self.requires_grad and is_grad_enabled():
@@ -181,6 +184,10 @@ def numpy(self: Tensor, *, force: bool = False) -> HostArray:
     # NumPy ties all views of a borrowed array to that array, so it lives as long as any of them.
     array: HostArray = backend.borrow_host(values)
     mark_shared(self, borrower=array)
+    if is_stand_in:  # a write would not reach the tensor that it stands for
+        array.flags.writeable = False
+    elif stand_ins.live:
+        stand_ins.expose(self)
     return array
 
 

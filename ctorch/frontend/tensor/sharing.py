@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 import mmap
 import os
 import sys
@@ -16,7 +15,7 @@ import numpy as np
 
 from ctorch.dispatch import Allocation, Spec, uint8
 from ctorch.dispatch.registry import key_for
-from ctorch.frontend.core import deferral, handles, storage
+from ctorch.frontend.core import deferral, handles, heap, stand_ins, storage
 from ctorch.frontend.core.defaults import HOST
 from ctorch.frontend.core.modes import uncaptured
 from ctorch.frontend.core.wrappers import WrapperKey
@@ -117,6 +116,8 @@ def share(tensors: Iterable[Tensor]) -> None:
     with _moving, uncaptured():
         if moving := [each for each in given if not is_shared(each)]:
             _move(moving, moving if all(map(_is_alone, moving)) else moving + _live_tensors())
+        for each in moving:
+            stand_ins.expose(each)
 
 
 def _is_alone(tensor: Tensor) -> bool:
@@ -126,8 +127,7 @@ def _is_alone(tensor: Tensor) -> bool:
 
 def _live_tensors() -> list[Tensor]:
     """A block does not list its tensors, and `data` and views must move with it."""
-    found = (each for each in gc.get_objects() if issubclass(type(each), handles.Tensor))
-    return list(filter(_is_on_host, found))
+    return list(filter(_is_on_host, heap.instances(handles.Tensor)))
 
 
 def _move(tensors: list[Tensor], candidates: list[Tensor]) -> None:

@@ -56,6 +56,9 @@ class Batched(Level):
     def lift(self, like: Tensor, fresh: Tensor) -> Tensor:
         return self.of(lifted(parts_of(like)[0], fresh.expand(self.size, *fresh.shape).clone()))
 
+    def view_of_part(self, tensor: Tensor, view: Callable[[Tensor], Tensor]) -> Tensor:
+        return self.of(view(parts_of(tensor)[0]))
+
     def to_host(self, contents: Contents) -> HostArray:
         raise RuntimeError(
             "vmap: a batched tensor has a value for each sample, so it cannot be read, decide a "

@@ -381,7 +381,7 @@ def _in_child() -> None:
     for each in live:
         if isinstance(each, RecordedCall):
             each.segment, each.is_deferring, each._history = None, False, None
-    live.clear()
+    live[:] = [each for each in live if type(each) is stand_ins.Detour]
     guard_backends(False)
     _lock.release()
 

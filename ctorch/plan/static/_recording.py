@@ -143,6 +143,7 @@ class Recording:
         tensors += self.held
         if deferral.live:
             for at in self.inputs:
+                stand_ins.catch_up(tensors[at], writes=at in self.writes)
                 deferral.settle(tensors[at], writes=at in self.writes)
         inputs = [tensors[at]._handle for at in self.inputs]
         if self.writes:

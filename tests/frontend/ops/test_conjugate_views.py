@@ -7,6 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import ctorch
+from ctorch.frontend.core import deferral
 
 VALUES = (np.arange(9) + 1j * np.arange(9)[::-1]).reshape(3, 3) / 8
 VIEWS = [lambda x: x.conj(), lambda x: x.mH, lambda x: x[1:], lambda x: x.conj()[:, :2]]
@@ -100,3 +101,95 @@ def test_a_static_plan_returns_a_stand_in_with_its_gradient():
     for _ in range(3):
         gradient = backward_of(lambda x: step(x).sum(), ctorch.tensor([[1j, 2j]]))
         assert gradient.tolist() == [[-1j, 0]]
+
+
+def imported(T):
+    array = VALUES.copy()
+    view = T.from_numpy(array).conj()
+    return array, view
+
+
+def lent_by(lend):
+    def make(T):
+        base = T.tensor(VALUES)
+        view = base.conj()
+        return lend(base), view
+
+    return make
+
+
+def with_gaps(T):
+    array = np.repeat(VALUES, 2, 1)
+    return array[:, ::2], T.from_numpy(array)[:, ::2].conj()
+
+
+def copied(view, T):
+    return T.compile(lambda x: x * 1, static=True)(view) if T is ctorch else view * 1
+
+
+@pytest.mark.parametrize(
+    "make", [imported, with_gaps, lent_by(lambda base: base.numpy()), lent_by(np.from_dlpack)]
+)
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda view, T: view,
+        lambda view, T: view[1:, 0] @ view[:2],
+        lambda view, T: view.imag[1] + view.real.sum(),
+        lambda view, T: T.cat([view.conj(), view.mH.conj(), view[1].expand(2, 3)]),
+        lambda view, T: view[2].mul_(1j),
+        lambda view, T: view[2:].conj().add_(1j),
+        copied,
+    ],
+)
+def test_a_conjugate_sees_what_another_library_writes_to_its_base(make, use):
+    def run(T):
+        (array, view), seen = make(T), []
+        for step in range(2):
+            array[1] += 2j + step
+            seen += [use(view, T).tolist(), array.tolist()]
+        return seen
+
+    torch.testing.assert_close(run(ctorch), run(torch))
+
+
+@pytest.mark.parametrize("static", [False, True])
+def test_a_compiled_function_sees_such_writes(static):
+    array, view = imported(ctorch)
+    step = ctorch.compile(lambda x: view + x.mH, static=static, fullgraph=True)
+    for _ in range(4):
+        array += 1j
+        found = step(ctorch.from_numpy(array)).numpy()
+        np.testing.assert_allclose(found, array.conj() + array.conj().T)
+
+
+def test_ops_take_their_fast_paths_again_once_such_a_conjugate_is_gone():
+    before = len(deferral.live)
+    view = imported(ctorch)[1]
+    assert len(deferral.live) == before + 1
+    del view
+    assert len(deferral.live) == before
+
+
+def test_a_write_to_the_memory_of_a_conjugate_is_refused():
+    view = ctorch.tensor([1j]).conj()
+    with pytest.raises(ValueError, match="read-only"):
+        view.numpy()[0] = 2
+    with pytest.raises(BufferError, match="conjugate"):
+        np.from_dlpack(view)
+    view.numpy(force=True)[0] = 2
+    assert view.tolist() == ctorch.from_dlpack(view, copy=True).tolist() == [-1j]
+
+
+@pytest.mark.parametrize("name", ["conj", "real", "imag", "view_as_real"])
+def test_a_view_from_vmap_follows_its_base_and_takes_writes(name):
+    def run(T):
+        array = VALUES.copy()
+        base = T.from_numpy(array)
+        view = T.func.vmap(getattr(T, name), 1)(base)
+        base.mul_(2j)
+        array += 1 + 1j
+        T.func.vmap(lambda row: getattr(T, name)(row)[:1].add_(3))(base)
+        return view.tolist(), base.tolist()
+
+    assert run(ctorch) == run(torch)

@@ -9,7 +9,7 @@ from ctorch.frontend.core.modes import capturing
 from ctorch.frontend.core.stand_ins import ReadOnlyCounter, computed_by
 from ctorch.frontend.core.wrappers import handler_of
 from ctorch.frontend.ops.pointwise.complex_parts import conj as conj_physical
-from ctorch.frontend.ops.shape.pairs import copying_step, stand_in
+from ctorch.frontend.ops.shape.pairs import copying_step, stand_in, through_part
 
 if TYPE_CHECKING:
     from ctorch.frontend.tensor import Tensor
@@ -21,6 +21,8 @@ def conj(input: Tensor) -> Tensor:
     """A view with the imaginary parts negated, or `input` itself if it is real."""
     if not input._key.dtype.is_complex:
         return input
+    if (result := through_part(conj, input)) is not None:
+        return result
     is_writable = (
         not (handler_of(input) or capturing.get())
         and input._key.backend.is_writable(input._handle)

@@ -130,7 +130,14 @@ def stand_in(op: ViewOperation, input: Tensor, *, is_writable: bool = False) -> 
         return standing_in(copy(input), input, copy)
     result = copy(input if handler else input.detach())
     result._history = _step_to(result, op, input)
-    return standing_in(result, input, copy, is_writable=is_writable)
+    is_pointwise = result.shape == input.shape
+    return standing_in(result, input, copy, is_writable=is_writable, is_pointwise=is_pointwise)
+
+
+def through_part(view: Callable[[Tensor], Tensor], input: Tensor) -> Tensor | None:
+    """`view(input)`, if `input` is a wrapper that can take it of its part and need no stand-in."""
+    handler = handler_of(input)
+    return handler.view_of_part(input, view) if handler else None
 
 
 def _check_complex(caller: str, input: Tensor) -> None:
@@ -141,6 +148,8 @@ def _check_complex(caller: str, input: Tensor) -> None:
 def view_as_real(input: Tensor) -> Tensor:
     """A view of a complex tensor with one more dimension, for the real and imaginary parts."""
     _check_complex("view_as_real", input)
+    if (result := through_part(view_as_real, input)) is not None:
+        return result
     return _retyped(VIEW_AS_REAL, input) if _can_alias(input) else stand_in(VIEW_AS_REAL, input)
 
 
@@ -152,6 +161,8 @@ def view_as_complex(input: Tensor) -> Tensor:
             "view_as_complex: needs float32 or float64 with a last dimension of size 2, got "
             f"{input.dtype.name} {list(input.shape)}"
         )
+    if (result := through_part(view_as_complex, input)) is not None:
+        return result
     if not _can_alias(input):
         return stand_in(VIEW_AS_COMPLEX, input)
     if not _has_whole_pairs(input):
@@ -167,12 +178,16 @@ def real(input: Tensor) -> Tensor:
     """A view of the real parts, or `input` itself if it is real."""
     if not input.is_complex():
         return input
+    if (result := through_part(real, input)) is not None:
+        return result
     return view_as_real(input).select(-1, 0) if _can_alias(input) else stand_in(_REAL, input)
 
 
 def imag(input: Tensor) -> Tensor:
     """A view of the imaginary parts of a complex tensor."""
     _check_complex("imag", input)
+    if (result := through_part(imag, input)) is not None:
+        return result
     if _can_alias(input):
         return view_as_real(input).select(-1, 1)
     return stand_in(_IMAG, input)
