@@ -10,8 +10,15 @@ from collections.abc import Callable
 from math import prod
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
-from ctorch.dispatch import Shape
+from ctorch.dispatch import Shape, dtype
+from ctorch.dispatch.spec import (
+    dense_strides,
+    inverse_permutation,
+    may_overlap_itself,
+    view_strides,
+)
 from ctorch.frontend.core import handles
+from ctorch.frontend.core.modes import is_grad_enabled
 from ctorch.frontend.core.wrappers import WrapperKey
 
 if TYPE_CHECKING:
@@ -25,6 +32,8 @@ AnyGradient: TypeAlias = "Tensor | PartialGradient"
 _MOST_HELD = 2
 # Up to this many parts take their op's own kernel for the whole, which devices and plans tune.
 _MOST_MADE_WHOLE = 4
+# For each change that a view makes to the dtype, the change back.
+_RETYPED_BACK: dict[Any, Any] = {dtype.to_real: dtype.to_complex, dtype.to_complex: dtype.to_real}
 
 
 class _InView(NamedTuple):
@@ -89,7 +98,21 @@ class PartialGradient:
             if isinstance(part, handles.Tensor):
                 del self._parts[position]
                 return _add_into(part.clone(), self, is_zero=False)
-        return _add_into(self._like._full_like(self.shape, 0.0), self, is_zero=True)
+        return _add_into(self._zeros(), self, is_zero=True)
+
+    def _zeros(self) -> Tensor:
+        """A buffer in C order, unless the first part is in a view that needs another."""
+        match self._parts[0]:
+            case _InView(
+                op, (dims,), PartialGradient(_parts=[_InView(then, (wanted,), _), *_])
+            ) if op.name == "permute" and then.name == "view":
+                shape, strides = (
+                    tuple([each[dim] for dim in dims])
+                    for each in (self.shape, dense_strides(self.shape))
+                )
+                if view_strides(shape, strides, wanted) is None:
+                    return self._like._full_like(shape, 0.0).permute(inverse_permutation(dims))
+        return self._like._full_like(self.shape, 0.0)
 
 
 def dense(grad: AnyGradient) -> Tensor:
@@ -135,26 +158,42 @@ def through_view(
                 return PartialGradient(shape, grad._like, _InView(op, attributes, grad), grad._held)
         elif (held := prod(grad._handle.shape)) < prod(shape) and type(grad._key) is not WrapperKey:
             return PartialGradient(shape, grad, _InView(op, attributes, grad), held)
+    if isinstance(grad, PartialGradient) and _is_small(grad):
+        like, part = grad._like, _InView(op, attributes, grad)
+        if op.retype in _RETYPED_BACK:
+            like = like.new_empty(0, dtype=_RETYPED_BACK[op.retype](like.dtype))
+            return PartialGradient(shape, like, part, grad._held)
+        if op.locate_repeating is not None and not is_grad_enabled():
+            return PartialGradient(shape, like, part, grad._held)
     return op.backward(dense(grad), shape, *attributes)
+
+
+def _is_small(grad: PartialGradient) -> bool:
+    return _MOST_MADE_WHOLE * grad._held < prod(grad.shape)
 
 
 def _add_into(total: Tensor, gradient: PartialGradient, *, is_zero: bool) -> Tensor:
     """Add `gradient` to `total`. Views can be nested deeply, so this does not recurse."""
-    stack: list[tuple[Tensor, Any]] = [(total, gradient)]
+    # Each entry has a view of `total`, what to add to it, and whether it may repeat an element.
+    stack: list[tuple[Tensor, Any, bool]] = [(total, gradient, False)]
     while stack:
-        region, part = stack.pop()
+        region, part, repeats = stack.pop()
         if type(part) is PartialGradient:
             parts = part._parts if part._total is None else [part._total]
-            stack += [(region, each) for each in reversed(parts)]
+            stack += [(region, each, repeats) for each in reversed(parts)]
         elif type(part) is _InView:
             op, attributes, grad = part
-            assert op.locate is not None
-            if (inner := op.locate(region, *attributes)) is not None:
-                stack.append((inner, grad))
+            if op.locate and (inner := op.locate(region, *attributes)) is not None:
+                stack.append((inner, grad, repeats))
+            elif (inner := _repeating_view(region, part)) is not None:
+                stack.append((inner, grad, True))
             else:
-                stack.append((region, op.backward(dense(grad), region._handle.shape, *attributes)))
+                whole = op.backward(dense(grad), region._handle.shape, *attributes)
+                stack.append((region, whole.sum_to_size(region._handle.shape), repeats))
         else:
-            if not isinstance(part, handles.Tensor):
+            if repeats and may_overlap_itself(region._handle.shape, region.stride()):
+                _add_with_repeats(region, part)
+            elif not isinstance(part, handles.Tensor):
                 part.add_to(region)
             elif is_zero:
                 region.copy_(part)
@@ -162,3 +201,23 @@ def _add_into(total: Tensor, gradient: PartialGradient, *, is_zero: bool) -> Ten
                 region.add_(part)
             is_zero = False
     return total
+
+
+def _repeating_view(region: Tensor, part: _InView) -> Tensor | None:
+    """The view of `region` that `part` names, if adding through it beats making it whole."""
+    op, attributes, grad = part
+    if op.locate_repeating is None or is_grad_enabled():  # no gradient follows such a write
+        return None
+    is_worthwhile = isinstance(grad, PartialGradient) and _is_small(grad)
+    return op.locate_repeating(region, *attributes) if is_worthwhile else None
+
+
+def _add_with_repeats(region: Tensor, part: Tensor | _Scattered) -> None:
+    """Add to each element of memory all that `part` has for the places where `region` shows it."""
+    if isinstance(part, _Scattered):
+        add_to, part = part.add_to, region._full_like(region._handle.shape, 0.0)
+        add_to(part)
+    for dim, (size, stride) in enumerate(zip(region.shape, region.stride(), strict=True)):
+        if stride == 0 and size > 1:
+            region, part = region.narrow(dim, 0, 1), part.sum(dim, True)
+    region.add_(part)  # which takes overlapping windows one at a time

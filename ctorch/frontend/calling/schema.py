@@ -82,7 +82,8 @@ class ViewOperation(Operation):
 
     `backward(grad, source_shape, *attributes)` is its gradient. `locate(gradient, *attributes)`
     is the same view of a gradient, to write through, or None if that gradient's strides have no
-    such view. An op whose results must not be written to has no `locate`. With
+    such view. An op whose results must not be written to has no `locate`. `locate_repeating` is
+    like it, but gives views that show an element several times, which can only be added to. With
     `retype`, the result has another dtype, which that function gives for the input's.
     """
 
@@ -93,10 +94,12 @@ class ViewOperation(Operation):
         *,
         backward: Callable[..., Tensor],
         locate: Callable[..., Tensor | None] | None,
+        locate_repeating: Callable[..., Tensor | None] | None = None,
         decomposition: Callable[..., Tensor] | None = None,
         retype: Callable[[dtype], dtype] | None = None,
     ) -> None:
         super().__init__(signature, rule, gradient=(), decomposition=decomposition)
         self.backward = backward
         self.locate = locate
+        self.locate_repeating = locate_repeating
         self.retype = retype

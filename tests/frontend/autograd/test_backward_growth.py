@@ -74,14 +74,32 @@ LOOPS = {
         lambda x, t: ctorch.nn.functional.embedding_bag(index(t)[None], x.flatten(1))
     ),
     "diagonal": summed(lambda x, t: x[:, 0].diagonal(-t)),
+    "expanded": summed(lambda x, t: x.expand(3, -1, -1, -1)[:, t]),
+    "along the repeats": lambda x, n: sum(x[0].expand(n, 4, 4)[t].sum() for t in range(n)),
+    "expanded and turned": summed(lambda x, t: x[:, None].expand(-1, 2, 4, 4).mT[t]),
+    "expanded and looked up": summed(lambda x, t: x.expand(3, -1, -1, -1)[1][index(t)]),
+    "window": summed(lambda x, t: x.unfold(0, 3, 1)[t - 2]),
+    "overlapping windows": summed(lambda x, t: x.unfold(0, 3, 1)[t : t + 2]),
+    "as_strided": summed(lambda x, t: x.as_strided((len(x), 8), (4, 1))[t]),
+    "as complex": summed(lambda x, t: ctorch.view_as_complex(x.view(-1, 8, 2))[t].abs()),
+    "real part": lambda x, n: summed(lambda z, t: z.real[t])(x * (1 + 1j), n),
+    "in memory order": lambda x, n: summed(lambda y, t: y.transpose(0, 2).view(-1)[t])(
+        x.transpose(0, 2).contiguous().transpose(0, 2) * 1, n
+    ),
     "unbind": lambda x, n: sum(each.sum() for each in x.unbind()),
     "split": lambda x, n: sum(each.sum() for each in x.split(1)),
     "chunk": lambda x, n: sum(each.sum() for each in x.chunk(n)),
     "consumed": consumed,
     "assigned": filled(lambda buffer, t, value: buffer.__setitem__(t, value)),
     "added": filled(lambda buffer, t, value: buffer.transpose(0, 2)[:, :, t].add_(value)),
+    "from its own repeats": filled(
+        lambda buffer, t, value: buffer[t].copy_(value + buffer.expand(2, -1, -1, -1)[1, t - 1])
+    ),
     "put": filled(lambda buffer, t, value: buffer.__setitem__(index(t), value)),
     "index_add_": filled(lambda buffer, t, value: buffer.index_add_(0, index(t), value[None])),
+    "scatter_add_": filled(
+        lambda buffer, t, value: buffer.scatter_add_(0, index(t).expand(1, 4, 4), value[None])
+    ),
     "rnn": lambda x, n: ctorch.nn.RNN(4, 4)(x)[0].sum(),
 }
 
@@ -99,6 +117,37 @@ def test_a_loop_over_parts_takes_linear_work(name, order):
         loss.backward()
 
     assert work_of(lambda: step(60)) < 3.5 * work_of(lambda: step(20))
+
+
+READS = [
+    lambda T, x, t: x.expand(3, -1, -1)[:, t],
+    lambda T, x, t: x[:, None].expand(-1, 3, -1).permute(2, 1, 0)[1:, :, t : t + 2],
+    lambda T, x, t: x.expand(9, -1, -1)[t % 9][T.tensor([t, t])],
+    lambda T, x, t: x.expand(9, -1, -1)[:, T.tensor([t, t])],
+    lambda T, x, t: x.expand(2, 3, -1, -1).flatten(1, 2)[:, t],
+    lambda T, x, t: (x.t().contiguous().t() * 2).t().view(-1)[t],
+    lambda T, x, t: (x * 2).scatter_add_(0, T.tensor([[t], [t]]), x[:2, :1])[t],
+    lambda T, x, t: x.unfold(0, 3, 1)[t : t + 2],
+    lambda T, x, t: x.expand(2, -1, -1).unfold(1, 4, 2)[:, t // 2],
+    lambda T, x, t: T.view_as_complex(x.view(-1, 2, 2))[t].imag,
+]
+
+
+@pytest.mark.parametrize("mode", ["eager", "second order", "compiled", "static"])
+def test_parts_of_repeating_and_rearranged_views_have_pytorchs_gradients(mode):
+    def gradient(T, x):
+        parts = (read(T, x, t) for t in (5, 6) for read in READS)
+        loss = sum((part * n).sin().sum() for n, part in enumerate(parts, 1))
+        if mode == "second order":
+            loss = T.autograd.grad(loss, x, create_graph=True)[0].square().sum()
+        return T.autograd.grad(loss, x)[0]
+
+    ours = gradient
+    if mode in ("compiled", "static"):
+        ours = ctorch.compile(gradient, static=mode == "static")
+    x, y = (T.arange(96.0, dtype=T.float64).view(24, 4).requires_grad_() for T in (ctorch, torch))
+    for _ in range(3):
+        torch.testing.assert_close(ours(ctorch, x).tolist(), gradient(torch, y).tolist())
 
 
 @pytest.mark.parametrize("count", [1, 3, 9, 200])

@@ -12,6 +12,7 @@ from ctorch.dispatch.spec import broadcast_shapes
 from ctorch.frontend.autograd.history import as_base
 from ctorch.frontend.autograd.partial import AnyGradient, scattered
 from ctorch.frontend.calling.calls import call
+from ctorch.frontend.calling.mutation import in_place
 from ctorch.frontend.calling.schema import Operation
 from ctorch.frontend.core import handles
 from ctorch.frontend.core.autocast import Precision, autocasting
@@ -28,6 +29,9 @@ from ctorch.frontend.ops.shape.views import replaced
 
 if TYPE_CHECKING:
     from ctorch.frontend.tensor import Tensor
+
+# An index is for few of a tensor's elements if the tensor has this many times as many.
+_FEW_OF_ALL = 16
 
 
 def _canonical(caller: str, input: Tensor, dim: int, index: Tensor) -> tuple[Tensor, int, Tensor]:
@@ -209,6 +213,17 @@ def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
     as for `Tensor.scatter_`.
     """
     return call_scatter(SCATTER_ADD, input, dim, index, src)
+
+
+_scatter_add_through_a_copy = in_place(scatter_add)
+
+
+def scatter_add_(self: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
+    """`scatter_add`, written into the tensor itself."""
+    # The op's kernel is the faster for each element, but it copies the whole tensor.
+    if src.dtype is self.dtype and _FEW_OF_ALL * index.numel() < self.numel():
+        return scatter_(self, dim, index, src, reduce="add")
+    return _scatter_add_through_a_copy(self, dim, index, src)
 
 
 def call_scatter(

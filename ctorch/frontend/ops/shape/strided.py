@@ -49,10 +49,14 @@ def _repeats_elements(input_shape: Shape, shape: Shape, steps: Steps) -> bool:
     return may_overlap_itself(shape, strides_of(steps, dense_strides(input_shape)))
 
 
+def _view_if_possible(input: Tensor, shape: Shape, steps: Steps) -> Tensor | None:
+    has_views = input._key.backend.has_strided_views
+    return take_view(RESTRIDE, input, shape, steps) if has_views else None
+
+
 def _view_if_writable(input: Tensor, shape: Shape, steps: Steps) -> Tensor | None:
-    if input._key.backend.has_strided_views and not _repeats_elements(input.shape, shape, steps):
-        return take_view(RESTRIDE, input, shape, steps)
-    return None
+    repeats = _repeats_elements(input.shape, shape, steps)
+    return None if repeats else _view_if_possible(input, shape, steps)
 
 
 def _restride_gradient(grad: Tensor, input_shape: Shape, shape: Shape, steps: Steps) -> Tensor:
@@ -71,6 +75,7 @@ RESTRIDE = ViewOperation(
     lambda input, shape, steps: Spec(shape, input.dtype, strides_of(steps, input.strides)),
     backward=_restride_gradient,
     locate=_view_if_writable,
+    locate_repeating=_view_if_possible,
     decomposition=_gathered,
 )
 

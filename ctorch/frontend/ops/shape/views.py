@@ -170,11 +170,12 @@ def _expand_rule(input: Spec, shape: Shape) -> Spec:
     return Spec(shape, input.dtype, strides)
 
 
-EXPAND = ViewOperation(
+EXPAND: ViewOperation = ViewOperation(
     "expand(input; shape)",
     _expand_rule,
     backward=lambda grad, source_shape, shape: grad,
     locate=None,
+    locate_repeating=lambda gradient, shape: take_view(EXPAND, gradient, shape),
 )
 
 

@@ -102,7 +102,7 @@ class ShapeMethods:
     masked_scatter = checked(gathering.masked_scatter)
     masked_scatter_ = checked(in_place(gathering.masked_scatter))
     scatter_add = checked(gathering.scatter_add)
-    scatter_add_ = checked(in_place(gathering.scatter_add))
+    scatter_add_ = checked(gathering.scatter_add_)
     put, put_ = checked(gathering.put), checked(in_place(gathering.put))
     index_reduce = checked(segments.index_reduce)
     index_reduce_ = checked(in_place(segments.index_reduce))
