@@ -19,6 +19,7 @@ from ctorch.frontend.core.pytree import containers, is_record
 from ctorch.frontend.ops.random.generator import Generator, generator_for
 from ctorch.frontend.ops.random.replay import Draws
 from ctorch.frontend.tensor import Tensor
+from ctorch.utils._once import Outcomes
 from ctorch.utils._samples import Samples
 from ctorch.utils.data._holdings import GLOBAL_GENERATORS, Holdings, read_state
 
@@ -56,7 +57,8 @@ def checkpoint(
 
     The second run sees the same autocast regions and, with `preserve_rng_state`, the same random
     draws; a function that draws from NumPy or `random` keeps its activations and runs only once.
-    Whatever else the function changes, such as running statistics, it changes twice.
+    Spectral normalisation refines its vectors once. Whatever else the function changes, such as
+    running statistics, it changes twice.
     `context_fn()` gives a context manager for each run. It is an error if the second saves other
     tensors or, unless `determinism_check` is "none", other shapes or values; `debug` lists them.
     `use_reentrant` and `early_stop` tune PyTorch's implementations; one serves for all here.
@@ -136,6 +138,7 @@ class _Region:
         self._has_run = False
         self._is_repeatable = True
         self._draws: Draws | None = None
+        self._outcomes = Outcomes()
         self._expected: list[str] = []
         self._recomputed: dict[int, Handle] = {}
         self._samples: Samples | None = None
@@ -173,7 +176,7 @@ class _Region:
         recorded: list[Node | None] = []  # the result may be an object that hides its tensors
         token = _running.set(self)
         try:
-            with observing("saving", lambda node, *_: recorded.append(node)):
+            with self._outcomes.run(), observing("saving", lambda node, *_: recorded.append(node)):
                 result = self._call()
         finally:
             _running.reset(token)

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 import ctorch
+from ctorch import nn
 from ctorch.utils.checkpoint import checkpoint
 
 
@@ -158,3 +159,23 @@ def test_running_statistics_and_masks_are_no_change(lowered):
         return ctorch.autograd.grad(y.exp().sum(), x)[0]
 
     assert ctorch.equal(gradient(checkpoint), gradient(lambda function, x: function(x)))
+
+
+@pytest.mark.parametrize("is_nested", [False, True])
+@pytest.mark.parametrize(
+    "normalised", [nn.utils.spectral_norm, nn.utils.parametrizations.spectral_norm]
+)
+def test_spectral_norm_trains_as_it_does_without_a_checkpoint(normalised, is_nested):
+    def run(wrap):
+        ctorch.manual_seed(0)
+        layer, x = normalised(nn.Linear(6, 6)), ctorch.randn(3, 6)
+
+        def twice(x):
+            return layer((wrap(layer, x) if is_nested else layer(x)).tanh())
+
+        loss = wrap(twice, wrap(twice, x)).square().sum()
+        loss.backward(retain_graph=True)
+        loss.backward()
+        return [each.grad for each in layer.parameters()], layer.state_dict()
+
+    ctorch.testing.assert_close(run(checkpoint), run(lambda f, x: f(x)), rtol=0, atol=0)

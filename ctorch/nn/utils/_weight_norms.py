@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from ctorch.frontend.core.modes import no_grad
 from ctorch.frontend.core.size import wrap_dim
 from ctorch.frontend.ops.random.sampling import randn
 from ctorch.frontend.tensor import Tensor
 from ctorch.nn import functional as F
 from ctorch.nn.modules.module import Module
+from ctorch.utils._once import once
 
 
 def weight_of(caller: str, module: Module, name: str) -> Tensor:
@@ -58,6 +61,16 @@ def refine(matrix: Tensor, first: Tensor, second: Tensor, iterations: int, eps: 
         second.copy_(F.normalize(first @ matrix, dim=0, eps=eps))
 
 
-def largest_singular_value(matrix: Tensor, u: Tensor, v: Tensor) -> Tensor:
-    # Copies, because a second call before backward refines the vectors again.
-    return (u.clone() * (matrix @ v.clone())).sum()
+def largest_singular_value(
+    matrix: Tensor, u: Tensor, v: Tensor, update: Callable[[], None] | None
+) -> Tensor:
+    """The estimate from the singular vectors `u` and `v`, which `update` refines first."""
+
+    def vectors() -> tuple[Tensor, Tensor]:
+        if update is not None:
+            update()
+        # Copies, because a second call before backward refines the vectors again.
+        return u.clone(), v.clone()
+
+    left, right = once(vectors)
+    return (left * (matrix @ right)).sum()

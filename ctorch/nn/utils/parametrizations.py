@@ -61,9 +61,10 @@ class _SpectralNorm(Module):
         if weight.ndim == 1:
             return F.normalize(weight, dim=0, eps=self.eps)
         matrix = norms.as_matrix(weight, self.dim)
-        if self.training:
-            norms.refine(matrix, self._u, self._v, self.n_power_iterations, self.eps)
-        return weight / norms.largest_singular_value(matrix, self._u, self._v)
+        u, v = self._u, self._v
+        refine = partial(norms.refine, matrix, u, v, self.n_power_iterations, self.eps)
+        largest = norms.largest_singular_value(matrix, u, v, refine if self.training else None)
+        return weight / largest
 
     def right_inverse(self, value: Tensor) -> Tensor:
         return value

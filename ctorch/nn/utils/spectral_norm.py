@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import partial
 
 from ctorch.frontend.tensor import Tensor
 from ctorch.nn.modules.module import Module
@@ -26,9 +27,9 @@ class SpectralNorm:
         """The weight over the estimate of its largest singular value."""
         weight, u, v = (getattr(module, f"{self.name}_{part}") for part in ("orig", "u", "v"))
         matrix = norms.as_matrix(weight, self.dim)
-        if do_power_iteration:
-            norms.refine(matrix.mT, v, u, self.n_power_iterations, self.eps)
-        normalized: Tensor = weight / norms.largest_singular_value(matrix, u, v)
+        refine = partial(norms.refine, matrix.mT, v, u, self.n_power_iterations, self.eps)
+        largest = norms.largest_singular_value(matrix, u, v, refine if do_power_iteration else None)
+        normalized: Tensor = weight / largest
         return normalized
 
     def __call__(self, module: Module, inputs: object) -> None:
