@@ -5,9 +5,10 @@ from __future__ import annotations
 import functools
 import inspect
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any, TypeAlias, TypeVar
 
+from ctorch._library_schemas import parse
 from ctorch.frontend.calling.custom import FunctionCtx, apply_custom
 from ctorch.frontend.core.defaults import get_default_device
 from ctorch.frontend.core.modes import is_grad_enabled, no_grad
@@ -51,6 +52,7 @@ class CustomOpDef:
         self.name = name
         self.is_defined = False
         self._signature: inspect.Signature | None = None
+        self._has_own_defaults = False  # whether those are the defaults of a Python function
         self._mutated: dict[str, int] = {}  # the position of each argument that it writes to
         self._kernels: dict[str, Callable[..., Any]] = {}
         self._backward: Callable[..., Any] | None = None
@@ -97,8 +99,10 @@ class CustomOpDef:
         self._backward, self._setup_context = backward, setup_context
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        given: Collection[str] | None = None
         if self._signature is not None:
             bound = self._signature.bind(*args, **kwargs)
+            given = None if self._has_own_defaults else list(bound.arguments)
             bound.apply_defaults()
             args, kwargs = bound.args, bound.kwargs
         written = _tensors(
@@ -110,7 +114,7 @@ class CustomOpDef:
         kernel = self._kernels.get(device_type) or self._kernels.get(_ANY_DEVICE)
         is_recorded = is_grad_enabled() and any(each.requires_grad for each in tensors)
         if _COMPOSITE in self._kernels and (not kernel or (is_recorded and not self._backward)):
-            return self._kernels[_COMPOSITE](*args, **kwargs)
+            return self._sparing(self._kernels[_COMPOSITE], given)(*args, **kwargs)
         if kernel is None:
             raise NotImplementedError(
                 f"{self.name}: no kernel for {device_type!r}; add one with register_kernel"
@@ -121,10 +125,32 @@ class CustomOpDef:
             raise NotImplementedError(f"{self.name}: pass tensors that require grad by position")
         for each in written:  # the kernel may write through NumPy, which counts no versions
             each._version_counter[0] += 1
+        kernel = self._sparing(kernel, given)
         if is_recorded:
             return self._record(kernel, args, kwargs)
         with no_grad():
             return kernel(*args, **kwargs)
+
+    def _sparing(
+        self, kernel: Callable[..., Any], given: Collection[str] | None
+    ) -> Callable[..., Any]:
+        """`kernel`, less the defaults after the `given` arguments if it can do without them."""
+        if given is None or self._signature is None:
+            return kernel
+        names = list(self._signature.parameters)
+        if len(given) == len(names):
+            return kernel
+
+        def call(*args: Any, **kwargs: Any) -> Any:
+            count = max((at + 1 for at in range(len(args)) if names[at] in given), default=0)
+            keywords = {name: value for name, value in kwargs.items() if name in given}
+            try:
+                inspect.signature(kernel).bind(*args[:count], **keywords)
+            except (TypeError, ValueError):  # it needs them, or does not say
+                count, keywords = len(args), kwargs
+            return kernel(*args[:count], **keywords)
+
+        return call
 
     def _record(
         self, kernel: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
@@ -216,7 +242,7 @@ def custom_op(
     op = _op_named(name)
     if op.is_defined:  # as when a notebook's cell runs again
         op = _ops[name] = CustomOpDef(name)
-    op.is_defined, op._signature = True, signature
+    op.is_defined, op._signature, op._has_own_defaults = True, signature, True
     op._mutated = {each: at for at, each in enumerate(signature.parameters) if each in mutated}
     op.register_kernel(device_types, fn)
     return op
@@ -226,15 +252,12 @@ def define(qualname: str, schema: str, *, lib: Library | None = None, tags: Any 
     """Declare the op `qualname`, such as "mylib::my_op", to which `impl` then gives kernels.
 
     `schema`, such as "(Tensor x, Tensor(a!) y) -> ()", marks with "!" the arguments that the op
-    writes to. The kernels get the arguments as they are passed. `lib` and `tags` change nothing:
-    the op lasts as long as the process.
+    writes to, and gives the defaults of those that a kernel has none for. `lib` and `tags` change
+    nothing: the op lasts as long as the process.
     """
-    # Only the types and names are left, so that commas part the parameters.
-    listed = schema.partition("(")[2].rpartition("->")[0]
-    plain = re.sub(r"""\[.*?\]|".*?"|'.*?'|\*\s*,""", "", listed)
-    marks = (re.search(r"![^=]*\s(\w+)", each) for each in plain.split(","))
     op = _op_named(qualname)
-    op.is_defined, op._mutated = True, {mark[1]: at for at, mark in enumerate(marks) if mark}
+    op._signature, op._mutated = parse(schema)
+    op.is_defined = True
 
 
 def register_kernel(

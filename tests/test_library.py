@@ -87,3 +87,31 @@ def test_a_write_that_a_schema_declares_is_counted():
     ctorch.ops.declared.fill(x, [0, 0], "", y, more=[z])
     ctorch.ops.declared.fill(x, y=y)
     assert [each._version for each in (x, y, z)] == [0, 2, 1]
+
+
+def test_a_schema_names_the_arguments_and_gives_their_defaults():
+    schema = (
+        '(Tensor x, int n=2, float[] a=[1.5, 2], str s="a,b)", Tensor? t=None, int[2] k=3, *, '
+        "bool b=True, Scalar c=1e-3) -> Tensor"
+    )
+
+    def calls(T):
+        seen, x = [], T.ones(1)
+        T.library.define("defaults::listed", schema)
+        T.library.impl("defaults::listed", "cpu", lambda y, *a, **k: seen.append((a, k)) or y * 1)
+        T.library.register_autograd(
+            "defaults::listed",
+            lambda ctx, grad: (grad, *[None] * 5),
+            setup_context=lambda ctx, inputs, keyword_only_inputs, output: seen.append(
+                (inputs[1:], keyword_only_inputs)
+            ),
+        )
+        for keywords in ({}, {"n": 3}, {"s": "z", "b": False}, {"k": [1, 2]}):
+            T.ops.defaults.listed(x=x, **keywords)
+        T.ops.defaults.listed(x.requires_grad_())
+        return seen
+
+    assert calls(ctorch) == calls(torch)
+    ctorch.library.define("defaults::scaled", "(Tensor x, int n=2, *, float by=3) -> Tensor")
+    ctorch.library.impl("defaults::scaled", "cpu", lambda x, n, *, by: x * n * by)
+    assert ctorch.ops.defaults.scaled(ctorch.ones(1)).item() == 6
