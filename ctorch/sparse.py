@@ -4,13 +4,12 @@ from collections.abc import Sequence as _Sequence
 from typing import Any as _Any
 
 import ctorch as _ctorch
-from ctorch.frontend.ops.linalg import products as _products
 from ctorch.frontend.ops.sparse import functions as _functions
 from ctorch.frontend.tensor.exporting import Exporter as _Exporter
 
 _export = _Exporter(__name__)
 
-addmm = _export.function(_products.addmm)
+addmm = _export.function(_functions.addmm)
 mm = _export.function(_functions.mm)
 log_softmax = _export.function(_functions.log_softmax)
 sampled_addmm = _export.function(_functions.sampled_addmm)

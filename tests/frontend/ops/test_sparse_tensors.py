@@ -232,3 +232,39 @@ def test_a_loaders_workers_send_sparse_samples():
     (_, matrix), _ = twins()
     (found,) = ctorch.utils.data.DataLoader([matrix], batch_size=None, num_workers=1)
     assert outline(found) == outline(matrix)
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda T, s, x: s @ x,
+        lambda T, s, x: x @ s.t(),
+        lambda T, s, x: s.to_sparse_csr() @ x,
+        lambda T, s, x: T.addmm(x, (s * 2 + s).coalesce(), x),
+        lambda T, s, x: (s * x) @ x,
+        lambda T, s, x: x - s,
+        lambda T, s, x: s.sum(),
+        lambda T, s, x: s.to_dense(),
+        lambda T, s, x: T.sparse.mm(s, x),
+        lambda T, s, x: T.sparse.addmm(x, s, x),
+        lambda T, s, x: T.sparse.sum(s),
+    ],
+)
+def test_the_zeros_of_a_dense_tensor_get_pytorchs_gradient_through_to_sparse(use):
+    def run(T):
+        dense, x = T.tensor([[0.0, 2], [3, 0]], requires_grad=True), T.tensor([[1.0, 2], [4, 8]])
+        result = use(T, dense.to_sparse(), x)
+        return result.tolist(), T.autograd.grad(result.square().sum() + result.sum(), dense)[
+            0
+        ].tolist()
+
+    assert run(ctorch) == run(torch)
+
+
+def test_a_tracked_sparse_tensor_skips_its_zeros_and_follows_writes():
+    sparse = ctorch.tensor([[0.0, 2]], requires_grad=True).to_sparse()
+    column = ctorch.tensor([[ctorch.inf], [1]])
+    assert (sparse @ column).item() == 2
+    with ctorch.no_grad():
+        sparse.values().mul_(2)
+    assert (sparse @ column.clamp(max=1)).item() == 4

@@ -7,7 +7,9 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Unpack
 
 from ctorch.dispatch import int32, int64
+from ctorch.frontend.autograd.tracking import is_differentiated
 from ctorch.frontend.core import handles
+from ctorch.frontend.core.handles import Number
 from ctorch.frontend.core.layouts import layout, sparse_coo, sparse_csc, sparse_csr
 from ctorch.frontend.core.size import wrap_dim
 from ctorch.frontend.core.wrappers import parts_of
@@ -16,6 +18,7 @@ from ctorch.frontend.ops.indexing.indexed import require
 from ctorch.frontend.ops.indexing.searching import unique
 from ctorch.frontend.ops.sparse.entries import Entries
 from ctorch.frontend.ops.sparse.layouts import CSC, CSR, PLACES, entries_of, packed, sparse_handler
+from ctorch.frontend.ops.sparse.twins import twin_of, with_twin
 
 if TYPE_CHECKING:
     from ctorch.frontend.tensor import Tensor
@@ -203,11 +206,14 @@ def to_sparse(
     if not 0 <= count <= self.ndim:
         raise RuntimeError(f"to_sparse: cannot make {count} of {self.ndim} dimensions sparse")
     if not (handler := sparse_handler(self)):
-        return packed(Entries.of_dense(self, count), layout)
+        twin = self.clone() if is_differentiated(self) else None
+        return with_twin(packed(Entries.of_dense(self, count), layout), twin)
     entries = entries_of(self)
     if (sparse_dim, dense_dim) != (None, None) and count != len(entries.indices):
         raise RuntimeError("to_sparse: the sparse dimensions cannot change; go through to_dense()")
-    return self if handler.layout is layout else packed(entries.coalesced(), layout)
+    if handler.layout is layout:
+        return self
+    return with_twin(packed(entries.coalesced(), layout), twin_of(self))
 
 
 def to_sparse_csr(self: Tensor, dense_dim: int | None = None) -> Tensor:
@@ -238,7 +244,9 @@ def _entries(caller: str, tensor: Tensor, wanted: layout | None = None) -> Entri
 def coalesce(self: Tensor) -> Tensor:
     """This COO tensor with its entries sorted, and with those at one place added up."""
     entries = _entries("coalesce", self, sparse_coo)
-    return self if entries.is_coalesced else packed(entries.coalesced(), sparse_coo)
+    if entries.is_coalesced:
+        return self
+    return with_twin(packed(entries.coalesced(), sparse_coo), twin_of(self))
 
 
 def is_coalesced(self: Tensor) -> bool:
@@ -319,6 +327,18 @@ def sparse_mask(self: Tensor, mask: Tensor) -> Tensor:
     return packed(places._replace(values=places.pick(self)), mask.layout)
 
 
+def _stored_only(tensor: Tensor) -> Tensor:
+    """`tensor`, such that gradients reach only the elements that it stores."""
+    return tensor if twin_of(tensor) is None else handles.wrap(tensor._handle, tensor._key)
+
+
+def addmm(
+    input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: Number = 1, alpha: Number = 1
+) -> Tensor:
+    """`beta * input + alpha * mat1 @ mat2`. Only the stored elements of `mat1` get a gradient."""
+    return input.addmm(_stored_only(mat1), _stored_only(mat2), beta=beta, alpha=alpha)
+
+
 def mm(sparse: Tensor, dense: Tensor, reduce: str = "sum") -> Tensor:
     """The matrix product of `sparse`, [n, m], and `dense`, [m, p].
 
@@ -326,7 +346,7 @@ def mm(sparse: Tensor, dense: Tensor, reduce: str = "sum") -> Tensor:
     sum over a row's stored entries.
     """
     if reduce == "sum":
-        return sparse.mm(dense)
+        return _stored_only(sparse).mm(_stored_only(dense))
     if sparse.ndim != 2 or dense.ndim != 2 or sparse.shape[1] != len(dense):
         raise RuntimeError(
             f"sparse.mm: shapes {list(sparse.shape)} and {list(dense.shape)} cannot be multiplied"
@@ -354,7 +374,7 @@ def sampled_addmm(
 def sum(input: Tensor, dim: int | Sequence[int] | None = None, dtype: Any = None) -> Tensor:
     """The sum of a sparse tensor over `dim`. It is dense once no sparse dimension is left."""
     _entries("sparse.sum", input)
-    return input.sum(dim, dtype=dtype)
+    return _stored_only(input).sum(dim, dtype=dtype)
 
 
 def log_softmax(input: Tensor, dim: int, *, dtype: Any = None) -> Tensor:

@@ -17,6 +17,7 @@ from ctorch.frontend.ops.creation import arange
 from ctorch.frontend.ops.indexing.searching import searchsorted
 from ctorch.frontend.ops.shape.joining import cat, stack
 from ctorch.frontend.ops.sparse.entries import Entries
+from ctorch.frontend.ops.sparse.twins import following_twins
 
 if TYPE_CHECKING:
     from ctorch.frontend.tensor import Tensor
@@ -41,6 +42,9 @@ class Sparse(Handler):
         self.layout, self.is_coalesced = layout, is_coalesced
 
     def call(self, op: Operation, arguments: tuple[Any, ...]) -> Any:
+        return following_twins(op, arguments, self._result_of(op, arguments))
+
+    def _result_of(self, op: Operation, arguments: tuple[Any, ...]) -> Any:
         first, *others = arguments
         if op is COPY_:
             return self._write(*arguments)
