@@ -285,3 +285,13 @@ def test_a_cache_inverts_a_saturated_result_exactly():
 def test_bad_arguments_are_named(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_a_gamma_draw_refuses_a_second_derivative_in_its_shape_only():
+    shape, rate = (ctorch.tensor(2.0, requires_grad=True) for _ in range(2))
+    draw = D.Gamma(shape, rate).rsample()
+    (slope,) = ctorch.autograd.grad(draw, shape, create_graph=True)
+    (mixed,) = ctorch.autograd.grad(slope, rate, retain_graph=True)
+    assert mixed.item() == pytest.approx(-slope.item() / 2)
+    with pytest.raises(NotImplementedError, match="second derivative"):
+        ctorch.autograd.grad(slope, shape)

@@ -9,13 +9,15 @@ import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Unpack
 
-from ctorch.dispatch import Shape, bool_, dtype, float32, float64
+from ctorch.dispatch import OPS, Shape, Spec, bool_, dtype, float32, float64
 from ctorch.dispatch.dtypes import accumulation_dtype
 from ctorch.dispatch.spec import broadcast_shapes
 from ctorch.frontend.autograd.tracking import is_differentiated
+from ctorch.frontend.calling.calls import call
 from ctorch.frontend.calling.limits import finfo
 from ctorch.frontend.calling.mutation import write
 from ctorch.frontend.calling.promotion import common_dtype
+from ctorch.frontend.calling.schema import Operation
 from ctorch.frontend.core import handles
 from ctorch.frontend.core.size import SizeArgument
 from ctorch.frontend.ops.creation import Options, finished, placement
@@ -299,6 +301,30 @@ def binomial(count: Tensor, prob: Tensor, generator: Generator | None = None) ->
 _GAMMA_ATTEMPTS = 8  # each is accepted at least 19 times in 20
 
 
+def _refuse_second_derivative(grad: Tensor) -> Tensor:
+    raise NotImplementedError(
+        "standard_gamma: a draw has no second derivative in its shape; detach() the first one"
+    )
+
+
+# `slope`, which depends on `shape` in a way that is not known.
+_SLOPE = Operation(
+    "gamma_slope(shape, slope)",
+    lambda shape, slope: Spec.dense(slope.shape, slope.dtype),
+    gradient=(_refuse_second_derivative, None),
+    decomposition=lambda shape, slope: slope.clone(),
+)
+# Zeros, whose derivative in `shape` is `slope`.
+_MOVE = Operation(
+    "gamma_move(shape, slope)",
+    lambda shape, slope: Spec.dense(slope.shape, slope.dtype),
+    gradient=(lambda grad, shape, slope: grad * call(_SLOPE, shape, slope), None),
+    decomposition=lambda shape, slope: slope.new_zeros(slope.shape),
+)
+# They only carry gradients, so there is nothing for a plugin's kernels to add.
+del OPS[_SLOPE.name], OPS[_MOVE.name]
+
+
 def log_gamma_draw(shape: Tensor, generator: Generator | None = None) -> Tensor:
     """The logarithms of gamma variables of rate 1, with the gradient of their quantiles.
 
@@ -321,4 +347,4 @@ def log_gamma_draw(shape: Tensor, generator: Generator | None = None) -> Tensor:
     lowest = math.log(finfo(a.dtype).tiny) / 2
     value = drawn.clamp(min=lowest).exp()
     slope = where(drawn > lowest, quantile_slope(a, value) / value, ((a + 1).digamma() - drawn) / a)
-    return drawn + (shape - a) * slope
+    return drawn + call(_MOVE, shape.to(a.dtype), slope)
