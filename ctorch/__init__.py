@@ -73,7 +73,7 @@ from ctorch.frontend.core.modes import (
     no_grad,
     set_grad_enabled,
 )
-from ctorch.frontend.core.size import Size
+from ctorch.frontend.core.size import Size, sym_max, sym_min
 from ctorch.frontend.ops import conversion as _conversion
 from ctorch.frontend.ops import creation as _creation
 from ctorch.frontend.ops.indexing import gathering as _gathering
@@ -1247,6 +1247,8 @@ __all__ = [
     "svd_lowrank",
     "swapaxes",
     "swapdims",
+    "sym_max",
+    "sym_min",
     "t",
     "take",
     "take_along_dim",

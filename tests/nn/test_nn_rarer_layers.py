@@ -238,3 +238,38 @@ def test_convolution_gradients_and_top_level_spellings():
 
     for ours, theirs in zip(results(ctorch), results(torch), strict=True):
         np.testing.assert_allclose(ours, theirs, atol=1e-4, strict=True)
+
+
+@pytest.mark.parametrize(
+    ("name", "rank"),
+    [(name, rank) for name in ("max", "adaptive_max", "fractional_max") for rank in (1, 2, 3)
+     if (name, rank) != ("fractional_max", 1)],
+)  # fmt: skip
+def test_pooling_with_indices(name, rank):
+    def run(T):
+        x = (T.arange(2.0 * 5**rank) * 37 % 251).view(1, 2, *[5] * rank)
+        options = {
+            "max": {"stride": 1, "padding": 1},
+            "fractional_max": {"output_size": 3, "_random_samples": T.full((1, 2, rank), 0.3)},
+        }
+        pool = getattr(T.nn.functional, f"{name}_pool{rank}d_with_indices")
+        return [each.tolist() for each in pool(x, 2, **options.get(name, {}))]
+
+    assert run(ctorch) == run(torch)
+
+
+@pytest.mark.parametrize("out_features", [(), (2,)])
+def test_linear_cross_entropy_loss(out_features):
+    def run(T):
+        options = {"weight": T.tensor([1.0, 2, 3]), "ignore_index": 1, "label_smoothing": 0.1}
+        loss = T.nn.LinearCrossEntropyLoss(4, 3, out_features=out_features, bias=True, **options)
+        for each in loss.parameters():
+            each.data = T.arange(float(each.numel())).sin().view(each.shape)
+        target = T.arange(5 * sum(out_features or (1,))).view(5, *out_features) % 3
+        value = loss(T.arange(20.0).cos().view(5, 4), target)
+        grads = T.autograd.grad(value, list(loss.parameters()))
+        return (repr(loss), list(loss.state_dict())), [each.tolist() for each in (value, *grads)]
+
+    ours, theirs = run(ctorch), run(torch)
+    assert ours[0] == theirs[0]
+    torch.testing.assert_close(ours[1], theirs[1], rtol=1e-5, atol=1e-6)

@@ -49,6 +49,7 @@ LAYERS = [
     ("SoftMarginLoss()", ROWS, ROWS),
     ("HingeEmbeddingLoss()", ROWS, lambda: ctorch.randn(5, 4).sign()),
     ("MultiMarginLoss()", ROWS, labels(5)),
+    ("LinearCrossEntropyLoss(4, 4, bias=True)", ROWS, labels(5)),
     ("MultiLabelMarginLoss()", ROWS, labels(5, 4)),
     ("GaussianNLLLoss()", ROWS, ROWS, chances(5, 4)),
     ("EmbeddingBag(4, 3)", labels(2, 5)),

@@ -6,6 +6,7 @@ import math
 import operator
 from collections.abc import Callable, Sequence
 from functools import cache, wraps
+from numbers import Integral, Real
 from typing import Any, SupportsIndex, TypeAlias, TypeVar, cast, overload
 
 from ctorch.dispatch import Shape
@@ -13,6 +14,7 @@ from ctorch.dispatch.naming import package_name
 
 Dims: TypeAlias = int | Sequence[int] | None
 SizeArgument: TypeAlias = int | Sequence[int]
+_Number = TypeVar("_Number", int, float)
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
@@ -114,3 +116,23 @@ def taking_axis(function: Function) -> Function:
         return function(*args, **kwargs)
 
     return cast(Function, renaming)
+
+
+def sym_max(a: _Number, b: _Number) -> _Number:
+    """The larger of the numbers `a` and `b`, which is a float if either is."""
+    return _chosen("sym_max", max, a, b)
+
+
+def sym_min(a: _Number, b: _Number) -> _Number:
+    """The smaller of the numbers `a` and `b`, which is a float if either is."""
+    return _chosen("sym_min", min, a, b)
+
+
+def _chosen(caller: str, choose: Callable[..., Any], a: _Number, b: _Number) -> Any:
+    if not (isinstance(a, Real) and isinstance(b, Real)):
+        raise AssertionError(
+            f"{caller}: expected numbers, got {type(a).__name__} and {type(b).__name__}; for "
+            "tensors use maximum() or minimum()"
+        )
+    are_whole = isinstance(a, Integral) and isinstance(b, Integral)
+    return choose(a, b) if are_whole else float(choose(a, b))

@@ -31,6 +31,7 @@ from ctorch.nn.functional import (
     _pooling,
     _resampling,
     _volumes,
+    _with_indices,
 )
 from ctorch.nn.functional._attention import causal_mask
 
@@ -179,6 +180,19 @@ linear_cross_entropy = _export.function(_linear.linear_cross_entropy)
 fractional_max_pool2d = _export.function(_fractional_pooling.fractional_max_pool2d)
 fractional_max_pool3d = _export.function(_fractional_pooling.fractional_max_pool3d)
 
+adaptive_max_pool1d_with_indices = _export.function(_with_indices.adaptive_max_pool1d_with_indices)
+adaptive_max_pool2d_with_indices = _export.function(_with_indices.adaptive_max_pool2d_with_indices)
+adaptive_max_pool3d_with_indices = _export.function(_with_indices.adaptive_max_pool3d_with_indices)
+fractional_max_pool2d_with_indices = _export.function(
+    _with_indices.fractional_max_pool2d_with_indices
+)
+fractional_max_pool3d_with_indices = _export.function(
+    _with_indices.fractional_max_pool3d_with_indices
+)
+max_pool1d_with_indices = _export.function(_with_indices.max_pool1d_with_indices)
+max_pool2d_with_indices = _export.function(_with_indices.max_pool2d_with_indices)
+max_pool3d_with_indices = _export.function(_with_indices.max_pool3d_with_indices)
+
 ctc_loss = _export.function(_ctc.ctc_loss)
 
 __all__ = [
@@ -186,8 +200,11 @@ __all__ = [
     "adaptive_avg_pool2d",
     "adaptive_avg_pool3d",
     "adaptive_max_pool1d",
+    "adaptive_max_pool1d_with_indices",
     "adaptive_max_pool2d",
+    "adaptive_max_pool2d_with_indices",
     "adaptive_max_pool3d",
+    "adaptive_max_pool3d_with_indices",
     "affine_grid",
     "alpha_dropout",
     "avg_pool1d",
@@ -222,7 +239,9 @@ __all__ = [
     "feature_alpha_dropout",
     "fold",
     "fractional_max_pool2d",
+    "fractional_max_pool2d_with_indices",
     "fractional_max_pool3d",
+    "fractional_max_pool3d_with_indices",
     "gaussian_nll_loss",
     "gelu",
     "glu",
@@ -253,8 +272,11 @@ __all__ = [
     "lp_pool3d",
     "margin_ranking_loss",
     "max_pool1d",
+    "max_pool1d_with_indices",
     "max_pool2d",
+    "max_pool2d_with_indices",
     "max_pool3d",
+    "max_pool3d_with_indices",
     "max_unpool1d",
     "max_unpool2d",
     "max_unpool3d",

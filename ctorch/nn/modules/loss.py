@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from math import prod
 
+from ctorch.dispatch import dtype as DType
+from ctorch.dispatch.devices import DeviceLike
 from ctorch.frontend.tensor import Tensor
 from ctorch.nn import functional as F
 from ctorch.nn.functional._pair_losses import Distance
 from ctorch.nn.functional._reduction import chosen_reduction
 from ctorch.nn.modules.distance import PairwiseDistance
+from ctorch.nn.modules.linear import Linear
 from ctorch.nn.modules.module import Module
 
 __all__ = [
@@ -22,6 +26,7 @@ __all__ = [
     "HuberLoss",
     "KLDivLoss",
     "L1Loss",
+    "LinearCrossEntropyLoss",
     "MSELoss",
     "MarginRankingLoss",
     "MultiLabelMarginLoss",
@@ -216,6 +221,70 @@ class CrossEntropyLoss(_WeightedLoss):
             ignore_index=self.ignore_index,
             reduction=self.reduction,
             label_smoothing=self.label_smoothing,
+        )
+
+
+class LinearCrossEntropyLoss(_WeightedLoss):
+    """`CrossEntropyLoss` of the scores from a linear layer of its own, which is `linear`.
+
+    Args:
+        in_features: The size of the input's last dimension.
+        num_classes: The number of scores for each label.
+        out_features: The shape of the labels of one sample.
+        bias: Whether the layer learns a bias.
+        options: Must be None, since the scores are not computed in chunks.
+
+    The other arguments are those of `Linear` and of `linear_cross_entropy`.
+    """
+
+    def __init__(
+        self,
+        in_features: int,
+        num_classes: int,
+        *,
+        out_features: tuple[int, ...] = (),
+        bias: bool = False,
+        device: DeviceLike | None = None,
+        dtype: DType | None = None,
+        reduction: str = "mean",
+        weight: Tensor | None = None,
+        ignore_index: int | None = None,
+        label_smoothing: float = 0.0,
+        options: None = None,
+    ) -> None:
+        name = type(self).__name__
+        if options is not None:
+            raise NotImplementedError(f"{name}: cannot work in chunks; leave out options")
+        if weight is not None and weight.shape != (num_classes,):
+            raise RuntimeError(
+                f"{name}: weight must have shape [{num_classes}], got {list(weight.shape)}"
+            )
+        if not 0 <= label_smoothing <= 1:
+            raise RuntimeError(f"{name}: label_smoothing must lie in [0, 1], got {label_smoothing}")
+        super().__init__(weight, None, None, reduction)
+        self.num_classes, self.out_features, self.options = num_classes, out_features, options
+        self.ignore_index, self.label_smoothing = ignore_index, label_smoothing
+        self.linear = Linear(in_features, num_classes * prod(out_features), bias, device, dtype)
+
+    def forward(self, input: Tensor, target: Tensor) -> Tensor:
+        shape, bias = (self.num_classes, *self.out_features), self.linear.bias
+        return F.linear_cross_entropy(
+            input,
+            self.linear.weight.unflatten(0, shape),
+            target,
+            linear_bias=None if bias is None else bias.unflatten(0, shape),
+            weight=self.weight,
+            reduction=self.reduction,
+            ignore_index=self.ignore_index,
+            label_smoothing=self.label_smoothing,
+        )
+
+    def extra_repr(self) -> str:
+        return (
+            f"in_features={self.linear.in_features}, num_classes={self.num_classes}, "
+            f"out_features={self.out_features}, bias={self.linear.bias is not None}, "
+            f"reduction={self.reduction}, ignore_index={self.ignore_index}, "
+            f"label_smoothing={self.label_smoothing}, options={self.options}"
         )
 
 

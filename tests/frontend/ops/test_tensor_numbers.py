@@ -114,3 +114,20 @@ def test_second_derivative_of_a_product_with_zeros():
     x = leaf([0.0, 2.0, 0.0])
     (slopes,) = ctorch.autograd.grad(x.prod(), x, create_graph=True)
     assert ctorch.grad(slopes[0], x)[0].tolist() == [0, 0, 2]
+
+
+@pytest.mark.parametrize("pair", [(1, 2), (3, 2.0), (1.5, 2), (-1.0, -2.0)])
+def test_sym_min_and_sym_max(pair):
+    assert repr((ctorch.sym_min(*pair), ctorch.sym_max(*pair))) == repr(
+        (torch.sym_min(*pair), torch.sym_max(*pair))
+    )
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32"])
+@pytest.mark.parametrize("exponent", [0.5, -0.5])
+def test_a_half_power_of_minus_zero_and_minus_infinity(dtype, exponent):
+    def powers(T, power):
+        return str(power(T.tensor([-0.0, -T.inf, 4], dtype=getattr(T, dtype)), exponent).tolist())
+
+    expected, compiled = powers(torch, pow), ctorch.compile(lambda x, exponent: x**exponent)
+    assert [powers(ctorch, each) for each in (pow, *[compiled] * 3)] == [expected] * 4

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeGuard
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from ctorch.dispatch import (
     bool_,
     complex128,
     dtype,
+    float16,
     float32,
     float64,
 )
@@ -27,6 +28,8 @@ from ctorch.frontend.calling.schema import Operation
 from ctorch.frontend.calling.spellings import taking_factors_first
 from ctorch.frontend.core import handles
 from ctorch.frontend.core.autocast import Precision, autocasting
+from ctorch.frontend.core.defaults import HOST
+from ctorch.frontend.core.layouts import strided
 from ctorch.frontend.core.memory_formats import in_layout_of
 from ctorch.frontend.ops.pointwise.comparison import where
 from ctorch.frontend.ops.pointwise.complex_parts import imaginary_part, real_part
@@ -240,10 +243,23 @@ POW = pointwise(
 )
 
 
+def _is_host_half(input: Any) -> TypeGuard[Tensor]:
+    return (
+        isinstance(input, handles.Tensor)
+        and input._key.dtype is float16
+        and input._key.device is HOST
+        and input.layout is strided
+    )
+
+
 def pow(input: ComplexOperand, exponent: ComplexOperand) -> Tensor:
     """`input ** exponent`."""
     if type(exponent) is int and exponent < 0 and not common_dtype(input).is_differentiable:
         raise RuntimeError("pow: integers cannot be raised to a negative power; use float() first")
+    if type(exponent) is float and exponent in (0.5, -0.5) and _is_host_half(input):
+        # Kernels take such a number for a root, which differs from the power at -0.0 and -inf. So
+        # do PyTorch's, except this one.
+        exponent = input.new_full((), exponent)
     return binary(POW, input, exponent)
 
 
