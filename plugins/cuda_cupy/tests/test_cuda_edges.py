@@ -121,7 +121,7 @@ def test_cudnn_gets_no_more_heads_or_samples_than_it_can_launch(leading):
     from ctorch_cuda_cupy.runtime.planning import declined
 
     x = dense((*leading, 4, 16), ctorch.bfloat16)
-    assert attention.plan_forward(x, x, x, None, False, 0.25) is declined
+    assert attention.plan_forward(x, x, x, None, None, 0.0, False, 0.25) is declined
 
 
 def test_attention_with_huge_scores_takes_the_best_value():

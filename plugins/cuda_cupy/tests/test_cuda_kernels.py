@@ -178,13 +178,13 @@ def test_cudnn_takes_the_usual_calls():
     settings, rows = ((1, 1), (1, 1), (1, 1), 1), dense((2, 8, 64), float32)
     mask, even = dense((2, 1, 1, 128), bfloat16), dense((2, 8, 128, 64), bfloat16)
     assert declined not in [
-        attention.plan_forward(x, even, even, mask, False, 0.125),
-        attention.plan_backward(x, x, even, even, mask, x, rows, False, 0.125),
+        attention.plan_forward(x, even, even, mask, None, 0.0, False, 0.125),
+        attention.plan_backward(x, x, even, even, mask, x, rows, None, 0.0, False, 0.125, False),
         convolution.plan_forward(x, weight, None, *settings),
         convolution.plan_backward_input(x, weight, x.shape, *settings),
         convolution.plan_backward_weight(x, x, weight.shape, *settings),
-        attention.plan_forward(x, x, x, None, True, 0.125),
-        attention.plan_backward(x, x, x, x, None, x, rows, True, 0.125),
+        attention.plan_forward(x, x, x, None, None, 0.0, True, 0.125),
+        attention.plan_backward(x, x, x, x, None, x, rows, None, 0.0, True, 0.125, False),
     ]
 
 

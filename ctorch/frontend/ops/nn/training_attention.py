@@ -8,6 +8,7 @@ from ctorch.dispatch import FLOAT_DTYPES, Spec, int64
 from ctorch.dispatch.dtypes import accumulation_dtype
 from ctorch.frontend.calling.calls import call
 from ctorch.frontend.calling.schema import Operation
+from ctorch.frontend.core.autocast import Precision
 from ctorch.frontend.ops.creation import arange
 from ctorch.frontend.ops.nn.attention import (
     ATTENTION,
@@ -144,6 +145,7 @@ TRAINING_ATTENTION = Operation(
     dtypes=FLOAT_DTYPES,
     gradient=_gradient,
     decomposition=_attention,
+    autocast=Precision.LOWER,
     computes_in_float32=True,
 )
 # `grad_mask` comes with `is_learned`. It has a row for each query and a column for each key.
