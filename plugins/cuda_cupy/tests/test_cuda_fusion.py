@@ -218,6 +218,80 @@ def test_views_and_cat_join_the_loops_beside_them(function, launches):
     assert launches_of(function, randn(20, 14), randn(14)) == launches
 
 
+def exactly_as_on_cpu(function, *inputs, seed):
+    """Compare a result and its gradients, and give the compiled call's description."""
+
+    def whole(seed, *tensors):
+        with ctorch.enable_grad():
+            leaves = [each.detach().requires_grad_() for each in tensors]
+            result = function(*leaves)
+            return result.detach(), *ctorch.grad(result, leaves, seed)
+
+    compiled = ctorch.compile(whole, static=True)
+    found = compiled(*(each.cuda() for each in (seed, *inputs)))
+    for each, expected in zip(found, whole(seed, *inputs), strict=True):
+        ctorch.testing.assert_close(each.cpu(), expected, rtol=0, atol=0, equal_nan=True)
+    return ctorch.describe(compiled)
+
+
+def small_integers(*shape, dtype=float32, layout=ctorch.contiguous_format):
+    """Their sums are exact, and many are equal."""
+    return randint(-3, 4, shape).to(dtype, memory_format=layout)
+
+
+@pytest.mark.parametrize(
+    ("shape", "window", "dtype", "layout"),
+    [
+        ((2, 16, 23, 24), (3, 2, 1), bfloat16, ctorch.channels_last),
+        ((2, 16, 23, 24), (2, 2, 0), float32, ctorch.contiguous_format),
+        ((2, 3, 8, 9), ((3, 2), (2, 3), (1, 0), 1, True), float32, ctorch.channels_last),
+        ((2, 3, 5, 4), (2, 1, 1), float64, ctorch.contiguous_format),
+    ],
+)
+def test_max_pooling_joins_the_loops_on_both_sides(shape, window, dtype, layout):
+    def pooled(x, shift):
+        return F.max_pool2d((x + shift).relu(), *window)
+
+    x, shift = small_integers(*shape, dtype=dtype, layout=layout), small_integers(shape[1], 1, 1)
+    x[0, 1, 2, 1:3] = float("nan")
+    seed = small_integers(*pooled(x, shift).shape, dtype=dtype, layout=layout).sign()
+    text = exactly_as_on_cpu(pooled, x, shift.to(dtype), seed=seed)
+    assert "fused_pool: 1 launches" in text and "max_pool" not in text
+
+
+@pytest.mark.parametrize(
+    ("pooled", "is_fused"),
+    [
+        (lambda x: F.max_pool2d(F.max_pool2d(x.log(), 2, 1, 1), 3, 2), True),  # -inf and NaN
+        (lambda x: F.max_pool2d(x, 2, 1, 1)[..., 1:, 1:] + x, True),
+        (lambda x: F.max_pool2d(x, 2, dilation=2), False),
+        (lambda x: F.max_pool2d(x, 3, 1, 1), False),
+        (lambda x: sum(F.max_pool2d(x, 2, return_indices=True)), False),
+    ],
+)
+def test_max_pooling_with_no_loop_to_join(pooled, is_fused):
+    x = ctorch.tensor([0.0, 0.0, 0.0, 0.0, 1.0, 1.0, 1.0, -1.0])[randint(8, (2, 3, 6, 5))]
+    text = exactly_as_on_cpu(pooled, x, seed=small_integers(*pooled(x).shape))
+    assert ("fused_pool:" in text, "max_pool:" in text) == (is_fused, not is_fused)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "start", "columns", "is_packed"),
+    [(bfloat16, 0, 128, True), (float32, 0, 128, True), (float32, 1, 128, True)]
+    + [(float32, 0, 129, False), (float64, 0, 128, False)],
+)
+def test_the_gradient_of_relu_reads_bits(dtype, start, columns, is_packed):
+    def layer(x, skip, bias, weight):
+        rows = x[start : start + skip.numel()].view(skip.shape)  # perhaps at an odd address
+        return (rows + skip + bias).relu() @ weight
+
+    shapes = [(131 * columns,), (130, columns), (columns,), (columns, 2)]
+    inputs = [small_integers(*shape, dtype=dtype).sign() for shape in shapes]
+    inputs[1][5, 6] = float("nan")
+    text = exactly_as_on_cpu(layer, *inputs, seed=small_integers(130, 2, dtype=dtype).sign())
+    assert ("unpack" in text) == is_packed
+
+
 def test_a_joined_slice_is_read_before_its_base_is_written():
     def function(x, y):
         early = (x * y)[1:]

@@ -62,7 +62,11 @@ LARGE_CALLS = """
 
     @ctorch.compile(static=True)
     def step(images, filters, residual, change, scale, logits, labels):
-        normal = F.batch_norm(F.conv2d(images, filters), None, None, training=True).relu()
+        def normalised(x):
+            return F.batch_norm(F.conv2d(x, filters), None, None, training=True)
+
+        pooled = F.max_pool2d(normalised(images).relu(), 3, 2, 1)
+        normal = F.conv2d((normalised(pooled) + pooled).relu(), filters)
         total = residual + change
         rows = F.layer_norm(total, (768,), scale).bfloat16()
         results = [normal, total, rows, F.cross_entropy(logits.float(), labels)]
@@ -72,13 +76,16 @@ LARGE_CALLS = """
     images = learnt(128, 64, 56, 56, memory_format=ctorch.channels_last)
     residual, scale = learnt(8192, 768, dtype=ctorch.float32), learnt(768, dtype=ctorch.float32)
     change, labels = learnt(8192, 768), ctorch.empty(8192, dtype=ctorch.int64, device="cuda")
-    seeds = [ctorch.empty_like(each) for each in (images, residual, change, scale[0])]
+    halved = learnt(128, 64, 28, 28, memory_format=ctorch.channels_last)
+    seeds = [ctorch.empty_like(each) for each in (halved, residual, change, scale[0])]
     step(images, learnt(64, 64, 1, 1), residual, change, scale, learnt(8192, 50304), labels)
     residual.grad = seeds[1]
     ctorch.optim.AdamW([residual]).step()
     print(json.dumps([(code.name, code.source) for code in cuda_emulator.compiling.codes.values()]))
 """
-MEMORY_BOUND = "fused|fused_rows|fused_reduction|cross_entropy|cross_entropy_backward|adam_step_"
+MEMORY_BOUND = (
+    "fused|fused_rows|fused_reduction|fused_pool|cross_entropy|cross_entropy_backward|adam_step_"
+)
 
 
 @needs_emulator
@@ -90,6 +97,8 @@ def test_large_kernels_move_16_bytes_at_a_time_and_spill_nothing(tmp_path):
     sources = json.loads(python("-c", dedent(LARGE_CALLS), path=[HERE]).stdout)
     chosen = [each for each in sources if re.fullmatch(f"ctorch_({MEMORY_BOUND})", each[0])]
     assert len({name for name, _ in chosen}) == len(MEMORY_BOUND.split("|"))
+    for part in ("Cover<3", "load_bits<8", "save_bits<8"):
+        assert any(part in source for _, source in chosen), part
     for name, source in chosen:
         # CuPy drops a cubin's last byte, a zero that Python's bytes keep for the driver.
         (tmp_path / "kernel").write_bytes(compiler.machine_code(source, 90) + b"\0")

@@ -34,13 +34,19 @@ _MERGE_TEAM = """
     __syncthreads();"""
 
 
+def walk_for(shape: Shape, operands: Mapping[str, Operand]) -> Walk:
+    """The walk that `elementwise` takes."""
+    written = {key: each for key, each in operands.items() if isinstance(each, Write)}
+    walk = Walk("_all", shape, _order(shape, written or operands), operands)
+    walk.vectorize()
+    return walk
+
+
 def elementwise(
     name: str, shape: Shape, body: str, support: Sequence[str] = (), /, **operands: Operand
 ) -> Routine:
     """Run `body` once for each element, in the memory order of the first array written."""
-    written = {key: each for key, each in operands.items() if isinstance(each, Write)}
-    walk = Walk("_all", shape, _order(shape, written or operands), operands)
-    walk.vectorize()
+    walk = walk_for(shape, operands)
     source = f"""
         const Count _step = (Count)blockIdx.x * blockDim.x + threadIdx.x;
         if (_step >= (Count)_all_count) return;

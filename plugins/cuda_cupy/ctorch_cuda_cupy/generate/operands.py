@@ -1,8 +1,8 @@
 """What a generated kernel works on. Each is passed by keyword, which names it in the body.
 
-A launch takes one argument for each `Layout`, `Write`, `Update`, `Whole`, `Number`, `Struct` and
-None, in the keywords' order. The others are fixed when it is planned: a `Counter`, a `Fault`, and
-a Python int, float or bool, which the body sees as an `Index`, a `Real` or a `constexpr bool`.
+A launch takes one argument for each array, `Number`, `Struct` and None, in the keywords' order.
+The others are fixed when it is planned: a `Counter`, a `Fault`, and a Python int, float or bool,
+which the body sees as an `Index`, a `Real` or a `constexpr bool`.
 """
 
 from __future__ import annotations
@@ -16,6 +16,7 @@ from ctorch.dispatch import Op, Shape, dtype
 from ctorch_cuda_cupy.runtime.arrays import Layout
 from ctorch_cuda_cupy.runtime.faults import Fault
 
+BYTE = 8  # bits
 C_TYPES = {
     dispatch.bool_: "bool",
     dispatch.uint8: "unsigned char",
@@ -49,6 +50,29 @@ class Whole:
 
 
 @dataclass(frozen=True)
+class Images:
+    """A 4-d array, of which the body reads some pixels in its element's own image, as `name(at)`.
+
+    `pixels` is a type from windows.cuh. The operands `y`, `x`, `height` and `width` place it.
+    """
+
+    layout: Layout
+    pixels: str
+
+
+@dataclass(frozen=True)
+class Bits:
+    """Bytes with a bit for each element of `elements`, in memory order. The body sees a bool."""
+
+    layout: Layout
+    elements: Layout
+
+
+class WriteBits(Bits):
+    """Bits that the body assigns. Each thread of the loop must take whole bytes of them."""
+
+
+@dataclass(frozen=True)
 class Counter:
     """The sum of the element's coordinates times `strides`."""
 
@@ -74,7 +98,9 @@ class Struct:
     name: str
 
 
-Operand: TypeAlias = Layout | Write | Whole | Counter | Number | Struct | Fault | float | None
+Operand: TypeAlias = (
+    Layout | Write | Whole | Images | Bits | Counter | Number | Struct | Fault | float | None
+)
 
 
 def generated_dtypes(op: Op) -> list[dtype]:
@@ -83,7 +109,7 @@ def generated_dtypes(op: Op) -> list[dtype]:
 
 
 def layout_in(operand: Operand) -> Layout | None:
-    if isinstance(operand, Write | Whole):
+    if isinstance(operand, Write | Whole | Images | Bits):
         return operand.layout
     return operand if isinstance(operand, Layout) else None
 

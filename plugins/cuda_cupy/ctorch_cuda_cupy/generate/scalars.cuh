@@ -73,6 +73,16 @@ template <int N, class T> INLINE void save_some(T* to, int count, bool is_whole,
         if (lane < count) to[lane] = pack.lanes[lane];
 }
 
+// The N bits from `at`, which is a multiple of N, as the lowest of an integer.
+template <int N, class At> INLINE unsigned load_bits(const unsigned char* from, At at) {
+    return N == 16 ? *(const unsigned short*)(from + (at >> 3)) : from[at >> 3] >> (at & 7);
+}
+template <int N, class At> INLINE void save_bits(unsigned char* to, At at, unsigned bits) {
+    static_assert(N == 8 || N == 16, "two threads would write to one byte");
+    if (N == 16) *(unsigned short*)(to + (at >> 3)) = bits;
+    else to[at >> 3] = bits;
+}
+
 // A product that is rounded before it is used. `a * b - c` may compile to one instruction, and
 // then x * s - max(x * s) can exceed 0.
 template <class A, class B> INLINE auto times(A a, B b) { return a * b; }

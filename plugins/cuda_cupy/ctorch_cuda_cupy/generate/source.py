@@ -25,6 +25,7 @@ from ctorch_cuda_cupy.generate.operands import (
     Struct,
     Whole,
     Write,
+    WriteBits,
     bytes_of,
     layout_in,
     wide_type,
@@ -77,7 +78,7 @@ def kernel(
     parameters, lines, constants = [], [], dict[str, float]()
     for key, operand in operands.items():
         if (layout := layout_in(operand)) is not None:
-            qualifier = "" if isinstance(operand, Write | Whole) else "const "
+            qualifier = "" if isinstance(operand, Write | Whole | WriteBits) else "const "
             pointer = key if isinstance(operand, Whole) else f"_{key}"
             parameters.append(f"{qualifier}{C_TYPES[layout.dtype]}* {pointer}")
         elif operand is None:

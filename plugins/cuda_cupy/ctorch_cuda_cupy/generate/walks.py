@@ -3,12 +3,22 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from math import prod
 
 from ctorch.dispatch import Shape
 from ctorch.dispatch.spec import Axis, merge_axes
-from ctorch_cuda_cupy.generate.operands import C_TYPES, Counter, Operand, Update, Write, wide_type
+from ctorch_cuda_cupy.generate.operands import (
+    C_TYPES,
+    Bits,
+    Counter,
+    Images,
+    Operand,
+    Update,
+    Write,
+    WriteBits,
+    wide_type,
+)
 from ctorch_cuda_cupy.runtime.arrays import ALIGNMENT, Layout
 
 # Below this many elements speed is the launch's, so all layouts share one general kernel.
@@ -16,14 +26,29 @@ _FEWEST_TUNED = 1 << 14
 _GENERAL_RANK = 4
 _MOST_PACK_BYTES = 32
 _USUAL_LANES = 4
+# Lanes that are neighbouring channels have the same pixels, so the first loads for all.
+_GATHER = """
+    #pragma unroll
+    for (int _at = 0; _lane % {lanes} == 0 && _at < {kind}::COUNT; ++_at) {{
+        const Pixel _pixel = {kind}{{y, x, height, width}}[_at];
+        const Index _offset = {offset} + _pixel.row * _{key}_down + _pixel.column * _{key}_across;
+        _{key}_packs[_at] = load<{lanes}>(_{key} + _offset);
+    }}
+    const auto {key} = [&](int at) {{ return widen(_{key}_packs[at].lanes[_lane % {lanes}]); }};"""
 
 
 def walked(operands: Mapping[str, Operand]) -> dict[str, Layout | Counter]:
     """The operands that a loop steps through."""
-    found = {
-        key: each.layout if isinstance(each, Write) else each for key, each in operands.items()
-    }
+    found = {key: _stepped(each) for key, each in operands.items()}
     return {key: each for key, each in found.items() if isinstance(each, Layout | Counter)}
+
+
+def _stepped(operand: Operand) -> Operand:
+    if isinstance(operand, Images):  # the walk leads to each image's first pixel
+        return operand.layout.viewed((*operand.layout.shape[:2], 1, 1), operand.layout.strides)
+    if isinstance(operand, Bits):
+        return operand.elements
+    return operand.layout if isinstance(operand, Write) else operand
 
 
 def named_in(source: str, operands: Mapping[str, Operand]) -> dict[str, Operand]:
@@ -84,6 +109,11 @@ class Walk:
     ) -> None:
         self._label = label
         self._operands = walked(operands)
+        self._pixel_strides = {
+            key: strides_over(each.layout.shape, each.layout)[2:]
+            for key, each in operands.items()
+            if isinstance(each, Images)
+        }
         self._is_tuned = is_tuned(shape)
         self.lanes = 1
         full = [strides_over(shape, each) for each in self._operands.values()]
@@ -103,8 +133,10 @@ class Walk:
 
     def vectorize(self, *others: Walk) -> None:
         """Take several elements a step, if each array has them side by side or all the same."""
+        strides: list[Mapping[str, Sequence[int]]]
+        strides = [self._pixel_strides, *(walk.strides for walk in (*others, self))]
         arrays = [
-            (each, tuple(step for walk in (*others, self) for step in walk.strides.get(key, ())))
+            (each, tuple(step for steps in strides for step in steps.get(key, ())))
             for key, each in self._operands.items()
             if isinstance(each, Layout)
         ]
@@ -116,6 +148,8 @@ class Walk:
         found |= {f"{label}_size{dim}": size for dim, size in enumerate(self.sizes)}
         for key, steps in self.strides.items():
             found |= {f"{label}_{key}_stride{dim}": step for dim, step in enumerate(steps)}
+        for key, (down, across) in self._pixel_strides.items():
+            found |= {f"_{key}_down": down, f"_{key}_across": across}
         return found
 
     def locate(self, number: str) -> str:
@@ -132,15 +166,18 @@ class Walk:
 
     def loads(self, operands: Mapping[str, Operand], *others: Walk) -> str:
         """Statements that define `_<name>_pack`, a step's elements of each array that is read."""
-        return "\n".join(
-            f"auto _{key}_pack = load<{self._lanes_of(key)}>(_{key} + {self._offset(key, others)});"
-            for key, each in operands.items()
-            if isinstance(each, Layout | Update)
-        )
+        lines = []
+        for key in walked(operands):
+            lanes, offset = self._lanes_of(key), self._offset(key, others)
+            if isinstance(operands[key], Layout | Update):
+                lines.append(f"auto _{key}_pack = load<{lanes}>(_{key} + {offset});")
+            elif type(operands[key]) is Bits:
+                lines.append(f"auto _{key}_pack = load_bits<{lanes}>(_{key}, {offset});")
+        return "\n".join(lines)
 
     def each_lane(self, body: str, operands: Mapping[str, Operand], *others: Walk) -> str:
         """Statements that run `body` on each of the loaded elements, and store what it assigns."""
-        before, inside, after, last = [], [], [], []
+        before, inside, gathers, after, last = [], [], [], [], []
         for key, operand in walked(operands).items():
             offset = self._offset(key, others)
             if isinstance(operand, Counter):
@@ -150,7 +187,20 @@ class Walk:
                 continue
             lanes = self._lanes_of(key)
             element = f"_{key}_pack.lanes[_lane % {lanes}]"
-            if isinstance(operands[key], Layout | Update):
+            if isinstance(images := operands[key], Images):
+                kind = images.pixels
+                before.append(
+                    f"Pack<{C_TYPES[operand.dtype]}, {lanes}> _{key}_packs[{kind}::COUNT];"
+                )
+                gathers.append(_GATHER.format(key=key, lanes=lanes, offset=offset, kind=kind))
+            elif isinstance(operands[key], WriteBits):
+                before.append(f"unsigned _{key}_pack = 0;")
+                inside.append(f"bool {key};")
+                after.append(f"_{key}_pack |= (unsigned){key} << _lane;")
+                last.append(f"save_bits<{lanes}>(_{key}, {offset}, _{key}_pack);")
+            elif isinstance(operands[key], Bits):
+                inside.append(f"const bool {key} = _{key}_pack >> (_lane % {lanes}) & 1;")
+            elif isinstance(operands[key], Layout | Update):
                 inside.append(f"auto {key} = widen({element});")
             else:
                 before.append(f"Pack<{C_TYPES[operand.dtype]}, {lanes}> _{key}_pack;")
@@ -158,7 +208,8 @@ class Walk:
             if isinstance(operands[key], Write):
                 after.append(f"store({element}, {key});")
                 last.append(f"save(_{key} + {offset}, _{key}_pack);")
-        return "\n".join([*before, for_lanes(self.lanes, *inside, "{", body, "}", *after), *last])
+        loop = for_lanes(self.lanes, *inside, *gathers, "{", body, "}", *after)
+        return "\n".join([*before, loop, *last])
 
     def _lanes_of(self, key: str) -> int:
         return self.lanes if self.strides[key][-1] else 1

@@ -8,7 +8,7 @@ from ctorch.dispatch import HALF_DTYPES, float32, preferences, registry
 from ctorch.plan import Node, Plan, passes, values_in
 from ctorch_cuda_cupy.cudnn import graphs
 from ctorch_cuda_cupy.kernels import shared
-from ctorch_cuda_cupy.plans import batching, forms, grouping, joining, lowering
+from ctorch_cuda_cupy.plans import batching, forms, gates, grouping, joining, lowering, pooling
 from ctorch_cuda_cupy.plans.program import GraphProgram
 
 _KEEP_THEIR_LAYOUT = ("batch_norm", "max_pool2d", "avg_pool2d")
@@ -24,7 +24,8 @@ def compile_plan(plan: Plan) -> Any:
     plan = passes.use_channels_last(
         plan, _wants_channels_last, lambda node: node.name.startswith(_KEEP_THEIR_LAYOUT)
     )
-    plan = batching.batch_groups(grouping.group(joining.join(lowering.lower(plan))))
+    plan = grouping.group(joining.join(lowering.lower(plan)))
+    plan = batching.batch_groups(gates.pack_gates(pooling.join_pools(plan)))
     return GraphProgram(batching.batch_updates(passes.place_writes(plan)))
 
 

@@ -80,7 +80,7 @@ KERNELS = {_BATCH: lambda inputs, batch: batch(inputs), _WRITE_ALL: _write_all}
 def _kind(node: Node) -> Hashable:
     """What a group shares with those that it can be launched with, or None."""
     body = node.body
-    if body is None or any(each.name in forms.RECIPES for each in body.nodes):
+    if body is None or not forms.is_plain(body):
         return None
     arrays = (*body.inputs, *body.outputs)
     is_flat = len({(each.shape, each.spec.strides) for each in arrays}) == 1 and arrays[0].is_dense

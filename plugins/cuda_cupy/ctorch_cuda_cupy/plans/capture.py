@@ -28,8 +28,9 @@ def _capturing_stream(device: int) -> Any:
 class Graph:
     """What `work` launches, recorded and not run. Each `launch` fills `results` anew.
 
-    A graph knows only addresses, so all that `work` allocates comes from a private pool. That
-    starts as one block of `workspace_bytes`, so that freed neighbours merge and serve any size.
+    A graph knows only addresses, so all that `work` allocates comes from private pools. One
+    starts as a block of `workspace_bytes`, so that freed neighbours merge and serve any size. Small
+    arrays, such as a norm's gradients, come from the other, or they would keep those apart.
     """
 
     def __init__(self, work: Callable[[], list[Array]], workspace_bytes: int = 0) -> None:
@@ -45,16 +46,21 @@ class Graph:
             finally:
                 stream.use()
 
-        self._pool = cupy.cuda.MemoryPool(borrow)
-        # At a limit, it would give back blocks that the graph uses. The lender keeps the limit.
-        self._pool.set_limit(size=0)
-        with memory.capture_lock, cupy.cuda.using_allocator(self._pool.malloc):
+        self._pools = large, small = cupy.cuda.MemoryPool(borrow), cupy.cuda.MemoryPool(borrow)
+        # At a limit, one would give back blocks that the graph uses. The lender keeps the limit.
+        for pool in self._pools:
+            pool.set_limit(size=0)
+
+        def allocate(nbytes: int) -> Any:
+            return (small if nbytes <= memory.MOST_SMALL_BYTES else large).malloc(nbytes)
+
+        with memory.capture_lock, cupy.cuda.using_allocator(allocate):
             stream.use()
             try:
                 if workspace_bytes >= _FEWEST_RESERVED_BYTES:
                     memory.free_unused_blocks()  # those of the first run, which are too small
                     with suppress(MemoryError):  # the pieces may fit where the whole does not
-                        self._pool.malloc(workspace_bytes)
+                        large.malloc(workspace_bytes)
                 with graphs.collecting() as self._cudnn_plans:  # which a planner may forget
                     self._record(work, stream)
             finally:
@@ -76,7 +82,8 @@ class Graph:
 
     def __del__(self, is_finalizing: Any = sys.is_finalizing) -> None:
         """A pool that is merely dropped keeps its free blocks for ever."""
-        if not is_finalizing() and hasattr(self, "_pool"):
+        if not is_finalizing() and hasattr(self, "_pools"):
             self.results, self._workspace = [], None
             with Device(self._device):
-                self._pool.free_all_blocks()
+                for pool in self._pools:
+                    pool.free_all_blocks()

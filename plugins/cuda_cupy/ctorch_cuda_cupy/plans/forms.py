@@ -6,8 +6,8 @@ from collections.abc import Iterable, Sequence
 from enum import Enum, auto
 from math import prod
 
-from ctorch.dispatch import Shape
-from ctorch.plan import Node, Value, passes
+from ctorch.dispatch import Op, Shape
+from ctorch.plan import Node, Plan, Value, passes, values_in
 from ctorch_cuda_cupy.generate.loops import WARP
 from ctorch_cuda_cupy.generate.rows import MOST_SUMMED_COLUMNS
 from ctorch_cuda_cupy.kernels import reductions
@@ -17,6 +17,12 @@ RECIPES = {**reductions.RECIPES, "var": reductions.VARIANCE}
 _MOST_TOTALS = 4  # of one pass, each of which takes registers for every lane
 # A row has one block at most, so a few long rows would leave the device idle.
 _LONGEST_LONE_ROW, _ENOUGH_ROWS = 1 << 14, 128
+
+# These occur only within groups, whose passes give the specs of their results.
+POOL = Op("pool(input; window)", lambda *arguments: None)
+UNPOOL = Op("unpool(grad, places; window)", lambda *arguments: None)
+PACK = Op("pack(input)", lambda *arguments: None)  # a bit for each element: whether it is not 0
+UNPACK = Op("unpack(bits)", lambda *arguments: None)  # 1 or 0, in the place of what was packed
 
 
 class Form(Enum):
@@ -42,6 +48,28 @@ def reduced_values(nodes: Iterable[Node]) -> set[Value]:
         if node.name in RECIPES or not found.isdisjoint(node.operands):
             found.add(node.result)
     return found
+
+
+def is_plain(body: Plan) -> bool:
+    """Whether all of a group's nodes are pointwise."""
+    return not any(e.name in RECIPES or e.op in (POOL, UNPOOL, PACK, UNPACK) for e in body.nodes)
+
+
+def pools(body: Plan) -> bool:
+    """Whether the group ends by pooling what its other nodes compute."""
+    return body.nodes[-1].op is POOL
+
+
+def shape_of(body: Plan) -> Shape:
+    """The shape that a group loops over."""
+    inputs = [node["input"] for node in body.nodes if node.name in RECIPES or node.op is PACK]
+    return [*inputs, body.outputs[0]][0].shape
+
+
+def with_first(group: Node, node: Node) -> Node:
+    """`group`, computing the result of `node` instead of reading it."""
+    assert group.body is not None
+    return passes.make_group([node, *group.body.nodes], list(values_in(group.results)))
 
 
 def form_of(nodes: Sequence[Node], shape: Shape) -> Form | None:

@@ -7,18 +7,29 @@ from collections.abc import Sequence
 from math import prod
 from typing import Any
 
-from ctorch.dispatch import Op, Shape, dtype
+from ctorch.dispatch import Op, dtype, int16
 from ctorch.dispatch.dtypes import accumulation_dtype
-from ctorch.plan import Node, Plan, Value, passes
-from ctorch_cuda_cupy.generate.loops import elementwise, joined, reduction
-from ctorch_cuda_cupy.generate.operands import C_TYPES, Number, Operand, Write, wide_type
+from ctorch.plan import Node, Plan, Value, passes, values_in
+from ctorch_cuda_cupy.generate.loops import elementwise, joined, reduction, walk_for
+from ctorch_cuda_cupy.generate.operands import (
+    BYTE,
+    C_TYPES,
+    Bits,
+    Counter,
+    Images,
+    Number,
+    Operand,
+    Write,
+    WriteBits,
+    wide_type,
+)
 from ctorch_cuda_cupy.generate.rows import Columns, ColumnSum, PerRow, rowwise
 from ctorch_cuda_cupy.generate.source import header
 from ctorch_cuda_cupy.kernels.copies import as_number
 from ctorch_cuda_cupy.kernels.formulas import TARGET, Body
 from ctorch_cuda_cupy.kernels.views import pieces_of
 from ctorch_cuda_cupy.plans import forms
-from ctorch_cuda_cupy.plans.forms import RECIPES, Form
+from ctorch_cuda_cupy.plans.forms import PACK, RECIPES, UNPACK, UNPOOL, Form
 from ctorch_cuda_cupy.runtime.arrays import Array, Layout, dense, empty
 from ctorch_cuda_cupy.runtime.planning import Routine, planned
 
@@ -29,7 +40,7 @@ class _Kernel:
     def __init__(self, body: Plan, layouts: Sequence[Layout], results: Sequence[Layout]) -> None:
         self._body = body
         self._totals = [node for node in body.nodes if node.name in RECIPES]
-        self._shape: Shape = (self._totals[0]["input"] if self._totals else body.outputs[0]).shape
+        self._shape = forms.shape_of(body)
         self._names = {value: f"input{at}" for at, value in enumerate(body.inputs)}
         self._operands: dict[str, Operand] = dict(zip(self._names.values(), layouts, strict=True))
         self._names |= {node.result: f"reduced{at}" for at, node in enumerate(self._totals)}
@@ -37,11 +48,17 @@ class _Kernel:
         self._number_names: dict[tuple[str, dtype], str] = {}
         self.numbers: list[float] = []
         self._layouts = dict(zip(body.outputs, results, strict=True))
-        self.written: dict[Value, Write] = {k: Write(each) for k, each in self._layouts.items()}
+        self.written = _written(body, results)
+        self._support = [header("arithmetic")]
+        for node in body.nodes:
+            if node.op is UNPACK:
+                self._unpack(node)
+            elif node.op is UNPOOL:
+                self._unpool(node)
         form = forms.form_of(body.nodes, self._shape)
         assert form is not None
         loops = {
-            Form.ELEMENTS: self._elements,
+            Form.ELEMENTS: self._pool if forms.pools(body) else self._elements,
             Form.REDUCTION: self._reduction,
             Form.ROWS: self._rows,
         }
@@ -60,6 +77,31 @@ class _Kernel:
             self._operands[name] = Number(element)
             self.numbers.append(number)
         return f"rounded<{C_TYPES[element]}>({self._number_names[key]})"
+
+    def _input(self, value: Value) -> tuple[str, Layout]:
+        layout = self._operands[self._names[value]]
+        assert isinstance(layout, Layout)
+        return self._names[value], layout
+
+    def _unpack(self, node: Node) -> None:
+        (name, layout), value = self._input(node["bits"]), node.result
+        self._operands[name] = Bits(layout, dense(value.shape, value.dtype, value.order))
+        self._names[value] = f"{wide_type(value.dtype)}({name})"
+
+    def _pixels(self, template: str, node: Node, read: Value) -> tuple[str, str]:
+        """A type from windows.cuh for a pooling that reads `read`, and C for the element's one."""
+        self._support.append(header("windows"))
+        self._operands |= {"y": Counter.along(2, 4), "x": Counter.along(3, 4)}
+        self._operands["height"], self._operands["width"] = read.shape[2:]
+        kind = f"{template}<{', '.join(str(size) for pair in node['window'] for size in pair)}>"
+        return kind, f"{kind}{{y, x, height, width}}"
+
+    def _unpool(self, node: Node) -> None:
+        arrays = dict(map(self._input, node.operands))
+        kind, cover = self._pixels("Cover", node, node["grad"])
+        self._operands |= {name: Images(layout, kind) for name, layout in arrays.items()}
+        total = f"{cover}.won({', '.join(arrays)})"
+        self._names[node.result] = f"rounded<{C_TYPES[node.result.dtype]}>({total})"
 
     def _computed(self, values: Sequence[Value]) -> tuple[str, list[str]]:
         """Statements that compute `values`, and the C for each."""
@@ -104,8 +146,23 @@ class _Kernel:
         return kind, f"{{ {statements} term = {term}; }}", "\n".join(lines)
 
     def _elements(self) -> Routine:
-        source = self._assigning(self._body.outputs)
-        return elementwise("fused", self._shape, source, [header("arithmetic")], **self._arrays())
+        outputs, packed = self._body.outputs, _packed(self._body)
+        source = self._assigning(outputs, [packed.get(each, each) for each in outputs])
+        return elementwise("fused", self._shape, source, self._support, **self._arrays())
+
+    def _pool(self) -> Routine:
+        node = self._body.nodes[-1]
+        kind, window = self._pixels("Window", node, node["input"])
+        for value in self._body.inputs:
+            name, layout = self._input(value)
+            if prod(layout.shape[-2:]) > 1:
+                images = layout.unsqueezed(*range(4 - len(layout.shape)))
+                self._operands[name], self._names[value] = Images(images, kind), f"{name}(at)"
+        statements, (pixel,) = self._computed([node["input"]])
+        source = f"auto best = {window}.largest([&](int at) {{ {statements} return {pixel}; }});"
+        for value, field in zip(values_in(node.results), ("value", "place"), strict=False):
+            source += f" {self._targets[value]} = best.{field};"
+        return elementwise("fused_pool", self._shape, source, self._support, **self._arrays())
 
     def _reduction(self) -> Routine:
         reduced, outputs = forms.reduced_values(self._body.nodes), self._body.outputs
@@ -113,7 +170,7 @@ class _Kernel:
         term += self._assigning([each for each in outputs if each not in reduced])
         finish += self._assigning([each for each in outputs if each in reduced])
         dims = [dim for dim, size in enumerate(self._totals[0].result.shape) if size == 1]
-        recipe = total, term, finish, [header("arithmetic")]
+        recipe = total, term, finish, self._support
         return reduction("fused_reduction", self._shape, dims, *recipe, **self._arrays())
 
     def _rows(self) -> Routine:
@@ -143,11 +200,58 @@ class _Kernel:
         self.written |= {each: PerRow(self._layouts[each]) for each in per_row}
         for each in filter(sums.__contains__, outputs):  # these go last
             self.written[each] = ColumnSum(self.written.pop(each).layout)
-        return rowwise("fused_rows", self._shape, parts, [header("arithmetic")], **self._arrays())
+        return rowwise("fused_rows", self._shape, parts, self._support, **self._arrays())
+
+
+def _packed(body: Plan) -> dict[Value, Value]:
+    """For each result that is bits, the result that they tell of."""
+    return {node.result: node["input"] for node in body.nodes if node.op is PACK}
+
+
+def _results(body: Plan) -> list[Layout]:
+    return [dense(each.shape, each.dtype, each.order) for each in body.outputs]
+
+
+def _written(body: Plan, results: Sequence[Layout]) -> dict[Value, Write | WriteBits]:
+    packed, written = _packed(body), dict[Value, Write | WriteBits]()
+    for value, layout in zip(body.outputs, results, strict=True):
+        if source := packed.get(value):  # two-byte elements make a thread take eight, if it can
+            written[value] = WriteBits(layout, dense(source.shape, int16, source.order))
+        else:
+            written[value] = Write(layout)
+    return written
+
+
+def fills_bytes(body: Plan, layouts: Sequence[Layout]) -> bool:
+    """Whether each thread of a group that packs bits would have whole bytes of them to write."""
+    arrays = [*layouts, *_written(body, _results(body)).values()]
+    operands = {f"array{at}": each for at, each in enumerate(arrays)}
+    walk = walk_for(forms.shape_of(body), operands)
+    steps = [walk.strides[key][-1] for key, each in operands.items() if type(each) is WriteBits]
+    return walk.lanes >= BYTE and all(steps)
+
+
+def _packing_afterwards(body: Plan, *layouts: Layout) -> Routine:
+    """For operands that lie worse than their specs tell, as at an odd address."""
+    count = len(_packed(body))  # these are the last nodes, and the last results
+    rest = Plan(body.inputs, body.nodes[:-count], body.outputs[:-count])
+    compute, results = _plan(rest, *layouts), _results(rest)
+    packs = []
+    for node in body.nodes[-count:]:
+        at = rest.outputs.index(node["input"])
+        packs.append((_plan(Plan((node["input"],), (node,), (node.result,)), results[at]), at))
+
+    def routine(body: Plan, *arrays: Any) -> list[Array]:
+        made = compute(None, *arrays)
+        return made + [pack(None, made[at])[0] for pack, at in packs]
+
+    return routine
 
 
 def _plan(body: Plan, *layouts: Layout) -> Routine:
-    results = [dense(each.shape, each.dtype, each.order) for each in body.outputs]
+    if len(body.nodes) > 1 and _packed(body) and not fills_bytes(body, layouts):
+        return _packing_afterwards(body, *layouts)
+    results = _results(body)
     kernel = _Kernel(body, layouts, results)
     launch, numbers = kernel.launch, kernel.numbers
     places = [body.outputs.index(each) for each in kernel.written]

@@ -16,7 +16,7 @@ from ctorch.dispatch import HostArray, MemoryUse, OutOfMemoryError, Shape
 
 # A pool cuts up any free block, and cannot give one back while a piece of it is in use. So small
 # arrays have a pool of their own, or a loss that is kept could hold on to gigabytes.
-_MOST_SMALL_BYTES = 1 << 20
+MOST_SMALL_BYTES = 1 << 20
 _pool, _small_pool = cupy.get_default_memory_pool(), cupy.cuda.MemoryPool()
 _default_allocator = _pool.malloc
 # By device; a device that has never allocated is in neither.
@@ -31,7 +31,7 @@ capture_lock = threading.RLock()
 
 def allocate_with(allocator: Callable[[int], Any], nbytes: int) -> Any:
     """`allocator(nbytes)`, except that the small pool stands in for CuPy's default one."""
-    is_small = nbytes <= _MOST_SMALL_BYTES and allocator == _default_allocator
+    is_small = nbytes <= MOST_SMALL_BYTES and allocator == _default_allocator
     return _small_pool.malloc(nbytes) if is_small else allocator(nbytes)
 
 
@@ -39,7 +39,7 @@ def allocate(nbytes: int, device: int) -> Any:
     """A `MemoryPointer` on `device`, which is the current one, for use on the current stream."""
     allocator = get_allocator()
     try:  # `allocate_with` and `_used_bytes` are written out, since nearly every op comes here
-        if nbytes <= _MOST_SMALL_BYTES and allocator == _default_allocator:
+        if nbytes <= MOST_SMALL_BYTES and allocator == _default_allocator:
             block = _small_pool.malloc(nbytes)
         else:
             block = allocator(nbytes)
