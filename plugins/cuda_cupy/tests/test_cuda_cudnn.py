@@ -3,6 +3,7 @@
 import inspect
 import json
 import re
+from types import SimpleNamespace
 
 import pytest
 
@@ -99,3 +100,14 @@ def test_the_real_cublas_has_every_function_that_the_plugin_calls():
 
     names = set(re.findall(r"library\(\)\.(\w+)", inspect.getsource(cublas)))
     assert len(names) == 6 and all(hasattr(cublas.library(), name) for name in names)
+
+
+def test_the_real_cublaslt_takes_the_descriptors(monkeypatch):
+    from ctorch_cuda_cupy.runtime import cublas, cublaslt
+
+    monkeypatch.setattr(cublaslt.runtime, "getDevice", lambda: 0)
+    monkeypatch.setattr(cublas, "session_of", lambda device: SimpleNamespace(workspace=None))
+    monkeypatch.setattr(cublaslt, "_handle", lambda device: None)
+    left, right, out = (cublas.Matrix(bfloat16, *each, 0) for each in [(0, 16), (1, 16), (0, 24)])
+    # Each descriptor's call raises if it fails. Only the search for an algorithm needs a handle.
+    assert not cublaslt.BiasedGemm((6, 16, 24), left, right, out).choose()

@@ -3,7 +3,7 @@
 from functools import partial
 
 import pytest
-from cuda_support import assert_agrees, needs_device
+from cuda_support import assert_agrees, emulated_only, emulator, needs_device
 
 import ctorch
 from ctorch.nn import functional as F
@@ -110,3 +110,71 @@ def test_autocast_makes_no_float32_copy_for_cross_entropy(reduction):
     assert ops == {"mixed_cross_entropy", "mixed_cross_entropy_backward"}
     for pair in zip(found, outcome(scores.float()), strict=True):
         assert_agrees(*pair)
+
+
+def layer(dtype=ctorch.float32, rows=6):
+    """The operands of `linear`, on the CPU."""
+    ctorch.manual_seed(0)
+    return [ctorch.randn(shape).to(dtype) for shape in [(rows, 16), (24, 16), (24,)]]
+
+
+def by_columns(x):
+    return x.t().contiguous().t()
+
+
+def further_on(x, count):
+    """The same values, `count` elements into their memory."""
+    return ctorch.cat([x.new_zeros(count), x.flatten()])[count:].view(x.shape)
+
+
+@pytest.mark.parametrize("dtype", [ctorch.float32, ctorch.bfloat16, ctorch.float16])
+@pytest.mark.parametrize(
+    ("arrange", "launches"),
+    [
+        (lambda x, w, b: (x.view(2, 4, 16), w, b), 0),
+        (lambda x, w, b: (x[0], w, b), 0),
+        (lambda x, w, b: (by_columns(x), w, b), 0),
+        (lambda x, w, b: (x[:, 8:], by_columns(w)[8:, 8:], b[8:]), 0),
+        (lambda x, w, b: (x[:0], w, b), 0),
+        (lambda x, w, b: (further_on(x, 1), w, b), 1),
+        (lambda x, w, b: (x, further_on(w, 2), b), 1),
+        (lambda x, w, b: (x, w, further_on(b, 1)), 1),
+        (lambda x, w, b: (x, w, b[:1].expand(24)), 1),
+        (lambda x, w, b: (x, w[:5], b[:5]), 1),
+        (lambda x, w, b: (x[:, :0], w[:, :0], b), 1),
+    ],
+)
+def test_a_product_adds_its_bias_where_its_operands_are_aligned(arrange, launches, dtype):
+    operands = layer(dtype, rows=8)
+    moved = arrange(*(each.cuda() for each in operands))
+    found, count = launches_of(lambda: F.linear(*moved))
+    assert_agrees(found, F.linear(*arrange(*operands)))
+    assert count == launches or (emulator is None and count == 1)  # the library may refuse
+
+
+@emulated_only
+@pytest.mark.parametrize(("stage", "rows"), [("heuristic", 9), ("multiply", 10)])
+def test_a_bias_is_copied_if_cublaslt_refuses(stage, rows):
+    operands = layer(rows=rows)
+    moved = [each.cuda() for each in operands]
+    with emulator.cublaslt_refusing(stage):
+        found, count = launches_of(lambda: F.linear(*moved))
+    assert_agrees(found, F.linear(*operands))
+    assert count == 1
+
+
+def test_layers_of_one_shape_keep_their_own_biases_on_streams_and_in_graphs():
+    def twice(x, weight, first, second):
+        return F.linear(x, weight, first), F.linear(x, weight, second)
+
+    operands = [*layer(), ctorch.randn(24)]
+    moved, compiled = [each.cuda() for each in operands], ctorch.compile(twice, static=True)
+    stream = ctorch.cuda.Stream()
+    stream.wait_stream(ctorch.cuda.current_stream())
+    results = [compiled(*moved) for _ in range(3)]
+    with ctorch.cuda.stream(stream):
+        results.append(twice(*moved))
+    results.append(twice(*moved))
+    ctorch.cuda.synchronize()
+    for found in results:
+        assert_agrees(ctorch.stack(found), ctorch.stack(twice(*operands)))

@@ -62,14 +62,12 @@ LARGE_CALLS = """
 
     @ctorch.compile(static=True)
     def step(images, filters, residual, change, scale, logits, labels):
-        def normalised(x):
-            return F.batch_norm(F.conv2d(x, filters), None, None, training=True)
-
-        pooled = F.max_pool2d(normalised(images).relu(), 3, 2, 1)
-        normal = F.conv2d((normalised(pooled) + pooled).relu(), filters)
+        normal = F.batch_norm(F.conv2d(images, filters), None, None, training=True).relu()
+        pooled, fixed = F.max_pool2d(normal, 3, 2, 1), filters.detach()
+        mixed = F.conv2d((F.conv2d(pooled, fixed) + halved).relu(), fixed)
         total = residual + change
         rows = F.layer_norm(total, (768,), scale).bfloat16()
-        results = [normal, total, rows, F.cross_entropy(logits.float(), labels)]
+        results = [mixed, total, rows, F.cross_entropy(logits.float(), labels)]
         inputs = [filters, residual, change, scale, logits]
         return results, ctorch.autograd.grad(results, inputs, seeds)
 

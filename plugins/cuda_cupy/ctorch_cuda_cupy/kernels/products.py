@@ -12,7 +12,7 @@ from ctorch_cuda_cupy.generate.operands import Write, wide_type
 from ctorch_cuda_cupy.generate.source import nothing
 from ctorch_cuda_cupy.kernels.copies import copy_as, copying, filler, itself
 from ctorch_cuda_cupy.kernels.reductions import summing
-from ctorch_cuda_cupy.runtime import cublas
+from ctorch_cuda_cupy.runtime import cublas, cublaslt
 from ctorch_cuda_cupy.runtime.arrays import Array, Layout, dense, empty
 from ctorch_cuda_cupy.runtime.planning import Routine, filling, planned
 
@@ -88,8 +88,8 @@ def _as_rows(layout: Layout) -> tuple[Layout, Routine]:
     return dense(shape, layout.dtype), copy_as(layout, dense(layout.shape, layout.dtype))
 
 
-@planned
-def _linear(input: Layout, weight: Layout, bias: Layout | None) -> Routine:
+def _linear_by_cublas(input: Layout, weight: Layout, bias: Layout | None) -> Routine:
+    """A bias is copied to each row of the result, and the product is added to that."""
     rows, take_rows = _as_rows(input)
     result = dense((*input.shape[:-1], weight.shape[0]), input.dtype)
     flat = dense((rows.shape[0], weight.shape[0]), input.dtype)
@@ -103,6 +103,37 @@ def _linear(input: Layout, weight: Layout, bias: Layout | None) -> Routine:
         return out
 
     return routine
+
+
+_linear_if_refused = planned(_linear_by_cublas)
+
+
+def _linear_by_cublaslt(input: Layout, weight: Layout, bias: Layout) -> Routine | None:
+    """The product adds the bias itself, which saves a write and a read of the result."""
+    rows, take_rows = _as_rows(input)
+    left, right = as_matrices(rows), as_matrices(weight.transposed())
+    is_aligned = not (rows.misalignment or weight.misalignment or bias.misalignment)
+    if not (left and right and is_aligned and bias.is_contiguous):
+        return None
+    columns, inner = weight.shape
+    sizes, out = (rows.shape[0], inner, columns), cublas.Matrix(input.dtype, False, columns, 0)
+    if (gemm := cublaslt.biased_gemm(sizes, left, right, out)) is None:
+        return None
+    result = dense((*input.shape[:-1], columns), input.dtype)
+
+    def routine(input: Array, weight: Array, bias: Array) -> Array:
+        rows, out = take_rows(input), empty(result)
+        if gemm(rows.pointer, weight.pointer, bias.pointer, out.pointer):
+            return out
+        return _linear_if_refused(input, weight, bias)
+
+    return routine
+
+
+@planned
+def _linear(input: Layout, weight: Layout, bias: Layout | None) -> Routine:
+    at_once = bias and _linear_by_cublaslt(input, weight, bias)
+    return at_once or _linear_by_cublas(input, weight, bias)
 
 
 def _unwanted(*arguments: Any) -> Any:

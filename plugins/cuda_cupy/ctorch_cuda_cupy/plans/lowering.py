@@ -184,7 +184,7 @@ class _Lowering:
     def _biased(
         self, node: Node, input: Value, weight: Value, bias: Any, *settings: Any
     ) -> Results:
-        """Leave the bias to the loops that read the result. cuBLAS would need it copied out."""
+        """Leave the bias to the loops that read the result, where it costs nothing."""
         result = node.result
         if bias is None or not (node.name == "conv2d" or self._is_computed_on(result)):
             return None

@@ -23,12 +23,12 @@ from ctorch.dispatch import (
 )
 from ctorch_cuda_cupy.runtime import memory
 
-_TYPES = {float32: 0, float64: 1, float16: 2, bfloat16: 14}
+TYPES = {float32: 0, float64: 1, float16: 2, bfloat16: 14}
 _COMPUTE_32F, _COMPUTE_64F, _COMPUTE_TF32 = 68, 70, 77
 _DEFAULT_ALGORITHM = -1
 _NO_REDUCED_PRECISION_REDUCTION = 16
 _ALLOCATION_FAILED = 3
-_WORKSPACE_BYTES = 32 << 20  # NVIDIA's advice for Hopper
+WORKSPACE_BYTES = 32 << 20  # NVIDIA's advice for Hopper
 
 
 class Matrix(NamedTuple):
@@ -51,41 +51,41 @@ def library() -> Any:
     return ctypes.CDLL(path)
 
 
-def _check(status: int) -> None:
+def check(status: int) -> None:
     if status == _ALLOCATION_FAILED:
         raise OutOfMemoryError("CUDA out of memory: cuBLAS could not allocate its own")
     if status:
         raise RuntimeError(f"cuBLAS failed with status {status}")
 
 
-class _Session:
+class Session:
     """One device's handle. Each stream has its own workspace, since streams run at once."""
 
     def __init__(self, device: int) -> None:
         self.lock = threading.Lock()
         self.handle = c_void_p()
         self.stream: int | None = None
+        self.workspace = c_void_p()  # that of `stream`
         self.workspaces: dict[int, Any] = {}
         self._device = device
-        _check(library().cublasCreate_v2(byref(self.handle)))
-        _check(library().cublasSetMathMode(self.handle, _NO_REDUCED_PRECISION_REDUCTION))
+        check(library().cublasCreate_v2(byref(self.handle)))
+        check(library().cublasSetMathMode(self.handle, _NO_REDUCED_PRECISION_REDUCTION))
 
     def join(self, stream: int) -> None:
         if stream not in self.workspaces:
-            self.workspaces[stream] = memory.allocate(_WORKSPACE_BYTES, self._device)
-        workspace = c_void_p(self.workspaces[stream].ptr), c_size_t(_WORKSPACE_BYTES)
-        _check(library().cublasSetStream_v2(self.handle, c_void_p(stream)))
-        _check(
-            library().cublasSetWorkspace_v2(self.handle, *workspace)
-        )  # setting a stream drops it
+            self.workspaces[stream] = memory.allocate(WORKSPACE_BYTES, self._device)
+        self.workspace.value, size = self.workspaces[stream].ptr, c_size_t(WORKSPACE_BYTES)
+        check(library().cublasSetStream_v2(self.handle, c_void_p(stream)))
+        # Setting a stream drops the workspace.
+        check(library().cublasSetWorkspace_v2(self.handle, self.workspace, size))
         self.stream = stream
 
 
-_sessions: dict[int, _Session] = {}
+_sessions: dict[int, Session] = {}
 
 
-def _session(device: int) -> _Session:
-    return _sessions.get(device) or _sessions.setdefault(device, _Session(device))
+def session_of(device: int) -> Session:
+    return _sessions.get(device) or _sessions.setdefault(device, Session(device))
 
 
 def take_workspace() -> Any:
@@ -97,6 +97,12 @@ def take_workspace() -> Any:
         return session.workspaces.pop(get_current_stream().ptr, None)
 
 
+def compute_type(element: dtype) -> int:
+    if element is float32 and preferences.current.float32_matmul_precision != "highest":
+        return _COMPUTE_TF32
+    return _COMPUTE_64F if element is float64 else _COMPUTE_32F
+
+
 def gemm(
     sizes: tuple[int, int, int, int], left: Matrix, right: Matrix, out: Matrix, accumulate: bool
 ) -> Callable[[int, int, int], None]:
@@ -106,16 +112,14 @@ def gemm(
         raise RuntimeError(f"cuBLAS takes sizes under 2**31, not {sizes}; split the product")
     scalar = c_double if left.dtype is float64 else c_float
     alpha, beta = byref(scalar(1)), byref(scalar(accumulate))
-    compute = _COMPUTE_64F if left.dtype is float64 else _COMPUTE_32F
-    if left.dtype is float32 and preferences.current.float32_matmul_precision != "highest":
-        compute = _COMPUTE_TF32
+    compute = compute_type(left.dtype)
 
     def described(address: c_void_p, matrix: Matrix) -> tuple[Any, ...]:
         stride = (c_longlong(matrix.batch_stride),) if batch > 1 else ()
-        return (address, _TYPES[matrix.dtype], matrix.leading, *stride)
+        return (address, TYPES[matrix.dtype], matrix.leading, *stride)
 
     device = runtime.getDevice()
-    session = _session(device)
+    session = session_of(device)
     left_address, right_address, out_address = c_void_p(), c_void_p(), c_void_p()
     # cuBLAS is column-major, so it sees each matrix transposed: it computes right' @ left' = out'.
     # ctypes passes a Python int as a C int, and faster than it does a `c_int`.
@@ -134,6 +138,6 @@ def gemm(
             left_address.value, right_address.value, out_address.value = left, right, out
             status = function(*arguments)
         if status:
-            _check(status)
+            check(status)
 
     return call

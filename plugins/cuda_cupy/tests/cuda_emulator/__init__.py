@@ -11,6 +11,7 @@ import ctypes
 import re
 import struct
 import subprocess
+from contextlib import contextmanager
 from functools import cache
 
 import numpy as np
@@ -36,7 +37,7 @@ def install(dry=False):
     from ctorch.dispatch import registry
     from ctorch_cuda_cupy.cudnn import graphs
     from ctorch_cuda_cupy.kernels import shared
-    from ctorch_cuda_cupy.runtime import compiler, cublas
+    from ctorch_cuda_cupy.runtime import compiler, cublas, cublaslt
     from cuda_emulator import cudnn
 
     ctypes.c_long.in_dll(library, "emulator_is_dry").value = dry
@@ -45,7 +46,7 @@ def install(dry=False):
     compiler._cached = lambda source, architecture: compiling.code_for(source).address
     if not dry:
         compiler.load = cache(compiling.checking(compiler.load))
-    cublas.library = lambda: library
+    cublas.library = cublaslt.library = lambda: library
     graphs.frontend = lambda: cudnn
     shared.run_by_cupy = _run_by_numpy
     if not registry.plugins_for("cuda"):  # it is not installed
@@ -55,6 +56,17 @@ def install(dry=False):
 def count(name):
     """How many `waits`, `launches` or `graph_launches` there have been."""
     return ctypes.c_long.in_dll(library, f"emulator_{name}").value
+
+
+@contextmanager
+def cublaslt_refusing(stage):
+    """Have cuBLASLt refuse every product: in its `heuristic`, or when it is to `multiply`."""
+    flag = ctypes.c_long.in_dll(library, f"emulator_refuses_{stage}")
+    flag.value = 1
+    try:
+        yield
+    finally:
+        flag.value = 0
 
 
 def host_view(address, shape, dtype, strides):

@@ -1,7 +1,9 @@
-// cuBLAS's general product as its manual defines it: column-major, with the same refusals.
+// cuBLAS's general product, and cuBLASLt's with a bias, as their manuals define them: column-major,
+// with the same refusals.
 
 #include <algorithm>
 #include <cstring>
+#include <map>
 #include <vector>
 
 #include "emulator.h"
@@ -52,9 +54,61 @@ struct Matrices {
     }
 };
 
+// c = times * a @ b + kept * c + bias, where a `bias` has an element for each row.
+void multiply(Matrices a, bool transa, Matrices b, bool transb, Matrices c, long m, long n, long k,
+              long batches, double times, double kept, bool tf32, const void* bias = nullptr) {
+    for (long batch = 0; batch < batches; ++batch) {
+        const auto rows = a.runs(batch, m, k, transa, tf32);
+        const auto columns = b.runs(batch, n, k, !transb, tf32);
+        for (long j = 0; j < n; ++j)
+            for (long i = 0; i < m; ++i) {
+                double sum = 0;
+                for (long at = 0; at < k; ++at) sum += rows[i * k + at] * columns[j * k + at];
+                char* place = c.at(batch, i, j);
+                sum = times * sum + (kept ? kept * c.get(place) : 0);
+                c.set(place, bias ? sum + c.get((char*)bias + i * c.width()) : sum);
+            }
+    }
+}
+
+enum { TRANSA = 3, TRANSB = 4, EPILOGUE = 7, BIAS_POINTER = 8, EPILOGUE_BIAS = 4 };
+enum { MAX_WORKSPACE = 1, REDUCTION_SCHEMES = 3, ALIGNMENT_A = 5, ALIGNMENT_D = 8 };
+
+struct Attributes {
+    std::map<int, size_t> sizes, values;
+
+    int set(int attribute, const void* value, size_t bytes) {
+        if (!sizes.count(attribute) || sizes[attribute] != bytes) return INVALID_VALUE;
+        return memcpy(&(values[attribute] = 0), value, bytes), 0;
+    }
+};
+struct Product : Attributes { int compute, scale; };
+struct MatrixLayout { int type; size_t rows, columns; long leading; };
+// An algorithm here is what it relies on: the alignments of A, B, C, D and the bias, and workspace.
+struct Algorithm { size_t alignments[5], workspace, unused[2]; };
+struct Heuristic { Algorithm algorithm; size_t workspace; int state; float waves; int spare[4]; };
+
+int validate(Product& product, MatrixLayout a, MatrixLayout b, MatrixLayout c, MatrixLayout d) {
+    for (auto each : {a, b, c, d}) {
+        if (each.leading < (long)each.rows) return INVALID_VALUE;
+        if (each.type != a.type) return NOT_SUPPORTED;
+    }
+    if (product.values[TRANSA]) std::swap(a.rows, a.columns);
+    if (product.values[TRANSB]) std::swap(b.rows, b.columns);
+    for (auto each : {c, d})
+        if (each.rows != a.rows || each.columns != b.columns) return INVALID_VALUE;
+    if (a.columns != b.rows || c.leading != d.leading) return INVALID_VALUE;
+    const bool computes = product.compute == COMPUTE_TF32 ? a.type == F32
+                                                          : product.compute == COMPUTE_32F;
+    const bool adds = product.values[EPILOGUE] == EPILOGUE_BIAS;
+    return computes && adds && product.scale == F32 && a.type != F64 ? 0 : NOT_SUPPORTED;
+}
+
 }  // namespace
 
 extern "C" {
+
+long emulator_refuses_heuristic, emulator_refuses_multiply;
 
 int cublasCreate_v2(Handle** handle) { return *handle = new Handle{}, 0; }
 int cublasSetMathMode(Handle*, int) { return 0; }
@@ -79,19 +133,8 @@ int cublasGemmStridedBatchedEx(Handle* handle, int transa, int transb, int m, in
         return INVALID_VALUE;
     const double times = is_double ? *(double*)alpha : *(float*)alpha;
     const double kept = is_double ? *(double*)beta : *(float*)beta;
-    return enqueue(handle->stream, [=] {
-        for (long batch = 0; batch < batches; ++batch) {
-            const auto rows = a.runs(batch, m, k, transa, tf32);
-            const auto columns = b.runs(batch, n, k, !transb, tf32);
-            for (long j = 0; j < n; ++j)
-                for (long i = 0; i < m; ++i) {
-                    double sum = 0;
-                    for (long at = 0; at < k; ++at) sum += rows[i * k + at] * columns[j * k + at];
-                    char* place = c.at(batch, i, j);
-                    c.set(place, times * sum + (kept ? kept * c.get(place) : 0));
-                }
-        }
-    });
+    return enqueue(handle->stream,
+                   [=] { multiply(a, transa, b, transb, c, m, n, k, batches, times, kept, tf32); });
 }
 
 int cublasGemmEx(Handle* handle, int transa, int transb, int m, int n, int k, const void* alpha,
@@ -99,6 +142,77 @@ int cublasGemmEx(Handle* handle, int transa, int transb, int m, int n, int k, co
                  const void* beta, void* C, int Ctype, int ldc, int compute, int algorithm) {
     return cublasGemmStridedBatchedEx(handle, transa, transb, m, n, k, alpha, A, Atype, lda, 0, B,
                                       Btype, ldb, 0, beta, C, Ctype, ldc, 0, 1, compute, algorithm);
+}
+
+int cublasLtCreate(Handle** handle) { return cublasCreate_v2(handle); }
+
+int cublasLtMatmulDescCreate(Product** made, int compute, int scale) {
+    const Attributes attributes{{{TRANSA, 4}, {TRANSB, 4}, {EPILOGUE, 4}, {BIAS_POINTER, 8}}};
+    return *made = new Product{attributes, compute, scale}, 0;
+}
+int cublasLtMatmulDescSetAttribute(Product* product, int attribute, void* value, size_t bytes) {
+    return product->set(attribute, value, bytes);
+}
+int cublasLtMatmulDescDestroy(Product* product) { return delete product, 0; }
+
+int cublasLtMatrixLayoutCreate(MatrixLayout** made, int type, size_t rows, size_t cols, long ld) {
+    return *made = new MatrixLayout{type, rows, cols, ld}, 0;
+}
+int cublasLtMatrixLayoutSetAttribute(MatrixLayout*, int, void*, size_t) { return NOT_SUPPORTED; }
+int cublasLtMatrixLayoutDestroy(MatrixLayout* layout) { return delete layout, 0; }
+
+int cublasLtMatmulPreferenceCreate(Attributes** made) {
+    *made = new Attributes{{{MAX_WORKSPACE, 8}, {REDUCTION_SCHEMES, 4}}};
+    for (int at = ALIGNMENT_A; at <= ALIGNMENT_D; ++at)
+        (*made)->sizes[at] = 4, (*made)->values[at] = 256;
+    return 0;
+}
+int cublasLtMatmulPreferenceSetAttribute(Attributes* all, int which, void* value, size_t bytes) {
+    return all->set(which, value, bytes);
+}
+int cublasLtMatmulPreferenceDestroy(Attributes* preference) { return delete preference, 0; }
+
+// It proposes an algorithm that relies on all that it was promised.
+int cublasLtMatmulAlgoGetHeuristic(Handle*, Product* product, MatrixLayout* a, MatrixLayout* b,
+                                   MatrixLayout* c, MatrixLayout* d, Attributes* preference,
+                                   int wanted, Heuristic* results, int* count) {
+    *count = 0;
+    if (int status = wanted < 1 ? INVALID_VALUE : validate(*product, *a, *b, *c, *d))
+        return status;
+    if (emulator_refuses_heuristic) return NOT_SUPPORTED;
+    *results = {};
+    for (int at = 0; at < 4; ++at)
+        results->algorithm.alignments[at] = preference->values[ALIGNMENT_A + at];
+    const size_t bias = product->values[BIAS_POINTER] | 256;
+    results->algorithm.alignments[4] = bias & -bias;
+    results->workspace = results->algorithm.workspace = preference->values[MAX_WORKSPACE];
+    return *count = 1, 0;
+}
+
+int cublasLtMatmul(Handle*, Product* product, const float* alpha, const void* A, MatrixLayout* a,
+                   const void* B, MatrixLayout* b, const float* beta, const void* C,
+                   MatrixLayout* c, void* D, MatrixLayout* d, const Algorithm* algorithm,
+                   void* workspace, size_t workspace_bytes, Stream* stream) {
+    if (int status = validate(*product, *a, *b, *c, *d)) return status;
+    if (emulator_refuses_multiply || C != D) return NOT_SUPPORTED;
+    const void* const bias = (void*)product->values[BIAS_POINTER];
+    const void* const addresses[] = {A, B, C, D, bias};
+    for (int at = 0; at < 5; ++at)
+        if ((size_t)addresses[at] % algorithm->alignments[at]) return INVALID_VALUE;
+    const Matrices left{A, a->type, (int)a->leading}, right{B, b->type, (int)b->leading};
+    const Matrices out{D, d->type, (int)d->leading};
+    if (!left.holds(1, a->rows, a->columns) || !right.holds(1, b->rows, b->columns) ||
+        !out.holds(1, d->rows, d->columns) || !is_on_device(bias, d->rows * out.width()) ||
+        (size_t)workspace % 256 || workspace_bytes < algorithm->workspace ||
+        !is_on_device(workspace, workspace_bytes))
+        return INVALID_VALUE;
+    const bool transa = product->values[TRANSA], transb = product->values[TRANSB];
+    const bool tf32 = product->compute == COMPUTE_TF32;
+    const long m = d->rows, n = d->columns, k = transa ? a->rows : a->columns;
+    const double times = *alpha, kept = *beta;
+    return enqueue(stream, [=] {
+        multiply(left, transa, right, transb, out, m, n, k, 1, times, kept, tf32, bias);
+    });
 }
 
 }
