@@ -38,6 +38,7 @@ TESTS = {
     "kernels, mixed precision": "test_cuda_kernels and not test_conformance",
     "plans": "test_cuda_plans",
     "fusion": "test_cuda_fusion",
+    "launches, cuBLASLt": "test_cuda_launches",
     "late errors, odd values": "test_cuda_edges",
     **{f"conformance {name}": f"test_conformance[{name}]" for name in FLOATS},
     "conformance integers": "test_conformance and not float",

@@ -32,6 +32,7 @@ def cases(T: ModuleType) -> dict[str, tuple[Any, ...]]:
         "add to float32": (T.add, lambda: wide().detach().float().requires_grad_(), wide),
         "cast": (lambda x: x.float(), wide),
         "transposed copy": (lambda x: x.transpose(1, 2).contiguous(), real(16, 512, 12, 256)),
+        "linear with a bias": (F.linear, real(8192, 768), real(3072, 768), real(3072)),
         "gelu": (lambda x: F.gelu(x, approximate="tanh"), wide),
         "sum of columns": (lambda x: x.sum(0), wide),
         "softmax": (lambda x: x.softmax(-1), real(64, 12, 197, 197)),

@@ -277,8 +277,13 @@ def test_max_pooling_with_no_loop_to_join(pooled, is_fused):
 
 @pytest.mark.parametrize(
     ("dtype", "start", "columns", "is_packed"),
-    [(bfloat16, 0, 128, True), (float32, 0, 128, True), (float32, 1, 128, True)]
-    + [(float32, 0, 129, False), (float64, 0, 128, False)],
+    [
+        (bfloat16, 0, 128, True),
+        (float32, 0, 128, True),
+        (float32, 1, 128, True),  # a second launch packs them
+        (float32, 0, 129, False),
+        (float64, 0, 128, False),
+    ],
 )
 def test_the_gradient_of_relu_reads_bits(dtype, start, columns, is_packed):
     def layer(x, skip, bias, weight):

@@ -19,6 +19,7 @@ from cupy.cuda import runtime
 from ctorch.dispatch import Shape, float64
 from ctorch_cuda_cupy.generate.operands import (
     C_TYPES,
+    Bits,
     Counter,
     Number,
     Operand,
@@ -148,6 +149,7 @@ def _threads(block: Shape) -> int:
 
 def _type_names(operands: list[Any]) -> str:
     layouts = [layout for each in operands if (layout := layout_in(each)) is not None]
+    layouts += [each.elements for each in operands if isinstance(each, Bits)]
     extents = [max(layout.span, layout.size) for layout in layouts]
     extents += [abs(each) for each in operands if type(each) is int]
     index = "int" if max(extents, default=0) < _LONGEST_SHORT_INDEX else "long long"

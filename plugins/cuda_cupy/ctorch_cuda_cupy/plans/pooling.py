@@ -15,7 +15,7 @@ from ctorch_cuda_cupy.plans import forms
 from ctorch_cuda_cupy.plans.forms import POOL, UNPOOL, Form
 
 _SETTINGS = ("kernel_size", "stride", "padding")
-_MOST_PIXELS = 9  # of a window, whose loop is unrolled
+_MOST_PIXELS = 9  # of a window, whose loop is unrolled, and of a stride
 _MOST_WINDOWS = 4  # that cover a pixel; a joined loop works once for each
 _MOST_IMAGES = 1  # that a joined loop reads; a window of each is held in registers
 _MOST_READERS = 2  # that each compute the gradient, as the two passes of a norm do
@@ -36,7 +36,8 @@ def _settings(node: Node) -> tuple[tuple[int, ...], ...]:
 def _can_join(plan: Plan, pool: Node) -> bool:
     """Whether its windows are small and gapless, and only its gradient reads its indices."""
     (size, stride, _), (result, indices) = _settings(pool), pool.results
-    is_small = prod(size) <= _MOST_PIXELS and prod(map(blocks_for, size, stride)) <= _MOST_WINDOWS
+    windows = prod(map(blocks_for, size, stride))
+    is_small = max(prod(size), *stride) <= _MOST_PIXELS and windows <= _MOST_WINDOWS
     if not (is_small and result and result.nbytes) or indices in plan.kept:
         return False
     readers = plan.users()[indices] if indices else []
@@ -82,11 +83,12 @@ def _count_images(body: Plan) -> int:
 
 
 def _can_take(reader: Node, unpool: Node) -> bool:
-    """Another array of the gradient's shape must be left, for the loop to take its order from."""
+    """The loop takes its order from its other full arrays, which must lie as the gradient does."""
     if (body := reader.body) is None or unpool.operands[0] in body.inputs:
         return False
     shape = unpool.result.shape
     arrays = [each for each in (*body.inputs, *values_in(reader.results)) if each.shape == shape]
     is_free = all(each.op not in (POOL, UNPOOL) for each in body.nodes)
     has_loop = forms.shape_of(body) == shape and forms.form_of(body.nodes, shape) is not Form.ROWS
-    return is_free and has_loop and len(arrays) > 1
+    lie_alike = len(arrays) > 1 and all(each.order == unpool.result.order for each in arrays)
+    return is_free and has_loop and lie_alike
