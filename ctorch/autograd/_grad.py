@@ -2,13 +2,19 @@
 
 from __future__ import annotations
 
+import sys
+from collections.abc import Sequence
 from typing import Any
 
 from ctorch.frontend.autograd import differentiate
 from ctorch.frontend.autograd.differentiate import Seeds, Tensors, as_tuple
+from ctorch.frontend.autograd.graph import nodes_since
+from ctorch.frontend.autograd.history import node_of
 from ctorch.frontend.core.pytree import containers
 from ctorch.frontend.core.wrappers import parts_of
 from ctorch.frontend.ops.sparse.layouts import gradient_for, sparse_handler
+from ctorch.frontend.ops.sparse.twins import zeros_of
+from ctorch.frontend.tensor import Tensor
 from ctorch.frontend.transforms.batching import vmap
 
 
@@ -34,16 +40,21 @@ def grad(
     """
     inputs = as_tuple(inputs)
     targets = [parts_of(x)[0] if sparse_handler(x) and x.requires_grad else x for x in inputs]
+    zeros = _zeros_reached(as_tuple(outputs), inputs)
     options = retain_graph, create_graph, only_inputs, allow_unused
 
     def one_pass(seeds: Seeds) -> tuple[Any, ...]:
+        wanted = [*targets, *zeros.values()]
         found = differentiate.grad(
-            outputs, targets, seeds, *options, materialize_grads=materialize_grads
+            outputs, wanted, seeds, *options, materialize_grads=materialize_grads
         )
-        return tuple(
+        grads = [
             each if each is None or target is input else gradient_for(input, each)
-            for each, target, input in zip(found, targets, inputs, strict=True)
-        )
+            for each, target, input in zip(found, targets, inputs, strict=False)
+        ]
+        for position, dense in zip(zeros, found[len(inputs) :], strict=True):
+            grads[position] = dense + grads[position]
+        return tuple(grads)
 
     if not is_grads_batched:
         return one_pass(grad_outputs)
@@ -57,3 +68,12 @@ def grad(
 
     batches = iter(vmap(used)(grad_outputs))
     return tuple(None if each is None else next(batches) for each in grads)
+
+
+def _zeros_reached(outputs: Sequence[Any], inputs: Sequence[Any]) -> dict[int, Tensor]:
+    """By position, the zeros of those sparse leaves whose gradient is dense."""
+    zeros = {at: each for at, x in enumerate(inputs) if (each := zeros_of(x)) is not None}
+    if not zeros:
+        return {}
+    reached = set(nodes_since(sys.maxsize, [node_of(x) for x in outputs if isinstance(x, Tensor)]))
+    return {at: each for at, each in zeros.items() if node_of(each) in reached}

@@ -250,15 +250,26 @@ def test_a_loaders_workers_send_sparse_samples():
         lambda T, s, x: T.sparse.sum(s),
     ],
 )
-def test_the_zeros_of_a_dense_tensor_get_pytorchs_gradient_through_to_sparse(use):
+@pytest.mark.parametrize("is_leaf", [False, True])
+def test_the_zeros_get_pytorchs_gradient(use, is_leaf):
     def run(T):
-        dense, x = T.tensor([[0.0, 2], [3, 0]], requires_grad=True), T.tensor([[1.0, 2], [4, 8]])
-        result = use(T, dense.to_sparse(), x)
-        return result.tolist(), T.autograd.grad(result.square().sum() + result.sum(), dense)[
-            0
-        ].tolist()
+        leaf, x = T.tensor([[0.0, 2], [3, 0]]), T.tensor([[1.0, 2], [4, 8]])
+        leaf = (leaf.to_sparse() if is_leaf else leaf).requires_grad_()
+        result = use(T, leaf.to_sparse(), x)
+        loss = result.square().sum() + result.sum()
+        (grad,) = T.autograd.grad(loss, leaf, retain_graph=True)
+        for _ in range(2):
+            loss.backward(retain_graph=True)
+        return result.tolist(), grad.to_dense().tolist(), leaf.grad.to_dense().tolist()
 
     assert run(ctorch) == run(torch)
+
+
+def test_a_huge_leaf_that_meets_only_sparse_ops_is_never_dense():
+    size = 1 << 22
+    leaf = ctorch.sparse_coo_tensor([[0], [1]], [3.0], (size, size), requires_grad=True)
+    ctorch.sparse.mm((leaf * 2 + leaf).t(), ctorch.ones(size, 1)).sum().backward()
+    assert leaf.grad.coalesce().values().tolist() == [3]
 
 
 def test_a_tracked_sparse_tensor_skips_its_zeros_and_follows_writes():

@@ -18,7 +18,7 @@ from ctorch.frontend.ops.indexing.indexed import require
 from ctorch.frontend.ops.indexing.searching import unique
 from ctorch.frontend.ops.sparse.entries import Entries
 from ctorch.frontend.ops.sparse.layouts import CSC, CSR, PLACES, entries_of, packed, sparse_handler
-from ctorch.frontend.ops.sparse.twins import twin_of, with_twin
+from ctorch.frontend.ops.sparse.twins import stored_only, twin_of, with_twin
 
 if TYPE_CHECKING:
     from ctorch.frontend.tensor import Tensor
@@ -206,7 +206,7 @@ def to_sparse(
     if not 0 <= count <= self.ndim:
         raise RuntimeError(f"to_sparse: cannot make {count} of {self.ndim} dimensions sparse")
     if not (handler := sparse_handler(self)):
-        twin = self.clone() if is_differentiated(self) else None
+        twin = self.clone().to_dense if is_differentiated(self) and self.requires_grad else None
         return with_twin(packed(Entries.of_dense(self, count), layout), twin)
     entries = entries_of(self)
     if (sparse_dim, dense_dim) != (None, None) and count != len(entries.indices):
@@ -327,16 +327,11 @@ def sparse_mask(self: Tensor, mask: Tensor) -> Tensor:
     return packed(places._replace(values=places.pick(self)), mask.layout)
 
 
-def _stored_only(tensor: Tensor) -> Tensor:
-    """`tensor`, such that gradients reach only the elements that it stores."""
-    return tensor if twin_of(tensor) is None else handles.wrap(tensor._handle, tensor._key)
-
-
 def addmm(
     input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: Number = 1, alpha: Number = 1
 ) -> Tensor:
     """`beta * input + alpha * mat1 @ mat2`. Only the stored elements of `mat1` get a gradient."""
-    return input.addmm(_stored_only(mat1), _stored_only(mat2), beta=beta, alpha=alpha)
+    return input.addmm(stored_only(mat1), stored_only(mat2), beta=beta, alpha=alpha)
 
 
 def mm(sparse: Tensor, dense: Tensor, reduce: str = "sum") -> Tensor:
@@ -346,7 +341,7 @@ def mm(sparse: Tensor, dense: Tensor, reduce: str = "sum") -> Tensor:
     sum over a row's stored entries.
     """
     if reduce == "sum":
-        return _stored_only(sparse).mm(_stored_only(dense))
+        return stored_only(sparse).mm(stored_only(dense))
     if sparse.ndim != 2 or dense.ndim != 2 or sparse.shape[1] != len(dense):
         raise RuntimeError(
             f"sparse.mm: shapes {list(sparse.shape)} and {list(dense.shape)} cannot be multiplied"
@@ -374,7 +369,7 @@ def sampled_addmm(
 def sum(input: Tensor, dim: int | Sequence[int] | None = None, dtype: Any = None) -> Tensor:
     """The sum of a sparse tensor over `dim`. It is dense once no sparse dimension is left."""
     _entries("sparse.sum", input)
-    return _stored_only(input).sum(dim, dtype=dtype)
+    return stored_only(input).sum(dim, dtype=dtype)
 
 
 def log_softmax(input: Tensor, dim: int, *, dtype: Any = None) -> Tensor:

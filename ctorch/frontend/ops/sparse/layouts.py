@@ -17,7 +17,7 @@ from ctorch.frontend.ops.creation import arange
 from ctorch.frontend.ops.indexing.searching import searchsorted
 from ctorch.frontend.ops.shape.joining import cat, stack
 from ctorch.frontend.ops.sparse.entries import Entries
-from ctorch.frontend.ops.sparse.twins import following_twins
+from ctorch.frontend.ops.sparse.twins import following_twins, track_zeros
 
 if TYPE_CHECKING:
     from ctorch.frontend.tensor import Tensor
@@ -109,6 +109,7 @@ class Sparse(Handler):
 
         if requires_grad:
             values.requires_grad_().register_post_accumulate_grad_hook(hand_on)
+            track_zeros(tensor)
 
     def describe(self, tensor: Tensor) -> str:
         values, *places = parts_of(tensor)

@@ -1,68 +1,124 @@
-"""The dense tensors that sparse ones were made from, for as long as they need a gradient.
+"""Gradients for the zeros of sparse tensors, which have no place among the stored values.
 
-In `dense.to_sparse() @ x` the zeros of `dense` have a gradient too, for which the sparse tensor has
-no place. So linear ops are repeated on a dense *twin*, which gives any dense result.
+In `sparse @ x` the zeros have a gradient too, which shows if `sparse` is a leaf or was made by
+`to_sparse()`. So linear ops are repeated on a dense *twin*, which gives any dense result. A twin is
+computed only then, since a matrix that only meets `sparse.mm` may be too large to have one.
 """
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, NamedTuple
-from weakref import finalize
+from collections.abc import Callable
+from functools import cache, partial
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from weakref import finalize, ref
 
 from ctorch.frontend.calling.redispatch import redispatch
 from ctorch.frontend.calling.schema import Operation
+from ctorch.frontend.core import handles
 from ctorch.frontend.core.modes import is_grad_enabled
 from ctorch.frontend.core.wrappers import Contents, handler_of, parts_of
 
 if TYPE_CHECKING:
     from ctorch.frontend.tensor import Tensor
 
+Twin: TypeAlias = "Callable[[], Tensor]"
+
 _ENTRYWISE = ("add", "sub", "neg", "mul", "div", "cast", "clone", "contiguous", "permute")
 _REDUCING = ("matmul", "linear", "sum")
 
 
-class _Twin(NamedTuple):
-    dense: Tensor
-    contents: Contents  # with `version`, what the sparse tensor held when it equalled `dense`
+class _Noted(NamedTuple):
+    twin: Twin
+    contents: Contents  # with `version`, what the sparse tensor held when it equalled its twin
     version: int
 
 
-_twins: dict[int, _Twin] = {}  # by the id of the sparse tensor
+# Both are by the id of a sparse tensor. A leaf's zeros are a dense leaf that takes no memory.
+_twins: dict[int, _Noted] = {}
+_zeros: dict[int, Tensor] = {}
 
 
-def with_twin(sparse: Tensor, dense: Tensor | None) -> Tensor:
-    """Note that `sparse` equals `dense`, which nobody else may write to."""
-    if dense is not None and dense.requires_grad and is_grad_enabled():
-        _twins[id(sparse)] = _Twin(dense, sparse._handle, parts_of(sparse)[0]._version)
+def track_zeros(leaf: Tensor) -> None:
+    """Give a sparse `leaf` a dense `grad` whenever a gradient reaches its zeros."""
+    owner = ref(leaf)
+
+    def hand_on(zeros: Tensor) -> None:
+        if (whole := owner()) is not None:
+            whole._grad = zeros.grad if whole._grad is None else zeros.grad + whole._grad
+        zeros.grad = None
+
+    zeros = parts_of(leaf)[0].new_zeros(()).expand(leaf.shape).detach().requires_grad_()
+    zeros.register_post_accumulate_grad_hook(hand_on)
+    if id(leaf) not in _zeros:
+        finalize(leaf, _zeros.pop, id(leaf))
+    _zeros[id(leaf)] = zeros
+
+
+def zeros_of(value: Any) -> Tensor | None:
+    """The tensor that gets the gradient of the zeros of `value`, if that is a sparse leaf."""
+    zeros = _zeros.get(id(value))
+    if zeros is None or not value.requires_grad:
+        return None
+    if (zeros.shape, zeros.dtype, zeros.device) != (value.shape, value.dtype, value.device):
+        track_zeros(value)  # its `data` has been replaced
+    return _zeros[id(value)]
+
+
+def with_twin(sparse: Tensor, twin: Twin | None) -> Tensor:
+    """Note that `sparse` equals `twin()`, which must not depend on when it is called."""
+    if twin is not None and is_grad_enabled():
+        _twins[id(sparse)] = _Noted(cache(twin), sparse._handle, parts_of(sparse)[0]._version)
         finalize(sparse, _twins.pop, id(sparse), None)
     return sparse
 
 
-def twin_of(value: Any) -> Tensor | None:
-    """The dense twin of `value`, unless it has none or has changed since."""
-    twin = _twins.get(id(value))
-    if twin and twin.contents is value._handle and twin.version == parts_of(value)[0]._version:
-        return twin.dense
+def twin_of(value: Any) -> Twin | None:
+    """The twin of `value`, unless it has none or has changed since."""
+    if (zeros := zeros_of(value)) is not None:
+        return partial(_filled, stored_only(value).clone(), zeros)
+    noted = _twins.get(id(value))
+    if noted and noted.contents is value._handle and noted.version == parts_of(value)[0]._version:
+        return noted.twin
     return None
+
+
+def stored_only(tensor: Tensor) -> Tensor:
+    """`tensor`, such that gradients reach only the elements that it stores."""
+    return handles.wrap(tensor._handle, tensor._key) if _is_sparse(tensor) else tensor
 
 
 def following_twins(op: Operation, arguments: tuple[Any, ...], result: Any) -> Any:
     """The `result` of `op`, with a gradient that reaches all the elements of any twins."""
-    if not (_twins and is_grad_enabled() and op.name in (*_ENTRYWISE, *_REDUCING)):
+    is_sparse = _is_sparse(result)
+    is_linear = op.name in _ENTRYWISE or (op.name in _REDUCING and not is_sparse)
+    if not (is_linear and is_grad_enabled()):
         return result
     twins = [twin_of(each) for each in arguments]
-    is_sparse = _is_sparse(result)
-    if all(each is None for each in twins) or (is_sparse and op.name in _REDUCING):
+    if not any(twins):
         return result
-    operands = [
-        twin if twin is not None else each.to_dense() if _is_sparse(each) else each
-        for each, twin in zip(arguments, twins, strict=True)
-    ]
-    dense = redispatch(op, *operands)
-    # An element that is not stored makes no NaN of an infinity.
-    if is_sparse:
-        return with_twin(result, dense.where(~dense.isnan(), result.to_dense()))
-    return dense.where(~dense.isnan(), result)
+
+    def now(value: Any) -> Twin:
+        if not isinstance(value, handles.Tensor):
+            return lambda: value
+        return (stored_only(value).clone() if is_sparse else value).to_dense
+
+    operands = [twin or now(each) for each, twin in zip(arguments, twins, strict=True)]
+    plain = now(result)
+
+    def twin() -> Tensor:
+        dense: Tensor = redispatch(op, *[operand() for operand in operands])
+        # An element that is not stored makes no NaN of an infinity.
+        return dense.where(~dense.isnan(), plain())
+
+    return with_twin(result, twin) if is_sparse else twin()
+
+
+def _filled(sparse: Tensor, zeros: Tensor) -> Tensor:
+    """The dense form of `sparse`, with `zeros` wherever it stores nothing."""
+    contents = sparse._handle
+    values, *places = contents.parts
+    ones = contents._replace(parts=(values.new_ones(values.shape), *places))
+    return sparse.to_dense().where(handles.wrap(ones, sparse._key).to_dense() != 0, zeros)
 
 
 def _is_sparse(value: Any) -> bool:
