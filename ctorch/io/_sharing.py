@@ -20,6 +20,7 @@ from ctorch.frontend.tensor import Tensor
 from ctorch.frontend.tensor.host import from_numpy, values_of
 from ctorch.io._limits import UnreadableError
 from ctorch.io._reading import Reading
+from ctorch.io._streaming import adopted
 
 
 def memory_of(tensor: Tensor) -> Hashable:
@@ -137,7 +138,7 @@ class Block:
     def __init__(self, content: HostArray, saved_on: str, reading: Reading) -> None:
         self._nbytes = content.nbytes
         self._reading = reading
-        host = from_numpy(content)
+        host = adopted(content)
         self._dtype = host.dtype
         self._placed = detach(reading.place(host, saved_on))
 

@@ -7,8 +7,10 @@ import math
 from collections.abc import Iterator
 from typing import IO, TypeAlias
 
-from ctorch.dispatch import HostArray, uint8
+from ctorch.dispatch import HostArray, dtype_from_numpy, uint8
+from ctorch.dispatch.registry import key_for
 from ctorch.frontend.core.defaults import HOST
+from ctorch.frontend.core.handles import wrap
 from ctorch.frontend.core.modes import uncaptured
 from ctorch.frontend.ops.creation import empty
 from ctorch.frontend.tensor import Tensor
@@ -58,6 +60,14 @@ def read_array(file: IO[bytes], nbytes: int) -> HostArray:
             raise UnreadableError("is truncated: it ends in the middle of a tensor")
         rest = rest[count:]
     return content
+
+
+def adopted(content: HostArray) -> Tensor:
+    """A tensor that takes over a whole array from `read_array`, which nothing else may keep.
+
+    With `from_numpy` the memory would count as shared, which compiled plans have to allow for.
+    """
+    return wrap(content, key_for(HOST, dtype_from_numpy(content.dtype)))
 
 
 def _read_into(file: IO[bytes], room: memoryview) -> int:

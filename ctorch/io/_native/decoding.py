@@ -15,7 +15,6 @@ from ctorch.frontend.core.defaults import HOST
 from ctorch.frontend.core.size import Size
 from ctorch.frontend.ops.creation import empty
 from ctorch.frontend.tensor import Tensor
-from ctorch.frontend.tensor.host import from_numpy
 from ctorch.frontend.tensor.storages import untyped_storage
 from ctorch.io._dtypes import stored_dtype
 from ctorch.io._limits import UnreadableError, counts, parse_json
@@ -33,6 +32,7 @@ from ctorch.io._pickling.names import resolve
 from ctorch.io._pickling.unpickler import Unpickler
 from ctorch.io._reading import Reading
 from ctorch.io._sharing import Block
+from ctorch.io._streaming import adopted
 from ctorch.nn.parameter import Buffer, Parameter
 
 # What a file may use without the caller's leave.
@@ -58,7 +58,7 @@ def decode(contents: Contents, reading: Reading) -> Any:
     arrays, structure = contents
     if structure is not None:
         return _Decoder(arrays, structure, reading).value()
-    return {name: reading.place(from_numpy(_take(arrays, name)), str(HOST)) for name in [*arrays]}
+    return {name: reading.place(adopted(_take(arrays, name)), str(HOST)) for name in [*arrays]}
 
 
 def _take(arrays: dict[str, HostArray], name: str) -> HostArray:
@@ -158,7 +158,7 @@ class _Decoder:
 
     def _whole(self, record: dict[str, Any], where: str) -> Tensor:
         if record["entry"] not in self._placed:
-            values = from_numpy(self._packed(record))
+            values = adopted(self._packed(record))
             if "order" in record:
                 values = as_base(values.permute(inverse_permutation(counts(record["order"]))))
             self._placed[record["entry"]] = self._reading.place(values, where)
