@@ -91,6 +91,17 @@ def empty(shape: Any, dtype: Any, strides: tuple[int, ...] | None = None) -> Hos
     return array
 
 
+def owner_of(array: HostArray) -> HostArray:
+    """The array whose block of memory `array` lies in, at the end of its chain of bases."""
+    while (base := array.base) is not None:
+        if not isinstance(base, np.ndarray):  # a lender, such as that of `as_strided`
+            base = getattr(base, "base", None)
+        if not isinstance(base, np.ndarray):
+            break
+        array = base
+    return array
+
+
 def out_of_memory(error: Exception) -> OutOfMemoryError:
     """The error to raise in place of NumPy's, in the words that batch-size searches look for."""
     return OutOfMemoryError(

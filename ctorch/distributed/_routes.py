@@ -15,6 +15,7 @@ from ctorch.frontend.calling.mutation import check_write
 from ctorch.frontend.core import stand_ins
 from ctorch.frontend.core.defaults import HOST
 from ctorch.frontend.core.modes import before_reading
+from ctorch.frontend.core.storage import note_write
 from ctorch.frontend.tensor import Tensor
 from ctorch.frontend.tensor.host import values_of
 
@@ -185,6 +186,7 @@ def write_back(target: Tensor, staged: Tensor) -> None:
     if staged._version_counter is target._version_counter:
         target._version_counter[0] += 1  # autograd has to know of the write
         stand_ins.refresh([target])
+        note_write(target._handle)
     else:
         target.copy_(staged)
 

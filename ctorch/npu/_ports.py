@@ -13,6 +13,7 @@ from ctorch import Tensor
 from ctorch.dispatch import HostArray
 from ctorch.dispatch.inference import Executable, OpenShape, Port
 from ctorch.frontend.core.defaults import HOST
+from ctorch.frontend.core.storage import mark_shared
 from ctorch.frontend.tensor.host import values_of
 
 PortKey: TypeAlias = int | str
@@ -113,7 +114,10 @@ def shared_array(caller: str, port: Port, value: Any) -> HostArray:
     ):
         if not is_fine:
             raise BufferError(f"{caller}: the memory for {port.name!r} is {flaw}; share a copy")
-    return array.view()  # an array object of our own, which the caller cannot reshape
+    array = array.view()  # an array object of our own, which the caller cannot reshape
+    if isinstance(value, Tensor):
+        mark_shared(value, borrower=array)
+    return array
 
 
 def chosen_shapes(

@@ -1,5 +1,6 @@
 """Execution plans: `compile` and `Graph` make them, and a device's plugin makes them fast."""
 
+from ctorch.frontend.core.storage import stamp_of
 from ctorch.plan import ops, passes
 from ctorch.plan._builder import Builder, rewrite
 from ctorch.plan._capture import capture
@@ -31,6 +32,7 @@ __all__ = [
     "passes",
     "rewrite",
     "run_node",
+    "stamp_of",
     "values_in",
     "viewed",
 ]

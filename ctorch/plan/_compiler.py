@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import OrderedDict
 from collections.abc import Hashable
+from dataclasses import replace
 from itertools import count
 
 from ctorch.dispatch import preferences, registry
@@ -48,12 +49,16 @@ class Compiler:
         for program in self._programs.values():
             program.release()
 
-    def __call__(self, plan: Plan) -> Program:
-        key = kernel_settings(), _structure(plan)
+    def __call__(self, plan: Plan, *, has_gradients: bool = True) -> Program:
+        """A plan `has_gradients` if it computes any, or if any will flow through its outputs."""
+        is_inference = not (has_gradients or plan.updates)
+        key = kernel_settings(), is_inference, _structure(plan)
         if key not in self._programs:
-            if not (self._like_eager and all(each.device is HOST for each in plan.inputs)):
+            like_eager = self._like_eager and all(each.device is HOST for each in plan.inputs)
+            if not like_eager:
                 plan = passes.fold_batch_norm(plan)
             plan = passes.tidy(passes.add_in_place(plan))
+            plan = replace(plan, is_inference=is_inference, rounds_like_eager=like_eager)
             if self._portable:
                 self._programs[key] = PortableProgram(plan)
             else:

@@ -137,6 +137,10 @@ class Plan:
 
     `updates` maps each input that is state to the value that its memory must hold afterwards. No
     other input shares memory with one of those.
+
+    The two flags are for a plugin's compiler, and passes drop them. A plan that `is_inference` has
+    no updates and no part in a gradient, so its weights are likely to last. One that
+    `rounds_like_eager` takes turns with its single ops, and must give the same bits where it can.
     """
 
     inputs: tuple[Value, ...]
@@ -144,6 +148,8 @@ class Plan:
     outputs: tuple[Value, ...]
     updates: Mapping[Value, Value] = field(default_factory=dict)
     constants: Mapping[Value, Handle] = field(default_factory=dict)
+    is_inference: bool = False
+    rounds_like_eager: bool = False
 
     @property
     def kept(self) -> set[Value]:

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from ctorch.dispatch import Handle, device, registry
 from ctorch.frontend.core.defaults import HOST
 from ctorch.frontend.core.modes import changed_mode, get_mode
+from ctorch.frontend.core.storage import note_write, stamps
 from ctorch.plan._ir import Plan, Value, values_in
 from ctorch.profiler._recorder import active_profiles, record_plan
 
@@ -97,9 +98,17 @@ def compiled_by_plugin(plan: Plan) -> Program | None:
 
 def run_program(program: Program, inputs: Sequence[Handle]) -> Sequence[Handle]:
     """`program.run(inputs)`, timed if a profiler is on."""
-    if get_mode().interceptor is None or not active_profiles():
-        return program.run(inputs)
+    plan = program.plan
+    try:
+        if get_mode().interceptor is None or not active_profiles():
+            return program.run(inputs)
+        return _run_profiled(program, inputs)
+    finally:
+        if stamps and plan.updates:
+            note_write([inputs[at] for at, each in enumerate(plan.inputs) if each in plan.updates])
 
+
+def _run_profiled(program: Program, inputs: Sequence[Handle]) -> Sequence[Handle]:
     def run_timed() -> tuple[Sequence[Handle], Sequence[tuple[str, str, float]]]:
         with changed_mode(interceptor=None):
             return program.run_timed(inputs)

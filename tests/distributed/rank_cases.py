@@ -21,6 +21,7 @@ from ctorch import nn
 from ctorch.dispatch import ALL_DTYPES
 from ctorch.dispatch.threads import default_thread_count
 from ctorch.nn.parallel import DistributedDataParallel as DDP
+from ctorch.plan import stamp_of
 from ctorch.testing import assert_close
 from ctorch.utils._pytree import tree_map
 from ctorch.utils.data import DataLoader, DistributedSampler
@@ -60,6 +61,19 @@ def assert_alike(tensors):
 
 def grads(model):
     return [each.grad for each in model.parameters()]
+
+
+@case
+def a_plan_hears_of_a_weight_that_arrives():
+    weight = ctorch.ones(4)
+    for arrive in (
+        lambda: dist.all_reduce(weight),
+        lambda: dist.broadcast(weight, 0),
+        lambda: dist.recv(weight, 0) if rank else dist.send(weight, 1),
+    ):
+        stamp = stamp_of(weight._handle)
+        arrive()
+        assert rank == 0 or stamp_of(weight._handle) not in (stamp, None)
 
 
 @case

@@ -23,6 +23,7 @@ from ctorch.frontend.core.foreign import refuse_foreign_tensors
 from ctorch.frontend.core.handles import wrap
 from ctorch.frontend.core.modes import Mode, get_mode, set_mode, uncaptured
 from ctorch.frontend.core.pytree import containers
+from ctorch.frontend.core.storage import note_write, stamps
 from ctorch.frontend.core.wrappers import Handler, innermost_handler
 
 if TYPE_CHECKING:
@@ -227,6 +228,10 @@ def _execute(
             raise
         except MemoryError as error:
             raise out_of_memory(error) from None
+        finally:
+            if stamps:
+                for position in op.mutated:
+                    note_write(unwrapped[position])
         if output is NotImplemented:
             continue
         if len(result_keys) == 1:

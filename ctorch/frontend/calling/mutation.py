@@ -20,6 +20,7 @@ from ctorch.frontend.calling.schema import Operation
 from ctorch.frontend.core import handles, stand_ins
 from ctorch.frontend.core.deferral import live
 from ctorch.frontend.core.modes import capturing, enable_grad, get_mode
+from ctorch.frontend.core.storage import note_write, stamps
 from ctorch.frontend.core.wrappers import WrapperKey
 
 if TYPE_CHECKING:
@@ -268,7 +269,12 @@ def _ran_directly(caller: str, op: Operation, target: Tensor, others: tuple[Any,
         if any(kind == OPERAND for kind, _ in gradient[mask].reads):
             return False
     for kernel in op.out_kernels[key]:
-        if kernel(*operands, out=handle) is not NotImplemented:
+        try:
+            output = kernel(*operands, out=handle)
+        finally:
+            if stamps:
+                note_write(handle)
+        if output is not NotImplemented:
             target._version_counter[0] += 1
             if stand_ins.live:
                 stand_ins.refresh([target])

@@ -1,4 +1,4 @@
-"""The memory behind tensors: its identity, its size, and who else can reach it.
+"""The memory behind tensors: its identity, its size, who else can reach it, and its changes.
 
 The backend knows which block a handle lies in, so a tensor needs no field for it. The version
 counter stays apart, because `data` shares memory but not versions.
@@ -8,9 +8,12 @@ from __future__ import annotations
 
 from functools import partial
 from typing import TYPE_CHECKING, Any
-from weakref import ref
+from weakref import WeakValueDictionary, ref
 
-from ctorch.dispatch import Allocation, Spec
+import numpy as np
+
+from ctorch.dispatch import Allocation, Handle, HostArray, Spec
+from ctorch.dispatch.host_memory import owner_of
 from ctorch.dispatch.registry import key_for
 from ctorch.frontend.core import handles
 from ctorch.frontend.core.deferral import compiling
@@ -22,6 +25,10 @@ if TYPE_CHECKING:
 
 # For each block that NumPy or DLPack has been handed, by its owner's id: its borrowers, by theirs.
 lent: dict[int, dict[int, ref[object]]] = {}
+# The host blocks whose address a program has got, by their owners' ids. It may write at any time.
+_pointed_at: WeakValueDictionary[int, HostArray] = WeakValueDictionary()
+# By the id of the block's owner. A plain dict, because every write tests whether it is empty.
+stamps: dict[int, Stamp] = {}
 
 
 def allocation_of(caller: str, tensor: Tensor) -> Allocation:
@@ -74,6 +81,10 @@ def data_ptr(self: Tensor) -> int:
         )
     if compiled := compiling.get():
         compiled.note_pointer(self)
+    if isinstance(self._handle, np.ndarray):
+        owner = owner_of(self._handle)
+        _pointed_at[id(owner)] = owner
+        note_write(owner)
     return address
 
 
@@ -117,6 +128,7 @@ def mark_shared(tensor: Tensor, borrower: object | None = None) -> None:
         borrower = owner if borrower is None else borrower
         end_loan = partial(_end_loan, lent, id(owner), id(borrower))
         lent.setdefault(id(owner), {})[id(borrower)] = ref(borrower, end_loan)
+        note_write(owner)
 
 
 def _end_loan(loans: dict[int, dict[int, Any]], owner: int, borrower: int, _: object) -> None:
@@ -133,3 +145,38 @@ def is_shared(tensor: Tensor) -> bool:
         return bool(backend.dlpack_device_types)
     block = backend.allocation(tensor._handle)
     return block.is_foreign or id(block.owner) in lent
+
+
+class Stamp:
+    """Stands for the present contents of a block of host memory, and is dropped with them."""
+
+    __slots__ = ("_forgetter", "__weakref__")
+
+    def __init__(self, owner: HostArray) -> None:
+        self._forgetter = ref(owner, partial(stamps.pop, id(owner)))
+
+
+def stamp_of(array: HostArray) -> Stamp | None:
+    """An object that stays the same until the block of `array` is written to, through any alias.
+
+    There is none if the block can change unseen, because another library or process shares it or
+    its address is known. Take the stamp before reading what is to be kept, and hold it weakly.
+    """
+    owner = owner_of(array)
+    identity = id(owner)
+    # In this order, so that a loan which another thread begins meanwhile drops the stamp.
+    stamp = stamps.get(identity) or stamps.setdefault(identity, Stamp(owner))
+    is_private = owner.flags.owndata and identity not in lent and identity not in _pointed_at
+    return stamp if is_private else None
+
+
+def note_write(written: Handle | list[Handle]) -> None:
+    """Drop the stamps of memory that has changed. Whatever writes to a tensor must call this.
+
+    It does so afterwards, since another thread may take a stamp meanwhile, and even after an error.
+    """
+    if isinstance(written, np.ndarray):
+        stamps.pop(id(owner_of(written)), None)
+    elif type(written) is list:
+        for each in written:
+            note_write(each)

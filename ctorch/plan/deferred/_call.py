@@ -12,11 +12,11 @@ import numpy as np
 from ctorch.dispatch import Handle
 from ctorch.dispatch.forking import at_fork
 from ctorch.dispatch.registry import Key
-from ctorch.frontend.autograd.graph import AccumulateGrad
+from ctorch.frontend.autograd.graph import AccumulateGrad, Node
 from ctorch.frontend.calling.calls import call
 from ctorch.frontend.calling.schema import Operation
 from ctorch.frontend.core import stand_ins
-from ctorch.frontend.core.deferral import CompiledCall, compiling, live
+from ctorch.frontend.core.deferral import CompiledCall, Pending, compiling, live
 from ctorch.frontend.core.handles import wrap
 from ctorch.frontend.core.lines import Line, users_line
 from ctorch.frontend.core.modes import Mode, capturing, get_mode, set_mode
@@ -145,6 +145,7 @@ class RecordedCall(CompiledCall):
         self, graph: Graph, walk: Callable[[], None], seeds: Sequence[Tensor], retains: bool
     ) -> None:
         """Record a backward pass, at one stroke if an earlier call had the same here."""
+        self.ran_backward = True
         self._leaves += graph.leaves
         segment = self.segment
         with _lock:
@@ -273,8 +274,10 @@ class RecordedCall(CompiledCall):
                     prune(segment.step)
                     tape = None
                 else:
-                    settings = kernel_settings()
-                    tape = self._tapes.ending_at(segment.step, kept, settings, segment.numbers)
+                    has_gradients = self.ran_backward or _any_has_a_node(held)
+                    tape = self._tapes.ending_at(
+                        segment.step, kept, has_gradients, kernel_settings(), segment.numbers
+                    )
         if not is_mine:
             with segment.running:
                 return
@@ -358,6 +361,14 @@ class RecordedCall(CompiledCall):
 def _swap_interceptor(old: Any, new: Any) -> None:
     if old is not new and (mode := get_mode()).interceptor is old:
         set_mode(Mode(mode.grad, mode.autocast, new, mode.fallbacks, mode.overrides))
+
+
+def _any_has_a_node(held: list[Pending]) -> bool:
+    for pending in reversed(held):  # The last is the likeliest to have a tensor still.
+        for holder in pending.holders:
+            if (tensor := holder()) is not None and isinstance(tensor._history, Node):
+                return True
+    return False
 
 
 def _inputs(compiled: CompiledTape, segment: Segment) -> list[Handle]:

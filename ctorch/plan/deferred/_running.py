@@ -130,7 +130,8 @@ def compile_tape(tape: Tape, compiler: Compiler) -> CompiledTape:
     outputs = [aliases[value].storage.value for value in tape.kept]
     plan = passes.tidy(translator.plan(inputs, outputs))
     needed = needed_inputs(plan)
-    program = compiler(replace(plan, inputs=tuple(plan.inputs[at] for at in needed)))
+    plan = replace(plan, inputs=tuple(plan.inputs[at] for at in needed))
+    program = compiler(plan, has_gradients=tape.has_gradients)
     return CompiledTape(program, needed, [(at, keys[at]) for at in varying])
 
 

@@ -57,8 +57,10 @@ class Step:
 class Tape:
     """The steps up to `last`, of whose results only `kept` are needed afterwards."""
 
-    def __init__(self, last: Step, kept: tuple[Value, ...], numbers: list[Any]) -> None:
-        self.last, self.kept = last, kept
+    def __init__(
+        self, last: Step, kept: tuple[Value, ...], has_gradients: bool, numbers: list[Any]
+    ) -> None:
+        self.last, self.kept, self.has_gradients = last, kept, has_gradients
         self.numbers = numbers  # as they were at first
         self.varying: list[int] = []  # the positions of those that have changed since
         self.fixed = list(range(len(numbers)))
@@ -97,13 +99,18 @@ class Tapes:
         self._recent: OrderedDict[Tape, Hashable] = OrderedDict()
 
     def ending_at(
-        self, last: Step, kept: tuple[Value, ...], settings: Hashable, numbers: list[Any]
+        self,
+        last: Step,
+        kept: tuple[Value, ...],
+        has_gradients: bool,
+        settings: Hashable,
+        numbers: list[Any],
     ) -> Tape:
         """The tape of a segment that has ended. `settings` is what else its program depends on."""
-        token = frozenset(kept), settings
+        token = frozenset(kept), has_gradients, settings
         tape = last.tapes.get(token)
         if tape is None:
-            tape = last.tapes[token] = Tape(last, kept, numbers)
+            tape = last.tapes[token] = Tape(last, kept, has_gradients, numbers)
             self._recent[tape] = token
             if len(self._recent) > MOST_TAPES:
                 oldest, its_token = self._recent.popitem(last=False)

@@ -23,11 +23,11 @@ from ctorch.frontend.tensor.overriding import active_modes, overriding
 from ctorch.plan import passes
 from ctorch.plan._arguments import leaves_of, map_leaves
 from ctorch.plan._capture import compute_escaped
+from ctorch.plan._compiler import Compiler
 from ctorch.plan._eager import viewed
 from ctorch.plan._errors import CaptureError, refusal
 from ctorch.plan._ir import Plan
 from ctorch.plan._memory import learn
-from ctorch.plan._program import Program
 from ctorch.plan._snapshots import TensorState
 from ctorch.plan._tracer import TracedStorage
 from ctorch.plan._translator import Alias, needed_inputs
@@ -95,7 +95,7 @@ class Capture:
         self,
         tensors: Sequence[Tensor],
         objects: Sequence[Any],
-        compile: Callable[[Plan], Program],
+        compile: Compiler,
         *,
         stands_in: bool,
     ) -> None:
@@ -246,8 +246,12 @@ class Capture:
         needed = {where[each] for each in inputs} | {where[each] for each, _ in self._places}
         needed.update(each.position for each in effects)
         needed.update(each.reference.position for each in self._referenced)
+        has_gradients = bool(gradients) or any(each.has_new_grad for each in endings)
         return Recording(
-            program=self._compile(replace(plan, inputs=tuple(each.first for each in inputs))),
+            program=self._compile(
+                replace(plan, inputs=tuple(each.first for each in inputs)),
+                has_gradients=has_gradients,
+            ),
             surroundings=Surroundings(getters, flags, optimizers, list(tracer.rates.values())),
             key=key,
             held=held,

@@ -83,7 +83,7 @@ def preferring(*methods):
     """Serve by the first of these that can, or as usual if there are none."""
     with pytest.MonkeyPatch.context() as patch:
         if methods:
-            patch.setattr(choose, "_cycles", lambda *given: [*methods, given[2]].index(given[2]))
+            patch.setattr(choose, "_cycles", lambda *given: [*methods, given[-1]].index(given[-1]))
         tasks.forget_plans()
         yield
     tasks.forget_plans()

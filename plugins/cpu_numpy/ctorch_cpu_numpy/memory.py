@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ctorch.dispatch import Allocation, HostArray, Spec, span
+from ctorch.dispatch.host_memory import owner_of
 
 
 class _Lender:
@@ -38,8 +39,8 @@ def borrowed(array: HostArray, *, writable: bool) -> HostArray:
 
 def _keeper(array: HostArray) -> HostArray:
     """What a borrower of `array` must keep alive. Of a chain of loans, that is only the first."""
-    source = _borrowed_from(_owner(array))
-    return array if source is None or _borrowed_from(_owner(source)) is None else source
+    source = _borrowed_from(owner_of(array))
+    return array if source is None or _borrowed_from(owner_of(source)) is None else source
 
 
 def _borrowed_from(block: HostArray) -> HostArray | None:
@@ -49,13 +50,13 @@ def _borrowed_from(block: HostArray) -> HostArray | None:
 
 
 def allocation(array: HostArray) -> Allocation:
-    owner = _owner(array)
+    owner = owner_of(array)
     offset = 0 if owner is array else address(array) - address(owner)
     return Allocation(owner, _nbytes(owner), offset, not owner.flags.owndata)
 
 
 def alias(array: HostArray, spec: Spec, offset: int) -> HostArray:
-    block = owner = _owner(array)
+    block = owner = owner_of(array)
     if not owner.flags.c_contiguous:  # NumPy takes no other array for a buffer
         as_bytes = {"shape": (_nbytes(owner),), "strides": None, "typestr": "|u1"}
         lender = _Lender(owner, **as_bytes)
@@ -65,16 +66,6 @@ def alias(array: HostArray, spec: Spec, offset: int) -> HostArray:
     if 0 in spec.shape:  # it may start beyond the end
         offset = min(offset, block.nbytes)
     return np.ndarray(spec.shape, spec.dtype.numpy, block, offset, strides)
-
-
-def _owner(array: HostArray) -> HostArray:
-    while True:
-        base = array.base
-        if not isinstance(base, np.ndarray):  # a lender, such as that of `as_strided`
-            base = getattr(base, "base", None)
-        if not isinstance(base, np.ndarray):
-            return array
-        array = base
 
 
 def _nbytes(array: HostArray) -> int:

@@ -17,6 +17,7 @@ from support import registered, toy_plugin
 import ctorch
 from ctorch.dispatch import ALL_DTYPES
 from ctorch.npu import CompiledModel
+from ctorch.plan import stamp_of
 
 
 @pytest.fixture(scope="module")
@@ -124,6 +125,15 @@ def test_memory_is_shared_in_and_out(pair):
     assert request.output(1, copy=False).data_ptr() == native.get_output_tensor(1).data.ctypes.data
     assert request.output("sum").data_ptr() != total.data_ptr()
     assert total.equal(filled(23))
+
+
+def test_a_plan_keeps_no_copy_of_what_a_request_writes(pair):
+    request, total = finished(pair), filled(0)
+    stamp = stamp_of(total._handle)
+    request.output_into("sum", total)
+    assert stamp_of(total._handle) not in (stamp, None)
+    request.set_output("sum", total)
+    assert stamp_of(total._handle) is None
 
 
 def test_lent_memory_lives_as_long_as_the_loan(pair):

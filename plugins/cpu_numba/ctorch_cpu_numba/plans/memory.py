@@ -1,7 +1,7 @@
 """Where a plan's arrays are while it runs.
 
-A run has a list of *slots*: None, the workspace, the inputs, the outputs, and then the results of
-the nodes that Python runs. Every other buffer lies in the workspace.
+A run has a list of *slots*: None, the workspace, the inputs, the outputs, the results of the
+nodes that Python runs, and the kept copies of weights. Every other buffer lies in the workspace.
 """
 
 import weakref
@@ -19,6 +19,7 @@ from ..kernels.loops.walks import Array
 from ..runtime.layout import LINE_BYTES, Job
 from ..runtime.memory import release_freed_pages
 from ..runtime.sequences import NOWHERE, SCRATCH_OFFSET, WORKSPACE, Entry
+from .copies import Keeper
 from .recording import Recording, byte_strides
 from .tape import Buffer, Place
 
@@ -86,9 +87,14 @@ class MemoryMap:
         outputs = [roots[each][0] for each in lowered.outputs]
         made = [each for each in outputs if each not in foreign]
         self._output_layouts = [(each.shape, each.dtype.numpy, byte_strides(each)) for each in made]
-        self._unfilled = [None] * len(foreign)
         slots = dict(enumerate([*lowered.inputs, *made, *foreign], WORKSPACE + 1))
         places = {recording.buffer_of(value): (slot, 0) for slot, value in slots.items()}
+        self._keepers: list[Keeper] = []
+        for slot, copy in enumerate(recording.tape.copies, WORKSPACE + 1 + len(slots)):
+            input, weight = recording.tape.copies[copy]
+            self._keepers.append(Keeper(places[input][0] - WORKSPACE - 1, weight))
+            places[copy] = slot, 0
+        self._unfilled = [None] * (len(foreign) + len(self._keepers))
 
         spans: dict[Buffer, list[int]] = {}
         last_users: dict[Buffer | None, int] = {}
@@ -102,7 +108,7 @@ class MemoryMap:
             if buffer not in places
         }
         offsets, size = passes.assign_offsets(lifetimes, LINE_BYTES)
-        jobs = [job for job, _ in recording.tape.steps if job is not None]
+        jobs = [step.job for step in recording.tape.steps if step.job is not None]
         first = SCRATCH_OFFSET + max((int(job[Job.SCRATCH_BYTES]) for job in jobs), default=0)
         places |= {buffer: (WORKSPACE, first + offset) for buffer, offset in offsets.items()}
         places[None] = NOWHERE, 0
@@ -112,7 +118,10 @@ class MemoryMap:
             return slot, start + place.offset
 
         self.workspace_bytes = first + size
-        self.entries = [Entry(job, list(map(slotted, each))) for job, each in recording.tape.steps]
+        self.entries = [
+            Entry(job, list(map(slotted, operands)), places[unless][0])
+            for job, operands, unless in recording.tape.steps
+        ]
         self.locations: dict[Value, Location] = {}
         for value, (root, views) in roots.items():
             slot, offset = slotted(recording.tape.place_of(recording.arrays[root]))
@@ -127,7 +136,10 @@ class MemoryMap:
 
     def slots(self, workspace: Array, inputs: Any) -> Slots:
         outputs = [host_memory.empty(*layout) for layout in self._output_layouts]
-        return [None, workspace, *inputs, *outputs, *self._unfilled]
+        slots = [None, workspace, *inputs, *outputs, *self._unfilled]
+        if keepers := self._keepers:
+            slots[-len(keepers) :] = [each.copy_for(inputs[each.position]) for each in keepers]
+        return slots
 
 
 def _uses(recording: Recording) -> Iterator[tuple[int, list[Buffer | None]]]:

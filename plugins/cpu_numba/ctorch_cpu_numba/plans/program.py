@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property, partial
 from itertools import groupby
 from typing import Any
@@ -20,7 +21,11 @@ Stage = Callable[[Slots], None]
 
 class NativeProgram(plan.Program):
     def __init__(self, source: Plan, kernels: Mapping[str, Callable[..., Any]]) -> None:
-        self.plan = lower(source)
+        self.plan = replace(
+            lower(source),
+            is_inference=source.is_inference,
+            rounds_like_eager=source.rounds_like_eager,
+        )
         recording = Recording(self.plan, kernels)
         self._nodes, self._constants = recording.nodes, recording.tape.constants
         self._memory, self._workspaces = MemoryMap(self.plan, recording), Workspaces.shared()

@@ -39,7 +39,7 @@ class Recording:
     """The `tape` of a plan, what became of its `nodes`, and the stand-in of each value."""
 
     def __init__(self, lowered: Plan, kernels: Mapping[str, Callable[..., Any]]) -> None:
-        self.tape = Tape()
+        self.tape = Tape(lowered.rounds_like_eager)
         self.nodes: list[Recorded] = []
         self.arrays: dict[Value, Array] = dict(lowered.constants)
         self._kernels: dict[str, Callable[..., Any]] = {**kernels, **_PARTS}
@@ -48,6 +48,10 @@ class Recording:
         self.foreign: dict[Value, None] = {}  # what the nodes that Python runs make
         with recorder.recording(self.tape):
             self.arrays.update({each: self._stand_in(each) for each in lowered.inputs})
+            if lowered.is_inference:
+                self.tape.steady = {
+                    self.buffer_of(each) for each in lowered.inputs if each.is_dense
+                }
             for node in lowered.nodes:
                 self._record(node)
 
@@ -55,7 +59,7 @@ class Recording:
         return self.tape.place_of(self.arrays[value]).buffer
 
     def _record(self, node: Node) -> None:
-        start = len(self.tape.steps)
+        start, copies = len(self.tape.steps), len(self.tape.copies)
         try:
             results = self._results(node)
         except recorder.UnrecordableError:
@@ -63,6 +67,8 @@ class Recording:
         steps: range | None = range(start, len(self.tape.steps))
         if results is NotImplemented:
             del self.tape.steps[start:]
+            while len(self.tape.copies) > copies:
+                self.tape.copies.popitem()
             steps, results = None, [each and self._stand_in(each) for each in node.results]
             self.foreign |= {} if node.op.mutated else dict.fromkeys(plan.values_in(node.results))
         if node.op.mutated:

@@ -8,7 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..kernels.loops.walks import Array
+from ..kernels.loops.walks import Array, Shape
+from ..runtime.arrays import empty
+from ..runtime.keeping import Packer
 
 
 @dataclass(eq=False)
@@ -28,14 +30,27 @@ class Place(NamedTuple):
 class Step(NamedTuple):
     job: Array | None  # None for a check
     operands: list[Place]
+    unless: Buffer | None = None  # a kept copy, which makes this step needless
+
+
+class Weight(NamedTuple):
+    """A part of an input that a kernel packs. The offset and the strides count bytes."""
+
+    offset: int
+    shape: Shape
+    strides: Shape
+    packer: Packer
 
 
 class Tape:
     """Listens to the recorder. Arrays that it did not see made are constants, and are kept."""
 
-    def __init__(self) -> None:
+    def __init__(self, rounds_like_eager: bool = True) -> None:
+        self._rounds_like_eager = rounds_like_eager
         self.steps: list[Step] = []
         self.constants: list[Any] = []
+        self.steady: set[Buffer | None] = set()  # the inputs of which copies may be kept
+        self.copies: dict[Buffer | None, tuple[Buffer, Weight]] = {}  # with the input of each
         self._starts: list[int] = []
         self._buffers: dict[int, tuple[Buffer, int]] = {}  # with its end, by its start
 
@@ -46,6 +61,20 @@ class Tape:
 
     def checked(self, flag: Array) -> None:
         self.steps.append(Step(None, [self.place_of(flag)]))
+
+    def expects_copy(self, weight: Array) -> bool:
+        return not self._rounds_like_eager and self.place_of(weight).buffer in self.steady
+
+    def copy_of(self, weight: Array, packer: Packer, replaces: bool) -> Array | None:
+        input, offset = self.place_of(weight)
+        if input is None or input not in self.steady or input.stand_in.dtype != weight.dtype:
+            return None
+        stand_in = empty(1, weight.dtype)
+        copy = self.place_of(stand_in).buffer
+        self.copies[copy] = input, Weight(offset, weight.shape, weight.strides, packer)
+        if replaces:
+            self.steps[-1] = self.steps[-1]._replace(unless=copy)
+        return stand_in
 
     def launcher_for(self, job: Array) -> Callable[..., None]:
         self.constants.append(job)

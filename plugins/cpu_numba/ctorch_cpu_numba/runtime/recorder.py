@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -13,11 +13,15 @@ from .layout import Recorder
 
 
 class Listener(Protocol):
-    """A listener is told of each allocation, data check and launch that a kernel makes."""
+    """A listener is told of each allocation, data check, kept copy and launch of a kernel."""
 
     def allocated(self, array: np.ndarray) -> None: ...
 
     def checked(self, flag: np.ndarray) -> None: ...
+
+    def expects_copy(self, weight: np.ndarray) -> bool: ...
+
+    def copy_of(self, weight: np.ndarray, packer: Any, replaces: bool) -> np.ndarray | None: ...
 
     def launcher_for(self, job: np.ndarray) -> Callable[..., None]: ...
 

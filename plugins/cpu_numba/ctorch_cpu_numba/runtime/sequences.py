@@ -23,11 +23,13 @@ SCRATCH_OFFSET = 64
 class Entry(NamedTuple):
     """An entry is a job, with the slot and the byte offset of each operand.
 
-    An entry with no job is a check, which stops the sequence if its one operand is negative.
+    An entry with no job is a check, which stops the sequence if its one operand is negative. An
+    entry runs only while the slot `unless` holds None.
     """
 
     job: np.ndarray | None
     operands: Sequence[tuple[int, int]]
+    unless: int = NOWHERE
 
 
 def bind(entries: Sequence[Entry]) -> Launch:
@@ -37,8 +39,8 @@ def bind(entries: Sequence[Entry]) -> Launch:
     -1. The caller must keep the jobs alive.
     """
     words = [len(entries), max((len(entry.operands) for entry in entries), default=0)]
-    for job, operands in entries:
-        words += [0 if job is None else job.ctypes.data, len(operands)]
+    for job, operands, unless in entries:
+        words += [0 if job is None else job.ctypes.data, len(operands), unless]
         words += [word for operand in operands for word in operand]
     job = np.array([0] * Job.SIZES + words, np.int64)
     # To the launcher this is a job of several tasks, with a scheduler of its own.
@@ -56,12 +58,13 @@ def _emit(symbol: str) -> str:
         for position in loop(table[0]):
             entry = table + cursor.value
             job, count = Pointer.at(entry[0], INT64), entry[1]
-            cursor.value += 2 + 2 * count
+            cursor.value += 3 + 2 * count
             for operand in loop(count):
-                operands[operand] = slots[entry[2 + 2 * operand]] + entry[3 + 2 * operand]
+                operands[operand] = slots[entry[3 + 2 * operand]] + entry[4 + 2 * operand]
             for is_job in cases(job.present):
                 if is_job:
-                    _run(job, operands, scratch)
+                    with when(slots[entry[2]].equals(0)):
+                        _run(job, operands, scratch)
                 else:
                     with when(Pointer.at(operands[0], INT64)[0] < 0):
                         status[0] = position

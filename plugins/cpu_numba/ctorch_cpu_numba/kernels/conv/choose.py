@@ -8,6 +8,7 @@ from enum import Enum, auto
 from functools import partial
 
 from ...codegen.tasks import ceil_div, round_up
+from ...runtime.keeping import is_worth_keeping
 from . import winograd
 from .geometry import Geometry
 from .small_images import is_small_image
@@ -18,6 +19,7 @@ MOST_LARGE_CHANNELS = 256  # with more, the larger transform would round too coa
 # Cycles for a vector: to multiply and add it, to move it to or from a plane, to copy it to the
 # other layout, and to transform it.
 SUM, MOVE, COPY, TRANSFORM = 0.6, 20, 25, 7
+FETCH = 5  # cycles for a vector of a kept weight, which comes from memory
 NEAR_VECTORS = 1 << 14  # more than this leave the second-level cache
 
 
@@ -34,10 +36,10 @@ class Method(Enum):
 POINTS = {Method.SMALL_WINOGRAD: SMALL, Method.LARGE_WINOGRAD: LARGE}
 
 
-def choose(geometry: Geometry, backward: bool | None) -> Method:
-    """`backward` is None for the weight's gradient."""
+def choose(geometry: Geometry, backward: bool | None, is_kept: bool = False) -> Method:
+    """`backward` is None for the weight's gradient. A weight that `is_kept` may stay packed."""
     possible = (method for method in Method if _is_possible(geometry, backward, method))
-    return min(possible, key=partial(_cycles, geometry, backward))
+    return min(possible, key=partial(_cycles, geometry, backward, is_kept))
 
 
 def _is_possible(geometry: Geometry, backward: bool | None, method: Method) -> bool:
@@ -62,7 +64,7 @@ def _is_possible(geometry: Geometry, backward: bool | None, method: Method) -> b
     return method not in POINTS or (winograd.suits(geometry) and not geometry.is_depthwise)
 
 
-def _cycles(geometry: Geometry, backward: bool | None, method: Method) -> float:
+def _cycles(geometry: Geometry, backward: bool | None, is_kept: bool, method: Method) -> float:
     if method is Method.PRODUCT:
         return 0
     if method in (Method.PATCHES, Method.STENCIL):
@@ -77,12 +79,19 @@ def _cycles(geometry: Geometry, backward: bool | None, method: Method) -> float:
     if columns.inputs * len(rows.offsets) * sum(planes) > NEAR_VECTORS:  # blocks have whole rows
         moves *= 3
     depth, width = (outputs, planes[0]) if backward else (inputs, planes[1])
+
+    def packing(filters: int, uses: int, near: int, far: int) -> int:
+        nbytes = groups * filters * lanes * geometry.simd.itemsize
+        if is_kept and not geometry.simd.half and is_worth_keeping(nbytes, uses):
+            return filters * FETCH
+        return filters * (near if filters < NEAR_VECTORS else far)
+
     if method in POINTS:
         size, slots = POINTS[method].outputs, POINTS[method].inputs ** 2
         cells = images * ceil_div(rows.outputs, size) * ceil_div(columns.outputs, size)
         filters = slots * round_up(depth, lanes) * width
         work = round_up(cells, 4) * (filters * SUM + slots * sum(planes) * TRANSFORM)
-        return float(groups * (work + moves + filters * (15 if filters < NEAR_VECTORS else 45)))
+        return float(groups * (work + moves + packing(filters, cells, 15, 45)))
     filters = geometry.taps * round_up(depth, 4) * width
     if geometry.pairs:  # Either two channels or, for the weight's gradient, two images are joined.
         share = ceil_div(images, 2) / images if backward is None else 0.5
@@ -91,7 +100,7 @@ def _cycles(geometry: Geometry, backward: bool | None, method: Method) -> float:
         share = _unpadded_share(geometry)
         return float(pixels * filters * SUM * share + 4 * moves + filters * 50 + 200_000)
     work = pixels * filters * (SUM if width > 1 else 0.8)  # one vector needs a load for each sum
-    return float(groups * (work + moves + filters * (20 if filters < NEAR_VECTORS else 70)))
+    return float(groups * (work + moves + packing(filters, pixels, 20, 70)))
 
 
 def _along_pixels(geometry: Geometry, backward: bool | None, is_stencil: bool) -> float:

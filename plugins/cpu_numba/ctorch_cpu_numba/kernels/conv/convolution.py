@@ -9,6 +9,7 @@ import numpy as np
 
 from ...codegen.tasks import planner
 from ...runtime.arrays import empty
+from ...runtime.keeping import expects_copy
 from ...runtime.launcher import Launch
 from ..elementwise.pointwise import assign, dense
 from ..loops.walks import Array, DType, Shape
@@ -77,7 +78,7 @@ def _convolve(
     reads_last = is_channels_last(images)
     layouts = reads_last, is_channels_last(epilogue.outputs[0]) if epilogue else reads_last
     problem = images.dtype, input_shape, weight.shape, settings, layouts, backward
-    reads_last, result, plan = _plan(*problem)
+    reads_last, result, plan = _plan(*problem, expects_copy(weight) and weight.flags.c_contiguous)
     operands = relaid(images, reads_last), dense(weight), bias
     if epilogue:
         return produce(result, plan, operands, epilogue)
@@ -114,11 +115,12 @@ def _plan(
     settings: tuple[Any, ...],
     layouts: tuple[bool, bool],
     backward: bool,
+    is_kept: bool,
 ) -> tuple[bool, Result, Callable[[Ending], Launch | None]]:
     """Whether the images must be channels-last, how the result lies, and a plan for any ending."""
     sides = layouts[::-1] if backward else layouts
     geometry = _geometry(dtype, shape, weight_shape, settings, sides)
-    method = choose(geometry, backward)
+    method = choose(geometry, backward, is_kept)
     if method in NEED_CHANNELS_FIRST:
         layouts = False, False
     if not backward:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...codegen.control import blocks, loop
+from ...codegen.control import blocks, loop, when
 from ...codegen.tasks import Effort, Size, Staged, Task, ceil_div
 from ...codegen.values import Pointer, Value, maximum, minimum
 from ...runtime import pool, processor
@@ -20,7 +20,7 @@ from ..loops.walks import Array
 from ..matmul.epilogues import Ending, Finisher, Recipe
 from ..matmul.tiles import Tile, strided
 from .bands import CHANNEL_PAIRS, IMAGE_PAIRS, UNPAIRED, Block, Blocks, Frame, Images
-from .filter_panels import FilterPanels, plan_packing
+from .filter_panels import FilterPanels, packed_weight, plan_packing
 from .geometry import (
     Geometry,
     Shares,
@@ -108,7 +108,8 @@ def plan_direct(geometry: Geometry, backward: bool, ending: Ending) -> Launch:
         widest = choose()  # Its slab orders the sums, and so must not follow the number of threads.
         run = 2 if pairs and depth <= 2 else min(4, simd.lanes)
     filters = _filters(geometry, tile, backward, run, pairs)
-    pack = plan_packing(geometry.dtype, filters, backward and run > 1, None, order, pairs)
+    uses = cut.total * cut.cells
+    pack = plan_packing(geometry.dtype, filters, backward and run > 1, None, order, uses, pairs)
     shares = panel_shares(cut.total * filters.groups, filters.panels)
     plane, lane = np.divmod(np.arange(0, filters.depth, run), simd.lanes)
     phases = phases._replace(taps=np.add.outer(phases.taps, plane * frames[0].size + lane))
@@ -128,7 +129,7 @@ def plan_direct(geometry: Geometry, backward: bool, ending: Ending) -> Launch:
         slab=max(1, SLAB_BYTES // (widest.columns * simd.itemsize * run)) * run,
         ending=ending.strides,
     )
-    return lambda input, weight, *rest: launch(input, pack(weight), *rest)
+    return lambda input, weight, *rest: launch(input, *pack(weight), *rest)
 
 
 def plan_direct_gradient(geometry: Geometry) -> Callable[[Array, Array, Array], None]:
@@ -178,7 +179,8 @@ def correlate_block(
 ) -> None:
     """An entry of the taps' table serves a `run` of channels. If that is 1, it is depthwise."""
     simd, lanes, (read, made) = tile.simd, tile.simd.lanes, frames
-    input, weight, bias = map(task.pointer, (simd.stored, simd.element, simd.stored))
+    input, (weight, is_kept) = task.pointer(simd.stored), packed_weight(task, simd)
+    bias = task.pointer(simd.stored)
     finisher, ahead = Finisher(task, simd, recipe, ending), Lookahead.empty()
     source, target = map(partial(Images, simd), frames, layouts, (input, finisher.out))
     share, group, number = task.coordinates(filters.groups, cut.total)
@@ -215,8 +217,12 @@ def correlate_block(
             depth = slots * filters.depth
             for done in loop(maximum(depth, 1), step=slab):
                 span = [slot * filters.depth + done, minimum(depth - done, slab)]
+                lines = filters.panel(weight, group, panel)
+                with when(is_kept):
+                    ahead.clear()
+                    ahead.add(lines + (span[0] + span[1]) * tile.columns, slab * tile.columns)
                 for cell in loop(block.cells, step=tile.rows):
-                    multiply(cell, filters.panel(weight, group, panel), place, span, done > 0)
+                    multiply(cell, lines, place, span, done > 0)
         for column, count in blocks(width, lanes):
             channel = first_output + panel * tile.columns + column
             level = bias_vector(simd, bias, channel, count)

@@ -14,13 +14,14 @@ from ...codegen.control import cases, loop
 from ...codegen.simd import Simd, prefetch
 from ...codegen.tasks import Effort, Size, Staged, Task, ceil_div, round_up
 from ...codegen.values import INT64, Index, Pointer, Value, maximum, minimum, select
-from ...runtime.arrays import empty
+from ...runtime.arrays import empty, is_negative
+from ...runtime.keeping import Packer, is_worth_keeping, kept_copy
 from ...runtime.layout import LINE_BYTES
 from ..loops.walks import Array, DType
 from ..matmul.panels import aligned, spread_pitch
 from ..matmul.tiles import Tile
 from .bands import turn, turned_back
-from .outliers import Guard
+from .outliers import Guard, new_guard
 from .transforms import Points, both_ways
 
 TOGETHER = 16  # channels that are read, in a unit
@@ -87,11 +88,13 @@ def plan_packing(
     backward: bool,
     points: Points | None,
     order: Array,
+    uses: int,
     pairs: bool = False,
-) -> Callable[..., Array]:
+) -> Callable[..., tuple[Array, Array | None]]:
     """A function that packs a dense weight, whose taps it takes in this order.
 
-    With `points`, it also takes the guard, whose second operand is the weight.
+    It gives the two operands of `packed_weight`. With `points`, it also takes the guard, whose
+    second operand is the weight. Each element that it packs is then multiplied `uses` times.
     """
     simd = Simd.of(dtype)
     sizes = {"filters": filters, "order": np.asarray(order, np.int64)}
@@ -103,7 +106,26 @@ def plan_packing(
         launch(memory, *operands)
         return memory
 
-    return pack
+    def pack_alone(weight: Array) -> Array | None:
+        if points is None:
+            return pack(weight)
+        memory = pack(weight, guard := new_guard(dtype, weight, weight))
+        return None if is_negative(guard) else memory  # Each run has to meet an outlier.
+
+    layout = simd, filters, backward, points, tuple(order.tolist())
+    packer = Packer(layout, filters.size * simd.itemsize, pack_alone)
+    if simd.half or not is_worth_keeping(packer.nbytes, uses):
+        return lambda *operands: (pack(*operands), None)
+    return lambda weight, *guard: (pack(weight, *guard), kept_copy(weight, packer, replaces=True))
+
+
+def packed_weight(task: Task, simd: Simd) -> tuple[Pointer, Value]:
+    """Take two operands: the weight as this run has packed it, and a plan's copy if it has one.
+
+    The second result says whether the first is that copy, which no cache is likely to hold.
+    """
+    fresh, kept = task.pointers(simd.element, 2)
+    return Pointer.at(select(kept.present, kept.address, fresh.address), simd.element), kept.present
 
 
 def plan_unpacking(

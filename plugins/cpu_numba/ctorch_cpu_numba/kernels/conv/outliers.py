@@ -12,7 +12,7 @@ import numpy as np
 
 from ...codegen.control import loop, when
 from ...codegen.simd import Simd, reduce_lanes
-from ...codegen.tasks import Effort, Staged, Task
+from ...codegen.tasks import Effort, Staged, Task, planner
 from ...codegen.values import INT64, Pointer, Value, Variable, larger, maximum, minimum, select
 from ...runtime.arrays import empty, is_negative
 from ...runtime.launcher import Launch
@@ -47,18 +47,26 @@ def guarded(dtype: DType, launch: Launch, plan_direct: Callable[[], Launch]) -> 
     The guard is for the first two operands, which must be dense.
     """
     direct = cache(plan_direct)
-    limit = cache(
-        lambda *sizes: set_limits.bind(Simd.of(dtype), effort=Effort(1, 0), sizes=tuple(sizes))
-    )
 
     def run(first: Array, second: Array, *others: Array | None) -> None:
-        guard = empty(3, np.int64)
-        limit(first.size, second.size)(guard, first, second)
+        guard = new_guard(dtype, first, second)
         launch(guard, first, second, *others)
         if is_negative(guard):
             direct()(first, second, *others)
 
     return run
+
+
+def new_guard(dtype: DType, first: Array, second: Array) -> Array:
+    """A guard with the limits of two dense operands, which has met no outlier yet."""
+    guard = empty(3, np.int64)
+    _plan_limits(dtype, first.size, second.size)(guard, first, second)
+    return guard
+
+
+@planner
+def _plan_limits(dtype: DType, *sizes: int) -> Launch:
+    return set_limits.bind(Simd.of(dtype), effort=Effort(1, 0), sizes=sizes)
 
 
 @Staged

@@ -3,7 +3,7 @@
 from functools import partial
 from typing import NamedTuple
 
-from ...codegen.control import loop
+from ...codegen.control import loop, when
 from ...codegen.routines import call_routine
 from ...codegen.simd import Simd
 from ...codegen.tasks import Size
@@ -101,8 +101,12 @@ def multiply_spectra(
     room: Value,
     factor_pitch: Value,
     sum_pitch: Value,
+    fetched: Value,
 ) -> None:
-    """By one panel of the filters. The spectra have `room` for so many cells in each plane."""
+    """By one panel of the filters. The spectra have `room` for so many cells in each plane.
+
+    If any elements of the next position's filters are to be `fetched`, they take over the queue.
+    """
     simd, lanes, ahead = tile.simd, tile.simd.lanes, Lookahead(Pointer.at(queue, INT64))
 
     def multiply(position: Value, cell: Value) -> None:
@@ -117,5 +121,8 @@ def multiply_spectra(
             simd.store(to + room * column + row * lanes, total)
 
     for position in loop(positions):
+        with when(fetched > 0):
+            ahead.clear()
+            ahead.add(Pointer.at(panel, simd.element) + (position + 1) * panel_pitch, fetched)
         for cell in loop(cells, step=tile.rows):
             multiply(position, cell)

@@ -13,7 +13,7 @@ from ...codegen.control import blocks, loop
 from ...codegen.routines import call_routine, routine
 from ...codegen.simd import Simd
 from ...codegen.tasks import Effort, Staged, Task, ceil_div, round_up
-from ...codegen.values import INT64, Pointer, Value, minimum
+from ...codegen.values import INT64, Pointer, Value, minimum, select
 from ...runtime import pool, processor
 from ...runtime.launcher import Launch
 from ..loops.lookahead import Lookahead
@@ -21,7 +21,7 @@ from ..matmul.epilogues import Ending, Finisher, Recipe
 from ..matmul.panels import spread_pitch
 from ..matmul.tiles import Tile, strided
 from .bands import Block, Blocks, Frame, Images
-from .filter_panels import FilterPanels, plan_packing
+from .filter_panels import FilterPanels, packed_weight, plan_packing
 from .geometry import (
     Geometry,
     Shares,
@@ -112,9 +112,8 @@ def plan_winograd(geometry: Geometry, points: Points, backward: bool, ending: En
     cut, frames = _frames(geometry, points, backward, cells)
     tile = best_tile(simd, cut.cells, outputs, (4, 6, 8), cut.total * groups)
     filters = FilterPanels.of(tile, (groups, inputs, outputs, 9), simd.lanes, points)
-    pack = plan_packing(
-        geometry.dtype, filters, backward, points, np.arange(9)[:: 1 - 2 * backward]
-    )
+    order = np.arange(9)[:: 1 - 2 * backward]
+    pack = plan_packing(geometry.dtype, filters, backward, points, order, cut.total * cut.cells)
     cells = round_up(cut.cells, tile.rows)
     spectra, scratch = _arrange(tile, filters, frames, cells, planes, filters.panels == 1)
     shares = panel_shares(cut.total * groups, filters.panels)
@@ -136,7 +135,7 @@ def plan_winograd(geometry: Geometry, points: Points, backward: bool, ending: En
         ),
         ending=ending.strides,
     )
-    return lambda guard, input, weight, *rest: launch(guard, input, pack(weight, guard), *rest)
+    return lambda guard, input, weight, *rest: launch(guard, input, *pack(weight, guard), *rest)
 
 
 def plan_winograd_gradient(geometry: Geometry, points: Points) -> Launch:
@@ -185,7 +184,8 @@ def convolve_block(
 ) -> None:
     simd, lanes, (read, made) = tile.simd, tile.simd.lanes, spectra
     guard = Guard(simd, task.pointer(INT64))
-    input, weight, bias = map(task.pointer, (simd.stored, simd.element, simd.stored))
+    input, (weight, is_kept) = task.pointer(simd.stored), packed_weight(task, simd)
+    bias = task.pointer(simd.stored)
     finisher, ahead = Finisher(task, simd, recipe, ending), Lookahead.empty()
     source, target = map(partial(Images, simd), frames, layouts, (input, finisher.out))
     share, group, number = task.coordinates(filters.groups, cut.total)
@@ -211,6 +211,7 @@ def convolve_block(
             read.cells,
             read.pitch,
             made.pitch,
+            select(is_kept, filters.depth * tile.columns, 0),
         )
         call_routine(routines[1], *places, *sizes)
         width = minimum(filters.outputs - panel * tile.columns, tile.columns)

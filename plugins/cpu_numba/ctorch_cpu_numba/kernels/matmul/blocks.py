@@ -1,4 +1,7 @@
-"""Large products: each unit packs its own operands and fills one block of the result."""
+"""Large products: each unit packs its own operands and fills one block of the result.
+
+A plan may keep the whole right operand packed, and the units then read their panels from there.
+"""
 
 from typing import NamedTuple
 
@@ -9,8 +12,11 @@ from ...codegen.simd import Simd
 from ...codegen.tasks import Effort, Size, Staged, Task, ceil_div, even_block, round_up
 from ...codegen.values import Pointer, Value, Variable, minimum, select, staged
 from ...runtime import pool, processor
+from ...runtime.arrays import empty
+from ...runtime.keeping import Packer, is_worth_keeping, kept_copy
 from ...runtime.launcher import Launch
 from ..loops.lookahead import Lookahead
+from ..loops.walks import Array
 from .epilogues import PLAIN, Ending, Finisher, Recipe
 from .panels import Factor, Panels
 from .rows import Codes, Coding, take_rows
@@ -78,7 +84,8 @@ def plan_blocks(
     sums_start = width * (lines + SPARE_LINES) + packing.group(tile) * (lines + simd.lanes)
     sums_size = height * width if packing.narrows(tile) else 0
     units = len(batches) * chunks * down * along
-    return multiply_block.bind(
+    packer = _packer(tile, packing, extents, strides[1], batches)
+    launch = multiply_block.bind(
         tile,
         packing,
         ending.recipe,
@@ -91,7 +98,58 @@ def plan_blocks(
         ending=ending.strides,
         group_size=group_size,
         sums_start=sums_start,
+        kept_spacing=_kept_spacing(simd, depth) if packer else 0,
     )
+    if packer is None:
+        return launch
+    return lambda left, right, *rest: launch(left, right, *rest, kept_copy(right, packer))
+
+
+def _kept_spacing(simd: Simd, depth: int) -> int:
+    """The lines of a kept panel. It has the whole depth, and so suits any cut of the product."""
+    return int(round_up(depth, simd.lanes)) + SPARE_LINES
+
+
+def _packer(
+    tile: Tile, packing: Packing, extents: tuple[int, int, int], right: Factor, batches: np.ndarray
+) -> Packer | None:
+    """What packs the whole right operand, if a plan would gain by keeping that."""
+    (rows, columns, depth), simd = extents, tile.simd
+    spacing, panels = _kept_spacing(simd, depth), ceil_div(columns, tile.columns)
+    size = panels * tile.columns * spacing
+    # The panels of a half type or of codes would outweigh them.
+    if simd.half or packing.coding or packing.sums_left or batches[:, 1].any():
+        return None
+    if not is_worth_keeping(size * simd.itemsize, rows * len(batches)):
+        return None
+
+    def pack(weight: Array) -> Array:
+        memory, effort = empty(size, simd.dtype), Effort(panels, size)
+        sizes = {"columns": columns, "depth": depth, "strides": right, "spacing": spacing}
+        pack_panel.bind(tile, packing.turns_right, effort=effort, **sizes)(weight, memory)
+        return memory
+
+    return Packer(("panels", tile, columns, depth, right), size * simd.itemsize, pack)
+
+
+@Staged
+def pack_panel(
+    task: Task,
+    tile: Tile,
+    is_turned: bool,
+    *,
+    columns: Value,
+    depth: Value,
+    strides: Factor,
+    spacing: Value,
+) -> None:
+    right, memory = task.pointers(tile.simd.element, 2)
+    first = task.unit * tile.columns
+    source, width = right + first * strides.across, minimum(columns - first, tile.columns)
+    panel = Panels(
+        tile.simd, source, strides, width, tile.columns, spacing, memory + first * spacing
+    )
+    (panel.pack_turned if is_turned else panel.pack)(staged(0), depth)
 
 
 def _cut(
@@ -137,6 +195,7 @@ def multiply_block(
     ending: tuple[tuple[Value, Value], ...],
     group_size: Value,
     sums_start: Value,
+    kept_spacing: Value,
 ) -> None:
     simd, group, (all_rows, pitch, _) = tile.simd, packing.group(tile), extents
     left = task.pointer(simd.stored)
@@ -159,6 +218,10 @@ def multiply_block(
     )
     all_width, left_pitch = round_up(columns, tile.columns), lines + simd.lanes
     sums, scratch = scratch + sums_start, panels.at(all_width)
+    copy = _optional_operand(task, simd, kept_spacing > 0)
+    kept = panels._replace(
+        spacing=kept_spacing, memory=copy + first * kept_spacing + origin * tile.columns
+    )
 
     def strips(row: Value) -> Panels:
         source, height = left + row * strides[0].across, minimum(rows - row, group)
@@ -173,9 +236,16 @@ def multiply_block(
             depth = minimum(all_depth - following, slab)
             part = strips(select(wraps, 0, head + group))
             part.queue(ahead, following, depth, not packing.packs_left)
-        with when(later < all_depth):
+        parts = head // group, ceil_div(rows, group)
+        with when(copy.present):  # After the last slab comes the first of the next unit.
+            is_last = later >= all_depth
+            line = select(is_last, 0, later)
+            skipped, length = _share(minimum(all_depth - line, slab), 1, *parts)
+            place = kept.at(select(is_last, all_width, 0)) + (line + skipped) * tile.columns
+            count = all_width // tile.columns
+            ahead.add(place, length * tile.columns, count, kept_spacing * tile.columns)
+        with when(~copy.present & (later < all_depth)):
             depth = minimum(all_depth - later, slab)
-            parts = head // group, ceil_div(rows, group)
             skipped, length = _share(columns if packing.turns_right else depth, 1, *parts)
             if isinstance(matrix, Codes):
                 matrix.below(skipped).queue(ahead, length, origin + later, depth)
@@ -206,7 +276,8 @@ def multiply_block(
                 streams = finisher.streams((0, top + row, first + column))
                 for place, line in [(corner, pitch)] * narrows + streams:
                     tile.prefetch(place, line)
-        panel = strided(panels.at(column), 1, tile.columns)
+        either = (kept.at(column) + start * tile.columns).address, panels.at(column).address
+        panel = strided(Pointer.at(select(copy.present, *either), simd.element), 1, tile.columns)
         tile.multiply(size, strip, panel, held, ahead, FETCHES)
         if recipe or narrows:
             for line in loop(select(is_last, size[0], 0)):
@@ -220,7 +291,8 @@ def multiply_block(
         if isinstance(matrix, Codes):
             _pack_codes(matrix, panels, origin + start, depth, scratch)
         else:
-            (panels.pack_turned if packing.turns_right else panels.pack)(start, depth)
+            with when(~copy.present):
+                (panels.pack_turned if packing.turns_right else panels.pack)(start, depth)
         for head, count in blocks(rows, group):
             if packing.packs_left:
                 strips(head).pack(start, depth)
@@ -234,6 +306,14 @@ def multiply_block(
                 for column, width in blocks(columns, tile.columns):
                     size = height, width, panels.lines(depth)
                     multiply_tile(start, head, head + row, column, size)
+
+
+def _optional_operand(task: Task, simd: Simd, is_given: Value) -> Pointer:
+    """The last operand, which small products leave out to save a call in Python."""
+    address = Variable(0)
+    with when(is_given):
+        address.value = task.pointer(simd.element).address
+    return Pointer.at(address.value, simd.element)
 
 
 def _pack_codes(matrix: Codes, panels: Panels, first: Value, depth: Value, spare: Pointer) -> None:
