@@ -72,11 +72,11 @@ class IdleWorkers:
 
 
 class Epoch:
-    """The iterator of a `DataLoader`. After an error, it carries on with the next batch."""
+    """The batches of one pass. After an error, it carries on with the next batch."""
 
     def __init__(self, loader: DataLoader[Any], saved: Mapping[str, Any] | None) -> None:
         self._loader, self._source = loader, loader._source()
-        self._passes, self._idle = loader._passes, loader._idle
+        self._idle = loader._idle
         # Tasks that were taken from the sampler, and whose batches have not been delivered.
         self._taken: deque[Any] = deque()
         self._pool: Pool | None = None
@@ -86,7 +86,6 @@ class Epoch:
         if loader.num_workers:
             self._batches = self._start()
         self._has_ended = False
-        self._passes.advance(self.progress, 0)
 
     def _begin(self) -> Progress:
         loader, holdings = self._loader, self._loader._holdings()
@@ -175,18 +174,13 @@ class Epoch:
     def __iter__(self) -> Self:
         return self
 
-    def __len__(self) -> int:
-        return len(self._loader)
-
     def __next__(self) -> Any:
         if self._has_ended:
             raise StopIteration
-        self._passes.check(self)
         try:
             self._batches = self._batches or self._start()
             batch = next(self._batches)
         except StopIteration:
-            self._passes.finish(self.progress)
             self._end()
             raise
         except BaseException as error:
@@ -200,13 +194,11 @@ class Epoch:
 
     def __del__(self) -> None:
         if not self._has_ended:
-            self._passes.drop(self.progress)
             self._end()
 
     def _count(self) -> None:
         self._taken.popleft()
         self.progress.cursor += 1
-        self._passes.advance(self.progress, 1)
 
     def _end(self) -> None:
         self._has_ended = True

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import threading
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Mapping
@@ -21,7 +22,8 @@ from ctorch.frontend.core.defaults import HOST
 from ctorch.frontend.core.pytree import containers
 from ctorch.frontend.ops.creation import empty
 from ctorch.frontend.tensor import Tensor
-from ctorch.utils.data._epoch import Epoch, Progress
+from ctorch.utils.data._epoch import Progress
+from ctorch.utils.data._iterator import LoaderIterator
 from ctorch.utils.data._passes import Passes
 from ctorch.utils.data.dataloader import DataLoader
 
@@ -138,7 +140,7 @@ class PrefetchLoader:
         self.device = Device(device)
         self.depth = depth
         self._free_buffers: defaultdict[dtype, list[Tensor]] = defaultdict(list)
-        self._passes: Passes[_Lookahead] = Passes()
+        self._passes = Passes()
         self._resumed: _Lookahead | None = None  # the saved pass that the next loop finishes
 
     @property
@@ -150,29 +152,33 @@ class PrefetchLoader:
         return len(self.loader)
 
     def __iter__(self) -> Iterator[Any]:
-        self._passes.prepare(self)
-        lookahead, self._resumed = self._resumed or _Lookahead(), None
-        return _Pass(self, lookahead)
+        return LoaderIterator(self, sys._getframe(1))
 
     def state_dict(self) -> dict[str, Any]:
         """The loader's state, and host copies of the batches that it gave but this has not."""
-        return self._state_at(0, 0)
+        return self._state_at(None, 0)
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Go back to `state_dict()`. If a pass was under way, the next loop finishes it."""
         queue = deque(map(self._send, state_dict["undelivered"]))
         self._stateful_loader().load_state_dict(state_dict["loader"])
         if isinstance(self.loader, DataLoader):  # reading ahead, this one must tell the looks
-            self.loader._passes.restored = None
+            self.loader._passes = Passes()
         lookahead = _Lookahead(queue, state_dict["drained"], state_dict.get("cursor", 0))
         self._resumed = None if state_dict["finished"] else lookahead
         place = None if self._resumed is None else lookahead.cursor
-        self._passes = Passes(deepcopy(state_dict), place)
+        self._passes = self._passes.restore(deepcopy(state_dict), place)
 
-    def _state_at(self, epoch: int, step: int) -> dict[str, Any]:
+    def _open_pass(self) -> _Pass:
+        """The restored pass, or else a new one."""
+        lookahead, self._resumed = self._resumed or _Lookahead(), None
+        return _Pass(self, lookahead)
+
+    def _state_at(self, epoch: int | None, step: int) -> dict[str, Any]:
         """The state for a checkpoint that has these counts."""
         self._passes.undo_look(self, unless_open=True)
-        current = self._resumed or self._passes.current(epoch, step)
+        progress, reading = self._passes.save(self, epoch, step)
+        current = self._resumed or progress
         lookahead, loader = current or _Lookahead(), self._stateful_loader()
         if isinstance(loader, DataLoader):  # having read ahead, it cannot tell a look from a loop
             inner = loader._state_in(None if lookahead.drained else lookahead.inner)
@@ -186,7 +192,7 @@ class PrefetchLoader:
             "drained": lookahead.drained,
             "finished": current is None,
             "cursor": lookahead.cursor,
-            **self._passes.state_dict(),
+            "reading": reading,
         }
 
     def _mismatches(self, state_dict: Mapping[str, Any]) -> list[str]:
@@ -232,35 +238,25 @@ class PrefetchLoader:
 
 class _Pass:
     def __init__(self, owner: PrefetchLoader, lookahead: _Lookahead) -> None:
-        self._owner, self._passes, self._lookahead = owner, owner._passes, lookahead
-        self._has_ended = False
+        self._owner, self.progress = owner, lookahead
         self._batches = iter(() if lookahead.drained else owner.loader)
-        if isinstance(self._batches, Epoch):
+        if isinstance(self._batches, LoaderIterator):
             lookahead.inner = self._batches.progress
-        self._passes.advance(lookahead, 0)
 
     def __iter__(self) -> Self:
         return self
 
     def __next__(self) -> Any:
-        owner, lookahead = self._owner, self._lookahead
-        self._passes.check(self)
+        owner, lookahead = self._owner, self.progress
         while not lookahead.drained and len(lookahead.queue) <= owner.depth:
             try:
                 lookahead.queue.append(owner._send(next(self._batches)))
             except StopIteration:
                 lookahead.drained = True
         if not lookahead.queue:
-            if not self._has_ended:
-                self._passes.finish(lookahead)
-            self._has_ended = True
             raise StopIteration
         lookahead.cursor += 1
-        self._passes.advance(lookahead, 1)
         return owner._deliver(lookahead.queue.popleft())
-
-    def __del__(self) -> None:
-        self._passes.drop(self._lookahead)
 
 
 def _host_copy(leaf: Any) -> Any:

@@ -18,7 +18,7 @@ def upgraded(old: Mapping[str, Any], paths: list[str], persistent: bool) -> dict
         generators = dict(zip(paths, map(_from_bytes, state["generators"]), strict=True))
         return {"generators": generators, "state_dicts": state["samplers"]}
 
-    new = {"holdings": snapshot(old), "completed": (0, 0), "idle": {}, "pass": None}
+    new = {"holdings": snapshot(old), "idle": {}, "pass": None}
     if (saved := old["pass"]) is None:
         return new
     states = [

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import sys
 from collections.abc import Callable, Iterable, Mapping, Sized
 from typing import Any, Generic, Protocol, TypeVar, cast
 
@@ -10,6 +11,7 @@ from ctorch.frontend.ops.random.generator import Generator
 from ctorch.utils.data._collate import default_collate, default_convert
 from ctorch.utils.data._epoch import Epoch, IdleWorkers, Progress
 from ctorch.utils.data._holdings import Holdings
+from ctorch.utils.data._iterator import LoaderIterator
 from ctorch.utils.data._passes import Passes
 from ctorch.utils.data._source import Source
 from ctorch.utils.data._upgrade import upgraded
@@ -119,7 +121,7 @@ class DataLoader(Generic[_Item]):
         self.in_order = in_order
         self._initial: Mapping[str, Any] | None = None
         self._initial = self._holdings().initial
-        self._passes: Passes[Progress] = Passes()
+        self._passes = Passes()
         self._idle = IdleWorkers()
         self._resumed: dict[str, Any] | None = None  # the saved pass that the next loop finishes
         self._newest: Progress | None = None
@@ -133,18 +135,12 @@ class DataLoader(Generic[_Item]):
         batches: Any = self.sampler if self.batch_sampler is None else self.batch_sampler
         return len(batches)
 
-    def __iter__(self) -> Epoch:
-        self._passes.prepare(self)
-        saved, self._resumed = self._resumed, None
-        if self._newest is not None:
-            self._newest.is_newest = False
-        epoch = Epoch(self, saved)
-        self._newest = epoch.progress
-        return epoch
+    def __iter__(self) -> LoaderIterator:
+        return LoaderIterator(self, sys._getframe(1))
 
     def state_dict(self) -> dict[str, Any]:
         """The state of the samplers, datasets and workers and, inside a loop, the place in it."""
-        return self._state_at(0, 0)
+        return self._state_at(None, 0)
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Go back to `state_dict()`. If a pass was under way, the next loop finishes it."""
@@ -159,20 +155,29 @@ class DataLoader(Generic[_Item]):
             state = upgraded(state, listed, self.persistent_workers)
         holdings.restore(state["holdings"])
         self._resumed = saved = state["pass"]
-        self._passes = Passes(state, saved and saved["cursor"])
+        self._passes = self._passes.restore(state, saved and saved["cursor"])
         self._idle = IdleWorkers(**state["idle"])
 
-    def _state_at(self, epoch: int, step: int) -> dict[str, Any]:
+    def _open_pass(self) -> Epoch:
+        """The restored pass, or else a new one."""
+        saved, self._resumed = self._resumed, None
+        if self._newest is not None:
+            self._newest.is_newest = False
+        epoch = Epoch(self, saved)
+        self._newest = epoch.progress
+        return epoch
+
+    def _state_at(self, epoch: int | None, step: int) -> dict[str, Any]:
         """The state for a checkpoint that has these counts."""
         self._passes.undo_look(self, unless_open=True)
-        return self._state_in(self._passes.current(epoch, step))
+        progress, reading = self._passes.save(self, epoch, step)
+        return self._state_in(progress) | {"reading": reading}
 
     def _state_in(self, progress: Progress | None) -> dict[str, Any]:
         state = {
             "version": _STATE_VERSION,
             "layout": self._layout(),
             "holdings": self._holdings().capture(),
-            **self._passes.state_dict(),
             "idle": self._idle.state_dict(),
             "pass": self._resumed if progress is None else progress.state_dict(),
         }

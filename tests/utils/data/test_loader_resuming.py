@@ -8,7 +8,8 @@ from pathlib import Path
 import loaders_v1
 import numpy as np
 import pytest
-from hypothesis import given, settings
+import scripts
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 import ctorch
@@ -161,11 +162,10 @@ PLANS = st.lists(st.tuples(st.integers(0, 6), st.integers(0, 6)), min_size=2, ma
 
 
 @pytest.mark.parametrize("name", LOADERS)
-@settings(max_examples=6)
+@settings(max_examples=6, phases=[Phase.generate])
 @given(plan=PLANS, prefetched=st.booleans(), place=st.integers(0, 20))
 def test_a_loop_that_stops_anywhere_resumes(name, plan, prefetched, place):
-    make = (lambda: PrefetchLoader(LOADERS[name](), "cpu")) if prefetched else LOADERS[name]
-    assert_resumes(make, plan, lambda saved: [saved[place % len(saved)]])
+    assert_resumes(maker(name, prefetched), plan, lambda saved: [saved[place % len(saved)]])
 
 
 @pytest.mark.parametrize("name", sorted(LOADERS.keys() - {"distributed", "stateful sampler"}))
@@ -218,17 +218,6 @@ def test_a_loop_that_is_left_in_order_to_save_goes_on():
     assert len(rest_after(loader, epoch=2, step=7)) == 5
 
 
-def look_with_a_loop(loader):
-    for _ in loader:
-        break
-
-
-def look_and_hold(loader):
-    batches = iter(loader)
-    next(batches)
-    return batches
-
-
 def look_twice_and_save(loader):
     assert len({next(iter(loader)) for _ in range(4)}) == 1
     ctorch.io.restore_checkpoint(
@@ -240,7 +229,12 @@ def look_twice_and_save(loader):
 @pytest.mark.parametrize("name", ["shuffled", "stateful sampler", "global stream"])
 @pytest.mark.parametrize(
     ("look", "place"),
-    [(look_with_a_loop, 1), (look_and_hold, 2), (look_twice_and_save, 1), (look_twice_and_save, 2)],
+    [
+        (scripts.look_with_a_loop, 1),
+        (scripts.look_and_hold, 2),
+        (look_twice_and_save, 1),
+        (look_twice_and_save, 2),
+    ],
 )
 def test_a_look_after_a_restore_leaves_no_trace(look, place, name, prefetched):
     def make():
@@ -258,48 +252,161 @@ def test_a_look_after_a_restore_leaves_no_trace(look, place, name, prefetched):
     assert list(run(fresh, id)) == seen[place + 1 :]
 
 
-def program(loader, shape, checkpoint, save):
-    """A whole script, which reads its loader before the loop too, and runs again to resume."""
-    first_epoch, step, seen, held = 0, 0, [], []
-    if checkpoint is not None:
-        progress = ctorch.io.restore_checkpoint(checkpoint, MODEL, loader=loader)
-        first_epoch, step = progress.epoch, progress.extra[0]
-    for count, holds in shape["looks"]:
-        held.append(iter(loader))
-        list(itertools.islice(held[-1], count))
-        if not holds:
-            held.pop()
-    del held[:-1]
-    for epoch in range(first_epoch, 3):
-        for batch in itertools.islice(loader, shape["stop"] - step):
-            held.clear()
-            step += 1
-            seen.append((batch, global_draw()))
-            backward()
-            if step < shape["stop"]:
-                save(epoch, step, len(seen))
-        step = 0
-        save(epoch + 1, step, len(seen))
-    return seen
+def assert_script_resumes(script, make, choose):
+    seen, saved = script.run(make(), global_draw)
+    for checkpoint in choose(saved[:-1]):
+        rest, _ = script.run(make(), global_draw, through_a_file(checkpoint))
+        assert rest == seen[checkpoint.extra[1] :]
 
 
-LOOKS = st.lists(st.tuples(st.sampled_from([1, 3, 9]), st.booleans()), max_size=2)
+def maker(name, prefetched=False):
+    return (lambda: PrefetchLoader(LOADERS[name](), "cpu")) if prefetched else LOADERS[name]
+
+
+LOOKS = st.none() | st.sampled_from(list(scripts.LOOKS))
+SHAPES = {"steps": st.integers(1, 4), "saves_steps": st.booleans(), "before_restore": LOOKS}
+SHAPES |= {"before_loop": LOOKS, "in_step": LOOKS, "at_start": LOOKS, "at_end": LOOKS}
 
 
 @pytest.mark.filterwarnings("ignore:.*got only the rest of the saved pass")
-@pytest.mark.parametrize("name", ["shuffled", "stateful sampler", "global stream"])
-@settings(max_examples=15)
-@given(looks=LOOKS, stop=st.integers(1, 4), prefetched=st.booleans(), place=st.integers(0, 20))
-def test_a_script_that_looks_before_its_loop_resumes(name, looks, stop, prefetched, place):
-    make = (lambda: PrefetchLoader(LOADERS[name](), "cpu")) if prefetched else LOADERS[name]
-    loader, saved, shape = make(), [], {"looks": looks, "stop": stop}
+@pytest.mark.parametrize("loop", scripts.WHOLE_EPOCHS + scripts.SHORT_EPOCHS + scripts.HELD)
+@settings(max_examples=6, phases=[Phase.generate])
+@given(
+    shape=st.fixed_dictionaries(SHAPES),
+    name=st.sampled_from(["shuffled", "stateful sampler", "global stream"]),
+    prefetched=st.booleans(),
+    place=st.integers(0, 20),
+)
+def test_a_script_that_looks_at_its_data_anywhere_resumes(loop, shape, name, prefetched, place):
+    def choose(saved):
+        if shape["at_start"] or loop in scripts.HELD:  # then the first epoch's end is guessed
+            saved = [each for each in saved if (each.epoch, each.extra[0]) != (1, 0)]
+        return [saved[place % len(saved)]]
 
-    def save(epoch, *extra):
-        saved.append(ctorch.io.capture_checkpoint(MODEL, loader=loader, epoch=epoch, extra=extra))
+    assert_script_resumes(scripts.Script(loop, **shape), maker(name, prefetched), choose)
 
-    seen = program(loader, shape, None, save)
-    checkpoint = through_a_file(saved[place % len(saved)])
-    assert program(make(), shape, checkpoint, lambda *_: None) == seen[checkpoint.extra[1] :]
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        scripts.Script("for", 0, before_loop="next"),
+        scripts.Script("break", 2, trains=False),
+        scripts.Script("zip", 2, first_epoch=1),
+        scripts.Script("new iterator", 5, saves_steps=False),
+        scripts.Script("restart", 3, before_loop="held"),
+        scripts.Script("forever", 3, trains=False),
+    ],
+    ids=lambda script: script.loop,
+)
+def test_a_script_resumes_from_each_of_its_checkpoints(script):
+    assert_script_resumes(script, maker("shuffled"), lambda saved: saved[:7])
+
+
+@pytest.mark.parametrize("loop", scripts.CYCLES)
+def test_a_cycle_is_refused_in_any_round(loop):
+    script, make = scripts.Script(loop, 5), maker("shuffled", prefetched=loop == "zip(cycle)")
+    _, saved = script.run(make(), global_draw)
+    for checkpoint in saved[1], saved[5], saved[7]:
+        with pytest.raises(RuntimeError, match="yield from loader"):
+            script.run(make(), global_draw, checkpoint)
+
+
+def test_a_cycle_that_ends_with_its_epoch_is_not_refused():
+    def epoch(loader):
+        return [batch for _, batch in zip(range(7), itertools.cycle(loader), strict=False)]
+
+    loader, fresh = (DataLoader(range(5), None, True, generator=ctorch.Generator()) for _ in "ab")
+    epoch(loader)
+    fresh.load_state_dict(loader.state_dict())
+    assert epoch(fresh) == epoch(loader)
+
+
+@pytest.mark.parametrize(
+    ("script", "way_out"),
+    [
+        (scripts.Script("for", 0, saves_steps=False, at_start="next"), "look at an epoch's end"),
+        (scripts.Script("new iterator", 2, saves_steps=False), "delete the iterator's variable"),
+        (scripts.Script("restart", 2, at_start="next"), "look before making the iterator"),
+    ],
+)
+def test_a_doubtful_guess_is_reported(script, way_out):
+    _, saved = script.run(LOADERS["shuffled"](), global_draw)
+    with pytest.warns(UserWarning, match=way_out):
+        script.run(LOADERS["shuffled"](), global_draw, saved[0])
+
+
+def test_a_look_whose_draws_cannot_be_taken_back_is_reported():
+    _, saved = scripts.Script("for", 0).run(LOADERS["shuffled"](), global_draw)
+    (fresh := LOADERS["shuffled"]()).load_state_dict(saved[5].loader)
+    next(iter(fresh))
+    ctorch.rand(())
+    with pytest.warns(UserWarning, match="other code has drawn since"):
+        iter(fresh)
+
+
+def test_a_pass_with_no_batch_left_gives_a_new_one_only_to_a_look():
+    _, saved = scripts.Script("for", 0).run(LOADERS["shuffled"](), global_draw)
+    plain, looking = (
+        scripts.Script("for", 0, before_loop=look).run(LOADERS["shuffled"](), global_draw, saved[4])
+        for look in (None, "next")
+    )
+    assert plain == looking
+    _, saved = scripts.Script("for", 0, before_loop="for").run(LOADERS["shuffled"](), global_draw)
+    with pytest.raises(RuntimeError, match="Make that look in a resumed run too"):
+        scripts.Script("for", 0).run(LOADERS["shuffled"](), global_draw, saved[4])
+
+
+def steps_of_three_batches(loader):
+    for index, batch in enumerate(loader):
+        if index % 3 == 2:
+            backward()
+        yield batch
+
+
+def a_pass_for_each_step(loader):
+    batch = next(iter(loader))
+    backward()
+    yield batch
+
+
+@pytest.mark.parametrize(
+    ("epoch", "step"), [(steps_of_three_batches, 3), (a_pass_for_each_step, 1)]
+)
+def test_steps_of_several_batches_or_of_whole_passes_resume(epoch, step):
+    loader, fresh = (LOADERS["stateful sampler"]() for _ in range(2))
+    batches = itertools.chain.from_iterable(epoch(loader) for _ in range(2))
+    list(itertools.islice(batches, step))
+    fresh.load_state_dict(ctorch.io.capture_checkpoint(MODEL, loader=loader, step=step).loader)
+    rest = list(batches)
+    assert [*epoch(fresh), *epoch(fresh)][: len(rest)] == rest
+
+
+def test_persistent_workers_that_a_spent_iterator_held_are_reported():
+    loader = DataLoader([0], num_workers=1, persistent_workers=True, multiprocessing_context="fork")
+    batches = iter(loader)
+    next(batches)
+    loader.load_state_dict(ctorch.io.capture_checkpoint(MODEL, loader=loader, epoch=1).loader)
+    with pytest.warns(UserWarning, match="still held persistent workers"):
+        iter(loader)
+
+
+def test_two_iterators_that_are_read_in_turn_are_refused():
+    loader = DataLoader(range(5), None)
+    pairs = zip(loader, loader, strict=True)
+    next(pairs)
+    loader.load_state_dict(loader.state_dict())
+    with pytest.raises(RuntimeError, match="Give each its own loader"):
+        iter(loader)
+
+
+def test_a_state_that_tells_nothing_of_its_script_resumes():
+    script = scripts.Script("for", 0, before_loop="next")
+    seen, saved = script.run(LOADERS["shuffled"](), global_draw)
+    for checkpoint in saved[1], saved[5]:
+        del checkpoint.loader["reading"]
+        checkpoint.loader.update(completed=(checkpoint.epoch, 0), is_trained_on=True)
+        rest, _ = script.run(LOADERS["shuffled"](), global_draw, checkpoint)
+        assert rest == seen[checkpoint.extra[1] :]
 
 
 def test_a_look_in_every_epoch_keeps_its_draws():
@@ -333,15 +440,11 @@ def test_an_iterator_that_outlasts_epochs_goes_on():
 
 
 @pytest.mark.parametrize("prefetched", [False, True])
-def test_a_cycle_and_an_iterator_that_lost_its_pass_are_refused(prefetched):
+def test_an_iterator_that_lost_its_pass_is_refused(prefetched):
     loader = DataLoader(range(5), None)
     loader = PrefetchLoader(loader, "cpu") if prefetched else loader
-    batches = itertools.cycle(loader)
-    next(batches)
-    state = loader.state_dict()
-    loader.load_state_dict(state)
-    with pytest.raises(RuntimeError, match="yield from loader"):
-        next(itertools.cycle(loader))
+    for _ in itertools.islice(loader, 1):
+        state = loader.state_dict()
     loader.load_state_dict(state)
     look = iter(loader)
     assert [next(look), *loader] == [1, 1, 2, 3, 4]
