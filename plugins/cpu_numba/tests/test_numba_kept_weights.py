@@ -10,8 +10,10 @@ from functools import partial
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
+from numba_support import dtype as dtype
+from numba_support import examples, generators, on, pick, sizes
 from support import registered
 
 import ctorch
@@ -21,6 +23,7 @@ from ctorch.nn import functional as F
 from ctorch.testing import assert_close
 from ctorch_cpu_numba.plans import copies
 from ctorch_cpu_numba.plans.copies import kept_bytes
+from ctorch_cpu_numba.runtime import keeping
 
 both_ways = pytest.mark.parametrize("static", [False, True])
 CALLS_TO_SETTLE = 6
@@ -210,7 +213,7 @@ steps = st.one_of(
 )
 
 
-@settings(max_examples=25, derandomize=True, deadline=None, database=None)
+@examples(25)
 @given(st.lists(st.tuples(steps, st.integers(0, 4)), min_size=6, max_size=16))
 def test_calls_and_writes_in_any_order(script):
     ctorch.manual_seed(0)
@@ -337,10 +340,21 @@ def test_parts_and_transposes_of_a_weight_have_their_own_copies(static):
     assert kept_bytes() >= 1.5 * weight.nbytes
 
 
-def test_a_long_sum_is_cut_the_same_way_with_a_copy():
-    model = nn.Linear(2101, 37)
-    compiled = settled(model, True, ctorch.randn(19, 2101))  # noqa: F841
-    assert kept_bytes()
+@on(("AVX512", "f4"), ("AVX2", "f4"))
+@examples(6)
+@given(rng=generators)
+@ctorch.no_grad()
+def test_a_copy_serves_any_cut_of_a_product(dtype, rng):
+    rows, columns, depth = (size + 16 for size in sizes(rng, 60, 150, pick(rng, 90, 2600)))
+    x, weight = (
+        ctorch.tensor(rng.standard_normal((each, depth), dtype)) for each in (rows, columns)
+    )
+    weight = pick(rng, weight.T, weight.T.contiguous())
+    compiled = ctorch.compile(ctorch.matmul, static=True)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(keeping, "LEAST_BYTES", 0)
+        assert all(ctorch.equal(compiled(x, weight), x @ weight) for _ in range(CALLS_TO_SETTLE))
+    assert kept_bytes() >= weight.nbytes
 
 
 @both_ways

@@ -6,12 +6,14 @@ freed with the stamp, or with the last program that has used it.
 
 from collections import defaultdict
 from collections.abc import Hashable
+from contextlib import suppress
 from dataclasses import dataclass
 from weakref import WeakKeyDictionary, WeakValueDictionary, ref
 
 from numpy.lib.stride_tricks import as_strided
 
 from ctorch import plan
+from ctorch.dispatch import OutOfMemoryError
 
 from ..kernels.loops.walks import Array
 from .tape import Weight
@@ -48,7 +50,8 @@ class Keeper:
         if record.copy is None:
             if record.runs >= record.next_attempt:
                 record.next_attempt *= 2
-                record.copy = self._shared_copy(input, stamp)
+                with suppress(OutOfMemoryError):  # The run needs no copy.
+                    record.copy = self._shared_copy(input, stamp)
             record.runs += 1
         return record.copy
 
