@@ -66,7 +66,7 @@ def capture_checkpoint(
     model: Module,
     optimizer: Optimizer | None = None,
     *,
-    epoch: int = 0,
+    epoch: int | None = None,
     step: int = 0,
     loader: Any = None,
     generators: Mapping[str, Generator] | None = None,
@@ -97,7 +97,7 @@ def capture_checkpoint(
     left_out = [] if frozen else _frozen_paths(model, optimizer, state)
     fields = {
         "frozen": {path: fingerprint(state.pop(path)) for path in left_out},
-        "epoch": operator.index(epoch),
+        "epoch": 0 if epoch is None else operator.index(epoch),
         "step": operator.index(step),
         "model": state,
         "aliases": aliases,
@@ -248,7 +248,7 @@ def _optimizer_state(model: Module, optimizer: Optimizer) -> dict[str, Any]:
     return {**state, "state": slots, "param_groups": groups, "class": kind, "others": others}
 
 
-def state_of(part: Any, epoch: int = 0, step: int = 0) -> Any:
+def state_of(part: Any, epoch: int | None = 0, step: int = 0) -> Any:
     """The state of `part`. By the progress, ctorch's loaders tell a paused pass from one ended."""
     return part._state_at(epoch, step) if hasattr(part, "_state_at") else part.state_dict()
 

@@ -9,6 +9,7 @@ from collections.abc import Hashable, Sequence
 from typing import Any
 from weakref import ref
 
+from ctorch.frontend.autograd.differentiate import passes_run
 from ctorch.frontend.autograd.observers import get_observers
 from ctorch.frontend.core.deferral import compiling, live, settle
 from ctorch.frontend.core.modes import get_mode
@@ -101,12 +102,14 @@ class StaticFunction(CompiledFunction):
             settle(tensor, writes=False)
         getters = self._latest.surroundings.getters if self._latest else []
         known = [each for get in getters if (each := get()) is not None]
+        passes_before = passes_run[0]
         try:
             capture = Capture(tensors, objects, self._compiler, stands_in=True)
             recording = capture.record(self._function, arguments, known)
         except ArgumentUsedOutside:
             capture = Capture(tensors, objects, self._compiler, stands_in=False)
             recording = capture.record(self._function, arguments, known)
+        recording.backward_passes = passes_run[0] - passes_before
         is_confirmed = self._is_confirmed(call, capture.lookalikes())
         if recording.obstacle is None:
             self._unrepeatable = None

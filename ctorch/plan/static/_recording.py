@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
 from ctorch.frontend.autograd import graph
+from ctorch.frontend.autograd.differentiate import passes_run
 from ctorch.frontend.autograd.history import node_of
 from ctorch.frontend.calling import fastpaths
 from ctorch.frontend.calling.mutation import check_write
@@ -115,6 +116,7 @@ class Recording:
     result: Any
     objects: Sequence[Any]  # the arguments that count by identity, held so that their ids last
     obstacle: tuple[str, str] | None  # why this can be run only once, and what to do about it
+    backward_passes: int = 0  # how many the function runs
 
     def __post_init__(self) -> None:
         plan = self.program.plan
@@ -155,6 +157,7 @@ class Recording:
                 rate.value = value
         self._drop_old_gradients(tensors)
         outputs = run_program(self.program, inputs)
+        passes_run[0] += self.backward_passes
         if stand_ins.live:
             stand_ins.refresh(tensors[at] for at in self.writes)
         tensors += map(handles.wrap, outputs, self._keys)

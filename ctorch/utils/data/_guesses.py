@@ -20,6 +20,7 @@ class Guesses:
         if self.look is None and self.place is None:
             return
         loops = [each for each in earlier if restored.is_loop(each) and each.place is None]
+        loops = [each for each in loops if each.cursor > 1 or each.manner != self.look]
         looks = earlier[earlier.index(loops[-1]) + 1 :] if loops else []
         if self.look and len(looks) > restored.gap and looks[-1].manner == self.look:
             self.look = None

@@ -18,6 +18,7 @@ class Pass:
     start: int  # `cursor` when the iterator was made, which is 0 unless it is resumed
     cursor: int  # the number of batches given
     first_save: tuple[int, int]  # the last save's epoch, and `cursor` at the first save with it
+    site: str | None = None  # where the script first read it
     is_resumed: bool = False
     trained_to: int = 0  # `given` at the last backward pass
     stride: int = 1  # the most batches that it gave for one backward pass
@@ -48,6 +49,7 @@ class History:
     longest: int = 0  # the most batches in a pass
     stride: int = 1  # the most in a step
     manners: tuple[str | None, ...] = ()  # those of the first passes
+    sites: tuple[str | None, ...] = ()  # those of the passes before any training
     opening: int = 0  # the number of looks before the first loop
     gap: int = 0  # the number since the last loop
     widest_gap: int = 0  # the most that came between two loops
@@ -61,10 +63,8 @@ class History:
         """This history, given that `one` follows. All before the first training was looks."""
         if self.is_trained_on or not one.is_trained_on:
             return replace(self, stride=one.stride) if one.stride > self.stride else self
-        looks = self.manners
-        return History(
-            True, longest=self.longest, stride=one.stride, manners=looks, opening=len(looks)
-        )
+        looks = History(True, manners=self.manners, sites=self.sites, opening=len(self.manners))
+        return replace(looks, longest=self.longest, stride=one.stride)
 
     def after(self, one: Pass) -> History:
         """This history with `one` at its end."""
@@ -75,6 +75,8 @@ class History:
             "manners": (*old.manners, one.manner)[:_MOST_MANNERS],
             "longest": max(old.longest, one.cursor),
         }
+        if not old.is_trained_on:
+            changes["sites"] = (*old.sites, one.site)[:_MOST_MANNERS]
         if one.has_run_out:
             changes["completed"] = old.completed[0] + 1, old.completed[1] + one.cursor
         if old.is_loop(one):
@@ -94,6 +96,7 @@ class Reading:
 
     history: History = History()
     manner: str | None = None  # that of the saved pass
+    site: str | None = None  # likewise
     is_guessed: bool = False  # whether a held iterator might have gone on, or have been over
     is_cycled: bool = False  # whether an `itertools.cycle` may have been repeating a pass
     is_shared: bool = False  # whether a second iterator was in use

@@ -7,7 +7,14 @@ from types import FrameType
 from typing import Any, Self
 
 from ctorch.utils.data._history import Pass
-from ctorch.utils.data._manners import FOR, NEXT, WRAPPED, is_call_of_next, is_for_statement
+from ctorch.utils.data._manners import (
+    FOR,
+    NEXT,
+    WRAPPED,
+    is_call_of_next,
+    is_for_statement,
+    site_of,
+)
 from ctorch.utils.data._passes import Passes
 
 
@@ -39,6 +46,7 @@ class LoaderIterator:
         passes.check()
         if not self._is_read:
             own.manner = NEXT if is_call_of_next(sys._getframe(1)) else self._manner
+            own.site = site_of(sys._getframe(1))
             passes.begin_reading(own, self, sys._getframe(1))
             self._is_read = True
         try:

@@ -32,6 +32,9 @@ class Restored:
             if history.widest_gap
             else not history.is_trained_on and history.loops < 2
         )
+        # Whether the script, but none of its epochs, began by training on a batch from `next`.
+        trained = history.manners[history.opening :]
+        self._has_trial = NEXT in trained[:1] and NEXT not in trained[1:]
         self._before = self._after = _global_states()
 
     def begin(self, loader: Any) -> None:
@@ -59,7 +62,8 @@ class Restored:
         if (taker := self.taker) is None:
             return False
         if taker.is_trained_on:  # a single batch by `next` only tries the gradients out
-            return taker.given > 1 or self.place is None or not self._is_stray(taker)
+            may_try = self.place is not None or self._has_trial
+            return taker.given > 1 or not (may_try and self._is_stray(taker))
         return not self._history.is_trained_on and taker.given + taker.has_run_out > 1
 
     def was_a_look(self, *, is_open: bool) -> bool:
@@ -81,6 +85,9 @@ class Restored:
         taker = self.taker
         if taker is None or taker.given or not self.place or self.has_stand_in:
             return False
+        is_at_a_look = taker.site in self._history.sites[: self._history.opening]
+        if is_at_a_look != (taker.site == self.reading.site):  # neither holds in an edited script
+            return is_at_a_look
         return taker.manner in self._due or self._is_stray(taker)
 
     def undo_draws(self) -> None:

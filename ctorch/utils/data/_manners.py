@@ -29,6 +29,13 @@ def is_call_of_next(caller: FrameType) -> bool:
     return "next" in caller.f_code.co_names and caller.f_lasti in _calls_of_next(caller.f_code)
 
 
+def site_of(caller: FrameType) -> str:
+    """The function and line of `caller`, or of the code that reads it if it is a generator."""
+    while caller.f_code.co_flags & inspect.CO_GENERATOR and caller.f_back is not None:
+        caller = caller.f_back
+    return f"{caller.f_code.co_name}:{caller.f_lineno}"
+
+
 @functools.lru_cache(32)
 def _calls_of_next(code: CodeType) -> set[int]:
     """The offsets of the calls whose expression starts with the name `next`."""

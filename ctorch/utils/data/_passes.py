@@ -34,6 +34,7 @@ class Passes:
         self._passes_run = passes_run[0]
         self._dropped: tuple[Pass, Any, int] | None = None  # with its place, and the exception then
         self._is_cycled: bool | None = False  # None if a pass has ended since the last search
+        self._ended_at = -1  # `passes_run` when one of this loader's passes last ended
         self._is_taken_back = self._refuses_cycles = False
         self._guesses = Guesses()
 
@@ -58,15 +59,17 @@ class Passes:
             is_over, is_guessed = self._is_over(used[-1], loader, epoch)
             if not is_over:
                 current, place = used[-1], used[-1].place
-        elif self._dropped and self._was_left_to_save(self._epoch, step):
+        elif self._dropped and self._was_left_to_save(epoch, step):
             current, place, _ = self._dropped
         history = self._history_before(current)
-        if current is None and self._is_cycled is None:
+        # The search reads the whole heap. A cycle shows by training that follows its pass's end.
+        is_settled = history.is_trained_on and history.loops > 1 and self._ended_at == passes_run[0]
+        if current is None and self._is_cycled is None and not is_settled:
             self._is_cycled = has_wrapped_cycle(history.longest)
         is_cycled = is_over or (current is None and bool(self._is_cycled))
         is_shared = any(each.has_come_back for each in used[:-1])
-        manner = current.manner if current else None
-        return place, asdict(Reading(history, manner, is_guessed, is_cycled, is_shared))
+        manner, site = (current.manner, current.site) if current else (None, None)
+        return place, asdict(Reading(history, manner, site, is_guessed, is_cycled, is_shared))
 
     def undo_look(self, loader: Any, *, unless_open: bool = False) -> None:
         """Restore `loader`, whose passes these are, once more if all that followed was a look."""
@@ -97,7 +100,7 @@ class Passes:
         if self.restored:
             self.restored.taker = opened
             opened.is_resumed = self.restored.place is not None
-            opened.manner = self.restored.reading.manner
+            opened.manner, opened.site = self.restored.reading.manner, self.restored.reading.site
         for each in self._open:
             each.was_held = True
         self._log.append(opened)
@@ -143,6 +146,8 @@ class Passes:
         """Note that a pass has no more batches."""
         finished.has_run_out = True
         self._move(finished)
+        if finished.trained_to < finished.given and (finished.is_trained_on or finished.is_resumed):
+            self._dropped = finished, finished.place, 0  # a step may be under way
         self._close(finished)
 
     def drop(self, dropped: Pass) -> None:
@@ -167,6 +172,7 @@ class Passes:
     def _close(self, closed: Pass) -> None:
         self._open = [each for each in self._open if each is not closed]
         closed.place = self._is_cycled = None
+        self._ended_at = passes_run[0]
 
     def _credit_training(self) -> None:
         """Put any backward pass down to the last batch, or to the loop around a look at it."""
@@ -225,16 +231,20 @@ class Passes:
         is_spent = by_next and held.cursor == operator.length_hint(loader)
         return is_counted and is_spent, is_counted or (by_next and epoch is None)
 
-    def _was_left_to_save(self, epoch: int, step: int) -> bool:
-        """Whether an exception is being handled, or the caller's counts name this very place."""
+    def _was_left_to_save(self, epoch: int | None, step: int) -> bool:
+        """Whether the caller's counts name this very place, or an exception is being handled."""
         assert self._dropped is not None
         dropped, _, handled_then = self._dropped
+        history = self._history_before(dropped)
+        if dropped.has_run_out:  # in gathering a last, short step, which has since been made
+            its_epoch = min(history.loops, history.completed[0]), dropped.first_save[0]
+            return self._ended_at != passes_run[0] and epoch in its_epoch
         if sys.exception() is not None and id(sys.exception()) != handled_then:
             return True
         if dropped.manner == NEXT and dropped.cursor == 1:  # a pass for each step
             return False
-        passes, batches = self._history_before(dropped).completed
-        return step > 0 and step == batches + dropped.cursor and epoch in (0, passes)
+        passes, batches = history.completed
+        return step > 0 and step == batches + dropped.cursor and epoch in (None, 0, passes)
 
 
 def _likeness_to_a_loop(one: Pass) -> tuple[bool, bool]:

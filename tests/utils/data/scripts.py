@@ -30,12 +30,19 @@ def look_and_hold(loader):
     return next(batches), batches
 
 
+def try_the_gradients(loader):
+    batch = next(iter(loader))
+    ctorch.ones((), requires_grad=True).exp().backward()
+    return batch, None
+
+
 LOOKS = {
     "next": lambda loader: (next(iter(loader)), None),
     "for": look_with_a_loop,
     "held": look_and_hold,
     "whole": lambda loader: (list(loader), None),
 }
+TRIALS = {"gradients": try_the_gradients}
 CYCLES = {
     "cycle": itertools.cycle,
     "cycle(enumerate)": lambda loader: itertools.cycle(enumerate(loader)),
@@ -72,7 +79,7 @@ class Script:
 
         def look(where):
             if kind := getattr(self, where):
-                batch, held[where] = LOOKS[kind](loader)
+                batch, held[where] = (LOOKS | TRIALS)[kind](loader)
                 if where in ("in_step", "at_end"):
                     seen.append(batch)
 

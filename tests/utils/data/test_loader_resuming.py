@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 import ctorch
 from ctorch.utils import data
-from ctorch.utils.data import DataLoader, PrefetchLoader, _order
+from ctorch.utils.data import DataLoader, PrefetchLoader, _manners, _order
 
 # Python 3.12 and later warn whenever a process with threads forks.
 pytestmark = pytest.mark.filterwarnings("ignore:.*use of fork:DeprecationWarning")
@@ -290,6 +290,7 @@ def test_a_script_that_looks_at_its_data_anywhere_resumes(loop, shape, name, pre
     "script",
     [
         scripts.Script("for", 0, before_loop="next"),
+        scripts.Script("bar", 0, before_loop="gradients"),
         scripts.Script("break", 2, trains=False),
         scripts.Script("zip", 2, first_epoch=1),
         scripts.Script("new iterator", 5, saves_steps=False),
@@ -325,6 +326,7 @@ def test_a_cycle_that_ends_with_its_epoch_is_not_refused():
     ("script", "way_out"),
     [
         (scripts.Script("for", 0, saves_steps=False, at_start="next"), "look at an epoch's end"),
+        (scripts.Script("for", 0, saves_steps=False, at_start="gradients"), "at an epoch's end"),
         (scripts.Script("new iterator", 2, saves_steps=False), "delete the iterator's variable"),
         (scripts.Script("restart", 2, at_start="next"), "look before making the iterator"),
     ],
@@ -351,9 +353,59 @@ def test_a_pass_with_no_batch_left_gives_a_new_one_only_to_a_look():
         for look in (None, "next")
     )
     assert plain == looking
-    _, saved = scripts.Script("for", 0, before_loop="for").run(LOADERS["shuffled"](), global_draw)
+
+
+def test_an_opening_look_may_be_left_out_or_be_made_again_by_the_same_loader():
+    loader = LOADERS["shuffled"]()
+    looking, plain = scripts.Script("for", 0, before_loop="for"), scripts.Script("for", 0)
+    seen, saved = looking.run(loader, global_draw)
+    for script, each in (looking, loader), (plain, LOADERS["shuffled"]()):
+        assert script.run(each, global_draw, saved[4])[0] == seen[5:]
+    saved[4].loader["reading"]["site"] = "edited:1"
     with pytest.raises(RuntimeError, match="Make that look in a resumed run too"):
-        scripts.Script("for", 0).run(LOADERS["shuffled"](), global_draw, saved[4])
+        plain.run(LOADERS["shuffled"](), global_draw, saved[4])
+
+
+@pytest.mark.parametrize("prefetched", [False, True])
+@pytest.mark.parametrize("name", ["shuffled", "global stream"])
+def test_a_short_last_step_does_not_repeat_its_epoch(name, prefetched):
+    def run(loader, first_epoch):
+        scripts.try_the_gradients(loader)
+        for epoch in range(first_epoch, 3):
+            batches = iter(loader)
+            while step := list(itertools.islice(batches, 3)):
+                backward()
+                yield step, ctorch.io.capture_checkpoint(MODEL, loader=loader, epoch=epoch)
+            yield None, ctorch.io.capture_checkpoint(MODEL, loader=loader, epoch=epoch + 1)
+
+    make = maker(name, prefetched)
+    steps, saved = zip(*run(make(), 0), strict=True)
+    for index, checkpoint in enumerate(saved[:6], 1):
+        ctorch.io.restore_checkpoint(checkpoint, MODEL, loader=(fresh := make()))
+        assert tuple(step for step, _ in run(fresh, checkpoint.epoch)) == steps[index:]
+
+
+@pytest.mark.parametrize("static", [False, True])
+def test_a_compiled_step_is_training(static):
+    weight = ctorch.ones((), requires_grad=True)
+    step = ctorch.compile(lambda: ctorch.grad(weight.exp(), weight), static=static)
+    loader = DataLoader(range(5), None)
+    for _ in itertools.islice(loader, 2):
+        step()
+        state = loader.state_dict()
+    loader.load_state_dict(state)
+    for epoch in [2, 3, 4], [0, 1, 2, 3, 4]:
+        assert [index for index in loader if step()] == epoch
+
+
+def test_saves_between_ordinary_epochs_stop_searching_the_heap(monkeypatch):
+    searches, loader = [], DataLoader(range(2), None)
+    monkeypatch.setattr(_manners, "_cycles", lambda: searches.append(1) or [])
+    for _ in range(4):
+        for _ in loader:
+            backward()
+        loader.state_dict()
+    assert len(searches) == 1
 
 
 def steps_of_three_batches(loader):
