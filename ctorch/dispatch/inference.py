@@ -103,6 +103,8 @@ class ModelSource(ABC):
     """A model that has been read, and whose input shapes may still be open."""
 
     inputs: Sequence[Port]
+    # Whether it compiles only for fixed shapes, even on a device that runs open sizes.
+    needs_fixed_shapes: bool = False
 
     @abstractmethod
     def compile(self, options: CompileOptions) -> Executable:

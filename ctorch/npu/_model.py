@@ -59,7 +59,7 @@ class CompiledModel:
             raise FileNotFoundError(errno.ENOENT, "CompiledModel: no such model file", str(file))
         target = compiler.resolve(str(device))
         source = compiler.read(file)
-        runs_open_sizes = compiler.runs_open_sizes(target)
+        runs_open_sizes = compiler.runs_open_sizes(target) and not source.needs_fixed_shapes
         may_be_open = runs_open_sizes or buckets is not None
         shapes = chosen_shapes("input_shapes", source.inputs, input_shapes, may_be_open=may_be_open)
         cache = None if cache_dir is None else Path(cache_dir).expanduser()

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import re
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -19,13 +21,16 @@ from ctorch.dispatch.inference import (
 )
 from ctorch_npu_openvino.cache import verified_cache
 from ctorch_npu_openvino.guards import Guards
-from ctorch_npu_openvino.library import core, gate, openvino, reason
+from ctorch_npu_openvino.library import core, gate, reason
 from ctorch_npu_openvino.metadata import Bounds, make_variables, written_inputs
 from ctorch_npu_openvino.padding import real_entries
-from ctorch_npu_openvino.ports import describe
+from ctorch_npu_openvino.ports import describe, partial_shape
 from ctorch_npu_openvino.runner import OpenVinoRunner
+from ctorch_npu_openvino.unconverted import UnconvertedFile
 
 _PRECISION = "INFERENCE_PRECISION_HINT"
+# How the reader words a failure that fixed input shapes may cure.
+_NEEDS_SHAPES = re.compile(r"ONNX node.*\b(rank|static|dynamic)\b", re.DOTALL | re.IGNORECASE)
 
 
 class OpenVinoCompiler(ModelCompiler):
@@ -60,7 +65,7 @@ class OpenVinoCompiler(ModelCompiler):
     def read(self, path: Path) -> OpenVinoSource:
         try:
             with gate:
-                return OpenVinoSource(core().read_model(path))
+                return _source(path)
         except RuntimeError as error:
             if gate.is_forked:
                 raise
@@ -71,20 +76,20 @@ class OpenVinoCompiler(ModelCompiler):
 
 
 class OpenVinoSource(ModelSource):
-    def __init__(self, model: Any) -> None:
-        make_variables(model)
-        self._model, self._bounds, self._writes = model, Bounds(model), written_inputs(model)
-        self.inputs = describe(model.inputs)
+    def __init__(self, inputs: Sequence[Port], shaped: Callable[[Any], Any]) -> None:
+        """`shaped` gives a model of its own for each list of input shapes."""
+        self.inputs, self._shaped = inputs, shaped
 
     def outputs_for(self, input_shapes: Sequence[OpenShape]) -> Sequence[Port]:
-        return describe(self._reshaped(input_shapes).outputs)
+        return describe(self._shaped(input_shapes).outputs)
 
     def real_entries(self, shapes: Sequence[Shape], padded: Sequence[Shape]) -> Sequence[Places]:
-        return real_entries(self._reshaped(shapes), self._reshaped(padded))
+        return real_entries(self._shaped(shapes), self._shaped(padded))
 
     def compile(self, options: CompileOptions) -> OpenVinoExecutable:
-        model = self._reshaped(options.input_shapes)
+        model = self._shaped(options.input_shapes)
         inputs, outputs = describe(model.inputs), describe(model.outputs)
+        bounds, writes = Bounds(model), written_inputs(model)
         guards = Guards(model, allows_float32=_PRECISION in options.properties)
         properties = _properties(options)
         cache_dir = properties.pop("CACHE_DIR", options.cache_dir)
@@ -100,25 +105,11 @@ class OpenVinoSource(ModelSource):
             compiled,
             inputs,
             outputs,
-            self._writes,
+            writes,
             bool(model.get_variables()),
             guards,
-            self._bounds,
+            bounds,
         )
-
-    def _reshaped(self, shapes: Sequence[OpenShape]) -> Any:
-        """A copy of the model, which shares its weights, for inputs of these shapes."""
-        self._bounds.check(shapes)
-        sizes = [[-1 if size is None else size for size in shape] for shape in shapes]
-        with gate:
-            model = self._model.clone()
-            try:
-                model.reshape(dict(enumerate(map(openvino().PartialShape, sizes))))
-            except RuntimeError as error:
-                raise ValueError(
-                    f"the model does not work on inputs of shapes {sizes}: {reason(error)}"
-                ) from None
-        return model
 
 
 @dataclass(eq=False)
@@ -138,6 +129,35 @@ class OpenVinoExecutable(Executable):
     def create_runner(self) -> OpenVinoRunner:
         with gate:
             return OpenVinoRunner(self._compiled, self._guards, self._bounds)
+
+
+def _source(path: Path) -> OpenVinoSource:
+    try:
+        model = core().read_model(path)
+    except RuntimeError as error:
+        if not _NEEDS_SHAPES.search(str(error)):
+            raise
+        file = UnconvertedFile(path)
+        source = OpenVinoSource(file.inputs, file.converted)
+        source.needs_fixed_shapes = True
+        return source
+    make_variables(model)
+    return OpenVinoSource(describe(model.inputs), partial(_reshaped, model, Bounds(model)))
+
+
+def _reshaped(whole: Any, bounds: Bounds, shapes: Sequence[OpenShape]) -> Any:
+    """A copy of a model, which shares its weights, for inputs of these shapes."""
+    bounds.check(shapes)
+    with gate:
+        model = whole.clone()
+        try:
+            model.reshape(dict(enumerate(map(partial_shape, shapes))))
+        except RuntimeError as error:
+            raise ValueError(
+                f"the model does not work on inputs of shapes {[*map(list, shapes)]}: "
+                f"{reason(error)}"
+            ) from None
+    return model
 
 
 def _family(target: str) -> str:

@@ -6,7 +6,8 @@ from typing import Any
 
 from ctorch.dispatch import HostArray, bfloat16, dtype
 from ctorch.dispatch.dtypes import dtype_named
-from ctorch.dispatch.inference import Port
+from ctorch.dispatch.inference import OpenShape, Port
+from ctorch_npu_openvino.library import openvino
 
 _DTYPE_NAMES = {
     "boolean": "bool",
@@ -24,6 +25,10 @@ _DTYPE_NAMES = {
 
 def describe(ports: list[Any]) -> tuple[Port, ...]:
     return tuple(Port(_name(port), _shape(port), _dtype(port)) for port in ports)
+
+
+def partial_shape(shape: OpenShape) -> Any:
+    return openvino().PartialShape([-1 if size is None else size for size in shape])
 
 
 def contents(tensor: Any) -> HostArray:

@@ -216,3 +216,36 @@ def test_a_foreign_model_matches_onnx_runtime():
     (expected,) = onnxruntime.InferenceSession(path).run(None, inputs)
     assert model.outputs == (Port("last_hidden_state", (2, 24, 384), ctorch.float32),)
     np.testing.assert_allclose(model(inputs).numpy(), expected, rtol=0, atol=1e-4)
+
+
+def test_a_file_whose_ranks_depend_on_its_open_sizes(tmp_path):
+    def branch(op, *inputs):
+        result = onnx.helper.make_tensor_value_info(op, onnx.TensorProto.FLOAT, None)
+        return onnx.helper.make_graph([models.node(op, inputs, [op])], op, [], [result])
+
+    weight = np.linspace(-1, 1, 6, dtype=np.float32).reshape(2, 3, 1)
+    constants = {"w": weight, "two": np.int64(2), "one": np.int64(1), "last": np.int64([-1])}
+    branches = {"then_branch": branch("Squeeze", "x", "last"), "else_branch": branch("Abs", "x")}
+    nodes = [
+        *(
+            models.node("Constant", [], [name], value=onnx.numpy_helper.from_array(np.array(value)))
+            for name, value in constants.items()
+        ),
+        models.node("Shape", ["x"], ["shape"]),
+        models.node("Gather", ["shape", "two"], ["length"]),
+        models.node("Equal", ["length", "one"], ["is_single"]),
+        models.node("If", ["is_single"], ["flat"], **branches),
+        models.node("Unsqueeze", ["flat", "last"], ["column"]),
+        models.node("Conv", ["column", "w"], ["y"]),
+    ]
+    ports = [models.port("x", ("batch", 3, "length"))], [models.port("y", None)]
+    path, x = models.write(tmp_path / "m.onnx", nodes, *ports), ctorch.randn(4, 3, 1)
+    fixed = CompiledModel(path, "CPU", input_shapes={"x": [4, 3, 1]})
+    bucketed = CompiledModel(path, "CPU", buckets=[[[2, 3, 1]], [[4, 3, 1]]])
+    with pytest.raises(ValueError, match="must be fixed, but 'x'"):
+        CompiledModel(path, "CPU")
+    with pytest.raises(ValueError, match=r"shapes \[\[4, 3, 5\]\]"):
+        CompiledModel(path, "CPU", input_shapes={"x": [4, 3, 5]})
+    path.unlink()
+    for model, rows in (fixed, x), (bucketed, x), (bucketed, x[:2]):
+        np.testing.assert_allclose(model(rows), weight[..., 0] @ rows.numpy(), atol=1e-6)
