@@ -89,6 +89,11 @@ class Simd(NamedTuple):
         return self.half == "bfloat16" and vector_unit().multiplies_pairs
 
     @property
+    def has_free_masks(self) -> bool:
+        """Without AVX-512, a masked load can take as long as ten plain ones."""
+        return self.lanes * self.itemsize == AVX512.width
+
+    @property
     def stored(self) -> ir.Type:
         return HALVES[self.half] if self.half else self.element
 

@@ -12,7 +12,7 @@ from ...runtime.keeping import is_worth_keeping
 from . import winograd
 from .geometry import Geometry
 from .small_images import is_small_image
-from .stencils import is_stencil
+from .stencils import SUMS, is_stencil
 from .transforms import LARGE, SMALL
 
 MOST_LARGE_CHANNELS = 256  # with more, the larger transform would round too coarsely
@@ -112,7 +112,8 @@ def _along_pixels(geometry: Geometry, backward: bool | None, is_stencil: bool) -
     by_row = rows.outputs * ceil_div(columns.outputs, lanes)
     area = rows.stride * columns.stride
     if is_stencil:
-        work = by_row * (geometry.taps * 0.8 + 6 + 6 * area) + 50
+        vectors = max(rows.outputs, SUMS) * ceil_div(columns.outputs, lanes)  # of a whole block
+        work = vectors * (geometry.taps * 0.8 + 6 + 6 * area) + 50
     else:
         copies = len(rows.origins) * len(columns.offsets) * (outputs if backward else inputs)
         packing = copies * (whole * 5 if area == 1 or backward else by_row * 9)

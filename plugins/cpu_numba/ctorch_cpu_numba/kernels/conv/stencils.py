@@ -1,7 +1,8 @@
-"""Depthwise convolution and its input's gradient, straight from the image.
+"""Depthwise convolution and its input's gradient, along the image's rows.
 
 Each input is used too few times to repay packing. Instead the filter's geometry is compiled in, so
-that neighbouring rows of output share their loads.
+that neighbouring rows of output share their loads. Masks keep those inside the image where masks
+are free, and elsewhere each plane is first copied with its padding.
 """
 
 from collections import defaultdict
@@ -9,7 +10,7 @@ from itertools import product
 from typing import NamedTuple
 
 from ...codegen.control import loop
-from ...codegen.simd import Simd, known_step, prefetch, within
+from ...codegen.simd import Mask, Simd, known_step, prefetch, within
 from ...codegen.tasks import Effort, Staged, Task, ceil_div, round_up
 from ...codegen.values import Pointer, Value, multiply_add, select
 from ...runtime.launcher import Launch
@@ -36,6 +37,14 @@ class Reach(NamedTuple):
         parts = (divmod(offset, window.stride) for offset in window.offsets)
         return cls(1, window.stride, tuple((phase, -leap) for leap, phase in parts))
 
+    @property
+    def least(self) -> int:
+        return min(offset for _, offset in self.taps)
+
+    @property
+    def span(self) -> int:
+        return max(offset for _, offset in self.taps) - self.least
+
 
 def is_stencil(channels: Channels, rows: Window, columns: Window) -> bool:
     is_short = len(rows.offsets) * len(columns.offsets) <= MOST_TAPS
@@ -52,20 +61,25 @@ def plan_stencil(
     source, target = shapes[::-1] if backward else shapes
     vectors = rows.outputs * ceil_div(columns.outputs, simd.lanes)
     cycles = planes * vectors * len(rows.offsets) * len(columns.offsets)
-    # A row of zeros, and a plane of sums with room for the last block to overhang.
-    scratch = (
-        source[1] + (target[0] + SUMS + rows.stride) * target[1] + simd.lanes * (columns.stride + 1)
-    )
+    along = Reach.of(columns, backward)
+    pitch, copied_rows = source[1], 0
+    if not simd.has_free_masks:
+        strips = round_up(ceil_div(target[1], along.spread), simd.lanes)
+        pitch, copied_rows = round_up(strips * along.stride + along.span, simd.lanes), source[0]
+    # A row of zeros, the copy, and a plane of sums with room for the last block to overhang.
+    sums = (target[0] + SUMS + rows.stride) * target[1] + simd.lanes * (columns.stride + 1)
+    scratch = (1 + copied_rows) * pitch + sums
     return sweep_plane.bind(
         simd,
         Reach.of(rows, backward),
-        Reach.of(columns, backward),
+        along,
         ending.recipe,
         ending=ending.strides,
         effort=Effort(planes, cycles, scratch * simd.itemsize),
         groups=channels.groups,
         source=source,
         target=target,
+        pitch=pitch,
     )
 
 
@@ -105,6 +119,7 @@ def sweep_plane(
     groups: Value,
     source: tuple[Value, Value],
     target: tuple[Value, Value],
+    pitch: Value,
 ) -> None:
     (height, width), (out_height, out_width) = source, target
     input, weight, bias = task.pointers(simd.stored, 3)
@@ -113,8 +128,15 @@ def sweep_plane(
     out = finisher.out + task.unit * out_height * out_width
     weight += group * (len(rows.taps) * len(columns.taps))
     zeros = task.scratch(simd.element)  # it stands in for the rows of padding, and for no bias
-    simd.clear(zeros, width)
-    plane = zeros + width  # stores to it need neither masks nor branches
+    simd.clear(zeros, pitch)
+    plane = zeros + pitch  # stores to it need neither masks nor branches
+    lines, least = input, columns.least
+    if not simd.has_free_masks:
+        for at in loop(pitch, step=simd.lanes):
+            read = simd.row_reader(least + at, width, 1, 0)
+            for number in loop(height):
+                simd.store(plane + number * pitch + at, read(input + number * width))
+        lines, plane = plane, plane + height * pitch
     level = simd.splat(_either(bias.present, bias + group, zeros)[0])
 
     together = ceil_div(SUMS, rows.spread * columns.spread)
@@ -123,23 +145,25 @@ def sweep_plane(
     for row, (tap, (phase, offset)) in product(range(together), enumerate(rows.taps)):
         uses[row * rows.stride + offset].append((row * rows.spread + phase, tap))
 
-    least = min(offset for _, offset in columns.taps)
-    reach = max(offset for _, offset in columns.taps) - least
     order = _quick_order(simd, columns.stride)
+    wide = simd._replace(lanes=simd.lanes * columns.stride)
 
     def sweep_strip(left: Value) -> None:
         # Taps within a stride of each other pick their lanes from one load.
-        start, span = left * columns.stride + least, simd.positions(simd.lanes * columns.stride)
-        masks = [within(span + (start + at), width) for at in range(0, reach + 1, columns.stride)]
+        start, leaps = left * columns.stride, range(0, columns.span + 1, columns.stride)
+        masks: list[Mask] = [None] * len(leaps)
+        if simd.has_free_masks:
+            start += least
+            masks = [within(wide.positions() + (start + at), width) for at in leaps]
         for top in loop(ceil_div(out_height, rows.spread), step=together):
             sums = [[level] * columns.spread for _ in range(together * rows.spread)]
             for distance, users in sorted(uses.items()):
                 number = top * rows.stride + distance
-                line = _either(number.indexes(height), input + number * width, zeros)
-                prefetch(line + height * width + left * columns.stride)  # of the next plane
+                line = _either(number.indexes(height), lines + number * pitch, zeros)
+                prefetch(input + (height + number) * width + start)  # of the next plane
                 for column_tap, (phase, offset) in enumerate(columns.taps):
                     leap, rest = divmod(offset - least, columns.stride)
-                    run = simd.load(line + start + leap * columns.stride, masks[leap])
+                    run = wide.load(line + start + leap * columns.stride, masks[leap])
                     vector = run.shuffle([lane * columns.stride + rest for lane in order])
                     for row, row_tap in users:
                         factor = weight[row_tap * len(columns.taps) + column_tap]
