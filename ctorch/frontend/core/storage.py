@@ -88,6 +88,12 @@ def data_ptr(self: Tensor) -> int:
     return address
 
 
+def note_address(array: Handle) -> None:
+    """Note that a program can learn the address of `array`, and use that after the array dies."""
+    owner = owner_of(array)
+    _pointed_at[id(owner)] = owner
+
+
 def is_set_to(self: Tensor, tensor: Tensor) -> bool:
     """Whether both tensors have the same storage, offset, sizes and strides."""
     if self.device is not tensor.device:

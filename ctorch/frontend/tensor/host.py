@@ -20,7 +20,7 @@ from ctorch.frontend.core.deferral import compiling
 from ctorch.frontend.core.dlpack import from_dlpack
 from ctorch.frontend.core.foreign import is_foreign_tensor, type_name
 from ctorch.frontend.core.modes import before_reading, capturing, is_grad_enabled
-from ctorch.frontend.core.storage import mark_shared
+from ctorch.frontend.core.storage import mark_shared, note_address
 from ctorch.frontend.ops.creation import Options, finished, placement
 
 if TYPE_CHECKING:
@@ -183,6 +183,7 @@ def numpy(self: Tensor, *, force: bool = False) -> HostArray:
     values, backend = values_of(self), self._key.backend
     # NumPy ties all views of a borrowed array to that array, so it lives as long as any of them.
     array: HostArray = backend.borrow_host(values)
+    note_address(values)
     mark_shared(self, borrower=array)
     if is_stand_in:  # a write would not reach the tensor that it stands for
         array.flags.writeable = False

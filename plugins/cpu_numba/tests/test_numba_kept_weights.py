@@ -74,10 +74,13 @@ def each_time(write):
     return lambda model: lambda: write(model, model.weight)
 
 
-def by_pointer(model):
-    weight = model.weight.detach()
-    element = ctypes.c_float.from_address(weight.data_ptr())
-    return lambda memory=weight._handle: setattr(element, "value", element.value + 1)
+def by_pointer(address_of):
+    def route(model):
+        weight = model.weight.detach()
+        element = ctypes.c_float.from_address(address_of(weight))
+        return lambda memory=weight._handle: setattr(element, "value", element.value + 1)
+
+    return route
 
 
 def by_own_array(model):
@@ -179,7 +182,8 @@ ROUTES = {
     "dlpack": through_array(np.from_dlpack),
     "from_dlpack": through(lambda w: ctorch.from_dlpack(w.detach())),
     "from_numpy": by_own_array,
-    "pointer": by_pointer,
+    "pointer": by_pointer(ctorch.Tensor.data_ptr),
+    "pointer of a dead array": by_pointer(lambda w: w.numpy().ctypes.data),
     "shared memory": by_shared_memory,
     "sgd": by_optimizer(ctorch.optim.SGD, foreach=True),
     "adam": by_optimizer(ctorch.optim.Adam, fused=True),
@@ -278,6 +282,9 @@ def test_a_mapped_file_may_change(tmp_path):
         file.write(bytes(4096))
     assert not model.weight[0].any()
     check(compiled, model, x)
+    model.weight.data = model.weight.data.clone()  # the guide's way out
+    check(compiled, model, x, CALLS_TO_SETTLE)
+    assert kept_bytes()
 
 
 @both_ways
