@@ -9,6 +9,7 @@ from numba_support import (
     check,
     examples,
     generators,
+    on,
     operand,
     pick,
     preferring,
@@ -21,8 +22,11 @@ from numba_support import (
 from numba_support import dtype as dtype
 
 from ctorch_cpu_numba.codegen.values import select
-from ctorch_cpu_numba.kernels.conv.choose import Method
+from ctorch_cpu_numba.kernels.conv.choose import Method, choose
+from ctorch_cpu_numba.kernels.conv.correlation import Channels
+from ctorch_cpu_numba.kernels.conv.geometry import Geometry
 from ctorch_cpu_numba.kernels.conv.layouts import is_channels_last
+from ctorch_cpu_numba.kernels.conv.patches import Window
 from ctorch_cpu_numba.kernels.matmul.epilogues import Epilogue
 
 
@@ -142,6 +146,13 @@ def test_depthwise_convolution(dtype, by, geometry, rng):
     plane = [max((taps - 1) * gap - 2 * pad, 0) + more for taps, pad, gap, more in spans]
     shapes = (images, groups, *plane), (groups, 1, *kernel)
     check_convolution(rng, dtype, *shapes, *settings, groups, by=by)
+
+
+@on(("AVX512", "f4"), ("AVX2", "f4"))
+def test_depthwise_sequences_are_not_swept_in_blocks_of_rows(dtype):
+    rows, columns = Window.of(1, 1, 1, 0, 1), Window.of(300, 15, 1, 7, 1)
+    geometry = Geometry(dtype, Channels(2, 64, 1, 1), rows, columns, (False, False))
+    assert choose(geometry, False) is not Method.STENCIL
 
 
 @examples(8)
