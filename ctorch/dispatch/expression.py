@@ -229,9 +229,9 @@ class ExpressionBuilder:
 
 
 def is_small_power(op: Op, arguments: Sequence[Any]) -> bool:
-    """Whether a call is a root, a square or a cube, which an expression has without pow."""
+    """Whether a call is a root or a power up to the cube, which an expression has without pow."""
     is_fixed = op.name == "pow" and type(arguments[1]) in (int, float)
-    return is_fixed and arguments[1] in (0.5, -0.5, 2, 3)
+    return is_fixed and arguments[1] in (0.5, -0.5, 1, 2, 3)
 
 
 def _number_dtype(element: dtype, result: dtype) -> dtype:

@@ -74,7 +74,7 @@ def prelu(input: Tensor, weight: Tensor) -> Tensor:
             f"got shape {list(weight.shape)}"
         )
     slopes = weight.view(-1, *[1] * (input.ndim - 2)) if input.ndim else weight.view(())
-    return where(input > 0, input, input * slopes.to(input.dtype))
+    return call(activations.PRELU, input, slopes.to(input.dtype))
 
 
 def elu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:

@@ -180,6 +180,21 @@ def test_a_number_beyond_the_dtype_is_infinite_without_a_warning():
     assert np.isposinf(tuned("mul", np.ones(SMALLEST_PLAIN, np.float32), 1e300)).all()
 
 
+def test_prelu_is_one_kernel():
+    x, slopes = ctorch.randn(2, 3, 40), ctorch.rand(3)
+    with ctorch.profile(quiet=True) as profile:
+        result = ctorch.prelu(x, slopes)
+    assert {(row.op, row.kernel) for row in profile.rows if row.op != "view"} == {
+        ("prelu", "cpu_numba")
+    }
+    assert ctorch.equal(result, ctorch.where(x > 0, x, x * slopes[:, None]))
+
+
+def test_the_first_power_is_exact():
+    x = ctorch.randn(SMALLEST_PLAIN) * 1e-38
+    assert ctorch.equal(x**1.0, x)
+
+
 @examples(40)
 @given(rng=generators)
 def test_reductions(dtype, rng):

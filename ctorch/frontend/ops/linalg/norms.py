@@ -229,6 +229,9 @@ def cdist(
         )
     x1 = _as_floats("cdist", x1, None)
     if p != 2 or max(x1.shape[-2], x2.shape[-2]) <= _ROWS_FOR_A_PRODUCT[compute_mode]:
+        if x1.shape[-1] < x2.shape[-2]:  # Kernels are quickest along the longer axis.
+            columns1, columns2 = x1.mT.contiguous(), x2.mT.contiguous()
+            return vector_norm(columns1.unsqueeze(-1) - columns2.unsqueeze(-2), p, -3)
         return vector_norm(x1.unsqueeze(-2) - x2.unsqueeze(-3), p, -1)
     with changed_mode(autocast=None):  # the difference below cancels too many bits for a half type
         products = x1 @ x2.mT

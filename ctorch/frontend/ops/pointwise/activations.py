@@ -47,6 +47,24 @@ LEAKY_RELU = activation(
     lambda input, slope: where(input > 0, input, input * slope),
     lambda grad, input, slope: where(input > 0, grad, grad * slope),
 )
+PRELU = pointwise(
+    "prelu(input, slopes)",
+    gradient=(
+        fused_rule(
+            "prelu_backward",
+            lambda grad, input, slopes: where(input > 0, grad, grad * slopes),
+            "input",
+            "slopes",
+        ),
+        fused_rule(
+            "prelu_backward_slopes",
+            lambda grad, input: where(input > 0, 0.0, grad * input),
+            "input",
+        ),
+    ),
+    dtypes=FLOAT_DTYPES,
+    decomposition=lambda input, slopes: where(input > 0, input, input * slopes),
+)
 THRESHOLD = activation(
     "threshold(input; threshold, value)",
     lambda input, threshold, value: where(input <= threshold, value, input),
