@@ -52,7 +52,9 @@ def _for_each(
     function: Average, averages: Sequence[Tensor], values: Sequence[Tensor], count: Tensor
 ) -> None:
     for average, value in zip(averages, values, strict=True):
-        average.copy_(function(average, value, count.to(average.device)))
+        # A program that calls this itself may count with a number, or with None for an EMA.
+        here = count.to(average.device) if isinstance(count, Tensor) else count
+        average.copy_(function(average, value, here))
 
 
 def get_swa_avg_fn() -> Average:

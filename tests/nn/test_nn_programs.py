@@ -262,3 +262,10 @@ def test_the_program_gives_pytorchs_numbers(program):
     with warnings.catch_warnings(action="ignore"):
         theirs = program(torch, torch.nn, torch.nn.functional)
     assert_close(program(ctorch, ctorch.nn, ctorch.nn.functional), theirs)
+
+
+def test_the_averaging_functions_take_a_plain_count():
+    average, swa_utils = ctorch.zeros(2), ctorch.optim.swa_utils
+    swa_utils.get_swa_multi_avg_fn()([average], [ctorch.full((2,), 8.0)], 1)
+    swa_utils.get_ema_multi_avg_fn(0.75)([average], [ctorch.zeros(2)], None)
+    assert average.tolist() == [3, 3]
