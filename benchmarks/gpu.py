@@ -15,6 +15,7 @@ import argparse
 import gc
 import json
 import os
+import re
 import signal
 import statistics
 import subprocess
@@ -31,18 +32,8 @@ from typing import Any
 ROOT = Path(__file__).resolve().parent.parent
 PLUGINS = [ROOT / "plugins/cpu_numpy", ROOT / "plugins/cuda_cupy"]
 NEEDED = ("numpy", "ml_dtypes", "pluggy", "threadpoolctl", "cupy", "pytest", "hypothesis")
-FLOATS = ("float32", "float64", "bfloat16", "float16")
-# pytest's -k for each process. The conformance suite spends its time compiling, so it is split.
-TESTS = {
-    "runtime, streams, DLPack": "test_cuda_runtime",
-    "kernels, mixed precision": "test_cuda_kernels and not test_conformance",
-    "plans": "test_cuda_plans",
-    "fusion": "test_cuda_fusion",
-    "launches, cuBLASLt": "test_cuda_launches",
-    "late errors, odd values": "test_cuda_edges",
-    **{f"conformance {name}": f"test_conformance[{name}]" for name in FLOATS},
-    "conformance integers": "test_conformance and not float",
-}
+PYTEST = ("-m", "pytest", "-m", "gpu", "-q", "--tb=short", "-p", "no:cacheprovider")
+CONFORMANCE = "test_conformance"
 LOSS_TOLERANCE = {"float32": 2e-3, "bfloat16": 5e-2}
 # Each stage's share of the time allowed. What one leaves over goes to those after it.
 SHARES = {"tests": 0.35, "ops": 0.1, "full size": 0.35, "small": 0.2}
@@ -92,11 +83,24 @@ def python(deadline: float, *arguments: Any) -> tuple[int | None, str]:
         return status, log.read()
 
 
-def run_tests(deadline: float, label: str) -> bool:
-    options = ["-m", "gpu", "-k", TESTS[label], "-q", "--tb=short", "-p", "no:cacheprovider"]
-    status, output = python(deadline, "-m", "pytest", PLUGINS[1] / "tests", *options)
+def find_tests(deadline: float, folder: Path) -> dict[str, list[Any]]:
+    """pytest's arguments for each process, by label. Together they run every test marked `gpu`.
+
+    The conformance suite spends its time compiling, so each dtype has a process, and starts first.
+    """
+    status, output = python(deadline, *PYTEST, "--collect-only", folder)
+    found = re.findall(r"^(?:\S*/)?(\w+\.py)::(.+)$", output, re.MULTILINE)
+    if status != 0 or not found:
+        sys.exit(f"the tests could not be listed:\n{output[-4000:]}")
+    alone = {test: [f"{folder / file}::{test}"] for file, test in found if CONFORMANCE in test}
+    rest = [file for file, test in found if test not in alone]
+    return alone | {file: [folder / file, "-k", f"not {CONFORMANCE}"] for file in rest}
+
+
+def run_tests(deadline: float, label: str, arguments: list[Any]) -> bool:
+    status, output = python(deadline, *PYTEST, *arguments)
     summary = "stopped" if status is None else output.strip().rpartition("\n")[2]
-    print(f"{label:26} {summary}" + (f"\n{output[-4000:]}" if status != 0 else ""), flush=True)
+    print(f"{label:30} {summary}" + (f"\n{output[-4000:]}" if status != 0 else ""), flush=True)
     return status == 0
 
 
@@ -239,9 +243,10 @@ def main(args: argparse.Namespace, stages: dict[str, list[str]]) -> bool:
     has_peer = status == 0
     print(f"PyTorch {output.split()[-1]}" if has_peer else "no PyTorch for CUDA, so no comparison")
 
+    jobs = find_tests(tests_end, PLUGINS[1] / "tests") if args.tests else {}
     # PyTorch fills its compile cache while the tests run, and is timed later, alone.
     with ThreadPoolExecutor(max(2, os.cpu_count() or 0)) as pool:
-        tests = [pool.submit(run_tests, tests_end, label) for label in TESTS if args.tests]
+        tests = [pool.submit(run_tests, tests_end, *job) for job in jobs.items()]
         for name in (stages.get("full size", []) + stages.get("small", [])) * has_peer:
             pool.submit(measure, tests_end, "torch", "compile", [name], args)
     is_right = all(each.result() for each in tests)

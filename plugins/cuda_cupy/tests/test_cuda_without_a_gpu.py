@@ -5,7 +5,9 @@ import inspect
 import json
 import platform
 import re
+import runpy
 import subprocess
+import time
 from collections import Counter
 from functools import reduce
 from importlib import metadata
@@ -106,6 +108,15 @@ def test_large_kernels_move_16_bytes_at_a_time_and_spill_nothing(tmp_path):
         assert moves["LDG.E.128"] and (moves["STG.E.128"] or "entropy" in name), (name, moves)
         # Cross-entropy reads the label's score alone.
         assert moves["LDG.E.U16"] <= ("entropy" in name) and not moves["STG.E.U16"], (name, moves)
+
+
+def test_the_script_for_a_gpu_finds_every_file_of_device_tests(tmp_path):
+    marked = "import pytest\npytestmark = pytest.mark.gpu\ndef test_{}(): pass"
+    (tmp_path / "test_new.py").write_text(marked.format("new"))
+    (tmp_path / "test_slow.py").write_text(marked.format("conformance"))
+    (tmp_path / "test_host.py").write_text("def test_host(): pass")
+    find_tests = runpy.run_path(HERE.parents[2] / "benchmarks/gpu.py")["find_tests"]
+    assert list(find_tests(time.monotonic() + 300, tmp_path)) == ["test_conformance", "test_new.py"]
 
 
 def test_a_gpu_newer_than_the_compiler_gets_ptx_and_code_is_cached(tmp_path, monkeypatch):
