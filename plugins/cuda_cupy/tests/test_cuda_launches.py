@@ -153,11 +153,12 @@ def test_a_product_adds_its_bias_where_its_operands_are_aligned(arrange, launche
 
 
 @emulated_only
+@pytest.mark.parametrize("status", [7, 15], ids=["invalid value", "not supported"])
 @pytest.mark.parametrize(("stage", "rows"), [("heuristic", 9), ("multiply", 10)])
-def test_a_bias_is_copied_if_cublaslt_refuses(stage, rows):
+def test_a_bias_is_copied_if_cublaslt_refuses(stage, rows, status):
     operands = layer(rows=rows)
     moved = [each.cuda() for each in operands]
-    with emulator.cublaslt_refusing(stage):
+    with emulator.cublaslt_refusing(stage, status):
         found, count = launches_of(lambda: F.linear(*moved))
     assert_agrees(found, F.linear(*operands))
     assert count == 1

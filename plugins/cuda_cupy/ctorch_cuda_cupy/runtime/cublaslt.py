@@ -23,7 +23,6 @@ _TRANSA, _TRANSB, _EPILOGUE, _BIAS_POINTER = 3, 4, 7, 8  # attributes of a produ
 _MAX_WORKSPACE_BYTES, _REDUCTION_SCHEMES, _MIN_ALIGNMENTS = 1, 3, (5, 6, 7, 8)  # of a preference
 _ADD_BIAS = 4
 _REDUCE_IN_COMPUTE_TYPE = 2  # the other schemes round partial sums to the result's dtype
-_NOT_SUPPORTED = 15
 # Some releases propose algorithms for larger matrices that then fail.
 _LONGEST_SIDE, _MOST_ELEMENTS = 1 << 20, (1 << 31) - 1
 
@@ -123,7 +122,7 @@ class BiasedGemm:
         return not status and found.value > 0 and not self._choice.state
 
     def __call__(self, left: int, right: int, bias: int, out: int) -> bool:
-        """Whether it ran. The library may yet refuse the algorithm that it proposed."""
+        """Whether it ran. The library may yet refuse its own algorithm, with any status."""
         session, stream = self._session, get_current_stream(self._device).ptr
         with session.lock:  # which also keeps the addresses to one thread
             if stream != session.stream:
@@ -131,10 +130,7 @@ class BiasedGemm:
             self._left.value, self._right.value, self._out.value = left, right, out
             self._stream.value = stream
             self._product.set(_BIAS_POINTER, c_void_p(bias))
-            status = self._multiply(*self._arguments)
-        if status != _NOT_SUPPORTED:
-            check(status)
-        return not status
+            return not self._multiply(*self._arguments)
 
 
 def biased_gemm(

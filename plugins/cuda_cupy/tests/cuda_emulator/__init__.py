@@ -8,6 +8,7 @@ It changes CuPy for the whole process, so it needs one of its own.
 """
 
 import ctypes
+import gc
 import re
 import struct
 import subprocess
@@ -23,6 +24,13 @@ library = None
 
 def pytest_configure():
     install()
+
+
+def pytest_collection_finish():
+    """Spare each collection of garbage the imported modules, PyTorch's above all."""
+    import torch  # noqa: F401 (the stand-in for cuDNN computes with it)
+
+    gc.freeze()
 
 
 def install(dry=False):
@@ -59,10 +67,10 @@ def count(name):
 
 
 @contextmanager
-def cublaslt_refusing(stage):
+def cublaslt_refusing(stage, status):
     """Have cuBLASLt refuse every product: in its `heuristic`, or when it is to `multiply`."""
     flag = ctypes.c_long.in_dll(library, f"emulator_refuses_{stage}")
-    flag.value = 1
+    flag.value = status
     try:
         yield
     finally:

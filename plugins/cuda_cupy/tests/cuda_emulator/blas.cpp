@@ -108,7 +108,7 @@ int validate(Product& product, MatrixLayout a, MatrixLayout b, MatrixLayout c, M
 
 extern "C" {
 
-long emulator_refuses_heuristic, emulator_refuses_multiply;
+long emulator_refuses_heuristic, emulator_refuses_multiply;  // the status to fail with
 
 int cublasCreate_v2(Handle** handle) { return *handle = new Handle{}, 0; }
 int cublasSetMathMode(Handle*, int) { return 0; }
@@ -179,7 +179,7 @@ int cublasLtMatmulAlgoGetHeuristic(Handle*, Product* product, MatrixLayout* a, M
     *count = 0;
     if (int status = wanted < 1 ? INVALID_VALUE : validate(*product, *a, *b, *c, *d))
         return status;
-    if (emulator_refuses_heuristic) return NOT_SUPPORTED;
+    if (emulator_refuses_heuristic) return emulator_refuses_heuristic;
     *results = {};
     for (int at = 0; at < 4; ++at)
         results->algorithm.alignments[at] = preference->values[ALIGNMENT_A + at];
@@ -194,7 +194,8 @@ int cublasLtMatmul(Handle*, Product* product, const float* alpha, const void* A,
                    MatrixLayout* c, void* D, MatrixLayout* d, const Algorithm* algorithm,
                    void* workspace, size_t workspace_bytes, Stream* stream) {
     if (int status = validate(*product, *a, *b, *c, *d)) return status;
-    if (emulator_refuses_multiply || C != D) return NOT_SUPPORTED;
+    if (emulator_refuses_multiply) return emulator_refuses_multiply;
+    if (C != D) return NOT_SUPPORTED;
     const void* const bias = (void*)product->values[BIAS_POINTER];
     const void* const addresses[] = {A, B, C, D, bias};
     for (int at = 0; at < 5; ++at)
