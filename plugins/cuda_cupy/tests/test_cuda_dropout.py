@@ -21,7 +21,7 @@ from ctorch.utils.checkpoint import checkpoint
 
 pytestmark = needs_device
 P = 0.25  # every kernel of cuDNN's can draw a multiple of 1/16
-QUERIES, KEYS, WIDTH = 9, 37, 16
+QUERIES, KEYS, WIDTH = 10, 38, 16
 
 
 def operands(device="cuda", keys=KEYS):
@@ -96,6 +96,16 @@ def test_a_learned_mask_without_dropout(shape):
     assert not emulator or len(emulator.cudnn.executed[-1][0].outputs) == 4
 
 
+@pytest.mark.parametrize("p", [0, P])
+def test_cudnn_gives_no_gradient_to_a_mask_of_odd_length(p):
+    given = query, key, value, bias = operands(keys=KEYS - 1)
+    first = emulator and len(emulator.cudnn.executed)
+    found = with_gradients(seeded(attend, *given, p=p), given)
+    assert not emulator or all(len(e.outputs) < 4 for e, _ in emulator.cudnn.executed[first:])
+    fixed = seeded(attend, query, key, value, bias.detach(), p=p)
+    assert_all_agree(found[:4], with_gradients(fixed, given[:3]))
+
+
 def test_second_derivatives_use_the_same_weights():
     def penalty(result, leaves):
         slopes = with_gradients(result, leaves, create_graph=True)[1:]
@@ -140,6 +150,14 @@ def test_cudnn_is_passed_over_if_it_rounds_the_probability(monkeypatch, steps, p
     assert ("training_attention" in served(lambda: attend(*given, p=p))) == is_fused
     with no_waits():
         attend(*given, p=p)
+
+
+@emulated_only
+def test_dropout_keeps_the_plan_whose_share_was_counted():
+    given, first = operands()[:3], len(emulator.cudnn.executed)
+    with exact(benchmark=True):
+        with_gradients(attend(*given), given)
+    assert [plan for _, plan in emulator.cudnn.executed[first:]] == [None, None]
 
 
 def test_a_probability_of_a_tenth_is_honoured():

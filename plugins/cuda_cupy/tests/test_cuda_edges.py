@@ -174,6 +174,42 @@ def test_a_graph_keeps_its_memory_under_a_limit(monkeypatch):
     del graph
 
 
+def test_a_graphs_arrays_leave_no_gaps(monkeypatch):
+    """They have 3, 2 and 4 units. A pool could not put the last where the first has been."""
+
+    def widen(x):
+        return x.flip(0)[: 2 * unit].flip(0).expand(2, -1).flip(1)[1, :8].flip(0)
+
+    monkeypatch.setattr("ctorch_cuda_cupy.runtime.memory.MOST_SMALL_BYTES", unit := 1 << 12)
+    x, function = ctorch.arange(3 * unit).byte(), ctorch.compile(widen, static=True)
+    function(moved := x.cuda()), cuda.synchronize()
+    before = cuda.memory_allocated()
+    assert function(moved).tolist() == widen(x).tolist()
+    assert cuda.memory_allocated() - before < 7 * unit
+
+
+def test_a_run_that_strays_from_its_rehearsal_gets_other_memory():
+    from cupy.cuda import using_allocator
+
+    from ctorch_cuda_cupy.plans.capture import Graph
+    from ctorch_cuda_cupy.runtime.workspace import Rehearsal, Workspace, unrehearsed
+
+    def array(size=2):
+        return ctorch.empty(size * MIB, dtype=ctorch.uint8, device="cuda")
+
+    with using_allocator(rehearsal := Rehearsal()):
+        for _ in range(2):
+            array()
+        with unrehearsed():
+            array(8)
+    workspace, kept = Workspace(*rehearsal.places()), []
+    assert workspace.nbytes == 2 * MIB
+    graph = Graph(lambda: kept.extend([array(), array(), array()]) or [], workspace)
+    starts = sorted(each.data_ptr() for each in kept)
+    assert min(starts[1] - starts[0], starts[2] - starts[1]) >= 2 * MIB
+    del kept[:], graph
+
+
 def test_a_thread_may_synchronize_while_another_captures():
     from ctorch_cuda_cupy.plans.capture import Graph
 

@@ -200,8 +200,8 @@ def test_a_graph_keeps_the_cudnn_plans_whose_kernels_it_launches(monkeypatch):
     def attend(x):
         return F.scaled_dot_product_attention(x, x, x)
 
-    def build(*arguments, build=graphs.build):
-        built.append(weakref.ref(plan := build(*arguments)))
+    def build(*arguments, build=graphs.build, **options):
+        built.append(weakref.ref(plan := build(*arguments, **options)))
         return plan
 
     monkeypatch.setattr(graphs, "build", build)

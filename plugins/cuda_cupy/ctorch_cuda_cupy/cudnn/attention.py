@@ -105,7 +105,7 @@ def plan_forward(
     words, start_stream = _stream(seed)
     result = laid_out_like(query, (*query.shape[:3], value.shape[3]))
     logsumexp = dense(query.shape[:3], float32)
-    built = graphs.build(describe, layouts + words, [result, _statistics(query)])
+    built = graphs.build(describe, layouts + words, [result, _statistics(query)], draws=p > 0)
     if built is None:
         return declined
     launch = bias.around_forward(built, result) if bias else built
@@ -142,7 +142,7 @@ def plan_backward(
         options["use_deterministic_algorithm"] = preferences.current.wants_repeatable
         return graph.sdpa_backward(q=q, k=k, v=v, o=o, dO=grad, stats=stats, **options)
 
-    if not _has_gradient(query, key, value, mask, is_causal, scale):
+    if not _has_gradient(query, key, value, mask, is_causal, scale, is_learned):
         return declined
     bias = Bias(mask, query, key.shape[2], is_causal, is_learned) if mask else None
     layouts, takers = _operands(query, key, value, bias)
@@ -151,7 +151,7 @@ def plan_backward(
     learned = [bias.layout] if bias and is_learned else []
     gradients = [laid_out_like(each, each.shape) for each in (query, key, value)]
     inputs = [*layouts, alike, alike, _statistics(query), *words, *learned]
-    built = graphs.build(describe, inputs, gradients)
+    built = graphs.build(describe, inputs, gradients, draws=p > 0)
     if built is None:
         return declined
     launch = bias.around_backward(built) if bias else built
@@ -169,8 +169,17 @@ def plan_backward(
 
 
 def _has_gradient(
-    query: Layout, key: Layout, value: Layout, mask: Layout | None, is_causal: bool, scale: float
+    query: Layout,
+    key: Layout,
+    value: Layout,
+    mask: Layout | None,
+    is_causal: bool,
+    scale: float,
+    is_learned: bool,
 ) -> bool:
+    # cuDNN accepts these, but JAX keeps odd lengths from its gradient of a bias, and so do we.
+    if is_learned and (query.shape[2] % 2 or key.shape[2] % 2):
+        return False
     is_safe = _fits(query, key, value, scale) and not _sees_padding(query, key, mask, is_causal)
     return is_safe and graphs.is_usable()
 
@@ -187,7 +196,8 @@ def forward(*arguments: Any) -> Any:
 
 def takes(*arguments: Any) -> bool:
     """Whether cuDNN has a plan for `forward` on these layouts, and is likely to for `backward`."""
-    query, key, value, mask, _, _, is_causal, scale = arguments
-    if not _has_gradient(query, key, value, mask, is_causal, scale):
+    query, key, value, mask, _, p, is_causal, scale = arguments
+    # Without dropout, only a learned mask brings a call here.
+    if not _has_gradient(query, key, value, mask, is_causal, scale, is_learned=not p):
         return False
     return _forwards[*arguments, preferences.current] is not declined

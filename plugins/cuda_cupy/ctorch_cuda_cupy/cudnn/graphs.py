@@ -30,6 +30,7 @@ from ctorch.dispatch import (
 from ctorch_cuda_cupy.runtime import memory
 from ctorch_cuda_cupy.runtime.arrays import Array, Layout
 from ctorch_cuda_cupy.runtime.planning import Routine
+from ctorch_cuda_cupy.runtime.workspace import unrehearsed
 
 _TYPES = {
     float16: "HALF",
@@ -102,11 +103,15 @@ def collecting() -> Iterator[set[object]]:
 
 
 def build(
-    describe: Callable[..., Sequence[Any]], inputs: Sequence[Layout], outputs: Sequence[Layout]
+    describe: Callable[..., Sequence[Any]],
+    inputs: Sequence[Layout],
+    outputs: Sequence[Layout],
+    draws: bool = False,
 ) -> Routine | None:
     """The launch, on inputs and then outputs, of the nodes that `describe(graph, *inputs)` adds.
 
-    It is None if cuDNN has no plan. Each array must be aligned.
+    It is None if cuDNN has no plan. Each array must be aligned. A graph that `draws` keeps the
+    heuristics' plan, since another might round the probability otherwise.
     """
     cudnn, element = frontend(), inputs[0].dtype
     wide = _type(float64 if element is float64 else float32)
@@ -132,7 +137,7 @@ def build(
             graph.build_plans()
     except (cudnn.cudnnGraphNotSupportedError, RuntimeError):
         return None
-    return _Launch(graph)
+    return _Launch(graph, may_change=not draws)
 
 
 def _type(element: dtype) -> Any:
@@ -149,24 +154,25 @@ def _forbidden(element: dtype) -> list[Any]:
 
 
 class _Launch:
-    def __init__(self, graph: Any) -> None:
-        self._graph = graph
+    def __init__(self, graph: Any, may_change: bool) -> None:
+        self._graph, self._may_change = graph, may_change
         self._device = runtime.getDevice()
         self._plan: int | None = None  # the heuristics' choice
         self._workspace_bytes = graph.get_workspace_size()
         chosen = preferences.current
-        self._must_time = chosen.benchmark and not chosen.wants_repeatable
+        self._must_time = may_change and chosen.benchmark and not chosen.wants_repeatable
 
     def __call__(self, *arrays: Array) -> None:
         if (used := _used.get()) is not None:
             used.add(self)
         if self._must_time and not get_current_stream().is_capturing():
             self._must_time = False
-            self._choose(arrays)
+            with unrehearsed():
+                self._choose(arrays)
         try:
             self._run(arrays, self._plan, self._workspace_bytes)
         except OutOfMemoryError:
-            if not self._run_leaner(arrays):
+            if not (self._may_change and self._run_leaner(arrays)):
                 raise
 
     def _run_leaner(self, arrays: Sequence[Array]) -> bool:

@@ -14,6 +14,7 @@ from cupy.cuda import Device, get_current_stream, runtime
 from ctorch_cuda_cupy.cudnn import graphs
 from ctorch_cuda_cupy.runtime import cublas, memory
 from ctorch_cuda_cupy.runtime.arrays import Array
+from ctorch_cuda_cupy.runtime.workspace import Workspace
 
 # Making room for one block waits for the device, which less memory than this is not worth.
 _FEWEST_RESERVED_BYTES = 1 << 26
@@ -28,12 +29,11 @@ def _capturing_stream(device: int) -> Any:
 class Graph:
     """What `work` launches, recorded and not run. Each `launch` fills `results` anew.
 
-    A graph knows only addresses, so all that `work` allocates comes from private pools. One
-    starts as a block of `workspace_bytes`, so that freed neighbours merge and serve any size. Small
-    arrays, such as a norm's gradients, come from the other, or they would keep those apart.
+    A graph knows only addresses, so all that `work` allocates stays with it: in a block that
+    `workspace` divides, or else in a private pool.
     """
 
-    def __init__(self, work: Callable[[], list[Array]], workspace_bytes: int = 0) -> None:
+    def __init__(self, work: Callable[[], list[Array]], workspace: Workspace | None = None) -> None:
         self._device = runtime.getDevice()
         home, stream = get_current_stream(), _capturing_stream(self._device)
         allocator = cupy.cuda.get_allocator()
@@ -46,25 +46,27 @@ class Graph:
             finally:
                 stream.use()
 
-        self._pools = large, small = cupy.cuda.MemoryPool(borrow), cupy.cuda.MemoryPool(borrow)
-        # At a limit, one would give back blocks that the graph uses. The lender keeps the limit.
-        for pool in self._pools:
-            pool.set_limit(size=0)
+        self._block = None
+        self._pool = cupy.cuda.MemoryPool(borrow)
+        # At a limit, it would give back blocks that the graph uses. The lender keeps the limit.
+        self._pool.set_limit(size=0)
 
         def allocate(nbytes: int) -> Any:
-            return (small if nbytes <= memory.MOST_SMALL_BYTES else large).malloc(nbytes)
+            part = workspace and self._block and workspace.take(self._block, nbytes)
+            return part or self._pool.malloc(nbytes)
 
         with memory.capture_lock, cupy.cuda.using_allocator(allocate):
             stream.use()
             try:
-                if workspace_bytes >= _FEWEST_RESERVED_BYTES:
-                    memory.free_unused_blocks()  # those of the first run, which are too small
+                if workspace and workspace.nbytes:
+                    if workspace.nbytes >= _FEWEST_RESERVED_BYTES:
+                        memory.free_unused_blocks()  # those of the first run, which are too small
                     with suppress(MemoryError):  # the pieces may fit where the whole does not
-                        large.malloc(workspace_bytes)
+                        self._block = borrow(workspace.nbytes)
                 with graphs.collecting() as self._cudnn_plans:  # which a planner may forget
                     self._record(work, stream)
             finally:
-                self._workspace = cublas.take_workspace()
+                self._cublas_workspace = cublas.take_workspace()
                 home.use()
 
     def _record(self, work: Callable[[], list[Array]], stream: Any) -> None:
@@ -82,8 +84,7 @@ class Graph:
 
     def __del__(self, is_finalizing: Any = sys.is_finalizing) -> None:
         """A pool that is merely dropped keeps its free blocks for ever."""
-        if not is_finalizing() and hasattr(self, "_pools"):
-            self.results, self._workspace = [], None
+        if not is_finalizing() and hasattr(self, "_pool"):
+            self.results, self._cublas_workspace = [], None
             with Device(self._device):
-                for pool in self._pools:
-                    pool.free_all_blocks()
+                self._pool.free_all_blocks()

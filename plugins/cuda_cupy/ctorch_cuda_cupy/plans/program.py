@@ -7,7 +7,7 @@ import time
 import warnings
 from collections.abc import Callable, Sequence
 
-from cupy.cuda import Device, Event, get_current_stream
+from cupy.cuda import Device, Event, get_current_stream, using_allocator
 
 from ctorch.dispatch import Op
 from ctorch.plan import Node, Plan, Program, Value, map_values, passes, run_node, values_in
@@ -18,6 +18,7 @@ from ctorch_cuda_cupy.runtime import memory
 from ctorch_cuda_cupy.runtime.arrays import Array, empty
 from ctorch_cuda_cupy.runtime.counting import Counts, counting
 from ctorch_cuda_cupy.runtime.planning import Routine
+from ctorch_cuda_cupy.runtime.workspace import Rehearsal, Request, Workspace
 
 # An input that moves after this many runs at one address is taken to have a new home, as a
 # replaced parameter has. One that moves sooner is taken to be new each time, as a batch is.
@@ -26,7 +27,7 @@ _OWN_KERNELS: dict[Op, Routine] = {**lowering.KERNELS, **fusion.KERNELS, **batch
 
 
 class GraphProgram(Program):
-    """The first run compiles the kernels and shows which inputs stay put. The second captures."""
+    """The second run captures. The first compiles, and shows where arrays lie and for how long."""
 
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
@@ -39,6 +40,7 @@ class GraphProgram(Program):
         self._lock = threading.Lock()
         self._can_capture = True
         self._addresses: list[int] | None = None  # of the inputs, in the first run
+        self._places: tuple[dict[Request, int], int] = {}, 0
         self._replay: _Replay | None = None
         self._stream = None  # of the latest run
         self._has_changed_streams = False
@@ -53,15 +55,17 @@ class GraphProgram(Program):
             return outputs
 
     def _run(self, inputs: Sequence[Array]) -> Sequence[Array]:
-        if self._addresses is None or not self._can_capture:
-            with counting() as self._counts:
-                outputs = self._interpret(inputs)
-            self._addresses = [each.pointer for each in inputs]
+        if self._addresses is None:
+            rehearsal = Rehearsal()
+            with counting() as self._counts, using_allocator(rehearsal):
+                outputs = self._interpret(inputs, rehearsal.next_node)
+            self._addresses, self._places = [each.pointer for each in inputs], rehearsal.places()
             return outputs
         if self._replay is not None and self._replay.takes(inputs):
             return self._replay.run(inputs)
         with counting() as self._counts:
-            self._capture(inputs, self._addresses)
+            if self._can_capture:
+                self._capture(inputs, self._addresses)
             return self._replay.run(inputs) if self._replay else self._interpret(inputs)
 
     def describe(self) -> str:
@@ -127,9 +131,8 @@ class GraphProgram(Program):
         del earlier  # so that its memory serves the new graph
         written = {at for at, value in enumerate(self.plan.inputs) if value in self.plan.updates}
         try:
-            self._replay = _Replay(
-                self._interpret, inputs, sorted(staged), written, self.workspace_bytes
-            )
+            workspace = Workspace(*self._places)
+            self._replay = _Replay(self._interpret, inputs, sorted(staged), written, workspace)
         except RuntimeError as error:
             self._can_capture = False
             message = f"a plan runs node by node, because it cannot be a CUDA graph: {error}"
@@ -141,11 +144,11 @@ class _Replay:
 
     def __init__(
         self,
-        work: Callable[[Sequence[Array]], list[Array]],
+        work: Callable[[Sequence[Array], Callable[[], None]], list[Array]],
         inputs: Sequence[Array],
         staged: list[int],
         written: set[int],
-        workspace_bytes: int,
+        workspace: Workspace,
     ) -> None:
         self._runs = 0
         self._staged = staged
@@ -154,7 +157,7 @@ class _Replay:
         self._copies = [empty(inputs[at].layout.reallocated()) for at in staged]
         fixed = dict(zip(staged, self._copies, strict=True))
         given = [fixed.get(at, each) for at, each in enumerate(inputs)]
-        self._graph = Graph(lambda: work(given), workspace_bytes)
+        self._graph = Graph(lambda: work(given, workspace.next_node), workspace)
 
         self._written = [at for at in staged if at in written]
         self._updates = [fixed[at] for at in self._written]
