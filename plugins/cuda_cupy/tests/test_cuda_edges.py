@@ -1,5 +1,6 @@
 """Where a GPU or its libraries would go wrong: late errors, streams, memory and odd values."""
 
+import ctypes
 import gc
 import threading
 
@@ -208,6 +209,23 @@ def test_a_run_that_strays_from_its_rehearsal_gets_other_memory():
     starts = sorted(each.data_ptr() for each in kept)
     assert min(starts[1] - starts[0], starts[2] - starts[1]) >= 2 * MIB
     del kept[:], graph
+
+
+@emulated_only
+def test_a_thread_may_poll_while_another_waits():
+    """As a collective's helper thread does when it drops a tensor."""
+
+    @ctypes.CFUNCTYPE(None)
+    def work():
+        if thread.ident is None:
+            thread.start(), thread.join()
+        seen.append("ran")
+
+    seen, stream = [], cuda.current_stream()
+    thread = threading.Thread(target=lambda: seen.append(stream.query()))
+    emulator.library.emulator_enqueue(None, work)
+    cuda.synchronize()
+    assert seen == [False, "ran"]
 
 
 def test_a_thread_may_synchronize_while_another_captures():

@@ -5,29 +5,42 @@
 
 #include <unistd.h>
 
+#include <atomic>
 #include <chrono>
 #include <cstdlib>
 #include <cstring>
 #include <deque>
 #include <map>
 #include <memory>
+#include <mutex>
 #include <vector>
 
 #include "emulator.h"
 
 typedef std::vector<std::function<void()>> Graph;
 
+// One thread runs work at a time. Work may need Python's lock, so only calls that give that up may
+// wait for `running`; `queueing` is never held for long.
+static std::recursive_mutex running;
+static std::mutex queueing;
+static int depth;  // of `run_until`, in the thread that has `running`
+
 struct Stream {
     int device;
     std::deque<std::function<void()>> work;
-    long queued = 0, finished = 0;
+    std::atomic<long> queued{0}, finished{0};
     Graph* capture = nullptr;
 
     void run_until(long count) {
-        for (; finished < count; ++finished) {
-            work.front()();
-            work.pop_front();
-        }
+        const std::lock_guard alone(running);
+        for (++depth; finished < count; ++finished) next()();
+        --depth;
+    }
+    std::function<void()> next() {
+        const std::lock_guard alone(queueing);
+        auto first = std::move(work.front());
+        work.pop_front();
+        return first;
     }
 };
 
@@ -79,10 +92,11 @@ int wait_for(Stream* stream, long count) {
     return 0;
 }
 
-// Polling must end some time, so each poll lets one piece of work run.
+// Polling must end some time, so each poll lets one piece of work run, unless one is running.
 int poll(Stream* stream, long count) {
     if (!stream || stream->finished >= count) return 0;
-    stream->run_until(stream->finished + 1);
+    const std::unique_lock alone(running, std::try_to_lock);
+    if (alone && !depth && stream->finished < count) stream->run_until(stream->finished + 1);
     return NOT_READY;
 }
 
@@ -91,6 +105,7 @@ int poll(Stream* stream, long count) {
 int enqueue(Stream* stream, std::function<void()> work) {
     if (emulator_is_dry) return 0;
     stream = resolved(stream);
+    const std::lock_guard alone(queueing);
     if (stream->capture) stream->capture->push_back(work);
     else stream->work.push_back(work), ++stream->queued;
     return 0;
