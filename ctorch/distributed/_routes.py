@@ -49,6 +49,7 @@ class Route:
         if self.device is HOST:
             return values_of(staged)
         before_reading(staged)
+        note_write(staged._handle)  # a transfer that fails, or is never awaited, may still write
         if self.communicator.stream is not None:
             self.communicator.stream.keep(staged._handle)
         return staged._handle

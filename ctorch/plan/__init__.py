@@ -1,6 +1,6 @@
 """Execution plans: `compile` and `Graph` make them, and a device's plugin makes them fast."""
 
-from ctorch.frontend.core.storage import stamp_of
+from ctorch.frontend.core.storage import Stamp, note_write, stamp_of
 from ctorch.plan import ops, passes
 from ctorch.plan._builder import Builder, rewrite
 from ctorch.plan._capture import capture
@@ -26,9 +26,11 @@ __all__ = [
     "Plan",
     "PortableProgram",
     "Program",
+    "Stamp",
     "Value",
     "capture",
     "map_values",
+    "note_write",
     "passes",
     "rewrite",
     "run_node",

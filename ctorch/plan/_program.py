@@ -18,12 +18,14 @@ class Program(ABC):
     """A plan that is ready to run. A plugin's `compile_plan` returns one.
 
     `plan` is what is left after its passes, `kernels` names what serves each node of that, and
-    `workspace_bytes` is the memory that its temporaries take.
+    `workspace_bytes` is the memory that its temporaries take. One that `notes_writes` calls
+    `note_write` for its updates itself, so that it can take their stamps afterwards.
     """
 
     plan: Plan
     kernels: Sequence[str]
     workspace_bytes: int
+    notes_writes = False
 
     @abstractmethod
     def run(self, inputs: Sequence[Handle]) -> Sequence[Handle]:
@@ -104,7 +106,7 @@ def run_program(program: Program, inputs: Sequence[Handle]) -> Sequence[Handle]:
             return program.run(inputs)
         return _run_profiled(program, inputs)
     finally:
-        if stamps and plan.updates:
+        if stamps and plan.updates and not program.notes_writes:
             note_write([inputs[at] for at, each in enumerate(plan.inputs) if each in plan.updates])
 
 

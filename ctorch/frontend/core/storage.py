@@ -12,7 +12,7 @@ from weakref import WeakValueDictionary, ref
 
 import numpy as np
 
-from ctorch.dispatch import Allocation, Handle, HostArray, Spec
+from ctorch.dispatch import Allocation, Backend, Handle, Spec
 from ctorch.dispatch.host_memory import owner_of
 from ctorch.dispatch.registry import key_for
 from ctorch.frontend.core import handles
@@ -25,10 +25,12 @@ if TYPE_CHECKING:
 
 # For each block that NumPy or DLPack has been handed, by its owner's id: its borrowers, by theirs.
 lent: dict[int, dict[int, ref[object]]] = {}
-# The host blocks whose address a program has got, by their owners' ids. It may write at any time.
-_pointed_at: WeakValueDictionary[int, HostArray] = WeakValueDictionary()
+# The blocks whose address a program has got, by their owners' ids. It may write at any time.
+_pointed_at: WeakValueDictionary[int, object] = WeakValueDictionary()
 # By the id of the block's owner. A plain dict, because every write tests whether it is empty.
 stamps: dict[int, Stamp] = {}
+# By the type of their handles. Writes to any other device need not look for a block.
+_stamping_backends: dict[type, Backend] = {}
 
 
 def allocation_of(caller: str, tensor: Tensor) -> Allocation:
@@ -74,17 +76,18 @@ def storage_offset(self: Tensor) -> int:
 
 def data_ptr(self: Tensor) -> int:
     """The address of the first element, on this tensor's own device."""
-    address = self._key.backend.address(self._handle)
+    backend = self._key.backend
+    address = backend.address(self._handle)
     if address is None:
         raise NotImplementedError(
             f"data_ptr: the memory of {self.device} has no addresses; use cpu() first"
         )
     if compiled := compiling.get():
         compiled.note_pointer(self)
-    if isinstance(self._handle, np.ndarray):
-        owner = owner_of(self._handle)
+    if backend.has_strided_views and backend.holds_values:
+        owner = backend.allocation(self._handle).owner
         _pointed_at[id(owner)] = owner
-        note_write(owner)
+        stamps.pop(id(owner), None)
     return address
 
 
@@ -134,7 +137,7 @@ def mark_shared(tensor: Tensor, borrower: object | None = None) -> None:
         borrower = owner if borrower is None else borrower
         end_loan = partial(_end_loan, lent, id(owner), id(borrower))
         lent.setdefault(id(owner), {})[id(borrower)] = ref(borrower, end_loan)
-        note_write(owner)
+        stamps.pop(id(owner), None)
 
 
 def _end_loan(loans: dict[int, dict[int, Any]], owner: int, borrower: int, _: object) -> None:
@@ -154,35 +157,50 @@ def is_shared(tensor: Tensor) -> bool:
 
 
 class Stamp:
-    """Stands for the present contents of a block of host memory, and is dropped with them."""
+    """Stands for the present contents of a block of memory, and is dropped with them."""
 
-    __slots__ = ("_forgetter", "__weakref__")
+    __slots__ = ("_identity", "_forgetter", "__weakref__")
 
-    def __init__(self, owner: HostArray) -> None:
+    def __init__(self, owner: object) -> None:
+        self._identity = id(owner)
         self._forgetter = ref(owner, partial(stamps.pop, id(owner)))
 
+    @property
+    def is_current(self) -> bool:
+        """Whether its block is still there, and has been neither written to nor lent."""
+        return stamps.get(self._identity) is self
 
-def stamp_of(array: HostArray) -> Stamp | None:
-    """An object that stays the same until the block of `array` is written to, through any alias.
+
+def stamp_of(handle: Handle, backend: Backend | None = None) -> Stamp | None:
+    """An object that stays the same until the block of `handle` is written to, through any alias.
 
     There is none if the block can change unseen, because another library or process shares it or
-    its address is known. Take the stamp before reading what is to be kept, and hold it weakly.
+    its address is known. Take the stamp before reading what is to be kept. A handle that is not a
+    host array needs its `backend`, which must have strided views.
     """
-    owner = owner_of(array)
+    owner: object
+    if backend is None:
+        owner = owner_of(handle)
+        is_foreign = not owner.flags.owndata
+    else:
+        _stamping_backends[type(handle)] = backend
+        owner, _, _, is_foreign = backend.allocation(handle)
     identity = id(owner)
     # In this order, so that a loan which another thread begins meanwhile drops the stamp.
     stamp = stamps.get(identity) or stamps.setdefault(identity, Stamp(owner))
-    is_private = owner.flags.owndata and identity not in lent and identity not in _pointed_at
-    return stamp if is_private else None
+    return None if is_foreign or identity in lent or identity in _pointed_at else stamp
 
 
 def note_write(written: Handle | list[Handle]) -> None:
     """Drop the stamps of memory that has changed. Whatever writes to a tensor must call this.
 
     It does so afterwards, since another thread may take a stamp meanwhile, and even after an error.
+    On a device with streams, that is once the write is queued.
     """
     if isinstance(written, np.ndarray):
         stamps.pop(id(owner_of(written)), None)
     elif type(written) is list:
         for each in written:
             note_write(each)
+    elif backend := _stamping_backends.get(type(written)):
+        stamps.pop(id(backend.allocation(written).owner), None)

@@ -26,7 +26,7 @@ from ctorch_cuda_cupy.kernels import attention
 from ctorch_cuda_cupy.kernels.copies import contiguous
 from ctorch_cuda_cupy.runtime import arrays, faults, memory
 from ctorch_cuda_cupy.runtime.arrays import Array
-from ctorch_cuda_cupy.runtime.streams import CudaStreams
+from ctorch_cuda_cupy.runtime.streams import CudaStreams, block_of
 
 # The driver takes this much ordinary memory with it at once. For more, it may wait for the stream.
 _MOST_INLINE_BYTES = 1 << 16
@@ -96,7 +96,7 @@ class CudaBackend(Backend):
 
     def allocation(self, handle: Array) -> Allocation:
         owner = handle.owner
-        is_foreign = isinstance(owner.memory, cupy.ndarray)
+        is_foreign = isinstance(block_of(owner), cupy.ndarray)
         return Allocation(owner, owner.layout.nbytes, handle.pointer - owner.pointer, is_foreign)
 
     def alias(self, handle: Array, spec: Spec, offset: int) -> Array:

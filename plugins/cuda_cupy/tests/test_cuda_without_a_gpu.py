@@ -80,7 +80,16 @@ LARGE_CALLS = """
     seeds = [ctorch.empty_like(each) for each in (halved, residual, change, scale[0])]
     step(images, learnt(64, 64, 1, 1), residual, change, scale, learnt(8192, 50304), labels)
     residual.grad = seeds[1]
+    optimizer = ctorch.optim.AdamW([weight := learnt(32768, 768, dtype=ctorch.float32)])
     ctorch.optim.AdamW([residual]).step()
+
+    @ctorch.compile(static=True)
+    def train(rows):
+        product = F.linear(rows, weight.bfloat16())
+        product.backward(product.detach())
+        optimizer.step()
+
+    train(change.detach())
     print(json.dumps([(code.name, code.source) for code in cuda_emulator.compiling.codes.values()]))
 """
 MEMORY_BOUND = (
@@ -97,7 +106,7 @@ def test_large_kernels_move_16_bytes_at_a_time_and_spill_nothing(tmp_path):
     sources = json.loads(python("-c", dedent(LARGE_CALLS), path=[HERE]).stdout)
     chosen = [each for each in sources if re.fullmatch(f"ctorch_({MEMORY_BOUND})", each[0])]
     assert len({name for name, _ in chosen}) == len(MEMORY_BOUND.split("|"))
-    for part in ("Cover<3", "load_bits<8", "save_bits<8"):
+    for part in ("Cover<3", "load_bits<8", "save_bits<8", "copies = params"):
         assert any(part in source for _, source in chosen), part
     for name, source in chosen:
         # CuPy drops a cubin's last byte, a zero that Python's bytes keep for the driver.
@@ -106,6 +115,8 @@ def test_large_kernels_move_16_bytes_at_a_time_and_spill_nothing(tmp_path):
         moves = Counter(re.findall(r"\b(?:LD|ST)[GL]\b[.\w]*", code))
         assert not any(each.startswith(("LDL", "STL")) for each in moves), (name, moves)
         assert moves["LDG.E.128"] and (moves["STG.E.128"] or "entropy" in name), (name, moves)
+        if "copies = params" in source:  # only the end of a tensor goes lane by lane
+            assert (moves["STG.E.128"], moves.pop("STG.E.U16")) == (7, 8), moves
         # Cross-entropy reads the label's score alone.
         assert moves["LDG.E.U16"] <= ("entropy" in name) and not moves["STG.E.U16"], (name, moves)
 

@@ -29,9 +29,10 @@ _BODIES = {
             grads = nesterov ? grads + momentum * momentum_buffers : momentum_buffers;
         }}
         params -= *lr * grads;""",
+    # Without `times`, the kernels with and without copies would fuse different products.
     "adam_step_": """
         if (maximize) grads = -grads;
-        if (weight_decay != 0 && decoupled) params *= 1 - *lr * weight_decay;
+        if (weight_decay != 0 && decoupled) params = times(params, 1 - *lr * weight_decay);
         if (weight_decay != 0 && !decoupled) grads += weight_decay * params;
         exp_avgs += (grads - exp_avgs) * rest_of_beta1;
         exp_avg_sqs = exp_avg_sqs * beta2 + grads * grads * rest_of_beta2;
@@ -58,6 +59,13 @@ _BODIES = {
         if (!(fabs(grads) < infinity())) *overflowed = true;""",
 }
 
+# For plans, each step with one more list after the others. It gets the new parameters, rounded.
+WITH_COPIES = {
+    op: Op(op.signature.replace(" lr,", " copies[]!, lr,"), lambda *arguments: None)
+    for op in map(OPS.__getitem__, _BODIES)
+    if "params" in op.operands
+}
+
 
 def _start(op: Op, present: list[str]) -> tuple[str, str]:
     """What a thread runs once, and before each element. Only the lists called `present` exist."""
@@ -82,13 +90,16 @@ def _launches(op: Op, arguments: tuple[Any, ...], present: list[str]) -> list[Ro
     lists = {name: Tensors(element, True, name in written) for name in present}
     if "steps" in present:
         lists["steps"] = Tensors(float32, is_read=False)
+    if "copies" in present:
+        half = arguments[op.operands.index("copies")][0].dtype
+        lists["copies"] = Tensors(half, is_read=False, is_written=True)
     table = TensorTable([each.size for each in arguments[0]], lists)
     others = {name: arguments[at] for at, name in enumerate(op.operands) if at not in op.lists}
     operands: dict[str, Operand] = {name: each and Whole(each) for name, each in others.items()}
     operands["_element"] = Whole(dense((), element))  # unused, but `Real` follows it
     settings = _settings(op, arguments[len(op.operands) :])
     support, (once, absent) = [f"typedef {C_TYPES[element]} Element;"], _start(op, present)
-    body = absent + _BODIES[op.name]
+    body = absent + _BODIES[op.name] + "copies = params;" * ("copies" in present)
     update = table.each_element(op.name, body, operands | settings, support, once)
     if "steps" not in present:
         return [update]
@@ -103,7 +114,7 @@ def _plan(op: Op, *arguments: Any) -> Routine:
     flat = [dense(each.shape, arguments[0][0].dtype, each.order) for each in arguments[0]]
     take_grads: list[Routine] = []
     for at in op.lists:
-        if arguments[at] and op.operands[at] != "steps":
+        if arguments[at] and op.operands[at] not in ("steps", "copies"):
             pairs = list(zip(arguments[at], flat, strict=True))
             fit = [layout.lies_as(wanted) for layout, wanted in pairs]
             if at in op.mutated and not all(fit):
@@ -124,7 +135,7 @@ def _plan(op: Op, *arguments: Any) -> Routine:
     return routine
 
 
-def _kernel(op: Op) -> Kernel:
+def _kernel(op: Op) -> Routine:
     routines = Routines(partial(_plan, op))
 
     def step(*arguments: Any) -> Any:
@@ -138,7 +149,19 @@ def _kernel(op: Op) -> Kernel:
         ]
         return routines[(*key, None)](*arguments)
 
-    return Kernel(op.name, step, FLOAT_DTYPES)
+    return step
+
+
+def _plan_kernel(op: Op) -> Routine:
+    """A plan's own kernels return what they have written."""
+    kernel = _kernel(op)
+
+    def step(*arguments: Any) -> list[Array]:
+        if kernel(*arguments) is NotImplemented:
+            raise RuntimeError(f"{op.name}: the state does not lie as the plan says; report this")
+        return [each for at in op.mutated for each in arguments[at]]
+
+    return step
 
 
 @planned
@@ -155,6 +178,7 @@ def _must_skip(grads: list[Array], skip: Array | None) -> Array:
 
 
 KERNELS = [
-    *(_kernel(OPS[name]) for name in _BODIES),
+    *(Kernel(name, _kernel(OPS[name]), FLOAT_DTYPES) for name in _BODIES),
     Kernel("must_skip", _must_skip, OPS["must_skip"].dtypes),
 ]
+PLAN_KERNELS = {op: _plan_kernel(op) for op in WITH_COPIES.values()}

@@ -9,6 +9,7 @@ from ctorch.plan import Node, Plan, passes, values_in
 from ctorch_cuda_cupy.cudnn import graphs
 from ctorch_cuda_cupy.kernels import shared
 from ctorch_cuda_cupy.plans import batching, forms, gates, grouping, joining, lowering, pooling
+from ctorch_cuda_cupy.plans.halves import KeepingProgram, keep_halves
 from ctorch_cuda_cupy.plans.program import GraphProgram
 
 _KEEP_THEIR_LAYOUT = ("batch_norm", "max_pool2d", "avg_pool2d")
@@ -25,8 +26,9 @@ def compile_plan(plan: Plan) -> Any:
         plan, _wants_channels_last, lambda node: node.name.startswith(_KEEP_THEIR_LAYOUT)
     )
     plan = grouping.group(joining.join(lowering.lower(plan)))
-    plan = batching.batch_groups(gates.pack_gates(pooling.join_pools(plan)))
-    return GraphProgram(batching.batch_updates(passes.place_writes(plan)))
+    plan, weights = keep_halves(gates.pack_gates(pooling.join_pools(plan)))
+    plan = batching.batch_updates(passes.place_writes(batching.batch_groups(plan)))
+    return KeepingProgram(plan, weights) if weights else GraphProgram(plan)
 
 
 def _has_kernel(node: Node) -> bool:

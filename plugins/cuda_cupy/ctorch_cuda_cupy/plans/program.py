@@ -11,6 +11,7 @@ from cupy.cuda import Device, Event, get_current_stream, using_allocator
 
 from ctorch.dispatch import Op
 from ctorch.plan import Node, Plan, Program, Value, map_values, passes, run_node, values_in
+from ctorch_cuda_cupy.kernels import optimizers
 from ctorch_cuda_cupy.plans import batching, fusion, lowering
 from ctorch_cuda_cupy.plans.capture import Graph
 from ctorch_cuda_cupy.plans.moves import moving
@@ -24,6 +25,7 @@ from ctorch_cuda_cupy.runtime.workspace import Rehearsal, Request, Workspace
 # replaced parameter has. One that moves sooner is taken to be new each time, as a batch is.
 _RUNS_TO_SETTLE = 16
 _OWN_KERNELS: dict[Op, Routine] = {**lowering.KERNELS, **fusion.KERNELS, **batching.KERNELS}
+_OWN_KERNELS |= optimizers.PLAN_KERNELS
 
 
 class GraphProgram(Program):

@@ -77,6 +77,11 @@ class _Lent:
                     memory.hold(self.block, stream)
 
 
+def block_of(owner: Array) -> Any:
+    """What keeps an array's own memory valid, whether or not other streams use it."""
+    return owner.memory.block if type(owner.memory) is _Lent else owner.memory
+
+
 class CudaStreams(streams.Streams):
     def __init__(self) -> None:
         self._made: defaultdict[tuple[device, int], deque[CudaStream]] = defaultdict(deque)
