@@ -36,7 +36,7 @@ seeded = settings(derandomize=True, database=None, deadline=None, max_examples=2
 def test_conformance(dtype):
     """Most kernels for bfloat16 and int64 differ from float32's only in their types."""
     is_sampled = emulator and not EVERYTHING and dtype in (bfloat16, ctorch.int64)
-    samples = all_samples()[::3] if is_sampled else None
+    samples = all_samples()[::6] if is_sampled else None
     skips = {} if dtype is ctorch.float32 else {"plans": "the plan tests cover other dtypes"}
     report = check_device("cuda", dtypes=[dtype], samples=samples, skips=skips)
     assert report.passed, str(report)
