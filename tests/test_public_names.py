@@ -71,13 +71,14 @@ def public_names():
 
 
 def find(path):
-    """What a dotted path names, or `MISSING`. An attribute that is only annotated gives None."""
+    """What a dotted path names, or `MISSING`. An attribute that only instances have gives None."""
     try:
         return pkgutil.resolve_name(path)
     except (AttributeError, ImportError):
         owner, _, name = path.rpartition(".")
         bases = getattr(find(owner), "__mro__", ())
-        return None if any(name in inspect.get_annotations(base) for base in bases) else MISSING
+        declared = (name in {**vars(base), **inspect.get_annotations(base)} for base in bases)
+        return None if any(declared) else MISSING
 
 
 def signature(path):
@@ -85,7 +86,7 @@ def signature(path):
     value = find(path)
     if not (callable(value) and is_ours(value)):
         return None
-    if inspect.isclass(value) and issubclass(value, BaseException | enum.Enum):
+    if inspect.isclass(value) and issubclass(value, BaseException | enum.Enum | str):
         return None
     owner, _, name = path.rpartition(".")
     found = inspect.signature(value)
@@ -216,4 +217,6 @@ def test_every_name_has_a_docstring():
 
 
 if __name__ == "__main__":
-    LIST.write_text("".join(f"{name}\n" for name in sorted(promises())))
+    # A promise outlasts the page that made it, so a line stays unless a new one replaces it.
+    lines = {line.partition("(")[0]: line for line in [*LIST.read_text().split(), *promises()]}
+    LIST.write_text("".join(f"{line}\n" for line in sorted(lines.values())))

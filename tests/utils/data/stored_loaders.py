@@ -1,7 +1,7 @@
-"""The loaders whose states of version 1 are in `loaders_v1.safetensors`. Never write it again.
+"""The loaders whose states are in `loaders_v*.safetensors`, by version. Never write those again.
 
-For each name it has `state` and `rng`, taken after one whole pass and `STOP` more batches, and
-`batches`, those of the next two loops.
+For each name a file has `state` and `rng`, taken after one whole pass and `STOP` more batches,
+and `batches`, those of the next two loops.
 """
 
 import random

@@ -5,10 +5,10 @@ import itertools
 import random
 from pathlib import Path
 
-import loaders_v1
 import numpy as np
 import pytest
 import scripts
+import stored_loaders
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
@@ -561,10 +561,11 @@ def test_another_rank_resumes_its_own_share_but_another_split_is_refused():
         share(3, 0).load_state_dict(first.state_dict())
 
 
-@pytest.mark.parametrize("name", loaders_v1.LOADERS)
-def test_a_state_of_version_1_resumes(name):
-    saved = ctorch.load(Path(__file__).with_name("loaders_v1.safetensors"))[name]
-    loader = loaders_v1.LOADERS[name]()
+@pytest.mark.parametrize("name", stored_loaders.LOADERS)
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_stored_state_resumes(name, version):
+    saved = ctorch.load(Path(__file__).with_name(f"loaders_v{version}.safetensors"))[name]
+    loader = stored_loaders.LOADERS[name]()
     loader.load_state_dict(saved["state"])
     ctorch.set_rng_state(saved["rng"])
     assert [*loader, *loader] == saved["batches"]
