@@ -96,6 +96,9 @@ class Buckets(Executable):
         outputs = zip(*map(source.outputs_for, cases), strict=True)
         self.outputs = [x[0]._replace(shape=_span([port.shape for port in x])) for x in outputs]
         first = self.executable_for(buckets[0])
+        if source.needs_fixed_shapes:  # it reads its weights again, and their file may change
+            for bucket in buckets:
+                self.executable_for(bucket)
         self.optimal_request_count = first.optimal_request_count
         self.loaded_from_cache = first.loaded_from_cache
         self.written_inputs, self.has_state = first.written_inputs, first.has_state

@@ -224,7 +224,7 @@ def test_a_file_whose_ranks_depend_on_its_open_sizes(tmp_path):
         return onnx.helper.make_graph([models.node(op, inputs, [op])], op, [], [result])
 
     weight = np.linspace(-1, 1, 6, dtype=np.float32).reshape(2, 3, 1)
-    constants = {"w": weight, "two": np.int64(2), "one": np.int64(1), "last": np.int64([-1])}
+    constants = {"two": np.int64(2), "one": np.int64(1), "last": np.int64([-1])}
     branches = {"then_branch": branch("Squeeze", "x", "last"), "else_branch": branch("Abs", "x")}
     nodes = [
         *(
@@ -240,6 +240,9 @@ def test_a_file_whose_ranks_depend_on_its_open_sizes(tmp_path):
     ]
     ports = [models.port("x", ("batch", 3, "length"))], [models.port("y", None)]
     path, x = models.write(tmp_path / "m.onnx", nodes, *ports), ctorch.randn(4, 3, 1)
+    whole = onnx.load(path)
+    whole.graph.initializer.append(onnx.numpy_helper.from_array(weight, "w"))
+    onnx.save(whole, path, save_as_external_data=True, location="weights", size_threshold=0)
     fixed = CompiledModel(path, "CPU", input_shapes={"x": [4, 3, 1]})
     bucketed = CompiledModel(path, "CPU", buckets=[[[2, 3, 1]], [[4, 3, 1]]])
     with pytest.raises(ValueError, match="must be fixed, but 'x'"):
@@ -247,5 +250,6 @@ def test_a_file_whose_ranks_depend_on_its_open_sizes(tmp_path):
     with pytest.raises(ValueError, match=r"shapes \[\[4, 3, 5\]\]"):
         CompiledModel(path, "CPU", input_shapes={"x": [4, 3, 5]})
     path.unlink()
+    (tmp_path / "weights").write_bytes(bytes(weight.nbytes))
     for model, rows in (fixed, x), (bucketed, x), (bucketed, x[:2]):
         np.testing.assert_allclose(model(rows), weight[..., 0] @ rows.numpy(), atol=1e-6)
