@@ -88,7 +88,7 @@ def find_tests(deadline: float, folder: Path) -> dict[str, list[Any]]:
 
     The conformance suite spends its time compiling, so each dtype has a process, and starts first.
     """
-    status, output = python(deadline, *PYTEST, "--collect-only", folder)
+    status, output = python(deadline, *PYTEST, "--collect-only", "--verbosity=-1", folder)
     found = re.findall(r"^(?:\S*/)?(\w+\.py)::(.+)$", output, re.MULTILINE)
     if status != 0 or not found:
         sys.exit(f"the tests could not be listed:\n{output[-4000:]}")
