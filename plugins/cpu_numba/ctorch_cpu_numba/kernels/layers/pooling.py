@@ -144,7 +144,8 @@ def pool_plane(
         left = column * stride - columns.padding
         right = left + (simd.lanes - 1) * stride + (columns.kernel - 1) * columns.dilation
         is_within = (left >= 0) & (right < columns.inputs)
-        for is_inside in cases(is_within) if step in (1, 2) else [False]:
+        avoids_masks = step in (1, 2) and not simd.has_free_masks
+        for is_inside in cases(is_within) if avoids_masks else [False]:
             pool_columns(column, left, is_inside)
 
 
