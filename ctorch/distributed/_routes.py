@@ -185,9 +185,7 @@ def writable(caller: str, tensor: Tensor) -> Tensor:
 def write_back(target: Tensor, staged: Tensor) -> None:
     """Give `target` the values that arrived in `staged`, which may be its own memory."""
     if staged._version_counter is target._version_counter:
-        target._version_counter[0] += 1  # autograd has to know of the write
-        stand_ins.refresh([target])
-        note_write(target._handle)
+        stand_ins.after_write(target)
     else:
         target.copy_(staged)
 

@@ -17,7 +17,6 @@ from ctorch.dispatch import HostArray
 from ctorch.dispatch.inference import Executable, Port
 from ctorch.frontend.calling.mutation import check_write
 from ctorch.frontend.core import stand_ins
-from ctorch.frontend.core.storage import note_write
 from ctorch.npu._background import awaiting, snapshot
 from ctorch.npu._ports import PortKey, host_array, index_of, is_fixed, own_outputs, shared_array
 from ctorch.npu._signature import Signature
@@ -364,5 +363,4 @@ def _check_destination(caller: str, destination: Any) -> None:
 def _note_write(destination: Any) -> None:
     """Let autograd see that a tensor which it may have saved is overwritten."""
     if isinstance(destination, Tensor):
-        destination._version_counter[0] += 1
-        note_write(destination._handle)
+        stand_ins.after_write(destination)

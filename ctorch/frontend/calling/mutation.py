@@ -20,7 +20,6 @@ from ctorch.frontend.calling.schema import Operation
 from ctorch.frontend.core import handles, stand_ins
 from ctorch.frontend.core.deferral import live
 from ctorch.frontend.core.modes import capturing, enable_grad, get_mode
-from ctorch.frontend.core.storage import note_write, stamps
 from ctorch.frontend.core.wrappers import WrapperKey
 
 if TYPE_CHECKING:
@@ -242,8 +241,8 @@ def _ran_directly(caller: str, op: Operation, target: Tensor, others: tuple[Any,
     if live:
         return False
     key, handle, mode = target._key, target._handle, get_mode()
-    keeps_dtype = key in op.fast_kernels and op.fast_kernels[key][0] is key
-    if not keeps_dtype or len(others) != len(op.operands) - 1 or mode.interceptor:
+    fast = op.fast_kernels.get(key)
+    if not fast or fast[0] is not key or len(others) != len(op.operands) - 1 or mode.interceptor:
         return False
     operands = [handle]
     is_tracked = False
@@ -271,13 +270,11 @@ def _ran_directly(caller: str, op: Operation, target: Tensor, others: tuple[Any,
     for kernel in op.out_kernels[key]:
         try:
             output = kernel(*operands, out=handle)
-        finally:
-            if stamps:
-                note_write(handle)
+        except BaseException:  # it may have written a part
+            stand_ins.after_write(target)
+            raise
         if output is not NotImplemented:
-            target._version_counter[0] += 1
-            if stand_ins.live:
-                stand_ins.refresh([target])
+            stand_ins.after_write(target)
             if mask and gradient is not None:
                 record(gradient, edges, mask, (target, *others), (target,))
                 if edges[0] is not None:

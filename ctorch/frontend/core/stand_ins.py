@@ -128,6 +128,18 @@ def separate_counter(counter: handles.VersionCounter) -> handles.VersionCounter:
     return separate
 
 
+def after_write(tensor: Tensor) -> None:
+    """Tell autograd, plans and stand-ins that the memory of `tensor` has changed.
+
+    Whatever writes to a tensor without going through `calls.call` ends with this.
+    """
+    tensor._version_counter[0] += 1
+    if storage.stamps:
+        storage.note_write(tensor._handle)
+    if live:
+        refresh([tensor])
+
+
 def refresh(written: Iterable[Tensor]) -> None:
     """Bring the stand-ins for views of the `written` tensors up to date."""
     if _is_paused.get():
