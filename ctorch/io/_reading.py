@@ -10,9 +10,12 @@ from typing import Any, TypeAlias
 
 from ctorch.dispatch import DeviceUnavailableError, OutOfMemoryError, device
 from ctorch.dispatch.devices import DeviceLike
+from ctorch.frontend.core.handles import spec_of
+from ctorch.frontend.core.strides import with_like_gaps
+from ctorch.frontend.ops.shape.conjugates import flipped
 from ctorch.frontend.tensor import Tensor
 from ctorch.frontend.tensor.copying import rebuild_sparse_tensor
-from ctorch.io._limits import Limits, UnreadableError
+from ctorch.io._limits import VALUE_BYTES, Limits, UnreadableError
 
 MapLocation: TypeAlias = DeviceLike | Mapping[Any, DeviceLike] | Callable[[Any, str], Any] | None
 
@@ -41,6 +44,12 @@ class Reading:
         parts = [each for each in arguments if isinstance(each, Tensor)]
         self.limits.tensors.spend(sum(8 * max((x.numel(), *x.shape[:1])) for x in parts))
         return rebuild_sparse_tensor(cls, layout, arguments, requires_grad)
+
+    def flipped(self, base: Tensor) -> Tensor:
+        """The conjugate or negative of `base`, whose memory and gaps count against the limits."""
+        self.limits.values.spend(64 * VALUE_BYTES)
+        self.limits.tensors.spend(base.nbytes + with_like_gaps(spec_of(base)).span_bytes)
+        return flipped(base)
 
     @contextmanager
     def callers_code(self) -> Iterator[None]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Iterator
 from typing import NamedTuple
 
@@ -15,7 +15,9 @@ from ctorch.frontend.autograd.history import as_base
 from ctorch.frontend.autograd.tracking import detach
 from ctorch.frontend.core.defaults import HOST
 from ctorch.frontend.core.handles import spec_of
-from ctorch.frontend.core.storage import alias, byte_range
+from ctorch.frontend.core.stand_ins import mirror
+from ctorch.frontend.core.storage import alias, allocation_of, byte_range
+from ctorch.frontend.ops.shape.conjugates import flipped
 from ctorch.frontend.tensor import Tensor
 from ctorch.frontend.tensor.host import from_numpy, values_of
 from ctorch.io._limits import UnreadableError
@@ -40,6 +42,20 @@ def dense_order(spec: Spec) -> Shape | None:
 def plain(tensor: Tensor) -> Tensor:
     """The memory of `tensor`, without its class and history."""
     return Tensor._make_subclass(Tensor, tensor)
+
+
+def tied_mirrors(tensors: Iterable[Tensor]) -> dict[Hashable, Tensor]:
+    """By `memory_of`, the mirror of each conjugate whose base another of `tensors` shows too."""
+    distinct = {memory_of(each): each for each in tensors}
+    found = {memory: mirror(each) for memory, each in distinct.items()}
+    mirrors = {memory: each for memory, each in found.items() if each is not None}
+    blocks = {
+        memory: id(allocation_of("save", each).owner)
+        for memory, each in (distinct | mirrors if mirrors else {}).items()
+        if each._key.backend.has_strided_views and each._key.backend.holds_values
+    }
+    users = Counter(blocks.values())
+    return {memory: each for memory, each in mirrors.items() if users[blocks.get(memory, 0)] > 1}
 
 
 class Member(NamedTuple):
@@ -75,6 +91,9 @@ def overlaps(tensors: Iterable[Tensor]) -> Iterator[Overlap]:
 def host_copies(tensors: Iterable[Tensor]) -> dict[Hashable, Tensor]:
     """By `memory_of`, detached copies on the host that share memory wherever `tensors` do."""
     distinct = {memory_of(each): each for each in tensors}
+    if mirrors := tied_mirrors(distinct.values()):
+        copies = host_copies((distinct | mirrors).values())
+        return copies | {key: flipped(copies[memory_of(each)]) for key, each in mirrors.items()}
     copies = {}
     for whole, members in overlaps(distinct.values()):
         block = plain(whole).to(HOST, copy=True)

@@ -12,7 +12,7 @@ from ctorch.frontend.autograd.history import View, node_of
 from ctorch.frontend.core import handles
 from ctorch.frontend.core.foreign import type_name
 from ctorch.frontend.core.modes import is_grad_enabled
-from ctorch.frontend.core.stand_ins import separate_counter
+from ctorch.frontend.core.stand_ins import StandInCounter, separate_counter
 from ctorch.frontend.core.wrappers import WrapperKey, parts_of, refuse_wrappers
 
 if TYPE_CHECKING:
@@ -113,6 +113,10 @@ def set_data(self: Tensor, data: Tensor) -> None:
     if node is not None and not data.dtype.is_differentiable:
         raise RuntimeError(f"data: a tensor that requires grad cannot hold {data.dtype.name}")
     handles.rebind(self, data)
+    if any(isinstance(each._version_counter, StandInCounter) for each in (self, data)):
+        version = self._version_counter[0]  # such a counter belongs to the memory
+        self._version_counter = separate_counter(data._version_counter)
+        self._version_counter[0] = version
     self._history = node
     if self._accumulator is not None:
         self._accumulator.shape, self._accumulator.key = data._handle.shape, data._key

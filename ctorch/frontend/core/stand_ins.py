@@ -5,6 +5,9 @@ for a conjugate, passed on. So it is never stale, and no write is lost.
 
 Writes by NumPy or a DLPack peer cannot be seen. A stand-in for memory that they can reach is
 *exposed*, and is computed again each time it is used.
+
+A conjugate, or a view of one, has a *mirror*: the elements of the base that it shows. In PyTorch it
+is that very memory with a flag, so whatever asks for its memory, or saves it, turns to the mirror.
 """
 
 from __future__ import annotations
@@ -20,7 +23,7 @@ from weakref import finalize, ref
 from ctorch.dispatch import Handle
 from ctorch.dispatch.registry import Key
 from ctorch.dispatch.spec import may_overlap_itself
-from ctorch.frontend.core import deferral, handles, storage
+from ctorch.frontend.core import deferral, handles, storage, strides
 from ctorch.frontend.core.modes import capturing, uncaptured
 from ctorch.frontend.core.wrappers import WrapperKey
 
@@ -44,7 +47,7 @@ class _StandIn:
     compute: Callable[[Tensor], Tensor]
     copy: Tensor
     counter: ref[StandInCounter]
-    is_pointwise: bool
+    is_flip: bool
     is_exposed: bool = False
 
 
@@ -67,15 +70,16 @@ def standing_in(
     compute: Callable[[Tensor], Tensor],
     *,
     is_writable: bool = False,
-    is_pointwise: bool = False,
+    is_flip: bool = False,
 ) -> Tensor:
     """Make `copy`, which is `compute(source)`, follow later writes to `source`.
 
-    With `is_writable`, a write to `copy` sets `source` to `compute(copy)`.
+    `is_flip` says that `compute` conjugates complex numbers or negates real ones. Such a copy may
+    be writable, and a write to it then sets `source` to `compute(copy)`.
     """
     copy._version_counter = counter = (StandInCounter if is_writable else ReadOnlyCounter)([0])
     writable = handles.wrap(copy._handle, copy._key)
-    counter.stand_in = _StandIn(_untracked(source), compute, writable, ref(counter), is_pointwise)
+    counter.stand_in = _StandIn(_untracked(source), compute, writable, ref(counter), is_flip)
     number, entries = next(_numbers), live
     live[number] = ref(counter.stand_in, lambda _: entries.pop(number))
     if not capturing.get() and _is_in_reach(source):
@@ -100,23 +104,73 @@ def catch_up(tensor: Tensor, *, writes: bool = False) -> None:
     catch_up(source, writes=writes)
     with paused(), uncaptured() if capturing.get() else nullcontext():
         # A write is passed on in full, so all must be current. A read needs only its own part.
-        if not writes and _has_part_like(stand_in, tensor):
-            spec, start = handles.spec_of(tensor), storage.storage_offset(tensor)
-            start += storage.storage_offset(source) - storage.storage_offset(copy)
-            if not may_overlap_itself(spec.shape, spec.strides):
-                copy = handles.wrap(tensor._handle, tensor._key)
-                source = storage.alias("conj", source, spec, start)
+        part = None if writes or tensor._key is not copy._key else mirror(tensor)
+        if part is not None and not may_overlap_itself(tensor.shape, tensor.stride()):
+            copy, source = handles.wrap(tensor._handle, tensor._key), part
         copy.copy_(stand_in.compute(source))
 
 
 def computed_by(tensor: Tensor) -> Callable[[Tensor], Tensor] | None:
     """What computes the stand-in that `tensor` is or views; None for any other tensor."""
-    counter = tensor._version_counter
-    return (
-        counter.stand_in.compute
-        if isinstance(counter, StandInCounter) and counter.stand_in
-        else None
-    )
+    stand_in = _behind(tensor)
+    return stand_in.compute if stand_in else None
+
+
+def is_flipped(tensor: Tensor) -> bool:
+    """Whether `tensor` is or views the conjugate or the negative of a base."""
+    stand_in = _behind(tensor)
+    return stand_in is not None and stand_in.is_flip and not is_flipped(stand_in.source)
+
+
+def mirror(tensor: Tensor) -> Tensor | None:
+    """The view of a base whose conjugate `tensor` is, or whose negative if `tensor` is real.
+
+    It has no history. There is none for other tensors, or where memory cannot be asked for.
+    """
+    stand_in = _behind(tensor)
+    if not (stand_in and stand_in.is_flip and shows_memory(tensor) and tensor.numel()):
+        return None
+    copy, source = stand_in.copy, stand_in.source
+    if _behind(source):  # as for the conjugate of a conjugate that a compiled function took
+        return None
+    own, whole, base = (storage.allocation_of("conj", each) for each in (tensor, copy, source))
+    part, old, new = map(handles.spec_of, (tensor, copy, source))
+    start = (own.offset - whole.offset) // part.dtype.itemsize
+    if part.dtype is not old.dtype:
+        steps = [step for size, step in zip(part.shape, part.strides, strict=True) if size > 1]
+        is_imaginary = start % 2 and not any(step % 2 for step in steps)
+        if not (is_imaginary and part.dtype is old.dtype.to_real()):
+            return None
+        old, new = strides.in_pairs(old), strides.in_pairs(new)
+    place = strides.moved(part, start, old, new.strides)
+    if place is None or own.owner is not whole.owner or base.offset % part.dtype.itemsize:
+        return None
+    view = storage.alias("conj", source, place[0], base.offset // part.dtype.itemsize + place[1])
+    view._version_counter = source._version_counter
+    return view
+
+
+def in_base(caller: str, tensor: Tensor) -> Tensor:
+    """`tensor`, or its mirror if it is a stand-in, for a `caller` that hands out raw memory."""
+    if not (live and _behind(tensor) and tensor.numel()) or capturing.get():
+        return tensor
+    view = mirror(tensor)
+    if view is None or any(
+        size > 1 and one != other
+        for size, one, other in zip(view.shape, view.stride(), tensor.stride(), strict=True)
+    ):
+        raise RuntimeError(
+            f"{caller}: this view, such as the conjugate of a slice with gaps, is not laid out in "
+            "the memory of its base; use the base, or a clone()"
+        )
+    return view
+
+
+def shows_memory(tensor: Tensor) -> bool:
+    """Whether `tensor` can be aliased freely. In a compiled function, that breaks the graph."""
+    is_recorded = capturing.get() or deferral.compiling.get()
+    is_plain = type(tensor._key) is not WrapperKey
+    return not is_recorded and is_plain and tensor._key.backend.has_strided_views
 
 
 def separate_counter(counter: handles.VersionCounter) -> handles.VersionCounter:
@@ -173,8 +227,12 @@ def _untracked(tensor: Tensor) -> Tensor:
     return handles.wrap(tensor._handle, tensor._key, tensor._version_counter)
 
 
+def _behind(tensor: Tensor) -> _StandIn | None:
+    return getattr(tensor._version_counter, "stand_in", None)
+
+
 def _exposed_behind(tensor: Tensor) -> _StandIn | None:
-    stand_in: _StandIn | None = getattr(tensor._version_counter, "stand_in", None)
+    stand_in = _behind(tensor)
     return stand_in if stand_in and stand_in.is_exposed else None
 
 
@@ -187,7 +245,8 @@ def _is_in_reach(source: Tensor) -> bool:
         handle = handle.base
     if handle is None or type(source._key) is WrapperKey or not source._key.backend.holds_values:
         return False
-    return storage.is_shared(handles.wrap(handle, source._key))
+    memory = handles.wrap(handle, source._key)
+    return storage.is_shared(memory) or storage.is_pointed_at(memory)
 
 
 def _expose(stand_in: _StandIn) -> None:
@@ -195,17 +254,6 @@ def _expose(stand_in: _StandIn) -> None:
         stand_in.is_exposed, detour = True, Detour()
         deferral.live.append(detour)
         finalize(stand_in, deferral.live.remove, detour)
-
-
-def _has_part_like(stand_in: _StandIn, part: Tensor) -> bool:
-    """Whether the source has a view that lies in it as `part` lies in the copy."""
-    return (
-        stand_in.is_pointwise
-        and part._key is stand_in.source._key
-        and part._key.backend.has_strided_views
-        and deferral.compiling.get() is None  # where asking for the memory would break the graph
-        and stand_in.copy.stride() == stand_in.source.stride()
-    )
 
 
 def _shows(source: Tensor, written: Tensor) -> bool:

@@ -74,8 +74,8 @@ def storage_offset(self: Tensor) -> int:
     return allocation_of("storage_offset", self).offset // self.dtype.itemsize
 
 
-def data_ptr(self: Tensor) -> int:
-    """The address of the first element, on this tensor's own device."""
+def expose_address(self: Tensor) -> int:
+    """The address of the first element, for a program that may write there at any time."""
     backend = self._key.backend
     address = backend.address(self._handle)
     if address is None:
@@ -95,6 +95,12 @@ def note_address(array: Handle) -> None:
     """Note that a program can learn the address of `array`, and use that after the array dies."""
     owner = owner_of(array)
     _pointed_at[id(owner)] = owner
+
+
+def is_pointed_at(tensor: Tensor) -> bool:
+    """Whether a program may know an address in this tensor's storage."""
+    backend = tensor._key.backend
+    return backend.has_strided_views and id(backend.allocation(tensor._handle).owner) in _pointed_at
 
 
 def is_set_to(self: Tensor, tensor: Tensor) -> bool:

@@ -20,7 +20,7 @@ from ctorch.dispatch.spec import dense_strides
 from ctorch.frontend.autograd.graph import AccumulateGrad
 from ctorch.frontend.autograd.history import node_of
 from ctorch.frontend.autograd.tracking import set_data
-from ctorch.frontend.core import handles, storage
+from ctorch.frontend.core import handles, stand_ins, storage
 from ctorch.frontend.core.defaults import HOST
 from ctorch.frontend.core.memory_formats import contiguous_format, order_for
 from ctorch.frontend.core.memory_formats import memory_format as MemoryFormat
@@ -214,8 +214,23 @@ def _restored(content: bytes, where: Device) -> UntypedStorage:
     return untyped_storage(from_data(np.frombuffer(content, np.uint8), uint8, where))
 
 
+def data_ptr(self: Tensor) -> int:
+    """The address of the first element, on this tensor's own device."""
+    tensor = stand_ins.in_base("data_ptr", self)
+    address = storage.expose_address(tensor)
+    stand_ins.expose(tensor)
+    return address
+
+
+def storage_offset(self: Tensor) -> int:
+    """How many elements of its storage come before this tensor's first."""
+    base = stand_ins.mirror(self)
+    return storage.storage_offset(self if base is None else base)
+
+
 def untyped_storage(self: Tensor) -> UntypedStorage:
     """The block of memory that this tensor lies in."""
+    self = stand_ins.in_base("untyped_storage", self)
     block = storage.allocation_of("untyped_storage", self)
     found = _storages.get(id(block.owner))
     if found is None:

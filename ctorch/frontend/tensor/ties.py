@@ -10,7 +10,7 @@ from weakref import WeakValueDictionary
 from ctorch.dispatch import Spec, uint8
 from ctorch.frontend.calling.calls import call
 from ctorch.frontend.calling.mutation import COPY_
-from ctorch.frontend.core import handles, storage
+from ctorch.frontend.core import handles, stand_ins, storage
 from ctorch.frontend.core.wrappers import WrapperKey
 from ctorch.frontend.ops.creation import zeros
 
@@ -104,8 +104,11 @@ _by_owner: WeakValueDictionary[int, Ties] = WeakValueDictionary()
 
 
 def place_of(tensor: Tensor) -> Place | None:
-    """Where `tensor` lies; None if its device does not tell, or it has no memory to share."""
-    if type(tensor._key) is WrapperKey:
+    """Where `tensor` lies; None if its device does not tell, or it has no memory to share.
+
+    The copy of a conjugate holds its values apart, as in PyTorch.
+    """
+    if type(tensor._key) is WrapperKey or stand_ins.is_flipped(tensor):
         return None
     backend, spec = tensor._key.backend, handles.spec_of(tensor)
     if not (backend.has_strided_views and backend.holds_values and spec.span_bytes):

@@ -74,7 +74,11 @@ class _Decoder:
         self._gate = Gate(_KNOWN | {REBUILD_SPARSE: reading.sparse_tensor}, reading.weights_only)
         self._placed: dict[int, Tensor] = {}
         self._blocks: dict[int, Block] = {}
-        self._tensors = [self._tensor(record) for record in self._structure["tensors"]]
+        records = self._structure["tensors"]
+        self._tensors = [self._tensor(record) for record in records]
+        for index, record in enumerate(records):
+            if "flips" in record:
+                self._tensors[index] = self._flipped(self._tensors[index], records, record["flips"])
         self._objects: list[Any] = []
         self._ordered_dicts = 0  # the number of such nodes that are complete
 
@@ -148,6 +152,13 @@ class _Decoder:
             raise UnreadableError(f"is damaged: it lists a tensor on {where} without its values")
         kind = Parameter if record.get("parameter") else Tensor
         return rebuild_tensor(kind, values, record.get("requires_grad", False))
+
+    def _flipped(self, untied: Tensor, records: list[dict[str, Any]], index: int) -> Tensor:
+        """A conjugate like `untied` that follows the tensor at `index`."""
+        base = self._tensors[index]
+        if "flips" in records[index] or (base.shape, base.dtype) != (untied.shape, untied.dtype):
+            raise UnreadableError("is damaged: a conjugate does not match its base")
+        return rebuild_tensor(type(untied), self._reading.flipped(base), untied.requires_grad)
 
     def _packed(self, record: dict[str, Any]) -> HostArray:
         """The entry of `record`, with its dimensions in the order that they had in memory."""

@@ -25,7 +25,7 @@ from ctorch.frontend.tensor.storages import UntypedStorage
 from ctorch.io._dtypes import NAMES_BY_CODE
 from ctorch.io._native.container import METADATA
 from ctorch.io._pickling.names import is_ours, public_names, warn_of_internals
-from ctorch.io._sharing import dense_order, memory_of, overlaps, plain
+from ctorch.io._sharing import dense_order, memory_of, overlaps, plain, tied_mirrors
 from ctorch.io._streaming import Values, size_of
 from ctorch.nn.parameter import Parameter
 from ctorch.torch_version import TorchVersion
@@ -39,6 +39,7 @@ _TAGS = {kind: tag for tag, kind in (MAPPINGS | COLLECTIONS | BYTES).items()}
 # The names of those functions in files.
 REBUILD_TENSOR, REBUILD_SPARSE = "rebuild_tensor", "rebuild_sparse_tensor"
 
+_BASE = "~base"  # the path of what only a conjugate shows
 _MOST_DEPTH = 64  # anything deeper is left to pickle, so that any JSON parser can read the rest
 _MOST_REPEATED = 256  # the length up to which an immutable value is simply written again
 _MOST_SPARE_COPIES = 3  # how many times a block its views may take, and still have entries
@@ -196,12 +197,14 @@ class _Encoder:
 
         With `keeps_keys`, views get spare entries, for programs that read only the container.
         """
+        mirrors = tied_mirrors(entry.values for entry in self._memories.values())
+        flips = {memory: self._tensor(each, _BASE) for memory, each in mirrors.items()}
         places: dict[Hashable, dict[str, Any]] = {}
         blocks: list[dict[str, Any]] = []
         for whole, members in overlaps(entry.values for entry in self._memories.values()):
             own = [self._memories[memory_of(tensor)] for tensor, _ in members]
             home = next((each for each in own if each.values is whole), _Entry(whole, ["~block"]))
-            spares = [each for each in own if each is not home]
+            spares = [each for each in own if each is not home and set(each.paths) != {_BASE}]
             spare_bytes = sum(size_of(each.values) for each in spares)
             if keeps_keys and spare_bytes <= _MOST_SPARE_COPIES * size_of(whole):
                 self.entries += spares
@@ -216,6 +219,8 @@ class _Encoder:
         for memory, entry in self._memories.items():
             if memory not in places:
                 places[memory] = self._place(entry)
+        for memory, index in flips.items():
+            places[memory]["flips"] = index
         records = [
             (places.get(memory_of(tensor)) or _outline(tensor)) | _traits(tensor)
             for _, tensor in self._tensors.values()

@@ -21,7 +21,15 @@ from ctorch.frontend.tensor.storages import UntypedStorage
 from ctorch.io._dtypes import SPELLINGS
 from ctorch.io._pickling.names import is_ours, public_names, warn_of_internals
 from ctorch.io._pytorch.layers import counterpart
-from ctorch.io._sharing import Member, Overlap, dense_order, memory_of, overlaps, plain
+from ctorch.io._sharing import (
+    Member,
+    Overlap,
+    dense_order,
+    memory_of,
+    overlaps,
+    plain,
+    tied_mirrors,
+)
 from ctorch.io._streaming import size_of
 from ctorch.nn.parameter import Buffer, Parameter
 from ctorch.torch_version import TorchVersion
@@ -85,7 +93,9 @@ class _Storages:
     def __init__(self, tensors: list[Tensor]) -> None:
         self.contents: dict[str, Tensor] = {}
         self._places: dict[Hashable, tuple[_Reference, int, Spec, bool]] = {}
-        distinct = {memory_of(each): each for each in tensors if each._key.backend.holds_values}
+        self._mirrors = tied_mirrors(tensors)
+        stored = [self._mirrors.get(memory_of(each), each) for each in tensors]
+        distinct = {memory_of(each): each for each in stored if each._key.backend.holds_values}
         for overlap in overlaps(distinct.values()):
             self._add(overlap)
         for memory, tensor in distinct.items():
@@ -112,11 +122,13 @@ class _Storages:
         if not tensor._key.backend.holds_values:
             outline = tensor.dtype, tuple(tensor.shape), tensor.stride(), tensor.requires_grad
             return _Call(_Global("torch._utils", "_rebuild_meta_tensor_no_storage"), outline)
-        storage, offset, (shape, element, strides), is_typed = self._places[memory_of(tensor)]
+        stored = self._mirrors.get(memory_of(tensor), tensor)
+        flags = [] if stored is tensor else [{"conj" if tensor.is_complex() else "neg": True}]
+        storage, offset, (shape, element, strides), is_typed = self._places[memory_of(stored)]
         view = storage, offset, tuple(shape), strides, tensor.requires_grad, _NO_HOOKS
         if is_typed:
-            return _Call(_Global("torch._utils", "_rebuild_tensor_v2"), view)
-        return _Call(_Global("torch._utils", "_rebuild_tensor_v3"), (*view, element))
+            return _Call(_Global("torch._utils", "_rebuild_tensor_v2"), (*view, *flags))
+        return _Call(_Global("torch._utils", "_rebuild_tensor_v3"), (*view, element, *flags))
 
 
 class _Pickler(pickle._Pickler):

@@ -20,7 +20,6 @@ from ctorch.io._pickling.unpickler import Unpickler, check_attributes
 from ctorch.io._pytorch import layers
 from ctorch.io._reading import Reading
 from ctorch.io._sharing import Block
-from ctorch.io._streaming import size_of
 from ctorch.nn.modules.module import Module
 from ctorch.nn.parameter import Buffer, Parameter
 
@@ -175,11 +174,10 @@ class PyTorchUnpickler(Unpickler):
         self.reading.limits.values.spend(16 * VALUE_BYTES)
         values = block.view(Spec(counts(shape), _dtype(element), counts(strides)), start + offset)
         for flag, is_set in ({} if flags is None else flags).items():
-            if is_set and flag != "neg":
-                _refuse("a tensor with a pending conjugation")
+            if is_set and flag != ("conj" if values.is_complex() else "neg"):
+                _refuse(f"a tensor of {values.dtype.name} with the flag {flag!s:.20}")
             if is_set:
-                self.reading.limits.tensors.spend(size_of(values))
-                values = -values
+                values = self.reading.flipped(values)
         return rebuild_tensor(Tensor, values, requires_grad)
 
     def _sparse_tensor(self, layout: Any, arguments: Any) -> Tensor:

@@ -1,5 +1,9 @@
 """`conj()` and `mH` follow their base, and it follows them, in values and in gradients."""
 
+import copy
+import ctypes
+import io
+
 import numpy as np
 import pytest
 import torch
@@ -8,6 +12,7 @@ from hypothesis import strategies as st
 
 import ctorch
 from ctorch.frontend.core import deferral
+from ctorch.io import clone_state
 
 VALUES = (np.arange(9) + 1j * np.arange(9)[::-1]).reshape(3, 3) / 8
 VIEWS = [lambda x: x.conj(), lambda x: x.mH, lambda x: x[1:], lambda x: x.conj()[:, :2]]
@@ -193,3 +198,98 @@ def test_a_view_from_vmap_follows_its_base_and_takes_writes(name):
         return view.tolist(), base.tolist()
 
     assert run(ctorch) == run(torch)
+
+
+PARTS = [
+    lambda z: z.conj(),
+    lambda z: z[1:].mH[1],
+    lambda z: z[:, 1:].conj()[1:],
+    lambda z: z[::2, ::2].mH.diagonal(),
+    lambda z: z[:, 1:].mH.mH,
+    lambda z: z[:, :2].conj().real,
+    lambda z: z[1:, 1:].conj().imag.t(),
+]
+
+
+def after_writes(base, view):
+    flags = view.is_conj(), view.is_neg()
+    base.mul_(2j)
+    view.add_(1)
+    return flags, base.tolist(), view.tolist()
+
+
+@pytest.mark.parametrize("part", PARTS)
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda z, view: copy.deepcopy([z, view]),
+        lambda z, view: (z, view.resolve_conj().resolve_neg()),
+        lambda z, view: (z, view.contiguous()),
+        lambda z, view: (z, view.reshape(-1)),
+        lambda z, view: (z, given_as_data(view.new_zeros(1), view)),
+        lambda z, view: (z, given_as_data(view, view.new_ones(2))),
+    ],
+)
+def test_what_is_made_of_a_conjugate_is_tied_to_its_base_as_in_pytorch(part, use):
+    def run(T):
+        base = T.tensor(VALUES)
+        return part(base).storage_offset(), after_writes(*use(base, part(base)))
+
+    assert run(ctorch) == run(torch)
+
+
+def given_as_data(tensor, data):
+    tensor.data = data
+    return tensor
+
+
+def through_file(writer, reader, value, **options):
+    file = io.BytesIO()
+    writer.save(value, file, **options)
+    file.seek(0)
+    return reader.load(file)
+
+
+@pytest.mark.parametrize("part", PARTS)
+@pytest.mark.parametrize(
+    "route",
+    [
+        lambda pair: through_file(ctorch, ctorch, pair(ctorch)),
+        lambda pair: through_file(ctorch, ctorch, dict(enumerate(pair(ctorch)))).values(),
+        lambda pair: through_file(ctorch, ctorch, pair(ctorch), format="pytorch"),
+        lambda pair: through_file(ctorch, torch, pair(ctorch), format="pytorch"),
+        lambda pair: clone_state(pair(ctorch)),
+    ],
+)
+def test_a_file_keeps_a_conjugate_tied(part, route):
+    def pair(T):
+        base = T.tensor(VALUES)
+        return [base, part(base)]
+
+    assert after_writes(*route(pair)) == after_writes(*pair(torch))
+
+
+def test_conjugates_of_one_base_stay_tied_without_it_and_pytorchs_load():
+    for T in (ctorch, torch):
+        base = T.tensor(VALUES)
+        whole, row = through_file(T, ctorch, [base.conj(), base[1].conj()])
+        row.mul_(2j)
+        assert whole[1].tolist() == row.tolist() == (VALUES[1].conj() * 2j).tolist()
+
+
+@pytest.mark.parametrize("is_made_first", [False, True])
+def test_the_raw_memory_of_a_conjugate_is_that_of_its_base(is_made_first):
+    def run(T):
+        base = T.tensor(VALUES)
+        early = base[1:].conj() if is_made_first else None
+        address = base[1].data_ptr()
+        view = early if is_made_first else base[1:].conj()
+        ctypes.c_double.from_address(address + 8).value = 7
+        seen = view.tolist()
+        assert view.data_ptr() == address
+        view.untyped_storage()[142] = 0
+        return seen, view.tolist(), view.as_strided((2,), (2,), 0).tolist(), base.tolist()
+
+    assert run(ctorch) == run(torch)
+    with pytest.raises(RuntimeError, match=r"data_ptr: .* slice with gaps"):
+        ctorch.tensor(VALUES)[:, 0].conj().data_ptr()

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from ctorch.frontend.autograd.history import as_base
 from ctorch.frontend.core.memory_formats import contiguous_format
 from ctorch.frontend.core.size import wrap_dim
+from ctorch.frontend.core.stand_ins import in_base
 from ctorch.frontend.core.storage import allocation_of
 from ctorch.frontend.ops.shape.views import slice_along
 
@@ -63,7 +64,8 @@ def as_strided_scatter(
     storage_offset: int | None = None,
 ) -> Tensor:
     """`input`, with `src` in place of `input.as_strided(size, stride, storage_offset)`."""
-    block = input.new_zeros(allocation_of("as_strided_scatter", input).nbytes // input.itemsize)
+    nbytes = allocation_of("as_strided_scatter", in_base("as_strided_scatter", input)).nbytes
+    block = input.new_zeros(nbytes // input.itemsize)
     result = block.as_strided(input.shape, input.stride(), input.storage_offset()).copy_(input)
     start = input.storage_offset() if storage_offset is None else storage_offset
     _overwrite("as_strided_scatter", block.as_strided(size, stride, start), src)

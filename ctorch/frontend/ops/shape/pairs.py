@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from ctorch.dispatch import OPS, Spec, dtype
-from ctorch.frontend.autograd.history import View
 from ctorch.frontend.calling.schema import ViewOperation
 from ctorch.frontend.core import handles, storage
 from ctorch.frontend.core.autocast import Precision, autocasting
 from ctorch.frontend.core.modes import capturing
-from ctorch.frontend.core.stand_ins import standing_in
+from ctorch.frontend.core.stand_ins import mirror, standing_in
+from ctorch.frontend.core.strides import in_pairs
 from ctorch.frontend.core.wrappers import handler_of
 from ctorch.frontend.ops.pointwise import complex_parts
 from ctorch.frontend.ops.pointwise.complex_parts import imaginary_part, real_part
+from ctorch.frontend.ops.shape.conjugates import conj, is_conj
 from ctorch.frontend.ops.shape.joining import stack
+from ctorch.frontend.ops.shape.steps import copying_step, step_to, through_part
 
 if TYPE_CHECKING:
     from ctorch.frontend.tensor import Tensor
@@ -48,21 +49,8 @@ def _retyped(op: ViewOperation, input: Tensor) -> Tensor:
     spec = op.rule(handles.spec_of(input))
     offset = storage.allocation_of(op.name, input).offset // spec.dtype.itemsize
     result = storage.alias(op.name, input, spec, offset)
-    result._history, result._version_counter = _step_to(result, op, input), input._version_counter
+    result._history, result._version_counter = step_to(result, op, input), input._version_counter
     return result
-
-
-def _step_to(result: Tensor, op: ViewOperation, input: Tensor) -> View:
-    # A view that changes nothing gives the step its place in the chain.
-    step = input.permute(tuple(range(input.ndim)))._history
-    assert isinstance(step, View)
-    step.op, step.attributes, step.handle = op, (), result._handle
-    return step
-
-
-def _as_real_rule(input: Spec) -> Spec:
-    strides = (*(2 * step for step in input.strides), 1)
-    return Spec((*input.shape, 2), input.dtype.to_real(), strides)
 
 
 def _as_complex_rule(input: Spec) -> Spec:
@@ -72,7 +60,7 @@ def _as_complex_rule(input: Spec) -> Spec:
 
 VIEW_AS_REAL: ViewOperation = ViewOperation(
     "view_as_real(input)",
-    _as_real_rule,
+    lambda input: in_pairs(input),
     backward=lambda grad, source_shape: unpaired(grad),
     locate=lambda gradient: _retyped(VIEW_AS_REAL, gradient) if _can_alias(gradient) else None,
     decomposition=paired,
@@ -94,25 +82,6 @@ VIEW_AS_COMPLEX: ViewOperation = ViewOperation(
 del OPS[VIEW_AS_REAL.name], OPS[VIEW_AS_COMPLEX.name]
 
 
-def copying_step(
-    name: str,
-    copy: Callable[[Tensor], Tensor],
-    backward: Callable[[Tensor], Tensor],
-    retype: Callable[[dtype], dtype],
-) -> ViewOperation:
-    """A step of a view that is always a stand-in, so that only gradients go through it."""
-    op = ViewOperation(
-        f"{name}(input)",
-        lambda input: Spec.dense(input.shape, retype(input.dtype)),
-        backward=lambda grad, source_shape: backward(grad),
-        locate=lambda gradient: None,
-        decomposition=copy,
-        retype=retype,
-    )
-    del OPS[op.name]
-    return op
-
-
 _REAL = copying_step("real_view", real_part, lambda grad: grad + 0j, dtype.to_real)
 _IMAG = copying_step(
     "imag_view",
@@ -122,22 +91,15 @@ _IMAG = copying_step(
 )
 
 
-def stand_in(op: ViewOperation, input: Tensor, *, is_writable: bool = False) -> Tensor:
+def stand_in(op: ViewOperation, input: Tensor) -> Tensor:
     """A copy in the place of the view `op`, whose values and gradient follow writes to `input`."""
     copy, handler = op.decomposition, handler_of(input)
     assert copy is not None
     if handler and not handler.has_own_graph:  # autograd records the ops on its parts
         return standing_in(copy(input), input, copy)
     result = copy(input if handler else input.detach())
-    result._history = _step_to(result, op, input)
-    is_pointwise = result.shape == input.shape
-    return standing_in(result, input, copy, is_writable=is_writable, is_pointwise=is_pointwise)
-
-
-def through_part(view: Callable[[Tensor], Tensor], input: Tensor) -> Tensor | None:
-    """`view(input)`, if `input` is a wrapper that can take it of its part and need no stand-in."""
-    handler = handler_of(input)
-    return handler.view_of_part(input, view) if handler else None
+    result._history = step_to(result, op, input)
+    return standing_in(result, input, copy)
 
 
 def _check_complex(caller: str, input: Tensor) -> None:
@@ -180,6 +142,8 @@ def real(input: Tensor) -> Tensor:
         return input
     if (result := through_part(real, input)) is not None:
         return result
+    if is_conj(input) and mirror(input) is not None:
+        return real(conj(input))
     return view_as_real(input).select(-1, 0) if _can_alias(input) else stand_in(_REAL, input)
 
 

@@ -16,9 +16,10 @@ from ctorch.frontend.calling.schema import Operation, ViewOperation
 from ctorch.frontend.core import handles, storage
 from ctorch.frontend.core.modes import capturing, set_grad_enabled
 from ctorch.frontend.core.size import as_ints
-from ctorch.frontend.core.stand_ins import standing_in
+from ctorch.frontend.core.stand_ins import in_base, is_flipped, standing_in
 from ctorch.frontend.core.wrappers import handler_of
 from ctorch.frontend.ops.creation import arange
+from ctorch.frontend.ops.shape.conjugates import flipped
 
 if TYPE_CHECKING:
     from ctorch.frontend.tensor import Tensor
@@ -146,6 +147,8 @@ def as_strided(
 
     All three count in elements. The offset is by default that of `input`.
     """
+    if is_flipped(input) and in_base("as_strided", input) is not input:
+        return flipped(as_strided(flipped(input), size, stride, storage_offset))
     shape, strides = as_ints("as_strided", (size,)), as_ints("as_strided", (stride,))
     block, width = storage.allocation_of("as_strided", input), input.dtype.itemsize
     start = block.offset // width if storage_offset is None else operator.index(storage_offset)

@@ -35,9 +35,9 @@ class ShapeMethods:
     unsqueeze, unsqueeze_ = views.unsqueeze, view_in_place(views.unsqueeze)
 
     as_strided, as_strided_ = strided.as_strided, view_in_place(strided.as_strided)
-    data_ptr = storage.data_ptr
+    data_ptr = storages.data_ptr
     is_set_to = storage.is_set_to
-    storage_offset = storage.storage_offset
+    storage_offset = storages.storage_offset
     resize_ = storages.resize_
     resize_as_ = storages.resize_as_
     set_ = storages.set_
