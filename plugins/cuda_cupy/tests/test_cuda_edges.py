@@ -297,3 +297,13 @@ def test_a_sum_of_more_terms_than_its_arrays_have_counts_them_in_64_bits(monkeyp
     given = {"left": left, "right": right, "out": operands.Write(out)}
     loops.reduction("pairs", (size, size), (0, 1), *recipe, **given)
     assert "load<8>" in sources[0] and "typedef long long Index" in sources[0]
+
+
+def test_a_query_that_is_true_raises_the_pending_error():
+    stream = ctorch.cuda.current_stream()
+    for finished in (lambda: stream, stream.record_event):
+        ctorch.zeros(2, device="cuda")[ctorch.tensor([5]).cuda()]
+        watched = finished()
+        with pytest.raises(IndexError, match="index 5 is out of bounds"):
+            while not watched.query():
+                pass

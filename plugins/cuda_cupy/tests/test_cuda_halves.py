@@ -224,6 +224,27 @@ def test_only_a_changed_weight_is_cast_again(wrap):
         assert [run.casts_in_a_step() for _ in range(2)] == [1, 0]
 
 
+def test_replays_of_a_graph_that_the_program_captured_are_seen(monkeypatch):
+    import cupy
+
+    monkeypatch.setattr("ctorch_cuda_cupy.runtime.captures.has_foreign_graph", False)
+
+    def trained(wrap):
+        run = Training(wrap)
+        in_place(run, run.model[1].weight)  # a kernel cannot be loaded during a capture
+        with cupy.cuda.Stream(non_blocking=True) as stream:
+            stream.begin_capture()
+            in_place(run, run.model[1].weight)
+            graph = stream.end_capture()
+        run.settled()
+        for _ in range(2):
+            graph.launch()
+            run.step()
+        return run
+
+    trained(static).assert_equals(trained(eager))
+
+
 def test_no_copy_is_trusted_after_a_failed_run():
     run = Training(static).settled()
     failing = mock.patch("ctorch_cuda_cupy.plans.program.empty", side_effect=MemoryError)

@@ -71,12 +71,32 @@ def test_a_row_of_huge_terms_weighs_its_keys_alike(term, forward_in_cudnn):
             result = attend(bias)(*moved)
         return result, *ctorch.grad(result, moved, seed.to(device))
 
-    found, expected = outcome("cuda", seed), list(outcome("cpu", seed))
+    found, expected = outcome("cuda", seed), outcome("cpu", seed)
     assert_agrees(found[0][:, :, 2], operands[2][:, :, 4:].mean(2))
-    seed[:, :, 2] = 0  # the result does not change with the keys there
-    expected[2] = outcome("cpu", seed)[2]
     for pair in zip(found, expected, strict=True):
         assert_agrees(*pair)
+
+
+@pytest.mark.parametrize("is_causal", [False, True])
+@pytest.mark.parametrize("shape", [(2, 1, 1, 20), (2, 3, 6, 20), (1, 3, 6, 1)])
+def test_rows_of_huge_terms_add_to_the_gradient_of_the_keys(shape, is_causal):
+    bias = ctorch.where(rand(shape) > 0.5, -1e12, 0).bfloat16()
+    bias[0, 0] = -1e12
+    query, key, _ = heads(6, 20)
+    operands = query.mT.contiguous().mT, key, randn(2, 3, 20, 24).bfloat16()
+    assert_as_on_cpu(attend(bias, is_causal), *operands)
+    assert not emulator or emulator.cudnn.executed[-1][0].name == "sdpa_backward"
+
+
+def test_with_dropout_a_row_of_huge_terms_is_refused_only_if_the_loss_reads_it():
+    bias = ctorch.zeros(6, 20, dtype=bfloat16, device="cuda")
+    bias[0] = -1e9
+    query, key, value = (each.cuda().requires_grad_() for each in heads(6, 20))
+    result = F.scaled_dot_product_attention(query, key, value, bias, dropout_p=0.25)
+    result[:, :, 1:].sum().backward(retain_graph=True)
+    assert key.grad.isfinite().all()
+    with pytest.raises(RuntimeError, match="Hide them with -inf or a boolean mask"):
+        ctorch.grad(result.sum(), key)[0].cpu()
 
 
 @pytest.mark.parametrize("term", [math.nan, math.inf])

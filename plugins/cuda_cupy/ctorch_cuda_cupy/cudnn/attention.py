@@ -154,7 +154,9 @@ def plan_backward(
     built = graphs.build(describe, inputs, gradients, draws=p > 0)
     if built is None:
         return declined
-    launch = bias.around_backward(built) if bias else built
+    launch = built
+    if bias:
+        launch = bias.around_backward(built, layouts[2], alike, gradients[1], scale, p)
     takers += [converting(grad, alike), converting(output, alike)]
     takers.append(converting(logsumexp, dense(logsumexp.shape, float32)))
 

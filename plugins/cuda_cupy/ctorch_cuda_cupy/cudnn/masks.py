@@ -4,11 +4,13 @@ cuDNN documents only that it adds the bias to the scores, so it is never shown t
 A *blind* row hides every key, and its softmax would be NaN. A *swamped* row has only terms so large
 that the scores are rounded away, such as -1e9: cuDNN's exponentials may overflow on them. Such a
 row is given its mask less the largest term, and a query of zeros, which weighs the keys alike.
+swamped.py gives the keys the gradient that those zeros withhold.
 """
 
 from __future__ import annotations
 
-from ctorch.dispatch import bool_, float32
+from ctorch.dispatch import bool_, float16, float32
+from ctorch_cuda_cupy.cudnn.swamped import adding_swamped_rows
 from ctorch_cuda_cupy.generate.loops import elementwise
 from ctorch_cuda_cupy.generate.operands import Counter, Operand, Update, Write
 from ctorch_cuda_cupy.generate.rows import Columns, PerRow, rowwise
@@ -92,7 +94,9 @@ class Bias:
 
         return masked
 
-    def around_backward(self, launch: Routine) -> Routine:
+    def around_backward(
+        self, launch: Routine, value: Layout, grad: Layout, grad_key: Layout, scale: float, p: float
+    ) -> Routine:
         """Likewise. A blind row's saved log-sum-exp is 0, so -inf gives it weights of 0."""
         prepare, silence = self._preparing(float("-inf")), self._silencing()
         statistics = self._statistics
@@ -101,6 +105,10 @@ class Bias:
         body = "out = shift == 0 ? saved : spread;"
         unshift = elementwise("attention_statistics", statistics.shape, body, **rows)
         clear = self._clearing_the_future() if self._is_learned and self._is_causal else nothing
+        complete: Routine = nothing
+        if self.layout.dtype is not float16:  # whose largest number swamps nothing
+            layouts = self._query, value, self.layout, self._shift, grad, grad_key
+            complete = adding_swamped_rows(*layouts, scale, has_dropout=p > 0)
 
         def masked(query: Array, key: Array, value: Array, mask: Array, *others: Array) -> None:
             grad, output, logsumexp, *rest = others
@@ -108,6 +116,7 @@ class Bias:
             unshift(logsumexp, shift, spread, shifted)
             launch(silence(query, shift), key, value, bias, grad, output, shifted, *rest)
             clear(others[-4])  # the bias's gradient comes just before the other three
+            complete(query, value, bias, shift, spread, grad, output, others[-2])
 
         return masked
 

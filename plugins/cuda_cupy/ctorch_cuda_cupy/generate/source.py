@@ -14,7 +14,7 @@ from importlib.resources import files
 from typing import Any, cast
 
 import numpy as np
-from cupy.cuda import runtime
+from cupy.cuda import get_current_stream, runtime
 
 from ctorch.dispatch import Shape, float64
 from ctorch_cuda_cupy.generate.operands import (
@@ -31,7 +31,7 @@ from ctorch_cuda_cupy.generate.operands import (
     layout_in,
     wide_type,
 )
-from ctorch_cuda_cupy.runtime import compiler, counting, faults
+from ctorch_cuda_cupy.runtime import captures, compiler, counting, faults
 from ctorch_cuda_cupy.runtime.arrays import Array
 from ctorch_cuda_cupy.runtime.planning import Routine
 
@@ -136,9 +136,12 @@ def _launcher(count: int) -> Callable[..., Routine]:
         def launch({", ".join(names)}):
             if (counts := get_counts()) is not None:
                 counts.add(name, nbytes)
+            if (stream := get_current_stream()).ptr:
+                note_launch(stream)
             function(grid, block, ({values}fixed,))
         return launch"""
     scope = {"Array": Array, "get_counts": counting.active.get}
+    scope |= {"get_current_stream": get_current_stream, "note_launch": captures.note_launch}
     exec(source, scope)
     return cast(Callable[..., Routine], scope["make"])
 

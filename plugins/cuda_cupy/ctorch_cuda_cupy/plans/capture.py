@@ -5,25 +5,18 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache
 from typing import Any
 
 import cupy
 from cupy.cuda import Device, get_current_stream, runtime
 
 from ctorch_cuda_cupy.cudnn import graphs
-from ctorch_cuda_cupy.runtime import cublas, memory
+from ctorch_cuda_cupy.runtime import captures, cublas, memory
 from ctorch_cuda_cupy.runtime.arrays import Array
 from ctorch_cuda_cupy.runtime.workspace import Workspace
 
 # Making room for one block waits for the device, which less memory than this is not worth.
 _FEWEST_RESERVED_BYTES = 1 << 26
-
-
-@cache
-def _capturing_stream(device: int) -> Any:
-    """The default stream cannot be captured, and a user's may be in use by another thread."""
-    return cupy.cuda.Stream(non_blocking=True)
 
 
 class Graph:
@@ -35,7 +28,7 @@ class Graph:
 
     def __init__(self, work: Callable[[], list[Array]], workspace: Workspace | None = None) -> None:
         self._device = runtime.getDevice()
-        home, stream = get_current_stream(), _capturing_stream(self._device)
+        home, stream = get_current_stream(), captures.own_stream(self._device)
         allocator = cupy.cuda.get_allocator()
 
         def borrow(nbytes: int) -> Any:
@@ -80,6 +73,7 @@ class Graph:
         self._graph = stream.end_capture()
 
     def launch(self) -> None:
+        captures.note_launch(get_current_stream())
         self._graph.launch()
 
     def __del__(self, is_finalizing: Any = sys.is_finalizing) -> None:

@@ -1,7 +1,8 @@
 """Half-precision copies of weights, which a training step keeps and its optimizer writes.
 
 A copy serves only while its weight has the stamp that it had after the program's last run.
-Otherwise it is cast again before the run. This has never run on a GPU.
+Otherwise it is cast again before the run, as all are once the program has captured a CUDA graph of
+ctorch's launches. This has never run on a GPU.
 """
 
 from __future__ import annotations
@@ -11,14 +12,14 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import lru_cache
 
-from cupy.cuda import Device
+from cupy.cuda import Device, get_current_stream
 
 from ctorch.dispatch import HALF_DTYPES, dtype, float32, registry
 from ctorch.plan import Node, Plan, Stamp, Value, note_write, stamp_of
 from ctorch_cuda_cupy.generate.tables import Tensors, TensorTable
 from ctorch_cuda_cupy.kernels.optimizers import WITH_COPIES
 from ctorch_cuda_cupy.plans.program import GraphProgram
-from ctorch_cuda_cupy.runtime import memory
+from ctorch_cuda_cupy.runtime import captures, memory
 from ctorch_cuda_cupy.runtime.arrays import Array, dense, empty
 from ctorch_cuda_cupy.runtime.planning import Routine
 
@@ -136,6 +137,9 @@ class KeepingProgram(GraphProgram):
         """Around a run. If that fails, no copy is trusted."""
         weights = [inputs[at] for at in self._weights]
         sources, self._sources = self._sources, {}
+        captures.note_launch(get_current_stream())
+        if captures.has_foreign_graph:
+            sources = {}
         is_first = self._addresses is None
         stamps: dict[int, Stamp | None] = {
             at: stamp

@@ -5,6 +5,7 @@ A kernel notes its fault straight in pinned host memory, so looking for one cost
 
 from __future__ import annotations
 
+import atexit
 from functools import cache
 
 import numpy as np
@@ -32,6 +33,7 @@ def record() -> HostArray:
     block = PinnedMemory(3 * 8, runtime.hostAllocPortable | runtime.hostAllocMapped)
     words = np.frombuffer(PinnedMemoryPointer(block, 0), np.int64)
     words[:] = 0
+    atexit.register(raise_pending)  # another library may have read the results, with no wait here
     return words
 
 

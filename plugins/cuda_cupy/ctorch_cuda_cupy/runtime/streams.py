@@ -17,12 +17,19 @@ from ctorch_cuda_cupy.runtime.arrays import Array
 _MOST_STREAMS = 32
 
 
+def _checked(is_done: bool) -> bool:
+    """A program that polls in place of waiting goes on to read the results, too."""
+    if is_done:
+        faults.raise_pending()
+    return is_done
+
+
 class CudaEvent(streams.Event):
     def __init__(self, native: Any) -> None:
         self.native = native
 
     def is_done(self) -> bool:
-        return self.native.done
+        return _checked(self.native.done)
 
     def synchronize(self) -> None:
         self.native.synchronize()
@@ -45,7 +52,7 @@ class CudaStream(streams.Stream):
 
     def is_done(self) -> bool:
         with Device(self.device.index):
-            return self.native.done
+            return _checked(self.native.done)
 
     def mark(self, *, timing: bool = False, blocking: bool = False) -> CudaEvent:
         with Device(self.device.index):
