@@ -127,6 +127,7 @@ def new_group(
     if job.rank not in members:
         return GroupMember.NON_GROUP_MEMBER
     world.drain()
+    _subgroups[:] = [each for each in _subgroups if not (each.is_destroyed and each.release())]
     comm = job.everyone.Create_group(job.everyone.group.Incl(members))
     _subgroups.append(ProcessGroup(job, comm, members, seconds))
     return _subgroups[-1]
@@ -140,8 +141,8 @@ def destroy_process_group(group: Group = None) -> None:
     if given is not GroupMember.WORLD:
         given.is_destroyed = True
         return
-    while _subgroups:
-        _subgroups.pop().is_destroyed = True
+    for each in _subgroups:
+        each.is_destroyed = True
     GroupMember.WORLD = None
 
 
@@ -192,6 +193,12 @@ def joined(caller: str, given: Group = None) -> ProcessGroup:
     if given.is_destroyed:
         raise ValueError(f"{caller}: the group has been destroyed; make another with new_group")
     return given
+
+
+def has_peers(given: ProcessGroup | None) -> bool:
+    """Whether `given`, or else the world, still exists and has other ranks."""
+    chosen = group.WORLD and (given or group.WORLD)
+    return chosen is not None and not chosen.is_destroyed and chosen.size() > 1
 
 
 def membership(caller: str, given: Group) -> ProcessGroup | None:

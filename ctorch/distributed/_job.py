@@ -66,6 +66,11 @@ class Job:
         """Whether several threads may be inside MPI at once, as mpi4py asks for by default."""
         return self.mpi.Query_thread() == self.mpi.THREAD_MULTIPLE
 
+    @property
+    def has_helpers(self) -> bool:
+        """Whether any function of `start_thread` is still running."""
+        return any(each.is_alive() for each in self._helpers)
+
     def start_thread(self, function: Callable[[], None]) -> None:
         """Run `function` in the background. MPI stays up until it has returned."""
         thread = threading.Thread(target=function, name="ctorch.distributed", daemon=True)
@@ -88,7 +93,7 @@ class Job:
         def is_over() -> bool:
             self._end_if_abandoned()
             self.on_leaving = [tell for tell in self.on_leaving if not tell()]
-            return not (self.on_leaving or any(each.is_alive() for each in self._helpers))
+            return not (self.on_leaving or self.has_helpers)
 
         poll(is_over, math.inf)
         self._end_if_abandoned()

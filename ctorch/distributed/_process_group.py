@@ -20,6 +20,7 @@ from ctorch.distributed._work import Work
 
 _LINE_BYTES = 192
 _EXITING = "has ended"
+_OFFERING = "offers "
 
 
 class ProcessGroup:
@@ -65,6 +66,13 @@ class ProcessGroup:
         with self._order:
             self.drain()
             return self._meet(caller, details, transfer)
+
+    def offer(self, caller: str, details: str) -> bool:
+        """Whether this is every rank's next collective. Those in another go on waiting in it."""
+        self.job.check_caller(caller)
+        with self._order:
+            self.drain()
+            return len(set(self._exchange(caller, f"{_OFFERING}{details}"))) == 1
 
     def start(
         self,
@@ -114,6 +122,16 @@ class ProcessGroup:
                 ),
             )
 
+    def release(self) -> bool:
+        """Tell the others that this rank has left. Once all have, free MPI's communicators."""
+        if self.job.has_helpers or not self._tell_of_leaving():
+            return False
+        for group in filter(None, (self, self.side)):
+            self.job.on_leaving.remove(group._tell_of_leaving)
+            group.headers.Free()
+            group.comm.Free()
+        return True
+
     @staticmethod
     def _is_settled(work: Work) -> bool:
         """An error stays for the caller's own `wait`, or for `drain`."""
@@ -129,12 +147,29 @@ class ProcessGroup:
                     return
 
     def _meet(self, caller: str, details: str, transfer: Callable[[], Any] | None) -> Any:
+        ours = f"is in {caller}{details and ': '}{details}"
+        lines = self._exchange(caller, ours)
+        while any(line.startswith(_OFFERING) for line in lines):
+            lines = self._exchange(caller, ours)
+        if len(set(lines)) > 1:
+            raise RuntimeError(
+                f"{caller}: the ranks disagree. They must all make the same collective calls "
+                "and backward passes, in the same order, but"
+                + "".join(
+                    f"\n\trank {self.members[lines.index(line)]} {line}"
+                    for line in dict.fromkeys(lines)
+                )
+            )
+        return transfer and transfer()
+
+    def _exchange(self, caller: str, line: str) -> list[str]:
+        """Each rank's next line."""
         if self._is_out_of_step:
             raise RuntimeError(
                 f"{caller}: an earlier collective timed out or was interrupted, so the ranks "
                 "are out of step; start the job again"
             )
-        request, received = self._announce(f"is in {caller}{details and ': '}{details}")
+        request, received = self._announce(line)
         self._is_out_of_step = True
         try:
             self._is_out_of_step = not poll(request.Test, self.timeout)
@@ -146,17 +181,7 @@ class ProcessGroup:
                 f"{caller}: rank {self.job.rank} timed out after {self.timeout:g} seconds, waiting "
                 "for the others. If they are only slow, raise the process group's timeout"
             )
-        lines = _lines(received)
-        if len(set(lines)) > 1:
-            raise RuntimeError(
-                f"{caller}: the ranks disagree. They must all make the same collective calls "
-                "and backward passes, in the same order, but"
-                + "".join(
-                    f"\n\trank {self.members[lines.index(line)]} {line}"
-                    for line in dict.fromkeys(lines)
-                )
-            )
-        return transfer and transfer()
+        return _lines(received)
 
     def _announce(self, line: str) -> tuple[Any, bytearray]:
         """Start to exchange lines. Return the request, and the buffer that will hold them all."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import zlib
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from typing import Literal, TypeAlias
 
 from ctorch.dispatch.registry import Key
 from ctorch.distributed._collectives import ReduceOp, broadcast_as, reduce_as
@@ -13,6 +14,8 @@ from ctorch.distributed._process_group import ProcessGroup
 from ctorch.frontend.ops.creation import zeros_like
 from ctorch.frontend.ops.shape.joining import cat
 from ctorch.frontend.tensor import Tensor
+
+Stage: TypeAlias = Literal["forward", "backward"]
 
 _CALLER = "DistributedDataParallel"
 
@@ -33,16 +36,16 @@ def check_alike(caller: str, group: ProcessGroup, named: Iterable[tuple[str, Ten
                 )
 
 
-def training_ranks(group: ProcessGroup, is_training: bool) -> list[int]:
-    """The ranks that still have batches, in a `join()` block."""
-    answers = gather_objects_as(f"{_CALLER}'s join", is_training, group)
-    return [rank for rank, answer in enumerate(answers) if answer]
+def training_ranks(group: ProcessGroup, stage: Stage | None) -> dict[int, Stage]:
+    """The ranks that still have batches in a `join()` block, and what they are about to do."""
+    answers = gather_objects_as(f"{_CALLER}'s join", stage, group)
+    return {rank: answer for rank, answer in enumerate(answers) if answer}
 
 
-def last_rank(group: ProcessGroup, idle_passes: int) -> int:
-    """The highest of the ranks that trained to the end of a `join()` block."""
-    counts = gather_objects_as(f"{_CALLER}'s join", idle_passes, group)
-    return max(rank for rank, count in enumerate(counts) if not count)
+def last_rank(group: ProcessGroup, was_idle: bool, flag: bool) -> tuple[int, bool]:
+    """The highest of the ranks that trained to the end of a `join()` block, and its `flag`."""
+    answers = gather_objects_as(f"{_CALLER}'s join", (was_idle, flag), group)
+    return max((rank, flag) for rank, (was_idle, flag) in enumerate(answers) if not was_idle)
 
 
 def copy_from(

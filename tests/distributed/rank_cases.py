@@ -677,13 +677,75 @@ def buffers_follow_rank_0_which_may_evaluate_alone():
         wrapped.train()(share).mean().backward()
         plain(whole[:4])
         if rank == 0:
-            wrapped.eval()(whole)
+            with ctorch.no_grad():
+                wrapped.eval()(whole), wrapped(whole)
+        dist.barrier()
+    with ctorch.no_grad():
+        assert_close(wrapped.eval()(whole), plain.eval()(whole))
     assert_close(list(wrapped.buffers()), list(plain.buffers()), rtol=0, atol=0)
 
     apart, _ = twins(normalized, broadcast_buffers=False)
     apart(images()[1]).mean().backward()
     first, second, *_ = gathered(apart.module[0].running_mean.tolist())
     assert first != second
+
+
+class Counter(nn.Linear):
+    """Its buffer grows by 1 a call on rank 0, by 10 on rank 1 and by 100 on rank 2."""
+
+    def __init__(self):
+        super().__init__(1, 1)
+        self.register_buffer("count", ctorch.zeros(()))
+        self.seen = []
+
+    def forward(self):
+        self.seen.append(self.count.item())
+        self.count += 10**rank
+        return self.bias.sum()
+
+
+@case
+def buffers_are_copied_before_the_calls_that_pytorch_copies_them():
+    wrapped, step = DDP(Counter()), 10**rank
+    (wrapped() + wrapped()).backward()
+    assert wrapped.module.count == 1 + step
+    wrapped.module.count.fill_(20 + rank)
+    with wrapped.no_sync():
+        wrapped().backward()
+    wrapped().backward()
+    with ctorch.no_grad():
+        wrapped(), wrapped()
+        with pytest.raises(RuntimeError, match="a plan cannot communicate"):
+            ctorch.compile(wrapped, static=True)()
+    wrapped(), wrapped()
+    assert wrapped.module.seen == [0, 1, 20, 20 + step, 22, 22 + step, 22 + 2 * step, 25]
+
+    model = Counter()
+    model._ddp_params_and_buffers_to_ignore = ["count", "bias"]
+    wrapped = DDP(model)
+    (wrapped() * wrapped() * 0 + rank * model.bias).backward()
+    assert (model.seen, model.bias.grad.item()) == ([0, step], rank)
+
+
+@case
+def ranks_out_of_batches_take_the_buffers_of_the_highest_in_training():
+    wrapped = DDP(Counter())
+    with wrapped.join():
+        for _ in range(size - rank):
+            wrapped().backward()
+    *seen, last = {2: [0, 1, 2], 3: [0, 10, 11, 12]}[size]
+    assert (wrapped.module.seen, wrapped.module.count) == (seen[: size - rank], last)
+
+
+@case
+def destroyed_subgroups_give_their_communicators_back():
+    job = dist.group.WORLD.job
+    before = len(job.on_leaving)
+    for _ in range(20):
+        everyone = dist.new_group()
+        DDP(nn.Linear(1, 1), process_group=everyone)(ctorch.ones(1)).backward()
+        dist.destroy_process_group(everyone)
+    assert len(job.on_leaving) < before + 20
 
 
 @case

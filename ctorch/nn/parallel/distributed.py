@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -10,7 +10,7 @@ from ctorch.dispatch import device
 from ctorch.dispatch.devices import DeviceLike
 from ctorch.frontend.autograd.tracking import RemovableHandle
 from ctorch.frontend.core.foreign import type_name
-from ctorch.frontend.core.modes import is_grad_enabled
+from ctorch.frontend.core.modes import is_exporting, is_grad_enabled
 from ctorch.frontend.core.pytree import containers, is_record
 from ctorch.frontend.tensor import Tensor
 from ctorch.nn.modules.module import Module
@@ -31,7 +31,6 @@ class _Join(NamedTuple):
 
 
 class _Exchange(NamedTuple):
-    source: int  # the rank whose buffers all get
     divisor: int  # what the sum of the gradients is divided by
     overlap: Overlap | None
 
@@ -40,10 +39,11 @@ class DistributedDataParallel(Module):
     """`module`, whose gradients are averaged over `process_group` in each backward pass.
 
     The group is by default all the ranks. Every rank starts from rank 0's parameters and buffers,
-    unless `init_sync` is False. With `broadcast_buffers`, each pass also ends with rank 0's
-    buffers; without it, they are never copied. Tensors travel in buckets of `bucket_cap_mb` MiB, by
-    default 25, which leave as the pass fills them. With `device_ids`, inputs are moved to the
-    module's device. It and `output_device` may name only that device.
+    unless `init_sync` is False. With `broadcast_buffers`, a forward call starts from rank 0's
+    buffers, unless the call before it was under `no_grad` or `no_sync`; without it, they are never
+    copied. Tensors travel in buckets of `bucket_cap_mb` MiB, by default 25, which leave as the pass
+    fills them. With `device_ids`, inputs are moved to the module's device. It and `output_device`
+    may name only that device.
 
     Unused parameters and changing graphs always work, so `find_unused_parameters` and
     `static_graph` are speed hints, as is `gradient_as_bucket_view`.
@@ -52,6 +52,8 @@ class DistributedDataParallel(Module):
     _join: _Join | None
     _subgroup: ProcessGroup | None = None  # None for the world, so that the model can be saved
     _number = 0  # tells the group's models apart
+    _buffers_source = 0  # as in PyTorch, the highest rank once there has been a `join()` block
+    require_forward_param_sync = True  # whether the next call starts from that rank's buffers
 
     def __init__(
         self,
@@ -91,18 +93,15 @@ class DistributedDataParallel(Module):
         self._subgroup = None if group is _group.GroupMember.WORLD else group
         self._start_listening()
 
-        shared = [
-            *module.named_parameters(),
-            *(module.named_buffers() if broadcast_buffers else ()),
-        ]
-        _replicas.check_alike("DistributedDataParallel", group, shared)
+        shared = self._shared_parameters() | self._shared_buffers()
+        _replicas.check_alike("DistributedDataParallel", group, shared.items())
         self._number = next(group.model_numbers)
         group.open_side()
         if group.side is not None:  # now, because connecting waits for the other ranks
             for parameter in module.parameters():
                 _routes.connect("DistributedDataParallel", group.side, parameter)
         if init_sync:
-            _replicas.copy_from(group, 0, [tensor for _, tensor in shared], self.bucket_bytes_cap)
+            _replicas.copy_from(group, 0, shared.values(), self.bucket_bytes_cap)
 
     @property
     def process_group(self) -> ProcessGroup:
@@ -112,7 +111,7 @@ class DistributedDataParallel(Module):
         return joined("DistributedDataParallel", self._subgroup)
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
-        """Call the module. This sends nothing, so one rank may evaluate alone."""
+        """Call the module. To share its buffers, this waits for the others' next collective."""
         from ctorch.distributed._job import refuse_capture
 
         if is_grad_enabled():
@@ -121,10 +120,13 @@ class DistributedDataParallel(Module):
         if self.device_ids:
             # A dataclass is passed as it is, since the module may change its fields.
             args, kwargs = containers.tree_map(self._moved, (args, kwargs), is_leaf=is_record)
+        is_owed = not self._share_buffers()
         output = self.module(*args, **kwargs)
-        if not (self.require_backward_grad_sync and is_grad_enabled()):
+        averages = self.require_backward_grad_sync and is_grad_enabled()
+        self.require_forward_param_sync = averages or is_owed
+        if not averages:
             return output
-        self._watch.start(self.module)
+        self._watch.start(self._shared_parameters().values())
         return self._pass_end.mark(output)
 
     @contextmanager
@@ -155,24 +157,22 @@ class DistributedDataParallel(Module):
         if not enable:
             yield
             return
+        self._buffers_source = self.process_group.size() - 1
         self._join = _Join(divide_by_initial_world_size, throw_on_early_termination)
         try:
             yield
-            parameters = list(self.module.parameters())
-            own_grads, idle_passes = [each.grad for each in parameters], 0
-            group = self.process_group
-            while training := _replicas.training_ranks(group, is_training=False):
-                idle_passes += 1
-                for parameter in parameters:
-                    parameter.grad = None
-                try:
-                    self._open(training)
-                    self._share()
-                finally:
-                    for parameter, grad in zip(parameters, own_grads, strict=True):
-                        parameter.grad = grad
-            last = _replicas.last_rank(group, idle_passes)
-            _replicas.copy_from(group, last, parameters, self.bucket_bytes_cap)
+            group, cap, was_idle = self.process_group, self.bucket_bytes_cap, False
+            while training := _replicas.training_ranks(group, None):
+                was_idle = True
+                if "forward" in training.values():
+                    _replicas.copy_from(group, max(training), self._shared_buffers().values(), cap)
+                else:
+                    self._share_zeros(list(training))
+            last, self.require_forward_param_sync = _replicas.last_rank(
+                group, was_idle, self.require_forward_param_sync
+            )
+            shared = self._shared_parameters() | self._shared_buffers()
+            _replicas.copy_from(group, last, shared.values(), cap)
         finally:
             self._join = None
 
@@ -190,6 +190,35 @@ class DistributedDataParallel(Module):
         self._exchange: _Exchange | None = None
         self._unused: set[Tensor] = set()  # in the last pass, and so probably in the next
 
+    def _shared_parameters(self) -> dict[str, Tensor]:
+        return self._unless_ignored(self.module.named_parameters())
+
+    def _shared_buffers(self) -> dict[str, Tensor]:
+        return self._unless_ignored(self.module.named_buffers() if self.broadcast_buffers else ())
+
+    def _unless_ignored(self, named: Iterable[tuple[str, Tensor]]) -> dict[str, Tensor]:
+        """Libraries list what each rank keeps to itself in an attribute that PyTorch reads."""
+        ignored = set(getattr(self.module, "_ddp_params_and_buffers_to_ignore", ()))
+        return {name: tensor for name, tensor in named if name not in ignored}
+
+    def _share_buffers(self) -> bool:
+        """Copy the buffers if that is due. Return False if the other ranks are not in this call."""
+        from ctorch.distributed import _group, _job, _replicas
+
+        buffers = self._shared_buffers().values()
+        if not buffers or is_exporting() or not _group.has_peers(self._subgroup):
+            return True
+        _job.refuse_capture("DistributedDataParallel")  # even if they are due only in a replay
+        if not self.require_forward_param_sync:
+            return True
+        group, source = self.process_group, self._buffers_source
+        if self._join:
+            source = max(_replicas.training_ranks(group, "forward"))
+        elif not group.offer("DistributedDataParallel", f"the buffers of model {self._number}"):
+            return False
+        _replicas.copy_from(group, source, buffers, self.bucket_bytes_cap)
+        return True
+
     def _begin(self) -> None:
         """Open an exchange, unless this pass has. One that a failed pass left open goes on."""
         from ctorch.distributed import _replicas
@@ -201,26 +230,25 @@ class DistributedDataParallel(Module):
             overlap.close()
         if self._exchange is None:
             group = self.process_group
-            self._open(self._join and _replicas.training_ranks(group, is_training=True))
+            self._open(self._join and list(_replicas.training_ranks(group, "backward")))
 
     def _open(self, training: list[int] | None) -> None:
         """Get ready for one pass's results. In a `join()` block, only `training` ranks have any."""
         from ctorch.distributed._overlap import Overlap, early_buckets
 
-        group, parameters = self.process_group, list(self.module.parameters())
-        source, count, overlap = 0, group.size(), None
+        group, parameters = self.process_group, list(self._shared_parameters().values())
+        count, overlap = group.size(), None
         if self._join and training and len(training) < group.size():
             if self._join.throw_on_early_termination:
                 raise RuntimeError(
                     "DistributedDataParallel: at least one rank exhausted inputs; only ranks "
                     f"{training} have more. throw_on_early_termination stops them all"
                 )
-            source = training[-1]
             count = count if self._join.divide_by_initial_world_size else len(training)
         is_free = group.side is not None and group.side_user is None
         if is_free and (planned := early_buckets(parameters, self.bucket_bytes_cap)):
             overlap = Overlap(group, self._number, parameters, planned, self._unused)
-        self._exchange = _Exchange(source, count, overlap)
+        self._exchange = _Exchange(count, overlap)
 
     def _share(self) -> None:
         """Finish the exchange, now that all the gradients are there."""
@@ -229,14 +257,24 @@ class DistributedDataParallel(Module):
         if self._exchange is None:  # a pass within this one has finished the first
             self._begin()
         assert self._exchange is not None
-        (source, count, overlap), self._exchange = self._exchange, None
+        (count, overlap), self._exchange = self._exchange, None
         group, cap = self.process_group, self.bucket_bytes_cap
         averages, changed = overlap.finish() if overlap else ({}, set())
         self._unused = overlap.unused if overlap else set()
-        parameters = list(self.module.parameters())
+        parameters = list(self._shared_parameters().values())
         _replicas.average_gradients(group, parameters, cap, count, averages, changed)
-        if self.broadcast_buffers:
-            _replicas.copy_from(group, source, self.module.buffers(), cap)
+
+    def _share_zeros(self, training: list[int]) -> None:
+        """Take part in a pass of the `training` ranks, and keep the gradients that are here."""
+        own_grads = {each: each.grad for each in self.module.parameters()}
+        for parameter in own_grads:
+            parameter.grad = None
+        try:
+            self._open(training)
+            self._share()
+        finally:
+            for parameter, grad in own_grads.items():
+                parameter.grad = grad
 
     def _moved(self, value: Any) -> Any:
         return value.to(self.device) if isinstance(value, Tensor) else value
@@ -250,8 +288,8 @@ class _Watch:
         self._parameters: list[Tensor] = []
         self._versions: list[int] | None = None  # when the first such gradient came
 
-    def start(self, module: Module) -> None:
-        self._parameters = [each for each in module.parameters() if each.requires_grad]
+    def start(self, parameters: Iterable[Tensor]) -> None:
+        self._parameters = [each for each in parameters if each.requires_grad]
         self._hooks = [each.register_hook(self._notice) for each in self._parameters]
 
     def stop(self) -> None:
