@@ -14,6 +14,11 @@ from ctorch.frontend.calling.interceptors import intercepting
 from ctorch.frontend.calling.schema import ViewOperation
 
 
+@pytest.fixture(autouse=True)
+def small_tensors_count(monkeypatch):
+    monkeypatch.setattr("ctorch.frontend.ops.indexing.segments._MOST_COPIED", 0)
+
+
 def work_of(function):
     """One for each op, and one for each element that it writes."""
     counts = []
@@ -100,6 +105,19 @@ LOOPS = {
     "scatter_add_": filled(
         lambda buffer, t, value: buffer.scatter_add_(0, index(t).expand(1, 4, 4), value[None])
     ),
+    "index_fill_": filled(
+        lambda buffer, t, value: buffer.index_fill_(0, index(t), 2)[t].add_(value)
+    ),
+    "put_": filled(lambda buffer, t, value: buffer.mT.put_(index(t), value[0, 0])),
+    "scatter_reduce_": filled(
+        lambda buffer, t, value: buffer.scatter_reduce_(0, index(t)[None, None], value[None], "sum")
+    ),
+    "index_reduce_": filled(
+        lambda buffer, t, value: buffer.index_reduce_(0, index(t), value[None], "amax")
+    ),
+    "fill_diagonal_": filled(
+        lambda buffer, t, value: buffer[:, 0].fill_diagonal_(t)[t].add_(value[0])
+    ),
     "rnn": lambda x, n: ctorch.nn.RNN(4, 4)(x)[0].sum(),
 }
 
@@ -166,6 +184,28 @@ def test_look_ups_in_a_loop_have_pytorchs_gradients(count):
         return [each.tolist() for each in (first, *T.autograd.grad(first.square().sum(), x))]
 
     torch.testing.assert_close(gradients(ctorch), gradients(torch))
+
+
+@pytest.mark.parametrize("include_self", [False, True])
+@pytest.mark.parametrize("reduce", ["sum", "mean", "prod", "amax", "amin"])
+def test_a_reduction_into_few_places_gives_pytorchs_results(reduce, include_self):
+    def results(T):
+        x = T.arange(400.0, dtype=T.float64).view(100, 4).sin().requires_grad_()
+        src = T.arange(18.0, dtype=T.float64).view(3, 6).cos().requires_grad_()
+        places = T.tensor([[7, 99, 7, 0, 7], [5, 5, 5, 5, 5]])
+        found = (
+            (x * 1).t().scatter_reduce_(1, places, src[:2, :5], reduce, include_self=include_self)
+        )
+        grads = T.autograd.grad(found.sin().sum(), (x, src))
+        return [each.tolist() for each in (found, *grads)]
+
+    torch.testing.assert_close(results(ctorch), results(torch))
+
+
+def test_a_mean_of_narrow_integers_keeps_their_dtype():
+    values = ctorch.tensor([1, 4], dtype=ctorch.uint8)
+    found = values.scatter_reduce(0, ctorch.tensor([0, 0]), values, "mean")
+    assert (found.dtype, found.tolist()) == (ctorch.uint8, [2, 4])
 
 
 VIEWS = [

@@ -11,6 +11,7 @@ from ctorch.dispatch import Shape, Spec, bool_, int32, int64
 from ctorch.dispatch.spec import broadcast_shapes
 from ctorch.frontend.autograd.history import as_base
 from ctorch.frontend.autograd.partial import AnyGradient, scattered
+from ctorch.frontend.autograd.tracking import is_differentiated
 from ctorch.frontend.calling.calls import call
 from ctorch.frontend.calling.mutation import in_place
 from ctorch.frontend.calling.schema import Operation
@@ -20,8 +21,10 @@ from ctorch.frontend.core.foreign import type_name
 from ctorch.frontend.core.handles import Number
 from ctorch.frontend.core.memory_formats import contiguous_format, in_layout_of
 from ctorch.frontend.core.size import taking_axis, wrap_dim
+from ctorch.frontend.core.wrappers import handler_of
 from ctorch.frontend.ops.creation import arange, fill_value
-from ctorch.frontend.ops.indexing.indexed import INDEX, put_, unravelled
+from ctorch.frontend.ops.indexing import indexed
+from ctorch.frontend.ops.indexing.indexed import INDEX, unravelled
 from ctorch.frontend.ops.linalg.products import check_same_dtype
 from ctorch.frontend.ops.pointwise.comparison import where
 from ctorch.frontend.ops.pointwise.declaring import Operand, passed_on
@@ -153,7 +156,7 @@ def scatter_rule(input: Spec, index: Spec, src: Spec, dim: int, *_: object) -> S
 
 def _scatter_into(target: Tensor, index: Tensor, src: Tensor, dim: int, accumulate: bool) -> None:
     with _from_the_front("scatter", index, target.shape[dim], RuntimeError) as positions:
-        put_("scatter", target, src, _coordinates(positions, dim), accumulate=accumulate)
+        indexed.put_("scatter", target, src, _coordinates(positions, dim), accumulate=accumulate)
 
 
 def _scatter_by_putting(
@@ -191,7 +194,7 @@ SCATTER_ADD = Operation(
 
 
 @contextmanager
-def _named(caller: str) -> Iterator[None]:
+def named(caller: str) -> Iterator[None]:
     """For the checks that shape rules share, whose messages leave the op's name to the caller."""
     try:
         yield
@@ -199,7 +202,8 @@ def _named(caller: str) -> Iterator[None]:
         raise type(error)(f"{caller}: {error}") from None
 
 
-def _scattered_part(src: Tensor, index: Tensor) -> Tensor:
+def scattered_part(src: Tensor, index: Tensor) -> Tensor:
+    """The corner of `src` that `index` has places for."""
     src = _not_scalar(src)
     _check_within(index.shape, "source", src.shape, None)
     return src if src.shape == index.shape else src[tuple(map(slice, index.shape))]
@@ -215,13 +219,18 @@ def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
     return call_scatter(SCATTER_ADD, input, dim, index, src)
 
 
+def is_for_few(index: Tensor, target: Tensor) -> bool:
+    """Whether `index` names so few elements that a write should not pass over the others."""
+    return _FEW_OF_ALL * index.numel() < target.numel()
+
+
 _scatter_add_through_a_copy = in_place(scatter_add)
 
 
 def scatter_add_(self: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
     """`scatter_add`, written into the tensor itself."""
     # The op's kernel is the faster for each element, but it copies the whole tensor.
-    if src.dtype is self.dtype and _FEW_OF_ALL * index.numel() < self.numel():
+    if src.dtype is self.dtype and is_for_few(index, self):
         return scatter_(self, dim, index, src, reduce="add")
     return _scatter_add_through_a_copy(self, dim, index, src)
 
@@ -233,8 +242,8 @@ def call_scatter(
     target, dim, index = _canonical(op.name, input, dim, index)
     if not index.numel():
         return input.clone()
-    with _named(op.name):
-        src = _scattered_part(src, index)
+    with named(op.name):
+        src = scattered_part(src, index)
     result = call(op, target, index, src, dim, *attributes)
     return result if input.ndim else as_base(result.view(()))
 
@@ -269,9 +278,9 @@ def scatter_(
         return self
     if not isinstance(src, handles.Tensor):
         src = _as_scalar("scatter", self, value if src is None else src).expand(index.shape)
-    with _named("scatter"):
+    with named("scatter"):
         scatter_rule(handles.spec_of(target), handles.spec_of(index), handles.spec_of(src), dim)
-        src = _scattered_part(src, index)
+        src = scattered_part(src, index)
     if reduce == "multiply":
         target.scatter_reduce_(dim, index, src, "prod")
     else:
@@ -339,7 +348,7 @@ def _put_entries(
 ) -> Tensor:
     target, dim, index = _canonical(caller, self, dim, index)
     source = _not_scalar(source)
-    with _named(caller):
+    with named(caller):
         expected = _index_select_rule(handles.spec_of(target), handles.spec_of(index), dim)
         check_same_dtype(expected, handles.spec_of(source))
         if source.shape != expected.shape:
@@ -349,7 +358,7 @@ def _put_entries(
     with _from_the_front(caller, index, target.shape[dim], IndexError) as positions:
         if dim:
             target, source = target.movedim(dim, 0), source.movedim(dim, 0)
-        put_(caller, target, source, [positions], accumulate=accumulate)
+        indexed.put_(caller, target, source, [positions], accumulate=accumulate)
     return self
 
 
@@ -407,15 +416,36 @@ def index_fill(input: Tensor, dim: int, index: Tensor, value: Operand) -> Tensor
     return in_layout_of(input.masked_fill(mask, value), input)
 
 
+_index_fill_through_a_copy = in_place(index_fill)
+
+
+def index_fill_(self: Tensor, dim: int, index: Tensor, value: Operand) -> Tensor:
+    """`index_fill`, written into the tensor itself."""
+    target, axis, entries = _canonical("index_fill_", self, dim, index)
+    is_constant = not isinstance(value, handles.Tensor) or not (
+        value.ndim or is_differentiated(value)
+    )
+    if not (is_constant and entries.ndim == 1):
+        return _index_fill_through_a_copy(self, dim, index, value)
+    filler = _as_scalar("index_fill_", self, value)
+    indexed.put_("index_fill_", target.movedim(axis, 0), filler, [entries], accumulate=False)
+    return self
+
+
+def _flat_places(input: Tensor, index: Tensor) -> tuple[Tensor, list[Tensor]]:
+    """A view of `input`, and its indices for the positions `index` in the flattened elements."""
+    if input.ndim < 2 or not input.numel() or (input.is_contiguous() and not handler_of(input)):
+        return input.flatten(), [index]
+    # Flattening would copy it all. An index that is out of range stays so in the first dimension.
+    flat = where(index < 0, index + input.numel(), index)
+    return input, list(unravelled(where(flat < 0, input.numel(), flat), input.shape))
+
+
 def take(input: Tensor, index: Tensor) -> Tensor:
     """The elements at `index` of the flattened input, in the shape of `index`."""
     if index.dtype is not int64:
         raise RuntimeError(f"take: the index is {index.dtype.name}; convert it with long()")
-    if input.is_contiguous() or not input.numel():
-        return call(INDEX, input.flatten(), [index])
-    # Flattening would copy it all. An index that is out of range stays so in the first dimension.
-    flat = where(index < 0, index + input.numel(), index)
-    return call(INDEX, input, list(unravelled(where(flat < 0, input.numel(), flat), input.shape)))
+    return call(INDEX, *_flat_places(input, index))
 
 
 def put(input: Tensor, index: Tensor, source: Tensor, accumulate: bool = False) -> Tensor:
@@ -423,13 +453,18 @@ def put(input: Tensor, index: Tensor, source: Tensor, accumulate: bool = False) 
 
     `index` is int64, and has as many elements as `source`. With `accumulate`, they are added.
     """
-    if index.dtype is not int64 or source.dtype is not input.dtype:
-        raise RuntimeError(f"put: needs an int64 index, and a source of {input.dtype.name}")
+    return put_(_packed_copy(input), index, source, accumulate)
+
+
+def put_(self: Tensor, index: Tensor, source: Tensor, accumulate: bool = False) -> Tensor:
+    """`put`, written into the tensor itself."""
+    if index.dtype is not int64 or source.dtype is not self.dtype:
+        raise RuntimeError(f"put: needs an int64 index, and a source of {self.dtype.name}")
     if index.numel() != source.numel():
         raise IndexError(f"put: got {index.numel()} indices for {source.numel()} elements")
-    result = _packed_copy(input)
-    put_("put", result.view(-1), source.flatten(), [index.flatten()], accumulate=bool(accumulate))
-    return result
+    target, indices = _flat_places(self, index.flatten())
+    indexed.put_("put", target, source.flatten(), indices, accumulate=bool(accumulate))
+    return self
 
 
 def _check_mask(caller: str, mask: Tensor) -> None:
@@ -447,7 +482,7 @@ def masked_select(input: Tensor, mask: Tensor) -> Tensor:
 def masked_scatter(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
     """`input`, with the elements of `source`, in order, wherever `mask` holds."""
     _check_mask("masked_scatter", mask)
-    with _named("masked_scatter"):
+    with named("masked_scatter"):
         check_same_dtype(handles.spec_of(input), handles.spec_of(source))
     mask = mask.expand(broadcast_shapes(input.shape, mask.shape))
     # Counted from 1, so that elements before the first chosen one read a spare zero.

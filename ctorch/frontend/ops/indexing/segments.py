@@ -9,10 +9,20 @@ from typing import TYPE_CHECKING, TypeAlias
 from ctorch.dispatch import ALL_DTYPES, HALF_DTYPES, Shape, int32, int64
 from ctorch.dispatch.dtypes import accumulation_dtype
 from ctorch.frontend.autograd.history import as_base
+from ctorch.frontend.calling.mutation import in_place
 from ctorch.frontend.calling.schema import Operation
+from ctorch.frontend.core.modes import is_exporting
 from ctorch.frontend.core.size import wrap_dim
+from ctorch.frontend.core.wrappers import innermost_handler
 from ctorch.frontend.ops.creation import arange
-from ctorch.frontend.ops.indexing.gathering import call_scatter, scatter_add, scatter_rule
+from ctorch.frontend.ops.indexing.gathering import (
+    call_scatter,
+    is_for_few,
+    named,
+    scatter_add,
+    scatter_rule,
+    scattered_part,
+)
 from ctorch.frontend.ops.indexing.searching import searchsorted
 from ctorch.frontend.ops.pointwise.arithmetic import mul
 from ctorch.frontend.ops.pointwise.comparison import maximum, minimum, where
@@ -23,6 +33,9 @@ if TYPE_CHECKING:
     from ctorch.frontend.tensor import Tensor
 
 Combine: TypeAlias = Callable[["Tensor", "Tensor"], "Tensor"]
+
+# A pass over this many elements takes less time than the small ops that would avoid it.
+_MOST_COPIED = 1 << 18
 
 
 def scatter_reduce(
@@ -62,8 +75,37 @@ def scatter_reduce(
     if reduce != "prod":
         total = scatter_add(input.masked_fill(~takes_part, 0), dim, index, src)
         rounding = None if input.is_floating_point() else "floor"
-        return total if reduce == "sum" else total.div(counts + takes_part, rounding_mode=rounding)
+        if reduce == "sum":
+            return total
+        return total.div(counts + takes_part, rounding_mode=rounding).to(input.dtype)
     return _combined(mul, input, index, src, dim, include_self)
+
+
+_scatter_reduce_through_a_copy = in_place(scatter_reduce)
+
+
+def scatter_reduce_(
+    self: Tensor, dim: int, index: Tensor, src: Tensor, reduce: str, *, include_self: bool = True
+) -> Tensor:
+    """`scatter_reduce`, written into the tensor itself."""
+    is_plain = not (is_exporting() or innermost_handler((self, index, src)))
+    is_worthwhile = self.numel() > _MOST_COPIED and index.numel() and is_for_few(index, self)
+    if not (is_plain and is_worthwhile and index.ndim == self.ndim):
+        return _scatter_reduce_through_a_copy(
+            self, dim, index, src, reduce, include_self=include_self
+        )
+    # Only the named elements are read. One that is named often is reduced at its first copy.
+    dim = wrap_dim("scatter_reduce_", dim, self.ndim)
+    with named("scatter_reduce_"):
+        (places, order), length = index.sort(dim), index.shape[dim]
+        own, sent = self.gather(dim, places), scattered_part(src, index).gather(dim, order)
+    positions = arange(length, device=self.device).view(replaced((1,) * self.ndim, dim, length))
+    is_first = (places != places.roll(1, dim)) | (positions == 0)
+    firsts = where(is_first, positions, 0).cummax(dim)[0]
+    reduced = scatter_reduce(own, dim, firsts, sent, reduce, include_self=include_self)
+    # Every copy writes the result, and only the first takes its gradient.
+    values = where(is_first, reduced, reduced.detach().gather(dim, firsts))
+    return self.scatter_(dim, places, values)
 
 
 def _combined(
@@ -118,6 +160,22 @@ def index_reduce(
     It is "mean", "prod", "amax" or "amin". `dim`, `index` and `source` are as for
     `Tensor.index_add_`, and `include_self` as for `scatter_reduce`.
     """
+    places = _places_of_entries(input, dim, index, source, reduce)
+    return scatter_reduce(input, dim, places, source, reduce, include_self=include_self)
+
+
+def index_reduce_(
+    self: Tensor, dim: int, index: Tensor, source: Tensor, reduce: str, *, include_self: bool = True
+) -> Tensor:
+    """`index_reduce`, written into the tensor itself."""
+    places = _places_of_entries(self, dim, index, source, reduce)
+    return scatter_reduce_(self, dim, places, source, reduce, include_self=include_self)
+
+
+def _places_of_entries(
+    input: Tensor, dim: int, index: Tensor, source: Tensor, reduce: str
+) -> Tensor:
+    """Check the arguments of `index_reduce`, and give its index as `scatter_reduce` takes it."""
     dim = wrap_dim("index_reduce", dim, input.ndim)
     expected = replaced(input.shape, dim, index.numel())[: input.ndim]
     if reduce not in ("mean", "prod", "amax", "amin") or index.ndim > 1 or source.shape != expected:
@@ -126,9 +184,7 @@ def index_reduce(
             f"shape {list(expected)}; got {reduce!r}, {list(index.shape)} and {list(source.shape)}"
         )
     places = index.view(replaced((1,) * input.ndim, dim, index.numel())[: input.ndim])
-    return scatter_reduce(
-        input, dim, places.expand(expected), source, reduce, include_self=include_self
-    )
+    return places.expand(expected)
 
 
 _OF_NOTHING = {"sum": 0.0, "mean": 0.0, "prod": 1.0, "max": -math.inf, "min": math.inf}

@@ -158,8 +158,9 @@ def fill_diagonal_(self: Tensor, fill_value: Number, wrap: bool = False) -> Tens
             f"fill_diagonal_: expected a matrix, or equal sizes, got shape {list(self.shape)}"
         )
     rows, columns = self.shape[:2]
-    offsets = _offsets("fill_diagonal_", rows, columns, self.device)
-    mask = on_diagonal = (offsets % (columns + 1) if wrap else offsets) == 0
-    for _ in range(self.ndim - 2):
-        mask = mask.unsqueeze(-1) & on_diagonal
-    return self.masked_fill_(mask, fill_value)
+    flat = arange(
+        0, (rows if wrap else min(rows, columns)) * columns, columns + 1, device=self.device
+    )
+    row, column = flat // columns, flat % columns
+    self[row, *[column] * (self.ndim - 1)] = fill_value
+    return self

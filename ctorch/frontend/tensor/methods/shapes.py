@@ -98,16 +98,16 @@ class ShapeMethods:
     index_copy_ = checked(gathering.index_copy_)
     scatter = checked(gathering.scatter)
     scatter_ = checked(gathering.scatter_)
-    index_fill, index_fill_ = gathering.index_fill, in_place(gathering.index_fill)
+    index_fill, index_fill_ = gathering.index_fill, gathering.index_fill_
     masked_scatter = checked(gathering.masked_scatter)
     masked_scatter_ = checked(in_place(gathering.masked_scatter))
     scatter_add = checked(gathering.scatter_add)
     scatter_add_ = checked(gathering.scatter_add_)
-    put, put_ = checked(gathering.put), checked(in_place(gathering.put))
+    put, put_ = checked(gathering.put), checked(gathering.put_)
     index_reduce = checked(segments.index_reduce)
-    index_reduce_ = checked(in_place(segments.index_reduce))
+    index_reduce_ = checked(segments.index_reduce_)
     scatter_reduce = checked(segments.scatter_reduce)
-    scatter_reduce_ = checked(in_place(segments.scatter_reduce))
+    scatter_reduce_ = checked(segments.scatter_reduce_)
 
     argwhere = indexed.argwhere
     nonzero = indexed.nonzero
