@@ -26,7 +26,7 @@ class ExponentialFamily(Distribution):
 
     def _expected_exponent(self, other: ExponentialFamily) -> Tensor:
         """The mean, under this distribution, of the logarithm of `other`'s density without k."""
-        with ctorch.enable_grad():
+        with ctorch.inference_mode(False):
             natural = [each.clone().requires_grad_() for each in self._natural_params]
             total = self._log_normalizer(*natural).sum()
             means = ctorch.autograd.grad(total, natural, create_graph=True)

@@ -14,7 +14,7 @@ from ctorch.frontend.autograd.tracking import is_differentiated
 from ctorch.frontend.calling.mutation import check_fits, check_write, record_write
 from ctorch.frontend.core import handles
 from ctorch.frontend.core.foreign import type_name
-from ctorch.frontend.core.modes import enable_grad, is_grad_enabled, no_grad
+from ctorch.frontend.core.modes import inference_mode, is_grad_enabled, no_grad
 from ctorch.frontend.core.wrappers import Handler, handler_of, innermost_handler, parts_of
 
 if TYPE_CHECKING:
@@ -240,7 +240,7 @@ def _with_history(output: Tensor, history: Node | None, inputs: Sequence[Any]) -
     ):
         return result
     # A write to an alias of an input would change that input behind its graph's back.
-    with enable_grad():
+    with inference_mode(False):
         alias = result.view(result.shape)
     step = alias._history
     assert isinstance(step, View)

@@ -19,7 +19,7 @@ from ctorch.frontend.calling.fastpaths import needs_no_promotion
 from ctorch.frontend.calling.schema import Operation
 from ctorch.frontend.core import handles, stand_ins
 from ctorch.frontend.core.deferral import live
-from ctorch.frontend.core.modes import capturing, enable_grad, get_mode
+from ctorch.frontend.core.modes import capturing, get_mode, inference_mode
 from ctorch.frontend.core.wrappers import WrapperKey
 
 if TYPE_CHECKING:
@@ -225,7 +225,7 @@ def view_in_place(
             target.data = function(former, *args, **kwargs)
             return target
         former._history = target._history
-        with enable_grad():  # the tensor keeps its place in the graph, whatever the mode
+        with inference_mode(False):  # the tensor keeps its place in the graph, in any mode
             result = function(former, *args, **kwargs)
         handles.rebind(target, result)
         target._history = result._history

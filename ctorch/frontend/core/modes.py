@@ -184,7 +184,7 @@ class _GradSwitch:
         return cls()(mode) if callable(mode) else super().__new__(cls)
 
     def __enter__(self) -> None:
-        self._earlier.append(_switch_grad(self._enabled))
+        self._earlier.append(_switch_grad(self._enabled and not is_inference_mode_enabled()))
 
     def __exit__(self, *exception: object) -> None:
         _switch_grad(self._earlier.pop())
@@ -233,7 +233,7 @@ class no_grad(_GradSwitch):
 
 
 class enable_grad(_GradSwitch):
-    """Record gradients inside this block or function, even within `no_grad`."""
+    """Record gradients in this block or function, within `no_grad` but not `inference_mode`."""
 
     def __init__(self) -> None:
         super().__init__(True)
@@ -248,18 +248,24 @@ def is_inference_mode_enabled() -> bool:
     return _inferring.get()[-1]
 
 
-class inference_mode(_GradSwitch):
-    """`no_grad` under PyTorch's other name. Its results are ordinary tensors.
+def inference_depth() -> int:
+    """How many `inference_mode` blocks are open if that mode is on, and otherwise 0."""
+    blocks = _inferring.get()
+    return len(blocks) - 1 if blocks[-1] else 0
 
-    With a false `mode`, it turns recording on instead.
+
+class inference_mode(_GradSwitch):
+    """A `no_grad` that `enable_grad` does not lift, and that also drops forward mode's tangents.
+
+    Its results are ordinary tensors. With a false `mode`, it turns recording on instead.
     """
 
     def __init__(self, mode: bool = True) -> None:
         super().__init__(not mode)
 
     def __enter__(self) -> None:
-        super().__enter__()
         _inferring.set((*_inferring.get(), not self._enabled))
+        super().__enter__()
 
     def __exit__(self, *exception: object) -> None:
         _inferring.set(_inferring.get()[:-1] or (False,))

@@ -9,6 +9,7 @@ from ctorch.frontend.calling.mutation import COPY_
 from ctorch.frontend.calling.redispatch import redispatch
 from ctorch.frontend.calling.schema import Operation, ViewOperation
 from ctorch.frontend.core.memory_formats import contiguous_format
+from ctorch.frontend.core.modes import inference_depth
 from ctorch.frontend.core.pytree import containers
 from ctorch.frontend.core.wrappers import lifted, parts_of
 from ctorch.frontend.ops.creation import zeros_like
@@ -28,6 +29,14 @@ class Dual(Level):
     carries_tangents = True
     is_open = True  # a tensor that outlives its level is only its value
 
+    def __init__(self) -> None:
+        super().__init__()
+        self._inference_depth = inference_depth()
+
+    def _is_carrying(self) -> bool:
+        """Whether ops get tangents. Only an `inference_mode` block within this level stops that."""
+        return self.is_open and inference_depth() <= self._inference_depth
+
     def pair(self, caller: str, primal: Tensor, tangent: Tensor) -> Tensor:
         """The dual tensor of a user's `primal` and `tangent`."""
         if primal.shape != tangent.shape or not primal.dtype.is_differentiable:
@@ -43,7 +52,7 @@ class Dual(Level):
 
     def call(self, op: Operation, arguments: tuple[Any, ...]) -> Any:
         primals = self.unwrap(arguments)
-        if not self.is_open:
+        if not self._is_carrying():
             return redispatch(op, *primals)
         if op is COPY_:
             return self._write(*arguments)
@@ -58,7 +67,7 @@ class Dual(Level):
 
     def lift(self, like: Tensor, fresh: Tensor) -> Tensor:
         primal, tangent = parts_of(like)
-        if not (self.is_open and fresh.dtype.is_differentiable):
+        if not (self._is_carrying() and fresh.dtype.is_differentiable):
             return lifted(primal, fresh)
         return self.of(lifted(primal, fresh), lifted(tangent, zeros_like(fresh)))
 

@@ -14,7 +14,7 @@ from ctorch.frontend.autograd.recording import edges_of, record
 from ctorch.frontend.calling.mutation import COPY_, check_write, record_write
 from ctorch.frontend.calling.redispatch import redispatch
 from ctorch.frontend.calling.schema import Operation
-from ctorch.frontend.core.modes import enable_grad, is_grad_enabled, set_grad_enabled
+from ctorch.frontend.core.modes import inference_mode, is_grad_enabled, set_grad_enabled
 from ctorch.frontend.core.pytree import containers
 from ctorch.frontend.core.wrappers import handler_of, lifted, parts_of
 from ctorch.frontend.ops.creation import ones_like, zeros_like
@@ -122,7 +122,7 @@ def linearize(
     level = Tracked()
     leaves = [level.leaf(each) for each in inputs]
     try:
-        with level.entered(), enable_grad():
+        with level.entered(), inference_mode(False):
             outputs, returned = function(*leaves)
     finally:
         level.is_recording = False
@@ -135,7 +135,7 @@ def _in_the_ordinary_graph(
 ) -> Linearization:
     may_be_within = is_grad_enabled()
     is_outer = [may_be_within and each.requires_grad for each in inputs]
-    with enable_grad():
+    with inference_mode(False):
         leaves = [
             each.clone() if outer else each.detach().requires_grad_()
             for each, outer in zip(inputs, is_outer, strict=True)

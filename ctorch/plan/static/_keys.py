@@ -18,7 +18,7 @@ from ctorch.frontend.autograd.graph import AccumulateGrad
 from ctorch.frontend.autograd.history import node_of
 from ctorch.frontend.core.defaults import default_device, get_default_dtype
 from ctorch.frontend.core.memory_formats import memory_format
-from ctorch.frontend.core.modes import Mode
+from ctorch.frontend.core.modes import Mode, is_inference_mode_enabled
 from ctorch.frontend.core.pytree import containers
 from ctorch.frontend.tensor import Tensor
 from ctorch.plan._arguments import has_identity
@@ -78,7 +78,8 @@ def _leaf_key(leaf: Any, tensors: list[Tensor], objects: list[Any]) -> Any:
 def modes_key(mode: Mode) -> Hashable:
     autocast = mode.autocast and tuple(mode.autocast.items())
     overrides = mode.overrides and (mode.overrides.of_arguments, bool(mode.overrides.modes))
-    return mode.grad, autocast, overrides, get_default_dtype(), default_device(), kernel_settings()
+    grad = mode.grad, is_inference_mode_enabled()
+    return grad, autocast, overrides, get_default_dtype(), default_device(), kernel_settings()
 
 
 def tensors_key(tensors: list[Tensor]) -> tuple[Any, ...]:

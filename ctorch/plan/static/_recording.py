@@ -12,7 +12,7 @@ from ctorch.frontend.autograd.history import node_of
 from ctorch.frontend.calling import fastpaths
 from ctorch.frontend.calling.mutation import check_write
 from ctorch.frontend.core import deferral, handles, stand_ins
-from ctorch.frontend.core.modes import enable_grad
+from ctorch.frontend.core.modes import inference_mode
 from ctorch.frontend.tensor import Tensor
 from ctorch.nn.modules.module import Module
 from ctorch.plan._eager import key_of, viewed
@@ -72,7 +72,7 @@ class TrackedView(NamedTuple):
     steps: list[tuple[Any, tuple[Any, ...]]]
 
     def of(self, base: Tensor) -> Tensor:
-        with enable_grad():
+        with inference_mode(False):
             for op, attributes in self.steps:
                 base = fastpaths.view(op, base, *attributes)
         return base

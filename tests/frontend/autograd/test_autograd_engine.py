@@ -191,7 +191,7 @@ def test_grad_switches_as_blocks_and_decorators():
     def bare():
         return ctorch.is_grad_enabled()
 
-    @ctorch.inference_mode()
+    @ctorch.no_grad()
     def generator():
         yield ctorch.is_grad_enabled()
         with ctorch.enable_grad():

@@ -14,7 +14,7 @@ from ctorch.frontend.calling.calls import call
 from ctorch.frontend.calling.fastpaths import view as take_view
 from ctorch.frontend.calling.schema import Operation, ViewOperation
 from ctorch.frontend.core import handles, storage
-from ctorch.frontend.core.modes import capturing, set_grad_enabled
+from ctorch.frontend.core.modes import capturing, changed_mode
 from ctorch.frontend.core.size import as_ints
 from ctorch.frontend.core.stand_ins import in_base, is_flipped, standing_in
 from ctorch.frontend.core.wrappers import handler_of
@@ -173,7 +173,7 @@ def _vector_over(input: Tensor, start: int, length: int) -> Tensor:
         # A plan's next input may be a view of another base.
         is_known = not capture or capture.memory_behind(input)[0]._handle is base._handle
         if is_known and base._key is input._key:
-            with set_grad_enabled(step.refusal is not MADE_UNDER_NO_GRAD):
+            with changed_mode(grad=step.refusal is not MADE_UNDER_NO_GRAD):
                 sources.append(base.view(base.shape))
     for source in sources:
         shape, _, strides = handles.spec_of(source)
