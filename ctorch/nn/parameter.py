@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import ClassVar, NoReturn, Self, TypeGuard, cast
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, ClassVar, Self, TypeGuard, cast
 
 from ctorch.dispatch import dtype as DType
 from ctorch.dispatch.devices import DeviceLike
@@ -83,10 +83,27 @@ class Buffer(Tensor):
         return buffer
 
 
-def _refuse_unset(self: Tensor, *args: object, **kwargs: object) -> NoReturn:
+# What neither reads nor writes the values, and so works before a tensor has any.
+_WITHOUT_VALUES = frozenset({
+    *("__get__", "__set__", "__delete__", "__format__", "size", "dim", "stride", "is_contiguous"),
+    *("is_complex", "is_floating_point", "get_device", "requires_grad_", "register_hook"),
+    *("register_post_accumulate_grad_hook", "type", "to", "cpu", "cuda"),
+    *("half", "bfloat16", "float", "double", "byte", "char", "short", "int", "long"),
+})  # fmt: skip
+_COPYING = Tensor.__copy__, Tensor.__deepcopy__, Tensor.__reduce__
+
+
+def _refusing_ops(
+    func: Callable[..., Any],
+    types: Iterable[type],
+    args: Iterable[Any] = (),
+    kwargs: Mapping[str, Any] | None = None,
+) -> Any:
+    if func.__name__ in _WITHOUT_VALUES or func in _COPYING:
+        return call_unoverridden(func, types, args, kwargs)
     raise ValueError(
-        f"an {type(self).__name__} has no shape or values yet. Call its lazy module once, or load "
-        "a state, before using it"
+        f"{func.__name__}: an uninitialized tensor has no shape or values yet. Call its lazy "
+        "module once, or load a state, before using it"
     )
 
 
@@ -95,9 +112,6 @@ class UninitializedTensorMixin(Tensor):
 
     __torch_function__ = staticmethod(call_unoverridden)
     cls_to_become: ClassVar[type[Tensor]]
-
-    # Programs reach for these, and an empty tensor's answers would mislead them.
-    numel = nelement = fill_ = zero_ = normal_ = uniform_ = copy_ = _refuse_unset
 
     def materialize(
         self, shape: Sequence[int], device: DeviceLike | None = None, dtype: DType | None = None
@@ -143,6 +157,10 @@ class UninitializedBuffer(UninitializedTensorMixin, Buffer):
         buffer = Tensor._make_subclass(cls, empty(0, device=device, dtype=dtype), requires_grad)
         buffer.persistent = persistent
         return buffer
+
+
+# A class that is made with an override would slow every tensor's methods from the import on.
+UninitializedTensorMixin.__torch_function__ = staticmethod(_refusing_ops)
 
 
 def is_lazy(param: object) -> TypeGuard[UninitializedTensorMixin]:

@@ -273,3 +273,24 @@ def test_linear_cross_entropy_loss(out_features):
     ours, theirs = run(ctorch), run(torch)
     assert ours[0] == theirs[0]
     torch.testing.assert_close(ours[1], theirs[1], rtol=1e-5, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda weight: weight.norm(),
+        lambda weight: weight.mul_(0.1),
+        lambda weight: 2 * weight,
+        lambda weight: ctorch.ones(1).add(weight),
+        lambda weight: ctorch.cat([ctorch.ones(1), weight]),
+        ctorch.zeros_like,
+        ctorch.nn.init.trunc_normal_,
+    ],
+)
+def test_a_lazy_weight_refuses_ops_until_the_first_call(use):
+    layer = ctorch.nn.LazyLinear(2).double().float()
+    with ctorch.no_grad():
+        with pytest.raises(ValueError, match="no shape or values yet"):
+            use(layer.bias)
+        layer(ctorch.ones(3))
+        use(layer.bias)

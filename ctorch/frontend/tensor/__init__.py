@@ -80,6 +80,8 @@ class Tensor(
             self._grad, self._accumulator = grad, accumulator
         if overriding.overrides_functions(cls):
             subclasses.watch(self)
+        else:
+            subclasses.release(self)
 
     if not TYPE_CHECKING:
         __class__ = property(builtins.type, _change_class)

@@ -311,6 +311,11 @@ def watch(watcher: object, *, everything: bool = False) -> None:
             _watch_for(type(watcher))
 
 
+def release(watcher: object) -> None:
+    """Stop watching for the sake of `watcher`, whose class no longer overrides anything."""
+    _watchers.pop(id(watcher), None)
+
+
 def _watch_for(cls: type) -> None:
     """Watch the methods, and the operators that `cls` redefines: those may call `Tensor`'s own."""
     with _lock:
