@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import math
 import sys
+from bisect import bisect
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from types import FrameType
 from typing import Any, Self
 
+from ctorch.frontend.autograd.graph import Node, next_order
+from ctorch.frontend.autograd.observers import visitor
 from ctorch.frontend.calling.interceptors import intercepting
 from ctorch.frontend.calling.schema import Operation
 from ctorch.frontend.tensor import Tensor
@@ -57,7 +60,7 @@ def flops_of(op: Operation, arguments: Sequence[Any], result: Any) -> int:
 
 
 class FlopCounterMode:
-    """Counts operations in a `with` block, in total and for each module whose forward pass runs.
+    """Counts operations in a `with` block, in total and for each module, backward pass included.
 
     Only matrix products, convolutions and attention count, and a multiplication with its addition
     counts as two. With `display`, the block ends by printing the modules down to `depth`. `mods` is
@@ -68,12 +71,19 @@ class FlopCounterMode:
         self.depth, self.display = depth, display
         self._counts: defaultdict[str, Counter[str]] = defaultdict(Counter)
         self._names: dict[Module, str] = {}
+        # When the running modules changed, on the count that numbers graph nodes, and to which.
+        self._changes: list[int] = []
+        self._paths: list[tuple[str, ...]] = [()]
+        self._nodes: dict[object, Node] = {}  # by backward pass, the node that it is at
+        self._outer_visit = visitor.get()
         self._is_inside_product = False
         self._exits = ExitStack()
 
     def __enter__(self) -> Self:
         self._counts.clear()
+        self._changes, self._paths, self._outer_visit = [], [()], visitor.get()
         self._exits.callback(self._names.clear)
+        self._exits.callback(visitor.reset, visitor.set(self._visit))
         self._exits.enter_context(intercepting(self._count))
         return self
 
@@ -96,16 +106,37 @@ class FlopCounterMode:
         return "\n".join(f"{self._counts[name].total():>20,}  {name}" for name in shown)
 
     def _count(self, op: Operation, arguments: tuple[Any, ...], proceed: Callable[..., Any]) -> Any:
-        if op.name not in _PRODUCTS or self._is_inside_product:
+        if self._is_inside_product:
+            return proceed()
+        paths = self._owners()
+        if op.name not in _PRODUCTS:
             return proceed()
         self._is_inside_product = True  # its decomposition must not count again
         try:
             result = proceed()
         finally:
             self._is_inside_product = False
-        for name in dict.fromkeys([_TOTAL, *self._running_modules()]):
+        for name in dict.fromkeys([_TOTAL, *paths]):
             self._counts[name][op.name] += flops_of(op, arguments, result)
         return result
+
+    def _visit(self, backward_pass: object, node: Node | None) -> None:
+        if node is None:
+            self._nodes.pop(backward_pass, None)
+        else:
+            self._nodes[backward_pass] = node
+        if self._outer_visit is not None:
+            self._outer_visit(backward_pass, node)
+
+    def _owners(self) -> tuple[str, ...]:
+        """The modules that an op counts for now, which are noted for the node that it may get."""
+        paths = tuple(self._running_modules())
+        for node in self._nodes.values():
+            paths += self._paths[bisect(self._changes, -node.order)]
+        if paths != self._paths[-1]:
+            self._changes.append(-next_order())
+            self._paths.append(paths)
+        return paths
 
     def _running_modules(self) -> Iterator[str]:
         """The paths of the modules on the stack, outermost first. Hooks would slow every call."""

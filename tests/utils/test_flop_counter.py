@@ -13,8 +13,9 @@ def counts(T):
         model(T.ones(2, 2, 5, 5)) @ T.ones(3, 7)
     forward = {name: sum(each.values()) for name, each in counter.get_flop_counts().items()}
     with counter:
-        model(T.ones(2, 2, 5, 5)).sum().backward()
-    return forward, counter.get_total_flops()
+        model(T.ones(2, 2, 5, 5, requires_grad=True) * 2).sum().backward()
+    both = {name: sum(each.values()) for name, each in counter.get_flop_counts().items()}
+    return forward, both, counter.get_total_flops()
 
 
 def test_counts_are_pytorchs():
