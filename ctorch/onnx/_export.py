@@ -104,6 +104,7 @@ def export(
         dynamic_axes = {name: {0: "batch"} for name, (_, tensor) in tensors if tensor.ndim}
     folding = do_constant_folding and optimize
     program = _build(call, inputs, output_names, dynamic_axes or {}, opset_version, folding)
+    _refuse_forgetting(call)
     for loss in _losses(call, inputs, program, stateful):
         warnings.warn(loss, stacklevel=2)
     if verbose:
@@ -123,8 +124,6 @@ def _losses(call: Call, inputs: Sequence[str], program: ONNXProgram, stateful: b
             "carries them to the next run; in another runtime, feed them back. Pass "
             "stateful=True to confirm"
         )
-    if forgotten := _forgotten(call):
-        losses.append(forgotten)
     if written := [inputs[at] for at in call.written_inputs or ()]:
         losses.append(
             f"export: the model writes to its argument {', '.join(written)}, but ONNX never writes "
@@ -133,20 +132,19 @@ def _losses(call: Call, inputs: Sequence[str], program: ONNXProgram, stateful: b
     return losses
 
 
-def _forgotten(call: Call) -> str | None:
-    """The message for what the model keeps between calls, and that cannot be state."""
+def _refuse_forgetting(call: Call) -> None:
+    """Raise if a result depends on something kept between calls that cannot be state."""
     if call.remembers():
-        return (
+        raise ExportError(
             "export: the model keeps a tensor from one call for the next, which it did not hold "
-            "before, held in another shape or held in two places, so the graph is that of the "
-            "first call alone. Keep it in a buffer of a fixed shape, or pass it in and return it"
+            "before, held in another shape or held in two places, so a file would be right "
+            "only once. Keep it in a buffer of a fixed shape, or pass it in and return it"
         )
     if name := call.counter(OPSETS[-1]):
-        return (
-            f"export: every call changes the Python number {name}, so the graph is that of the "
-            "first call alone. Keep it in a buffer, or pass it in as a tensor"
+        raise ExportError(
+            f"export: every call changes the Python number {name}, so a file would be right "
+            "only once. Keep it in a buffer, or pass it in as a tensor"
         )
-    return None
 
 
 def export_for_serving(
@@ -163,8 +161,7 @@ def export_for_serving(
     call = Call(model, args, kwargs, writes_inputs=True)
     inputs = chosen_names("input", None, [name for name, _ in call.inputs])
     program = _build(call, inputs, None, dynamic_axes or {}, None, folding=True)
-    if forgotten := _forgotten(call):
-        raise ExportError(forgotten)
+    _refuse_forgetting(call)
     program.save(path)
     return partial(with_tensors, call.returned)
 

@@ -59,7 +59,7 @@ def test_a_served_write_to_an_argument_is_an_output(path):
     assert in_onnx_runtime(path, [ctorch.zeros(3), ctorch.ones(1)])[0].tolist() == [0, 1, 0]
 
 
-def test_state_that_cannot_be_carried_is_announced_or_refused(path):
+def test_state_that_cannot_be_carried_is_refused(path):
     class Growing(nn.Module):
         seen = None
 
@@ -67,8 +67,9 @@ def test_state_that_cannot_be_carried_is_announced_or_refused(path):
             self.seen = x if self.seen is None else ctorch.cat([self.seen, x])
             return self.seen.sum()
 
-    with pytest.warns(UserWarning, match="the first call alone"):
+    with pytest.raises(ExportError, match="right only once"):
         export(Growing(), ctorch.ones(2), path)
+    assert not path.exists()
     with pytest.raises(ExportError, match="buffer of a fixed shape"):
         export_for_serving(Growing(), ctorch.ones(2), None, path)
 
