@@ -1,5 +1,6 @@
 """What leans most on the operating system. These need no oracle, so they also run on Windows."""
 
+import ctypes
 import os
 import sys
 import threading
@@ -90,9 +91,33 @@ def test_a_file_that_stays_open_is_left_whole(saved):
 
 
 @on_windows
-def test_sharing_memory_is_refused():
-    with pytest.raises(NotImplementedError, match="not on Windows"):
-        ctorch.ones(2).share_memory_()
+def test_a_save_keeps_the_access_list(saved):
+    def access_list():
+        descriptor, size = ctypes.create_string_buffer(1024), ctypes.c_ulong()
+        assert library.GetFileSecurityW(str(saved), 4, descriptor, 1024, ctypes.byref(size))
+        return descriptor.raw
+
+    library, private = ctypes.WinDLL("advapi32"), ctypes.c_void_p()
+    usual = access_list()
+    parse = library.ConvertStringSecurityDescriptorToSecurityDescriptorW
+    assert parse("D:P(A;;FA;;;BA)", 1, ctypes.byref(private), None)
+    assert library.SetFileSecurityW(str(saved), 4, private)
+    before = access_list()
+    ctorch.save("new", saved)
+    assert access_list() == before != usual and ctorch.load(saved) == "new"
+
+
+@on_windows
+def test_a_spawned_process_writes_to_the_tensors_that_it_is_given():
+    script = """
+        import operator, ctorch, ctorch.multiprocessing as mp
+        values = ctorch.zeros(3)
+        process = mp.Process(target=operator.iadd, args=(values[1:], 2))
+        process.start()
+        process.join()
+        print(values.tolist(), values.is_shared())
+    """
+    assert run_script(script).strip() == "[0.0, 2.0, 2.0] True"
 
 
 def test_a_storage_frees_its_end_and_keeps_its_start():

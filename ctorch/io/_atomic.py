@@ -7,12 +7,15 @@ import errno
 import os
 import shutil
 import stat
+import sys
 import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from functools import partial
 from pathlib import Path
 from typing import BinaryIO
+
+from ctorch.io._windows_access import copy_access_list
 
 _DESCRIPTORS = "/proc/self/fd"
 _ACCESS_LIST = "system.posix_acl_access"
@@ -100,8 +103,8 @@ def _rename(source: Path, path: Path) -> None:
 
 def _inherit_metadata(file: BinaryIO, path: Path) -> bool:
     """Give `file` the owner, mode and attributes of `path`. Returns whether all of it worked."""
-    if not hasattr(os, "fchown"):
-        return True
+    if sys.platform == "win32":
+        return copy_access_list(path, Path(file.name))
     descriptor, earlier, wanted = file.fileno(), path.stat(), _attributes(path)
     for owner, group in ((-1, earlier.st_gid), (earlier.st_uid, -1)):
         with contextlib.suppress(OSError):

@@ -54,9 +54,16 @@ class _File:
         return handles.wrap(owner, key_for(HOST, uint8))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        from multiprocessing.reduction import DupFd
+        from multiprocessing import reduction
 
-        return _received_file, (DupFd(self._descriptor),)
+        if sys.platform == "win32":
+            import _winapi
+            import msvcrt
+
+            handle = msvcrt.get_osfhandle(self._descriptor)
+            access = _winapi.FILE_GENERIC_READ | _winapi.FILE_GENERIC_WRITE
+            return _received_file, (reduction.DupHandle(handle, access),)
+        return _received_file, (reduction.DupFd(self._descriptor),)
 
 
 def _identity(descriptor: int) -> tuple[int, int]:
@@ -78,6 +85,10 @@ def _new_file(nbytes: int) -> _File:
 
 def _received_file(duplicate: Any) -> _File:
     descriptor = duplicate.detach()
+    if sys.platform == "win32":
+        import msvcrt
+
+        descriptor = msvcrt.open_osfhandle(descriptor, os.O_NOINHERIT)
     if known := _files.get(_identity(descriptor)):
         os.close(descriptor)
     return known or _File(descriptor)
@@ -106,10 +117,10 @@ def share_memory_(self: Tensor) -> Tensor:
 def share(tensors: Iterable[Tensor]) -> None:
     """Move the storages of `tensors` into one file, so that they take few descriptors."""
     given = [each for each in tensors if each._key.backend.holds_values]
-    if sys.platform == "win32" or not all(map(_is_on_host, given)):
+    if not all(map(_is_on_host, given)):
         raise NotImplementedError(
-            "share_memory_: only dense tensors on the CPU can be shared, and not on Windows; use "
-            "cpu() first, or send copies through a queue"
+            "share_memory_: only dense tensors on the CPU can be shared; use cpu() first, or "
+            "send copies through a queue"
         )
     pass_by_reference()
     deferral.flush("a tensor moves to shared memory")
@@ -157,12 +168,19 @@ def pass_by_reference() -> None:
     """Make `multiprocessing` share the host tensors that it passes on, rather than copy them."""
     from multiprocessing.reduction import ForkingPickler
 
-    if sys.platform != "win32":
-        ForkingPickler.reducer_override = _reduced  # type: ignore[method-assign]
+    ForkingPickler.reducer_override = _reduced  # type: ignore[method-assign]
 
 
 def _reduced(pickler: object, value: Any) -> Any:
-    if not (issubclass(type(value), handles.Tensor) and _is_on_host(value)):
+    if not issubclass(type(value), handles.Tensor):
+        return NotImplemented
+    if not _is_on_host(value):
+        if value.requires_grad and not value.is_meta:
+            raise NotImplementedError(
+                "multiprocessing: only dense tensors on the CPU can be shared, so this one on "
+                f"{value.device} would be trained apart in each process. Move the model with "
+                "cpu(), or send its state_dict() if copies are meant"
+            )
         return NotImplemented
     if type(value).__reduce__ is not handles.Tensor.__reduce__:
         return NotImplemented
