@@ -110,3 +110,11 @@ def test_one_failure_ends_the_rest_and_is_raised():
     assert raised.value.error_index == 1
     with pytest.raises(mp.ProcessExitedException, match="exit code 3"):
         mp.spawn(work, (lambda: os._exit(3),), nprocs=2, start_method="fork")
+
+
+def test_a_weight_that_cannot_be_shared_is_not_sent(toy):
+    layer = nn.Linear(2, 1).to(toy)
+    with pytest.raises(NotImplementedError, match="trained apart"):
+        ForkingPickler.dumps(layer)
+    received = pickle.loads(ForkingPickler.dumps(layer.state_dict()))
+    assert received["weight"].equal(layer.weight)

@@ -5,12 +5,13 @@ from __future__ import annotations
 import math
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Iterator
-from typing import NamedTuple
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ctorch.dispatch import HostArray, Shape, Spec, uint8
-from ctorch.dispatch.spec import inverse_permutation, is_dense, memory_order
+from ctorch.dispatch.spec import inverse_permutation, is_dense, memory_order, span
 from ctorch.frontend.autograd.history import as_base
 from ctorch.frontend.autograd.tracking import detach
 from ctorch.frontend.core.defaults import HOST
@@ -23,6 +24,9 @@ from ctorch.frontend.tensor.host import from_numpy, values_of
 from ctorch.io._limits import UnreadableError
 from ctorch.io._reading import Reading
 from ctorch.io._streaming import adopted
+
+# NumPy's steps to tell interleaving from overlap. Past them, it says overlap.
+_OVERLAP_WORK: Any = 1000
 
 
 def memory_of(tensor: Tensor) -> Hashable:
@@ -151,6 +155,26 @@ def _window(content: HostArray, member: Member) -> HostArray:
     return np.ndarray(shape, element.numpy, content, member.offset, steps)
 
 
+def _cut(flat: Tensor, spec: Spec, offset: int) -> Tensor | None:
+    """The view `spec` of the vector `flat`, by ops that alias on any device; None if none do."""
+    shape, _, strides = spec
+    moving = [dim for dim, size in enumerate(shape) if size > 1 and strides[dim]]
+    moving.sort(key=strides.__getitem__, reverse=True)
+    part, reach = flat, span(shape, strides)
+    for dim in moving[:-1]:
+        # The last dimension becomes rows of one stride each, in which the rest must fit.
+        size, stride = shape[dim], strides[dim]
+        start = min(offset, part.shape[-1] - size * stride)
+        offset, reach = offset - start, reach - (size - 1) * stride
+        if start < 0 or offset + reach > stride:
+            return None
+        part = part[..., start : start + size * stride].unflatten(-1, (size, stride))
+    part = part[..., offset : offset + reach : strides[moving[-1]]] if moving else part[offset]
+    order = [*moving, *(dim for dim in range(len(shape)) if dim not in moving)]
+    part = part[(..., *[None] * (len(shape) - len(moving)))]
+    return part.permute(inverse_permutation(tuple(order))).expand(shape)
+
+
 class Block:
     """Memory from a file. It moves to its device as a whole, so that its views stay views."""
 
@@ -160,6 +184,9 @@ class Block:
         host = adopted(content)
         self._dtype = host.dtype
         self._placed = detach(reading.place(host, saved_on))
+        # Only on a device without strided views: where the views lie, and where the copies do.
+        self._views: list[HostArray] = []
+        self._copies: list[HostArray] = []
 
     def view(self, spec: Spec, offset: int) -> Tensor:
         """The tensor like `spec` that starts `offset` of its own elements into the block."""
@@ -170,14 +197,32 @@ class Block:
             return placed.new_empty(spec.shape, dtype=element)
         if offset * spec.dtype.itemsize + spec.span_bytes > self._nbytes:
             raise UnreadableError("is damaged: a tensor reaches outside its block")
-        spec = spec._replace(dtype=element)
+        saved, spec = spec, spec._replace(dtype=element)
         if placed._key.backend.has_strided_views:
             tensor = alias("load", placed, spec, placed.storage_offset() + offset)
             tensor._version_counter = placed._version_counter
             return tensor
-        count = math.prod(spec.shape)
-        if element is placed.dtype and (order := dense_order(spec)) is not None:
-            packed = placed[offset : offset + count].view([spec.shape[dim] for dim in order])
-            return as_base(packed.permute(inverse_permutation(order)))
-        self._reading.limits.tensors.spend(self._nbytes + count * element.itemsize)
+        cut = _cut(placed, spec, offset) if element is placed.dtype else None
+        self._refuse_untying(saved, offset, is_copy=cut is None)
+        if cut is not None:
+            return as_base(cut)
+        self._reading.limits.tensors.spend(self._nbytes + math.prod(spec.shape) * element.itemsize)
         return alias("load", placed.cpu(), spec, offset).to(placed.device)
+
+    @cached_property
+    def _addresses(self) -> HostArray:
+        """Memory of the block's size, which is never touched."""
+        return np.empty(self._nbytes, np.uint8)
+
+    def _refuse_untying(self, spec: Spec, offset: int, *, is_copy: bool) -> None:
+        """Raise if this tensor overlaps an earlier one, and either has to be a copy."""
+        size = spec.dtype.itemsize
+        steps = [stride * size for stride in spec.strides]
+        window = np.ndarray(spec.shape, spec.dtype.numpy, self._addresses, offset * size, steps)
+        others = self._copies + self._views if is_copy else self._copies
+        if any(np.may_share_memory(window, each, _OVERLAP_WORK) for each in others):
+            raise UnreadableError(
+                f"holds overlapping tensors that would come apart on {self._placed.device}, which "
+                "has no strided views. Pass map_location='cpu', and move copies if those will do"
+            )
+        (self._copies if is_copy else self._views).append(window)

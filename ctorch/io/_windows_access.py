@@ -11,7 +11,8 @@ _ACCESS_LIST = 4  # DACL_SECURITY_INFORMATION
 
 def copy_access_list(source: Path, target: Path) -> bool:
     """Give `target` the access list of `source`. Returns whether that worked."""
-    assert sys.platform == "win32"
+    if sys.platform != "win32":
+        return False
     library, size = ctypes.WinDLL("advapi32"), ctypes.c_ulong()
     library.GetFileSecurityW(str(source), _ACCESS_LIST, None, 0, ctypes.byref(size))
     descriptor = ctypes.create_string_buffer(size.value)

@@ -112,6 +112,19 @@ def test_views_stay_tied_on_a_device_without_strided_views():
         assert turned.tolist() == [[7, 7]] * 3
 
 
+@pytest.mark.parametrize("route", ["ctorch", "pytorch's format"])
+def test_any_view_stays_tied_there_or_is_refused(route, toy):
+    for view in VIEWS[:11]:
+        x = ctorch.arange(24, dtype=ctorch.int32).view(4, 6)
+        whole, part = through(route, [x, view(x)], map_location=toy)
+        whole.add_(1), x.add_(1)
+        assert part.tolist() == view(x).tolist()
+    for view in VIEWS[11:]:
+        assert through(route, view(x), map_location=toy).tolist() == view(x).tolist()
+        with pytest.raises(RuntimeError, match="would come apart"):
+            through(route, [x, view(x)], map_location=toy)
+
+
 def test_clone_state_keeps_views_and_leaves_the_originals():
     x = ctorch.arange(6.0).view(2, 3)
     turned, row = ctorch.io.clone_state([x.T, x[1]])
