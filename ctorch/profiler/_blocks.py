@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import atexit
-from bisect import bisect_left, bisect_right
-from collections import Counter, defaultdict
+from bisect import bisect_left
+from collections import Counter, defaultdict, deque
 from collections.abc import Hashable, Iterable
 from functools import partial
+from threading import Lock
 from typing import NamedTuple
 from weakref import ref
 
@@ -52,18 +53,32 @@ class Coverage:
     """The addresses that have been counted. Blocks lent by NumPy or DLPack may overlap others."""
 
     def __init__(self) -> None:
-        # By device, the starts and ends of disjoint ranges, in turn and in ascending order.
-        self._bounds: defaultdict[str, list[int]] = defaultdict(list)
+        # By device, ascending addresses, and how many blocks hold the bytes from each to the next.
+        self._ranges: defaultdict[str, tuple[list[int], list[int]]] = defaultdict(
+            lambda: ([0], [0])
+        )
 
-    def add(self, block: Block) -> int:
-        """Cover `block`, and return how many of its bytes were not covered before."""
+    def add(self, block: Block, count: int = 1) -> int:
+        """Cover `block`, or with a `count` of -1 uncover it. Return the change in covered bytes."""
         if block.address is None or not block.nbytes:
-            return block.nbytes
-        bounds, start, end = self._bounds[block.device], block.address, block.address + block.nbytes
-        first, last = bisect_left(bounds, start), bisect_right(bounds, end)
-        points = [start, *bounds[first:last], end][first % 2 :]
-        bounds[first:last] = [start][first % 2 :] + [end][last % 2 :]
-        return sum(high - low for low, high in zip(points[::2], points[1::2], strict=False))
+            return count * block.nbytes
+        bounds, depths = self._ranges[block.device]
+        ends = []
+        for address in block.address, block.address + block.nbytes:
+            at = bisect_left(bounds, address)
+            if bounds[at : at + 1] != [address]:
+                bounds.insert(at, address)
+                depths.insert(at, depths[at - 1])
+            ends.append(at)
+        change = 0
+        for at in range(*ends):
+            if 0 in (depths[at], depths[at] + count):
+                change += count * (bounds[at + 1] - bounds[at])
+            depths[at] += count
+        for at in reversed(ends):
+            if at and depths[at] == depths[at - 1]:
+                del bounds[at], depths[at]
+        return change
 
 
 def block_behind(holder: Tensor | Saved) -> Block | None:
@@ -100,15 +115,19 @@ class Ledger:
     def __init__(self) -> None:
         self.allocated: Counter[str] = Counter()  # by device
         self._entries: dict[Hashable, _Entry] = {}
+        self._coverage = Coverage()
+        self._changes: deque[tuple[Block, int]] = deque()
+        self._is_counting = Lock()
         atexit.register(self._entries.clear)  # or the callbacks would outlive the modules
 
     def __contains__(self, block: Block) -> bool:
         return block.identity in self._entries
 
     def add(self, block: Block, origin: Origin | None) -> None:
-        freed = partial(self._remove, block.identity, block.device, block.nbytes)
+        extent = block._replace(owner=None)
+        freed = partial(self._remove, extent)
         self._entries[block.identity] = _Entry(ref(block.owner, freed), origin)
-        self.allocated[block.device] += block.nbytes
+        self._count(extent, 1)
 
     def add_live_blocks(self) -> None:
         for block in live_blocks():
@@ -119,10 +138,21 @@ class Ledger:
         entry = block and self._entries.get(block.identity)
         return entry.origin if entry else None
 
-    def _remove(self, identity: Hashable, device: str, nbytes: int, _: object) -> None:
-        self._entries.pop(identity, None)
-        self.allocated[device] -= nbytes
-        self.charge(device, -nbytes)
+    def _remove(self, block: Block, _: object) -> None:
+        self._entries.pop(block.identity, None)
+        self._count(block, -1)
+        self.charge(block.device, -block.nbytes)
+
+    def _count(self, block: Block, count: int) -> None:
+        # A block can die in the middle of this, by a collection or in another thread.
+        self._changes.append((block, count))
+        while self._changes and self._is_counting.acquire(blocking=False):
+            try:
+                while self._changes:
+                    block, count = self._changes.popleft()
+                    self.allocated[block.device] += self._coverage.add(block, count)
+            finally:
+                self._is_counting.release()
 
     def charge(self, device: str, nbytes: int) -> None:
         """Count an allocation, or a release, towards the innermost open event."""

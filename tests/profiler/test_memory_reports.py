@@ -84,3 +84,13 @@ def test_memory_that_comes_back_from_numpy_counts_once():
     x, array = ctorch.zeros(MIB // 4), np.zeros(MIB, np.uint8)
     kept = [ctorch.from_numpy(each) for each in (x.numpy(), array[:-10], array[10:])]
     assert cpu.memory_allocated() - before == memory_report().nbytes - reported == 2 * MIB, kept
+
+
+def test_memory_that_is_lent_twice_counts_once_in_the_peak():
+    array = np.zeros(MIB, np.uint8)
+    with track_memory() as tracked:
+        before = tracked.peak()
+        for _ in range(2):
+            parts = [ctorch.from_dlpack(array[start:]) for start in range(4)]
+            assert MIB <= tracked.peak() - before < 2 * MIB
+            del parts
