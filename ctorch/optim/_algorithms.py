@@ -8,6 +8,7 @@ from __future__ import annotations
 from typing import Any
 
 from ctorch.dispatch import dtype as DType
+from ctorch.frontend.autograd.used_rows import used_rows, watch
 from ctorch.frontend.ops import optimizer_steps
 from ctorch.frontend.tensor import Tensor
 from ctorch.optim._fused import FusedOptimizer, Slots
@@ -248,6 +249,23 @@ class Adagrad(FusedOptimizer):
             fused=fused,
         )
         self._create_state()  # PyTorch's Adagrad has its state from the start
+
+    def add_param_group(self, param_group: Group) -> None:
+        super().add_param_group(param_group)
+        group = self.param_groups[-1]
+        if not (group["eps"] or group["initial_accumulator_value"]):
+            for param in group["params"]:
+                watch(param)
+
+    def _update_batch(
+        self, group: Group, params: list[Tensor], rate: Tensor, skip: Tensor | None
+    ) -> None:
+        if not group["eps"] and any(used_rows(param) is not None for param in params):
+            raise ValueError(
+                "Adagrad: an embedding with sparse=True has a dense gradient, so eps=0 would make "
+                "NaN of the rows that were not looked up; leave eps positive"
+            )
+        super()._update_batch(group, params, rate, skip)
 
     def _operands(self, group: Group) -> tuple[Slots, tuple[Any, ...]]:
         return ("sum", "step"), _options(group, "lr_decay", "eps", "weight_decay", "maximize")

@@ -160,3 +160,12 @@ def test_lbfgs_continues_a_run_that_pytorch_began():
     torch.save(saved, file)
     rest = descend_valley(ctorch, 1, ctorch.load(io.BytesIO(file.getvalue())))[0]
     np.testing.assert_allclose(begun + rest, descend_valley(torch, 2, **options)[0], 1e-6)
+
+
+def test_adagrad_without_eps_refuses_a_sparse_embedding():
+    table = ctorch.nn.Embedding(3, 2, sparse=True)
+    optimizer = ctorch.optim.Adagrad(table.parameters(), eps=0)
+    table(ctorch.tensor([1])).sum().backward()
+    with pytest.raises(ValueError, match="leave eps positive"):
+        optimizer.step()
+    assert table.weight.isfinite().all()
