@@ -21,6 +21,7 @@ from ctorch.dispatch.inference import (
 )
 from ctorch_npu_openvino.cache import verified_cache
 from ctorch_npu_openvino.guards import Guards
+from ctorch_npu_openvino.guards.bodies import TRUSTS_BODIES
 from ctorch_npu_openvino.library import core, gate, reason
 from ctorch_npu_openvino.metadata import Bounds, make_variables, written_inputs
 from ctorch_npu_openvino.padding import real_entries
@@ -90,8 +91,12 @@ class OpenVinoSource(ModelSource):
         model = self._shaped(options.input_shapes)
         inputs, outputs = describe(model.inputs), describe(model.outputs)
         bounds, writes = Bounds(model), written_inputs(model)
-        guards = Guards(model, allows_float32=_PRECISION in options.properties)
         properties = _properties(options)
+        guards = Guards(
+            model,
+            allows_float32=_PRECISION in options.properties,
+            trusts_bodies=bool(properties.pop(TRUSTS_BODIES, False)),
+        )
         cache_dir = properties.pop("CACHE_DIR", options.cache_dir)
         settings = options.device, options.performance
         try:

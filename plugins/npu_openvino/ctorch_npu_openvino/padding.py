@@ -15,7 +15,16 @@ import numpy as np
 
 from ctorch.dispatch import HostArray, Shape
 from ctorch.dispatch.inference import Places
-from ctorch_npu_openvino.guards.flow import RESHAPES, Flow, Node, Value, kind, named, operands
+from ctorch_npu_openvino.guards.flow import (
+    NESTING,
+    RESHAPES,
+    Flow,
+    Node,
+    Value,
+    kind,
+    named,
+    operands,
+)
 from ctorch_npu_openvino.guards.integers import index_kept_from_wrapping
 from ctorch_npu_openvino.library import openvino
 from ctorch_npu_openvino.ports import contents
@@ -41,7 +50,6 @@ _FIRST_AXIS = {
     "GroupNormalization": 1,
     "Interpolate": 2,
 }
-_NESTING = frozenset({"If", "Loop", "TensorIterator"})
 
 
 class _Changed(Exception):
@@ -263,7 +271,7 @@ class _Walk:
             dims = () if is_local else range(_FIRST_AXIS[op], len(exact))
         elif op in _RECURRENT and (value.get_index() or attributes["direction"] != "forward"):
             dims = [1]
-        elif op in _NESTING or op in ("ReverseSequence", "StridedSlice"):
+        elif op in NESTING or op in ("ReverseSequence", "StridedSlice"):
             dims = range(len(exact))
         elif op.startswith(("Gather", "Scatter")):
             self._check_from_the_front(node, self._indexed_dims(node))

@@ -312,3 +312,63 @@ def test_the_mean_of_nothing_is_refused():
     assert served(ctorch.ones(1, 2)).tolist() == [1, 1]
     with pytest.raises(ValueError, match="has no elements"):
         serve(lambda x: x[3:].mean(0), ctorch.ones(6), dynamic_axes={"x": [0]})(ctorch.ones(2))
+
+
+def branching(path, *nodes, after="Identity"):
+    """Gives the "inner" of `nodes` if `flag`, and otherwise `x`; then applies the op `after`."""
+
+    def branch(steps, name):
+        return onnx.helper.make_graph(steps, name, [], [models.port(name, (2,))])
+
+    other = branch([models.node("Identity", ["x"], ["same"])], "same")
+    choice = models.node(
+        "If", ["flag"], ["chosen"], then_branch=branch(nodes, "inner"), else_branch=other
+    )
+    types = onnx.TensorProto
+    inputs = [("flag", (), types.BOOL), ("x", (2,)), ("at", (2,), types.INT64)]
+    ports = [models.port(*each) for each in inputs], [models.port("y", (2,))]
+    return models.write(path, [choice, models.node(after, ["chosen"], ["y"])], *ports)
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        [models.node("Gather", ["x", "at"], ["inner"])],
+        [models.node("Log", ["x"], ["log"]), models.node("Relu", ["log"], ["inner"])],
+    ],
+)
+def test_a_body_that_needs_a_check_is_refused_unless_trusted(nodes, tmp_path):
+    path = branching(tmp_path / "m.onnx", *nodes)
+    with pytest.raises(ValueError, match="inside If node"):
+        ctorch.npu.CompiledModel(path, "CPU")
+    trusted = ctorch.npu.CompiledModel(path, "CPU", properties={"CTORCH_TRUST_BODIES": True})
+    assert trusted(ctorch.tensor(False), ctorch.ones(2), ctorch.arange(2)).tolist() == [1, 1]
+
+
+def test_a_nan_that_leaves_a_body_is_not_hidden(tmp_path):
+    path = branching(tmp_path / "m.onnx", models.node("Log", ["x"], ["inner"]), after="Relu")
+    served, flag, at = ctorch.npu.CompiledModel(path, "CPU"), ctorch.tensor(True), ctorch.arange(2)
+    assert served(flag, ctorch.ones(2), at).tolist() == [0, 0]
+    with pytest.raises(ValueError, match="holds NaN"):
+        served(flag, -ctorch.ones(2), at)
+
+
+@pytest.mark.parametrize("is_data", [False, True])
+def test_a_loop_may_count_but_not_add_up_wide_data(is_data, tmp_path):
+    types = onnx.TensorProto
+    flag, whole = ((), types.BOOL), ((), types.INT64)
+    steps = [
+        models.node("Identity", ["go"], ["on"]),
+        models.node("Add", ["total", "x" if is_data else "step"], ["next"]),
+    ]
+    inputs = [models.port("step", *whole), models.port("go", *flag), models.port("total", *whole)]
+    outputs = [models.port("on", *flag), models.port("next", *whole)]
+    body = onnx.helper.make_graph(steps, "body", inputs, outputs)
+    loop = models.node("Loop", ["count", "", "start"], ["y"], body=body)
+    ports = [models.port("x", *whole)], [models.port("y", *whole)]
+    path = models.write(tmp_path / "m.onnx", [loop], *ports, count=np.array(4), start=np.array(0))
+    if is_data:
+        with pytest.raises(ValueError, match="inside Loop node"):
+            ctorch.npu.CompiledModel(path, "CPU")
+    else:
+        assert ctorch.npu.CompiledModel(path, "CPU")(ctorch.tensor(1)).item() == 6

@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from ctorch.dispatch import HostArray
+from ctorch_npu_openvino.guards.bodies import body_flows, refuse_unguarded
 from ctorch_npu_openvino.guards.floats import (
     empty_mean_guards,
     float64_guards,
@@ -36,11 +37,17 @@ class Guards:
 
     It also mends the ops of `model` that would mishandle an infinity or a tie.
 
-    With `allows_float32`, the caller has agreed that float64 is computed in a narrower type.
+    With `allows_float32`, the caller has agreed that float64 is computed in a narrower type, and
+    with `trusts_bodies` that the bodies of `If` and of loops go unchecked.
     """
 
-    def __init__(self, model: Any, *, allows_float32: bool) -> None:
+    def __init__(self, model: Any, *, allows_float32: bool, trusts_bodies: bool) -> None:
         flow = Flow(model)
+        for node, body in body_flows(flow):
+            if not trusts_bodies:
+                refuse_unguarded(node, body, allows_float32=allows_float32)
+            mend_infinities(body, Magnitudes(body, nan_fates(body)))
+            _make_sorts_stable(body)
         self._places = {
             parameter.output(0): _Place(False, position)
             for position, parameter in enumerate(model.get_parameters())

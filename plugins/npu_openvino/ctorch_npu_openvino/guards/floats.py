@@ -15,6 +15,7 @@ import numpy as np
 from ctorch.dispatch import HostArray
 from ctorch_npu_openvino.guards.flow import (
     MIXING,
+    NESTING,
     RESHAPES,
     Flow,
     Guard,
@@ -29,11 +30,11 @@ from ctorch_npu_openvino.guards.flow import (
 from ctorch_npu_openvino.library import openvino
 from ctorch_npu_openvino.ports import contents
 
-# These turn a NaN into a number, or compare it wrongly. The last two are not looked into.
+# These turn a NaN into a number, or compare it wrongly. So may a body.
 _HIDING = frozenset({
     *("AdaptiveMaxPool", "Clamp", "Exp", "Greater", "GreaterEqual", "HSigmoid", "MaxPool"),
     *("Elu", "LogSoftmax", "Maximum", "Minimum", "ReduceMax", "ReduceMin", "Relu", "Selu"),
-    *("Softmax", "TopK", "If", "Loop"),
+    *("Softmax", "TopK", *NESTING),
 })  # fmt: skip
 # These make a NaN out of two infinities, or one and a zero.
 _SUMMING = frozenset({"CumSum", "ReduceMean", "ReduceSum"})
@@ -180,7 +181,7 @@ def _may_begin_nan(node: Node, signs: _Signs) -> bool:
     if op in _POSITIVE_OPERAND:
         least = _Signs.NOT_NEGATIVE if op == "Sqrt" else _Signs.POSITIVE
         return signs.of(node.input_value(_POSITIVE_OPERAND[op])) < least
-    return op in ("Parameter", "Constant") or op in _NARROW_DOMAIN
+    return op in ("Parameter", "Constant") or op in _NARROW_DOMAIN or op in NESTING
 
 
 def _is_whole(value: Value) -> bool:

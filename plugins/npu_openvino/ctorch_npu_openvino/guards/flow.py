@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 Node: TypeAlias = Any
@@ -15,6 +15,8 @@ MIXING = frozenset({
     *("Convolution", "ConvolutionBackpropData", "GroupConvolution", "Einsum", "MatMul", "MVN"),
     *("GroupConvolutionBackpropData", "GroupNormalization", "GRUSequence", "LSTMSequence"),
 })  # fmt: skip
+# These run graphs of their own, their bodies.
+NESTING = frozenset({"If", "Loop", "TensorIterator"})
 _SOURCES = frozenset({"Parameter", "ReadValue", "RandomUniform"})
 
 
@@ -29,9 +31,11 @@ class Flow:
     """A model's nodes in order, and which values are neither constants nor mere sizes.
 
     `data` depends on the contents of inputs or state. `varying` also counts ranges as sources.
+    The inputs among `sizes` count for neither.
     """
 
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: Any, sizes: Collection[Value] = ()) -> None:
+        self._sizes = sizes
         self.nodes: list[Node] = model.get_ordered_ops()
         self.data = self._downstream_of(_SOURCES)
         self.varying = self._downstream_of(_SOURCES | {"Range"})
@@ -40,7 +44,8 @@ class Flow:
         found: set[Value] = set()
         for node in self.nodes:
             op = kind(node)
-            if op in sources or (op != "ShapeOf" and not found.isdisjoint(operands(node))):
+            is_source = op in sources and node.output(0) not in self._sizes
+            if is_source or (op != "ShapeOf" and not found.isdisjoint(operands(node))):
                 found.update(node.outputs())
         return found
 
