@@ -235,3 +235,18 @@ def test_sparse_tensors_are_compared_by_layout_and_values(T):
 def test_a_median_of_all_elements_can_keep_the_dimensions():
     x = ctorch.arange(6.0).view(2, 3)
     assert x.median(keepdim=True).tolist() == x.nanmedian(keepdim=True).tolist() == [[2]]
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        ctorch.unique,
+        ctorch.unique_consecutive,
+        lambda x: x.view(2, 2).unique(dim=1, return_counts=True)[0],
+        lambda x: ctorch.histogram(ctorch.arange(4.0).double(), 3, weight=x).hist,
+        lambda x: ctorch.histogram(ctorch.arange(4.0).double(), 3, weight=x, density=True).hist,
+    ],
+)
+def test_counting_ops_lose_no_gradient(function):
+    x = ctorch.tensor([3.0, 1.0, 4.0, 2.0], dtype=ctorch.float64, requires_grad=True)
+    assert function(x).requires_grad and ctorch.autograd.gradcheck(function, x)

@@ -129,8 +129,8 @@ def _distinct(
 ) -> Any:
     """The first entry of each run of equal ones, after sorting if `in_order`."""
     along = 0 if dim is None else wrap_dim(caller, dim, input.ndim)
-    source = input.detach().flatten() if dim is None else input.detach()
-    rows = source.movedim(along, 0).unsqueeze(-1).flatten(1)
+    source = input.flatten() if dim is None else input
+    rows = source.detach().movedim(along, 0).unsqueeze(-1).flatten(1)
     order = positions = arange(len(rows), device=input.device)
     for column in rows.unbind(1)[::-1] if in_order else ():  # stable, so the last pass ranks first
         order = order[argsort(column[order])]
@@ -156,7 +156,7 @@ def unique(
     """The distinct elements, or entries of `dim`, always sorted.
 
     `return_inverse` adds to the result where each of the input's lies among them, and
-    `return_counts` how often each occurs.
+    `return_counts` how often each occurs. A gradient goes to the first of equal entries.
     """
     return _distinct("unique", input, dim, True, (return_inverse, return_counts))
 

@@ -92,7 +92,7 @@ def _histogram(
     if weight is not None:
         if weight.numel() != count or weight.dtype is not points.dtype:
             raise RuntimeError(f"{caller}: needs one weight of {points.dtype.name} for each point")
-        weight = weight.detach().reshape(count).to(accumulation_dtype(weight.dtype))
+        weight = weight.reshape(count).to(accumulation_dtype(weight.dtype))
     places = points.new_zeros(count, dtype=int64)
     is_inside, volumes, all_edges = places == 0, points.new_ones(()), []
     for dim, values in enumerate(points.detach().reshape(count, ndim).unbind(1)):
