@@ -39,7 +39,7 @@ def grad(
     element. `retain_graph` and `create_graph` are as in `backward`. `only_inputs` must be True.
     """
     inputs = as_tuple(inputs)
-    targets = [parts_of(x)[0] if sparse_handler(x) and x.requires_grad else x for x in inputs]
+    targets = [_values_of(x) if sparse_handler(x) and x.requires_grad else x for x in inputs]
     zeros = _zeros_reached(as_tuple(outputs), inputs)
     options = retain_graph, create_graph, only_inputs, allow_unused
 
@@ -68,6 +68,15 @@ def grad(
 
     batches = iter(vmap(used)(grad_outputs))
     return tuple(None if each is None else next(batches) for each in grads)
+
+
+def _values_of(sparse: Tensor) -> Tensor:
+    if zeros_of(sparse) is None:
+        raise NotImplementedError(
+            "grad: a sparse input must be a leaf, since the gradient of no other's zeros is kept. "
+            "Pass the tensor that it was made of, or use detach().requires_grad_() on it first"
+        )
+    return parts_of(sparse)[0]
 
 
 def _zeros_reached(outputs: Sequence[Any], inputs: Sequence[Any]) -> dict[int, Tensor]:

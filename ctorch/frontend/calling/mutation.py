@@ -45,6 +45,8 @@ def write(caller: str, target: Tensor, source: Tensor) -> Tensor:
     """Copy `source`, broadcast and cast, into `target`. Both are on one device."""
     if type(target._key) is WrapperKey or type(source._key) is WrapperKey:
         check_write(caller, target, False)
+        if type(target._key) is WrapperKey:
+            target._key.handler.before_write(caller, target)
         call(COPY_, target, source)  # the handler's writes to the parts are what is recorded
         if stand_ins.live:
             stand_ins.refresh([target])

@@ -78,6 +78,10 @@ class Handler(ABC):
         Code goes on to write wrappers into it. Pass each new part through `lifted`.
         """
 
+    def before_write(self, caller: str, tensor: Tensor) -> None:
+        """Prepare `tensor` for the `copy_` with which the in-place op `caller` ends."""
+        return None
+
     def view_of_part(self, tensor: Tensor, view: Callable[[Tensor], Tensor]) -> Tensor | None:
         """`view(tensor)` as a true view, if it can be one. `view` keeps the leading dimensions."""
         return None

@@ -33,7 +33,7 @@ from ctorch.frontend.core.memory_formats import (
     preserve_format,
 )
 from ctorch.frontend.core.size import SizeArgument, as_ints
-from ctorch.frontend.core.wrappers import lifted
+from ctorch.frontend.core.wrappers import WrapperKey, lifted, parts_of
 
 if TYPE_CHECKING:
     from ctorch.frontend.tensor import Tensor
@@ -237,9 +237,25 @@ def empty_strided(size: SizeArgument, stride: SizeArgument, **options: Unpack[Op
 def _like(
     caller: str, input: Tensor, value: Any, format: memory_format, options: Options
 ) -> Tensor:
+    if _stays_sparse(input, options):
+        return finished(_sparse_like(caller, input, value, options), options)
     order = order_for(caller, input, format)
     result = empty_in_order(input.shape, order, *placement(caller, options, like=input))
     return finished(lifted(input, result if value is None else fill_(result, value)), options)
+
+
+def _stays_sparse(input: Tensor, options: Options) -> bool:
+    is_sparse = type(input._key) is WrapperKey and input.layout is not strided
+    return is_sparse and options.get("layout") in (None, input.layout)
+
+
+def _sparse_like(caller: str, input: Tensor, value: Any, options: Options) -> Tensor:
+    """A tensor with `value` at the places that `input` stores. It stores none if that is zero."""
+    element, where = placement(caller, {**options, "layout": None}, like=input)
+    result = (input.coalesce() if input.is_sparse else input).detach().to(where, element, copy=True)
+    if value:
+        fill_(parts_of(result)[0], value)
+    return zero_(result) if value == 0 else result
 
 
 def empty_like(
@@ -311,7 +327,11 @@ def new_zeros(
     self: Tensor, *sizes: SizeArgument, size: SizeArgument | None = None, **options: Unpack[Options]
 ) -> Tensor:
     """`zeros` with the same arguments, by default with this tensor's dtype and device."""
-    return _filled("new_zeros", shape_from("new_zeros", sizes, size), 0, options, self)
+    shape = shape_from("new_zeros", sizes, size)
+    if _stays_sparse(self, options):
+        zero = call(FULL, (), 0, *placement("new_zeros", {**options, "layout": None}, like=self))
+        return finished(zero.expand(shape).to_sparse(layout=self.layout), options)
+    return _filled("new_zeros", shape, 0, options, self)
 
 
 def new_ones(
@@ -344,7 +364,7 @@ def fill(input: Tensor, value: Tensor | complex) -> Tensor:
 
 def zero_(self: Tensor) -> Tensor:
     """Set every element to zero."""
-    return fill_(self, 0)
+    return write("zero_", self, full_beside(self, (), number_as(self.dtype, 0)))
 
 
 ARANGE = Operation(

@@ -157,6 +157,17 @@ def trained(T, a):
         ("coo", lambda T, a: pickle.loads(pickle.dumps(a))),
         ("coo", updated),
         ("coo", trained),
+        ("coo", lambda T, a: T.zeros_like(a, dtype=T.int32)),
+        ("coo", lambda T, a: T.zeros_like(a, layout=T.strided)),
+        ("coo", lambda T, a: a.new_zeros(2, 5)),
+        ("coo", lambda T, a: T.tensor(a.zero_()._nnz())),
+        ("coo", lambda T, a: (a._values(), a.mul_(2))[0]),
+        ("coo", lambda T, a: (a.detach(), a.add_(a))[0]),
+        ("coo", lambda T, a: (a._values(), a.div_(2))[0]),
+        ("coo", lambda T, a: (a.t(), a.div_(2))[0]),
+        ("csr", lambda T, a: (a.t(), a.mul_(2))[0]),
+        ("csr", lambda T, a: T.full_like(a, 2)),
+        ("csr", lambda T, a: T.randn_like(a).to_dense() != 0),
         ("csr", lambda T, a: a.t()),
         ("csr", lambda T, a: T.sparse.mm(a, counting(T, 3, 2), "amax")),
         ("csr", lambda T, a: T.sparse.sampled_addmm(a, counting(T, 4, 2), counting(T, 2, 3))),
@@ -222,7 +233,10 @@ def test_grad_takes_a_sparse_input_and_a_custom_function_a_sparse_constant():
 
     values, dense = ctorch.ones(2, requires_grad=True), counting(ctorch, 2, 1).requires_grad_()
     matrix = ctorch.sparse_coo_tensor([[0, 1], [1, 1]], values, (2, 2))
-    (found,) = ctorch.autograd.grad((matrix @ dense).sum() + values.sum(), matrix)
+    with pytest.raises(NotImplementedError, match="must be a leaf"):
+        ctorch.autograd.grad((matrix @ dense).sum(), matrix)
+    leaf = matrix.detach().requires_grad_()
+    (found,) = ctorch.autograd.grad(ctorch.sparse.mm(leaf, dense).sum() + values.sum(), leaf)
     assert outline(found) == ("sparse_coo", [[0, 1], [0, 1]])
     Product.apply(matrix.detach(), dense).sum().backward()
     assert dense.grad.tolist() == [[0], [2]]
@@ -243,6 +257,12 @@ def test_a_loaders_workers_send_sparse_samples():
         lambda T, s, x: T.addmm(x, (s * 2 + s).coalesce(), x),
         lambda T, s, x: (s * x) @ x,
         lambda T, s, x: x - s,
+        lambda T, s, x: (s - x.tril().to_sparse()).to_dense(),
+        lambda T, s, x: (s @ x.tril().to_sparse()).to_dense(),
+        lambda T, s, x: T.cat([s, s]).index_select(0, T.tensor([0, 3])) @ x,
+        lambda T, s, x: T.bmm(T.stack([s, s]), T.stack([x, x])),
+        lambda T, s, x: s[0, 0] + s[1].sum() + 1,
+        lambda T, s, x: s.clone().mul_(2) @ x,
         lambda T, s, x: s.sum(),
         lambda T, s, x: s.to_dense(),
         lambda T, s, x: T.sparse.mm(s, x),

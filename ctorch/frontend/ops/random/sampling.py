@@ -28,6 +28,7 @@ from ctorch.frontend.calling.limits import PRECISION, finfo, iinfo
 from ctorch.frontend.calling.mutation import write
 from ctorch.frontend.calling.schema import Operation
 from ctorch.frontend.core.defaults import HOST
+from ctorch.frontend.core.layouts import strided
 from ctorch.frontend.core.memory_formats import in_layout_of, memory_format, preserve_format
 from ctorch.frontend.core.size import SizeArgument, as_ints
 from ctorch.frontend.ops.creation import (
@@ -224,6 +225,10 @@ def _drawn_like(
     options: Options,
 ) -> Tensor:
     unset = empty_like(input, memory_format=format, **options).detach()
+    if unset.layout is not strided:
+        stored = unset.values()
+        stored.copy_(_drawn_like(draw, stored, generator, format, {}))
+        return finished(unset, options)
     values = draw(size=input.shape, generator=generator, dtype=unset.dtype, device=unset.device)
     return finished(values if unset.is_contiguous() else unset.copy_(values), options)
 

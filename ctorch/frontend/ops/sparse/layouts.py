@@ -85,10 +85,18 @@ class Sparse(Handler):
         ):
             values.copy_(new)
             return
-        check_write("copy_", values, False)
-        handles.rebind(target, source.clone())
-        if values.requires_grad and not is_grad_enabled():
-            target.requires_grad_()
+        _replace("copy_", target, source.clone())
+
+    def before_write(self, caller: str, tensor: Tensor) -> None:
+        """These ops leave alone the values that a tensor was made of, as they do in PyTorch."""
+        if caller == "zero_":
+            own = entries_of(tensor)
+            if self.layout is not sparse_coo:  # whose aliases follow
+                own.values.zero_()
+            none = Entries(own.indices[:, :0], own.values[:0].clone(), own.shape, True)
+            _replace(caller, tensor, packed(none, self.layout))
+        elif self.layout is sparse_coo and caller in ("add_", "sub_", "mul_", "copy_"):
+            _replace(caller, tensor, tensor.clone())
 
     def lift(self, like: Tensor, fresh: Tensor) -> Tensor:
         return fresh
@@ -180,6 +188,15 @@ def gradient_for(tensor: Tensor, grad: Tensor) -> Tensor:
     return packed(total._replace(values=total.values / repeats.values), tensor.layout)
 
 
+def _replace(caller: str, tensor: Tensor, new: Tensor) -> None:
+    """Give `tensor` the memory of `new`. A leaf stays a leaf."""
+    values = parts_of(tensor)[0]
+    check_write(caller, values, False)
+    handles.rebind(tensor, new)
+    if values.requires_grad and not is_grad_enabled():
+        tensor.requires_grad_()
+
+
 def _is_positive_power(op: Operation, others: list[Any]) -> bool:
     return op.name == "pow" and not isinstance(others[0], handles.Tensor) and others[0] > 0
 
@@ -232,7 +249,9 @@ def _linear(input: Tensor, weight: Tensor, bias: Tensor | None) -> Any:
 def _permute(input: Tensor, dims: tuple[int, ...]) -> Entries | None:
     own = entries_of(input)
     count = len(own.indices)
-    return own.transposed(dims) if all(dim < count for dim in dims[:count]) else None
+    if any(dim >= count for dim in dims[:count]):
+        return None
+    return own._replace(values=own.values.clone()).transposed(dims)  # no view in PyTorch either
 
 
 def _sum(input: Tensor, dims: tuple[int, ...], keepdim: bool) -> Any:

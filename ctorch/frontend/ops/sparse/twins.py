@@ -23,8 +23,11 @@ if TYPE_CHECKING:
 
 Twin: TypeAlias = "Callable[[], Tensor]"
 
-_ENTRYWISE = ("add", "sub", "neg", "mul", "div", "cast", "clone", "contiguous", "permute")
-_REDUCING = ("matmul", "linear", "sum")
+_LINEAR = (
+    *("add", "sub", "neg", "mul", "div", "cast", "clone", "contiguous", "transfer"),
+    *("permute", "view", "cat", "index_select", "select", "slice", "matmul"),
+)
+_LINEAR_IF_DENSE = ("linear", "sum")
 
 
 class _Noted(NamedTuple):
@@ -67,8 +70,9 @@ def zeros_of(value: Any) -> Tensor | None:
 def with_twin(sparse: Tensor, twin: Twin | None) -> Tensor:
     """Note that `sparse` equals `twin()`, which must not depend on when it is called."""
     if twin is not None and is_grad_enabled():
+        if id(sparse) not in _twins:
+            finalize(sparse, _twins.pop, id(sparse))
         _twins[id(sparse)] = _Noted(cache(twin), sparse._handle, parts_of(sparse)[0]._version)
-        finalize(sparse, _twins.pop, id(sparse), None)
     return sparse
 
 
@@ -89,28 +93,47 @@ def stored_only(tensor: Tensor) -> Tensor:
 
 def following_twins(op: Operation, arguments: tuple[Any, ...], result: Any) -> Any:
     """The `result` of `op`, with a gradient that reaches all the elements of any twins."""
+    if op.name == "copy_" and _is_sparse(arguments[0]):
+        with_twin(arguments[0], twin_of(arguments[1]))
     is_sparse = _is_sparse(result)
-    is_linear = op.name in _ENTRYWISE or (op.name in _REDUCING and not is_sparse)
+    is_linear = op.name in _LINEAR or (op.name in _LINEAR_IF_DENSE and not is_sparse)
     if not (is_linear and is_grad_enabled()):
         return result
-    twins = [twin_of(each) for each in arguments]
-    if not any(twins):
+    tensors = arguments[0] if op.name == "cat" else arguments
+    twins = {id(each): twin for each in tensors if (twin := twin_of(each))}
+    if not twins:
         return result
 
-    def now(value: Any) -> Twin:
+    def now(value: Any) -> Callable[[], Any]:
+        if type(value) is list:
+            items = list(map(now, value))
+            return lambda: [each() for each in items]
+        if id(value) in twins:
+            return twins[id(value)]
         if not isinstance(value, handles.Tensor):
             return lambda: value
         return (stored_only(value).clone() if is_sparse else value).to_dense
 
-    operands = [twin or now(each) for each, twin in zip(arguments, twins, strict=True)]
-    plain = now(result)
+    operands, plain = list(map(now, arguments)), now(result)
 
     def twin() -> Tensor:
         dense: Tensor = redispatch(op, *[operand() for operand in operands])
         # An element that is not stored makes no NaN of an infinity.
         return dense.where(~dense.isnan(), plain())
 
-    return with_twin(result, twin) if is_sparse else twin()
+    if not is_sparse:
+        return twin()
+    followed = [each for each in tensors if id(each) in twins]
+    if op.name == "matmul" or (
+        op.name in ("add", "sub") and any(_count(each) < _count(result) for each in followed)
+    ):  # its entries depend on elements that an operand does not store
+        return with_twin((dense := twin()).sparse_mask(result), lambda: dense)
+    return with_twin(result, twin)
+
+
+def _count(sparse: Tensor) -> int:
+    """The number of places at which `sparse` stores something."""
+    return sparse.detach().to_sparse().coalesce()._nnz()
 
 
 def _filled(sparse: Tensor, zeros: Tensor) -> Tensor:
