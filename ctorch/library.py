@@ -55,6 +55,8 @@ class CustomOpDef:
         self._has_own_defaults = False  # whether those are the defaults of a Python function
         self._mutated: dict[str, int] = {}  # the position of each argument that it writes to
         self._kernels: dict[str, Callable[..., Any]] = {}
+        # Whether a kernel takes a form of call. Each is held, so that its id stays its own.
+        self._accepted: dict[tuple[Any, ...], tuple[Callable[..., Any], bool]] = {}
         self._backward: Callable[..., Any] | None = None
         self._setup_context: Callable[..., Any] | None = None
 
@@ -144,9 +146,10 @@ class CustomOpDef:
         def call(*args: Any, **kwargs: Any) -> Any:
             count = max((at + 1 for at in range(len(args)) if names[at] in given), default=0)
             keywords = {name: value for name, value in kwargs.items() if name in given}
-            try:
-                inspect.signature(kernel).bind(*args[:count], **keywords)
-            except (TypeError, ValueError):  # it needs them, or does not say
+            form = id(kernel), count, *keywords
+            if form not in self._accepted:
+                self._accepted[form] = kernel, _accepts(kernel, count, keywords)
+            if not self._accepted[form][1]:
                 count, keywords = len(args), kwargs
             return kernel(*args[:count], **keywords)
 
@@ -185,6 +188,14 @@ class CustomOpDef:
 def _tensors(values: Iterable[Any]) -> list[Tensor]:
     values = list(values)
     return [each for each in _spread(values, _lengths(values)) if isinstance(each, Tensor)]
+
+
+def _accepts(kernel: Callable[..., Any], count: int, keywords: dict[str, Any]) -> bool:
+    try:
+        inspect.signature(kernel).bind(*range(count), **keywords)
+    except (TypeError, ValueError):  # it needs more, or does not say
+        return False
+    return True
 
 
 def _lengths(values: Sequence[Any]) -> list[int | None]:

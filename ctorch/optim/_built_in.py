@@ -10,10 +10,18 @@ from ctorch.dispatch import float16, float32
 from ctorch.dispatch.dtypes import accumulation_dtype
 from ctorch.dispatch.registry import Key, key_for
 from ctorch.frontend.calling.calls import call
-from ctorch.frontend.core.modes import capturing, enable_grad, get_mode, set_mode, uncaptured
+from ctorch.frontend.core.modes import (
+    call_with,
+    capturing,
+    enable_grad,
+    get_mode,
+    set_mode,
+    uncaptured,
+)
 from ctorch.frontend.ops.creation import full
 from ctorch.frontend.ops.optimizer_steps import MUST_SKIP
 from ctorch.frontend.tensor import Tensor
+from ctorch.optim._overridden import checking_overrides, may_be_overridden
 from ctorch.optim.optimizer import Group, Optimizer, ParamsT
 
 _NON_NEGATIVE = (
@@ -31,6 +39,8 @@ _NON_NEGATIVE = (
 
 class BuiltInOptimizer(Optimizer):
     """A step never reads a tensor's values, so it can be queued on a device or captured."""
+
+    _has_overriding_parameters = False
 
     def __init__(self, params: ParamsT, **defaults: Any) -> None:
         # By group and dispatch key: the rate as last seen, and the tensor that holds it.
@@ -58,6 +68,8 @@ class BuiltInOptimizer(Optimizer):
         if isinstance(param_group, dict):
             self._check(self.defaults | param_group)
         super().add_param_group(param_group)
+        if any(map(may_be_overridden, param_group["params"])):
+            self._has_overriding_parameters = True
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Call `closure` if given, update the parameters with gradients, and return its result."""
@@ -71,6 +83,9 @@ class BuiltInOptimizer(Optimizer):
     def _update(self, skip: Tensor | None) -> None:
         """Take a step, which changes nothing if the rank-0 `skip` is true or an error is due."""
         mode = get_mode()
+        if mode.overrides and (self._has_overriding_parameters or mode.overrides.modes):
+            with checking_overrides(self):
+                return call_with(None, self._update, skip)
         set_mode(mode.below_autocast(False))  # cheaper than `with no_grad()`
         try:
             for index, group in enumerate(self.param_groups):

@@ -21,7 +21,6 @@ def _no_garbage():
     gc.collect()
     with registry.without("cpu_numba"):
         yield
-    gc.freeze()  # as conftest.py does, since these tools undo it
 
 
 class Leaky(nn.Sequential):

@@ -1,6 +1,5 @@
 """The profiler's events, schedules, tables and traces."""
 
-import gc
 import gzip
 import itertools
 import json
@@ -25,7 +24,6 @@ from ctorch.utils.checkpoint import checkpoint
 def _leaves_nothing_on():
     with registry.without("cpu_numba"):
         yield
-    gc.freeze()  # as conftest.py does, since profile_memory undoes it
     assert (get_mode().interceptor, visitor.get(), GLOBAL_HOOKS) == (None, None, {})
 
 

@@ -40,10 +40,8 @@ def test_views_from_before_the_heap_was_frozen_are_found():
     view, part = first[:1], base[:1]
     for change in (lambda: swap_tensors(first, second), base.share_memory_):
         gc.freeze()
-        try:
-            change()
-        finally:
-            gc.unfreeze()
+        change()
+        assert not any(each is view for each in gc.get_objects())  # it is frozen still
     view.sum().backward()
     base += 1
     assert first.grad is None and second.grad.tolist() == [1, 0] and part.item() == 1

@@ -28,6 +28,7 @@ from ctorch.frontend.tensor.overriding import (
     call_unoverridden,
     dispatch,
     may_override,
+    overrides_functions,
     overriding,
     plain_types,
 )
@@ -75,6 +76,18 @@ def _converted(result: Any, cls: type[Tensor]) -> Any:
     if isinstance(result, tuple | list) and not isinstance(result, Size):
         return getattr(result, "_make", type(result))([_converted(each, cls) for each in result])
     return result
+
+
+def redefines(cls: type[Tensor], names: Iterable[str]) -> bool:
+    """Whether a program's subclass can change what the methods called `names` do."""
+    own = [
+        vars(base)
+        for base in cls.__mro__
+        if base not in handles.Tensor.__mro__ and base.__module__ != __name__
+    ]
+    if overrides_functions(cls) and any("__torch_function__" in members for members in own):
+        return True
+    return any(name in members for members in own for name in names)
 
 
 def name_methods(cls: type) -> None:
@@ -317,14 +330,9 @@ def release(watcher: object) -> None:
 
 
 def _watch_for(cls: type) -> None:
-    """Watch the methods, and the operators that `cls` redefines: those may call `Tensor`'s own."""
+    """Watch the methods and operators, which a program may look up on `Tensor` itself."""
     with _lock:
-        _watch(
-            name
-            for name, member in bare_members().items()
-            if not isinstance(member, property)
-            and not (_is_operator(name) and getattr(cls, name) is _dispatching(name))
-        )
+        _watch(name for name, member in bare_members().items() if not isinstance(member, property))
         _served.add(cls)
 
 

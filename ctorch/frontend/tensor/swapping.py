@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import weakref
 
 from ctorch.frontend.autograd.history import View, node_of
@@ -25,8 +26,10 @@ def swap_tensors(t1: Tensor, t2: Tensor) -> None:
     if any(type(each).__basicsize__ != Tensor.__basicsize__ for each in (t1, t2)):
         raise RuntimeError("swap_tensors: cannot swap a subclass that adds __slots__")
     deferral.flush("tensors are swapped")
-    # A view names its base, and no base lists its views.
-    views = heap.holders(View, t1, t2)
+    # A view names its base, and no base lists its views. They hold its counter, as do the tensor
+    # and the argument here.
+    may_have_views = any(sys.getrefcount(each._version_counter) > 2 for each in (t1, t2))
+    views = heap.holders(View, t1, t2) if may_have_views else []
     spare = object.__new__(Tensor)
     for target, source in ((spare, t1), (t1, t2), (t2, spare)):
         _move(target, source)

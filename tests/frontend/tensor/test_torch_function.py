@@ -218,8 +218,39 @@ def test_a_subclass_trains_as_a_parameter(w):
     loss.backward()
     assert w.calls == []
     optimizer.step()
-    assert w.T is torch or w.calls == []
     assert summary(layer.weight) == ("Logged", [[-3, -2], [0, -1]])
+
+
+def test_an_operator_looked_up_on_tensor_is_overridden(w):
+    results = w.T.Tensor.__add__(w.s, 1), w.T.Tensor.__mul__(w.p, w.s), w.T.Tensor.__lt__(w.s, 3)
+    assert len(w.calls) == 3 and {type(each) for each in results} == {w.Logged}
+
+
+@pytest.mark.parametrize("name", ["SGD", "Adam", "Adamax"])
+def test_a_step_that_an_override_would_change_is_refused(name):
+    class Clamped(ctorch.nn.Parameter):
+        def add_(self, other, *, alpha=1):
+            return super().add_(other, alpha=alpha).clamp_(min=0)
+
+    def ignoring(owner, func, types, args=(), kwargs=None):
+        with ctorch._C.DisableTorchFunction():
+            return args[0] if func.__name__ == "addcdiv_" else func(*args, **(kwargs or {}))
+
+    def step(kind, lr):
+        param = kind(ctorch.ones(2))
+        param.grad = ctorch.ones(2)
+        getattr(ctorch.optim, name)([param], lr).step()
+        return param.tolist()
+
+    assert step(Clamped, 0.5) == step(ctorch.nn.Parameter, 0.5)
+    with pytest.raises(NotImplementedError, match="Clamped, or a mode, changes what add_"):
+        step(Clamped, 2)
+    fixed = type("Fixed", (ctorch.nn.Parameter,), {"__torch_function__": classmethod(ignoring)})
+    with pytest.raises(NotImplementedError, match="addcdiv_"):
+        step(fixed, 0.5)
+    mode = type("Mode", (ctorch.overrides.TorchFunctionMode,), {"__torch_function__": ignoring})
+    with mode(), pytest.raises(NotImplementedError, match="addcdiv_"):
+        step(ctorch.nn.Parameter, 0.5)
 
 
 def test_the_users_code_in_a_backward_pass_is_overridden(w):
