@@ -12,15 +12,16 @@ import numpy as np
 
 from ctorch.dispatch import HostArray, Shape, Spec, uint8
 from ctorch.dispatch.spec import inverse_permutation, is_dense, memory_order, span
-from ctorch.frontend.autograd.history import as_base
+from ctorch.frontend.autograd.history import View, as_base
 from ctorch.frontend.autograd.tracking import detach
 from ctorch.frontend.core.defaults import HOST
 from ctorch.frontend.core.handles import spec_of
-from ctorch.frontend.core.stand_ins import mirror
+from ctorch.frontend.core.stand_ins import computed_by, mirror
 from ctorch.frontend.core.storage import alias, allocation_of, byte_range
 from ctorch.frontend.ops.shape.conjugates import flipped
 from ctorch.frontend.tensor import Tensor
 from ctorch.frontend.tensor.host import from_numpy, values_of
+from ctorch.frontend.tensor.ties import Unplaced
 from ctorch.io._limits import UnreadableError
 from ctorch.io._reading import Reading
 from ctorch.io._streaming import adopted
@@ -46,6 +47,14 @@ def dense_order(spec: Spec) -> Shape | None:
 def plain(tensor: Tensor) -> Tensor:
     """The memory of `tensor`, without its class and history."""
     return Tensor._make_subclass(Tensor, tensor)
+
+
+def check_ties(tensors: Iterable[Tensor]) -> None:
+    """Raise for a view that is saved beside its base, if no address tells where it lies there."""
+    unplaced = Unplaced("save")
+    for each in tensors:
+        if not isinstance(each._history, View) or computed_by(each) or byte_range(each) is None:
+            unplaced.add(each)
 
 
 def tied_mirrors(tensors: Iterable[Tensor]) -> dict[Hashable, Tensor]:

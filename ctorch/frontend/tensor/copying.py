@@ -18,7 +18,7 @@ from ctorch.frontend.ops.creation import empty
 from ctorch.frontend.ops.sparse.functions import constructor_arguments, from_constructor_arguments
 from ctorch.frontend.ops.sparse.layouts import sparse_handler
 from ctorch.frontend.tensor.host import from_data, values_of
-from ctorch.frontend.tensor.ties import Place, place_of
+from ctorch.frontend.tensor.ties import Place, Unplaced, place_of
 
 if TYPE_CHECKING:
     from ctorch.frontend.tensor import Tensor
@@ -39,6 +39,8 @@ def deepcopy(self: Tensor, memo: dict[int, Any]) -> Tensor:
     memo[id(self)] = twin
     if place := place_of(self):
         place._replace(ties=copy.deepcopy(place.ties, memo)).tie(twin)
+    else:
+        memo.setdefault(id(Unplaced), Unplaced("deepcopy")).add(self)
     vars(twin).update(copy.deepcopy(user_attributes(self), memo))
     if self._copies_grad and self._grad is not None:
         twin._grad = copy.deepcopy(self._grad.detach(), memo)

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 from weakref import WeakValueDictionary
 
-from ctorch.dispatch import Spec, uint8
+from ctorch.dispatch import Handle, Spec, uint8
+from ctorch.frontend.autograd.history import View
 from ctorch.frontend.calling.calls import call
 from ctorch.frontend.calling.mutation import COPY_
 from ctorch.frontend.core import handles, stand_ins, storage
@@ -101,6 +102,28 @@ class Ties:
 
 # An entry lasts as long as the memo of a `deepcopy` or a pickler holds it.
 _by_owner: WeakValueDictionary[int, Ties] = WeakValueDictionary()
+
+
+class Unplaced:
+    """The tensors of one copy that lie on devices without strided views, where none can be tied."""
+
+    def __init__(self, caller: str) -> None:
+        self._caller = caller
+        # By the id of a base's handle: the handle, and whether the first to come was a view of it.
+        self._seen: dict[int, tuple[Handle, bool]] = {}
+
+    def add(self, tensor: Tensor) -> None:
+        """Raise once a base and a view of it have both been added."""
+        key, history = tensor._key, tensor._history
+        if type(key) is WrapperKey or key.backend.has_strided_views or not tensor.numel():
+            return
+        base = (history.root() if isinstance(history, View) else tensor)._handle
+        is_view = base is not tensor._handle
+        if self._seen.setdefault(id(base), (base, is_view))[1] != is_view:
+            raise NotImplementedError(
+                f"{self._caller}: cannot keep a view tied to its base on {tensor.device}, which "
+                "has no strided views; clone() the view, or take it again afterwards"
+            )
 
 
 def place_of(tensor: Tensor) -> Place | None:

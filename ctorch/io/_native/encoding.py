@@ -25,7 +25,7 @@ from ctorch.frontend.tensor.storages import UntypedStorage
 from ctorch.io._dtypes import NAMES_BY_CODE
 from ctorch.io._native.container import METADATA
 from ctorch.io._pickling.names import is_ours, public_names, warn_of_internals
-from ctorch.io._sharing import dense_order, memory_of, overlaps, plain, tied_mirrors
+from ctorch.io._sharing import check_ties, dense_order, memory_of, overlaps, plain, tied_mirrors
 from ctorch.io._streaming import Values, size_of
 from ctorch.nn.parameter import Parameter
 from ctorch.torch_version import TorchVersion
@@ -197,6 +197,7 @@ class _Encoder:
 
         With `keeps_keys`, views get spare entries, for programs that read only the container.
         """
+        check_ties(tensor for _, tensor in self._tensors.values())
         mirrors = tied_mirrors(entry.values for entry in self._memories.values())
         flips = {memory: self._tensor(each, _BASE) for memory, each in mirrors.items()}
         places: dict[Hashable, dict[str, Any]] = {}

@@ -24,6 +24,7 @@ from ctorch.io._pytorch.layers import counterpart
 from ctorch.io._sharing import (
     Member,
     Overlap,
+    check_ties,
     dense_order,
     memory_of,
     overlaps,
@@ -93,6 +94,7 @@ class _Storages:
     def __init__(self, tensors: list[Tensor]) -> None:
         self.contents: dict[str, Tensor] = {}
         self._places: dict[Hashable, tuple[_Reference, int, Spec, bool]] = {}
+        check_ties(tensors)
         self._mirrors = tied_mirrors(tensors)
         stored = [self._mirrors.get(memory_of(each), each) for each in tensors]
         distinct = {memory_of(each): each for each in stored if each._key.backend.holds_values}

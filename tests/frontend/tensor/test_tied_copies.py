@@ -1,6 +1,7 @@
 """`deepcopy` and `pickle` keep overlapping tensors overlapping, and copy little else."""
 
 import copy
+import io
 import pickle
 import threading
 
@@ -65,3 +66,18 @@ def test_a_static_plan_refuses_to_untie_copies():
     assert compiled(ctorch.ones(2, 1), 1).tolist() == [[3], [3]]
     with pytest.raises(ctorch.plan.CaptureError):
         compiled(ctorch.ones(2, 1), 2)
+
+
+@pytest.mark.parametrize(
+    "duplicate",
+    [
+        copy.deepcopy,
+        lambda value: ctorch.save(value, io.BytesIO()),
+        lambda value: ctorch.save(value, io.BytesIO(), format="pytorch"),
+    ],
+)
+def test_a_tie_that_a_device_cannot_keep_is_refused(toy, duplicate):
+    base = ctorch.arange(4.0).to(toy)
+    duplicate([base.unfold(0, 2, 1), base.clone()])
+    with pytest.raises(NotImplementedError, match="cannot keep a view tied"):
+        duplicate([base.unfold(0, 2, 1), base])
