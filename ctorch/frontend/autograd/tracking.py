@@ -11,6 +11,7 @@ from ctorch.frontend.autograd.graph import RemovableHandle as RemovableHandle
 from ctorch.frontend.autograd.history import View, node_of
 from ctorch.frontend.core import handles
 from ctorch.frontend.core.foreign import type_name
+from ctorch.frontend.core.layouts import strided
 from ctorch.frontend.core.modes import is_grad_enabled
 from ctorch.frontend.core.stand_ins import StandInCounter, separate_counter
 from ctorch.frontend.core.wrappers import WrapperKey, parts_of, refuse_wrappers
@@ -112,6 +113,11 @@ def set_data(self: Tensor, data: Tensor) -> None:
     node = node_of(self)
     if node is not None and not data.dtype.is_differentiable:
         raise RuntimeError(f"data: a tensor that requires grad cannot hold {data.dtype.name}")
+    if type(self._key) is WrapperKey and self.layout is not strided:
+        is_tracked = requires_grad(self)  # which is a matter of its values
+        handles.rebind(self, detach(data))
+        requires_grad_(self, is_tracked)
+        return
     handles.rebind(self, data)
     if any(isinstance(each._version_counter, StandInCounter) for each in (self, data)):
         version = self._version_counter[0]  # such a counter belongs to the memory

@@ -32,6 +32,7 @@ def moved(part: Spec, start: int, old: Spec, new: Shape) -> tuple[Spec, int] | N
     """
     if new == old.strides:
         return part, start
+    old, new = _merged(old, new)
     first = _index_at(start, old)
     low, high, strides = list(first), list(first), []
     for size, stride in zip(part.shape, part.strides, strict=True):
@@ -48,11 +49,24 @@ def moved(part: Spec, start: int, old: Spec, new: Shape) -> tuple[Spec, int] | N
     return part._replace(strides=tuple(strides)), _offset(first, new)
 
 
+def _merged(old: Spec, new: Shape) -> tuple[Spec, Shape]:
+    """Both layouts, from the outermost dimension, with those joined that a view can flatten."""
+    axes: list[tuple[int, int, int]] = []
+    for dim in memory_order(old.shape, old.strides):
+        size, before, after = old.shape[dim], old.strides[dim], new[dim]
+        if size > 1 and axes and axes[-1][1:] == (size * before, size * after):
+            axes.append((axes.pop()[0] * size, before, after))
+        elif size > 1:
+            axes.append((size, before, after))
+    shape, strides, new = (tuple([axis[at] for axis in axes]) for at in range(3))
+    return Spec(shape, old.dtype, strides), new
+
+
 def _index_at(offset: int, spec: Spec) -> list[int]:
     index = [0] * len(spec.shape)
-    for dim in memory_order(spec.shape, spec.strides):
-        if spec.shape[dim] > 1 and spec.strides[dim]:
-            index[dim], offset = divmod(offset, spec.strides[dim])
+    for dim, stride in enumerate(spec.strides):
+        if stride:
+            index[dim], offset = divmod(offset, stride)
     return index
 
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ctorch.dispatch import DeviceUnavailableError, device
+from ctorch.frontend.core.modes import no_grad
 from ctorch.frontend.ops.random.generator import Generator, generator_for, manual_seed
 from ctorch.frontend.tensor import Tensor
 from ctorch.io._checkpoints.capture import (
@@ -216,7 +217,8 @@ def _restore_optimizer(
 ) -> None:
     names, others = optimized(model, optimizer)
     for name, param in others.items():
-        param.detach().copy_(saved["others"][name])
+        with no_grad():
+            param.copy_(saved["others"][name])
     # A state dict pairs its "params" with the optimizer's by order, whatever they are called.
     groups = [
         {**group, "params": members}

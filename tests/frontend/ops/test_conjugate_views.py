@@ -206,6 +206,7 @@ PARTS = [
     lambda z: z[:, 1:].conj()[1:],
     lambda z: z[::2, ::2].mH.diagonal(),
     lambda z: z[:, 1:].mH.mH,
+    lambda z: z.view(-1)[:8].view(2, 2, 2)[..., 0].conj().view(-1),
     lambda z: z[:, :2].conj().real,
     lambda z: z[1:, 1:].conj().imag.t(),
 ]

@@ -285,6 +285,15 @@ def test_the_zeros_get_pytorchs_gradient(use, is_leaf):
     assert run(ctorch) == run(torch)
 
 
+def test_a_converted_parameter_still_learns():
+    def run(T):
+        layer = T.nn.ParameterList([T.eye(2).to_sparse()]).double()
+        T.sparse.mm(layer[0], counting(T, 2, 2).double()).sum().backward()
+        return outline(layer[0].grad)
+
+    assert run(ctorch) == run(torch)
+
+
 def test_a_huge_leaf_that_meets_only_sparse_ops_is_never_dense():
     size = 1 << 22
     leaf = ctorch.sparse_coo_tensor([[0], [1]], [3.0], (size, size), requires_grad=True)

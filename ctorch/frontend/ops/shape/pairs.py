@@ -60,7 +60,7 @@ def _as_complex_rule(input: Spec) -> Spec:
 
 VIEW_AS_REAL: ViewOperation = ViewOperation(
     "view_as_real(input)",
-    lambda input: in_pairs(input),
+    in_pairs,
     backward=lambda grad, source_shape: unpaired(grad),
     locate=lambda gradient: _retyped(VIEW_AS_REAL, gradient) if _can_alias(gradient) else None,
     decomposition=paired,

@@ -100,7 +100,7 @@ def following_twins(op: Operation, arguments: tuple[Any, ...], result: Any) -> A
     if not (is_linear and is_grad_enabled()):
         return result
     tensors = arguments[0] if op.name == "cat" else arguments
-    twins = {id(each): twin for each in tensors if (twin := twin_of(each))}
+    twins = {id(each): found for each in tensors if (found := twin_of(each))}
     if not twins:
         return result
 
