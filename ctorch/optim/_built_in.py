@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
@@ -89,10 +90,10 @@ class BuiltInOptimizer(Optimizer):
         set_mode(mode.below_autocast(False))  # cheaper than `with no_grad()`
         try:
             for index, group in enumerate(self.param_groups):
-                batches: dict[Key, list[Tensor]] = {}
+                batches: dict[Key, list[Tensor]] = defaultdict(list)
                 for param in group["params"]:
                     if param._grad is not None:
-                        batches.setdefault(param._key, []).append(param)
+                        batches[param._key].append(param)
                 for key, params in batches.items():
                     here = None if skip is None else skip.to(key.device)
                     if key.backend.defers_errors:
@@ -109,19 +110,19 @@ class BuiltInOptimizer(Optimizer):
 
     def _state_dtype(self, param: Tensor) -> DType:
         """In float16 a small gradient's square is zero, and the next step divides by that."""
-        return float32 if param.dtype is float16 else param.dtype
+        return float32 if param._key.dtype is float16 else param._key.dtype
 
     def _rate(self, index: int, key: Key) -> Tensor:
         lr = self.param_groups[index]["lr"]
+        seen, rate = self._rates.get((index, key), (None, None))
+        capture = capturing.get()
+        if rate is not None and not capture and not isinstance(lr, Tensor) and seen == lr:
+            return rate
         element = accumulation_dtype(key.dtype.to_real())
         if isinstance(lr, Tensor):
             return lr.detach().to(key.device, element).reshape(())
-        if capture := capturing.get():
-            rate_key = key_for(key.device, element)
-            return capture.setting(self.param_groups[index], "lr", rate_key)
-        seen, rate = self._rates.get((index, key), (None, None))
-        if rate is not None and seen == lr:
-            return rate
+        if capture:
+            return capture.setting(self.param_groups[index], "lr", key_for(key.device, element))
         with uncaptured():  # so that a compiled step has the same ops whether or not it changes
             if rate is None:
                 rate = full((), lr, dtype=element, device=key.device)

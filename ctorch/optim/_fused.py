@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from operator import itemgetter
 from typing import Any, ClassVar
 
 from ctorch.frontend.calling.calls import call
 from ctorch.frontend.calling.schema import Operation
-from ctorch.frontend.core.modes import (
-    first_use,
-)
+from ctorch.frontend.core.modes import first_use
 from ctorch.frontend.ops.creation import full_like
 from ctorch.frontend.ops.shape.pairs import paired, unpaired
 from ctorch.frontend.tensor import Tensor
@@ -36,7 +35,7 @@ class FusedOptimizer(BuiltInOptimizer):
         self, group: Group, params: list[Tensor], rate: Tensor, skip: Tensor | None
     ) -> None:
         names, attributes = self._operands(group)
-        grads, element = [param._grad for param in params], params[0].dtype
+        grads, element = [param._grad for param in params], params[0]._key.dtype
         slots = self._slots(group, params, names)
         if element.is_complex:
             _call_on_parts(self._op, params, grads, *slots, rate, skip, *attributes)
@@ -67,7 +66,7 @@ class FusedOptimizer(BuiltInOptimizer):
             return [[] for _ in names]
         states = [self.state[param] for param in params]
         try:
-            slots = [[state[name] for state in states] if name else [] for name in names]
+            slots = [[*map(itemgetter(name), states)] if name else [] for name in names]
         except KeyError:
             with first_use():
                 for param, state in zip(params, states, strict=True):

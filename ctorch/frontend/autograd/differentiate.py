@@ -107,9 +107,9 @@ def _run(
     if targets is not None and not targets:
         raise RuntimeError(f"{caller}: `inputs` is empty; name at least one tensor")
     roots, checked = [], []
-    for output, seed in zip(outputs, given, strict=True):
+    for position, output in enumerate(outputs):
         roots.append(_node(caller, "the output", output))
-        checked.append(_seed(caller, output, seed))
+        checked.append(_seed(caller, output, given[position]))
     for target in targets or ():
         if type(target) is Output:
             target.source.check_target(target.index, roots)

@@ -8,7 +8,7 @@ from contextvars import ContextVar
 from functools import partial
 from heapq import heappop, heappush
 from itertools import chain
-from typing import TYPE_CHECKING, Any, TypeAlias, cast
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from ctorch.dispatch.spec import memory_order
 from ctorch.frontend.autograd.anomaly import AnomalyDetector
@@ -48,7 +48,7 @@ class BackwardPass:
         self._create_graph = create_graph
         self._targets = targets
         self.accumulates = accumulates
-        self._detector = cast("AnomalyDetector | None", get_observers().get("anomaly"))
+        self._detector: AnomalyDetector | None = get_observers().get("anomaly")  # type: ignore[assignment]
         self._visit = visitor.get()
         self._roots: Sequence[Node] = ()
         self._pending: dict[Node, Any] = {}
@@ -78,8 +78,8 @@ class BackwardPass:
         try:
             self._roots = roots
             self.share(seeds)
-            for root, seed in zip(roots, seeds, strict=True):
-                self._send(root, seed)
+            for position, root in enumerate(roots):
+                self._send(root, seeds[position])
             self._walk(None if self._targets is None else _leading_to(self._targets, roots))
             if self._detector is not None:
                 self._detector.check_outputs(roots)
@@ -109,7 +109,9 @@ class BackwardPass:
             earlier.add_(grad)
         elif self._is_unshared(grad) and _laid_out_like(grad, tensor):
             self._shared[id(grad._version_counter)] = grad._version_counter
-            tensor._grad = handles.wrap(grad._handle, grad._key, grad._version_counter)
+            if grad._history is not None:  # a view, which would hold on to its base
+                grad = handles.wrap(grad._handle, grad._key, grad._version_counter)
+            tensor._grad = grad
         else:
             tensor._grad = tensor._empty_like().copy_(grad)
 

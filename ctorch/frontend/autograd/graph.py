@@ -215,11 +215,9 @@ class Saved:
         self.handle = Packed(packed, pack_hook, unpack_hook)
 
     def unpack(self, owner: Node) -> Tensor:
-        while type(self.handle) is Dropped:  # once for each enclosing checkpoint
-            self.handle = self.handle.restore()
         handle, counter = self.handle, self.counter
-        if type(handle) is Packed:
-            handle, counter = handle.unpacked(self.key)
+        if type(handle) in _PUT_ASIDE:
+            handle, counter = self._fetch()
         if counter[0] != self.version and counter is self.counter:
             raise RuntimeError(
                 f"{owner.name()}: a tensor needed for the gradient ({self.key}, shape "
@@ -234,6 +232,14 @@ class Saved:
                 history = owner if owner.result_count == 1 else Output(owner, history, tensor)
             tensor._history = history
         return tensor
+
+    def _fetch(self) -> tuple[Handle, handles.VersionCounter]:
+        """The memory of a tensor that was dropped or packed."""
+        while type(self.handle) is Dropped:  # once for each enclosing checkpoint
+            self.handle = self.handle.restore()
+        if type(self.handle) is Packed:
+            return self.handle.unpacked(self.key)
+        return self.handle, self.counter
 
 
 class Dropped:
@@ -261,6 +267,9 @@ class Packed(NamedTuple):
             )
         tensor = tensor.detach().to(key.device, key.dtype)
         return tensor._handle, tensor._version_counter
+
+
+_PUT_ASIDE = {Dropped, Packed}
 
 
 def nodes_since(order: int, roots: Edges) -> list[Node]:

@@ -15,7 +15,6 @@ if TYPE_CHECKING:
     from ctorch.frontend.tensor import Tensor
 
 _new = object.__new__
-_NEEDS = object()
 
 
 class OpNode(Node):
@@ -28,14 +27,14 @@ class OpNode(Node):
         recipe = self.recipe
         values = self.unpack() if recipe.holds_values else self.saved or ()
         if recipe.joint is not None:
-            needs = tuple([edge is not None for edge in edges])
-            return recipe.joint(grad, *[needs if value is _NEEDS else value for value in values])
+            if recipe.needs_position is not None:
+                values = [*values]
+                values[recipe.needs_position] = tuple(map(bool, edges))
+            return recipe.joint(grad, *values)
         grads: list[Tensor | None] = [None] * len(edges)
-        for operand, rule, positions in recipe.steps:
+        for operand, rule, pick in recipe.steps:
             if edges[operand] is not None:
-                grads[operand] = (
-                    rule(grad, *[values[i] for i in positions]) if positions else rule(grad)
-                )
+                grads[operand] = rule(grad, *pick(values)) if values else rule(grad)
         return grads
 
     def release(self) -> None:
@@ -55,17 +54,19 @@ def edges_of(operands: Sequence[Any]) -> tuple[list[Node | None], int]:
     edges: list[Node | None] = []
     mask = 0
     for operand in operands:
-        if type(operand) is list:
+        if isinstance(operand, handles.Tensor):
+            edge: Any = operand._history
+            if type(edge) is View:  # `node_of`, without the cost of a call
+                edge = edge.node()
+            if edge is not None:
+                mask |= 1 << len(edges)
+            edges.append(edge)
+        elif type(operand) is list:
             listed, bits = edges_of(operand)
             mask |= bits << len(edges)
             edges += listed
-            continue
-        edge: Any = operand._history if isinstance(operand, handles.Tensor) else None
-        if type(edge) is View:  # `node_of`, without the cost of a call
-            edge = edge.node()
-        if edge is not None:
-            mask |= 1 << len(edges)
-        edges.append(edge)
+        else:
+            edges.append(None)
     return edges, mask
 
 
@@ -89,9 +90,7 @@ def record(
     node.recipe = recipe = gradient[mask]
     node.saved = saved = []
     for kind, position in recipe.reads:
-        if kind == ATTRIBUTE:
-            saved.append(arguments[position])
-        elif kind == OPERAND:
+        if kind == OPERAND:
             operand = arguments[position]
             if isinstance(operand, handles.Tensor):
                 tensor, operand = operand, _new(Saved)
@@ -99,14 +98,17 @@ def record(
                 operand.key = tensor._key
                 operand.counter = counter = tensor._version_counter
                 operand.version = counter[0]
-                operand.history = None if tensor._history is None else node_of(tensor)
+                history = tensor._history
+                operand.history = history.node() if type(history) is View else history
             elif type(operand) is list:
                 operand = [Saved(each, node_of(each)) for each in operand]
             saved.append(operand)
+        elif kind == ATTRIBUTE:
+            saved.append(arguments[position])
         elif kind == RESULT:
             saved.append(Saved(results[position], position if position < count else None))
         elif kind == NEEDS:
-            saved.append(_NEEDS)
+            saved.append(None)  # each pass has its own
         elif type(operand := arguments[position]) is list:
             saved.append(tuple([each._handle.shape for each in operand]))
         else:

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import wraps
+from operator import itemgetter
 from typing import Any, TypeAlias
 
 from ctorch.dispatch import Op
@@ -13,6 +14,7 @@ from ctorch.frontend.core import handles
 
 Rule: TypeAlias = Callable[..., Any]
 Rules: TypeAlias = tuple[Rule | None, ...] | Rule
+Picker: TypeAlias = Callable[[Sequence[Any]], Sequence[Any]]
 
 ATTRIBUTE, OPERAND, RESULT, SHAPE, NEEDS = range(5)
 
@@ -23,8 +25,9 @@ class Recipe:
 
     node_name: str
     reads: tuple[tuple[int, int], ...]  # (kind, position among the arguments or the results)
-    steps: tuple[tuple[int, Rule, tuple[int, ...]], ...]  # (operand, rule, positions in `reads`)
+    steps: tuple[tuple[int, Rule, Picker], ...]  # (operand, rule, its share of what was read)
     joint: Rule | None
+    needs_position: int | None  # in `reads`
     holds_values: bool
 
 
@@ -72,10 +75,11 @@ class Gradient(dict[int, Recipe]):
             needed = [(i, rule) for i, rule in enumerate(rules) if rule and mask >> i & 1]
             names = list({name: None for _, rule in needed for name in _names_read(rule)})
         reads = tuple(self._sources[name] for name in names)
-        steps = tuple((i, rule, tuple(map(names.index, _names_read(rule)))) for i, rule in needed)
+        steps = tuple((i, rule, _picker(names, _names_read(rule))) for i, rule in needed)
+        needs_position = reads.index((NEEDS, 0)) if (NEEDS, 0) in reads else None
         holds_values = any(kind in (OPERAND, RESULT) for kind, _ in reads)
-        self[mask] = recipe = Recipe(self._node_name, reads, steps, joint, holds_values)
-        return recipe
+        self[mask] = Recipe(self._node_name, reads, steps, joint, needs_position, holds_values)
+        return self[mask]
 
 
 def holomorphic(rule: Rule) -> Rule:
@@ -103,6 +107,14 @@ def conjugate(value: Any) -> Any:
 def node_name(op: Op) -> str:
     """What `grad_fn` is called, in PyTorch's style: MulBackward0."""
     return "".join(word.capitalize() for word in op.name.split("_")) + "Backward0"
+
+
+def _picker(names: list[str], wanted: Sequence[str]) -> Picker:
+    """A function from the values of `names` to a sequence of those that are `wanted`."""
+    positions = [names.index(name) for name in wanted]
+    if len(positions) > 1:
+        return itemgetter(*positions)
+    return itemgetter(slice(positions[0], positions[0] + 1) if positions else slice(0))
 
 
 def _names_read(rule: Rule) -> tuple[str, ...]:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
 from ctorch.dispatch import HALF_DTYPES, Spec, device, float32
@@ -33,7 +32,6 @@ ResultKeys = tuple[Key | None, ...]
 
 _MOST_CHECKED_CALLS = 512
 _new = object.__new__
-_handle_of, _key_and_shape_of = attrgetter("_handle"), attrgetter("_key", "_handle.shape")
 
 
 def call(op: Operation, *arguments: Any) -> Any:
@@ -45,25 +43,31 @@ def call(op: Operation, *arguments: Any) -> Any:
     mode = get_mode()
     if mode.autocast is not None and op.autocast is not None:
         given = arguments
-        arguments = tuple([autocast_operand(op.autocast, each) for each in given])
+        arguments = tuple(map(partial(autocast_operand, op.autocast), given))
         is_eager = not (live or mode.interceptor)
         if mode.grad and is_eager and (copies := frozen_copies(given, arguments)):
             return dropping(copies, call(op, *arguments))
     if live and (result := _call_deferred(op, arguments, mode)) is not NotImplemented:
         return result
-    unwrapped = list(arguments)
-    signature = list(arguments)
+    # The signature is flat, which is the quickest to hash: an entry for each argument, and then
+    # the operands' keys and the shapes in their lists.
+    unwrapped, signature = [*arguments], [*arguments]
     has_history = False
     for position in op.positions:
         operand = arguments[position]
         if isinstance(operand, handles.Tensor):
             unwrapped[position] = handle = operand._handle
-            signature[position] = (operand._key, handle.shape)
+            signature[position] = handle.shape
+            signature.append(operand._key)
             if operand._history is not None:
                 has_history = True
         elif position in op.lists:
-            unwrapped[position] = list(map(_handle_of, operand))
-            signature[position] = tuple(map(_key_and_shape_of, operand))
+            unwrapped[position] = listed = []
+            signature[position] = len(operand)
+            for each in operand:
+                listed.append(handle := each._handle)
+                signature.append(handle.shape)
+                signature.append(each._key)
             has_history = True
         else:
             signature[position] = type(operand)
@@ -243,16 +247,22 @@ def _execute(
             return result
         for position in op.mutated:
             written = arguments[position]
-            for tensor in written if type(written) is list else (written,):
-                if tensor is not None:
+            if type(written) is list:
+                for tensor in written:
                     tensor._version_counter[0] += 1
+            elif written is not None:
+                written._version_counter[0] += 1
         if not result_keys:
             return None
-        results = []
-        for index, result_key in enumerate(result_keys):
-            results.append(result_key and wrap(output[index], result_key))
+        results: list[Tensor | None] = []
+        for result_key in result_keys:
+            results.append(result_key and wrap(output[len(results)], result_key))
         return tuple(results)
+    return _in_place_of_kernel(op, key, result_keys, arguments)
 
+
+def _in_place_of_kernel(op: Operation, key: Key, result_keys: Any, arguments: Sequence[Any]) -> Any:
+    """The result of the decomposition, in memory of its own."""
     result = decompose(op, key, result_keys, arguments, recording=False)
     taken = {id(each._version_counter) for each in _tensors_in(arguments[: len(op.operands)])}
     if type(result) is tuple:

@@ -54,7 +54,7 @@ def order_for(caller: str, tensor: Tensor, format: memory_format) -> Shape:
 def is_like_channels_last(tensor: Tensor) -> bool:
     """Whether `tensor` is a channels-last image or a slice of one, and not contiguous as well."""
     shape = tensor._handle.shape
-    if len(shape) != 4 or tensor.is_contiguous():
+    if len(shape) != 4 or tensor._key.backend.is_contiguous(tensor._handle):
         return False
     strides = tensor.stride()
     steps = [strides[dim] for dim in CHANNELS_LAST_ORDER if shape[dim] > 1]

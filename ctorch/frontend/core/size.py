@@ -61,6 +61,8 @@ def as_pair(caller: str, name: str, value: int | Sequence[int]) -> tuple[int, in
     """A setting for height and width, given as one integer or two."""
     if type(value) is int:
         return value, value
+    if type(value) is tuple and len(value) == 2 and type(value[0]) is type(value[1]) is int:
+        return value
     values = as_ints(caller, (value,))
     if len(values) not in (1, 2):
         raise RuntimeError(f"{caller}: {name} must be one integer or two, got {value}")

@@ -13,7 +13,7 @@ from ctorch.frontend.calling.mutation import check_write
 from ctorch.frontend.calling.schema import Operation
 from ctorch.frontend.core import handles
 from ctorch.frontend.core.memory_formats import in_layout_of
-from ctorch.frontend.core.modes import no_grad
+from ctorch.frontend.core.modes import get_mode, set_mode
 from ctorch.frontend.core.wrappers import handler_of
 from ctorch.frontend.ops.linalg.products import check_same_dtype
 from ctorch.frontend.ops.nn.fused import check_saved
@@ -172,7 +172,7 @@ def batch_norm(
     share `momentum`, unless both are None. Otherwise it uses those two. `eps` is added to the
     variance.
     """
-    shape = input.shape
+    shape = input._handle.shape
     if len(shape) < 2:
         raise ValueError(f"batch_norm: expected [batch, channels, ...], got shape {list(shape)}")
     if (running_mean is None) != (running_var is None) or (running_mean is None and not training):
@@ -188,7 +188,7 @@ def batch_norm(
         )
     output, mean, variance = call(BATCH_NORM, input, weight, bias, eps)
     if running_mean is not None and running_var is not None and count:
-        if not running_mean.shape == running_var.shape == mean.shape:
+        if not running_mean._handle.shape == running_var._handle.shape == shape[1:2]:
             raise RuntimeError(
                 f"batch_norm: an input of shape {list(shape)} has {shape[1]} channels, but the "
                 f"running statistics have shape {list(running_mean.shape)}"
@@ -196,11 +196,15 @@ def batch_norm(
         if handler_of(mean):  # no_grad does not stop tangents
             mean, variance = mean.detach(), variance.detach()
         statistics = running_mean, running_var, mean, variance
-        with no_grad():
+        mode = get_mode()
+        set_mode(mode.with_grad(False))  # cheaper than `with no_grad()`
+        try:
             if isinstance(momentum, handles.Tensor):
                 _update(*statistics, momentum, count)
             else:
                 for each in (running_mean, running_var):
                     check_write("batch_norm", each, False)
                 call(BATCH_NORM_UPDATE_, *statistics, float(momentum), count)
+        finally:
+            set_mode(mode)
     return in_layout_of(output, input)
