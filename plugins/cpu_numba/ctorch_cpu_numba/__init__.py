@@ -64,6 +64,7 @@ KERNELS: dict[str, Callable[..., Any]] = {
     "conv2d_backward_weight": convolution.conv2d_backward_weight,
     "batch_norm": batch_norm.batch_norm,
     "batch_norm_backward": batch_norm.batch_norm_backward,
+    "batch_norm_update_": batch_norm.batch_norm_update_,
     "batch_norm_inference": batch_norm.batch_norm_inference,
     "max_pool2d": pooling.max_pool2d,
     "max_pool2d_backward": pooling.max_pool2d_backward,

@@ -33,6 +33,16 @@ def test_batch_norm(dtype, rng):
     check("batch_norm_backward", operand(rng, dtype, *shape), input, weight, mean, variance, 1e-3)
 
 
+def test_running_statistics(dtype):
+    got = np.random.default_rng(0).standard_normal((4, 37)).astype(dtype)
+    expected = widened(got)
+    tuned("batch_norm_update_", *got, 0.3, 5)
+    reference("batch_norm_update_", *expected, 0.3, 5)
+    assert_close(got, expected)
+    for unlike in got[0, ::-1], got[0, :1], got[0].astype(np.float16):
+        assert KERNELS["batch_norm_update_"](unlike, *got[1:], 0.3, 5) is NotImplemented
+
+
 def test_a_large_mean_does_not_cancel_the_variance():
     input = (np.random.default_rng(0).standard_normal((64, 3, 500)) + 1e4).astype(np.float32)
     variance = tuned("batch_norm", input, None, None, 1e-5)[2]

@@ -31,4 +31,4 @@ def is_negative(flag: np.ndarray) -> bool:
     if recorder.listener and recorder.is_on():
         recorder.listener.checked(flag)
         return False
-    return bool(flag[0] < 0)
+    return bool(flag.item(0) < 0)

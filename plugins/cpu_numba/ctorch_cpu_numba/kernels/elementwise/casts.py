@@ -19,9 +19,10 @@ _FORMULAS = {
 
 def widened(parameter: Array) -> Array:
     """A dense array of the same values, in float32 if they are of a half type."""
-    parameter, half = dense(parameter), HALVES.get(parameter.dtype.type.__name__)
-    if half is None:
+    parameter = dense(parameter)
+    if parameter.itemsize != 2:
         return parameter
+    half = HALVES[parameter.dtype.type.__name__]
     wide: Array = apply(half.widen, 1, (parameter,), takes=(parameter.dtype,), gives=SINGLE)
     return wide
 

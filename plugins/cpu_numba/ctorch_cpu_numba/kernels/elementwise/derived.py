@@ -134,13 +134,14 @@ _OTHERS = (
     *("div", "maximum", "minimum", "clamp", "where", "sqrt"),
     *("exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "sin", "cos", "tan"),
     *("cosh", "tanh", "hypot", "fmod", "remainder"),
-    *("relu", "relu_backward", "sigmoid", "sigmoid_backward", "tanh_backward"),
+    *("relu", "sigmoid", "sigmoid_backward", "tanh_backward"),
 )
 KERNELS = {
     **{name: _when_large(name, is_plain=True) for name in (*_PLAIN, *_HYPERBOLIC)},
     **{name: _when_large(name) for name in _OTHERS},
     **{name: _comparison(name) for name in ("eq", "ne", "lt", "le")},
     "pow": _power(),
+    "relu_backward": _kernel(OPS["relu_backward"], 2),  # NumPy's three calls are slower at any size
 }
 # NumPy has no kernel of these for the half types, which so get the derived one at any size.
 _UNLISTED = ("sigmoid", "sigmoid_backward", "tanh_backward")

@@ -1,7 +1,7 @@
 """SGD and Adam steps, each one pass over a parameter and its state."""
 
 from collections.abc import Callable, Sequence
-from itertools import chain, zip_longest
+from itertools import chain, repeat
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,6 @@ from ...codegen.values import (
     BYTE,
     FLOAT32,
     FLOAT64,
-    Pointer,
     Value,
     Variable,
     intrinsic,
@@ -93,12 +92,13 @@ def _step(
         orders = [np.argsort([-step for step in each.strides], kind="stable") for each in state[0]]
         grads, *state = (list(map(np.transpose, arrays, orders)) for arrays in (grads, *state))
     copies = state if plain else [[dense(array) for array in arrays] for arrays in state]
-    reals = tuple(map(float, settings))
-    for grad, step, *arrays in zip_longest(grads, steps, *copies):
-        update, advance = _plan(rule, len(state), grad.dtype, grad.size)
-        update(skip, dense(grad), *arrays, lr, step, *reals)
-        if step is not None:
-            advance(skip, step)
+    updates, advance = _plan(rule, len(state), grads[0].dtype, *[grad.size for grad in grads])
+    common = skip, lr, *map(float, settings)
+    owned = zip(steps or repeat(None), map(dense, grads), *copies)  # noqa: B905
+    for update, own in zip(updates, owned):  # noqa: B905 (a keyword doubles its cost)
+        update(*common + own)
+        if steps:
+            advance(skip, own[0])
     if not plain:
         for array, copy in zip(chain(*state), chain(*copies), strict=True):
             if copy is not array:
@@ -107,11 +107,23 @@ def _step(
 
 
 @planner
-def _plan(rule: tuple[Any, ...], arrays: int, dtype: DType, size: int) -> tuple[Launch, Launch]:
+def _plan(
+    rule: tuple[Any, ...], arrays: int, dtype: DType, *sizes: int
+) -> tuple[list[Launch], Launch]:
+    """The update of each parameter, and the launch that counts a step."""
+    return [_plan_update(rule, arrays, dtype, size) for size in sizes], _plan_count()
+
+
+@planner
+def _plan_update(rule: tuple[Any, ...], arrays: int, dtype: DType, size: int) -> Launch:
     simd = Simd.of(dtype)
     effort = Effort(ceil_div(size, BLOCK), size * 4 * arrays / simd.lanes)
-    update = update_block.bind(simd, rule, arrays, effort=effort, size=size)
-    return update, count_step.bind(effort=Effort(1, 0))
+    return update_block.bind(simd, rule, arrays, effort=effort, size=size)
+
+
+@planner
+def _plan_count() -> Launch:
+    return count_step.bind(effort=Effort(1, 0))
 
 
 # From a gradient and the vectors of the state to the new state.
@@ -123,10 +135,9 @@ def update_block(
     task: Task, simd: Simd, rule: tuple[Any, ...], arrays: int, *, size: Value
 ) -> None:
     start, length = task.unit * BLOCK, minimum(size - task.unit * BLOCK, BLOCK) * _is_due(task)
-    grad, *state = (pointer + start for pointer in task.pointers(simd.stored, 1 + arrays))
-    lr, step = task.pointer(simd.element)[0].to(FLOAT64), task.pointer(FLOAT32)
     prepare, *options = rule
-    update: Update = prepare(task, lr, step, *options)
+    update: Update = prepare(task, task.pointer(simd.element)[0].to(FLOAT64), *options)
+    grad, *state = (pointer + start for pointer in task.pointers(simd.stored, 1 + arrays))
     for at, mask in simd.spans(length):
         updated = update(*(simd.load(pointer + at, mask) for pointer in (grad, *state)))
         for pointer, value in zip(state, updated, strict=True):
@@ -148,8 +159,9 @@ def _is_due(task: Task) -> Value:
     return is_due.value
 
 
-def _sgd(task: Task, lr: Value, step: Pointer, decays: bool, nesterov: bool, damps: bool) -> Update:
+def _sgd(task: Task, lr: Value, decays: bool, nesterov: bool, damps: bool) -> Update:
     momentum, dampening, weight_decay, sign = task.reals(4)
+    step = task.pointer(FLOAT32)
     gain = select(step[0] > 0, 1 - dampening, 1) if damps else 1
 
     def update(grad: Value, param: Value, buffer: Value | None = None) -> Sequence[Value]:
@@ -162,9 +174,9 @@ def _sgd(task: Task, lr: Value, step: Pointer, decays: bool, nesterov: bool, dam
     return update
 
 
-def _adam(task: Task, lr: Value, step: Pointer, decays_grad: bool, decays_param: bool) -> Update:
+def _adam(task: Task, lr: Value, decays_grad: bool, decays_param: bool) -> Update:
     beta1, beta2, eps, weight_decay, sign = task.reals(5)
-    count = step[0].to(FLOAT64) + 1
+    count = task.pointer(FLOAT32)[0].to(FLOAT64) + 1
     rate = lr / (1 - intrinsic("pow", beta1, count))
     correction = 1 / sqrt(1 - intrinsic("pow", beta2, count))
 

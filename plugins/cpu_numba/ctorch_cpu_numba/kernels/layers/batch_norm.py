@@ -8,7 +8,7 @@ import numpy as np
 
 from ...codegen.elementary import sqrt
 from ...codegen.simd import Simd
-from ...codegen.tasks import planner
+from ...codegen.tasks import Effort, Staged, Task, planner
 from ...codegen.values import Value, maximum, multiply_add
 from ...runtime.arrays import empty
 from ...runtime.launcher import Launch
@@ -39,7 +39,7 @@ def batch_moments(input: Array, weight: Array | None, eps: float) -> Any:
 def _measure(plan: "_Training", input: Array, weight: Array) -> list[Array]:
     """Each channel's mean, variance and scale."""
     frame = plan.frame
-    (first, second), statistics = empty((2, frame.channels), np.float64), frame.vectors(3)
+    (first, second), statistics = frame.totals(), frame.vectors(3)
     # The input comes twice: the second time as each channel's first element.
     plan.reduce(input, input, first, second)
     plan.per_channel(input, first, second, weight, frame.eps, *statistics)
@@ -67,13 +67,46 @@ def batch_norm_backward(
     if plan is None:
         return NotImplemented
     frame, sums, slopes, apply = plan
-    (total, moment), mean, out = empty((2, frame.channels), np.float64), dense(mean), frame.output()
+    (total, moment), mean, out = frame.totals(), dense(mean), frame.output()
     grad_weight, grad_bias, *line = frame.vectors(5)
     sums(grad, input, mean, total, moment)
     given = total, moment, frame.affine(weight, None)[0], dense(variance), frame.eps, frame.count
     slopes(*given, grad_weight, grad_bias, *line)
     apply(grad, input, mean, *line, out)
     return out, grad_weight, grad_bias
+
+
+def batch_norm_update_(
+    running_mean: Array,
+    running_var: Array,
+    mean: Array,
+    variance: Array,
+    momentum: float,
+    count: int,
+) -> Any:
+    for each in running_mean, running_var, mean, variance:
+        if not each.flags.carray or each.dtype != mean.dtype or each.shape != mean.shape:
+            return NotImplemented
+    launch = _plan_update(mean.dtype, mean.size)
+    launch(running_mean, running_var, mean, variance, float(momentum), count / (count - 1))
+    return None
+
+
+@planner
+def _plan_update(dtype: DType, channels: int) -> Launch:
+    return move_statistics.bind(Simd.of(dtype), effort=Effort(1, 0), channels=channels)
+
+
+@Staged
+def move_statistics(task: Task, simd: Simd, *, channels: Value) -> None:
+    """Move the running statistics towards the batch's, whose variance is made unbiased first."""
+    running_mean, running_var, mean, variance = task.pointers(simd.stored, 4)
+    momentum, correction = task.reals(2)
+    for at, mask in simd.spans(channels):
+        targets = simd.load(mean + at, mask), simd.load(variance + at, mask) * correction
+        for running, target in zip((running_mean, running_var), targets, strict=True):
+            value = simd.load(running + at, mask)
+            simd.store(running + at, value + (target - value) * momentum, mask)
 
 
 def shifted_moments(x: Value, sample: Value) -> tuple[Value, Value]:
@@ -141,6 +174,10 @@ class _Frame:
 
     def output(self) -> Array:
         return empty(self.shape, self.dtype, self.result.strides)
+
+    def totals(self) -> tuple[Array, Array]:
+        both = empty((2, self.channels), np.float64)
+        return both[0], both[1]  # unpacking an array would end with an exception
 
     def vectors(self, number: int) -> list[Array]:
         return [empty(self.channels, self.computed) for _ in range(number)]
