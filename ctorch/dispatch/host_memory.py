@@ -5,7 +5,6 @@ from __future__ import annotations
 import ctypes
 import mmap
 import sys
-from collections.abc import Callable
 from contextvars import Context
 from typing import Any
 
@@ -14,7 +13,7 @@ import numpy as np
 from ctorch.dispatch.contract import HostArray, OutOfMemoryError
 
 ALIGNMENT = 64
-_HUGE = 4 << 20  # bytes from which NumPy, too, asks for huge pages
+HUGE = 4 << 20  # bytes from which NumPy, too, asks for huge pages
 _SET_HANDLER, _GET_HANDLER = 304, 305  # places in NumPy's table of C functions
 _CAPSULE_NAME = b"mem_handler"
 _IS_LINUX = sys.platform == "linux"
@@ -30,46 +29,52 @@ class _Handler(ctypes.Structure):
     )
 
 
-def _install_aligning_handler() -> _Handler:
-    """Make NumPy allocate by `memalign(ALIGNMENT, size)` in this context, and free as before."""
-    pointer, value, text = ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p
-    api = ctypes.pythonapi
-    open_capsule = ctypes.PYFUNCTYPE(pointer, value, text)(("PyCapsule_GetPointer", api))
-    new_capsule = ctypes.PYFUNCTYPE(value, pointer, text, pointer)(("PyCapsule_New", api))
-    functions = open_capsule(sys.modules["numpy._core._multiarray_umath"]._ARRAY_API, None)
-    table = ctypes.cast(functions, ctypes.POINTER(pointer))
-    default = open_capsule(ctypes.PYFUNCTYPE(value)(table[_GET_HANDLER])(), _CAPSULE_NAME)
-    handler = _Handler.from_buffer_copy(_Handler.from_address(default))
-    handler.name, handler.context = b"ctorch", ALIGNMENT
-    handler.malloc = ctypes.cast(_libc.memalign, pointer)
+def _open_capsule(capsule: object, name: bytes | None) -> int:
+    signature = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+    address: int = signature(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, name)
+    return address
+
+
+def _numpy_function(place: int, *parameters: Any) -> Any:
+    """A function of NumPy's C interface that returns an object."""
+    table = _open_capsule(sys.modules["numpy._core._multiarray_umath"]._ARRAY_API, None)
+    address = ctypes.cast(table, ctypes.POINTER(ctypes.c_void_p))[place]
+    return ctypes.PYFUNCTYPE(ctypes.py_object, *parameters)(address)
+
+
+def set_allocator(context: int, malloc: int, calloc: int, realloc: int, free: int) -> None:
+    """Allocate later tensors by the native functions at these addresses. This is for Linux alone.
+
+    They take `context` before the C library's arguments, and `free` also takes the block's size.
+    An array is always resized and freed by the allocator that made it.
+    """
+    pointer, value, api = ctypes.c_void_p, ctypes.py_object, ctypes.pythonapi
+    handler = _Handler(b"ctorch", 1, context, malloc, calloc, realloc, free)
     api.Py_IncRef(value((handler, _CAPSULE_NAME)))  # arrays may outlive this module
+    new_capsule = ctypes.PYFUNCTYPE(value, pointer, ctypes.c_char_p, pointer)(
+        ("PyCapsule_New", api)
+    )
     capsule = new_capsule(ctypes.addressof(handler), _CAPSULE_NAME, None)
-    ctypes.PYFUNCTYPE(value, value)(table[_SET_HANDLER])(capsule)
-    return handler
+    _aligning.run(_numpy_function(_SET_HANDLER, value), capsule)
 
 
-# NumPy keeps its allocator in a context variable, so the program's own arrays are not affected.
+def _use_memalign() -> None:
+    """Allocate by `memalign(ALIGNMENT, size)`, and do all else as NumPy does."""
+    capsule = Context().run(_numpy_function(_GET_HANDLER))
+    usual = _Handler.from_address(_open_capsule(capsule, _CAPSULE_NAME))
+    memalign: Any = ctypes.cast(_libc.memalign, ctypes.c_void_p).value
+    set_allocator(ALIGNMENT, memalign, usual.calloc, usual.realloc, usual.free)
+
+
+# NumPy keeps its allocator and its error settings in context variables, so the program's own arrays
+# are not affected. Kernels run in a copy of this context, in which floats also overflow quietly.
 _aligning = Context()
+_aligning.run(np.seterr, all="ignore")
+aligning_context = _aligning.copy
 if _IS_LINUX:
     _libc = ctypes.CDLL(None)
     _libc.madvise.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
-    _handler = _aligning.run(_install_aligning_handler)
-
-aligning_context = _aligning.copy
-
-
-def wrap_allocator(wrap: Callable[[int, int, int], tuple[int, int, int]]) -> None:
-    """Put native functions in front of the allocator of tensors. This is for Linux alone.
-
-    `wrap` maps the addresses of a context, `malloc(context, size)` and `free(context, block, size)`
-    to those that take their place. Blocks must stay ones that the C library can free or resize.
-    """
-    changed = _Handler.from_buffer_copy(_handler)
-    changed.context, changed.malloc, changed.free = wrap(
-        changed.context, changed.malloc, changed.free
-    )
-    # All three change at once, since the GIL is held here and whenever NumPy calls them.
-    ctypes.pointer(_handler)[0] = changed
+    _use_memalign()
 
 
 def empty(shape: Any, dtype: Any, strides: tuple[int, ...] | None = None) -> HostArray:
@@ -85,7 +90,7 @@ def empty(shape: Any, dtype: Any, strides: tuple[int, ...] | None = None) -> Hos
         if "too big" not in str(error):
             raise
         raise out_of_memory(error) from None
-    if array.nbytes >= _HUGE and _IS_LINUX:
+    if array.nbytes >= HUGE and _IS_LINUX:
         lead = -array.ctypes.data % mmap.PAGESIZE
         _libc.madvise(array.ctypes.data + lead, array.nbytes - lead, mmap.MADV_HUGEPAGE)
     return array

@@ -109,7 +109,7 @@ def kernels(xp: Any) -> list[Kernel]:
 
     def cat(tensors: list[Array], dim: int) -> Array:
         shape = list(tensors[0].shape)
-        shape[dim] = sum(each.shape[dim] for each in tensors)
+        shape[dim] = sum([each.shape[dim] for each in tensors])
         return xp.concatenate(tensors, dim, out=xp.empty(shape, tensors[0].dtype))
 
     return [

@@ -12,7 +12,7 @@ import pytest
 from numba_support import as_tuple, threads, tuned
 
 import ctorch
-from ctorch.dispatch import OPS, registry
+from ctorch.dispatch import OPS, host_memory, registry
 from ctorch_cpu_numba import KERNELS, OTHER_DTYPES, REALS
 from ctorch_cpu_numba.codegen import compiler, simd
 from ctorch_cpu_numba.kernels.loops.maps import plan_map
@@ -114,13 +114,33 @@ def test_results_do_not_depend_on_the_number_of_threads():
 
 
 def test_blocks_that_are_used_again_are_aligned_and_apart():
+    memory.reuse_freed_blocks()
     rng, held = np.random.default_rng(0), {}
     for mark in range(250):
-        size = rng.choice([5000, 70_001, 1 << 20])
+        size = rng.choice([0, 7, 5000, 70_001, 1 << 20])
         held[rng.integers(20)] = array, _ = arrays.empty(size, np.uint8), mark
         array.fill(mark)
         assert array.ctypes.data % 64 == 0 or sys.platform != "linux"
     assert all((array == mark).all() for array, mark in held.values())
+
+
+def test_blocks_can_be_zeroed_and_resized_whichever_allocator_made_them():
+    def resized(array):
+        array.resize(100_000, refcheck=False)
+        assert array.sum() == array[:5].sum() == 5
+        array.resize(3, refcheck=False)
+        return array.tolist()
+
+    earlier = host_memory.aligning_context().run(np.ones, 5)
+    memory.reuse_freed_blocks()
+    context = host_memory.aligning_context()
+    for array in earlier, context.run(np.ones, 5):
+        assert context.run(resized, array) == [1, 1, 1]
+    assert not context.run(np.zeros, 100_000).any()
+    with pytest.raises(MemoryError):
+        context.run(np.zeros, 1 << 60, np.uint8)
+    with pytest.raises(MemoryError):
+        array.resize(1 << 57, refcheck=False)
 
 
 @pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="other allocators are left alone")
@@ -129,6 +149,7 @@ def test_huge_blocks_are_reused_up_to_a_limit():
         return spares._record[spares.BYTES]
 
     size = 40 << 20
+    memory.reuse_freed_blocks()
     memory.release_freed_pages()
     first, second = (arrays.empty(size, np.uint8) for _ in range(2))
     first[-1], view = 7, second[-5:]
@@ -202,7 +223,7 @@ def test_the_cache_survives_rivals_and_damage(tmp_path):
 
     assert any("compiling" in messages for messages in [*map(finish, [run(), run(), run()])])
     assert finish(run()) == ""
-    truncated, altered = (tmp_path / "cpu_numba").iterdir()
+    truncated, altered, *_ = (tmp_path / "cpu_numba").iterdir()
     truncated.write_bytes(truncated.read_bytes()[:100])
     altered.write_bytes(altered.read_bytes()[:-50] + b"\xff" * 50)
     assert finish(run()).count("compiling") == 1

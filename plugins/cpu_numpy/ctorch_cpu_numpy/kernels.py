@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from contextvars import Context, copy_context
+from contextvars import Context
 from dataclasses import replace
 from math import prod
 from types import ModuleType
@@ -46,15 +46,11 @@ def kernels() -> list[Kernel]:
     ]
 
 
-def _quiet_context() -> Context:
-    with np.errstate(all="ignore"):
-        return copy_context()
-
-
 # NumPy keeps its error settings in a context variable. Entering a copy of a prepared context is
 # twenty times cheaper than `with errstate`, and leaves the user's settings alone.
-_new_quiet_context = Context().run(_quiet_context).copy
-_new_aligning_context = host_memory.aligning_context().run(_quiet_context).copy
+_quiet = Context()
+_quiet.run(np.seterr, all="ignore")
+_new_quiet_context, _new_aligning_context = _quiet.copy, host_memory.aligning_context
 
 
 def _quietly(function: Callable[..., Any]) -> Callable[..., Any]:

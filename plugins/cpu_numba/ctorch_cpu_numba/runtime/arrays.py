@@ -10,7 +10,7 @@ import numpy as np
 
 from ctorch.dispatch import host_memory
 
-from . import memory, recorder
+from . import recorder
 
 
 def empty(shape: Any, dtype: Any, strides: tuple[int, ...] | None = None) -> np.ndarray:
@@ -18,8 +18,6 @@ def empty(shape: Any, dtype: Any, strides: tuple[int, ...] | None = None) -> np.
     array = host_memory.empty(shape, dtype, strides)
     if recorder.listener and recorder.is_on():
         recorder.listener.allocated(array)
-    elif array.nbytes > memory.LARGE_ARRAY_BYTES:
-        memory.reuse_freed_blocks()
     return array
 
 

@@ -26,7 +26,7 @@ from ..codegen.values import (
     call,
     call_address,
 )
-from . import recorder
+from . import memory, recorder
 from .layout import LINE_BYTES, Job, Recorder
 
 # A launch takes the kernel's operands (arrays, Python floats or None), and checks none of them.
@@ -54,6 +54,7 @@ def bind(job: np.ndarray) -> Launch:
 @cache
 def _definition() -> int:
     """Return the address of the launcher's PyMethodDef, which is never freed."""
+    memory.reuse_freed_blocks()
     name = ctypes.create_string_buffer(b"launch")
     code = compiler.load("launch", "", _emit)
     definition = (ctypes.c_int64 * 4)(ctypes.addressof(name), code, METH_FASTCALL, 0)
@@ -133,10 +134,10 @@ def _unbox(job: Pointer, argument: Value) -> Value:
 
 def _run_alone(job: Pointer, operands: Pointer, done: Variable) -> None:
     """Emit code that runs every task on this thread. `done` stays 0 if memory runs out."""
-    memory = call("malloc", INT64, (job[Job.SCRATCH_BYTES] + LINE_BYTES).raw)
-    with when(~memory.equals(0)):
-        scratch = (memory + LINE_BYTES) & -LINE_BYTES
+    block = call("malloc", INT64, (job[Job.SCRATCH_BYTES] + LINE_BYTES).raw)
+    with when(~block.equals(0)):
+        scratch = (block + LINE_BYTES) & -LINE_BYTES
         for index in loop(job[Job.TASKS]):
             call_address(job[Job.TASK], INT64, job.address, operands.address, index, scratch)
-        call("free", VOID, memory.raw)
+        call("free", VOID, block.raw)
         done.value = 1

@@ -10,7 +10,6 @@ from . import spares
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 LARGEST_HEAP_BLOCK = 32 << 20  # the most that glibc accepts
 SPARE_BYTES_KEPT = 512 << 20
-LARGE_ARRAY_BYTES = 64 << 10
 
 
 @cache
@@ -21,9 +20,8 @@ def _may_tune() -> bool:
     return not is_tuned and platform.libc_ver()[0] == "glibc"
 
 
-@cache
 def reuse_freed_blocks() -> None:
-    """Put `spares` in front of glibc. This compiles, so it waits for a large array."""
+    """Put `spares` in front of glibc. This compiles, so it waits for the first kernel."""
     if _may_tune():
         spares.install()
 

@@ -140,7 +140,7 @@ def _plan_flip(itemsize: int, shape: Shape, strides: Shape) -> Launch:
 
 
 def cat(tensors: list[Array], dim: int) -> Any:
-    is_short = sum(each.size for each in tensors) < SMALLEST_PLAIN * len(tensors)
+    is_short = sum([each.size for each in tensors]) < SMALLEST_PLAIN * len(tensors)
     if is_short and not recorder.is_on():
         return NotImplemented
     shape, start = list(tensors[0].shape), 0
