@@ -98,7 +98,7 @@ def record(
                 operand.key = tensor._key
                 operand.counter = counter = tensor._version_counter
                 operand.version = counter[0]
-                history = tensor._history
+                history: Any = tensor._history
                 operand.history = history.node() if type(history) is View else history
             elif type(operand) is list:
                 operand = [Saved(each, node_of(each)) for each in operand]
