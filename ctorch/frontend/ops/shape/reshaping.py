@@ -40,7 +40,8 @@ def unflatten(input: Tensor, dim: int, sizes: Sequence[int]) -> Tensor:
             f"unflatten: the sizes {list(sizes)} must multiply to {length}, the length of "
             f"dimension {dim}"
         )
-    return view(input, replaced(input.shape, dim % input.ndim, *parts))
+    shape = input._handle.shape
+    return view(input, *replaced(shape, dim % len(shape), *parts))
 
 
 def movedim(input: Tensor, source: SizeArgument, destination: SizeArgument) -> Tensor:

@@ -21,6 +21,12 @@ def empty(shape: Any, dtype: Any, strides: tuple[int, ...] | None = None) -> np.
     return array
 
 
+def temporaries(count: int, shape: tuple[int, ...], dtype: Any) -> list[np.ndarray]:
+    """Allocate dense arrays of at least one axis in one block, which is quicker than in several."""
+    block = empty((count, *shape), dtype)
+    return [block[position] for position in range(count)]  # iterating would end with an exception
+
+
 def is_negative(flag: np.ndarray) -> bool:
     """Return whether a launch has reported bad data, by writing a negative int64 to `flag`.
 

@@ -64,7 +64,9 @@ class FilterPanels(NamedTuple):
         return aligned(memory) + (group * self.panels + number) * self.slots * self.pitch
 
     def empty(self, dtype: DType, copies: int = 1) -> Array:
-        return empty(copies * self.size + LINE_BYTES, f"f{max(dtype.itemsize, 4)}")
+        return empty(
+            copies * self.size + LINE_BYTES, np.float64 if dtype.itemsize == 8 else np.float32
+        )
 
     def effort(self, simd: Simd, cycles: int) -> Effort:
         """For a unit that `open` describes."""

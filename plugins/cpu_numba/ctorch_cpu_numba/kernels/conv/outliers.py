@@ -13,7 +13,17 @@ import numpy as np
 from ...codegen.control import loop, when
 from ...codegen.simd import Simd, reduce_lanes
 from ...codegen.tasks import Effort, Staged, Task, planner
-from ...codegen.values import INT64, Pointer, Value, Variable, larger, maximum, minimum, select
+from ...codegen.values import (
+    INT64,
+    Pointer,
+    Value,
+    Variable,
+    larger,
+    maximum,
+    minimum,
+    select,
+    staged,
+)
 from ...runtime.arrays import empty, is_negative
 from ...runtime.launcher import Launch
 from ..loops.walks import Array, DType
@@ -75,11 +85,12 @@ def set_limits(task: Task, simd: Simd, *, sizes: tuple[Value, Value]) -> None:
     words[0] = 0
     for position, size in enumerate(sizes, 1):
         values, limit = task.pointer(simd.stored), Variable(zero + LARGEST)
-        for group in loop(GROUPS):
+        place, (_, step) = Variable(0), divmod(staged(SAMPLE_STEP), size)
+        for _ in loop(GROUPS):
             peak = Variable(zero)
-            for sample in loop(SAMPLES):
-                _, place = divmod((group * SAMPLES + sample) * SAMPLE_STEP, size)
-                peak.value = larger(abs(values[place]), peak.value)
+            for _ in loop(SAMPLES):
+                peak.value = larger(abs(values[place.value]), peak.value)
+                place.value += select(place.value + step < size, step, step - size)
             bound = select(peak.value > 0, peak.value * RATIO, LARGEST)
             limit.value = minimum(limit.value, bound)
         words[position] = limit.value.reinterpret()

@@ -10,7 +10,7 @@ from ...codegen.elementary import sqrt
 from ...codegen.simd import Simd
 from ...codegen.tasks import Effort, Staged, Task, planner
 from ...codegen.values import Value, maximum, multiply_add
-from ...runtime.arrays import empty
+from ...runtime.arrays import empty, temporaries
 from ...runtime.launcher import Launch
 from ..elementwise.casts import widened
 from ..elementwise.pointwise import dense
@@ -68,7 +68,8 @@ def batch_norm_backward(
         return NotImplemented
     frame, sums, slopes, apply = plan
     (total, moment), mean, out = frame.totals(), dense(mean), frame.output()
-    grad_weight, grad_bias, *line = frame.vectors(5)
+    grad_weight, grad_bias = frame.vectors(2)
+    line = temporaries(3, (frame.channels,), frame.computed)
     sums(grad, input, mean, total, moment)
     given = total, moment, frame.affine(weight, None)[0], dense(variance), frame.eps, frame.count
     slopes(*given, grad_weight, grad_bias, *line)
@@ -175,9 +176,8 @@ class _Frame:
     def output(self) -> Array:
         return empty(self.shape, self.dtype, self.result.strides)
 
-    def totals(self) -> tuple[Array, Array]:
-        both = empty((2, self.channels), np.float64)
-        return both[0], both[1]  # unpacking an array would end with an exception
+    def totals(self) -> list[Array]:
+        return temporaries(2, (self.channels,), np.float64)
 
     def vectors(self, number: int) -> list[Array]:
         return [empty(self.channels, self.computed) for _ in range(number)]

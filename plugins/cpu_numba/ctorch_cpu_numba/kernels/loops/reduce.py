@@ -17,7 +17,7 @@ from ...codegen.control import loop
 from ...codegen.simd import Combine, Mask, Simd, reduce_lanes
 from ...codegen.tasks import Effort, Staged, Task, even_block
 from ...codegen.values import FLOAT64, Index, Value, Variable, maximum, minimum, select, staged
-from ...runtime.arrays import empty
+from ...runtime.arrays import temporaries
 from ...runtime.launcher import Launch
 from .maps import Formula, as_tuple
 from .walks import Access, Array, BlockedAxis, Cursor, Operand, Shape, Walk, loop_axes, open_block
@@ -101,7 +101,7 @@ def plan_reduction(
     count = len(inputs)
 
     def run(*arrays: Array) -> None:
-        partials = [empty(left, np.float64) for _ in outputs]
+        partials = temporaries(len(outputs), left, np.float64)
         first(*arrays[:count], *partials)
         rest(*partials, *arrays[count:])
 
