@@ -161,7 +161,7 @@ def _extreme_gradient(
     grad: Tensor, input: Tensor, result: Tensor, dims: Shape, keepdim: bool
 ) -> Tensor:
     """Tied elements share the gradient."""
-    chosen = input == unreduced(result, input.shape, dims, keepdim)
+    chosen = (input == unreduced(result, input.shape, dims, keepdim)).to(grad.dtype)
     return unreduced(grad, input.shape, dims, keepdim) / unary(SUM, chosen, dims, True) * chosen
 
 

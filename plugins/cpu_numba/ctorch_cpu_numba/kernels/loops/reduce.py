@@ -24,6 +24,8 @@ from .walks import Access, Array, BlockedAxis, Cursor, Operand, Shape, Walk, loo
 
 BLOCK_ELEMENTS = 16384
 KEPT_COLUMNS = 512
+# Up to these lengths, strided loads across rows cost less than merging the lanes of each row.
+SHORT_SUM, SHORT_EXTREME = 7, 31
 GROUP = 4  # This many vectors are combined in their own precision before they are widened.
 
 
@@ -77,6 +79,9 @@ def plan_reduction(
     """
     operands = [*inputs, *outputs]
     axes = loop_axes(shape, operands, guide=0)
+    if axes[-1].strides[-1] == 0:
+        short = SHORT_SUM if rule.combine is Value.__add__ else SHORT_EXTREME
+        axes = loop_axes(shape, operands, guide=0, short=short)
     reduced = [position for position, axis in enumerate(axes) if axis.strides[-1] == 0]
     if not reduced:
         axes, reduced = [Axis(1, (0,) * len(operands)), *axes], [0]

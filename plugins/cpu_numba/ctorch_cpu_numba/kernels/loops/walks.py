@@ -54,16 +54,18 @@ class Access(NamedTuple):
     half: str | None = None
 
 
-def loop_axes(shape: Shape, operands: Sequence[Operand], guide: int) -> list[Axis]:
+def loop_axes(
+    shape: Shape, operands: Sequence[Operand], guide: int, short: int = SHORT_AXIS
+) -> list[Axis]:
     """Return the fewest axes that cover `shape`, in the memory order of `operands[guide]`.
 
-    A very short innermost axis would leave vectors nearly empty, so it is swapped with a long
-    neighbour.
+    An innermost axis of at most `short` elements would leave vectors nearly empty, so it is swapped
+    with a long neighbour.
     """
     axes = [Axis(n, tuple(each.strides[axis] for each in operands)) for axis, n in enumerate(shape)]
     axes.sort(key=lambda axis: -(axis.strides[guide] or np.inf))
     merged = merge_axes(axes)
-    if len(merged) > 1 and merged[-1].size <= SHORT_AXIS and merged[-2].size >= LONG_AXIS:
+    if len(merged) > 1 and merged[-1].size <= short and merged[-2].size >= LONG_AXIS:
         merged[-2:] = merged[-1], merged[-2]
     return merged
 
