@@ -118,6 +118,7 @@ def _copy(batch: Batch, target: Tensor, source: Tensor) -> None:
     qr rfft scatter_add select slice slogdet softmax softmax_backward sum svd top_indices var
     vector_norm cholesky_ex eig frexp geqrf lu_factor matrix_exp pinv row_order signbit
     decaying_sum glu lowest_eigh resample roll running_argmax scatter scatter_extreme
+    pad_edges pad_edges_backward
 """)
 def _leading(batch: Batch, **arguments: Any) -> Any:
     """These ops treat a further leading dimension as a batch, once their own move on by one."""

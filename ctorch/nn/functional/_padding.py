@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from ctorch.frontend.autograd.history import as_base
+from ctorch.frontend.calling.calls import call
 from ctorch.frontend.core.autocast import Precision, autocasting
 from ctorch.frontend.core.memory_formats import in_layout_of
 from ctorch.frontend.core.size import as_ints
-from ctorch.frontend.ops.shape.joining import cat, pad_constant
-from ctorch.frontend.ops.shape.views import replaced
+from ctorch.frontend.ops.shape.edges import PAD_EDGES
+from ctorch.frontend.ops.shape.joining import pad_constant
 from ctorch.frontend.tensor import Tensor
 
 
@@ -39,9 +40,17 @@ def pad(
     # What is cropped does not wrap around, but it still shows in a mirror.
     output = _cropped(input, margins) if mode == "circular" else _full_on_host(input)
     for dim, (before, after) in enumerate(grown, first):
-        output = _extended(output, dim, before, after, mode)
+        size = output.shape[dim]
+        if mode == "replicate" and not size:
+            raise RuntimeError(f"pad: dimension {dim} is empty, so it has no edge to replicate")
+        if mode != "replicate" and max(before, after) > size - (mode == "reflect"):
+            raise RuntimeError(
+                f"pad: dimension {dim}, of size {size}, is too short for {mode} padding of "
+                f"({before}, {after}); pad by less, or use 'replicate'"
+            )
+    output = call(PAD_EDGES, output, tuple(grown), mode)
     if mode == "circular":
-        return output.contiguous()
+        return output
     return in_layout_of(as_base(_cropped(output, margins).contiguous()), input)
 
 
@@ -70,21 +79,3 @@ def _check_mode(mode: str, value: float | None, unpadded: int, input: Tensor) ->
             f"pad: mode {mode!r} needs amounts for every dimension after the batch and channels, "
             f"but the input's shape is {list(input.shape)}"
         )
-
-
-def _extended(input: Tensor, dim: int, before: int, after: int, mode: str) -> Tensor:
-    size = input.shape[dim]
-    if mode == "replicate":
-        head = input.narrow(dim, 0, 1).expand(replaced(input.shape, dim, before))
-        tail = input.narrow(dim, -1, 1).expand(replaced(input.shape, dim, after))
-    elif max(before, after) > size - (mode == "reflect"):
-        raise RuntimeError(
-            f"pad: dimension {dim}, of size {size}, is too short for {mode} padding of "
-            f"({before}, {after}); pad by less, or use 'replicate'"
-        )
-    elif mode == "reflect":
-        head = input.narrow(dim, 1, before).flip(dim)
-        tail = input.narrow(dim, size - 1 - after, after).flip(dim)
-    else:
-        head, tail = input.narrow(dim, size - before, before), input.narrow(dim, 0, after)
-    return cat([head, input, tail], dim)

@@ -18,7 +18,7 @@ from ctorch.dispatch import (
 )
 
 from .codegen import tasks
-from .kernels.axes import indexing, resampling, scans, sorting, windows
+from .kernels.axes import indexing, padding, resampling, scans, sorting, windows
 from .kernels.conv import averaging, convolution
 from .kernels.elementwise import casts, derived, optimizers, pointwise, sampling
 from .kernels.elementwise.reductions import REDUCTIONS
@@ -70,6 +70,8 @@ KERNELS: dict[str, Callable[..., Any]] = {
     "max_pool2d_backward": pooling.max_pool2d_backward,
     "avg_pool2d": averaging.avg_pool2d,
     "avg_pool2d_backward": averaging.avg_pool2d_backward,
+    "pad_edges": padding.pad_edges,
+    "pad_edges_backward": padding.pad_edges_backward,
     "cross_entropy": cross_entropy.cross_entropy,
     "cross_entropy_backward": cross_entropy.cross_entropy_backward,
     "nll_loss": nll_loss.nll_loss,

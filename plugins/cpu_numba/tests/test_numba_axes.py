@@ -22,7 +22,7 @@ from ctorch.dispatch.filters import Filter
 from ctorch.nn import functional as F
 from ctorch.testing import assert_close
 from ctorch_cpu_numba.codegen import simd, tasks
-from ctorch_cpu_numba.kernels.axes import indexing, resampling, scans, sorting
+from ctorch_cpu_numba.kernels.axes import indexing, padding, resampling, scans, sorting
 from ctorch_cpu_numba.kernels.elementwise import pointwise
 from ctorch_cpu_numba.kernels.loops import indexed
 from ctorch_cpu_numba.runtime import launcher
@@ -37,6 +37,7 @@ SMALL_BLOCKS = [
     (indexed, "BLOCK_ELEMENTS", 64),
     (indexed, "BLOCK_COLUMNS", 20),
     (indexed, "WRITTEN_BYTES", 16),
+    (padding, "SMALLEST", 1),
     (scans, "SMALLEST", 1),
     (scans, "WIDE_VECTORS", 2),
     (sorting, "SMALLEST", 1),
@@ -209,6 +210,18 @@ def test_any_filter_and_its_transpose(dtype, rng):
     result = check("resample", input, dim, filter)
     back = check("resample", result, dim, filter.transposed())
     np.testing.assert_allclose(np.vdot(back, input), np.vdot(result, result), rtol=1e-3)
+
+
+@examples(12)
+@given(generators)
+def test_padding_with_edges_and_its_gradient(dtype, rng):
+    shape, mode = sizes(rng, 3, 4, 5, 40), pick(rng, "reflect", "replicate", "circular")
+    most = [size + {"reflect": 0, "replicate": 9, "circular": 1}[mode] for size in shape]
+    margins = tuple(
+        tuple(rng.integers(each, size=2).tolist()) for each in most[pick(rng, 1, 2, 3) :]
+    )
+    padded = check("pad_edges", rng.standard_normal(shape).astype(dtype), margins, mode)
+    check("pad_edges_backward", rng.standard_normal(padded.shape).astype(dtype), margins, mode)
 
 
 @examples(10)
