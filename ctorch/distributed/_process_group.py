@@ -124,12 +124,13 @@ class ProcessGroup:
 
     def release(self) -> bool:
         """Tell the others that this rank has left. Once all have, free MPI's communicators."""
-        if self.job.has_helpers or not self._tell_of_leaving():
+        if self.side is not None and self.side.release():
+            self.side = None
+        if self.side is not None or self.job.has_helpers or not self._tell_of_leaving():
             return False
-        for group in filter(None, (self, self.side)):
-            self.job.on_leaving.remove(group._tell_of_leaving)
-            group.headers.Free()
-            group.comm.Free()
+        self.job.on_leaving.remove(self._tell_of_leaving)
+        self.headers.Free()
+        self.comm.Free()
         return True
 
     @staticmethod

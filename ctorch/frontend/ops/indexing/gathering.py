@@ -422,10 +422,8 @@ _index_fill_through_a_copy = in_place(index_fill)
 def index_fill_(self: Tensor, dim: int, index: Tensor, value: Operand) -> Tensor:
     """`index_fill`, written into the tensor itself."""
     target, axis, entries = _canonical("index_fill_", self, dim, index)
-    is_constant = not isinstance(value, handles.Tensor) or not (
-        value.ndim or is_differentiated(value)
-    )
-    if not (is_constant and entries.ndim == 1):
+    needs_mask = isinstance(value, handles.Tensor) and (value.ndim or is_differentiated(value))
+    if needs_mask or entries.ndim != 1:
         return _index_fill_through_a_copy(self, dim, index, value)
     filler = _as_scalar("index_fill_", self, value)
     indexed.put_("index_fill_", target.movedim(axis, 0), filler, [entries], accumulate=False)
