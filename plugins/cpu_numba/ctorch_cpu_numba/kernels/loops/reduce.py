@@ -79,7 +79,7 @@ def plan_reduction(
     """
     operands = [*inputs, *outputs]
     axes = loop_axes(shape, operands, guide=0)
-    if axes[-1].strides[-1] == 0:
+    if axes and axes[-1].strides[-1] == 0:
         short = SHORT_SUM if rule.combine is Value.__add__ else SHORT_EXTREME
         axes = loop_axes(shape, operands, guide=0, short=short)
     reduced = [position for position, axis in enumerate(axes) if axis.strides[-1] == 0]
