@@ -28,7 +28,8 @@ test-avx2: $(VENV)/.test-tools
 NEWEST := $(VENV)/newest
 NEWEST_TESTS := $(addprefix tests/,plan/test_capture.py plan/test_deferred_*.py \
 	plan/test_static_functions.py plan/test_random_programs.py io/test_frozen_weights.py \
-	frontend/autograd/test_autograd_engine.py frontend/tensor/test_tied_copies.py)
+	frontend/autograd/test_autograd_engine.py frontend/tensor/test_tied_copies.py \
+	utils/data/test_sites.py)
 test-newest:
 	micromamba create --quiet --yes --prefix $(NEWEST) --override-channels -c conda-forge python pip
 	$(NEWEST)/bin/python -m pip install --quiet --root-user-action ignore \

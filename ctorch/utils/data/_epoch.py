@@ -190,6 +190,8 @@ class Epoch:
                 self._count()
             raise
         self._count()
+        if self._loader.persistent_workers and not self._taken:  # the script may not ask again
+            self._end()
         return batch
 
     def __del__(self) -> None:
@@ -202,7 +204,8 @@ class Epoch:
 
     def _end(self) -> None:
         self._has_ended = True
-        if self._loader.persistent_workers and self._pool is not None:
+        # Only the newest pass hands its workers on, so it does not matter when an older one ends.
+        if self._loader.persistent_workers and self._pool is not None and self.progress.is_newest:
             self._idle.seed, self._idle.pool, self._pool = self.progress.seed, self._pool, None
         self._batches = None
         self._close_pool()

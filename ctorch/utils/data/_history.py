@@ -1,12 +1,12 @@
-"""What a run has done with its loader: the passes that were loops, and the looks around them."""
+"""What a run has done with its loader: each pass, and the sum of the earlier ones."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-_MOST_MANNERS = 16
+from ctorch.utils.data._holdings import State
+from ctorch.utils.data._sites import Site
 
 
 @dataclass(eq=False, slots=True)
@@ -14,16 +14,18 @@ class Pass:
     """What has happened to one iterator. `place` is the loader's own account, while it is open."""
 
     place: Any
-    manner: str | None
+    made: Site
+    read: Site  # where it was last read
+    generators: dict[str, State]  # as it found them
     start: int  # `cursor` when the iterator was made, which is 0 unless it is resumed
     cursor: int  # the number of batches given
     first_save: tuple[int, int]  # the last save's epoch, and `cursor` at the first save with it
-    site: str | None = None  # where the script first read it
+    thread: int = 0  # the one that last read it
     is_resumed: bool = False
     trained_to: int = 0  # `given` at the last backward pass
-    stride: int = 1  # the most batches that it gave for one backward pass
+    steps: list[int] = field(default_factory=list)  # the batches of its first step; the most later
     has_run_out: bool = False
-    was_held: bool = False  # whether it was open when another began
+    is_taken_back: bool = False
     has_come_back: bool = False  # whether it has gone on after another pass had moved
 
     @property
@@ -32,9 +34,62 @@ class Pass:
         return self.cursor - self.start
 
     @property
+    def is_long(self) -> bool:
+        """Whether it has been read past one batch."""
+        return self.cursor + self.has_run_out > 1
+
+    @property
     def is_trained_on(self) -> bool:
         """Whether a backward pass has followed one of its batches."""
         return self.trained_to > 0
+
+    @property
+    def has_a_long_first_step(self) -> bool:
+        """Whether its first step took more batches than any later one, as in reading ahead."""
+        return len(self.steps) == 2 and self.steps[0] > self.steps[1]
+
+    @property
+    def is_by_next(self) -> bool:
+        """Whether the script reads it by calling `next`."""
+        return self.read.is_call_of_next
+
+    def is_replaced_after(self, site: Site) -> bool:
+        """Whether the script, going on from `site`, makes a new iterator before it reads again."""
+        made, read = self.made, self.read
+        if not self.cursor or read.loop_shared_with(site) is None or self.encloses(site):
+            return False
+        has_own_loop = read.loops != made.loops and not made.is_in_generator
+        return made.always_precedes(site) or (has_own_loop and made.always_precedes(read))
+
+    def encloses(self, site: Site) -> bool:
+        """Whether `site` is in a loop that reads this pass again and again."""
+        shared = self.read.loop_shared_with(site)
+        if shared is None or shared not in self.made.loops:
+            return shared is not None
+        # A wrapper such as `tqdm` makes the iterator only once the loop is under way.
+        return shared == self.made.loops[0] and self.made.is_in_a_wrapper
+
+
+@dataclass(frozen=True)
+class Visit:
+    """Where and how the script made a pass. Checkpoints hold these fields."""
+
+    lines: list[str]  # where it was made
+    loops: list[str]  # those in which it was read
+    outer_loop: str | None  # the innermost in which it was made, such as that of the epochs
+    is_by_next: bool
+    is_trained_on: bool
+    is_loop: bool
+
+    @classmethod
+    def of(cls, one: Pass) -> Visit:
+        """The visit that `one` has been so far."""
+        made = one.made
+        outer_loop = next(iter(made.loops[made.is_in_generator :]), None)
+        is_loop = one.is_trained_on or (one.is_by_next and one.cursor > 1)
+        return cls(
+            made.lines, one.read.loops, outer_loop, one.is_by_next, one.is_trained_on, is_loop
+        )
 
 
 @dataclass(frozen=True)
@@ -43,71 +98,47 @@ class History:
 
     is_trained_on: bool = False
     loops: int = 0
-    manner: str | None = None  # that of the last loop
     cut: int | None = None  # the length of the last loop, or 0 if it ran out
     completed: tuple[int, int] = (0, 0)  # how many passes ran out, and their batches
     longest: int = 0  # the most batches in a pass
-    stride: int = 1  # the most in a step
-    manners: tuple[str | None, ...] = ()  # those of the first passes
-    sites: tuple[str | None, ...] = ()  # those of the passes before any training
-    opening: int = 0  # the number of looks before the first loop
-    gap: int = 0  # the number since the last loop
-    widest_gap: int = 0  # the most that came between two loops
+    steps: tuple[int, ...] = ()  # those of the last pass that had the most of them
+    loop: Visit | None = None  # that of the last loop or, before there is one, of the last pass
 
     def is_loop(self, one: Pass) -> bool:
         """Whether `one` is trained on or, in a run that never trains, is past one batch."""
-        is_long = one.cursor + one.has_run_out > 1
-        return one.is_trained_on or one.is_resumed or (is_long and not self.is_trained_on)
+        return one.is_trained_on or one.is_resumed or (one.is_long and not self.is_trained_on)
+
+    def shows_reading_ahead(self, resumed: Pass) -> bool:
+        """Whether a pass's first step takes more batches than later ones, here as in `resumed`."""
+        if not self.steps or not (resumed.steps or resumed.has_run_out):
+            return False
+        first = resumed.steps[0] if resumed.steps else self.steps[0]
+        return first == self.steps[0] > max((*self.steps[1:], *resumed.steps[1:]), default=first)
 
     def before(self, one: Pass) -> History:
         """This history, given that `one` follows. All before the first training was looks."""
-        if self.is_trained_on or not one.is_trained_on:
-            return replace(self, stride=one.stride) if one.stride > self.stride else self
-        looks = History(True, manners=self.manners, sites=self.sites, opening=len(self.manners))
-        return replace(looks, longest=self.longest, stride=one.stride)
+        old = self
+        was_a_trial = self.cut == 1 and self.loop and self.loop.lines != one.made.lines
+        if one.is_trained_on and (was_a_trial or not self.is_trained_on):
+            old = History(True, longest=self.longest)
+        return replace(old, steps=tuple(one.steps)) if len(one.steps) >= len(old.steps) else old
 
     def after(self, one: Pass) -> History:
         """This history with `one` at its end."""
         if not one.cursor:
             return self
         old = self.before(one)
-        changes: dict[str, Any] = {
-            "manners": (*old.manners, one.manner)[:_MOST_MANNERS],
-            "longest": max(old.longest, one.cursor),
-        }
-        if not old.is_trained_on:
-            changes["sites"] = (*old.sites, one.site)[:_MOST_MANNERS]
+        # Among longer loops, training on one batch is a trial of the gradients.
+        is_epoch = old.is_loop(one) and (one.is_long or old.cut in (None, 1))
+        if is_epoch or not (old.loops or old.is_trained_on):
+            old = old.looping_over(one)
+        changes: dict[str, Any] = {"longest": max(old.longest, one.cursor)}
         if one.has_run_out:
             changes["completed"] = old.completed[0] + 1, old.completed[1] + one.cursor
-        if old.is_loop(one):
-            changes |= {"loops": old.loops + 1, "gap": 0, "manner": one.manner}
-            changes["cut"] = 0 if one.has_run_out else one.cursor
-            changes["widest_gap"] = max(old.widest_gap, old.gap)
-        elif old.loops:
-            changes["gap"] = old.gap + 1
-        else:
-            changes["opening"] = old.opening + 1
+        if is_epoch:
+            changes |= {"loops": old.loops + 1, "cut": 0 if one.has_run_out else one.cursor}
         return replace(old, **changes)
 
-
-@dataclass(frozen=True)
-class Reading:
-    """What a loader's state tells of the script that reads it. Checkpoints hold these fields."""
-
-    history: History = History()
-    manner: str | None = None  # that of the saved pass
-    site: str | None = None  # likewise
-    is_guessed: bool = False  # whether a held iterator might have gone on, or have been over
-    is_cycled: bool = False  # whether an `itertools.cycle` may have been repeating a pass
-    is_shared: bool = False  # whether a second iterator was in use
-
-    @classmethod
-    def of(cls, state: Mapping[str, Any]) -> Reading:
-        """The reading in a loader's `state`, or as much of it as an older state tells."""
-        if (saved := state.get("reading")) is not None:
-            return cls(**{**saved, "history": History(**saved["history"])})
-        is_trained_on, completed = state.get("is_trained_on", False), state.get("completed", (0, 0))
-        keeps_looks = state.get("looks_between", False) or not is_trained_on
-        return cls(
-            History(is_trained_on, completed[0], None, None, completed, widest_gap=keeps_looks)
-        )
+    def looping_over(self, one: Pass) -> History:
+        """This history with `one` as its loop, unless it was resumed and has not been read."""
+        return self if one.is_resumed and not one.given else replace(self, loop=Visit.of(one))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import ctypes
 import functools
+import pickle
 import random
 from collections import deque
 from collections.abc import Iterator, Mapping
@@ -102,6 +103,25 @@ class Holdings:
 
     def _copy_attributes(self) -> dict[str, Any]:
         return {path: copy.copy(value) for path, value in self._attributes()}
+
+
+def undone(before: Snapshot, after: Snapshot, present: Snapshot) -> Snapshot:
+    """`present`, less the changes from `before` to `after` that nothing has built on."""
+
+    def merged(old: Mapping[Any, Any], new: Mapping[Any, Any], now: Mapping[Any, Any]) -> Snapshot:
+        sources = {
+            path: old if pickle.dumps(new.get(path)) == pickle.dumps(now.get(path)) else now
+            for path in {**old, **now}
+        }
+        return {path: source[path] for path, source in sources.items() if path in source}
+
+    snapshots = before, after, present
+    state_dicts = merged(*(dict(enumerate(each["state_dicts"])) for each in snapshots))
+    return {
+        "generators": merged(*(each["generators"] for each in snapshots)),
+        "attributes": merged(*(each["attributes"] for each in snapshots)),
+        "state_dicts": list(state_dicts.values()),
+    }
 
 
 def read_state(generator: Any) -> State:

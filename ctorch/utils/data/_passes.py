@@ -1,162 +1,161 @@
-"""Telling which of a loader's passes, if any, the training loop is in."""
+"""Keeping track of a loader's passes, and of the one that the training loop is in."""
 
 from __future__ import annotations
 
 import functools
-import operator
 import sys
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict
-from types import FrameType
+from dataclasses import replace
 from typing import Any
 
 from ctorch.frontend.autograd.differentiate import passes_run
-from ctorch.utils.data._guesses import Guesses, warn_of_an_early_look
-from ctorch.utils.data._history import History, Pass, Reading
-from ctorch.utils.data._looks import Restored
-from ctorch.utils.data._manners import FOR, NEXT, has_wrapped_cycle, is_in_a_cycle
+from ctorch.utils.data._cycles import has_wrapped_cycle
+from ctorch.utils.data._history import History, Pass
+from ctorch.utils.data._holdings import GLOBAL_GENERATORS
+from ctorch.utils.data._reading import Reading, Streaks
+from ctorch.utils.data._refusals import Doubts, cause_of_refusal
+from ctorch.utils.data._repeats import Repeat
+from ctorch.utils.data._restored import Restored
+from ctorch.utils.data._save import Save
+from ctorch.utils.data._sites import Site
 
 _LONGEST_LOG = 16
 
 
 class Passes:
-    """A pass is open until it has no more batches or its iterator is dropped, as by `break`."""
+    """A pass is open until it has no more batches or its iterator is dropped, as by `break`.
 
-    def __init__(self) -> None:
-        self.restored: Restored | None = None
-        self._made = 0  # how many iterators the script has read
-        self._epoch = 0  # that of the last save
-        self._history = History()
+    `origin` is where the loader was made.
+    """
+
+    def __init__(self, origin: Site, restored: Restored | None = None) -> None:
+        self.origin, self.restored = origin, restored
+        reading = restored.reading if restored else Reading()
+        self._epoch: int | None = None  # that of the last save
+        self._history, self._streaks = reading.history, Streaks(reading.streaks)
         self._log: list[Pass] = []  # those since `_history`, but for the ones inside another
         self._open: list[Pass] = []  # the one that moved last comes last
         self._moved: Pass | None = None
         self._fed: list[Pass] = []  # those that have given a batch since the last backward pass
-        self._passes_run = passes_run[0]
+        self._passes_run, self._has_trained = passes_run[0], reading.history.is_trained_on
         self._dropped: tuple[Pass, Any, int] | None = None  # with its place, and the exception then
-        self._is_cycled: bool | None = False  # None if a pass has ended since the last search
+        self._is_cycled: bool | None = reading.is_cycled  # None if a pass has ended since a search
         self._ended_at = -1  # `passes_run` when one of this loader's passes last ended
-        self._is_taken_back = self._refuses_cycles = False
-        self._guesses = Guesses()
+        self._doubts = Doubts(reading, bool(restored and restored.place))
 
-    def restore(self, state: Mapping[str, Any], place: int | None) -> Passes:
+    def restore(self, loader: Any, state: Mapping[str, Any], place: int | None) -> Passes:
         """The passes that follow `state`, whose own, if it has one, had given `place` batches."""
-        new = Passes()
-        new._made, new.restored = self._made, Restored(state, place, self._made)
-        reading = new.restored.reading
-        new._history, new._is_cycled = reading.history, reading.is_cycled
-        new._refuses_cycles = bool(place) or reading.is_cycled
-        new._guesses.place = place if reading.is_guessed else None
-        return new
+        restored = Restored(state, place)
+        if self._epoch is None and any(map(restored.is_doubtful, self._open)):
+            restored.drop_pass(loader)  # this run has just made the look whose pass was saved
+        return Passes(self.origin, restored)
 
     def save(self, loader: Any, epoch: int | None, step: int) -> tuple[Any, dict[str, Any]]:
         """For a checkpoint with these counts: the place of the pass to finish, and the reading."""
-        self._settle()
+        save = Save(Site(self.origin), epoch, step)
+        self._review(loader, None)
         self._epoch = epoch or 0
         if self.restored and self.restored.taker is None:
-            return None, asdict(self.restored.reading)
-        current, place, is_over, is_guessed = None, None, False, False
-        if used := self._in_use():
-            is_over, is_guessed = self._is_over(used[-1], loader, epoch)
-            if not is_over:
-                current, place = used[-1], used[-1].place
-        elif self._dropped and self._was_left_to_save(epoch, step):
-            current, place, _ = self._dropped
+            reading = replace(self.restored.reading, streaks=self._streaks.current())
+            return None, reading.saved_at(save.site).state_dict()
+        current, place, notes = self._going_on(save, loader)
         history = self._history_before(current)
-        # The search reads the whole heap. A cycle shows by training that follows its pass's end.
-        is_settled = history.is_trained_on and history.loops > 1 and self._ended_at == passes_run[0]
-        if current is None and self._is_cycled is None and not is_settled:
-            self._is_cycled = has_wrapped_cycle(history.longest)
-        is_cycled = is_over or (current is None and bool(self._is_cycled))
-        is_shared = any(each.has_come_back for each in used[:-1])
-        manner, site = (current.manner, current.site) if current else (None, None)
-        return place, asdict(Reading(history, manner, site, is_guessed, is_cycled, is_shared))
+        if current is not None:
+            history = history.looping_over(current)
+        elif self._has_cycle(history):
+            notes["is_cycled"] = True
+        reading = Reading(history, self._streaks.current(), save.site.lines, **notes)
+        reading = reading.saved_at(save.site)
+        has_trained = history.is_trained_on and history.cut != 1
+        if not (step or current or has_trained or reading.loop in save.site.loops):
+            # If the script says that no epoch has begun, all its passes were looks.
+            history = History() if epoch == 0 else history
+            reading = replace(reading, history=history, may_be_unstarted=True)
+        return place, reading.state_dict()
 
-    def undo_look(self, loader: Any, *, unless_open: bool = False) -> None:
-        """Restore `loader`, whose passes these are, once more if all that followed was a look."""
-        self._settle()
-        restored = self.restored
-        if restored is None or restored.taker is None:
-            return
-        is_open = restored.taker in self._open
-        if is_open and unless_open and not restored.has_stand_in:
-            return
-        if restored.was_a_look(is_open=is_open):
-            restored.undo_draws()
-            self.restored, self._is_taken_back = None, True
-            loader.load_state_dict(restored.state)
-            if restored.place is None and restored.taker.given:
-                loader._passes._guesses.look = restored.taker.manner
+    def prepare(self, loader: Any, site: Site) -> Repeat | None:
+        """Get `loader` ready to open a pass at `site`, or tell which look that would repeat."""
+        self._review(loader, site)
+        self._doubts.check_new_pass(site, self._log)
+        return self.restored.repeat_at(site) if self.restored else None
 
-    def prepare(self, loader: Any) -> None:
-        """Get `loader`, whose passes these are, ready to open one."""
-        if self.restored is None or self.restored.taker:
-            self.restored = None
-        else:
-            self.restored.begin(loader)
-
-    def open(self, place: Any) -> Pass:
-        """Note that a pass has begun, or has been taken up again."""
-        opened = Pass(place, None, place.cursor, place.cursor, (self._epoch or -1, 0))
-        if self.restored:
-            self.restored.taker = opened
-            opened.is_resumed = self.restored.place is not None
-            opened.manner, opened.site = self.restored.reading.manner, self.restored.reading.site
-        for each in self._open:
-            each.was_held = True
+    def open(self, loader: Any, site: Site) -> tuple[Pass, Any]:
+        """Begin a pass at `site`, or take the restored one up. Its batches come with it."""
+        restored, kept = self.restored, None
+        if restored and restored.reading.is_a_looks(site):  # one that the unbroken run makes too
+            self.restored = None if restored.place is None else restored
+            restored, kept = None, loader._swap_restored_pass(None)
+        elif restored and restored.taker:
+            restored = self.restored = None
+        elif restored:
+            restored.offer(loader, site)
+        generators = loader._holdings(GLOBAL_GENERATORS).capture_generators()["generators"]
+        try:
+            batches = loader._open_pass()
+        finally:
+            if kept is not None:
+                loader._swap_restored_pass(kept)
+        cursor = batches.progress.cursor
+        first_save = self._epoch or -1, 0
+        opened = Pass(batches.progress, site, site, generators, cursor, cursor, first_save)
+        if restored:
+            restored.taker, opened.is_resumed = opened, restored.place is not None
         self._log.append(opened)
         if len(self._log) > _LONGEST_LOG:
             self._history = self._history.after(self._log.pop(0))
         self._moved = opened
         self._move(opened)
-        return opened
+        return opened, batches
 
-    def begin_reading(self, one: Pass, batches: Iterator[Any], caller: FrameType) -> None:
-        """Note the first read of a pass's iterator `batches`, which `caller` makes."""
-        self._made += 1
-        if one.is_resumed and any(each.given for each in self._log):
-            warn_of_an_early_look()
-        earlier = (each for each in self._log if each.given or each.place is None)
-        self._refuses_cycles = self._refuses_cycles and not any(map(self._history.is_loop, earlier))
-        if self._refuses_cycles and is_in_a_cycle(batches, caller):
-            raise RuntimeError(
-                "DataLoader: itertools.cycle repeats its own copies of the batches, which the "
-                "restored state lacks. Use a generator that runs `while True: yield from loader`, "
-                "or restore without the loader"
-            )
-
-    def check(self) -> None:
-        """Raise if a further batch would not go on as the saved run did."""
-        if self._is_taken_back:
+    def check(self, one: Pass) -> None:
+        """Raise if a further batch of `one` would not go on as the saved run did."""
+        if one.is_taken_back:
             raise RuntimeError(
                 "DataLoader: this iterator's pass has gone to a newer one, which was made after "
                 "the restore and before any training on this one. Look at the data before the "
                 "loop, or after its first backward pass"
             )
-        self._settle()
+        self._credit_training()
+        self._doubts.check_read(one, self._log)
+        if self.restored and one is self.restored.taker:
+            self.restored.leave_looks()
+            self.restored.check(one)
 
-    def advance(self, moved: Pass) -> None:
+    def check_first_read(self, batches: Iterator[Any]) -> None:
+        """Raise if what begins to read `batches` cannot go on as in the saved run."""
+        self._doubts.check_first_read(batches, self._log)
+
+    def advance(self, moved: Pass, loader: Any) -> None:
         """Note that a pass has given a batch."""
+        if not moved.given:
+            self._streaks.add(moved)
+            if self._moved and self._moved.given and moved in self._log:  # it was only waiting
+                self._log.append(self._log.pop(self._log.index(moved)))
+                self._moved = moved
+        elif moved.is_trained_on or not self._has_trained:
+            self._streaks.age(moved)
         moved.cursor = moved.place.cursor
         self._move(moved)
         self._fed = [*(each for each in self._fed if each is not moved and each.place), moved]
-        if moved.given == 2 and moved is self._log[-1] and self._history.is_loop(moved):
-            self._guesses.check(self._history, self._log[:-1])
+        if self.restored and moved is self.restored.taker and moved.given == 1:
+            self.restored.note_draws(loader)
 
-    def finish(self, finished: Pass) -> None:
+    def finish(self, finished: Pass, loader: Any) -> None:
         """Note that a pass has no more batches."""
         finished.has_run_out = True
         self._move(finished)
-        if finished.trained_to < finished.given and (finished.is_trained_on or finished.is_resumed):
+        if finished.trained_to < finished.given or finished.has_a_long_first_step:
             self._dropped = finished, finished.place, 0  # a step may be under way
-        self._close(finished)
+        self._close(finished, loader)
+        self.check(finished)
 
-    def drop(self, dropped: Pass) -> None:
+    def drop(self, dropped: Pass, loader: Any) -> None:
         """Note that a pass's iterator is gone."""
         if dropped in self._open:
             self._credit_training()
             if dropped is self._moved:
                 self._dropped = dropped, dropped.place, id(sys.exception())
-            self._close(dropped)
+            self._close(dropped, loader)
 
     def _move(self, moved: Pass) -> None:
         self._dropped = None
@@ -166,86 +165,76 @@ class Passes:
                 del self._log[self._log.index(moved) + 1 :]
         if self._open[-1:] != [moved]:
             self._open = [*(each for each in self._open if each is not moved), moved]
-        if self.restored:
-            self.restored.note_draws()
 
-    def _close(self, closed: Pass) -> None:
+    def _close(self, closed: Pass, loader: Any) -> None:
         self._open = [each for each in self._open if each is not closed]
         closed.place = self._is_cycled = None
         self._ended_at = passes_run[0]
+        if self.restored and closed is self.restored.taker:
+            self.restored.note_draws(loader)
 
     def _credit_training(self) -> None:
         """Put any backward pass down to the last batch, or to the loop around a look at it."""
         if self._passes_run != passes_run[0] and self._fed:
             trained = max(reversed(self._fed), key=_likeness_to_a_loop)
             if trained.place is not None:
-                trained.stride = max(trained.stride, trained.given - trained.trained_to)
+                first, *later = *trained.steps, trained.given - trained.trained_to
+                trained.steps = [first, max(later)] if later else [first]
             # A validation pass is followed by backward passes too, but only once it has run out.
-            if not trained.has_run_out or self.restored:
-                trained.trained_to = trained.given
+            if not trained.has_run_out or trained.is_resumed:
+                trained.trained_to, self._has_trained = trained.given, True
+                self._streaks.age(trained)
             self._fed = []
         self._passes_run = passes_run[0]
 
-    def _settle(self) -> None:
+    def _review(self, loader: Any, site: Site | None) -> None:
+        """Take the restored state back from a look, before a pass at `site` or else a save."""
         self._credit_training()
-        if self.restored and self.restored.is_the_loop():
-            restored, self.restored = self.restored, None
-            if restored.has_stand_in:
-                raise RuntimeError(
-                    "DataLoader: the saved pass had no batch left, and this loop got a new one in "
-                    "place of a look at the data that the saved run made before its loop. Make "
-                    "that look in a resumed run too, before the restore"
-                )
+        if (restored := self.restored) is None:
+            return
+        restored.leave_looks()
+        if (taker := restored.taker) is None:
+            return
+        if restored.was_a_look(taker, site):
+            restored.take_back(taker, loader)
+            taker.is_taken_back = True
+            self._log, self._open, self._fed, self._dropped = [], [], [], None
+            self._is_cycled = restored.reading.is_cycled
+            self._streaks = Streaks(restored.reading.streaks)
+        elif site and (taker.given or taker.place is None):
+            self.restored = None
+
+    def _going_on(self, save: Save, loader: Any) -> tuple[Pass | None, Any, dict[str, Any]]:
+        """The pass that a new run finishes, its place, and what a `Reading` notes of it."""
+        current, place = None, None
+        notes: dict[str, Any] = {}
+        if used := save.in_use(self._open, self._log, self._history_before(None)):
+            is_over, notes = save.judge(used[-1], self._history_before(used[-1]), loader)
+            if not is_over:
+                current, place = used[-1], used[-1].place
+        elif self._dropped:
+            dropped, its_place, handled_then = self._dropped
+            before = self._history_before(dropped)
+            if (
+                self._ended_at != passes_run[0] and save.follows_a_short_step(dropped, before)
+                if dropped.has_run_out
+                else save.follows_a_break(dropped, before, handled_then)
+            ):
+                current, place = dropped, its_place
+        return current, place, notes | {"refusal": cause_of_refusal(current, used[:-1])}
 
     def _history_before(self, current: Pass | None) -> History:
         earlier = self._log[: self._log.index(current)] if current in self._log else self._log
         history = functools.reduce(History.after, earlier, self._history)
         return history if current is None else history.before(current)
 
-    def _in_use(self) -> list[Pass]:
-        """The open passes that are more than held in a variable. The loop's comes last."""
-        history = self._history_before(None)
-
-        def is_in_use(one: Pass) -> bool:
-            if one.has_come_back:
-                return True
-            is_loop, by_next = history.is_loop(one), one.manner == NEXT
-            later = self._log[self._log.index(one) + 1 :] if one in self._log else self._log
-            if any(map(history.is_loop, later)):
-                return is_loop and not (by_next and history.is_trained_on) and one in self._log
-            return is_loop or not by_next or history.manner in (NEXT, None)
-
-        return sorted(filter(is_in_use, self._open), key=history.is_loop)
-
-    def _is_over(self, held: Pass, loader: Any, epoch: int | None) -> tuple[bool, bool]:
-        """Whether an open pass's epoch has ended, and whether that answer is a guess."""
-        if held.first_save[0] != self._epoch:
-            held.first_save = self._epoch, held.cursor
-        if held.manner == FOR or held.first_save[1] < held.cursor or not held.cursor:
-            return False, False
-        history, by_next = self._history_before(held), held.manner == NEXT
-        is_counted = self._epoch > history.loops
-        if history.cut is not None:
-            is_over = held.cursor == history.cut and (is_counted or (by_next and not epoch))
-            return is_over, is_over or (is_counted and not history.cut)
-        is_spent = by_next and held.cursor == operator.length_hint(loader)
-        return is_counted and is_spent, is_counted or (by_next and epoch is None)
-
-    def _was_left_to_save(self, epoch: int | None, step: int) -> bool:
-        """Whether the caller's counts name this very place, or an exception is being handled."""
-        assert self._dropped is not None
-        dropped, _, handled_then = self._dropped
-        history = self._history_before(dropped)
-        if dropped.has_run_out:  # in gathering a last, short step, which has since been made
-            its_epoch = min(history.loops, history.completed[0]), dropped.first_save[0]
-            return self._ended_at != passes_run[0] and epoch in its_epoch
-        if sys.exception() is not None and id(sys.exception()) != handled_then:
-            return True
-        if dropped.manner == NEXT and dropped.cursor == 1:  # a pass for each step
-            return False
-        passes, batches = history.completed
-        return step > 0 and step == batches + dropped.cursor and epoch in (None, 0, passes)
+    def _has_cycle(self, history: History) -> bool:
+        # The search reads the whole heap. A cycle shows by training that follows its pass's end.
+        is_settled = history.is_trained_on and history.loops > 1 and self._ended_at == passes_run[0]
+        if self._is_cycled is None and not is_settled:
+            self._is_cycled = has_wrapped_cycle(history.longest)
+        return bool(self._is_cycled)
 
 
 def _likeness_to_a_loop(one: Pass) -> tuple[bool, bool]:
-    return one.place is not None, one.given > 1 or one.manner != NEXT
+    return one.place is not None, one.cursor > 1 or not one.is_by_next

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 import threading
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Mapping
@@ -23,8 +22,10 @@ from ctorch.frontend.core.pytree import containers
 from ctorch.frontend.ops.creation import empty
 from ctorch.frontend.tensor import Tensor
 from ctorch.utils.data._epoch import Progress
-from ctorch.utils.data._iterator import LoaderIterator
+from ctorch.utils.data._holdings import Holdings
+from ctorch.utils.data._iterator import LoaderIterator, iterate
 from ctorch.utils.data._passes import Passes
+from ctorch.utils.data._sites import Site
 from ctorch.utils.data.dataloader import DataLoader
 
 
@@ -140,7 +141,7 @@ class PrefetchLoader:
         self.device = Device(device)
         self.depth = depth
         self._free_buffers: defaultdict[dtype, list[Tensor]] = defaultdict(list)
-        self._passes = Passes()
+        self._passes = Passes(Site())
         self._resumed: _Lookahead | None = None  # the saved pass that the next loop finishes
 
     @property
@@ -152,7 +153,7 @@ class PrefetchLoader:
         return len(self.loader)
 
     def __iter__(self) -> Iterator[Any]:
-        return LoaderIterator(self, sys._getframe(1))
+        return iterate(self)
 
     def state_dict(self) -> dict[str, Any]:
         """The loader's state, and host copies of the batches that it gave but this has not."""
@@ -160,14 +161,34 @@ class PrefetchLoader:
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Go back to `state_dict()`. If a pass was under way, the next loop finishes it."""
-        queue = deque(map(self._send, state_dict["undelivered"]))
-        self._stateful_loader().load_state_dict(state_dict["loader"])
+        self._go_back_to(state_dict)
+        place = None if self._resumed is None else self._resumed.cursor
+        self._passes = self._passes.restore(self, deepcopy(state_dict), place)
+
+    def _go_back_to(self, state: Mapping[str, Any]) -> None:
+        queue = deque(map(self._send, state["undelivered"]))
+        self._stateful_loader().load_state_dict(state["loader"])
         if isinstance(self.loader, DataLoader):  # reading ahead, this one must tell the looks
-            self.loader._passes = Passes()
-        lookahead = _Lookahead(queue, state_dict["drained"], state_dict.get("cursor", 0))
-        self._resumed = None if state_dict["finished"] else lookahead
-        place = None if self._resumed is None else lookahead.cursor
-        self._passes = self._passes.restore(deepcopy(state_dict), place)
+            self.loader._passes = Passes(Site())
+        lookahead = _Lookahead(queue, state["drained"], state.get("cursor", 0))
+        self._resumed = None if state["finished"] else lookahead
+
+    def _swap_restored_pass(self, new: tuple[Any, Any] | None) -> tuple[Any, Any]:
+        """Replace the pass that the next loop finishes, and the loader's own."""
+        old, (self._resumed, inner) = self._resumed, new or (None, None)
+        return old, isinstance(self.loader, DataLoader) and self.loader._swap_restored_pass(inner)
+
+    def _apart(self) -> PrefetchLoader:
+        """A loader of the same objects, with no part in this one's passes."""
+        inner = (
+            self.loader._apart() if isinstance(self.loader, DataLoader) else deepcopy(self.loader)
+        )
+        return PrefetchLoader(inner, self.device, self.depth)
+
+    def _holdings(self, others: Mapping[str, Any]) -> Holdings:
+        if isinstance(self.loader, DataLoader):
+            return self.loader._holdings(others)
+        return Holdings(others, [])
 
     def _open_pass(self) -> _Pass:
         """The restored pass, or else a new one."""
@@ -176,7 +197,6 @@ class PrefetchLoader:
 
     def _state_at(self, epoch: int | None, step: int) -> dict[str, Any]:
         """The state for a checkpoint that has these counts."""
-        self._passes.undo_look(self, unless_open=True)
         progress, reading = self._passes.save(self, epoch, step)
         current = self._resumed or progress
         lookahead, loader = current or _Lookahead(), self._stateful_loader()

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import copy
-import sys
-from collections.abc import Callable, Iterable, Mapping, Sized
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 from typing import Any, Generic, Protocol, TypeVar, cast
 
 from ctorch.frontend.ops.random.generator import Generator
 from ctorch.utils.data._collate import default_collate, default_convert
 from ctorch.utils.data._epoch import Epoch, IdleWorkers, Progress
 from ctorch.utils.data._holdings import Holdings
-from ctorch.utils.data._iterator import LoaderIterator
+from ctorch.utils.data._iterator import iterate
 from ctorch.utils.data._passes import Passes
+from ctorch.utils.data._sites import Site
 from ctorch.utils.data._source import Source
 from ctorch.utils.data._upgrade import upgraded
 from ctorch.utils.data._worker import get_worker_info
@@ -121,7 +121,7 @@ class DataLoader(Generic[_Item]):
         self.in_order = in_order
         self._initial: Mapping[str, Any] | None = None
         self._initial = self._holdings().initial
-        self._passes = Passes()
+        self._passes = Passes(Site())
         self._idle = IdleWorkers()
         self._resumed: dict[str, Any] | None = None  # the saved pass that the next loop finishes
         self._newest: Progress | None = None
@@ -135,8 +135,8 @@ class DataLoader(Generic[_Item]):
         batches: Any = self.sampler if self.batch_sampler is None else self.batch_sampler
         return len(batches)
 
-    def __iter__(self) -> LoaderIterator:
-        return LoaderIterator(self, sys._getframe(1))
+    def __iter__(self) -> Iterator[Any]:
+        return iterate(self)
 
     def state_dict(self) -> dict[str, Any]:
         """The state of the samplers, datasets and workers and, inside a loop, the place in it."""
@@ -153,10 +153,23 @@ class DataLoader(Generic[_Item]):
             paths = {id(each): path for path, each in holdings.generators.items()}
             listed = [paths[id(each)] for each in self._generators()]
             state = upgraded(state, listed, self.persistent_workers)
-        holdings.restore(state["holdings"])
-        self._resumed = saved = state["pass"]
-        self._passes = self._passes.restore(state, saved and saved["cursor"])
-        self._idle = IdleWorkers(**state["idle"])
+        self._go_back_to(state)
+        self._passes = self._passes.restore(self, state, state["pass"] and state["pass"]["cursor"])
+
+    def _go_back_to(self, state: Mapping[str, Any]) -> None:
+        self._holdings().restore(state["holdings"])
+        self._resumed, self._idle = copy.deepcopy(state["pass"]), IdleWorkers(**state["idle"])
+
+    def _swap_restored_pass(self, new: dict[str, Any] | None) -> dict[str, Any] | None:
+        """Replace the pass that the next loop finishes, by None or by itself after a look."""
+        old, self._resumed = self._resumed, new and new | {"is_newest": False}
+        return old
+
+    def _apart(self) -> DataLoader[_Item]:
+        """A loader of the same objects, with no part in this one's passes or workers."""
+        other = copy.copy(self)
+        vars(other).update(_resumed=None, persistent_workers=False)
+        return other
 
     def _open_pass(self) -> Epoch:
         """The restored pass, or else a new one."""
@@ -169,7 +182,6 @@ class DataLoader(Generic[_Item]):
 
     def _state_at(self, epoch: int | None, step: int) -> dict[str, Any]:
         """The state for a checkpoint that has these counts."""
-        self._passes.undo_look(self, unless_open=True)
         progress, reading = self._passes.save(self, epoch, step)
         return self._state_in(progress) | {"reading": reading}
 
@@ -238,4 +250,7 @@ class DataLoader(Generic[_Item]):
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy has no workers, and is in no loop."""
-        return {**vars(self), "_passes": Passes(), "_idle": IdleWorkers(), "_newest": None}
+        return {**vars(self), "_passes": None, "_idle": IdleWorkers(), "_newest": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _passes=Passes(Site()))

@@ -1,12 +1,12 @@
-"""Training scripts of many shapes, which run again from their first line to resume."""
+"""Training scripts of many shapes, which run again from their first line to resume.
 
-import itertools
-import zlib
+They are written out as source, since the loader reads their loops.
+"""
+
+import textwrap
 from dataclasses import dataclass
 
 import ctorch
-
-EPOCHS = 3
 
 
 def bar(batches):
@@ -20,40 +20,92 @@ def forever(loader):
         yield from loader
 
 
-def look_with_a_loop(loader):
-    for batch in loader:
-        return batch, None
-
-
-def look_and_hold(loader):
+def ahead(loader):
     batches = iter(loader)
-    return next(batches), batches
+    waiting = next(batches, None)
+    while waiting is not None:
+        batch, waiting = waiting, next(batches, None)
+        yield batch
 
 
-def try_the_gradients(loader):
-    batch = next(iter(loader))
+def backward():
     ctorch.ones((), requires_grad=True).exp().backward()
-    return batch, None
 
 
 LOOKS = {
-    "next": lambda loader: (next(iter(loader)), None),
-    "for": look_with_a_loop,
-    "held": look_and_hold,
-    "whole": lambda loader: (list(loader), None),
+    "next": "look = next(iter(loader))",
+    "for": "for look in loader:\n    break",
+    "held": "held = iter(loader)\nlook = next(held)",
+    "whole": "look = list(loader)",
+    "wrapped": "for look in itertools.islice(bar(loader), 2):\n    pass",
+    "thrice": "look = [next(iter(loader)) for _ in range(3)]",
+    "trial": "look = next(iter(loader))\nbackward()",
 }
-TRIALS = {"gradients": try_the_gradients}
+
+# What precedes the epochs, and an epoch with @ for its step.
+BY_NEXT = "for _ in range(left):\n    batch = next(batches)\n@"
+RESTART = """for _ in range(left):
+    try:
+        batch = next(batches)
+    except StopIteration:
+        batches = iter(loader)
+        batch = next(batches)
+@"""
+LOOPS = {
+    "for": ("", "for batch in loader:\n@"),
+    "bar": ("", "for batch in bar(loader):\n@"),
+    "break first": ("", "for at, batch in enumerate(loader):\n    if at == left: break\n@"),
+    "islice": ("", "for batch in itertools.islice(loader, left):\n@"),
+    "zip": ("", "for batch, _ in zip(loader, range(left)):\n@"),
+    "held wrapper": ("", "batches = zip(range(left), loader)\nfor _, batch in batches:\n@"),
+    "new iterator": ("", f"batches = iter(loader)\n{BY_NEXT}"),
+    "restart": ("batches = iter(loader)", RESTART),
+}
 CYCLES = {
-    "cycle": itertools.cycle,
-    "cycle(enumerate)": lambda loader: itertools.cycle(enumerate(loader)),
-    "cycle(bar)": lambda loader: itertools.cycle(bar(loader)),
-    "zip(cycle)": lambda loader: zip(itertools.repeat(0), itertools.cycle(loader)),
-    "islice(cycle)": lambda loader: itertools.islice(itertools.cycle(loader), 99),
+    source: (f"batches = {source}", BY_NEXT)
+    for source in (
+        "itertools.cycle(loader)",
+        "itertools.cycle(enumerate(loader))",
+        "itertools.cycle(bar(loader))",
+        "zip(itertools.repeat(0), itertools.cycle(loader))",
+        "itertools.islice(itertools.cycle(loader), 99)",
+    )
 }
-WHOLE_EPOCHS = ["for", "bar"]
-SHORT_EPOCHS = ["break", "break first", "islice", "zip"]
-HELD = ["new iterator", "held wrapper"]
-LASTING = ["restart", "forever"]
+OTHERS = {
+    "forever": ("batches = forever(loader)", BY_NEXT),
+    "chain": ("batches = itertools.chain.from_iterable(itertools.repeat(loader))", BY_NEXT),
+    "pass for each step": ("", "for _ in range(left):\n    batch = next(iter(loader))\n@"),
+    "held generator": ("", f"batches = bar(loader)\n{BY_NEXT}"),
+    "ahead": ("", "for batch in ahead(loader):\n@"),
+    "listed": ("", "for batch in list(loader)[step:]:\n@"),
+}
+
+SOURCE = """
+import itertools
+first, step = {first_epoch}, 0
+{before_restore}
+if checkpoint:
+    first, step, _ = ctorch.io.restore_checkpoint(checkpoint, model, loader=loader).extra
+{before_loop}
+{opening}
+if {saves_first} and not checkpoint:
+    save(first, step)
+for epoch in range(first, {first_epoch} + {epochs}):
+{at_start}
+    left = {steps} - step
+{loop}
+{at_end}
+    step = 0
+    save(epoch + 1, step)
+"""
+STEP = """step += 1
+seen.append((batch, draw()))
+if step == 2:
+{in_step}
+if {trains}:
+    backward()
+if {saves_steps}:
+    save(epoch, step)"""
 
 
 @dataclass
@@ -61,9 +113,12 @@ class Script:
     """`loop` tells how an epoch reads the loader, for `steps` steps unless it reads all of it."""
 
     loop: str
-    steps: int
-    trains: bool = True
+    steps: int = 0
+    epochs: int = 3
     first_epoch: int = 0
+    trains: bool = True
+    counts: bool = True  # whether checkpoints are told the epoch
+    saves_first: bool = False
     saves_steps: bool = True
     before_restore: str | None = None  # these name looks
     before_loop: str | None = None
@@ -71,84 +126,33 @@ class Script:
     in_step: str | None = None
     at_end: str | None = None
 
+    def source(self):
+        def look(kind, depth, is_seen=False):
+            source = LOOKS[kind] + is_seen * "\nseen.append(look)" if kind else "pass"
+            return textwrap.indent(source, depth * "    ")
+
+        opening, loop = (LOOPS | CYCLES | OTHERS)[self.loop]
+        step = STEP.format(**vars(self) | {"in_step": look(self.in_step, 1, is_seen=True)})
+        parts = {
+            "opening": opening,
+            "loop": textwrap.indent(loop.replace("@", textwrap.indent(step, "    ")), "    "),
+            "before_restore": look(self.before_restore, 0),
+            "before_loop": look(self.before_loop, 0),
+            "at_start": look(self.at_start, 1),
+            "at_end": look(self.at_end, 1, is_seen=True),
+        }
+        return SOURCE.format(**vars(self) | parts)
+
     def run(self, loader, draw, checkpoint=None):
-        """Returns all that the run saw with its last weight, and its checkpoints."""
-        model = ctorch.nn.ParameterList([ctorch.ones(())])
-        (weight,), seen, saved, held = model, [], [], {}
-        epoch, step = self.first_epoch, 0
+        """Returns all that the run saw, and its checkpoints. `self.look` is then the last look."""
+        model, seen, saved = ctorch.nn.Identity(), [], []
 
-        def look(where):
-            if kind := getattr(self, where):
-                batch, held[where] = (LOOKS | TRIALS)[kind](loader)
-                if where in ("in_step", "at_end"):
-                    seen.append(batch)
+        def save(epoch, step):
+            counts = {"epoch": epoch, "step": step * (self.loop == "listed")} if self.counts else {}
+            extra = epoch, step, len(seen)
+            saved.append(ctorch.io.capture_checkpoint(model, loader=loader, extra=extra, **counts))
 
-        def save(epoch):
-            if checkpoint is None:
-                parts = {"loader": loader, "epoch": epoch, "extra": (step, len(seen))}
-                saved.append(ctorch.io.capture_checkpoint(model, **parts))
-
-        def train(batch):
-            nonlocal step
-            step += 1
-            seen.append((batch, draw()))
-            if step == 2:
-                look("in_step")
-            if self.trains:
-                (gradient,) = ctorch.grad(weight * zlib.crc32(repr(seen[-1]).encode()), weight)
-                weight.detach().add_(gradient)
-            is_last = self.loop == "break" and step == self.steps
-            if self.saves_steps and not is_last:
-                save(epoch)
-
-        look("before_restore")
-        if checkpoint is not None:
-            progress = ctorch.io.restore_checkpoint(checkpoint, model, loader=loader)
-            epoch, step = progress.epoch, progress.extra[0]
-        look("before_loop")
-        if lasting := {**CYCLES, "restart": iter, "forever": forever}.get(self.loop):
-            batches = lasting(loader)
-        while epoch < self.first_epoch + EPOCHS:
-            look("at_start")
-            left = self.steps - step
-            match self.loop:
-                case "for" | "bar":
-                    for batch in loader if self.loop == "for" else bar(loader):
-                        train(batch)
-                case "break":
-                    for batch in loader:
-                        train(batch)
-                        if step == self.steps:
-                            break
-                case "break first":
-                    for index, batch in enumerate(loader):
-                        if index == left:
-                            break
-                        train(batch)
-                case "islice":
-                    for batch in itertools.islice(loader, left):
-                        train(batch)
-                case "zip":
-                    for batch, _ in zip(loader, range(left), strict=False):
-                        train(batch)
-                case "held wrapper":
-                    batches = zip(range(left), loader, strict=False)
-                    for _, batch in batches:
-                        train(batch)
-                case "restart":
-                    for _ in range(left):
-                        try:
-                            batch = next(batches)
-                        except StopIteration:
-                            batches = iter(loader)
-                            batch = next(batches)
-                        train(batch)
-                case _:
-                    if self.loop == "new iterator":
-                        batches = iter(loader)
-                    for _ in range(left):
-                        train(next(batches))
-            look("at_end")
-            epoch, step = epoch + 1, 0
-            save(epoch)
-        return [*seen, weight.item()], saved
+        names = globals() | locals()
+        exec(self.source(), names)
+        self.look = names.get("look")
+        return seen, saved

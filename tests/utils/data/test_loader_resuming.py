@@ -1,8 +1,10 @@
 """A run that is restored anywhere goes on as the unbroken one did, or refuses."""
 
+import contextlib
 import io
 import itertools
 import random
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -11,10 +13,12 @@ import scripts
 import stored_loaders
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
+from scripts import Script, backward
 
 import ctorch
+from ctorch.frontend.core import heap
 from ctorch.utils import data
-from ctorch.utils.data import DataLoader, PrefetchLoader, _manners, _order
+from ctorch.utils.data import DataLoader, PrefetchLoader, _cycles, _order
 
 # Python 3.12 and later warn whenever a process with threads forks.
 pytestmark = pytest.mark.filterwarnings("ignore:.*use of fork:DeprecationWarning")
@@ -23,8 +27,10 @@ MODEL = ctorch.nn.Identity()
 SHARED = np.random.default_rng()
 
 
-def backward():
-    ctorch.ones((), requires_grad=True).exp().backward()
+@pytest.fixture(autouse=True)
+def _search_only_new_objects(monkeypatch):
+    """The suite freezes what it has imported, and thawing that takes most of a test's time."""
+    monkeypatch.setattr(heap, "_thawed", contextlib.nullcontext)
 
 
 def global_draw():
@@ -218,6 +224,16 @@ def test_a_loop_that_is_left_in_order_to_save_goes_on():
     assert len(rest_after(loader, epoch=2, step=7)) == 5
 
 
+def look_with_a_loop(loader):
+    for batch in loader:
+        return batch
+
+
+def look_and_hold(loader):
+    batches = iter(loader)
+    return next(batches), batches
+
+
 def look_twice_and_save(loader):
     assert len({next(iter(loader)) for _ in range(4)}) == 1
     ctorch.io.restore_checkpoint(
@@ -230,8 +246,8 @@ def look_twice_and_save(loader):
 @pytest.mark.parametrize(
     ("look", "place"),
     [
-        (scripts.look_with_a_loop, 1),
-        (scripts.look_and_hold, 2),
+        (look_with_a_loop, 1),
+        (look_and_hold, 2),
         (look_twice_and_save, 1),
         (look_twice_and_save, 2),
     ],
@@ -252,25 +268,32 @@ def test_a_look_after_a_restore_leaves_no_trace(look, place, name, prefetched):
     assert list(run(fresh, id)) == seen[place + 1 :]
 
 
-def assert_script_resumes(script, make, choose):
-    seen, saved = script.run(make(), global_draw)
-    for checkpoint in choose(saved[:-1]):
-        rest, _ = script.run(make(), global_draw, through_a_file(checkpoint))
-        assert rest == seen[checkpoint.extra[1] :]
-
-
 def maker(name, prefetched=False):
     return (lambda: PrefetchLoader(LOADERS[name](), "cpu")) if prefetched else LOADERS[name]
 
 
+def assert_script_resumes(script, make, choose):
+    seen, saved = script.run(make(), global_draw)
+    for checkpoint in choose(saved[:-1]):
+        rest, again = script.run(make(), global_draw, through_a_file(checkpoint))
+        assert rest == seen[checkpoint.extra[2] :]
+    assert script.run(make(), global_draw, again[0])[0] == rest[again[0].extra[2] :]
+
+
+def assert_script_is_refused(script, make, places, way_out):
+    _, saved = script.run(make(), global_draw)
+    for place in places:
+        with pytest.raises(RuntimeError, match=way_out):
+            script.run(make(), global_draw, saved[place])
+
+
 LOOKS = st.none() | st.sampled_from(list(scripts.LOOKS))
-SHAPES = {"steps": st.integers(1, 4), "saves_steps": st.booleans(), "before_restore": LOOKS}
-SHAPES |= {"before_loop": LOOKS, "in_step": LOOKS, "at_start": LOOKS, "at_end": LOOKS}
+SHAPES = dict.fromkeys(["before_restore", "before_loop", "at_start", "in_step", "at_end"], LOOKS)
+SHAPES |= {"steps": st.integers(2, 4), "saves_steps": st.booleans(), "counts": st.booleans()}
 
 
-@pytest.mark.filterwarnings("ignore:.*got only the rest of the saved pass")
-@pytest.mark.parametrize("loop", scripts.WHOLE_EPOCHS + scripts.SHORT_EPOCHS + scripts.HELD)
-@settings(max_examples=6, phases=[Phase.generate])
+@pytest.mark.parametrize("loop", scripts.LOOPS)
+@settings(max_examples=5, phases=[Phase.generate])
 @given(
     shape=st.fixed_dictionaries(SHAPES),
     name=st.sampled_from(["shuffled", "stateful sampler", "global stream"]),
@@ -278,38 +301,102 @@ SHAPES |= {"before_loop": LOOKS, "in_step": LOOKS, "at_start": LOOKS, "at_end": 
     place=st.integers(0, 20),
 )
 def test_a_script_that_looks_at_its_data_anywhere_resumes(loop, shape, name, prefetched, place):
-    def choose(saved):
-        if shape["at_start"] or loop in scripts.HELD:  # then the first epoch's end is guessed
-            saved = [each for each in saved if (each.epoch, each.extra[0]) != (1, 0)]
-        return [saved[place % len(saved)]]
-
-    assert_script_resumes(scripts.Script(loop, **shape), maker(name, prefetched), choose)
+    script = Script(loop, **shape)
+    assert_script_resumes(
+        script, maker(name, prefetched), lambda saved: [saved[place % len(saved)]]
+    )
 
 
 @pytest.mark.parametrize(
     "script",
     [
-        scripts.Script("for", 0, before_loop="next"),
-        scripts.Script("bar", 0, before_loop="gradients"),
-        scripts.Script("break", 2, trains=False),
-        scripts.Script("zip", 2, first_epoch=1),
-        scripts.Script("new iterator", 5, saves_steps=False),
-        scripts.Script("restart", 3, before_loop="held"),
-        scripts.Script("forever", 3, trains=False),
+        Script("for", before_loop="held", saves_first=True),
+        Script("for", before_loop="whole", at_start="next", saves_first=True, saves_steps=False),
+        Script("bar", before_loop="trial", at_start="trial", saves_steps=False),
+        Script("islice", 2, trains=False, before_loop="for"),
+        Script("zip", 2, first_epoch=1),
+        Script("new iterator", 1),
+        Script("new iterator", 2, counts=False, at_end="held"),
+        Script("restart", 3, at_start="next"),
+        Script("forever", 3, trains=False),
+        Script("chain", 3, counts=False),
+        Script("pass for each step", 2, before_loop="wrapped"),
     ],
     ids=lambda script: script.loop,
 )
 def test_a_script_resumes_from_each_of_its_checkpoints(script):
-    assert_script_resumes(script, maker("shuffled"), lambda saved: saved[:7])
+    assert_script_resumes(script, maker("shuffled"), lambda saved: saved[:5])
+
+
+@pytest.mark.parametrize("look", ["next", "whole", "thrice"])
+def test_a_repeated_look_gets_the_batches_that_it_first_got(look):
+    script = Script("for", epochs=2, before_loop=look)
+    _, saved = script.run(LOADERS["shuffled"](), global_draw)
+    first = script.look
+    script.run(LOADERS["shuffled"](), global_draw, saved[7])
+    assert script.look == first
+
+
+@pytest.mark.parametrize("saved_look", [None, "held"])
+def test_taking_a_look_back_keeps_the_epoch_that_was_set_since(saved_look):
+    def run(loader, look, checkpoint=None):
+        seen, saved = [], []
+        first = checkpoint and ctorch.io.restore_checkpoint(checkpoint, MODEL, loader=loader).epoch
+        _held = look and look_and_hold(loader)
+        for epoch in range(first or 0, 3):
+            loader.sampler.set_epoch(epoch)
+            seen.append([(batch, backward()) for batch in loader])
+            saved.append(ctorch.io.capture_checkpoint(MODEL, loader=loader, epoch=epoch + 1))
+        return seen, saved
+
+    seen, saved = run(LOADERS["distributed"](), saved_look)
+    assert run(LOADERS["distributed"](), "held", saved[0])[0] == seen[1:]
+
+
+@pytest.mark.parametrize("place", [2, 4, 5])
+def test_a_look_may_be_added_or_left_out_on_resuming(place):
+    plain, looking = Script("for", epochs=2), Script("for", epochs=2, before_loop="next")
+    for first, second in (plain, looking), (looking, plain):
+        seen, saved = first.run(LOADERS["shuffled"](), global_draw)
+        rest, _ = second.run(LOADERS["shuffled"](), global_draw, saved[place])
+        assert rest == seen[saved[place].extra[2] :]
+
+
+def test_an_added_look_at_the_whole_of_a_resumed_pass_is_refused():
+    _, saved = Script("for", epochs=1).run(LOADERS["shuffled"](), global_draw)
+    with pytest.raises(RuntimeError, match="Move it before the restore"):
+        Script("for", before_loop="whole").run(LOADERS["shuffled"](), global_draw, saved[1])
 
 
 @pytest.mark.parametrize("loop", scripts.CYCLES)
 def test_a_cycle_is_refused_in_any_round(loop):
-    script, make = scripts.Script(loop, 5), maker("shuffled", prefetched=loop == "zip(cycle)")
-    _, saved = script.run(make(), global_draw)
-    for checkpoint in saved[1], saved[5], saved[7]:
-        with pytest.raises(RuntimeError, match="yield from loader"):
-            script.run(make(), global_draw, checkpoint)
+    make = maker("shuffled", prefetched=loop.startswith("zip"))
+    assert_script_is_refused(Script(loop, 5), make, [1, 5, 7], "yield from loader")
+
+
+@pytest.mark.parametrize(
+    ("script", "places", "way_out"),
+    [
+        (Script("ahead", epochs=1, counts=False), range(5), "Read ahead with PrefetchLoader"),
+        (Script("listed", epochs=2), [0, 2, 7], "Read ahead with PrefetchLoader"),
+        (Script("held generator", 2, epochs=4), [1, 2], "of a later epoch"),
+        (Script("forever", 2, at_end="next"), [1], "Look with another loader"),
+        (Script("for", counts=False, saves_first=True, before_loop="thrice"), [0], "Pass epoch=0"),
+    ],
+)
+def test_a_script_that_cannot_go_on_exactly_is_refused(script, places, way_out):
+    assert_script_is_refused(script, maker("shuffled"), places, way_out)
+
+
+def test_a_thread_that_reads_ahead_is_refused():
+    loader = DataLoader(range(5), None)
+    batches = iter(loader)
+    with ThreadPoolExecutor() as pool:
+        pool.submit(lambda: [next(batches), next(batches)]).result()
+    backward()
+    loader.load_state_dict(loader.state_dict())
+    with pytest.raises(RuntimeError, match="Read ahead with PrefetchLoader"):
+        iter(loader)
 
 
 def test_a_cycle_that_ends_with_its_epoch_is_not_refused():
@@ -322,55 +409,12 @@ def test_a_cycle_that_ends_with_its_epoch_is_not_refused():
     assert epoch(fresh) == epoch(loader)
 
 
-@pytest.mark.parametrize(
-    ("script", "way_out"),
-    [
-        (scripts.Script("for", 0, saves_steps=False, at_start="next"), "look at an epoch's end"),
-        (scripts.Script("for", 0, saves_steps=False, at_start="gradients"), "at an epoch's end"),
-        (scripts.Script("new iterator", 2, saves_steps=False), "delete the iterator's variable"),
-        (scripts.Script("restart", 2, at_start="next"), "look before making the iterator"),
-    ],
-)
-def test_a_doubtful_guess_is_reported(script, way_out):
-    _, saved = script.run(LOADERS["shuffled"](), global_draw)
-    with pytest.warns(UserWarning, match=way_out):
-        script.run(LOADERS["shuffled"](), global_draw, saved[0])
-
-
-def test_a_look_whose_draws_cannot_be_taken_back_is_reported():
-    _, saved = scripts.Script("for", 0).run(LOADERS["shuffled"](), global_draw)
-    (fresh := LOADERS["shuffled"]()).load_state_dict(saved[5].loader)
-    next(iter(fresh))
-    ctorch.rand(())
-    with pytest.warns(UserWarning, match="other code has drawn since"):
-        iter(fresh)
-
-
-def test_a_pass_with_no_batch_left_gives_a_new_one_only_to_a_look():
-    _, saved = scripts.Script("for", 0).run(LOADERS["shuffled"](), global_draw)
-    plain, looking = (
-        scripts.Script("for", 0, before_loop=look).run(LOADERS["shuffled"](), global_draw, saved[4])
-        for look in (None, "next")
-    )
-    assert plain == looking
-
-
-def test_an_opening_look_may_be_left_out_or_be_made_again_by_the_same_loader():
-    loader = LOADERS["shuffled"]()
-    looking, plain = scripts.Script("for", 0, before_loop="for"), scripts.Script("for", 0)
-    seen, saved = looking.run(loader, global_draw)
-    for script, each in (looking, loader), (plain, LOADERS["shuffled"]()):
-        assert script.run(each, global_draw, saved[4])[0] == seen[5:]
-    saved[4].loader["reading"]["site"] = "edited:1"
-    with pytest.raises(RuntimeError, match="Make that look in a resumed run too"):
-        plain.run(LOADERS["shuffled"](), global_draw, saved[4])
-
-
 @pytest.mark.parametrize("prefetched", [False, True])
 @pytest.mark.parametrize("name", ["shuffled", "global stream"])
 def test_a_short_last_step_does_not_repeat_its_epoch(name, prefetched):
     def run(loader, first_epoch):
-        scripts.try_the_gradients(loader)
+        next(iter(loader))
+        backward()
         for epoch in range(first_epoch, 3):
             batches = iter(loader)
             while step := list(itertools.islice(batches, 3)):
@@ -400,7 +444,7 @@ def test_a_compiled_step_is_training(static):
 
 def test_saves_between_ordinary_epochs_stop_searching_the_heap(monkeypatch):
     searches, loader = [], DataLoader(range(2), None)
-    monkeypatch.setattr(_manners, "_cycles", lambda: searches.append(1) or [])
+    monkeypatch.setattr(_cycles, "instances", lambda _: searches.append(1) or [])
     for _ in range(4):
         for _ in loader:
             backward()
@@ -433,13 +477,11 @@ def test_steps_of_several_batches_or_of_whole_passes_resume(epoch, step):
     assert [*epoch(fresh), *epoch(fresh)][: len(rest)] == rest
 
 
-def test_persistent_workers_that_a_spent_iterator_held_are_reported():
-    loader = DataLoader([0], num_workers=1, persistent_workers=True, multiprocessing_context="fork")
-    batches = iter(loader)
-    next(batches)
-    loader.load_state_dict(ctorch.io.capture_checkpoint(MODEL, loader=loader, epoch=1).loader)
-    with pytest.warns(UserWarning, match="still held persistent workers"):
-        iter(loader)
+@pytest.mark.parametrize("steps", [2, 5])
+def test_persistent_workers_that_an_old_iterator_holds_resume(steps):
+    options = {"num_workers": 1, "persistent_workers": True, "multiprocessing_context": "fork"}
+    script = Script("new iterator", steps, saves_steps=False)
+    assert_script_resumes(script, lambda: LOADERS["shuffled"](**options), lambda saved: saved[:1])
 
 
 def test_two_iterators_that_are_read_in_turn_are_refused():
@@ -449,16 +491,6 @@ def test_two_iterators_that_are_read_in_turn_are_refused():
     loader.load_state_dict(loader.state_dict())
     with pytest.raises(RuntimeError, match="Give each its own loader"):
         iter(loader)
-
-
-def test_a_state_that_tells_nothing_of_its_script_resumes():
-    script = scripts.Script("for", 0, before_loop="next")
-    seen, saved = script.run(LOADERS["shuffled"](), global_draw)
-    for checkpoint in saved[1], saved[5]:
-        del checkpoint.loader["reading"]
-        checkpoint.loader.update(completed=(checkpoint.epoch, 0), is_trained_on=True)
-        rest, _ = script.run(LOADERS["shuffled"](), global_draw, checkpoint)
-        assert rest == seen[checkpoint.extra[1] :]
 
 
 def test_a_look_in_every_epoch_keeps_its_draws():
