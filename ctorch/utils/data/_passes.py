@@ -89,7 +89,9 @@ class Passes:
             restored = self.restored = None
         elif restored:
             restored.offer(loader, site)
-        generators = loader._holdings(GLOBAL_GENERATORS).capture_generators()["generators"]
+        generators = {}  # only a look needs them, and they are slow to find
+        if not (self._moved and self._moved.is_trained_on and self._moved.made.lines == site.lines):
+            generators = loader._holdings(GLOBAL_GENERATORS).capture_generators()["generators"]
         try:
             batches = loader._open_pass()
         finally:
