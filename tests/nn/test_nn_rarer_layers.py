@@ -294,3 +294,10 @@ def test_a_lazy_weight_refuses_ops_until_the_first_call(use):
             use(layer.bias)
         layer(ctorch.ones(3))
         use(layer.bias)
+
+
+def test_a_capture_refuses_a_lazy_layer_and_leaves_it_usable():
+    layer, x = nn.LazyLinear(2), ctorch.ones(1, 3)
+    with pytest.raises(RuntimeError, match="Call the model once first"):
+        ctorch.compile(layer, static=True)(x)
+    assert layer(x).shape == (1, 2)

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 from ctorch.dispatch import Shape
 from ctorch.dispatch import dtype as DType
 from ctorch.dispatch.devices import DeviceLike
-from ctorch.frontend.core.modes import first_use, no_grad
+from ctorch.frontend.core.modes import capturing, first_use, no_grad
 from ctorch.frontend.tensor import Tensor
 from ctorch.nn.functional._ranks import check_rank
 from ctorch.nn.modules._state import own_slots
@@ -52,6 +52,11 @@ class LazyModuleMixin(Module):
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if not self._is_initialized:
+            # A capture ends by putting tensors back, which would leave an ordinary layer empty.
+            if (capture := capturing.get()) and self.has_uninitialized_params():
+                capture.refuse(
+                    f"a {type(self).__name__} has no weights yet", "Call the model once first"
+                )
             with first_use(), no_grad():
                 self.initialize_parameters(*args, **kwargs)
             if self.has_uninitialized_params():
