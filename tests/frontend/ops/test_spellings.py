@@ -250,3 +250,15 @@ def test_a_median_of_all_elements_can_keep_the_dimensions():
 def test_counting_ops_lose_no_gradient(function):
     x = ctorch.tensor([3.0, 1.0, 4.0, 2.0], dtype=ctorch.float64, requires_grad=True)
     assert function(x).requires_grad and ctorch.autograd.gradcheck(function, x)
+
+
+@pytest.mark.parametrize("largest", [ctorch.amax, lambda x: x.norm(np.inf)])
+def test_more_ties_than_float16_can_count_share_a_gradient(largest):
+    x = ctorch.ones(2**16, dtype=ctorch.float16, requires_grad=True)
+    (1024 * largest(x)).backward()
+    assert (x.grad == 1 / 64).all()
+
+
+def test_scatter_reduce_takes_a_complex_mean():
+    index, values = ctorch.tensor([0, 0]), ctorch.tensor([1j, 2 + 1j])
+    assert ctorch.tensor([1 + 1j]).scatter_reduce(0, index, values, "mean").item() == 1 + 1j

@@ -74,7 +74,7 @@ def scatter_reduce(
     takes_part = (counts == 0) | bool(include_self)
     if reduce != "prod":
         total = scatter_add(input.masked_fill(~takes_part, 0), dim, index, src)
-        rounding = None if input.is_floating_point() else "floor"
+        rounding = None if input.dtype.is_differentiable else "floor"
         if reduce == "sum":
             return total
         return total.div(counts + takes_part, rounding_mode=rounding).to(input.dtype)

@@ -6,7 +6,7 @@ import math
 from typing import TYPE_CHECKING, Any
 
 from ctorch.dispatch import Shape, dtype
-from ctorch.dispatch.dtypes import INEXACT_DTYPES
+from ctorch.dispatch.dtypes import INEXACT_DTYPES, accumulation_dtype
 from ctorch.frontend.autograd.history import as_base
 from ctorch.frontend.calling.calls import call
 from ctorch.frontend.calling.schema import Operation
@@ -51,7 +51,8 @@ def _vector_norm_gradient(
         return grad * input.sgn()
     if math.isinf(order):
         chosen = (input.abs() == length) | input.isnan()
-        return grad / chosen.sum(dims, True) * chosen * input.sgn()
+        count = chosen.sum(dims, True, dtype=accumulation_dtype(grad.dtype))
+        return (grad / count).to(grad.dtype) * chosen * input.sgn()
     direction = input / where(length == 0, math.inf, length)
     if order == 2:
         return grad * direction

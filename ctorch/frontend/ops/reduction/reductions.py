@@ -8,7 +8,7 @@ from math import prod
 from typing import TYPE_CHECKING, Any
 
 from ctorch.dispatch import ALL_DTYPES, Shape, Spec, bool_, dtype, int64, uint8
-from ctorch.dispatch.dtypes import INEXACT_DTYPES
+from ctorch.dispatch.dtypes import INEXACT_DTYPES, accumulation_dtype
 from ctorch.frontend.autograd.history import as_base
 from ctorch.frontend.calling.calls import call
 from ctorch.frontend.calling.fastpaths import unary
@@ -161,8 +161,10 @@ def _extreme_gradient(
     grad: Tensor, input: Tensor, result: Tensor, dims: Shape, keepdim: bool
 ) -> Tensor:
     """Tied elements share the gradient."""
-    chosen = (input == unreduced(result, input.shape, dims, keepdim)).to(grad.dtype)
-    return unreduced(grad, input.shape, dims, keepdim) / unary(SUM, chosen, dims, True) * chosen
+    wide = accumulation_dtype(grad.dtype)  # a half type could not count them
+    chosen = (input == unreduced(result, input.shape, dims, keepdim)).to(wide)
+    share = unreduced(grad, input.shape, dims, keepdim) / unary(SUM, chosen, dims, True)
+    return (share * chosen).to(grad.dtype)
 
 
 def reversed_order(input: Tensor) -> Tensor:
