@@ -182,6 +182,15 @@ def lifted(like: Tensor | None, fresh: Tensor) -> Tensor:
     return like._key.handler.lift(like, fresh)
 
 
+def lifted_for(fresh: Tensor, *operands: object) -> Tensor:
+    """The new tensor `fresh`, wrapped if it is plain so that `operands` can be written into it."""
+    handler = innermost_handler(operands)
+    if handler is None or handler_of(fresh):
+        return fresh
+    like: Any = next(each for each in operands if handler_of(each) is handler)
+    return handler.lift(like, fresh)
+
+
 def refuse_wrappers(action: str, values: Iterable[object]) -> None:
     """Raise if any of `values` is a wrapper."""
     for value in values:

@@ -244,3 +244,25 @@ def test_batch_norm_keeps_its_running_statistics_in_forward_mode():
     dual, plain, x = ctorch.nn.BatchNorm1d(2), ctorch.nn.BatchNorm1d(2), ctorch.randn(4, 2)
     assert ctorch.func.jvp(dual, (x,), (x.cos(),))[0].allclose(plain(x))
     assert dual.running_var.allclose(plain.running_var)
+
+
+@pytest.mark.parametrize(
+    "copy_with",
+    [
+        lambda plain, index, source: plain.index_add(0, index, source),
+        lambda plain, index, source: plain.index_copy(0, index, source),
+        lambda plain, index, source: plain.index_put((index,), source),
+        lambda plain, index, source: plain.put(index, source),
+        lambda plain, index, source: plain.slice_scatter(source, 0, 2),
+        lambda plain, index, source: plain.select_scatter(source[0], 0, 1),
+        lambda plain, index, source: plain.view(2, 2).diagonal_scatter(source),
+    ],
+)
+def test_a_copy_of_a_plain_tensor_takes_a_transformed_source(copy_with):
+    def function(source):
+        return copy_with(ctorch.arange(4.0), ctorch.tensor([2, 0]), source).square()
+
+    sources = ctorch.arange(6.0).view(3, 2)
+    assert ctorch.vmap(function)(sources).tolist() == [function(each).tolist() for each in sources]
+    forward, reverse = ctorch.func.jacfwd(function), ctorch.func.jacrev(function)
+    assert forward(sources[1]).equal(reverse(sources[1]))

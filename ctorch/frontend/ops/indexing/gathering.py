@@ -21,7 +21,7 @@ from ctorch.frontend.core.foreign import type_name
 from ctorch.frontend.core.handles import Number
 from ctorch.frontend.core.memory_formats import contiguous_format, in_layout_of
 from ctorch.frontend.core.size import taking_axis, wrap_dim
-from ctorch.frontend.core.wrappers import handler_of
+from ctorch.frontend.core.wrappers import handler_of, lifted_for
 from ctorch.frontend.ops.creation import arange, fill_value
 from ctorch.frontend.ops.indexing import indexed
 from ctorch.frontend.ops.indexing.indexed import INDEX, unravelled
@@ -303,11 +303,11 @@ def scatter(
     """
     if isinstance(src, handles.Tensor) and value is None and reduce is None:
         return call_scatter(SCATTER, input, dim, index, src)
-    return scatter_(_packed_copy(input), dim, index, src, value=value, reduce=reduce)
+    return scatter_(_packed_copy(input, src, index), dim, index, src, value=value, reduce=reduce)
 
 
-def _packed_copy(input: Tensor) -> Tensor:
-    return input.clone(memory_format=contiguous_format)
+def _packed_copy(input: Tensor, *written: object) -> Tensor:
+    return lifted_for(input.clone(memory_format=contiguous_format), *written)
 
 
 def _index_select_rule(input: Spec, index: Spec, dim: int) -> Spec:
@@ -384,7 +384,7 @@ def index_add(
 
     The arguments are those of `Tensor.index_add_`.
     """
-    return index_add_(_packed_copy(input), dim, index, source, alpha=alpha)
+    return index_add_(_packed_copy(input, source, index), dim, index, source, alpha=alpha)
 
 
 def index_copy_(self: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
@@ -401,7 +401,7 @@ def index_copy(input: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor
 
     The arguments are those of `Tensor.index_copy_`.
     """
-    return index_copy_(_packed_copy(input), dim, index, source)
+    return index_copy_(_packed_copy(input, source, index), dim, index, source)
 
 
 def index_fill(input: Tensor, dim: int, index: Tensor, value: Operand) -> Tensor:
@@ -451,7 +451,7 @@ def put(input: Tensor, index: Tensor, source: Tensor, accumulate: bool = False) 
 
     `index` is int64, and has as many elements as `source`. With `accumulate`, they are added.
     """
-    return put_(_packed_copy(input), index, source, accumulate)
+    return put_(_packed_copy(input, source, index), index, source, accumulate)
 
 
 def put_(self: Tensor, index: Tensor, source: Tensor, accumulate: bool = False) -> Tensor:

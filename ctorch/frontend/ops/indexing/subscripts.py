@@ -21,7 +21,7 @@ from ctorch.frontend.core.layouts import strided
 from ctorch.frontend.core.memory_formats import CHANNELS_LAST_ORDER, is_like_channels_last
 from ctorch.frontend.core.modes import capturing, is_grad_enabled
 from ctorch.frontend.core.stand_ins import standing_in
-from ctorch.frontend.core.wrappers import WrapperKey, is_batched
+from ctorch.frontend.core.wrappers import WrapperKey, is_batched, lifted_for
 from ctorch.frontend.ops.creation import fill_value
 from ctorch.frontend.ops.indexing.indexed import INDEX, broadcast_indices, nonzero_indices, put_
 from ctorch.frontend.ops.shape.views import SELECT, select, slice_along, unsqueeze
@@ -143,7 +143,8 @@ def index_put(
 
     The arguments are those of `Tensor.index_put_`.
     """
-    return index_put_(input.clone(), indices, values, accumulate)
+    indices = tuple(indices)
+    return index_put_(lifted_for(input.clone(), values, *indices), indices, values, accumulate)
 
 
 def _put_advanced(

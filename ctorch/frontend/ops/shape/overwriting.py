@@ -10,6 +10,7 @@ from ctorch.frontend.core.memory_formats import contiguous_format
 from ctorch.frontend.core.size import wrap_dim
 from ctorch.frontend.core.stand_ins import in_base
 from ctorch.frontend.core.storage import allocation_of
+from ctorch.frontend.core.wrappers import lifted_for
 from ctorch.frontend.ops.shape.views import slice_along
 
 if TYPE_CHECKING:
@@ -27,7 +28,7 @@ def _overwrite(caller: str, part: Tensor, src: Tensor) -> None:
 
 def select_scatter(input: Tensor, src: Tensor, dim: int, index: int) -> Tensor:
     """`input`, with `src` in place of `input.select(dim, index)`."""
-    result = input.clone()
+    result = lifted_for(input.clone(), src)
     _overwrite("select_scatter", result.select(dim, index), src)
     return result
 
@@ -41,7 +42,7 @@ def slice_scatter(
     step: int = 1,
 ) -> Tensor:
     """`input`, with `src` in place of the slice `start:end:step` of `dim`."""
-    result, dim = input.clone(), wrap_dim("slice_scatter", dim, input.ndim)
+    result, dim = lifted_for(input.clone(), src), wrap_dim("slice_scatter", dim, input.ndim)
     _overwrite("slice_scatter", slice_along(result, dim, slice(start, end, step)), src)
     return result
 
@@ -52,6 +53,7 @@ def diagonal_scatter(
     """`input`, with `src` in place of `input.diagonal(offset, dim1, dim2)`."""
     # Any device can write to a diagonal of the last two dimensions.
     matrices = input.movedim((dim1, dim2), (-2, -1)).clone(memory_format=contiguous_format)
+    matrices = lifted_for(matrices, src)
     _overwrite("diagonal_scatter", matrices.diagonal(offset, -2, -1), src)
     return as_base(matrices.movedim((-2, -1), (dim1, dim2)).contiguous())
 
