@@ -39,7 +39,7 @@ def test_the_thread_count_heeds_quotas(name, monkeypatch):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="other systems keep NumPy's allocator")
 def test_tensors_begin_on_a_cache_line():
-    for size in range(5000, 30000, 3001):
+    for size in [3, 17, 100, *range(5000, 30000, 3001)]:
         x, whole = ctorch.randn(size), ctorch.arange(size)
         made = [x, whole, x + x, whole * 2, x.half(), x.clone(), x[whole], ctorch.zeros(size)]
         made += [ctorch.cat([x, x]), ctorch.tensor(np.ones(size)), x.sort().values, x > 0]

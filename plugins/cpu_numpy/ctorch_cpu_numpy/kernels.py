@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from contextvars import Context
 from dataclasses import replace
 from math import prod
 from types import ModuleType
@@ -24,7 +23,6 @@ from ctorch.dispatch import (
 from ctorch_cpu_numpy import linalg
 
 _SHORT = 256  # elements
-_ndarray = np.ndarray
 
 
 def kernels() -> list[Kernel]:
@@ -48,33 +46,27 @@ def kernels() -> list[Kernel]:
 
 # NumPy keeps its error settings in a context variable. Entering a copy of a prepared context is
 # twenty times cheaper than `with errstate`, and leaves the user's settings alone.
-_quiet = Context()
-_quiet.run(np.seterr, all="ignore")
-_new_quiet_context, _new_aligning_context = _quiet.copy, host_memory.aligning_context
+_new_context = host_memory.aligning_context
 
 
 def _quietly(function: Callable[..., Any]) -> Callable[..., Any]:
     """Silence floating-point warnings, align results, and keep rank-0 results arrays."""
 
     def unary_ufunc(input: Any, out: Any = ...) -> HostArray:
-        # Aligning would add a tenth to a small op.
-        context = _new_aligning_context if input.size > _SHORT else _new_quiet_context
         try:
-            return context().run(function, input, out=out)
+            return _new_context().run(function, input, out=out)
         except MemoryError as error:
             raise host_memory.out_of_memory(error) from None
 
     def binary_ufunc(input: Any, other: Any, out: Any = ...) -> HostArray:
-        size = (input if type(input) is _ndarray else other).size
-        context = _new_aligning_context if size > _SHORT else _new_quiet_context
         try:
-            return context().run(function, input, other, out=out)
+            return _new_context().run(function, input, other, out=out)
         except MemoryError as error:
             raise host_memory.out_of_memory(error) from None
 
     def kernel(*arguments: Any, **options: Any) -> Any:
         try:
-            result = _new_aligning_context().run(function, *arguments, **options)
+            result = _new_context().run(function, *arguments, **options)
         except MemoryError as error:
             raise host_memory.out_of_memory(error) from None
         is_scalar = type(result) is not np.ndarray and isinstance(result, np.generic)
@@ -92,7 +84,7 @@ def _with_short_sums(general: Callable[..., HostArray]) -> Callable[..., HostArr
     def kernel(input: HostArray, dims: Shape, keepdim: bool) -> HostArray:
         if keepdim or input.size > _SHORT or input.ndim > len(dims) + 1:
             return general(input, dims, keepdim)
-        return _new_quiet_context().run(add_up, input, dims, out=...)
+        return _new_context().run(add_up, input, dims, out=...)
 
     return kernel
 
