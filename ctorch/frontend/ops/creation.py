@@ -251,6 +251,7 @@ def _stays_sparse(input: Tensor, options: Options) -> bool:
 
 def _sparse_like(caller: str, input: Tensor, value: Any, options: Options) -> Tensor:
     """A tensor with `value` at the places that `input` stores. It stores none if that is zero."""
+    value = 0 if value is None and input.is_sparse else value  # only CSR and CSC keep their places
     element, where = placement(caller, {**options, "layout": None}, like=input)
     result = (input.coalesce() if input.is_sparse else input).detach().to(where, element, copy=True)
     if value:

@@ -160,6 +160,7 @@ def trained(T, a):
         ("coo", lambda T, a: T.zeros_like(a, dtype=T.int32)),
         ("coo", lambda T, a: T.zeros_like(a, layout=T.strided)),
         ("coo", lambda T, a: a.new_zeros(2, 5)),
+        ("coo", lambda T, a: T.tensor(T.empty_like(a)._nnz())),
         ("coo", lambda T, a: T.tensor(a.zero_()._nnz())),
         ("coo", lambda T, a: (a._values(), a.mul_(2))[0]),
         ("coo", lambda T, a: (a.detach(), a.add_(a))[0]),
