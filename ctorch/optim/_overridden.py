@@ -13,7 +13,7 @@ from typing import Any
 from ctorch.frontend.core.layouts import strided
 from ctorch.frontend.core.modes import call_with, no_grad
 from ctorch.frontend.tensor import Tensor
-from ctorch.frontend.tensor.copying import user_attributes
+from ctorch.frontend.tensor.copying import set_user_attributes, user_attributes
 from ctorch.frontend.tensor.overriding import active_modes
 from ctorch.frontend.tensor.subclasses import redefines
 from ctorch.optim.optimizer import Optimizer
@@ -59,7 +59,7 @@ def _copy_of(tensor: Any) -> Tensor:
 
 def _twin_of(param: Tensor, values: Tensor) -> Tensor:
     twin = Tensor._make_subclass(type(param), values.clone(), param.requires_grad)
-    vars(twin).update(user_attributes(param))
+    set_user_attributes(twin, user_attributes(param))
     return twin
 
 

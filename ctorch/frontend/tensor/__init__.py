@@ -225,6 +225,7 @@ class Tensor(
     __copy__ = copying.shallow_copy
     __deepcopy__ = copying.deepcopy
     __reduce__ = copying.reduce
+    __setstate__ = copying.set_user_attributes
 
     # Autograd
 

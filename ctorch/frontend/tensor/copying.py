@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Sequence
+import copyreg
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from ctorch.dispatch import HostArray, Shape, Spec, device
@@ -28,7 +29,7 @@ _GRAPH_STATE = ("_grad", "_accumulator")
 
 def shallow_copy(self: Tensor) -> Tensor:
     twin = self._make_subclass(type(self), self, self.requires_grad)
-    vars(twin).update(user_attributes(self))
+    set_user_attributes(twin, user_attributes(self))
     return twin
 
 
@@ -41,7 +42,7 @@ def deepcopy(self: Tensor, memo: dict[int, Any]) -> Tensor:
         place._replace(ties=copy.deepcopy(place.ties, memo)).tie(twin)
     else:
         memo.setdefault(id(Unplaced), Unplaced("deepcopy")).add(self)
-    vars(twin).update(copy.deepcopy(user_attributes(self), memo))
+    set_user_attributes(twin, copy.deepcopy(user_attributes(self), memo))
     if self._copies_grad and self._grad is not None:
         twin._grad = copy.deepcopy(self._grad.detach(), memo)
     return twin
@@ -90,4 +91,22 @@ def rebuild_sparse_tensor(
 
 def user_attributes(tensor: Tensor) -> dict[str, Any]:
     """What the program has set on `tensor`, as opposed to autograd."""
-    return {name: value for name, value in vars(tensor).items() if name not in _GRAPH_STATE}
+    own = {name: value for name, value in vars(tensor).items() if name not in _GRAPH_STATE}
+    return own | {
+        name: getattr(tensor, name) for name in _added_slots(tensor) if hasattr(tensor, name)
+    }
+
+
+def set_user_attributes(self: Tensor, attributes: Mapping[str, Any]) -> None:
+    """Give a tensor what `user_attributes` found on another, as unpickling does."""
+    slots = _added_slots(self)
+    for name, value in attributes.items():
+        if name in slots:
+            object.__setattr__(self, name, value)
+        else:
+            vars(self)[name] = value
+
+
+def _added_slots(tensor: Tensor) -> list[str]:
+    names = copyreg._slotnames(type(tensor))  # type: ignore[attr-defined]  # not in the stubs
+    return [name for name in names if name not in handles.Tensor.__slots__]

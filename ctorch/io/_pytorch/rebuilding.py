@@ -207,7 +207,7 @@ def _parameter(values: Any, requires_grad: Any, hooks: Any, state: Any = None) -
 def _with_attributes(tensor: Tensor, state: Any) -> Tensor:
     if state is not None:
         check_attributes(tensor, state)
-        vars(tensor).update(state)
+        tensor.__setstate__(state)
     return tensor
 
 

@@ -81,3 +81,22 @@ def test_a_tie_that_a_device_cannot_keep_is_refused(toy, duplicate):
     duplicate([base.unfold(0, 2, 1), base.clone()])
     with pytest.raises(NotImplementedError, match="cannot keep a view tied"):
         duplicate([base.unfold(0, 2, 1), base])
+
+
+class Slotted(ctorch.nn.Parameter):
+    __slots__ = ("limit", "unset")
+
+
+def saved_and_loaded(value):
+    ctorch.save(value, file := io.BytesIO())
+    return ctorch.load(io.BytesIO(file.getvalue()), weights_only=False)
+
+
+@pytest.mark.parametrize(
+    "copied", [copy.copy, copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x)), saved_and_loaded]
+)
+def test_a_copy_keeps_the_slots_of_a_subclass(copied):
+    original = Slotted(ctorch.ones(2))
+    original.limit, original.note = 3, "kept"
+    twin = copied(original)
+    assert (twin.limit, twin.note, hasattr(twin, "unset")) == (3, "kept", False)
