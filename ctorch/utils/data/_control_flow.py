@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import bisect
+import builtins
 import dis
 import functools
 import inspect
@@ -62,6 +63,30 @@ class ControlFlow:
         shared = self.loops(via).keys() & self.loops(end).keys()
         return self._running_at(end) not in self._reach(max(shared, default=0), avoided)
 
+    def is_in_each_round(self, via: int, start: int) -> bool:
+        """Whether the loop that holds both runs `via` between `start` and its next round."""
+        if not (shared := self.loops(via).keys() & self.loops(start).keys()):
+            return False
+        head = max(shared)
+        return head not in self._reach(self._running_at(start), self._running_at(via), head)
+
+    def renews_variables(self, offset: int, end: int) -> bool:
+        """Whether each round to `end` assigns all the variables that the line at `offset` reads."""
+        line = _start_of(self._steps[self._running_at(offset)])[0]
+        uses = (each for each in self._steps if _start_of(each)[0] == line)
+        names = {
+            name for each in uses for name in _variables(each, "LOAD") if name not in vars(builtins)
+        }
+        shared = self.loops(offset).keys() & self.loops(end).keys()
+        renewed = {
+            name
+            for each in self._steps
+            for name in _variables(each, "STORE")
+            if name in names and _start_of(each)[0] != line
+            if shared <= self.loops(each.offset).keys() and self.always_passes(each.offset, end)
+        }
+        return bool(shared and names) and names == renewed
+
     def _loops(self, offset: int) -> dict[int, str]:
         """The names of the loops around `offset` by their first instruction, innermost first."""
         index = self._running_at(offset)
@@ -119,6 +144,15 @@ class ControlFlow:
 
 
 control_flow = functools.lru_cache(256)(ControlFlow)
+
+
+def _variables(step: dis.Instruction, action: str) -> list[str]:
+    """The variables that `step` loads or stores. Since Python 3.13 it may do two things."""
+    if step.opcode not in (*dis.hasname, *dis.haslocal, *dis.hasfree):
+        return []
+    names = step.argval if isinstance(step.argval, tuple) else (step.argval,)
+    actions = [each for each in step.opname.split("_") if each in ("LOAD", "STORE")]
+    return [name for name, each in zip(names, actions, strict=False) if each == action]
 
 
 def _start_of(step: dis.Instruction) -> tuple[int | None, int | None]:

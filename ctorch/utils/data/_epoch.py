@@ -6,7 +6,7 @@ import copy
 import itertools
 from collections import deque
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Self
 
 from ctorch.frontend.ops.random.generator import default_generator
@@ -44,6 +44,11 @@ class Progress:
     positions: list[Position] = field(default_factory=list)
     inherited: Snapshot | None = None  # the generators of which the workers got copies
     is_newest: bool = True  # whether no other pass has begun since
+    earlier_positions: list[Position] = field(default_factory=list)  # before the last batch
+
+    def one_batch_back(self) -> Progress:
+        """Where the pass stood before its last batch."""
+        return replace(self, cursor=self.cursor - 1, positions=self.earlier_positions)
 
     def state_dict(self) -> dict[str, Any]:
         """What `Epoch` takes to go on from here."""
@@ -177,6 +182,7 @@ class Epoch:
     def __next__(self) -> Any:
         if self._has_ended:
             raise StopIteration
+        self.progress.earlier_positions = [*map(copy.copy, self.progress.positions)]
         try:
             self._batches = self._batches or self._start()
             batch = next(self._batches)

@@ -16,6 +16,7 @@ import numpy as np
 
 from ctorch.frontend.ops.random.generator import Generator, default_generator
 from ctorch.frontend.tensor import Tensor
+from ctorch.utils.data._attributes import Attributes
 
 Snapshot: TypeAlias = dict[str, Any]
 State: TypeAlias = list[Any]  # a generator's kind, then its state in numbers, lists and dicts
@@ -28,14 +29,12 @@ _READING_METHODS = "__iter__", "__next__", "__getitem__", "__getitems__", "__cal
 _LONGEST_CONTAINER = 256
 _MOST_OBJECTS = 1024
 _TWISTER_BYTES = 625 * 4  # MT19937's words and its position among them
-_LONGEST_ORDER = 1 << 21  # a longer sequence is taken for data, such as tokens, and not copied
 
 
 class Holdings:
     """The objects that can be reached from `roots`, and the generators among them, by path.
 
-    `stateful` are those with a `state_dict()`. The attributes of iterables count as state where
-    they differ from `initial`, so that settings such as a rank are never copied.
+    `stateful` are those with a `state_dict()`, and `initial` is as for `Attributes`.
     """
 
     def __init__(
@@ -49,7 +48,8 @@ class Holdings:
         self.generators = {
             path: each for path, each in self._objects.items() if _is_generator(each)
         }
-        self.initial = initial if initial is not None else self._copy_attributes()
+        self._attributes = Attributes(self._objects, initial)
+        self.initial = self._attributes.initial
 
     def capture_generators(self) -> Snapshot:
         """The part of `capture()` whose cost does not grow with the data."""
@@ -57,24 +57,14 @@ class Holdings:
 
     def capture(self) -> Snapshot:
         """Copy everything that reading may change."""
-        attributes = {
-            path: copy.copy(value)
-            for path, value in self._attributes()
-            if path in self.initial and _has_changed(self.initial[path], value)
-        }
+        attributes = self._attributes.changed()
         state_dicts = [copy.deepcopy(each.state_dict()) for each in self._stateful]
         return self.capture_generators() | {"attributes": attributes, "state_dicts": state_dicts}
 
     def restore(self, snapshot: Snapshot) -> None:
         """Go back to the parts that `snapshot` has."""
         if "attributes" in snapshot:
-            values = {**self.initial, **snapshot["attributes"]}
-            for path, value in list(self._attributes()):
-                if path in values and _has_changed(values[path], value):
-                    if isinstance(value, int):
-                        self._assign(path, values[path])
-                    else:
-                        value[:] = values[path]
+            self._attributes.restore(snapshot["attributes"])
         for path, state in snapshot["generators"].items():
             if path not in self.generators:  # the saved object had made it on first use
                 self.generators[path] = _new_generator(state)
@@ -92,17 +82,6 @@ class Holdings:
         owner, _, name = path.rpartition(".")
         if name.isidentifier() and hasattr(self._objects.get(owner), "__dict__"):
             vars(self._objects[owner])[name] = value
-
-    def _attributes(self) -> Iterator[tuple[str, Any]]:
-        """The iterables' integers, such as an epoch, and sequences that may be shuffled."""
-        for path, owner in self._objects.items():
-            if hasattr(type(owner), "__iter__"):
-                for name, value in _attributes_of(owner):
-                    if type(value) is int or _is_order(value):
-                        yield f"{path}.{name}", value
-
-    def _copy_attributes(self) -> dict[str, Any]:
-        return {path: copy.copy(value) for path, value in self._attributes()}
 
 
 def undone(before: Snapshot, after: Snapshot, present: Snapshot) -> Snapshot:
@@ -184,23 +163,6 @@ def _is_generator(value: Any) -> bool:
     if isinstance(value, random.SystemRandom):  # it has no state
         return False
     return isinstance(value, _GENERATORS) or value is random or value is np.random
-
-
-def _is_order(value: Any) -> bool:
-    """Whether `value` is a list or vector of indices or of file names."""
-    if type(value) is np.ndarray:
-        is_vector = value.ndim == 1 and value.dtype.kind == "i" and value.flags.owndata
-        return is_vector and len(value) <= _LONGEST_ORDER
-    if type(value) is not list or not 0 < len(value) <= _LONGEST_ORDER:
-        return False
-    return type(value[0]) in (int, str) and {*map(type, value)} <= {int, str}
-
-
-def _has_changed(old: Any, new: Any) -> bool:
-    """Whether `new` is another value of the same kind and length."""
-    if type(old) is not type(new) or (type(old) is not int and len(old) != len(new)):
-        return False
-    return bool(np.any(old != new))
 
 
 def _reachable(roots: Mapping[str, Any]) -> dict[str, Any]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterator
 from typing import Any, Self
 
 from ctorch.utils.data._history import Pass
@@ -12,7 +11,7 @@ from ctorch.utils.data._repeats import RepeatedLook
 from ctorch.utils.data._sites import Site
 
 
-def iterate(loader: Any) -> Iterator[Any]:
+def iterate(loader: Any) -> LoaderIterator | RepeatedLook:
     """The result of `loader.__iter__()`, which calls this."""
     passes: Passes = loader._passes
     site = Site(passes.origin, skip=2)
@@ -42,8 +41,14 @@ class LoaderIterator:
         passes, own = self._passes, self._pass
         if own is None or own.has_run_out:
             raise StopIteration
-        is_first = own.read is own.made
-        own.read, own.thread = Site(passes.origin, skip=1), threading.get_ident()
+        if passes is not (newer := self._loader._passes) and newer.awaits_the_loop(own.made):
+            # It was made before the restore, and is the loop's.
+            self._passes = passes = newer
+            self._pass, self._batches = own, _ = passes.open(self._loader, own.made)
+            self.progress = self._batches.progress
+        is_first, read = own.read is own.made, Site(passes.origin, skip=1)
+        own.is_primed |= own.given == 1 and not read.is_same_as(own.read)
+        own.read, own.thread = read, threading.get_ident()
         passes.check(own)
         if is_first:
             passes.check_first_read(self)

@@ -12,12 +12,13 @@ from ctorch.frontend.autograd.differentiate import passes_run
 from ctorch.utils.data._cycles import has_wrapped_cycle
 from ctorch.utils.data._history import History, Pass
 from ctorch.utils.data._holdings import GLOBAL_GENERATORS
-from ctorch.utils.data._reading import Reading, Streaks
+from ctorch.utils.data._reading import Reading
 from ctorch.utils.data._refusals import Doubts, cause_of_refusal
 from ctorch.utils.data._repeats import Repeat
 from ctorch.utils.data._restored import Restored
 from ctorch.utils.data._save import Save
 from ctorch.utils.data._sites import Site
+from ctorch.utils.data._streaks import Streaks
 
 _LONGEST_LOG = 16
 
@@ -32,7 +33,8 @@ class Passes:
         self.origin, self.restored = origin, restored
         reading = restored.reading if restored else Reading()
         self._epoch: int | None = None  # that of the last save
-        self._history, self._streaks = reading.history, Streaks(reading.streaks)
+        self._offset = reading.offset
+        self._history, self._streaks = reading.history, _streaks_of(reading)
         self._log: list[Pass] = []  # those since `_history`, but for the ones inside another
         self._open: list[Pass] = []  # the one that moved last comes last
         self._moved: Pass | None = None
@@ -43,6 +45,10 @@ class Passes:
         self._ended_at = -1  # `passes_run` when one of this loader's passes last ended
         self._doubts = Doubts(reading, bool(restored and restored.place))
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy of a loader is in no loop."""
+        return _new_passes, ()
+
     def restore(self, loader: Any, state: Mapping[str, Any], place: int | None) -> Passes:
         """The passes that follow `state`, whose own, if it has one, had given `place` batches."""
         restored = Restored(state, place)
@@ -52,11 +58,13 @@ class Passes:
 
     def save(self, loader: Any, epoch: int | None, step: int) -> tuple[Any, dict[str, Any]]:
         """For a checkpoint with these counts: the place of the pass to finish, and the reading."""
-        save = Save(Site(self.origin), epoch, step)
         self._review(loader, None)
+        save = Save(Site(self.origin), epoch, step, self._offset)
         self._epoch = epoch or 0
-        if self.restored and self.restored.taker is None:
-            reading = replace(self.restored.reading, streaks=self._streaks.current())
+        is_untouched = self.restored and self.restored.taker is None
+        if self.restored and is_untouched and (self.restored.place is not None or epoch is None):
+            looks = self._streaks.looks(self._history.loop, save.site.lines)
+            reading = replace(self.restored.reading, looks=looks)
             return None, reading.saved_at(save.site).state_dict()
         current, place, notes = self._going_on(save, loader)
         history = self._history_before(current)
@@ -64,14 +72,10 @@ class Passes:
             history = history.looping_over(current)
         elif self._has_cycle(history):
             notes["is_cycled"] = True
-        reading = Reading(history, self._streaks.current(), save.site.lines, **notes)
-        reading = reading.saved_at(save.site)
-        has_trained = history.is_trained_on and history.cut != 1
-        if not (step or current or has_trained or reading.loop in save.site.loops):
-            # If the script says that no epoch has begun, all its passes were looks.
-            history = History() if epoch == 0 else history
-            reading = replace(reading, history=history, may_be_unstarted=True)
-        return place, reading.state_dict()
+        if epoch is not None and history.cut != 1:
+            self._offset = epoch - history.loops
+        reading = save.reading(history, self._streaks, current is not None, notes)
+        return place, replace(reading, offset=self._offset).state_dict()
 
     def prepare(self, loader: Any, site: Site) -> Repeat | None:
         """Get `loader` ready to open a pass at `site`, or tell which look that would repeat."""
@@ -98,8 +102,7 @@ class Passes:
             if kept is not None:
                 loader._swap_restored_pass(kept)
         cursor = batches.progress.cursor
-        first_save = self._epoch or -1, 0
-        opened = Pass(batches.progress, site, site, generators, cursor, cursor, first_save)
+        opened = Pass(batches.progress, site, site, generators, cursor, cursor)
         if restored:
             restored.taker, opened.is_resumed = opened, restored.place is not None
         self._log.append(opened)
@@ -108,6 +111,11 @@ class Passes:
         self._moved = opened
         self._move(opened)
         return opened, batches
+
+    def awaits_the_loop(self, site: Site) -> bool:
+        """Whether a restored state is still there for a pass made at `site` to take."""
+        restored = self.restored
+        return bool(restored and restored.taker is None and not restored.reading.is_a_looks(site))
 
     def check(self, one: Pass) -> None:
         """Raise if a further batch of `one` would not go on as the saved run did."""
@@ -184,6 +192,8 @@ class Passes:
                 trained.steps = [first, max(later)] if later else [first]
             # A validation pass is followed by backward passes too, but only once it has run out.
             if not trained.has_run_out or trained.is_resumed:
+                if not self._has_trained:  # then no earlier pass was a loop
+                    self._offset = self._epoch or 0
                 trained.trained_to, self._has_trained = trained.given, True
                 self._streaks.age(trained)
             self._fed = []
@@ -202,7 +212,7 @@ class Passes:
             taker.is_taken_back = True
             self._log, self._open, self._fed, self._dropped = [], [], [], None
             self._is_cycled = restored.reading.is_cycled
-            self._streaks = Streaks(restored.reading.streaks)
+            self._streaks = _streaks_of(restored.reading)
         elif site and (taker.given or taker.place is None):
             self.restored = None
 
@@ -211,9 +221,12 @@ class Passes:
         current, place = None, None
         notes: dict[str, Any] = {}
         if used := save.in_use(self._open, self._log, self._history_before(None)):
-            is_over, notes = save.judge(used[-1], self._history_before(used[-1]), loader)
+            held, kin = used[-1], self._streaks.passes()
+            is_over, notes = save.judge(held, kin, self._history_before(held), loader)
             if not is_over:
-                current, place = used[-1], used[-1].place
+                current, place = held, held.place
+            elif held.left_at is None:
+                held.left_at = held.cursor
         elif self._dropped:
             dropped, its_place, handled_then = self._dropped
             before = self._history_before(dropped)
@@ -223,6 +236,8 @@ class Passes:
                 else save.follows_a_break(dropped, before, handled_then)
             ):
                 current, place = dropped, its_place
+                if dropped.has_an_unused_batch:
+                    place = place.one_batch_back()
         return current, place, notes | {"refusal": cause_of_refusal(current, used[:-1])}
 
     def _history_before(self, current: Pass | None) -> History:
@@ -236,6 +251,14 @@ class Passes:
         if self._is_cycled is None and not is_settled:
             self._is_cycled = has_wrapped_cycle(history.longest)
         return bool(self._is_cycled)
+
+
+def _new_passes() -> Passes:
+    return Passes(Site())
+
+
+def _streaks_of(reading: Reading) -> Streaks:
+    return Streaks(reading.looks, has_looped=reading.history.loop is not None)
 
 
 def _likeness_to_a_loop(one: Pass) -> tuple[bool, bool]:

@@ -7,7 +7,7 @@ from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import Future
 from copy import deepcopy
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any, Self
 
@@ -125,6 +125,12 @@ class _Lookahead:
     drained: bool = False  # the inner loader has nothing more
     cursor: int = 0
     inner: Progress | None = None
+    delivered: _Queued | None = None  # the last batch
+
+    def one_batch_back(self) -> _Lookahead:
+        """Where the pass stood before its last batch."""
+        assert self.delivered is not None
+        return replace(self, queue=deque([self.delivered, *self.queue]), cursor=self.cursor - 1)
 
 
 class PrefetchLoader:
@@ -276,7 +282,8 @@ class _Pass:
         if not lookahead.queue:
             raise StopIteration
         lookahead.cursor += 1
-        return owner._deliver(lookahead.queue.popleft())
+        lookahead.delivered = lookahead.queue.popleft()
+        return owner._deliver(lookahead.delivered)
 
 
 def _host_copy(leaf: Any) -> Any:

@@ -12,6 +12,10 @@ from ctorch.utils.data._history import Pass
 from ctorch.utils.data._reading import Reading
 from ctorch.utils.data._sites import Site
 
+ONLY_THE_REST = (
+    "DataLoader: a pass between the restore and the training loop got only the rest of the saved "
+    "pass. Move it before the restore"
+)
 _READS_AHEAD = (
     "read ahead of its steps, and no state holds the batches that were waiting. Read ahead with "
     "PrefetchLoader, resume from the end of an epoch"
@@ -29,7 +33,10 @@ def cause_of_refusal(current: Pass | None, others: list[Pass]) -> str | None:
         return "read two iterators of this loader in turn. Give each its own loader"
     if current is None:
         return None
-    is_listed = current.has_run_out and not current.is_trained_on
+    # No backward pass was due when it ran out, and yet one has followed.
+    is_listed = (
+        current.has_run_out and current.trained_to in (0, current.given) and not current.is_resumed
+    )
     is_threaded = current.thread != threading.get_ident() and max(current.steps, default=1) > 1
     return _READS_AHEAD if is_listed or is_threaded else None
 
@@ -58,6 +65,11 @@ class Doubts:
         reading = self._reading
         if one.is_resumed and reading.history.shows_reading_ahead(one):
             raise refusal(_READS_AHEAD)
+        if one.trained_to == 1 and not one.is_resumed and reading.history.is_trained_on:
+            for each in log:
+                is_the_loops = reading.loop in each.read.loops or reading.is_the_loops(each.made)
+                if each.is_resumed and each.given > 1 and not (each.is_trained_on or is_the_loops):
+                    raise RuntimeError(ONLY_THE_REST)
         if self._may_be_unstarted and one.is_trained_on:
             self._may_be_unstarted = False
             has_looked = any(reading.is_the_loops(each.made) for each in log)
@@ -71,12 +83,17 @@ class Doubts:
         """Raise if the resumed pass has served a whole epoch, each of which makes a new one."""
         if not self._hidden_rounds:
             return
-        alike = [each for each in log if each.made.lines == site.lines][: self._hidden_rounds]
-        if len(alike) == self._hidden_rounds:
-            self._hidden_rounds, first = 0, alike[0]
-            if first.is_resumed and all(
-                p.given == first.start and not p.has_run_out for p in alike
-            ):
+        alike = [each for each in log if each.made.lines == site.lines]
+        if not (alike and alike[0].is_resumed and alike[0].given):
+            return
+        first, *later = alike
+        if not (first.given == first.start or first.has_run_out):
+            return
+        # An epoch as long as the saved pass was shows that that pass had ended its own.
+        witness = later[:1] or ([first] if self._hidden_rounds == 1 else [])
+        self._hidden_rounds = 0 if later else self._hidden_rounds
+        for each in witness:
+            if each.given == first.start and not each.has_run_out:
                 raise refusal(
                     "held an iterator whose epoch was over, and this run has read on from it. "
                     "Resume from a checkpoint of a later epoch"

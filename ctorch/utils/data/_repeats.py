@@ -6,16 +6,15 @@ from typing import Any, Self
 
 from ctorch.frontend.autograd.differentiate import passes_run
 from ctorch.utils.data._holdings import GLOBAL_GENERATORS, Snapshot
-from ctorch.utils.data._reading import Streak
 from ctorch.utils.data._sites import Site
+from ctorch.utils.data._streaks import Streak
 
 
 class Repeat:
     """What the samplers and generators hold for the looks of one streak, apart from the run."""
 
-    def __init__(self, lines: list[str], streak: Streak, is_opening: bool) -> None:
-        self.is_opening = is_opening
-        self.lines, self.visit, self.times_left = lines, streak.visit, streak.times
+    def __init__(self, streak: Streak) -> None:
+        self.streak, self.times_left = streak, streak.times
         self._own: Snapshot = {"generators": streak.generators}
         self._put_aside: tuple[Any, Snapshot] | None = None  # a loader, and what the run had in it
 
@@ -55,7 +54,10 @@ class RepeatedLook:
         return len(self._loader)
 
     def __next__(self) -> Any:
-        if self._passes_run not in (None, passes_run[0]) and not self._repeat.visit.is_trained_on:
+        if (
+            self._passes_run not in (None, passes_run[0])
+            and not self._repeat.streak.visit.is_trained_on
+        ):
             raise RuntimeError(
                 "DataLoader: this loop trains on a pass that the saved run only looked at. Resume "
                 "with the lines that read the loader as they were, or restore without the loader"

@@ -8,7 +8,7 @@ from typing import Any
 from ctorch.utils.data._history import Pass
 from ctorch.utils.data._holdings import GLOBAL_GENERATORS, Snapshot, undone
 from ctorch.utils.data._reading import Reading
-from ctorch.utils.data._refusals import refusal
+from ctorch.utils.data._refusals import ONLY_THE_REST, refusal
 from ctorch.utils.data._repeats import Repeat
 from ctorch.utils.data._sites import Site, is_at
 
@@ -24,7 +24,9 @@ class Restored:
         self.state, self.place, self.reading = state, place, Reading.of(state)
         self.taker: Pass | None = None
         self.has_stand_in = False  # whether the taker got a new pass, the saved one being empty
-        self._repeats = [Repeat(*each) for each in self.reading.looks()]
+        self._repeats = [
+            Repeat(each) for each in self.reading.looks if self.reading.is_repeated(each)
+        ]
         self._history = self.reading.history
         self._before: Snapshot = {}
         self._after: Snapshot = {}
@@ -33,8 +35,14 @@ class Restored:
         """The saved run's look that a pass made at `site` would repeat."""
         # Whatever precedes a pass that is made up front has preceded it in the saved run too.
         is_early = self.taker is None and bool(self.place) and not self.reading.is_made_on_demand
-        due = (each for each in self._repeats if each.times_left and (each.is_opening or is_early))
-        return next((each for each in due if is_at(site.lines, each.lines)), None)
+        for each in self._repeats:
+            if (
+                each.times_left
+                and (each.streak.is_opening or is_early)
+                and is_at(site.lines, each.streak.visit.lines)
+            ):
+                return each
+        return None
 
     def leave_looks(self) -> None:
         """Give the run its state back from any look whose iterator is still held."""
@@ -45,7 +53,7 @@ class Restored:
         """Note that a pass made at `site` is about to take the state, if that can go on."""
         if self.reading.refusal is not None:
             raise refusal(self.reading.refusal)
-        if self.reading.is_replaced and self.reading.is_the_loops(site):
+        if is_at(site.lines, self.reading.renewal):
             self.drop_pass(loader)
         self._before = self._after = loader._holdings(GLOBAL_GENERATORS).capture()
 
@@ -88,16 +96,8 @@ class Restored:
     def take_back(self, taker: Pass, loader: Any) -> None:
         """Put `loader` as it was before the look, but for what the script has changed since."""
         if taker.has_run_out and taker.start:
-            raise RuntimeError(
-                "DataLoader: a pass between the restore and the training loop got only the rest of "
-                "the saved pass. Move it before the restore"
-            )
-        loop = self._history.loop
-        if loop and self.reading.is_made_on_demand and {*loop.loops} & {*taker.made.loops}:
-            raise refusal(
-                "never made the look at the data that has just read on in its pass. Look with "
-                "another loader"
-            )
+            raise RuntimeError(ONLY_THE_REST)
+        self._check_for_a_first_look(taker)
         was_saved = self.is_doubtful(taker) and not self.has_stand_in
         kept = undone(self._before, self._after, loader._holdings(GLOBAL_GENERATORS).capture())
         loader._go_back_to(self.state)
@@ -112,10 +112,22 @@ class Restored:
 
     def check(self, taker: Pass) -> None:
         """Raise if `taker`, which is about to be read or has run out, shows a wrong resume."""
+        if taker.has_run_out and not (taker.given or taker.is_by_next):
+            self._check_for_a_first_look(taker)
         if self.has_stand_in and taker.given > 1 and taker.is_trained_on:
             raise refusal(
                 "had no batch left in its pass, and this loop got a new one as if it were a look. "
                 "Read the loader as that run did"
+            )
+
+    def _check_for_a_first_look(self, taker: Pass) -> None:
+        """Raise if a look that the unbroken run makes too has taken the loop's pass."""
+        loop, loops = self._history.loop, taker.read.loops
+        is_beside = loop and {*loop.loops} & {*loops} and loop.loops[:1] != loops[:1]
+        if is_beside and taker.is_resumed and self.reading.is_made_on_demand:
+            raise refusal(
+                "had not yet made the look at the data that has just read on in its pass. Look "
+                "with another loader"
             )
 
     def _is_rejoined(self, site: Site, taker: Pass) -> bool:

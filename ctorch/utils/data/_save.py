@@ -4,20 +4,26 @@ from __future__ import annotations
 
 import operator
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ctorch.utils.data._history import History, Pass
-from ctorch.utils.data._sites import Site
+from ctorch.utils.data._reading import Reading
+from ctorch.utils.data._sites import Site, told_from
+from ctorch.utils.data._streaks import Streaks
 
 
 @dataclass(frozen=True)
 class Save:
-    """A call for a loader's state. `epoch` and `step` are those of its checkpoint."""
+    """A call for a loader's state. `epoch` and `step` are those of its checkpoint.
+
+    `offset` is how far the script's count of epochs has been ahead of the number of loops.
+    """
 
     site: Site
     epoch: int | None
     step: int
+    offset: int
 
     def in_use(self, opened: list[Pass], log: list[Pass], history: History) -> list[Pass]:
         """Those `opened` that are more than held in a variable. The loop's comes last."""
@@ -38,43 +44,70 @@ class Save:
         used = filter(is_in_use, opened)
         return sorted(used, key=lambda each: (history.is_loop(each), each.encloses(self.site)))
 
-    def judge(self, held: Pass, before: History, loader: Any) -> tuple[bool, dict[str, Any]]:
-        """Whether an open pass of `loader` is over, and what a `Reading` notes of that."""
-        epoch, (last_epoch, cursor_then) = self.epoch or 0, held.first_save
-        if last_epoch != epoch:
-            held.first_save = epoch, held.cursor
-        if held.made.is_in_a_wrapper and held.cursor == before.cut:
+    def judge(
+        self, held: Pass, kin: list[Pass], before: History, loader: Any
+    ) -> tuple[bool, dict[str, Any]]:
+        """Whether an open pass of `loader` is over, and what a `Reading` notes of that.
+
+        `kin` are the latest passes of all the script's sites.
+        """
+        is_at_the_cut = held.made.is_in_a_wrapper and held.cursor == before.cut
+        if is_at_the_cut and (before.is_cut_alike or not held.encloses(self.site)):
             return True, {}  # with no step left, a new run would not start the wrapper
-        is_counted = epoch > before.loops
-        if held.is_replaced_after(self.site) and sys.exception() is None:
-            if self._names(held, before):
+        if not held.cursor or sys.exception() is not None:
+            return False, {}
+        is_counted = (self.epoch or 0) > before.loops + self.offset
+        if renewal := held.renewal(self.site, kin):
+            if self._is_interrupting(held, before):
                 return False, {}
-            has_moved_on = cursor_then > 0 and epoch > last_epoch
-            is_uncounted = self.epoch is None or held.cursor == 1
-            return is_counted or has_moved_on, {"is_replaced": is_uncounted}
-        if is_counted and 0 < held.cursor == held.first_save[1] and not held.encloses(self.site):
+            lines = told_from(renewal.lines, self.site.lines)
+            return is_counted or (self.epoch is not None and held.cursor > 1), {"renewal": lines}
+        if is_counted and not held.encloses(self.site):
             is_spent = held.is_by_next and held.cursor == operator.length_hint(loader)
             if is_spent if before.cut is None else held.cursor == before.cut:
                 return True, {"is_cycled": True}
         shared = held.read.loop_shared_with(self.site)
-        if before.cut is None and shared in held.made.loops:
+        if (before.cut is None or is_at_the_cut) and shared in held.made.loops:
             return False, {"hidden_rounds": 1 + (shared == held.made.loops[0])}
         return False, {}
 
+    def reading(
+        self, history: History, streaks: Streaks, is_mid_pass: bool, notes: dict[str, Any]
+    ) -> Reading:
+        """What the state tells of the script."""
+        reading = Reading(history, **notes).saved_at(self.site)
+        is_within = is_mid_pass or reading.loop in self.site.loops
+        has_begun = history.loops > 1 or (history.is_trained_on and history.cut != 1)
+        may_be_unstarted = not (is_within or has_begun or self.step or (self.epoch or 0) > 1)
+        if may_be_unstarted and self.epoch == 0:  # the script says so
+            history = History()
+        looks = streaks.looks(history.loop, self.site.lines)
+        if loop := history.loop:
+            # Other callers are left out, so that equal runs give equal states.
+            lines = told_from(loop.lines, self.site.lines)
+            loop = loop.within(lines) if is_within or may_be_unstarted else loop.within_its_loops()
+        history = replace(history, loop=loop)
+        return replace(reading, history=history, looks=looks, may_be_unstarted=may_be_unstarted)
+
     def follows_a_short_step(self, ended: Pass, before: History) -> bool:
         """Whether a pass that ran out ahead of the last backward pass is still this epoch's."""
-        its_epoch = min(before.loops, before.completed[0]), ended.first_save[0]
         is_loop = ended.is_trained_on or (self.step > 0 and not before.is_trained_on)
-        return is_loop and (self.epoch in its_epoch or ended.encloses(self.site))
+        return is_loop and (self.epoch == before.loops + self.offset or ended.encloses(self.site))
 
     def follows_a_break(self, dropped: Pass, before: History, handled_then: int) -> bool:
         """Whether the script has left its loop in order to save, as by an exception."""
         is_handling = sys.exception() is not None and id(sys.exception()) != handled_then
-        return is_handling or self._names(dropped, before)
+        return is_handling or self._is_interrupting(dropped, before)
 
-    def _names(self, one: Pass, before: History) -> bool:
-        """Whether the counts are those of the whole passes, and of all batches so far."""
-        if one.is_by_next and one.cursor == 1:  # a pass for each step
+    def _is_interrupting(self, left: Pass, before: History) -> bool:
+        """Whether a pass was left in mid-epoch, as on a signal, and not cut short as a rule."""
+        is_a_pass_a_step = left.is_by_next and left.cursor == 1
+        shared = left.made.loop_shared_with(self.site)
+        is_a_look = not self.step and not (left.is_trained_on and (left.is_long or shared))
+        is_a_look |= before.is_trained_on and not before.is_loop(left)
+        if is_a_pass_a_step or is_a_look or left.cursor == before.cut:
             return False
-        passes, batches = before.completed
-        return 0 < self.step == batches + one.cursor and self.epoch in (None, 0, passes)
+        ends_each_epoch = self.site.always_follows(left.made) and shared is not None
+        if self.epoch is None:
+            return self.step > 0 and (before.cut == 0 or not (before.cut or ends_each_epoch))
+        return self.epoch <= before.loops + self.offset and not ends_each_epoch

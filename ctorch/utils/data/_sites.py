@@ -11,6 +11,8 @@ from types import CodeType, FrameType
 
 from ctorch.utils.data._control_flow import control_flow
 
+_Call = tuple[CodeType, int]  # a function, and the offset that it has come to
+
 
 class Site:
     """The calls that are under way, innermost first, but for `skip` of the caller's own.
@@ -22,10 +24,16 @@ class Site:
     def __init__(self, origin: Site | None = None, skip: int = 0) -> None:
         frame: FrameType | None = sys._getframe(1 + skip)
         self._origin = origin
-        self._calls: list[tuple[CodeType, int]] = []
+        self._calls: list[_Call] = []
         while frame is not None:
             self._calls.append((frame.f_code, frame.f_lasti))
             frame = frame.f_back
+
+    def is_same_as(self, other: Site) -> bool:
+        """Whether the same calls are under way in both."""
+        return len(self._calls) == len(other._calls) and all(
+            map(_is_same_call, self._calls, other._calls)
+        )
 
     @cached_property
     def lines(self) -> list[str]:
@@ -73,11 +81,25 @@ class Site:
             and all(control_flow(code).always_passes(offset, None) for code, offset in called)
         )
 
+    def always_follows(self, earlier: Site) -> bool:
+        """Whether each round of the loop that holds both sites comes to this one."""
+        (code, offset), (earlier_code, start) = self._parting_from(earlier)
+        return code is earlier_code and control_flow(code).is_in_each_round(offset, start)
+
+    def reads_what_is_renewed(self, later: Site) -> bool:
+        """Whether all the variables on this site's line are set anew in each round to `later`."""
+        (code, offset), (later_code, end) = self._parting_from(later)
+        return code is later_code and control_flow(code).renews_variables(offset, end)
+
     @property
-    def _own_calls(self) -> list[tuple[CodeType, int]]:
+    def _own_calls(self) -> list[_Call]:
         return self._calls if self._origin is None else self._calls_within(self._origin)
 
-    def _calls_within(self, other: Site) -> list[tuple[CodeType, int]]:
+    def _parting_from(self, other: Site) -> tuple[_Call, _Call]:
+        """This site's call and the `other`'s where they part ways."""
+        return self._calls_within(other)[-1], other._calls_within(self)[-1]
+
+    def _calls_within(self, other: Site) -> list[_Call]:
         """The calls up to the first in which this site and `other` part ways."""
         pairs = zip(reversed(self._calls[1:]), reversed(other._calls[1:]), strict=False)
         same = itertools.takewhile(lambda pair: _is_same_call(*pair), pairs)
@@ -86,11 +108,16 @@ class Site:
 
 def told_from(lines: Sequence[str], other: Sequence[str]) -> list[str]:
     """As many of a site's `lines` as tell it from the `other`'s, in a function that both are in."""
-    functions = {each.partition(":")[0] for each in other}
+    functions = {*map(function_of, other)}
     for count, line in enumerate(lines, 1):
-        if line not in other and line.partition(":")[0] in functions:
+        if line not in other and function_of(line) in functions:
             return list(lines[:count])
     return list(lines)
+
+
+def function_of(name: str) -> str:
+    """The function in which the line or loop of this name is."""
+    return name.partition(":")[0]
 
 
 def is_at(lines: Sequence[str], known: Sequence[str]) -> bool:
@@ -98,9 +125,9 @@ def is_at(lines: Sequence[str], known: Sequence[str]) -> bool:
     return bool(known) and lines[: len(known)] == known
 
 
-def _loops_of(calls: list[tuple[CodeType, int]]) -> list[str]:
+def _loops_of(calls: list[_Call]) -> list[str]:
     return [name for code, offset in calls for name in control_flow(code).loops(offset).values()]
 
 
-def _is_same_call(one: tuple[CodeType, int], other: tuple[CodeType, int]) -> bool:
+def _is_same_call(one: _Call, other: _Call) -> bool:
     return one[0] is other[0] and one[1] == other[1]

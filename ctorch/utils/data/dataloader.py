@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
+from collections.abc import Callable, Iterable, Mapping, Sized
 from typing import Any, Generic, Protocol, TypeVar, cast
 
 from ctorch.frontend.ops.random.generator import Generator
 from ctorch.utils.data._collate import default_collate, default_convert
 from ctorch.utils.data._epoch import Epoch, IdleWorkers, Progress
 from ctorch.utils.data._holdings import Holdings
-from ctorch.utils.data._iterator import iterate
+from ctorch.utils.data._iterator import LoaderIterator, iterate
 from ctorch.utils.data._passes import Passes
+from ctorch.utils.data._repeats import RepeatedLook
 from ctorch.utils.data._sites import Site
 from ctorch.utils.data._source import Source
 from ctorch.utils.data._upgrade import upgraded
@@ -135,7 +136,7 @@ class DataLoader(Generic[_Item]):
         batches: Any = self.sampler if self.batch_sampler is None else self.batch_sampler
         return len(batches)
 
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> LoaderIterator | RepeatedLook:
         return iterate(self)
 
     def state_dict(self) -> dict[str, Any]:
@@ -250,7 +251,4 @@ class DataLoader(Generic[_Item]):
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy has no workers, and is in no loop."""
-        return {**vars(self), "_passes": None, "_idle": IdleWorkers(), "_newest": None}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _passes=Passes(Site()))
+        return {**vars(self), "_passes": Passes(Site()), "_idle": IdleWorkers(), "_newest": None}

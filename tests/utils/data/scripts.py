@@ -60,6 +60,7 @@ LOOPS = {
     "held wrapper": ("", "batches = zip(range(left), loader)\nfor _, batch in batches:\n@"),
     "new iterator": ("", f"batches = iter(loader)\n{BY_NEXT}"),
     "restart": ("batches = iter(loader)", RESTART),
+    "restart in each epoch": ("", f"batches = iter(loader)\n{RESTART}"),
 }
 CYCLES = {
     source: (f"batches = {source}", BY_NEXT)
@@ -76,6 +77,10 @@ OTHERS = {
     "chain": ("batches = itertools.chain.from_iterable(itertools.repeat(loader))", BY_NEXT),
     "pass for each step": ("", "for _ in range(left):\n    batch = next(iter(loader))\n@"),
     "held generator": ("", f"batches = bar(loader)\n{BY_NEXT}"),
+    "hidden generator": (
+        "held = {}",
+        f"held[0] = bar(loader)\n{BY_NEXT.replace('batches', 'held[0]')}",
+    ),
     "ahead": ("", "for batch in ahead(loader):\n@"),
     "listed": ("", "for batch in list(loader)[step:]:\n@"),
 }

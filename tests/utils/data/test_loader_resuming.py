@@ -3,6 +3,7 @@
 import contextlib
 import io
 import itertools
+import pickle
 import random
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -224,6 +225,104 @@ def test_a_loop_that_is_left_in_order_to_save_goes_on():
     assert len(rest_after(loader, epoch=2, step=7)) == 5
 
 
+@pytest.mark.parametrize("workers", [0, 2])
+@pytest.mark.parametrize(("first_epoch", "stops_first"), [(0, False), (1, False), (0, True)])
+def test_a_loop_that_a_flag_stops_goes_on(first_epoch, stops_first, workers):
+    def run(stop, checkpoint=None):
+        options = {"num_workers": 2, "multiprocessing_context": "fork"} if workers else {}
+        loader = DataLoader(range(5), None, True, generator=ctorch.Generator(), **options)
+        first = first_epoch
+        if checkpoint:
+            first = ctorch.io.restore_checkpoint(checkpoint, MODEL, loader=loader).epoch
+        for epoch in range(first, first_epoch + 3):
+            for index in loader:
+                if stops_first and len(seen) == stop:
+                    break
+                seen.append(index)
+                backward()
+                if len(seen) == stop and not stops_first:
+                    break
+            if len(seen) == stop:
+                return ctorch.io.capture_checkpoint(MODEL, loader=loader, epoch=epoch)
+            ctorch.io.capture_checkpoint(MODEL, loader=loader, epoch=epoch + 1)
+
+    seen = []
+    run(None)
+    whole, seen = seen, []
+    run(None, run(12, run(8)))
+    assert seen == whole
+
+
+def test_an_iterator_that_was_made_before_the_restore_takes_the_saved_pass():
+    loader, fresh = (DataLoader(range(5), None) for _ in range(2))
+    batches, early = iter(loader), iter(fresh)
+    next(batches)
+    fresh.load_state_dict(loader.state_dict())
+    assert [*early, *fresh] == [*batches, *loader]
+
+
+def test_skipping_a_first_batch_is_not_reading_ahead():
+    def run(loader):
+        for index in loader:
+            if index:
+                backward()
+                yield loader.state_dict()
+
+    *_, state = run(DataLoader(range(4), None))
+    (fresh := DataLoader(range(4), None)).load_state_dict(state)
+    assert list(fresh) == []
+
+
+class Bucketed(data.IterableDataset):
+    epoch = 0
+
+    def __init__(self):
+        self.buckets = [[1, 2, 3], [4, 5, 6], [7, 8, 9]]
+        self.records = [{"id": index} for index in range(4)]
+        self.by_length, self.order = {2: [1, 2, 3, 4]}, ctorch.arange(4)
+
+    def __iter__(self):
+        self.epoch += 1
+        for each in self.buckets, *self.buckets, self.records, self.by_length[2]:
+            random.shuffle(each)
+        self.order = self.order[ctorch.randperm(4)]
+        yield repr(sorted(vars(self).items()))
+
+
+def test_what_a_stream_shuffles_and_counts_lasts_through_a_checkpoint():
+    loader, fresh = (DataLoader(Bucketed(), None) for _ in range(2))
+    list(loader)
+    checkpoint = through_a_file(ctorch.io.capture_checkpoint(MODEL, loader=loader))
+    following = list(loader)
+    ctorch.io.restore_checkpoint(checkpoint, MODEL, loader=fresh)
+    assert list(fresh) == following
+
+
+@pytest.mark.parametrize("library", [np, ctorch])
+def test_labels_are_not_restored_without_the_samples_that_were_shuffled_with_them(library):
+    class Shuffled(data.IterableDataset):
+        def __init__(self):
+            self.samples, self.labels = library.eye(9), library.arange(9)
+
+        def __iter__(self):
+            order = random.sample(range(9), 9)
+            self.samples, self.labels = self.samples[order], self.labels[order]
+            return zip(self.samples, self.labels, strict=True)
+
+    loader, fresh = (DataLoader(Shuffled(), 9) for _ in range(2))
+    list(loader)
+    fresh.load_state_dict(loader.state_dict())
+    ((samples, labels),) = fresh
+    assert ctorch.equal(samples.argmax(1), labels)
+
+
+def test_a_prefetcher_can_be_pickled():
+    assert list(pickle.loads(pickle.dumps(PrefetchLoader(DataLoader([1, 2], None), "cpu")))) == [
+        1,
+        2,
+    ]
+
+
 def look_with_a_loop(loader):
     for batch in loader:
         return batch
@@ -317,6 +416,8 @@ def test_a_script_that_looks_at_its_data_anywhere_resumes(loop, shape, name, pre
         Script("zip", 2, first_epoch=1),
         Script("new iterator", 1),
         Script("new iterator", 2, counts=False, at_end="held"),
+        Script("held generator", 2, saves_steps=False),
+        Script("restart in each epoch", 7, counts=False, saves_steps=False),
         Script("restart", 3, at_start="next"),
         Script("forever", 3, trains=False),
         Script("chain", 3, counts=False),
@@ -379,7 +480,7 @@ def test_a_cycle_is_refused_in_any_round(loop):
     [
         (Script("ahead", epochs=1, counts=False), range(5), "Read ahead with PrefetchLoader"),
         (Script("listed", epochs=2), [0, 2, 7], "Read ahead with PrefetchLoader"),
-        (Script("held generator", 2, epochs=4), [1, 2], "of a later epoch"),
+        (Script("hidden generator", 2, epochs=4), [1, 2], "of a later epoch"),
         (Script("forever", 2, at_end="next"), [1], "Look with another loader"),
         (Script("for", counts=False, saves_first=True, before_loop="thrice"), [0], "Pass epoch=0"),
     ],
