@@ -1,3 +1,4 @@
+import contextlib
 import gc
 
 import pytest
@@ -6,6 +7,7 @@ from support import registered, toy_plugin
 
 import ctorch
 from ctorch.dispatch import registry
+from ctorch.frontend.core import heap
 
 # A first call may compile a kernel, so no example has a deadline.
 settings.register_profile(
@@ -38,7 +40,11 @@ def toy():
 
 
 @pytest.fixture(autouse=True, scope="module")
-def _frozen_heap():
+def _frozen_heap(request):
     """Captures and leak tests collect garbage, and need not walk what earlier tests left."""
     gc.collect()
     gc.freeze()
+    with pytest.MonkeyPatch.context() as patch:
+        if request.path.parent.name == "data":  # nor need a loader's search for a cycle
+            patch.setattr(heap, "_thawed", contextlib.nullcontext)
+        yield

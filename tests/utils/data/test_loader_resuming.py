@@ -1,6 +1,5 @@
 """A run that is restored anywhere goes on as the unbroken one did, or refuses."""
 
-import contextlib
 import io
 import itertools
 import pickle
@@ -17,7 +16,6 @@ from hypothesis import strategies as st
 from scripts import Script, backward
 
 import ctorch
-from ctorch.frontend.core import heap
 from ctorch.utils import data
 from ctorch.utils.data import DataLoader, PrefetchLoader, _cycles, _order
 
@@ -26,12 +24,6 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*use of fork:DeprecationWarning
 
 MODEL = ctorch.nn.Identity()
 SHARED = np.random.default_rng()
-
-
-@pytest.fixture(autouse=True)
-def _search_only_new_objects(monkeypatch):
-    """The suite freezes what it has imported, and thawing that takes most of a test's time."""
-    monkeypatch.setattr(heap, "_thawed", contextlib.nullcontext)
 
 
 def global_draw():
