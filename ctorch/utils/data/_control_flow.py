@@ -87,6 +87,12 @@ class ControlFlow:
         }
         return bool(shared and names) and names == renewed
 
+    def counter(self, offset: int, loop: str) -> str | None:
+        """The variable of `loop`, if that is a `for` statement around `offset`."""
+        heads = (head for head, name in self.loops(offset).items() if name == loop)
+        stored = (name for head in heads for name in _variables(self._steps[head + 1], "STORE"))
+        return next(stored, None)
+
     def _loops(self, offset: int) -> dict[int, str]:
         """The names of the loops around `offset` by their first instruction, innermost first."""
         index = self._running_at(offset)

@@ -7,7 +7,7 @@ import sys
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ctorch.utils.data._history import History, Pass
+from ctorch.utils.data._history import History, Pass, Visit
 from ctorch.utils.data._reading import Reading
 from ctorch.utils.data._sites import Site, told_from
 from ctorch.utils.data._streaks import Streaks
@@ -110,4 +110,9 @@ class Save:
         ends_each_epoch = self.site.always_follows(left.made) and shared is not None
         if self.epoch is None:
             return self.step > 0 and (before.cut == 0 or not (before.cut or ends_each_epoch))
-        return self.epoch <= before.loops + self.offset and not ends_each_epoch
+        if ends_each_epoch or self.epoch <= before.loops + self.offset:
+            return not ends_each_epoch
+        # If whole passes are the rule, only the loop tells a count from 1 from the next epoch's.
+        outer_loops = Visit.of(left).outer_loops if before.cut == 0 else []
+        counter = outer_loops and left.made.round(outer_loops[0])
+        return type(counter) is int and counter == self.epoch

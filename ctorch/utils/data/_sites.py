@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 import itertools
 import sys
+import traceback
 from collections.abc import Sequence
 from functools import cached_property
 from types import CodeType, FrameType
@@ -90,6 +91,17 @@ class Site:
         """Whether all the variables on this site's line are set anew in each round to `later`."""
         (code, offset), (later_code, end) = self._parting_from(later)
         return code is later_code and control_flow(code).renews_variables(offset, end)
+
+    def round(self, loop: str) -> object:
+        """The present value of the variable of `loop`, one of this site's, if its function runs.
+
+        Before Python 3.13, asking keeps that function's present variables alive until it returns.
+        """
+        running = {frame.f_code: frame for frame, _ in traceback.walk_stack(sys._getframe())}
+        for code, offset in self._own_calls:
+            if code in running and (name := control_flow(code).counter(offset, loop)):
+                return running[code].f_locals.get(name)
+        return None
 
     @property
     def _own_calls(self) -> list[_Call]:

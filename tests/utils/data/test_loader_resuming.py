@@ -236,7 +236,8 @@ def test_a_loop_that_a_flag_stops_goes_on(first_epoch, stops_first, workers):
                     break
             if len(seen) == stop:
                 return ctorch.io.capture_checkpoint(MODEL, loader=loader, epoch=epoch)
-            ctorch.io.capture_checkpoint(MODEL, loader=loader, epoch=epoch + 1)
+            if workers:  # an earlier checkpoint tells how epochs count, and else the loop does
+                ctorch.io.capture_checkpoint(MODEL, loader=loader, epoch=epoch + 1)
 
     seen = []
     run(None)
