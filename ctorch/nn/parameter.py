@@ -90,7 +90,7 @@ _WITHOUT_VALUES = frozenset({
     *("register_post_accumulate_grad_hook", "type", "to", "cpu", "cuda"),
     *("half", "bfloat16", "float", "double", "byte", "char", "short", "int", "long"),
 })  # fmt: skip
-_COPYING = Tensor.__copy__, Tensor.__deepcopy__, Tensor.__reduce__
+_COPYING = Tensor.__copy__, Tensor.__deepcopy__, Tensor.__reduce__, Tensor.__setstate__
 
 
 def _refusing_ops(
