@@ -5,10 +5,10 @@ from __future__ import annotations
 import threading
 from typing import Any, Self
 
-from ctorch.utils.data._history import Pass
-from ctorch.utils.data._passes import Passes
-from ctorch.utils.data._repeats import RepeatedLook
-from ctorch.utils.data._sites import Site
+from ctorch.utils.data._resuming.history import Pass
+from ctorch.utils.data._resuming.passes import Passes
+from ctorch.utils.data._resuming.repeats import RepeatedLook
+from ctorch.utils.data._resuming.sites import Site
 
 
 def iterate(loader: Any) -> LoaderIterator | RepeatedLook:

@@ -24,8 +24,8 @@ from ctorch.frontend.tensor import Tensor
 from ctorch.utils.data._epoch import Progress
 from ctorch.utils.data._holdings import Holdings
 from ctorch.utils.data._iterator import LoaderIterator, iterate
-from ctorch.utils.data._passes import Passes
-from ctorch.utils.data._sites import Site
+from ctorch.utils.data._resuming.passes import Passes
+from ctorch.utils.data._resuming.sites import Site
 from ctorch.utils.data.dataloader import DataLoader
 
 

@@ -11,9 +11,9 @@ from ctorch.utils.data._collate import default_collate, default_convert
 from ctorch.utils.data._epoch import Epoch, IdleWorkers, Progress
 from ctorch.utils.data._holdings import Holdings
 from ctorch.utils.data._iterator import LoaderIterator, iterate
-from ctorch.utils.data._passes import Passes
-from ctorch.utils.data._repeats import RepeatedLook
-from ctorch.utils.data._sites import Site
+from ctorch.utils.data._resuming.passes import Passes
+from ctorch.utils.data._resuming.repeats import RepeatedLook
+from ctorch.utils.data._resuming.sites import Site
 from ctorch.utils.data._source import Source
 from ctorch.utils.data._upgrade import upgraded
 from ctorch.utils.data._worker import get_worker_info

@@ -17,7 +17,8 @@ from scripts import Script, backward
 
 import ctorch
 from ctorch.utils import data
-from ctorch.utils.data import DataLoader, PrefetchLoader, _cycles, _order
+from ctorch.utils.data import DataLoader, PrefetchLoader, _order
+from ctorch.utils.data._resuming import cycles
 
 # Python 3.12 and later warn whenever a process with threads forks.
 pytestmark = pytest.mark.filterwarnings("ignore:.*use of fork:DeprecationWarning")
@@ -538,7 +539,7 @@ def test_a_compiled_step_is_training(static):
 
 def test_saves_between_ordinary_epochs_stop_searching_the_heap(monkeypatch):
     searches, loader = [], DataLoader(range(2), None)
-    monkeypatch.setattr(_cycles, "instances", lambda _: searches.append(1) or [])
+    monkeypatch.setattr(cycles, "instances", lambda _: searches.append(1) or [])
     for _ in range(4):
         for _ in loader:
             backward()

@@ -5,7 +5,7 @@ import textwrap
 
 import pytest
 
-from ctorch.utils.data._sites import Site
+from ctorch.utils.data._resuming.sites import Site
 
 
 class Marks(dict):

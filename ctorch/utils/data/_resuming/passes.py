@@ -9,16 +9,16 @@ from dataclasses import replace
 from typing import Any
 
 from ctorch.frontend.autograd.differentiate import passes_run
-from ctorch.utils.data._cycles import has_wrapped_cycle
-from ctorch.utils.data._history import History, Pass
 from ctorch.utils.data._holdings import GLOBAL_GENERATORS
-from ctorch.utils.data._reading import Reading
-from ctorch.utils.data._refusals import Doubts, cause_of_refusal
-from ctorch.utils.data._repeats import Repeat
-from ctorch.utils.data._restored import Restored
-from ctorch.utils.data._save import Save
-from ctorch.utils.data._sites import Site
-from ctorch.utils.data._streaks import Streaks
+from ctorch.utils.data._resuming.cycles import has_wrapped_cycle
+from ctorch.utils.data._resuming.history import History, Pass, starts_long
+from ctorch.utils.data._resuming.reading import Reading
+from ctorch.utils.data._resuming.refusals import Doubts, cause_of_refusal
+from ctorch.utils.data._resuming.repeats import Repeat
+from ctorch.utils.data._resuming.restored import Restored
+from ctorch.utils.data._resuming.save import Save
+from ctorch.utils.data._resuming.sites import Site
+from ctorch.utils.data._resuming.streaks import Streaks
 
 _LONGEST_LOG = 16
 
@@ -61,10 +61,10 @@ class Passes:
         self._review(loader, None)
         save = Save(Site(self.origin), epoch, step, self._offset)
         self._epoch = epoch or 0
-        is_untouched = self.restored and self.restored.taker is None
-        if self.restored and is_untouched and (self.restored.place is not None or epoch is None):
+        restored = self.restored
+        if restored and restored.taker is None and (restored.place is not None or epoch is None):
             looks = self._streaks.looks(self._history.loop, save.site.lines)
-            reading = replace(self.restored.reading, looks=looks)
+            reading = replace(restored.reading, looks=looks)
             return None, reading.saved_at(save.site).state_dict()
         current, place, notes = self._going_on(save, loader)
         history = self._history_before(current)
@@ -154,7 +154,7 @@ class Passes:
         """Note that a pass has no more batches."""
         finished.has_run_out = True
         self._move(finished)
-        if finished.trained_to < finished.given or finished.has_a_long_first_step:
+        if finished.trained_to < finished.given or starts_long(finished.steps):
             self._dropped = finished, finished.place, 0  # a step may be under way
         self._close(finished, loader)
         self.check(finished)
@@ -254,6 +254,7 @@ class Passes:
 
 
 def _new_passes() -> Passes:
+    """Pickled loaders name this function, so its place must stay as it is."""
     return Passes(Site())
 
 

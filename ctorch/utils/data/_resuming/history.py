@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ctorch.utils.data._holdings import State
-from ctorch.utils.data._sites import Site, function_of, is_at
+from ctorch.utils.data._resuming.sites import Site, function_of, is_at
 
 
 @dataclass(eq=False, slots=True)
@@ -43,11 +44,6 @@ class Pass:
     def is_trained_on(self) -> bool:
         """Whether a backward pass has followed one of its batches."""
         return self.trained_to > 0
-
-    @property
-    def has_a_long_first_step(self) -> bool:
-        """Whether its first step took more batches than any later one, as in reading ahead."""
-        return len(self.steps) == 2 and self.steps[0] > self.steps[1]
 
     @property
     def has_an_unused_batch(self) -> bool:
@@ -146,7 +142,7 @@ class History:
     @property
     def reads_ahead(self) -> bool:
         """Whether a primed pass has had a longer first step than any later one."""
-        return self.is_primed and len(self.steps) == 2 and self.steps[0] > self.steps[1]
+        return self.is_primed and starts_long(self.steps)
 
     def is_loop(self, one: Pass) -> bool:
         """Whether `one` is trained on or, in a run that never trains, is past one batch."""
@@ -189,3 +185,8 @@ class History:
     def looping_over(self, one: Pass) -> History:
         """This history with `one` as its loop, once it has been read."""
         return replace(self, loop=Visit.of(one)) if one.given else self
+
+
+def starts_long(steps: Sequence[int]) -> bool:
+    """Whether a pass's first step took more batches than any later one, as in reading ahead."""
+    return len(steps) == 2 and steps[0] > steps[1]

@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from ctorch.utils.data._history import History, Visit
-from ctorch.utils.data._sites import Site, is_at
-from ctorch.utils.data._streaks import Streak
+from ctorch.utils.data._resuming.history import History, Visit
+from ctorch.utils.data._resuming.sites import Site, is_at
+from ctorch.utils.data._resuming.streaks import Streak
 
 
 @dataclass(frozen=True)

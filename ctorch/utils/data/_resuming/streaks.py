@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from ctorch.utils.data._history import Pass, Visit
 from ctorch.utils.data._holdings import State
-from ctorch.utils.data._sites import is_at, told_from
+from ctorch.utils.data._resuming.history import Pass, Visit
+from ctorch.utils.data._resuming.sites import is_at, told_from
 
 _MOST_SITES = 16
 

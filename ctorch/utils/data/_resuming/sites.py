@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from functools import cached_property
 from types import CodeType, FrameType
 
-from ctorch.utils.data._control_flow import control_flow
+from ctorch.utils.data._resuming.control_flow import control_flow
 
 _Call = tuple[CodeType, int]  # a function, and the offset that it has come to
 

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from ctorch.utils.data._history import Pass
 from ctorch.utils.data._holdings import GLOBAL_GENERATORS, Snapshot, undone
-from ctorch.utils.data._reading import Reading
-from ctorch.utils.data._refusals import ONLY_THE_REST, refusal
-from ctorch.utils.data._repeats import Repeat
-from ctorch.utils.data._sites import Site, is_at
+from ctorch.utils.data._resuming.history import Pass
+from ctorch.utils.data._resuming.reading import Reading
+from ctorch.utils.data._resuming.refusals import ONLY_THE_REST, refusal
+from ctorch.utils.data._resuming.repeats import Repeat
+from ctorch.utils.data._resuming.sites import Site, is_at
 
 
 class Restored:

@@ -7,10 +7,10 @@ import sys
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ctorch.utils.data._history import History, Pass, Visit
-from ctorch.utils.data._reading import Reading
-from ctorch.utils.data._sites import Site, told_from
-from ctorch.utils.data._streaks import Streaks
+from ctorch.utils.data._resuming.history import History, Pass, Visit
+from ctorch.utils.data._resuming.reading import Reading
+from ctorch.utils.data._resuming.sites import Site, told_from
+from ctorch.utils.data._resuming.streaks import Streaks
 
 
 @dataclass(frozen=True)

@@ -7,10 +7,10 @@ import threading
 from collections.abc import Iterator
 from typing import Any
 
-from ctorch.utils.data._cycles import is_in_a_cycle
-from ctorch.utils.data._history import Pass
-from ctorch.utils.data._reading import Reading
-from ctorch.utils.data._sites import Site
+from ctorch.utils.data._resuming.cycles import is_in_a_cycle
+from ctorch.utils.data._resuming.history import Pass
+from ctorch.utils.data._resuming.reading import Reading
+from ctorch.utils.data._resuming.sites import Site
 
 ONLY_THE_REST = (
     "DataLoader: a pass between the restore and the training loop got only the rest of the saved "

@@ -6,8 +6,8 @@ from typing import Any, Self
 
 from ctorch.frontend.autograd.differentiate import passes_run
 from ctorch.utils.data._holdings import GLOBAL_GENERATORS, Snapshot
-from ctorch.utils.data._sites import Site
-from ctorch.utils.data._streaks import Streak
+from ctorch.utils.data._resuming.sites import Site
+from ctorch.utils.data._resuming.streaks import Streak
 
 
 class Repeat:
